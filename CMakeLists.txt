@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.25)
+project(rushlight VERSION 0.1.0 LANGUAGES CXX)
+
+option(RUSHLIGHT_PYTHON "Build the Python package's native module" OFF)
+option(RUSHLIGHT_TESTS "Build the C++ tests and examples" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+# Sizes, axes and positions are signed, and designated initializers leave fields at their defaults.
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
+
+add_subdirectory(src)
+if(RUSHLIGHT_PYTHON)
+  add_subdirectory(python)
+endif()
+if(RUSHLIGHT_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(examples)
+endif()

@@ -1,0 +1,141 @@
+#pragma once
+
+// Loads and runs compiled programs. Link `rushlight::runtime`. Every failure is a `rushlight::Error`.
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "rushlight/bytes.h"
+#include "rushlight/error.h"
+#include "rushlight/tensor.h"
+
+namespace rushlight {
+
+/// An input or output of a method.
+struct Port {
+  std::string name;
+  DType dtype;
+  /// A size that varies between calls is -1.
+  std::vector<int64_t> shape;
+  /// For people, such as "[x.shape[0], 3]".
+  std::string shape_text;
+  /// An input that the method writes to.
+  bool mutated;
+};
+
+/// The module's tensors and varying numbers, flattened in order. Arguments that export fixed are left out.
+struct Signature {
+  std::string name;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  /// How the module's own arguments and results map to the ports, as JSON.
+  std::string structure;
+};
+
+/// The content of a `.pte` file. It never changes, so threads may share it, and copies are cheap.
+class Program {
+ public:
+  /// Maps the file, which must not be overwritten in place while the program or a model of it lives.
+  explicit Program(const std::filesystem::path& path);
+  /// Uses the bytes where they are if they are aligned to 64, and copies them if not.
+  explicit Program(Bytes bytes);
+
+  const Bytes& bytes() const;
+  const std::vector<Signature>& methods() const;
+
+  /// An earlier file at `path` is replaced only once the new one is whole.
+  void save(const std::filesystem::path& path) const;
+
+  /// Signatures, steps, memory and file size, for people and as JSON.
+  std::string report() const;
+  std::string report_json() const;
+
+  struct Contents;
+  const Contents& contents() const { return *contents_; }
+
+ private:
+  std::shared_ptr<const Contents> contents_;
+};
+
+/// One call of a custom kernel. Its tensors are contiguous.
+class KernelCall {
+ public:
+  /// The operator's tensor arguments in order, with lists spread out and those that are None left out.
+  virtual size_t input_count() const = 0;
+  virtual const Tensor& input(size_t index) const = 0;
+  virtual size_t output_count() const = 0;
+  virtual const Tensor& output(size_t index) const = 0;
+
+  /// Its other arguments, by name. A single number is a list of one, and a bool is an integer.
+  virtual std::span<const int64_t> integers(std::string_view name) const = 0;
+  virtual std::span<const double> reals(std::string_view name) const = 0;
+  virtual std::string_view text(std::string_view name) const = 0;
+
+  /// Shares [0, `count`) out among the model's threads. `body` must not throw.
+  virtual void parallel_for(int64_t count,
+                            const std::function<void(int64_t begin, int64_t end)>& body) const = 0;
+
+ protected:
+  ~KernelCall() = default;
+};
+
+/// It may throw, to refuse its inputs.
+using CustomKernel = std::function<void(const KernelCall&)>;
+
+struct ModelOptions {
+  /// 0 means one for each core that this process may use, up to 8.
+  int threads = 0;
+  /// How many times one run may go round its loops, all counted together.
+  int64_t loop_budget = 10'000'000;
+  /// By the names that `custom_ops` gave at compile time.
+  std::map<std::string, CustomKernel> kernels;
+};
+
+/// One entry point of a model. Inputs may have any strides. After a failure the model is still usable.
+class Method {
+ public:
+  /// Given an output's type and shape, returns the tensor to write it to.
+  using OutputProvider = std::function<Tensor(size_t index, const Tensor& wanted)>;
+
+  virtual const Signature& signature() const = 0;
+
+  /// The results belong to the method, and last until its next run.
+  virtual std::span<const Tensor> run(std::span<const Tensor> inputs) = 0;
+  /// Writes the results to tensors of the right type and shape.
+  virtual void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) = 0;
+  virtual void run(std::span<const Tensor> inputs, const OutputProvider& provide) = 0;
+
+  virtual ~Method() = default;
+};
+
+/// A program with its own threads, working memory and state. Calls from several threads take turns.
+class Model {
+ public:
+  explicit Model(Program program, ModelOptions options = {});
+  Model(Model&& other) noexcept;
+  Model& operator=(Model&& other) noexcept;
+  ~Model();
+
+  const Program& program() const;
+  int threads() const;
+  /// The instruction set of the kernels in use, such as "avx2". `RUSHLIGHT_ISA` forces one.
+  std::string_view isa() const;
+
+  /// Without a name: `forward`, or else the only method. The reference lasts as long as the model.
+  Method& method(std::string_view name = {});
+
+  /// Puts the state back to its exported values.
+  void reset();
+  /// Makes the run in progress on another thread fail before its next step.
+  void cancel();
+
+  struct Instance;
+
+ private:
+  std::unique_ptr<Instance> instance_;
+};
+
+}  // namespace rushlight

@@ -1,0 +1,73 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(simdjson REQUIRED)
+find_package(Threads REQUIRED)
+find_program(FLATC flatc REQUIRED)
+pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
+
+# One library for each folder. A layer may include only the layers that it USES, and those that they use.
+# A CORE layer has no exceptions or RTTI, so that it can run on a microcontroller.
+function(layer name)
+  cmake_parse_arguments(PARSE_ARGV 1 layer CORE "" "USES;LINKS")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/tuned/[^/]*$")
+  list(TRANSFORM layer_USES PREPEND rushlight_)
+  add_library(rushlight_${name} STATIC ${sources})
+  target_link_libraries(rushlight_${name} PUBLIC ${layer_USES} ${layer_LINKS})
+  if(layer_CORE)
+    target_compile_options(rushlight_${name} PRIVATE -fno-exceptions -fno-rtti)
+  endif()
+endfunction()
+
+layer(base CORE)
+layer(format CORE USES base)
+layer(kernels CORE USES base)
+layer(runtime CORE USES format kernels)
+layer(host USES runtime LINKS fmt::fmt Threads::Threads)
+layer(ir USES base LINKS fmt::fmt)
+layer(import USES ir format LINKS simdjson::simdjson PkgConfig::minizip)
+layer(compiler USES ir host)
+layer(driver USES import compiler)
+layer(cli USES driver LINKS CLI11::CLI11)
+
+add_library(rushlight::runtime ALIAS rushlight_host)
+add_library(rushlight::compiler ALIAS rushlight_driver)
+target_include_directories(rushlight_base PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_compile_definitions(rushlight_base PUBLIC RUSHLIGHT_VERSION="${PROJECT_VERSION}")
+
+foreach(schema plan pte)
+  set(header ${CMAKE_CURRENT_BINARY_DIR}/format/${schema}_generated.h)
+  add_custom_command(
+    OUTPUT ${header}
+    COMMAND ${FLATC} --cpp --scoped-enums --no-warnings -o format ${CMAKE_CURRENT_SOURCE_DIR}/format/${schema}.fbs
+    DEPENDS format/${schema}.fbs)
+  target_sources(rushlight_format PRIVATE ${header})
+endforeach()
+target_include_directories(rushlight_format SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+
+# Contraction is off so that every fused multiply-add is one that the source asks for.
+set(kernel_flags -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-O3>)
+target_compile_options(rushlight_kernels PRIVATE ${kernel_flags})
+
+function(tuned_kernels isa)
+  add_library(rushlight_${isa} OBJECT kernels/tuned/table.cpp)
+  target_link_libraries(rushlight_${isa} PRIVATE rushlight_base)
+  target_compile_definitions(rushlight_${isa} PRIVATE RUSHLIGHT_SIMD_HEADER="kernels/simd/${isa}.h"
+                                                      RUSHLIGHT_TUNED_TABLE=kTuned_${isa})
+  target_compile_options(rushlight_${isa} PRIVATE -fno-exceptions -fno-rtti ${kernel_flags} ${ARGN})
+  target_sources(rushlight_kernels PRIVATE $<TARGET_OBJECTS:rushlight_${isa}>)
+endfunction()
+
+tuned_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  tuned_kernels(avx2 -mavx2 -mfma)
+  tuned_kernels(avx512 -mavx512f -mfma)
+endif()
+
+# Its `main` is in the layer.
+add_executable(rushlight_command)
+target_sources(rushlight_command PRIVATE $<TARGET_OBJECTS:rushlight_cli>)
+target_link_libraries(rushlight_command PRIVATE rushlight_driver)
+set_target_properties(rushlight_command PROPERTIES OUTPUT_NAME rushlight)
+install(TARGETS rushlight_command DESTINATION $<IF:$<BOOL:${SKBUILD}>,${SKBUILD_SCRIPTS_DIR},bin>)

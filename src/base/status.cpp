@@ -1,0 +1,44 @@
+#include "base/status.h"
+
+#include <charconv>
+
+namespace rushlight {
+
+Status::Status(ErrorKind kind, std::string_view format, std::initializer_list<Piece> pieces) : kind_(kind) {
+  for (const Piece& piece : pieces) {
+    const size_t gap = format.find("{}");
+    if (gap == std::string_view::npos) break;
+    append({format.data(), gap});
+    append(piece);
+    format.remove_prefix(gap + 2);
+  }
+  append(format);
+  if (length_ == 0) append("unknown failure");
+}
+
+void Status::append(std::string_view text) {
+  for (char letter : text) {
+    if (length_ < sizeof text_) text_[length_++] = letter;
+  }
+}
+
+void Status::append(int64_t number) {
+  char digits[20];
+  append({digits, std::to_chars(digits, digits + sizeof digits, number).ptr});
+}
+
+void Status::append(const Piece& piece) {
+  switch (piece.form_) {
+    case Piece::Form::kNumber: return append(piece.number_);
+    case Piece::Form::kText: return append(piece.text_);
+    case Piece::Form::kList:
+      append("[");
+      for (size_t i = 0; i < piece.list_.size(); ++i) {
+        if (i > 0) append(", ");
+        append(piece.list_[i]);
+      }
+      return append("]");
+  }
+}
+
+}  // namespace rushlight

@@ -1,0 +1,52 @@
+#include "format/identify.h"
+
+#include <algorithm>
+
+#define RL_EXPORT_ADVICE                                                                           \
+  "; Rushlight starts from the PyTorch module: pass it to rushlight.compile, or save a .pt2 with " \
+  "torch.export.save(torch.export.export(model, inputs), path)"
+
+namespace rushlight::format {
+namespace {
+
+Identity other(std::string_view description) { return {FileKind::kOther, description}; }
+
+Identity identify_zip(std::string_view content) {
+  // The names of the entries are listed at the end.
+  const std::string_view tail(content.end() - std::min<size_t>(content.size(), 1 << 22), content.end());
+  const auto has = [&](std::string_view name) { return tail.find(name) != std::string_view::npos; };
+  if (!has("PK\5\6")) return other("a truncated zip archive; copy or export it again");
+  if (has("/archive_format"))
+    return {FileKind::kPt2,
+            "an exported program; turn it into a .pte with `rushlight compile` or rushlight.compile"};
+  if (has("serialized_exported_program.json"))
+    return other("a program exported by PyTorch 2.7 or older; export it again with 2.13 or newer");
+  if (has("/constants.pkl")) return other("a TorchScript archive" RL_EXPORT_ADVICE);
+  if (has("/data.pkl")) return other("a torch.save checkpoint" RL_EXPORT_ADVICE);
+  return other(has(".npy") ? "a NumPy archive" : "a zip archive of something else");
+}
+
+}  // namespace
+
+Identity identify(std::string_view content) {
+  const auto has_at = [&](size_t at, std::string_view magic) {
+    return content.size() >= at && std::string_view(content.begin() + at, content.end()).starts_with(magic);
+  };
+  if (content.empty()) return other("empty");
+  if (has_at(4, "ET12"))
+    return {FileKind::kPte, "a compiled .pte program; run it with `rushlight run` or rushlight.load"};
+  if (has_at(0, "PK")) return identify_zip(content);
+  if (has_at(0, "\x80\x02\x8a\x0a")) return other("a torch.save checkpoint" RL_EXPORT_ADVICE);
+  if (has_at(0, "\x93NUMPY")) return other("a NumPy array");
+  if (has_at(4, "TFL3")) return other("a LiteRT model" RL_EXPORT_ADVICE);
+  if (has_at(0, "GGUF")) return other("a GGUF model" RL_EXPORT_ADVICE);
+  if (has_at(8, "{\"") && content[7] == 0) return other("a safetensors checkpoint" RL_EXPORT_ADVICE);
+  if (has_at(0, "version https://git-lfs"))
+    return other("a Git LFS pointer; fetch the real file with `git lfs pull`");
+  // ONNX has no magic number, but starts with its version and then the producer or the graph.
+  if (has_at(0, "\x08") && (has_at(2, "\x12") || has_at(2, "\x3a")))
+    return other("an ONNX model" RL_EXPORT_ADVICE);
+  return other("of no kind that Rushlight knows");
+}
+
+}  // namespace rushlight::format

@@ -1,0 +1,89 @@
+#include "host/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+
+#include "base/throw.h"
+
+namespace rushlight::host {
+namespace {
+
+[[noreturn]] void fail_to(std::string_view verb, const std::filesystem::path& path, int code = errno) {
+  fail(ErrorKind::kFailure, "cannot {} {}: {}", verb, path.string(), std::generic_category().message(code));
+}
+
+struct Descriptor {
+  const int number;
+
+  explicit Descriptor(int number) : number(number) {}
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number >= 0) close(number);
+  }
+};
+
+Bytes read_stream(const Descriptor& file, const std::filesystem::path& path) {
+  std::string content;
+  std::array<char, 1 << 16> chunk;
+  while (const ssize_t count = read(file.number, chunk.data(), chunk.size())) {
+    if (count < 0 && errno != EINTR) fail_to("read", path);
+    if (count > 0) content.append(chunk.data(), count);
+  }
+  return Bytes::holding(std::move(content));
+}
+
+bool write_all(const Descriptor& file, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t count = write(file.number, content.data(), content.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) content.remove_prefix(count);
+  }
+  return true;
+}
+
+}  // namespace
+
+Bytes map_file(const std::filesystem::path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  struct stat facts {};
+  if (file.number < 0 || fstat(file.number, &facts) != 0) fail_to("open", path);
+  if (S_ISDIR(facts.st_mode)) fail_to("open", path, EISDIR);
+  if (S_ISFIFO(facts.st_mode)) return read_stream(file, path);
+  const auto size = static_cast<size_t>(facts.st_size);
+  if (size == 0) return {};
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
+  if (data == MAP_FAILED) fail_to("map", path);
+  return {{static_cast<const std::byte*>(data), size},
+          std::shared_ptr<void>(data, [size](void* start) { munmap(start, size); })};
+}
+
+void write_file(const std::filesystem::path& path, std::string_view content) {
+  struct stat existing {};
+  const bool exists = stat(path.c_str(), &existing) == 0;
+  if (exists && !S_ISREG(existing.st_mode)) {
+    // Renaming would replace a device or a pipe instead of writing to it.
+    const Descriptor stream(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (stream.number < 0 || !write_all(stream, content)) fail_to("write", path);
+    return;
+  }
+  std::error_code unresolved;
+  const std::filesystem::path resolved = std::filesystem::canonical(path, unresolved);
+  const std::filesystem::path& target = unresolved ? path : resolved;
+  static std::atomic<int> serial = 0;
+  const auto temporary = target.parent_path() / fmt::format(".rushlight-{}-{}.tmp", getpid(), serial++);
+  const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (file.number < 0) fail_to("write", path);
+  if (exists) fchmod(file.number, existing.st_mode & 0777);
+  if (!write_all(file, content) || rename(temporary.c_str(), target.c_str()) != 0) {
+    const int code = errno;
+    unlink(temporary.c_str());
+    fail_to("write", path, code);
+  }
+}
+
+}  // namespace rushlight::host

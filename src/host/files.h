@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+
+#include "rushlight/bytes.h"
+
+namespace rushlight::host {
+
+/// Maps a file read-only, or reads it whole if it is a pipe.
+Bytes map_file(const std::filesystem::path& path);
+
+/// Writes under a temporary name and then renames, so that a failure leaves any earlier file as it was.
+void write_file(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace rushlight::host

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <mutex>
+
+#include "host/program.h"
+
+namespace rushlight::host {
+
+/// An executor behind the public interface. It copies whatever the core cannot use where it lies.
+class LoadedMethod final : public Method {
+ public:
+  LoadedMethod(const Program& program, size_t index, std::span<std::byte> state,
+               runtime::Environment& environment, std::mutex& turn);
+
+  const Signature& signature() const override { return signature_; }
+  std::span<const Tensor> run(std::span<const Tensor> inputs) override;
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
+  void run(std::span<const Tensor> inputs, const OutputProvider& provide) override;
+
+  void write_initial_state() { executor_.write_initial_state(); }
+
+ private:
+  void take_inputs(std::span<const Tensor> inputs);
+  Tensor ask_for_output(size_t index, const OutputProvider& provide) const;
+  bool can_write_directly(size_t output) const;
+  void copy(const Tensor& from, const Tensor& to) const;
+
+  const Signature& signature_;
+  runtime::Environment& environment_;
+  std::mutex& turn_;
+  runtime::Executor executor_;
+  std::vector<Tensor> given_;         ///< The inputs as the caller gave them.
+  std::vector<Tensor> inputs_;        ///< As the executor sees them.
+  std::vector<Tensor> destinations_;  ///< As the caller gave them.
+  std::vector<Tensor> outputs_;       ///< As the executor sees them.
+  std::vector<runtime::Block> staged_inputs_;
+  std::vector<runtime::Block> staged_outputs_;
+  std::vector<runtime::Block> own_outputs_;
+  std::vector<runtime::Block> outgrown_outputs_;
+};
+
+}  // namespace rushlight::host

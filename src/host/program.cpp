@@ -1,0 +1,63 @@
+#include "host/program.h"
+
+#include "base/size_op.h"
+#include "base/throw.h"
+#include "format/identify.h"
+#include "host/files.h"
+#include "host/heap.h"
+
+namespace rushlight {
+namespace {
+
+std::vector<Port> read_ports(const plan::Plan& plan,
+                             const flatbuffers::Vector<flatbuffers::Offset<plan::Port>>& entries) {
+  std::vector<Port> ports;
+  for (const plan::Port* entry : entries) {
+    const plan::View& view = *plan.views()->Get(entry->view());
+    std::vector<int64_t> shape;
+    for (uint32_t index : *view.sizes()) {
+      const plan::Size& size = *plan.sizes()->Get(index);
+      shape.push_back(SizeOp{size.op()} == SizeOp::kConstant ? size.a() : -1);
+    }
+    ports.push_back(
+        {entry->name()->str(), DType{view.dtype()}, shape, entry->shape_text()->str(), entry->mutated()});
+  }
+  return ports;
+}
+
+std::shared_ptr<const Program::Contents> open(Bytes bytes, std::string_view name) {
+  const format::Identity identity = format::identify(bytes.text());
+  if (identity.kind != format::FileKind::kPte)
+    malformed("cannot load {}: it is no .pte file; it is {}", name, identity.description);
+  auto contents = std::make_shared<Program::Contents>();
+  contents->bytes = host::aligned(std::move(bytes));
+  format::Container& container = contents->container;
+  if (const Status status = container.open(contents->bytes.span); !status.ok())
+    fail(status.kind(), "cannot load {}: {}", name, status.message());
+  for (size_t method = 0; method < container.method_count(); ++method) {
+    const plan::Plan& plan = container.plan(method);
+    contents->methods.push_back({std::string(container.method_name(method)), read_ports(plan, *plan.inputs()),
+                                 read_ports(plan, *plan.outputs()), plan.structure()->str()});
+  }
+  return contents;
+}
+
+}  // namespace
+
+Program::Program(const std::filesystem::path& path) : contents_(open(host::map_file(path), path.string())) {}
+Program::Program(Bytes bytes) : contents_(open(std::move(bytes), "the program")) {}
+
+const Bytes& Program::bytes() const { return contents_->bytes; }
+const std::vector<Signature>& Program::methods() const { return contents_->methods; }
+void Program::save(const std::filesystem::path& path) const { host::write_file(path, bytes().text()); }
+
+void host::throw_if_failed(const Status& status, const runtime::Executor& executor) {
+  if (status.ok()) return;
+  const plan::Origin* origin = executor.failed_origin();
+  if (origin == nullptr) return rushlight::throw_if_failed(status);
+  const std::string_view source = format::text_of(origin->source());
+  fail(status.kind(), "{}, in {} (node '{}'){}{}", status.message(), origin->op()->str(),
+       origin->node()->str(), source.empty() ? "" : " at ", source);
+}
+
+}  // namespace rushlight

@@ -1,0 +1,220 @@
+#include <cmath>
+
+#include "kernels/denormals.h"
+#include "kernels/gemm.h"
+#include "kernels/loop.h"
+
+namespace rushlight::kernels {
+namespace {
+
+// One block of scores, 24 KiB, is all that is ever stored of them.
+constexpr int64_t kQueryBlock = 4 * kTileRows;
+constexpr int64_t kKeyBlock = 256;
+
+/// Rows of floats, each contiguous.
+struct Matrix {
+  float* data;
+  int64_t stride;
+
+  float* row(int64_t index) const { return data + index * stride; }
+};
+
+/// out = softmax(query @ key^T * scale + mask) @ value, over the last two axes.
+///
+/// With `causal`, query i sees the keys up to i. A query that sees no key at all gives zeros.
+class Attention {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& query = binding.input(0);
+    const Tensor& key = binding.input(1);
+    const Tensor& value = binding.input(2);
+    const Tensor* mask = binding.optional(3);
+    const Tensor& out = binding.output();
+    RL_EXPECT(out.rank >= 2 && is_full_float(out.dtype));
+    last_ = out.rank - 1;
+    RL_EXPECT(same_shape_but_for(last_, query, out) && same_shape_but_for(last_ - 1, key, query));
+    RL_EXPECT(same_shape_but_for(last_, value, key) && value.sizes[last_] == out.sizes[last_]);
+    queries_ = query.sizes[last_ - 1];
+    keys_ = key.sizes[last_ - 1];
+    depth_ = query.sizes[last_];
+    width_ = out.sizes[last_];
+    RL_EXPECT(mask == nullptr || (same_shape_but_for(last_, *mask, out) && mask->sizes[last_] == keys_));
+    for (const Tensor* operand : {&query, &key, &value, mask, &out}) {
+      RL_EXPECT(operand == nullptr || (operand->dtype == out.dtype &&
+                                       (operand->element_count() == 0 || has_unit_stride(*operand, last_))));
+    }
+    scale_ = binding.real("scale", 1);
+    causal_ = binding.integer("causal") != 0;
+    heads_ = Loop({&out, &query, mask}, axes_below(last_ - 1), Loop::Order::kLogical);
+    sources_ = Loop({&key, &value}, axes_below(last_ - 1), Loop::Order::kLogical);
+
+    tuned_ = out.dtype == DType::kFloat32 && keys_ > 0 && depth_ > 0 ? binding.tuned : nullptr;
+    if (tuned_ == nullptr) {
+      scores_ = binding.reserve_per_thread(Checked(keys_) * sizeof(double));
+      return {};
+    }
+    // Grouped heads are a broadcast of the keys and values, which are then packed once for the group.
+    group_ = sources_.stride(0) == 0 && sources_.stride(1) == 0 ? std::max<int64_t>(sources_.size(), 1) : 1;
+    const Checked floats =
+        Checked(round_up(keys_, kPanel)) * depth_ + Checked(round_up(width_, kPanel)) * keys_;
+    packed_floats_ = floats.value();
+    packed_ = binding.reserve_shared(floats * (sources_.count() / group_) * sizeof(float));
+    scores_ = binding.reserve_per_thread(kQueryBlock * kKeyBlock * sizeof(float));
+    return {};
+  }
+
+  void run(Call& call) const {
+    if (tuned_ == nullptr)
+      return with_float_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+    call.for_ranges(sources_.count() / group_, packed_floats_, [&](int64_t begin, int64_t end, int) {
+      for (int64_t source = begin; source < end; ++source) pack(call, source);
+    });
+    const int64_t blocks = ceil_div(queries_, kQueryBlock);
+    call.for_ranges(heads_.count() * blocks, packed_floats_, [&](int64_t begin, int64_t end, int thread) {
+      const FlushDenormals flush;
+      for (int64_t task = begin; task < end; ++task)
+        run_block(call, task / blocks, task % blocks * kQueryBlock, thread);
+    });
+  }
+
+ private:
+  float* packed_keys(const Call& call, int64_t source) const {
+    return call.scratch<float>(packed_) + source * packed_floats_;
+  }
+  int64_t packed_key_floats() const { return round_up(keys_, kPanel) * depth_; }
+  int64_t row_stride(const Tensor& x) const { return x.strides[last_ - 1]; }
+
+  void pack(const Call& call, int64_t source) const {
+    const Loop::Offsets at = sources_.offsets(source * group_);
+    const Tensor& key = call.input(1);
+    const Tensor& value = call.input(2);
+    float* keys = packed_keys(call, source);
+    pack_panels(key.as<float>() + at[0],
+                {.panel = keys_, .column_stride = row_stride(key), .depth_stride = 1}, 0, keys_, depth_, keys,
+                depth_ * kPanel);
+    tuned_->scale(keys, static_cast<float>(scale_), keys, packed_key_floats());
+    pack_panels(value.as<float>() + at[1],
+                {.panel = width_, .column_stride = 1, .depth_stride = row_stride(value)}, 0, width_, keys_,
+                keys + packed_key_floats(), keys_ * kPanel);
+  }
+
+  /// Takes the keys a block at a time, and rescales the sums so far whenever a larger score turns up.
+  void run_block(const Call& call, int64_t head, int64_t first, int thread) const {
+    const Loop::Offsets at = heads_.offsets(head);
+    const auto rows_of = [&](const Tensor& x, int64_t offset) {
+      return Matrix{x.as<float>() + offset + first * row_stride(x), row_stride(x)};
+    };
+    const Matrix out = rows_of(call.output(), at[0]);
+    const Matrix query = rows_of(call.input(0), at[1]);
+    const Matrix scores{call.scratch<float>(scores_, thread), kKeyBlock};
+    const float* keys = packed_keys(call, head / group_);
+    const float* values = keys + packed_key_floats();
+    const int64_t rows = std::min(kQueryBlock, queries_ - first);
+    const int64_t visible = causal_ ? std::min(keys_, first + rows) : keys_;
+
+    std::array<float, kQueryBlock> tops;
+    std::array<float, kQueryBlock> sums{};
+    tops.fill(-HUGE_VALF);
+    for (int64_t start = 0; start < visible; start += kKeyBlock) {
+      const int64_t count = std::min(kKeyBlock, visible - start);
+      const Matrix mask = call.optional(3) != nullptr ? rows_of(call.input(3), at[2] + start) : Matrix{};
+      multiply(query, rows, depth_, keys + start * depth_, depth_ * kPanel, count, mask, scores);
+      for (int64_t r = 0; r < rows; ++r) {
+        float* row = scores.row(r);
+        if (causal_)
+          std::fill(row + std::clamp<int64_t>(first + r + 1 - start, 0, count), row + count, -HUGE_VALF);
+        const float top = std::max(tops[r], tuned_->largest(row, count));
+        if (start > 0 && top > tops[r]) {
+          const float shrink = std::exp(tops[r] - top);
+          sums[r] *= shrink;
+          tuned_->scale(out.row(r), shrink, out.row(r), width_);
+        }
+        tops[r] = top;
+        sums[r] += tuned_->exp_and_sum(row, top == -HUGE_VALF ? 0 : top, row, count);
+      }
+      multiply(scores, rows, count, values + start * kPanel, keys_ * kPanel, width_,
+               start > 0 ? out : Matrix{}, out);
+    }
+    for (int64_t r = 0; r < rows; ++r)
+      tuned_->scale(out.row(r), sums[r] == 0 ? 0 : 1 / sums[r], out.row(r), width_);
+  }
+
+  /// out = a @ panels + addend, where the addend may be null.
+  void multiply(Matrix a, int64_t rows, int64_t depth, const float* panels, int64_t panel_stride,
+                int64_t columns, Matrix addend, Matrix out) const {
+    const int64_t tile_columns = int64_t{tuned_->lanes} * tuned_->tile_vectors;
+    std::array<const float*, kQueryBlock> pointers;
+    for (int64_t r = 0; r < rows; ++r) pointers[r] = a.row(r);
+    GemmTile tile{.taps = 1,
+                  .depth = depth,
+                  .panel_stride = panel_stride,
+                  .addend_stride = addend.stride,
+                  .out_stride = out.stride,
+                  .low = -HUGE_VALF,
+                  .high = HUGE_VALF};
+    for (int64_t column = 0; column < columns; column += tile_columns) {
+      tile.columns = std::min(tile_columns, columns - column);
+      tile.prefetch = tile.weights = panels + column / kPanel * panel_stride + column % kPanel;
+      const int64_t vectors = ceil_div(tile.columns, tuned_->lanes);
+      for (int64_t r = 0; r < rows; r += kTileRows) {
+        tile.rows = &pointers[r];
+        tile.addend = addend.data != nullptr ? addend.row(r) + column : nullptr;
+        tile.out = out.row(r) + column;
+        tuned_->gemm[std::min<int64_t>(kTileRows, rows - r) - 1][vectors - 1](tile);
+      }
+    }
+  }
+
+  template <class T>
+  void run_generic(const Call& call) const {
+    call.for_ranges(heads_.count() * queries_, keys_, [&](int64_t begin, int64_t end, int thread) {
+      auto* scores = call.scratch<double>(scores_, thread);
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t i = task % queries_;
+        const Loop::Offsets head = heads_.offsets(task / queries_);
+        const Loop::Offsets source = sources_.offsets(task / queries_);
+        const auto row = [&](const Tensor& x, int64_t offset, int64_t index) {
+          return x.as<T>() + offset + index * row_stride(x);
+        };
+        const int64_t visible = causal_ ? std::min(keys_, i + 1) : keys_;
+        double top = std::numeric_limits<double>::lowest();
+        for (int64_t j = 0; j < visible; ++j) {
+          double product = 0;
+          for (int64_t k = 0; k < depth_; ++k)
+            product += row(call.input(0), head[1], i)[k] * row(call.input(1), source[0], j)[k];
+          scores[j] = static_cast<T>(product * scale_ +
+                                     (call.optional(3) != nullptr ? row(call.input(3), head[2], i)[j] : 0));
+          top = std::max(top, scores[j]);
+        }
+        double sum = 0;
+        for (int64_t j = 0; j < visible; ++j) sum += scores[j] = std::exp(scores[j] - top);
+        for (int64_t k = 0; k < width_; ++k) {
+          double total = 0;
+          for (int64_t j = 0; j < visible; ++j) total += scores[j] * row(call.input(2), source[1], j)[k];
+          row(call.output(), head[0], i)[k] = static_cast<T>(sum == 0 ? 0 : total / sum);
+        }
+      }
+    });
+  }
+
+  int last_;
+  int64_t queries_;
+  int64_t keys_;
+  int64_t depth_;
+  int64_t width_;
+  double scale_;
+  bool causal_;
+  Loop heads_;
+  Loop sources_;
+  const Tuned* tuned_;
+  int64_t group_;
+  int64_t packed_floats_;
+  Scratch packed_;
+  Scratch scores_;
+};
+
+}  // namespace
+
+extern const Kernel kAttention = define<Attention>("attention", {3, 4});
+
+}  // namespace rushlight::kernels

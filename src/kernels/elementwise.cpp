@@ -1,0 +1,122 @@
+// Steps whose operands all have the output's shape. Broadcasting is a stride of zero.
+
+#include "kernels/loop.h"
+#include "kernels/row_op.h"
+
+namespace rushlight::kernels {
+namespace {
+
+/// out = kind(a) or kind(a, b), computed in the inputs' type and converted to the output's.
+class Elementwise {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& a = binding.input(0);
+    const Tensor* b = binding.optional(1);
+    const Tensor& out = binding.output();
+    RL_EXPECT(out.dtype != DType::kComplex64);
+    RL_REQUIRE(same_shape(a, out) && (b == nullptr || same_shape(*b, out)), kInput,
+               "shapes {} and {} do not match", a.shape(), (b != nullptr ? *b : out).shape());
+    loop_ = Loop({&out, &a, b});
+    if (b == nullptr) return op_.bind_unary(binding, binding.text("kind"), a.dtype);
+    RL_EXPECT(a.dtype == b->dtype);
+    return op_.bind_binary(binding, binding.text("kind"), a.dtype);
+  }
+
+  void run(Call& call) const {
+    const Run out(call.output(), loop_.stride(0));
+    const Run a(call.input(0), loop_.stride(1));
+    const Run b = call.optional(1) != nullptr ? Run(call.input(1), loop_.stride(2)) : Run();
+    call.for_ranges(loop_.count(), 1, [&](int64_t begin, int64_t end, int) {
+      loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+        if (!op_.apply(a.at(at[1]), b.at(at[2]), out.at(at[0]), length)) {
+          call.fail(failure(ErrorKind::kInput, "integer division by zero"));
+        }
+      });
+    });
+  }
+
+ private:
+  Loop loop_;
+  RowOp op_;
+};
+
+/// out = condition ? a : b.
+class Select {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& condition = binding.input(0);
+    const Tensor& out = binding.output();
+    RL_EXPECT(condition.dtype == DType::kBool && same_shape(condition, out));
+    RL_EXPECT(same_type(binding.input(1), out) && same_type(binding.input(2), out));
+    loop_ = Loop({&out, &condition, &binding.input(1), &binding.input(2)});
+    return {};
+  }
+
+  void run(Call& call) const {
+    with_word(size_of(call.output().dtype), [&]<class Word>(Word) {
+      call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
+        loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+          select_run(call.output().as<Word>() + at[0], call.input(0).as<uint8_t>() + at[1],
+                     call.input(1).as<Word>() + at[2], call.input(2).as<Word>() + at[3], length);
+        });
+      });
+    });
+  }
+
+ private:
+  template <class Word>
+  void select_run(Word* out, const uint8_t* condition, const Word* a, const Word* b, int64_t length) const {
+    const auto walk = [&](auto out_step, auto condition_step, auto a_step, auto b_step) {
+      for (int64_t i = 0; i < length; ++i) {
+        const Word if_true = a[i * a_step];
+        const Word if_false = b[i * b_step];
+        out[i * out_step] = condition[i * condition_step] != 0 ? if_true : if_false;
+      }
+    };
+    // Strides that are known at compile time let the common forms vectorize.
+    constexpr std::integral_constant<int, 0> kZero;
+    constexpr std::integral_constant<int, 1> kOne;
+    const Loop::Offsets steps{loop_.stride(0), loop_.stride(1), loop_.stride(2), loop_.stride(3)};
+    if (steps == Loop::Offsets{1, 1, 1, 1}) return walk(kOne, kOne, kOne, kOne);
+    if (steps == Loop::Offsets{1, 1, 0, 1}) return walk(kOne, kOne, kZero, kOne);
+    if (steps == Loop::Offsets{1, 1, 1, 0}) return walk(kOne, kOne, kOne, kZero);
+    if (steps == Loop::Offsets{1, 1, 0, 0}) return walk(kOne, kOne, kZero, kZero);
+    walk(steps[0], steps[1], steps[2], steps[3]);
+  }
+
+  Loop loop_;
+};
+
+/// out[i] = start + i * step, in int64. It is also how a symbolic size becomes a tensor.
+class Iota {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& out = binding.output();
+    RL_EXPECT(out.dtype == DType::kInt64 && out.rank == 1);
+    start_ = binding.integer("start");
+    step_ = binding.integer("step", 1);
+    return {};
+  }
+
+  void run(Call& call) const {
+    const Tensor& out = call.output();
+    call.for_ranges(out.sizes[0], 1, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        out.as<int64_t>()[i * out.strides[0]] = multiply_add(i, step_, start_);
+      }
+    });
+  }
+
+ private:
+  int64_t start_;
+  int64_t step_;
+};
+
+}  // namespace
+
+extern const Kernel kUnary = define<Elementwise>("unary", {1});
+extern const Kernel kBinary = define<Elementwise>("binary", {2});
+extern const Kernel kSelect = define<Select>("select", {3});
+extern const Kernel kIota = define<Iota>("iota", {0});
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,219 @@
+// Steps that take positions from a tensor. Each position is checked where it is read.
+
+#include "base/dtype.h"
+#include "kernels/copy.h"
+#include "kernels/loop.h"
+#include "kernels/row_op.h"
+
+namespace rushlight::kernels {
+namespace {
+
+bool check_index(Call& call, int64_t index, int64_t low, int64_t size) {
+  if (low <= index && index < size) [[likely]]
+    return true;
+  call.fail(failure(ErrorKind::kInput, "index {} is out of range for an axis of size {}", index, size));
+  return false;
+}
+
+/// `x` as a loop should see it when an index, and not the loop, moves along `axis`.
+Tensor held_at_start(Tensor x, int64_t axis) {
+  x.strides[axis] = 0;
+  return x;
+}
+
+/// Whether `index` can address `x` along `axis`: on the other axes it must be no larger.
+bool can_address(const Tensor& index, const Tensor& x, int64_t axis) {
+  for (int other = 0; other < x.rank; ++other) {
+    if (other != axis && index.sizes[other] > x.sizes[other]) return false;
+  }
+  return index.dtype == DType::kInt64 && index.rank == x.rank && is_axis(axis, x);
+}
+
+/// Turns indices in [-size, size) into indices in [0, size).
+class WrapIndex {
+ public:
+  Status bind(Binding& binding) {
+    RL_EXPECT(same_type(binding.input(0), binding.output()) && binding.output().dtype == DType::kInt64);
+    size_ = binding.integer("size");
+    RL_EXPECT(size_ >= 0);
+    loop_ = Loop({&binding.output(), &binding.input(0)});
+    return {};
+  }
+
+  void run(Call& call) const {
+    call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
+      loop_.for_each(begin, end, [&](const Loop::Offsets& at) {
+        const int64_t index = call.input(0).as<int64_t>()[at[1]];
+        if (check_index(call, index, -size_, size_))
+          call.output().as<int64_t>()[at[0]] = index < 0 ? index + size_ : index;
+      });
+    });
+  }
+
+ private:
+  Loop loop_;
+  int64_t size_;
+};
+
+/// out[..., i, ...] = x[..., index[..., i, ...], ...] along `axis`.
+class Gather {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& x = binding.input(0);
+    const Tensor& index = binding.input(1);
+    const Tensor& out = binding.output();
+    axis_ = binding.integer("axis");
+    RL_EXPECT(can_address(index, x, axis_) && same_shape(index, out) && x.dtype == out.dtype);
+    const Tensor start = held_at_start(x, axis_);
+    loop_ = Loop({&out, &index, &start});
+    return {};
+  }
+
+  void run(Call& call) const {
+    const Tensor& x = call.input(0);
+    const int64_t size = x.sizes[axis_];
+    const int64_t stride = x.strides[axis_];
+    const Run from(x, loop_.stride(2));
+    const Run to(call.output(), loop_.stride(0));
+    call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
+      loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+        const int64_t* indices = call.input(1).as<int64_t>() + at[1];
+        if (loop_.stride(1) == 0) {
+          const int64_t index = *indices;
+          if (check_index(call, index, 0, size))
+            copy_run(from.at(at[2] + index * stride), to.at(at[0]), length);
+          return;
+        }
+        with_word(to.element_bytes, [&]<class Word>(Word) {
+          for (int64_t i = 0; i < length; ++i) {
+            const int64_t index = indices[i * loop_.stride(1)];
+            if (!check_index(call, index, 0, size)) return;
+            call.output().as<Word>()[at[0] + i * to.stride] =
+                x.as<Word>()[at[2] + i * from.stride + index * stride];
+          }
+        });
+      });
+    });
+  }
+
+ private:
+  Loop loop_;
+  int64_t axis_;
+};
+
+/// out = base, then out[..., index[..., i, ...], ...] = values[..., i, ...] along `axis`, for each i in
+/// order. With a `kind`, that binary function combines the old element with the value.
+class Scatter {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& index = binding.input(1);
+    const Tensor& values = binding.input(2);
+    const Tensor& out = binding.output();
+    axis_ = binding.integer("axis");
+    RL_EXPECT(same_type(binding.input(0), out) && can_address(index, out, axis_));
+    RL_EXPECT(same_shape(values, index) && values.dtype == out.dtype);
+    lanes_ = Loop({&values, &index, &out}, ~axis_bit(axis_));
+    const std::string_view kind = binding.text("kind");
+    return kind.empty() ? Status() : combine_.bind_binary(binding, kind, out.dtype);
+  }
+
+  void run(Call& call) const {
+    const Tensor& base = call.input(0);
+    const Tensor& index = call.input(1);
+    const Tensor& values = call.input(2);
+    const Tensor& out = call.output();
+    if (base.data != out.data) copy(call, base, out);
+    const Run from(values, lanes_.stride(0));
+    const Run to(out, lanes_.stride(2));
+    // Threads divide the other axes, so repeated indices always meet in the same order.
+    call.for_ranges(lanes_.count(), 2 * index.sizes[axis_], [&](int64_t begin, int64_t end, int) {
+      lanes_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+        const int64_t together = lanes_.stride(1) == 0 ? length : 1;
+        for (int64_t i = 0; i < index.sizes[axis_]; ++i) {
+          for (int64_t lane = 0; lane < length; lane += together) {
+            const int64_t target =
+                index.as<int64_t>()[at[1] + i * index.strides[axis_] + lane * lanes_.stride(1)];
+            if (!check_index(call, target, 0, out.sizes[axis_])) return;
+            put(from.at(at[0] + i * values.strides[axis_]).skip(lane),
+                to.at(at[2] + target * out.strides[axis_]).skip(lane), together);
+          }
+        }
+      });
+    });
+  }
+
+ private:
+  void put(Run from, Run to, int64_t count) const {
+    if (!combine_.bound()) return copy_run(from, to, count);
+    combine_.apply(to, from, to, count);
+  }
+
+  Loop lanes_;
+  int64_t axis_;
+  RowOp combine_;
+};
+
+/// out[..., i, ...] = the sum over t of weights[i, t] * x[..., index[i, t], ...] along `axis`.
+/// Every kind of smooth resizing is this, once for each axis.
+class Resample {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& x = binding.input(0);
+    const Tensor& index = binding.input(1);
+    const Tensor& weights = binding.input(2);
+    const Tensor& out = binding.output();
+    axis_ = binding.integer("axis");
+    RL_EXPECT(is_axis(axis_, x) && same_shape_but_for(axis_, x, out) && is_full_float(x.dtype));
+    RL_EXPECT(out.dtype == x.dtype && weights.dtype == x.dtype && index.dtype == DType::kInt64);
+    RL_EXPECT(index.rank == 2 && same_shape(index, weights) && index.sizes[0] == out.sizes[axis_] &&
+              index.sizes[1] > 0);
+    const Tensor start = held_at_start(x, axis_);
+    Tensor position;
+    position.strides[axis_] = 1;
+    loop_ = Loop({&out, &start, &position});
+    return {};
+  }
+
+  void run(Call& call) const {
+    with_float_type(call.output().dtype, [&]<class T>(T) {
+      call.for_ranges(loop_.count(), call.input(1).sizes[1], [&](int64_t begin, int64_t end, int) {
+        loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+          const int64_t together = loop_.stride(2) == 0 ? length : 1;
+          for (int64_t i = 0; i < length; i += together) {
+            blend(call, call.input(0).as<T>() + at[1], at[2] + i,
+                  call.output().as<T>() + at[0] + i * loop_.stride(0), together);
+          }
+        });
+      });
+    });
+  }
+
+ private:
+  template <class T>
+  void blend(Call& call, const T* x, int64_t position, T* out, int64_t count) const {
+    const Tensor& indices = call.input(1);
+    const Tensor& weights = call.input(2);
+    const int64_t out_step = loop_.stride(0);
+    const int64_t in_step = loop_.stride(1);
+    for (int64_t tap = 0; tap < indices.sizes[1]; ++tap) {
+      const int64_t index = indices.as<int64_t>()[position * indices.strides[0] + tap * indices.strides[1]];
+      if (!check_index(call, index, 0, call.input(0).sizes[axis_])) return;
+      const T weight = weights.as<T>()[position * weights.strides[0] + tap * weights.strides[1]];
+      const T* source = x + index * call.input(0).strides[axis_];
+      for (int64_t i = 0; i < count; ++i)
+        out[i * out_step] = (tap > 0 ? out[i * out_step] : 0) + weight * source[i * in_step];
+    }
+  }
+
+  Loop loop_;
+  int64_t axis_;
+};
+
+}  // namespace
+
+extern const Kernel kWrapIndex = define<WrapIndex>("wrap_index", {1});
+extern const Kernel kGather = define<Gather>("gather", {2});
+extern const Kernel kScatter = define<Scatter>("scatter", {3});
+extern const Kernel kResample = define<Resample>("resample", {3});
+
+}  // namespace rushlight::kernels

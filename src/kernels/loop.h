@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "rushlight/tensor.h"
+
+namespace rushlight::kernels {
+
+/// A set of axes, one bit each.
+using Axes = uint32_t;
+inline constexpr Axes kAllAxes = ~Axes{0};
+constexpr Axes axis_bit(int64_t axis) { return Axes{1} << axis; }
+constexpr Axes axes_below(int64_t axis) { return axis_bit(axis) - 1; }
+
+/// Walks some axes of up to four tensors in step, as few and as long runs as their strides allow.
+class Loop {
+ public:
+  static constexpr int kMaxOperands = 4;
+  using Offsets = std::array<int64_t, kMaxOperands>;
+
+  enum class Order : uint8_t {
+    kMemory,   ///< That of the first operand's memory.
+    kLogical,  ///< Row-major.
+  };
+
+  Loop() = default;
+
+  /// The sizes are the first operand's. A null operand stays at offset 0.
+  explicit Loop(std::initializer_list<const Tensor*> operands, Axes axes = kAllAxes,
+                Order order = Order::kMemory);
+
+  int64_t count() const { return count_; }
+
+  /// Levels are the merged axes, innermost first. There is always at least one.
+  int levels() const { return levels_; }
+  int64_t size(int level = 0) const { return sizes_[level]; }
+  int64_t stride(int operand, int level = 0) const { return strides_[level][operand]; }
+
+  /// Where each operand's element number `position` lies, in elements.
+  Offsets offsets(int64_t position) const;
+
+  /// Calls `body(offsets, length)` for each innermost run among the positions [begin, end).
+  template <class Body>
+  void for_runs(int64_t begin, int64_t end, Body body) const {
+    if (begin >= end) return;
+    Offsets at = offsets(begin);
+    int64_t column = begin % sizes_[0];
+    int64_t row = levels_ > 1 ? begin / sizes_[0] % sizes_[1] : 0;
+    while (true) {
+      const int64_t length = std::min(sizes_[0] - column, end - begin);
+      body(at, length);
+      begin += length;
+      if (begin == end) return;
+      // Stepping along the second level is the common case, and needs no division.
+      if (column == 0 && ++row < sizes_[1]) {
+        for (int i = 0; i < kMaxOperands; ++i) at[i] += strides_[1][i];
+      } else {
+        at = offsets(begin);
+        column = 0;
+        row = begin / sizes_[0] % sizes_[1];
+      }
+    }
+  }
+
+  /// Calls `body(offsets)` for each of the positions [begin, end).
+  template <class Body>
+  void for_each(int64_t begin, int64_t end, Body body) const {
+    for_runs(begin, end, [&](Offsets at, int64_t length) {
+      for (int64_t step = 0; step < length; ++step) {
+        body(at);
+        for (int i = 0; i < kMaxOperands; ++i) at[i] += strides_[0][i];
+      }
+    });
+  }
+
+ private:
+  int levels_ = 1;
+  int64_t count_ = 1;
+  std::array<int64_t, kMaxRank> sizes_{1};
+  std::array<Offsets, kMaxRank> strides_{};
+};
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,120 @@
+#include "base/dtype.h"
+#include "kernels/gemm.h"
+#include "kernels/loop.h"
+
+namespace rushlight::kernels {
+namespace {
+
+/// out = activation(a @ b + bias + residual), with `a` as [..., M, K].
+///
+/// `b` is [..., K, N] with the same leading sizes, or [K, N] for all of them. With the attribute `panel` it
+/// is [ceil(N / panel), K, panel], and column n is in panel n / panel.
+class Matmul {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& a = binding.input(0);
+    const Tensor& b = binding.input(1);
+    const Tensor* bias = binding.optional(2);
+    const Tensor* residual = binding.optional(3);
+    const Tensor& out = binding.output();
+    const int last = out.rank - 1;
+    RL_REQUIRE(out.dtype == compute_type(out.dtype), kUnsupported, "there is no matmul for {}", out.dtype);
+    RL_EXPECT(out.rank >= 2 && a.rank == out.rank && b.rank >= 2 && a.dtype == out.dtype &&
+              b.dtype == out.dtype);
+    RL_EXPECT(std::ranges::equal(a.shape().first(last), out.shape().first(last)));
+    RL_EXPECT(is_optional_vector(bias, out.sizes[last], out.dtype));
+    RL_EXPECT(residual == nullptr || same_type(*residual, out));
+    RL_REQUIRE(b.sizes[b.rank - 2] == a.sizes[last], kInput, "shapes {} and {} cannot be multiplied",
+               a.shape(), b.shape());
+
+    const int64_t columns = out.sizes[last];
+    const int64_t panel = binding.integer("panel");
+    layout_ = {.panel = std::max<int64_t>(b.sizes[b.rank - 1], 1),
+               .column_stride = b.strides[b.rank - 1],
+               .depth_stride = b.strides[b.rank - 2]};
+    const bool shared = panel != 0 || b.rank == 2;
+    if (panel != 0) {
+      RL_EXPECT(b.rank == 3 && panel == layout_.panel && b.sizes[0] == ceil_div(columns, panel) &&
+                b.sizes[2] > 0);
+      layout_.panel_stride = b.strides[0];
+    } else {
+      RL_EXPECT(b.sizes[b.rank - 1] == columns);
+      RL_EXPECT(shared || (b.rank == out.rank &&
+                           std::ranges::equal(b.shape().first(last - 1), out.shape().first(last - 1))));
+    }
+    // With one `b` for all, every leading axis counts as rows.
+    const Axes batch_axes = shared ? 0 : axes_below(last - 1);
+    const Axes row_axes = axes_below(last) & ~batch_axes;
+    batches_ = Loop({&out, &a, residual, shared ? nullptr : &b}, batch_axes, Loop::Order::kLogical);
+    rows_ = Loop({&out, &a, residual}, row_axes, Loop::Order::kLogical);
+
+    const Loop out_rows({&out, residual}, row_axes, Loop::Order::kLogical);
+    tuned_ = binding.tuned != nullptr && out.dtype == DType::kFloat32 && a.element_count() > 0 &&
+             columns > 0 && out_rows.levels() == 1 && has_unit_stride(a, last) &&
+             has_unit_stride(out, last) && (bias == nullptr || has_unit_stride(*bias, 0)) &&
+             (residual == nullptr || has_unit_stride(*residual, last));
+    if (!tuned_) return activation_.bind(binding, out.dtype, false);
+    return gemm_.bind(binding, {batches_.count(), rows_.count(), columns, 1, a.sizes[last],
+                                out_rows.stride(0), out_rows.stride(1), layout_});
+  }
+
+  void run(Call& call) const {
+    if (!tuned_) return with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+    gemm_.run(call, [&](int64_t batch, int64_t first, int64_t count, RowTable table) {
+      const Loop::Offsets at = batches_.offsets(batch);
+      const float* a = call.input(0).as<float>() + at[1];
+      int64_t row = 0;
+      rows_.for_each(first, first + count, [&](const Loop::Offsets& in) { *table.row(row++) = a + in[1]; });
+      const auto* residual = data_or_null<float>(call.optional(3));
+      return GemmOperands{call.input(1).as<float>() + at[3], data_or_null<float>(call.optional(2)),
+                          residual != nullptr ? residual + at[2] : nullptr,
+                          call.output().as<float>() + at[0]};
+    });
+  }
+
+ private:
+  template <class T>
+  void run_generic(const Call& call) const {
+    const Tensor& a = call.input(0);
+    const Tensor* bias = call.optional(2);
+    const Tensor* residual = call.optional(3);
+    const Tensor& out = call.output();
+    const int last = out.rank - 1;
+    const int64_t depth = a.sizes[last];
+    const int64_t columns = out.sizes[last];
+    const int64_t cost = std::min(depth, kMaxCount / columns) * columns;
+    call.for_ranges(batches_.count() * rows_.count(), cost, [&](int64_t begin, int64_t end, int) {
+      for (int64_t index = begin; index < end; ++index) {
+        const Loop::Offsets batch = batches_.offsets(index / rows_.count());
+        const Loop::Offsets row = rows_.offsets(index % rows_.count());
+        T* y = out.as<T>() + batch[0] + row[0];
+        for (int64_t n = 0; n < columns; ++n) {
+          T sum = bias != nullptr ? bias->as<T>()[n * bias->strides[0]] : 0;
+          const int64_t column = batch[3] + layout_.column_offset(n);
+          for (int64_t k = 0; k < depth; ++k) {
+            sum = multiply_add(a.as<T>()[batch[1] + row[1] + k * a.strides[last]],
+                               call.input(1).as<T>()[column + k * layout_.depth_stride], sum);
+          }
+          if (residual != nullptr) {
+            sum = multiply_add<T>(residual->as<T>()[batch[2] + row[2] + n * residual->strides[last]], 1, sum);
+          }
+          y[n * out.strides[last]] = sum;
+        }
+        activation_.finish(Run(y, out.dtype, out.strides[last]), 1, columns, 0);
+      }
+    });
+  }
+
+  Loop batches_;
+  Loop rows_;
+  WeightLayout layout_;
+  bool tuned_;
+  Gemm gemm_;
+  Activation activation_;
+};
+
+}  // namespace
+
+extern const Kernel kMatmul = define<Matmul>("matmul", {2, 4});
+
+}  // namespace rushlight::kernels

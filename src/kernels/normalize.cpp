@@ -1,0 +1,145 @@
+// Steps that rescale each row, along the last axis, by statistics of that row.
+
+#include <cmath>
+
+#include "kernels/kernel.h"
+#include "kernels/loop.h"
+#include "kernels/tuned.h"
+
+namespace rushlight::kernels {
+namespace {
+
+/// The rows of an input and an output of the same type.
+class Rows {
+ public:
+  Status bind(const Binding& binding) {
+    const Tensor& x = binding.input(0);
+    const Tensor& out = binding.output();
+    RL_EXPECT(same_type(x, out) && is_full_float(x.dtype) && x.rank >= 1);
+    const int last = x.rank - 1;
+    RL_EXPECT(x.element_count() == 0 || (has_unit_stride(x, last) && has_unit_stride(out, last)));
+    length_ = x.sizes[last];
+    loop_ = Loop({&out, &x}, axes_below(last));
+    return {};
+  }
+
+  int64_t length() const { return length_; }
+
+  /// Calls `body(x, out, thread)` for each row.
+  template <class T, class Body>
+  void for_each(const Call& call, Body body) const {
+    call.for_ranges(loop_.count(), 4 * length_, [&](int64_t begin, int64_t end, int thread) {
+      loop_.for_each(begin, end, [&](const Loop::Offsets& at) {
+        body(call.input(0).as<T>() + at[1], call.output().as<T>() + at[0], thread);
+      });
+    });
+  }
+
+ private:
+  Loop loop_;
+  int64_t length_;
+};
+
+/// out = (x - mean) / sqrt(variance + epsilon) * weight + bias. Unless `centered`, the mean is taken as zero.
+class Norm {
+ public:
+  Status bind(Binding& binding) {
+    RL_TRY(rows_.bind(binding));
+    const DType dtype = binding.output().dtype;
+    for (const Tensor* vector : {binding.optional(1), binding.optional(2)}) {
+      RL_EXPECT(is_optional_vector(vector, rows_.length(), dtype) &&
+                (vector == nullptr || has_unit_stride(*vector, 0)));
+    }
+    epsilon_ = binding.real("epsilon");
+    centered_ = binding.integer("centered") != 0;
+    tuned_ = dtype == DType::kFloat32 ? binding.tuned : nullptr;
+    return {};
+  }
+
+  void run(Call& call) const {
+    if (tuned_ == nullptr)
+      return with_float_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+    rows_.for_each<float>(call, [&](const float* x, float* out, int) {
+      tuned_->normalize({x, data_or_null<float>(call.optional(1)), data_or_null<float>(call.optional(2)), out,
+                         rows_.length(), static_cast<float>(epsilon_), centered_});
+    });
+  }
+
+ private:
+  template <class T>
+  void run_generic(const Call& call) const {
+    const T* weight = data_or_null<T>(call.optional(1));
+    const T* bias = data_or_null<T>(call.optional(2));
+    const int64_t count = rows_.length();
+    rows_.for_each<T>(call, [&](const T* x, T* out, int) {
+      double mean = 0;
+      for (int64_t i = 0; centered_ && i < count; ++i) mean += x[i];
+      mean /= static_cast<double>(count);
+      double squares = 0;
+      for (int64_t i = 0; i < count; ++i) squares += (x[i] - mean) * (x[i] - mean);
+      const double factor = 1 / std::sqrt(squares / static_cast<double>(count) + epsilon_);
+      for (int64_t i = 0; i < count; ++i) {
+        out[i] = static_cast<T>((x[i] - mean) * factor * (weight != nullptr ? weight[i] : 1) +
+                                (bias != nullptr ? bias[i] : 0));
+      }
+    });
+  }
+
+  Rows rows_;
+  double epsilon_;
+  bool centered_;
+  const Tuned* tuned_;
+};
+
+/// out = exp(x) / sum(exp(x)), or with the attribute `log` its logarithm.
+class Softmax {
+ public:
+  Status bind(Binding& binding) {
+    RL_TRY(rows_.bind(binding));
+    log_ = binding.integer("log") != 0;
+    tuned_ = binding.output().dtype == DType::kFloat32 ? binding.tuned : nullptr;
+    if (tuned_ != nullptr && log_)
+      discarded_ = binding.reserve_per_thread(Checked(rows_.length()) * sizeof(float));
+    return {};
+  }
+
+  void run(Call& call) const {
+    if (tuned_ == nullptr)
+      return with_float_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+    const int64_t count = rows_.length();
+    rows_.for_each<float>(call, [&](const float* x, float* out, int thread) {
+      const float top = tuned_->largest(x, count);
+      const float sum =
+          tuned_->exp_and_sum(x, top, log_ ? call.scratch<float>(discarded_, thread) : out, count);
+      if (!log_) return tuned_->scale(out, 1 / sum, out, count);
+      const float log_sum = std::log(sum);
+      for (int64_t i = 0; i < count; ++i) out[i] = x[i] - top - log_sum;
+    });
+  }
+
+ private:
+  template <class T>
+  void run_generic(const Call& call) const {
+    const int64_t count = rows_.length();
+    rows_.for_each<T>(call, [&](const T* x, T* out, int) {
+      const double top = *std::max_element(x, x + count);
+      double sum = 0;
+      for (int64_t i = 0; i < count; ++i) sum += std::exp(x[i] - top);
+      for (int64_t i = 0; i < count; ++i) {
+        out[i] = static_cast<T>(log_ ? x[i] - top - std::log(sum) : std::exp(x[i] - top) / sum);
+      }
+    });
+  }
+
+  Rows rows_;
+  bool log_;
+  const Tuned* tuned_;
+  Scratch discarded_;
+};
+
+}  // namespace
+
+extern const Kernel kNorm = define<Norm>("norm", {1, 3});
+extern const Kernel kSoftmax = define<Softmax>("softmax", {1});
+
+}  // namespace rushlight::kernels

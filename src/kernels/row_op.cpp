@@ -1,0 +1,78 @@
+#include "kernels/row_op.h"
+
+#include "base/dtype.h"
+
+namespace rushlight::kernels {
+
+Status RowOp::bind(std::span<const RowKind> kinds, std::string_view kind, DType dtype, const Tuned* tuned) {
+  compute_ = compute_type(dtype);
+  const auto found = std::ranges::find(kinds, kind, &RowKind::name);
+  if (found != kinds.end() && dtype != DType::kComplex64) {
+    function_ = compute_ == DType::kFloat32   ? found->float32
+                : compute_ == DType::kFloat64 ? found->float64
+                                              : found->int64;
+  }
+  RL_REQUIRE(function_ != nullptr, kUnsupported, "there is no '{}' for {}", kind, dtype);
+  if (tuned != nullptr && compute_ == DType::kFloat32) {
+    for (const NamedRowFunction* entry = tuned->row_functions; entry->kind != nullptr; ++entry) {
+      if (kind == entry->kind) function_ = entry->function;
+    }
+  }
+  return {};
+}
+
+Status RowOp::bind_unary(Binding& binding, std::string_view kind, DType dtype) {
+  alpha_ = binding.real("alpha");
+  beta_ = binding.real("beta");
+  return bind(unary_kinds(), kind, dtype, binding.tuned);
+}
+
+Status RowOp::bind_binary(const Binding& binding, std::string_view kind, DType dtype) {
+  return bind(binary_kinds(), kind, dtype, binding.tuned);
+}
+
+bool RowOp::apply(Run a, Run b, Run out, int64_t count) const {
+  const auto is_plain = [&](const Run& run) {
+    return run.data == nullptr || (run.dtype == compute_ && (run.stride == 1 || count == 1));
+  };
+  if (is_plain(a) && is_plain(b) && is_plain(out)) {
+    return function_({a.data, b.data, out.data, count, alpha_, beta_});
+  }
+
+  alignas(kAlignment) std::byte buffers[3][kChunk * sizeof(double)];
+  bool ok = true;
+  for (int64_t done = 0; done < count; done += kChunk) {
+    const int64_t length = std::min(kChunk, count - done);
+    const auto load = [&](const Run& run, std::byte* buffer) -> const void* {
+      if (is_plain(run)) return run.data != nullptr ? run.skip(done).data : nullptr;
+      if (done == 0 || run.stride != 0) copy_run(run.skip(done), Run(buffer, compute_), length);
+      return buffer;
+    };
+    void* result = is_plain(out) ? out.skip(done).data : buffers[2];
+    ok = function_({load(a, buffers[0]), load(b, buffers[1]), result, length, alpha_, beta_}) && ok;
+    if (!is_plain(out)) copy_run(Run(result, compute_), out.skip(done), length);
+  }
+  return ok;
+}
+
+Status Activation::bind(Binding& binding, DType dtype, bool tuned) {
+  const std::string_view kind = binding.text("activation");
+  if (kind.empty()) return {};
+  RL_TRY(rest.bind_unary(binding, kind, dtype));
+  if (tuned && kind == "clamp") {
+    low = static_cast<float>(rest.alpha());
+    high = static_cast<float>(rest.beta());
+    rest = {};
+  }
+  return {};
+}
+
+void Activation::finish(Run out, int64_t rows, int64_t columns, int64_t row_stride) const {
+  if (!rest.bound()) return;
+  if (row_stride == columns * out.stride) return rest.apply(out, out, rows * columns);
+  for (int64_t row = 0; row < rows; ++row) {
+    rest.apply(out.at(row * row_stride), out.at(row * row_stride), columns);
+  }
+}
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,62 @@
+#pragma once
+
+#include "kernels/kernel.h"
+#include "kernels/run.h"
+#include "kernels/tuned.h"
+
+namespace rushlight::kernels {
+
+/// One kind of elementwise function, in each compute type that it exists for.
+struct RowKind {
+  std::string_view name;
+  RowFunction float32 = nullptr;
+  RowFunction float64 = nullptr;
+  RowFunction int64 = nullptr;
+};
+
+std::span<const RowKind> unary_kinds();
+std::span<const RowKind> binary_kinds();
+
+/// An elementwise function over runs of any type and stride. Runs that are not contiguous, or not of the
+/// compute type, pass through a buffer, so the function itself only ever sees plain arrays.
+class RowOp {
+ public:
+  /// Elements per buffer: the three of them stay well inside the first-level cache.
+  static constexpr int64_t kChunk = 256;
+
+  /// Reads the function's parameters from the attributes `alpha` and `beta`.
+  Status bind_unary(Binding& binding, std::string_view kind, DType dtype);
+  Status bind_binary(const Binding& binding, std::string_view kind, DType dtype);
+
+  bool bound() const { return function_ != nullptr; }
+  double alpha() const { return alpha_; }
+  double beta() const { return beta_; }
+
+  void apply(Run x, Run out, int64_t count) const { apply(x, Run(), out, count); }
+  /// Returns false on an integer division by zero.
+  bool apply(Run a, Run b, Run out, int64_t count) const;
+
+ private:
+  Status bind(std::span<const RowKind> kinds, std::string_view kind, DType dtype, const Tuned* tuned);
+
+  RowFunction function_ = nullptr;
+  DType compute_ = DType::kFloat32;
+  double alpha_ = 0;
+  double beta_ = 0;
+};
+
+/// The function that a convolution or matmul applies to its result, named by the attribute `activation`.
+struct Activation {
+  /// Tuned tiles clamp in registers.
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  /// Anything else runs over the result while it is still in cache.
+  RowOp rest;
+
+  Status bind(Binding& binding, DType dtype, bool tuned);
+
+  /// Applies `rest` in place to `rows` rows of `columns` elements.
+  void finish(Run out, int64_t rows, int64_t columns, int64_t row_stride) const;
+};
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,194 @@
+// Steps in which the order of the elements along the last axis matters.
+
+#include <cmath>
+
+#include "base/dtype.h"
+#include "kernels/loop.h"
+#include "kernels/row_op.h"
+
+namespace rushlight::kernels {
+namespace {
+
+/// Calls `body` with a type that holds every value of `dtype` exactly, and that type's `DType`.
+template <class Body>
+void with_wide_type(DType dtype, Body body) {
+  return is_float(dtype) ? body(double{}, DType::kFloat64) : body(int64_t{}, DType::kInt64);
+}
+
+/// The positions that would sort each row, or as many of the first as the output has room for.
+///
+/// NaN counts as largest, or with `nan_first` leads in either direction. Equal elements keep their order if
+/// `stable`. If `unordered`, the right positions may come in any order.
+class Sort {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& x = binding.input(0);
+    const Tensor& out = binding.output();
+    last_ = x.rank - 1;
+    RL_EXPECT(x.rank >= 1 && same_shape_but_for(last_, x, out) && out.dtype == DType::kInt64 &&
+              x.dtype != DType::kComplex64);
+    RL_REQUIRE(out.sizes[last_] <= x.sizes[last_], kInput, "cannot choose {} of {} elements",
+               out.sizes[last_], x.sizes[last_]);
+    descending_ = binding.integer("descending") != 0;
+    nan_first_ = binding.integer("nan_first") != 0 || descending_;
+    stable_ = binding.integer("stable") != 0;
+    unordered_ = binding.integer("unordered") != 0;
+    rows_ = Loop({&x, &out}, axes_below(last_));
+    entries_ = binding.reserve_per_thread(Checked(x.sizes[last_]) * sizeof(Entry<double>));
+    return {};
+  }
+
+  void run(Call& call) const {
+    const Tensor& x = call.input(0);
+    const Tensor& out = call.output();
+    const int64_t length = x.sizes[last_];
+    with_wide_type(x.dtype, [&]<class T>(T, DType wide) {
+      call.for_ranges(rows_.count(), 16 * length, [&](int64_t begin, int64_t end, int thread) {
+        auto* entries = call.scratch<Entry<T>>(entries_, thread);
+        rows_.for_each(begin, end, [&](const Loop::Offsets& at) {
+          copy_run(Run(x, x.strides[last_]).at(at[0]), Run(&entries->value, wide, 2), length);
+          for (int64_t i = 0; i < length; ++i) entries[i].position = i;
+          choose(entries, out.sizes[last_], length);
+          copy_run(Run(&entries->position, DType::kInt64, 2), Run(out, out.strides[last_]).at(at[1]),
+                   out.sizes[last_]);
+        });
+      });
+    });
+  }
+
+ private:
+  template <class T>
+  struct Entry {
+    T value;
+    int64_t position;
+  };
+
+  template <class T>
+  void choose(Entry<T>* entries, int64_t wanted, int64_t length) const {
+    const auto before = [this](const Entry<T>& a, const Entry<T>& b) {
+      if (a.value < b.value) return !descending_;
+      if (a.value > b.value) return descending_;
+      if (std::isnan(a.value) != std::isnan(b.value)) return std::isnan(a.value) == nan_first_;
+      return stable_ && a.position < b.position;
+    };
+    // This is where PyTorch changes method too, so that ties in `topk` tend to fall as they do there.
+    if (wanted * 64 <= length || (stable_ && wanted == 1))
+      return std::partial_sort(entries, entries + wanted, entries + length, before);
+    std::nth_element(entries, entries + wanted - 1, entries + length, before);
+    if (!unordered_) std::sort(entries, entries + wanted - 1, before);
+  }
+
+  int last_;
+  bool descending_;
+  bool nan_first_;
+  bool stable_;
+  bool unordered_;
+  Loop rows_;
+  Scratch entries_;
+};
+
+/// For each value, how many elements of the sorted row are less than it, or with `right` no greater.
+class Search {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& sorted = binding.input(0);
+    const Tensor& values = binding.input(1);
+    const Tensor& out = binding.output();
+    last_ = out.rank - 1;
+    RL_EXPECT(out.rank >= 1 && same_shape(values, out) && same_shape_but_for(last_, sorted, out));
+    RL_EXPECT(out.dtype == DType::kInt64 && values.dtype == sorted.dtype &&
+              values.dtype == compute_type(values.dtype));
+    right_ = binding.integer("right") != 0;
+    Tensor row_start = sorted;
+    row_start.strides[last_] = 0;
+    loop_ = Loop({&out, &values, &row_start});
+    return {};
+  }
+
+  void run(Call& call) const {
+    const Tensor& sorted = call.input(0);
+    with_compute_type(sorted.dtype, [&]<class T>(T) {
+      call.for_ranges(loop_.count(), 32, [&](int64_t begin, int64_t end, int) {
+        loop_.for_each(begin, end, [&](const Loop::Offsets& at) {
+          const T value = call.input(1).as<T>()[at[1]];
+          int64_t low = 0;
+          for (int64_t high = sorted.sizes[last_]; low < high;) {
+            const int64_t middle = low + (high - low) / 2;
+            const T element = sorted.as<T>()[at[2] + middle * sorted.strides[last_]];
+            if (right_ ? element > value : element >= value) {
+              high = middle;
+            } else {
+              low = middle + 1;
+            }
+          }
+          call.output().as<int64_t>()[at[0]] = low;
+        });
+      });
+    });
+  }
+
+ private:
+  int last_;
+  bool right_;
+  Loop loop_;
+};
+
+/// out[i] = kind(out[i - 1], x[i]) along each row, for a binary `kind`. Floats accumulate in float64.
+class Cumulate {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& x = binding.input(0);
+    RL_EXPECT(x.rank >= 1 && same_type(x, binding.output()) && x.dtype != DType::kComplex64);
+    last_ = x.rank - 1;
+    rows_ = Loop({&x, &binding.output()}, axes_below(last_));
+    const std::string_view kind = binding.text("kind");
+    adds_ = kind == "add";
+    return combine_.bind_binary(binding, kind, is_float(x.dtype) ? DType::kFloat64 : DType::kInt64);
+  }
+
+  void run(Call& call) const {
+    const Tensor& x = call.input(0);
+    const Run from(x, x.strides[last_]);
+    const Run to(call.output(), call.output().strides[last_]);
+    with_wide_type(x.dtype, [&]<class T>(T, DType wide) {
+      call.for_ranges(rows_.count(), 4 * x.sizes[last_], [&](int64_t begin, int64_t end, int) {
+        rows_.for_each(begin, end, [&](const Loop::Offsets& at) {
+          run_row<T>(from.at(at[0]), to.at(at[1]), wide, x.sizes[last_]);
+        });
+      });
+    });
+  }
+
+ private:
+  template <class T>
+  void run_row(Run from, Run to, DType wide, int64_t length) const {
+    T chunk[RowOp::kChunk + 1];  // The first element carries the result so far.
+    const Run running(chunk, wide);
+    for (int64_t done = 0; done < length; done += RowOp::kChunk) {
+      const int64_t count = std::min(RowOp::kChunk, length - done);
+      copy_run(from.skip(done), running.at(1), count);
+      for (int64_t i = done == 0 ? 2 : 1; i <= count; ++i) {
+        if (adds_) {
+          chunk[i] = multiply_add<T>(chunk[i], 1, chunk[i - 1]);
+        } else {
+          combine_.apply(running.at(i - 1), running.at(i), running.at(i), 1);
+        }
+      }
+      copy_run(running.at(1), to.skip(done), count);
+      chunk[0] = chunk[count];
+    }
+  }
+
+  int last_;
+  bool adds_;
+  Loop rows_;
+  RowOp combine_;
+};
+
+}  // namespace
+
+extern const Kernel kSort = define<Sort>("sort", {1});
+extern const Kernel kSearch = define<Search>("search", {2});
+extern const Kernel kCumulate = define<Cumulate>("cumulate", {1});
+
+}  // namespace rushlight::kernels

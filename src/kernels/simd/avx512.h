@@ -1,0 +1,34 @@
+#pragma once
+
+#include <immintrin.h>
+
+#include <cstdint>
+
+namespace rushlight::kernels {
+namespace {
+
+using Vec = float __attribute__((vector_size(64)));
+using IntVec = int32_t __attribute__((vector_size(64)));
+
+constexpr int kLanes = 16;
+// 6 x 4 sums, four weights and one input take 29 of the 32 registers.
+constexpr int kTileVectors = 4;
+
+// The unmasked forms of these trip a false warning about undefined values in GCC 12.
+constexpr __mmask16 kEveryLane = 0xffff;
+
+inline Vec splat(float x) { return _mm512_set1_ps(x); }
+inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
+inline Vec at_least(Vec x, Vec low) { return _mm512_maskz_max_ps(kEveryLane, low, x); }
+inline Vec at_most(Vec x, Vec high) { return _mm512_maskz_min_ps(kEveryLane, high, x); }
+inline Vec sqrt(Vec x) { return _mm512_maskz_sqrt_ps(kEveryLane, x); }
+inline Vec times_power_of_two(Vec x, Vec n) { return _mm512_maskz_scalef_ps(kEveryLane, x, n); }
+
+inline __mmask16 first_lanes(int count) { return static_cast<__mmask16>((1U << count) - 1); }
+inline Vec load_first(const float* from, int count) {
+  return _mm512_maskz_loadu_ps(first_lanes(count), from);
+}
+inline void store_first(float* to, Vec x, int count) { _mm512_mask_storeu_ps(to, first_lanes(count), x); }
+
+}  // namespace
+}  // namespace rushlight::kernels

@@ -1,0 +1,38 @@
+#pragma once
+
+// Four lanes in the compiler's own vector extensions: SSE2, NEON or scalar code, whatever the target has.
+
+#include <cstdint>
+
+namespace rushlight::kernels {
+namespace {
+
+using Vec = float __attribute__((vector_size(16)));
+using IntVec = int32_t __attribute__((vector_size(16)));
+
+constexpr int kLanes = 4;
+// 6 x 2 sums, two weights, one input and one product fill 16 registers.
+constexpr int kTileVectors = 2;
+
+inline Vec splat(float x) { return Vec{x, x, x, x}; }
+inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
+inline Vec at_least(Vec x, Vec low) { return x < low ? low : x; }
+inline Vec at_most(Vec x, Vec high) { return x > high ? high : x; }
+inline Vec sqrt(Vec x) {
+  return Vec{__builtin_sqrtf(x[0]), __builtin_sqrtf(x[1]), __builtin_sqrtf(x[2]), __builtin_sqrtf(x[3])};
+}
+
+inline Vec load_first(const float* from, int count) {
+  Vec x{};
+  for (int i = 0; i < kLanes; ++i) x[i] = i < count ? from[i] : 0;
+  return x;
+}
+
+inline void store_first(float* to, Vec x, int count) {
+  for (int i = 0; i < kLanes; ++i) {
+    if (i < count) to[i] = x[i];
+  }
+}
+
+}  // namespace
+}  // namespace rushlight::kernels

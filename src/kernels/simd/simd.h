@@ -1,0 +1,92 @@
+#pragma once
+
+// The SIMD wrapper of the instruction set being built. Arithmetic and comparisons are the compiler's vector
+// extensions; each instruction set adds only:
+//
+//   Vec, IntVec, kLanes, kTileVectors
+//   splat, fma, sqrt
+//   at_least, at_most          a NaN in the first operand passes through
+//   load_first, store_first    1 to kLanes lanes, touching no memory beyond them
+//
+// All of it has internal linkage, so no build's code can stand in for another's.
+
+#include RUSHLIGHT_SIMD_HEADER
+
+/// Arrays of vectors stay in registers only if the loops over them are unrolled.
+#define RL_UNROLL _Pragma("GCC unroll 32")
+
+namespace rushlight::kernels {
+namespace {
+
+constexpr float kInfinity = __builtin_inff();
+
+inline Vec load(const float* from) {
+  Vec x;
+  __builtin_memcpy(&x, from, sizeof x);
+  return x;
+}
+
+inline void store(float* to, Vec x) { __builtin_memcpy(to, &x, sizeof x); }
+
+inline Vec clamp(Vec x, Vec low, Vec high) { return at_most(at_least(x, low), high); }
+inline IntVec bits_of(Vec x) { return reinterpret_cast<IntVec>(x); }
+inline Vec from_bits(IntVec x) { return reinterpret_cast<Vec>(x); }
+
+/// As PyTorch's `maximum` and `minimum`: a NaN on either side wins.
+inline Vec maximum(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
+inline Vec minimum(Vec a, Vec b) { return b != b ? b : at_most(a, b); }
+
+/// For whole `n` within twice the exponent's range. An instruction set may overload it with something better.
+template <class V>
+inline V times_power_of_two(V x, V n) {
+  const IntVec exponent = bits_of(n + 0x1.8p23f) - bits_of(splat(0x1.8p23f));
+  const IntVec half = exponent >> 1;
+  return x * from_bits((half + 127) << 23) * from_bits((exponent - half + 127) << 23);
+}
+
+/// Combines the lanes of `x` as a tree.
+template <class Combine>
+inline float fold_lanes(Vec x, Combine combine) {
+  float lanes[kLanes];
+  store(lanes, x);
+  RL_UNROLL for (int width = kLanes / 2; width > 0; width /= 2) {
+    for (int i = 0; i < width; ++i) lanes[i] = combine(lanes[i], lanes[i + width]);
+  }
+  return lanes[0];
+}
+
+inline float sum_of_lanes(Vec x) {
+  return fold_lanes(x, [](float a, float b) { return a + b; });
+}
+
+/// Lets one loop body serve both whole vectors and the few lanes at the end.
+struct AllLanes {
+  static Vec read(const float* from) { return load(from); }
+  static void write(float* to, Vec x) { store(to, x); }
+  static Vec or_else(Vec x, Vec /*filler*/) { return x; }
+};
+
+struct FirstLanes {
+  int count;
+
+  Vec read(const float* from) const { return load_first(from, count); }
+  void write(float* to, Vec x) const { store_first(to, x, count); }
+
+  /// `x` in the lanes that count, and `filler` in the others.
+  Vec or_else(Vec x, Vec filler) const {
+    IntVec lane{};
+    RL_UNROLL for (int i = 0; i < kLanes; ++i) lane[i] = i;
+    return lane < count ? x : filler;
+  }
+};
+
+/// Calls `body(offset, lanes)` for each vector of `count` floats.
+template <class Body>
+inline void for_vectors(int64_t count, Body body) {
+  int64_t offset = 0;
+  for (; offset + kLanes <= count; offset += kLanes) body(offset, AllLanes{});
+  if (offset < count) body(offset, FirstLanes{static_cast<int>(count - offset)});
+}
+
+}  // namespace
+}  // namespace rushlight::kernels

@@ -1,0 +1,71 @@
+#pragma once
+
+// Vector forms of the elementwise kinds that models spend time in. The generic ones define their meaning.
+
+#include "kernels/tuned.h"
+#include "kernels/tuned/math.h"
+
+namespace rushlight::kernels {
+namespace {
+
+template <class F>
+bool map_row(const RowArguments& row) {
+  const auto* x = static_cast<const float*>(row.a);
+  auto* out = static_cast<float*>(row.out);
+  const Vec alpha = splat(static_cast<float>(row.alpha));
+  const Vec beta = splat(static_cast<float>(row.beta));
+  for_vectors(row.count,
+              [&](int64_t i, auto lanes) { lanes.write(out + i, F{}(lanes.read(x + i), alpha, beta)); });
+  return true;
+}
+
+template <class F>
+bool zip_row(const RowArguments& row) {
+  const auto* a = static_cast<const float*>(row.a);
+  const auto* b = static_cast<const float*>(row.b);
+  auto* out = static_cast<float*>(row.out);
+  for_vectors(row.count, [&](int64_t i, auto lanes) {
+    lanes.write(out + i, F{}(lanes.read(a + i), lanes.read(b + i)));
+  });
+  return true;
+}
+
+template <class F>
+constexpr NamedRowFunction unary(const char* kind, F /*function*/) {
+  return {kind, map_row<F>};
+}
+
+template <class F>
+constexpr NamedRowFunction binary(const char* kind, F /*function*/) {
+  return {kind, zip_row<F>};
+}
+
+inline Vec relu6_of_shifted(Vec x) { return clamp(x + 3, Vec{}, splat(6)); }
+
+constexpr NamedRowFunction kRowFunctions[] = {
+    unary("clamp", [](Vec x, Vec low, Vec high) { return clamp(x, low, high); }),
+    unary("leaky_relu", [](Vec x, Vec slope, Vec) { return x > 0 ? x : x * slope; }),
+    unary("sqrt", [](Vec x, Vec, Vec) { return sqrt(x); }),
+    unary("rsqrt", [](Vec x, Vec, Vec) { return 1 / sqrt(x); }),
+    unary("exp", [](Vec x, Vec, Vec) { return exp(x); }),
+    unary("tanh", [](Vec x, Vec, Vec) { return tanh(x); }),
+    unary("sigmoid", [](Vec x, Vec, Vec) { return 1 / (1 + exp(-x)); }),
+    unary("silu", [](Vec x, Vec, Vec) { return x / (1 + exp(-x)); }),
+    unary("hardsigmoid", [](Vec x, Vec, Vec) { return relu6_of_shifted(x) * (1.0f / 6); }),
+    unary("hardswish", [](Vec x, Vec, Vec) { return x * (relu6_of_shifted(x) * (1.0f / 6)); }),
+    unary("gelu", [](Vec x, Vec, Vec) { return x * normal_cdf(x); }),
+    unary("gelu_tanh",
+          [](Vec x, Vec, Vec) {
+            return x / (1 + exp(x * fma(x * x, splat(-0.07135481627f), splat(-1.595769122f))));
+          }),
+    binary("add", [](Vec a, Vec b) { return a + b; }),
+    binary("sub", [](Vec a, Vec b) { return a - b; }),
+    binary("mul", [](Vec a, Vec b) { return a * b; }),
+    binary("div", [](Vec a, Vec b) { return a / b; }),
+    binary("max", [](Vec a, Vec b) { return maximum(a, b); }),
+    binary("min", [](Vec a, Vec b) { return minimum(a, b); }),
+    {nullptr, nullptr},
+};
+
+}  // namespace
+}  // namespace rushlight::kernels

@@ -1,0 +1,54 @@
+#include "kernels/window.h"
+
+#include <cmath>
+
+namespace rushlight::kernels {
+
+Tensor as_volume(const Tensor& x) {
+  Tensor volume = x;
+  volume.rank = 2 + kSpatialAxes;
+  const int missing = volume.rank - x.rank;
+  for (int axis = 2; axis < volume.rank; ++axis) {
+    volume.sizes[axis] = axis - missing >= 2 ? x.sizes[axis - missing] : 1;
+    volume.strides[axis] = axis - missing >= 2 ? x.strides[axis - missing] : 0;
+  }
+  return volume;
+}
+
+Status Window::bind(Binding& binding, const Tensor& x, const Tensor& out, std::span<const int64_t> sizes) {
+  const auto stride = binding.integers("stride");
+  const auto dilation = binding.integers("dilation");
+  const auto before = binding.integers("pad_before");
+  const auto after = binding.integers("pad_after");
+  const size_t count = sizes.size();
+  RL_EXPECT(1 <= count && count <= kSpatialAxes && x.shape().size() == count + 2 && out.rank == x.rank);
+  RL_EXPECT(stride.size() == count && dilation.size() == count && before.size() == count &&
+            after.size() == count);
+  RL_EXPECT(x.sizes[0] == out.sizes[0] && is_valid_shape(sizes));
+  for (size_t i = 0; i < count; ++i) {
+    WindowAxis& axis = axes[kSpatialAxes - count + i];
+    axis = {x.sizes[2 + i], out.sizes[2 + i], sizes[i], stride[i], dilation[i], before[i], after[i]};
+    RL_EXPECT(axis.size >= 1 && axis.stride >= 1 && axis.dilation >= 1 && axis.before >= 0 &&
+              axis.after >= 0);
+    const Checked reach = Checked(axis.out + 1) * axis.stride + Checked(axis.size) * axis.dilation;
+    RL_EXPECT((reach + axis.before + axis.after).within(0, kMaxCount));
+  }
+  return {};
+}
+
+WindowRow Window::tuned_row(const Tensor& x, const Tensor& out) const {
+  const WindowAxis& axis = axes[2];
+  return {.in_width = axis.in,
+          .in_stride = x.strides[4],
+          .size = axis.size,
+          .stride = axis.stride,
+          .dilation = axis.dilation,
+          .padding = axis.before,
+          .channels = x.sizes[1],
+          .out_width = axis.out,
+          .out_stride = out.strides[4],
+          .low = -HUGE_VALF,
+          .high = HUGE_VALF};
+}
+
+}  // namespace rushlight::kernels
