@@ -1,0 +1,118 @@
+#include "arrays.h"
+
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <deque>
+#include <optional>
+
+#include "base/dtype.h"
+#include "base/throw.h"
+#include "host/heap.h"
+
+namespace rushlight::python {
+namespace {
+
+namespace nb = nanobind;
+
+/// `code` is in the syntax of Python's `struct` module.
+std::optional<DType> dtype_of(std::string_view code, int64_t bytes) {
+  if (code.starts_with('=') || code.starts_with('<')) code.remove_prefix(1);
+  if (code == "2x") return DType::kBfloat16;
+  const auto is_in = [&](std::string_view letters) {
+    return code.size() == 1 && letters.find(code) != std::string_view::npos;
+  };
+  for (const DTypeInfo& type : kDTypes) {
+    const bool fits = type.category == Category::kComplex ? code == "Zf"
+                                                          : is_in(type.category == Category::kBool    ? "?"
+                                                                  : type.category == Category::kFloat ? "efd"
+                                                                  : type.is_signed ? "bhilq"
+                                                                                   : "BHILQ");
+    if (fits && type.bytes == bytes) return type.dtype;
+  }
+  return std::nullopt;
+}
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  constexpr Code kByCategory[] = {Code::Bool, Code::Int, Code::Float, Code::Complex};
+  const DTypeInfo type = info_of(dtype);
+  const bool is_unsigned =
+      dtype == DType::kBfloat16 || (type.category == Category::kInteger && !type.is_signed);
+  return {static_cast<uint8_t>(is_unsigned ? Code::UInt : kByCategory[static_cast<int>(type.category)]),
+          static_cast<uint8_t>(8 * type.bytes), 1};
+}
+
+struct Result {
+  Tensor tensor;
+  host::Allocation memory;
+};
+
+nb::object to_numpy(std::unique_ptr<Result> result) {
+  const Tensor& x = result->tensor;
+  std::array<size_t, kMaxRank> shape{};
+  std::ranges::copy(x.shape(), shape.begin());
+  const nb::capsule owner(result.release(), [](void* owned) noexcept { delete static_cast<Result*>(owned); });
+  return nb::ndarray<nb::numpy>(x.data, x.rank, shape.data(), owner, nullptr, dlpack_type(x.dtype))
+      .cast(nb::rv_policy::reference);
+}
+
+}  // namespace
+
+Borrowed::Borrowed(nb::handle array, const std::string& name, bool writable) {
+  const bool is_shared = PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_RECORDS_RO) == 0;
+  PyErr_Clear();
+  const std::optional<DType> dtype = is_shared ? dtype_of(buffer_.format, buffer_.itemsize) : std::nullopt;
+  if (!dtype)
+    fail(ErrorKind::kInput, "'{}' has the type {}, which no model takes", name,
+         nb::str(array.attr("dtype")).c_str());
+  if (writable && buffer_.readonly != 0)
+    fail(ErrorKind::kInput, "the model writes to '{}', but that array is read-only", name);
+  if (buffer_.ndim > kMaxRank)
+    fail(ErrorKind::kInput, "'{}' has {} axes, and the most is {}", name, buffer_.ndim, kMaxRank);
+  tensor_ = {buffer_.buf, *dtype, buffer_.ndim};
+  for (int axis = 0; axis < tensor_.rank; ++axis) {
+    tensor_.sizes[axis] = buffer_.shape[axis];
+    tensor_.strides[axis] = buffer_.strides[axis] / buffer_.itemsize;
+    if (buffer_.shape[axis] > 1 && buffer_.strides[axis] % buffer_.itemsize != 0)
+      fail(ErrorKind::kInput, "the strides of '{}' are not whole elements; pass a copy", name);
+  }
+}
+
+nb::list run_method(Method& method, const nb::list& inputs, const nb::object& outputs) {
+  const Signature& signature = method.signature();
+  std::deque<Borrowed> borrowed;
+  const auto borrow = [&](nb::handle arrays, const std::vector<Port>& ports, bool writable) {
+    std::vector<Tensor> tensors;
+    for (const nb::handle array : arrays) {
+      const Port& port = ports.at(tensors.size());
+      tensors.push_back(borrowed.emplace_back(array, port.name, writable || port.mutated).tensor());
+    }
+    return tensors;
+  };
+  const std::vector<Tensor> given = borrow(inputs, signature.inputs, false);
+  if (!outputs.is_none()) {
+    const std::vector<Tensor> destinations = borrow(outputs, signature.outputs, true);
+    {
+      const nb::gil_scoped_release unlocked;
+      method.run(given, destinations);
+    }
+    return {};
+  }
+
+  std::vector<std::unique_ptr<Result>> results(signature.outputs.size());
+  {
+    const nb::gil_scoped_release unlocked;
+    method.run(given, [&](size_t index, Tensor wanted) {
+      const host::Allocation memory(std::max<int64_t>(static_cast<int64_t>(wanted.byte_count()), 1));
+      wanted.data = memory.data();
+      results[index] = std::make_unique<Result>(Result{wanted, memory});
+      return wanted;
+    });
+  }
+  nb::list arrays;
+  for (std::unique_ptr<Result>& result : results) arrays.append(to_numpy(std::move(result)));
+  return arrays;
+}
+
+}  // namespace rushlight::python

@@ -1,0 +1,107 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "graph.h"
+#include "host/heap.h"
+#include "import/aten/table.h"
+#include "import/pt2/import.h"
+
+namespace rushlight::python {
+namespace {
+
+namespace nb = nanobind;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Path = std::filesystem::path;
+
+/// A message may quote a damaged file, so it need not be UTF-8.
+nb::object make_error(ErrorKind kind, std::string_view message) {
+  constexpr const char* kClasses[] = {"Error", "UnsupportedError", "FormatError", "InputError"};
+  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
+  return nb::module_::import_("rushlight._errors").attr(kClasses[static_cast<int>(kind)])(text);
+}
+
+void translate(const std::exception_ptr& thrown, void* /*payload*/) {
+  nb::object error;
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const import::pt2::MissingOperators& missing) {
+    error = make_error(missing.kind(), missing.what());
+    error.attr("operators") = nb::tuple(nb::cast(missing.operators));
+  } catch (const Error& ours) {
+    error = make_error(ours.kind(), ours.what());
+  } catch (const std::bad_alloc&) {
+    error = make_error(ErrorKind::kFailure, "out of memory");
+  }
+  PyErr_SetObject(error.type().ptr(), error.ptr());
+}
+
+Program compile_methods(const std::vector<std::pair<std::string, Path>>& files, const std::string& target,
+                        const std::map<std::string, std::string>& custom_ops, const std::string& dump,
+                        const nb::list& rewrites) {
+  std::vector<MethodSource> methods;
+  methods.reserve(files.size());
+  for (const auto& [name, path] : files) methods.push_back({name, path});
+  CompileOptions options{target, custom_ops, dump};
+  for (const nb::handle rewrite : rewrites) options.passes.push_back(make_pass(rewrite));
+  const nb::gil_scoped_release unlocked;
+  return compile(methods, options);
+}
+
+Program program_from_bytes(const nb::bytes& content) {
+  const host::Allocation copy(static_cast<int64_t>(content.size()));
+  std::copy_n(static_cast<const std::byte*>(content.data()), content.size(), copy.data());
+  return Program(copy.first(content.size()));
+}
+
+void bind_runtime(nb::module_& module) {
+  nb::class_<Program>(module, "Program")
+      .def(nb::init<const Path&>())
+      .def_static("from_bytes", program_from_bytes)
+      .def("to_bytes",
+           [](const Program& program) { return nb::bytes(program.bytes().data(), program.bytes().size()); })
+      .def("save", &Program::save, Unlocked())
+      .def("report", &Program::report)
+      .def("report_json", &Program::report_json);
+
+  nb::class_<Method>(module, "Method")
+      .def_prop_ro("name", [](const Method& method) { return method.signature().name; })
+      .def_prop_ro("structure", [](const Method& method) { return method.signature().structure; })
+      .def("run", run_method, nb::arg(), nb::arg().none());
+
+  nb::class_<Model>(module, "Model")
+      .def("__init__",
+           [](Model* model, const Program& program, int threads, int64_t loop_budget) {
+             new (model) Model(program, {threads, loop_budget});
+           })
+      .def("method", &Model::method, nb::rv_policy::reference_internal)
+      .def("reset", &Model::reset, Unlocked())
+      .def("cancel", &Model::cancel)
+      .def_prop_ro("threads", &Model::threads)
+      .def_prop_ro("isa", &Model::isa);
+}
+
+nb::dict operator_families() {
+  nb::dict families;
+  for (const auto& [family, names] : import::aten::Table::get().families())
+    families[nb::cast(family)] = nb::cast<const std::vector<std::string_view>&>(names);
+  return families;
+}
+
+}  // namespace
+}  // namespace rushlight::python
+
+NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
+  namespace python = rushlight::python;
+  nanobind::register_exception_translator(python::translate);
+  module.attr("version") = RUSHLIGHT_VERSION;
+  module.attr("default_loop_budget") = rushlight::ModelOptions().loop_budget;
+  module.def("compile", python::compile_methods);
+  module.def("operator_families", python::operator_families);
+  python::bind_runtime(module);
+  python::bind_graph(module);
+}

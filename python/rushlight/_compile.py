@@ -1,0 +1,95 @@
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from rushlight import _export, _native
+from rushlight._errors import InputError, UnsupportedError
+from rushlight._program import Path, Program, path_text
+from rushlight.experimental import Rewrite
+
+
+@dataclass(frozen=True)
+class Method:
+    """A module with its example inputs, as one value of the dict that `compile` takes."""
+
+    module: Any
+    args: tuple[Any, ...] = ()
+    _: KW_ONLY
+    kwargs: Mapping[str, Any] | None = None
+    dynamic_shapes: Any = None
+
+
+def compile(
+    model: Any,
+    args: tuple[Any, ...] | None = None,
+    *,
+    kwargs: Mapping[str, Any] | None = None,
+    dynamic_shapes: Any = None,
+    target: str = "cpu",
+    custom_ops: Mapping[Any, Callable[..., Any] | str] | None = None,
+    dump: Path | None = None,
+    passes: Iterable[Rewrite] = (),
+) -> Program:
+    """Compiles a model into a program.
+
+    Args:
+        model: A module in eval mode, an `ExportedProgram` or the path of a `.pt2` file. Or a dict by method
+            name of the last two and of `Method`s; its methods share weights and state.
+        args: A module's example inputs. Like `kwargs` and `dynamic_shapes`, as in `torch.export.export`.
+        custom_ops: For a `torch.library` operator, or an ATen one to override: a function of other operators
+            with the same arguments, or the name of a native kernel.
+        dump: A folder that gets the graph after each stage.
+        passes: Your own changes to the graph. See `rushlight.experimental`.
+    """
+    if args is not None or kwargs is not None:
+        model = Method(model, () if args is None else args, kwargs=kwargs, dynamic_shapes=dynamic_shapes)
+    elif dynamic_shapes is not None:
+        raise InputError("dynamic_shapes needs a module and its example inputs")
+    passes = list(passes)
+    if not all(isinstance(rewrite, Rewrite) for rewrite in passes):
+        raise InputError("each of the passes must be a rushlight.experimental.Rewrite")
+    dump_folder = "" if dump is None else path_text(dump, "dump")
+    kernels, decompositions = _export.sort_custom_ops(custom_ops or {})
+    sources = model if isinstance(model, Mapping) else {"forward": model}
+    programs = {str(name): _as_program(source, decompositions) for name, source in sources.items()}
+
+    tried: set[str] = set()
+    while True:
+        with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
+            files = [
+                (name, _as_file(program, os.path.join(folder, f"{index}.pt2"), kernels))
+                for index, (name, program) in enumerate(programs.items())
+            ]
+            try:
+                return Program(_native.compile(files, str(target), kernels, dump_folder, passes))
+            except UnsupportedError as error:
+                # A decomposition may itself use operators that we lack, so this can take a few rounds.
+                if tried.issuperset(error.operators):
+                    raise
+                tried.update(error.operators)
+                programs = {
+                    name: program
+                    if isinstance(program, str)
+                    else _export.decompose_missing(program, error, decompositions)
+                    for name, program in programs.items()
+                }
+
+
+def _as_program(source: Any, decompositions: _export.Decompositions) -> Any:
+    """Returns a path or an `ExportedProgram`."""
+    if isinstance(source, str | os.PathLike):
+        if decompositions:
+            raise InputError("a decomposition needs the program itself; pass torch.export.load(path)")
+        return path_text(source, "the model")
+    if isinstance(source, Method):
+        source = _export.export(source.module, source.args, source.kwargs, source.dynamic_shapes)
+    return _export.apply_users(_export.expect_program(source), decompositions)
+
+
+def _as_file(program: Any, spare_path: str, kernels: dict[str, str]) -> str:
+    if isinstance(program, str):
+        return program
+    _export.save(program, spare_path, kernels)
+    return spare_path

@@ -1,0 +1,112 @@
+import json
+import operator
+from typing import Any
+
+from rushlight import _native, _structure
+from rushlight._errors import FormatError, InputError
+from rushlight._program import Path, Program, path_text
+from rushlight._tensors import as_array, as_result, is_torch
+
+
+class LoadedMethod:
+    """One entry point of a model. It takes the module's own arguments, and gives its results.
+
+    NumPy arrays give NumPy arrays, and torch tensors give torch tensors. The results are new, unless `out`
+    gives tensors to write to, arranged as the results are.
+    """
+
+    def __init__(self, native: _native.Method, ports: dict[str, Any]) -> None:
+        self._native = native
+        try:
+            structure = json.loads(native.structure)
+            self._parameters, self._result = structure["parameters"], structure["result"]
+            self._takes_out = any(parameter["name"] == "out" for parameter in self._parameters)
+        except (ValueError, KeyError, TypeError) as error:
+            raise FormatError(f"the structure of method '{native.name}' is damaged") from error
+        self._written = [port["mutated"] for port in ports["inputs"]]
+        self._bfloat16 = [port["dtype"] == "bfloat16" for port in ports["outputs"]]
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        out = None if self._takes_out else kwargs.pop("out", None)
+        leaves: list[tuple[str, Any]] = []
+        for parameter, given in zip(
+            self._parameters, _structure.bind(self._parameters, args, kwargs), strict=True
+        ):
+            _structure.flatten(parameter["value"], given, parameter["name"], leaves)
+        inputs = [as_array(*leaf, written) for leaf, written in zip(leaves, self._written, strict=True)]
+        if out is not None:
+            destinations: list[tuple[str, Any]] = []
+            _structure.flatten(self._result, out, "out", destinations)
+            self._native.run(inputs, [as_array(*leaf, written=True) for leaf in destinations])
+            return _structure.rebuild(self._result, [value for _, value in destinations])
+        for_torch = any(is_torch(value) for _, value in leaves)
+        outputs = zip(self._native.run(inputs, None), self._bfloat16, strict=True)
+        return _structure.rebuild(self._result, [as_result(*output, for_torch) for output in outputs])
+
+
+class Model:
+    """A program with its own threads, working memory and state. Made by `load`.
+
+    Calling it calls `forward`, or else its only method. Calls from several threads take turns.
+    """
+
+    def __init__(self, program: _native.Program, threads: int, loop_budget: int) -> None:
+        self._native = _native.Model(program, threads, loop_budget)
+        self._methods = {
+            ports["name"]: LoadedMethod(self._native.method(ports["name"]), ports)
+            for ports in json.loads(program.report_json())["methods"]
+        }
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.method("")(*args, **kwargs)
+
+    def method(self, name: str) -> LoadedMethod:
+        return self._methods[self._native.method(str(name)).name]
+
+    def reset(self) -> None:
+        """Puts the state back to its exported values."""
+        self._native.reset()
+
+    def cancel(self) -> None:
+        """Makes the call in progress on another thread fail before its next step."""
+        self._native.cancel()
+
+    @property
+    def threads(self) -> int:
+        return self._native.threads
+
+    @property
+    def isa(self) -> str:
+        """The instruction set of the kernels in use, such as "avx2". `RUSHLIGHT_ISA` forces one."""
+        return self._native.isa
+
+
+def load(
+    program: Program | Path | bytes | bytearray | memoryview,
+    threads: int | None = None,
+    *,
+    loop_budget: int = _native.default_loop_budget,
+) -> Model:
+    """Makes a program ready to run. A file is mapped, so replace it by renaming and never in place.
+
+    Args:
+        threads: By default one for each core that this process may use, up to 8.
+        loop_budget: How many times one call may go round its loops, all counted together.
+    """
+    if isinstance(program, Program):
+        native = program._native
+    elif isinstance(program, bytes | bytearray | memoryview):
+        native = _native.Program.from_bytes(bytes(program))
+    else:
+        native = _native.Program(path_text(program, "a program that is no Program or bytes"))
+    return Model(
+        native,
+        _integer("threads", 0 if threads is None else threads, 32),
+        _integer("loop_budget", loop_budget, 64),
+    )
+
+
+def _integer(name: str, value: Any, bits: int) -> int:
+    if not hasattr(value, "__index__") or operator.index(value).bit_length() >= bits:
+        raise InputError(f"{name} is {value!r}, but must be an integer of {bits} bits")
+    return operator.index(value)

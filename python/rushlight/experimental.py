@@ -1,0 +1,20 @@
+"""Direct access to the graph. Unlike the rest of the package, this may change between releases."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rushlight._native import Node, Value, binary, permute, reduce, reshape, unary, where
+
+__all__ = ["Node", "Rewrite", "Value", "binary", "permute", "reduce", "reshape", "unary", "where"]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A pass for `compile`'s `passes`. It reaches into branches and loops, and repeats until nothing matches."""
+
+    stage: str
+    """It runs after this stage: "imported", "simplified" or "fused"."""
+    primitive: str
+    """The nodes that it sees, by their name in a dump, such as "unary"."""
+    replace: Callable[[Node], Value | None]
+    """Builds a value of the node's type and shape, or returns None to keep the node."""

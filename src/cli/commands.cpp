@@ -1,0 +1,144 @@
+#include "cli/commands.h"
+
+#include <algorithm>
+#include <chrono>
+#include <random>
+
+#include "base/dtype.h"
+#include "base/text.h"
+#include "base/throw.h"
+#include "cli/arrays.h"
+#include "kernels/run.h"
+#include "rushlight/compiler.h"
+
+namespace rushlight::cli {
+namespace {
+
+class Stopwatch {
+ public:
+  double milliseconds() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+void refuse_overwriting(const std::string& output, const std::string& input) {
+  std::error_code absent;
+  if (std::filesystem::equivalent(output, input, absent))
+    fail(ErrorKind::kInput, "{} is also an input; name another output file", output);
+}
+
+/// Arrays that have the inputs' names go by those, and any others by their order.
+std::vector<Array> read_inputs(const Request& request, const Signature& signature) {
+  std::vector<Array> arrays;
+  for (const std::string& path : request.inputs)
+    std::ranges::move(read_arrays(path), std::back_inserter(arrays));
+  std::vector<Array> by_name;
+  for (const Port& port : signature.inputs) {
+    const auto found = std::ranges::find(arrays, port.name, &Array::name);
+    if (found == arrays.end()) return arrays;
+    by_name.push_back(*found);
+  }
+  return by_name.size() == arrays.size() ? by_name : arrays;
+}
+
+/// Floats are random. Integers are zero, the one value that is safe as an index.
+std::vector<Array> invent_inputs(const Signature& signature) {
+  std::mt19937 random;  // NOLINT(cert-msc51-cpp): every run should see the same inputs.
+  std::normal_distribution<float> normal;
+  std::vector<Array> arrays;
+  for (const Port& port : signature.inputs) {
+    if (std::ranges::count(port.shape, -1) > 0)
+      fail(ErrorKind::kInput, "input '{}' has the varying shape {}; give the inputs as .npy files", port.name,
+           port.shape_text);
+    const Tensor& x = arrays.emplace_back(new_array(port.name, port.dtype, port.shape)).tensor;
+    std::fill_n(x.as<char>(), x.byte_count(), 0);
+    for (int64_t i = 0; is_float(x.dtype) && i < x.element_count(); ++i) {
+      const float number = normal(random);
+      kernels::copy_run({&number, DType::kFloat32}, kernels::Run(x, 1).at(i), 1);
+    }
+  }
+  return arrays;
+}
+
+std::vector<Tensor> tensors_of(const std::vector<Array>& arrays) {
+  std::vector<Tensor> tensors(arrays.size());
+  std::ranges::transform(arrays, tensors.begin(), &Array::tensor);
+  return tensors;
+}
+
+std::string describe(const Array& array) {
+  constexpr int64_t kMostShown = 8;
+  const Tensor& x = array.tensor;
+  const bool is_complex = x.dtype == DType::kComplex64;
+  std::vector<double> first(std::min(x.element_count() * (is_complex ? 2 : 1), kMostShown));
+  kernels::copy_run({x.data, is_complex ? DType::kFloat32 : x.dtype}, {first.data(), DType::kFloat64},
+                    std::ssize(first));
+  return fmt::format("{}: {}[{}] {}{}\n", array.name, name_of(x.dtype), join(x.shape()),
+                     join(first, " ", [](double number) { return fmt::format("{:g}", number); }),
+                     x.element_count() > kMostShown ? " ..." : "");
+}
+
+}  // namespace
+
+std::string compile_command(const Request& request) {
+  const std::string output = request.output.empty()
+                                 ? std::filesystem::path(request.model).replace_extension(".pte").string()
+                                 : request.output;
+  const Program program = compile(
+      request.model, {request.target, {request.custom_ops.begin(), request.custom_ops.end()}, request.dump});
+  refuse_overwriting(output, request.model);
+  program.save(output);
+  return program.report();
+}
+
+std::string run_command(const Request& request) {
+  refuse_overwriting(request.output, request.model);
+  for (const std::string& input : request.inputs) refuse_overwriting(request.output, input);
+  Model model(Program(request.model), {.threads = request.threads});
+  Method& method = model.method(request.method);
+  const std::vector<Array> inputs = read_inputs(request, method.signature());
+  std::vector<Array> outputs;
+  for (const Tensor& result : method.run(tensors_of(inputs)))
+    outputs.push_back({method.signature().outputs[outputs.size()].name, result});
+  if (!request.output.empty()) write_arrays(request.output, outputs);
+  return join(outputs, "", describe);
+}
+
+std::string bench_command(const Request& request) {
+  const Stopwatch loading;
+  Model model(Program(request.model), {.threads = request.threads});
+  Method& method = model.method(request.method);
+  const double load = loading.milliseconds();
+  const std::vector<Array> arrays =
+      request.inputs.empty() ? invent_inputs(method.signature()) : read_inputs(request, method.signature());
+  const std::vector<Tensor> inputs = tensors_of(arrays);
+  const auto timed_run = [&] {
+    const Stopwatch running;
+    method.run(inputs);
+    return running.milliseconds();
+  };
+  const double first = timed_run();
+  std::vector<double> times;
+  for (const Stopwatch all; times.empty() || all.milliseconds() < 1000 * request.seconds;)
+    times.push_back(timed_run());
+  std::ranges::sort(times);
+  const auto format =
+      request.json
+          ? R"({{"median_ms": {}, "fastest_ms": {}, "p90_ms": {}, "runs": {}, "load_ms": {}, "first_run_ms": {}, "threads": {}, "isa": "{}"}})"
+            "\n"
+          : "median {:.3f} ms, fastest {:.3f} ms, 90th percentile {:.3f} ms, over {} runs\nload {:.3f} ms, "
+            "first run {:.3f} ms; threads: {}, kernels: {}\n";
+  return fmt::format(fmt::runtime(format), times[times.size() / 2], times[0], times[times.size() * 9 / 10],
+                     times.size(), load, first, model.threads(), model.isa());
+}
+
+std::string inspect_command(const Request& request) {
+  const Program program(request.model);
+  return request.json ? program.report_json() + "\n" : program.report();
+}
+
+}  // namespace rushlight::cli

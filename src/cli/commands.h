@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace rushlight::cli {
+
+/// The command line. Each command reads its part.
+struct Request {
+  std::string model;
+  std::vector<std::string> inputs;
+  std::string output;
+  std::string target = "cpu";
+  std::string dump;
+  std::vector<std::pair<std::string, std::string>> custom_ops;
+  std::string method;
+  int threads = 0;
+  double seconds = 1;
+  bool json = false;
+};
+
+// Each returns what to print.
+std::string compile_command(const Request& request);
+std::string run_command(const Request& request);
+std::string bench_command(const Request& request);
+std::string inspect_command(const Request& request);
+
+}  // namespace rushlight::cli

@@ -1,0 +1,75 @@
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+#include "cli/commands.h"
+
+namespace rushlight::cli {
+namespace {
+
+constexpr int kFailed = 1;
+constexpr int kWrongUsage = 2;
+
+int run(int argc, char** argv) {
+  Request request;
+  std::string (*chosen)(const Request&) = nullptr;
+  CLI::App app("Compiles a PyTorch model into one file, and runs it.", "rushlight");
+  app.set_version_flag("--version", RUSHLIGHT_VERSION);
+  app.require_subcommand(1);
+  const auto command = [&](const char* name, const char* summary, const char* model,
+                           decltype(chosen) function) {
+    CLI::App* added = app.add_subcommand(name, summary)->callback([&chosen, function] { chosen = function; });
+    added->add_option("model", request.model, model)->required();
+    return added;
+  };
+
+  CLI::App* compile = command("compile", "Turn an exported program into a .pte file",
+                              "A .pt2 file from torch.export.save", compile_command);
+  compile->add_option("-o,--output", request.output, "The .pte file to write; by default beside the model");
+  compile->add_option("--target", request.target, "What the file is to run on")->capture_default_str();
+  compile->add_option("--dump", request.dump, "A folder for the graph after each stage");
+  compile
+      ->add_option("--custom-op", request.custom_ops,
+                   "An operator, and the name of the native kernel that runs it")
+      ->type_name("OP KERNEL")
+      ->allow_extra_args(false);
+
+  CLI::App* run = command("run", "Run a program once", "A .pte file", run_command);
+  run->add_option("-o,--output", request.output,
+                  "A .npz file for the outputs, or a .npy file for the only one");
+  CLI::App* bench = command("bench", "Time a program", "A .pte file", bench_command);
+  bench->add_option("--seconds", request.seconds, "How long to keep running")
+      ->check(CLI::Range(0.0, 86400.0))
+      ->capture_default_str();
+  for (CLI::App* runs : {run, bench}) {
+    runs->add_option("inputs", request.inputs, ".npy or .npz files, in the order of the model's inputs");
+    runs->add_option("--method", request.method, "By default forward, or the only one");
+    runs->add_option("--threads", request.threads, "By default one for each core, up to 8")
+        ->check(CLI::NonNegativeNumber);
+  }
+  CLI::App* inspect =
+      command("inspect", "Show a program's methods, steps and memory", "A .pte file", inspect_command);
+  for (CLI::App* reports : {bench, inspect}) reports->add_flag("--json", request.json, "Print JSON");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kWrongUsage;
+  }
+  if (!(std::cout << chosen(request) << std::flush))
+    throw std::runtime_error("cannot write to the standard output");
+  return 0;
+}
+
+}  // namespace
+}  // namespace rushlight::cli
+
+int main(int argc, char** argv) {
+  try {
+    return rushlight::cli::run(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::cerr << "rushlight: out of memory\n";
+  } catch (const std::exception& error) {
+    std::cerr << "rushlight: " << error.what() << '\n';
+  }
+  return rushlight::cli::kFailed;
+}

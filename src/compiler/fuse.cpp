@@ -1,0 +1,66 @@
+#include "compiler/passes.h"
+#include "ir/ops.h"
+
+namespace rushlight::compiler {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+
+// From this many filters for each channel on, a tile of the matrix product is full enough to be faster.
+constexpr int64_t kManyFilters = 8;
+
+/// The convolution or matmul behind `x`, if it still has room at its end.
+const Node* open_layer(Value x) {
+  const Node* conv = only_for_us(kConv, x);
+  const Node* layer = conv != nullptr ? conv : only_for_us(kMatmul, x);
+  return layer != nullptr && !layer->has("activation") ? layer : nullptr;
+}
+
+Values fuse_residual(const Node& node) {
+  if (node.text("kind") != "add") return {};
+  for (const int64_t side : {0, 1}) {
+    const Node* layer = open_layer(node.inputs[side]);
+    const Value residual = node.inputs[1 - side];
+    if (layer == nullptr || layer->optional(3) || is_depthwise(*layer) ||
+        made_by(kExpand, residual) != nullptr)
+      continue;
+    return {remake(*layer, {layer->inputs[0], layer->inputs[1], layer->optional(2), residual})};
+  }
+  return {};
+}
+
+Values fuse_activation(const Node& node) {
+  const Node* layer = open_layer(node.inputs[0]);
+  if (layer == nullptr) return {};
+  return {remake(
+      *layer, layer->inputs,
+      {{"activation", node.text("kind")}, {"alpha", node.real("alpha")}, {"beta", node.real("beta")}})};
+}
+
+Values make_depthwise(const Node& node) {
+  const Value x = node.inputs[0];
+  const Value weight = node.inputs[1];
+  const Size filters = floor_div(weight.size(0), node.sizes("groups")[0]);
+  if (weight.size(1) != 1 || x.size(1) == 1 || filters.low() <= 1 || filters.high() >= kManyFilters)
+    return {};
+  const Value repeated = take(x, 1, binary("floor_div", iota(weight.size(0)), filters));
+  return {remake(node, node.inputs.with(0, repeated), {{"groups", weight.size(0)}})};
+}
+
+}  // namespace
+
+bool is_depthwise(const Node& node) {
+  return node.is(kConv) && node.sizes("groups")[0] != 1 &&
+         node.sizes("groups")[0] == node.inputs[0].size(1) &&
+         node.inputs[0].size(1) == node.outputs[0].shape[1];
+}
+
+List<Rule> cpu_fusions() {
+  return {
+      {"repeat channels to make a convolution depthwise", &kConv, make_depthwise},
+      {"fuse a residual addition", &kBinary, fuse_residual},
+      {"fuse an activation", &kUnary, fuse_activation},
+  };
+}
+
+}  // namespace rushlight::compiler

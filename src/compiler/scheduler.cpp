@@ -1,0 +1,226 @@
+#include "compiler/scheduler.h"
+
+#include "host/custom_kernel.h"
+#include "ir/ops.h"
+#include "ir/strides.h"
+
+namespace rushlight::compiler {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+using plan::Action;
+using plan::Region;
+
+void Scheduler::add(const Node& node) {
+  if (is_folded(node)) return;
+  origin_ = node.origin;
+  if (node.primitive->role == Role::kView) return add_view(node);
+  if (node.is(kIf)) return add_branch(node);
+  if (node.is(kWhile)) return add_loop(node);
+  if (node.primitive->role != Role::kEffect) return add_computation(node);
+  add_step({.action = node.is(kRead) ? Action::Read : Action::Check,
+            .inputs = node.inputs.map([this](Value x) { return operand(x); }),
+            .attributes = node.attributes});
+}
+
+void Scheduler::place(const Node& node, const List<View>& views) {
+  for (const View& view : views)
+    uses_[view.buffer].busy_until = std::max(uses_[view.buffer].busy_until, facts_.at(&node).last_use);
+  places_[&node] = views;
+}
+
+View Scheduler::allocate(const Type& type, const Ints& order, Region region, int64_t index) {
+  schedule_.buffers.push_back({region, type.bytes(), index});
+  uses_.emplace_back();
+  return {schedule_.buffers.size() - 1, type.dtype, type.shape, dense_strides(type.shape, order), 0};
+}
+
+View Scheduler::allocate(const Type& type, Region region, int64_t index) {
+  return allocate(type, range(0, type.shape.size()), region, index);
+}
+
+View Scheduler::operand(Value value, const Need& need) {
+  const View view = locate(value, need.order);
+  return need.is_met_by(view) ? view : copy_to_meet(view, need);
+}
+
+View Scheduler::operand(Value value) { return locate(value, all_axes(value)); }
+
+View Scheduler::locate(Value value, const Ints& order) {
+  const Node& node = value.node();
+  if (!is_folded(node)) return places_.at(&node)[value.index()];
+  if (node.is(kExpand))
+    return apply_view(node, locate(node.inputs[0],
+                                   node.inputs[0].rank() == value.rank() ? order : all_axes(node.inputs[0])))
+        .value();
+  const auto [entry, is_new] = weights_.try_emplace({&node, value.index(), order});
+  if (is_new) {
+    entry->second = allocate(value.type(), order, Region::Constant, schedule_.weights.size());
+    schedule_.weights.push_back({value, order});
+  }
+  return entry->second;
+}
+
+View Scheduler::copy_to_meet(const View& view, const Need& need) {
+  // What repeats along an axis is copied once, where the need allows.
+  View distinct = view;
+  for (const int64_t axis : need.order.before(-1)) {
+    if (need.kind == Need::Kind::kUnitStride && view.strides[axis] == 0) distinct.shape[axis] = 1;
+  }
+  View result = allocate({view.dtype, distinct.shape}, need.order);
+  copy(distinct, result);
+  for (const int64_t axis : need.order) {
+    if (distinct.shape[axis] != view.shape[axis]) result.strides[axis] = 0;
+  }
+  result.shape = view.shape;
+  return result;
+}
+
+void Scheduler::copy(const View& from, const View& to) {
+  if (from != to) add_step({Action::Kernel, "copy", {from}, {to}});
+}
+
+void Scheduler::move(List<View> sources, const List<View>& destinations) {
+  const auto stays = [&](int64_t i) {
+    const View& to = destinations[i];
+    return sources[i].buffer == to.buffer && sources[i].offset == to.offset &&
+           same_strides(to.shape, sources[i].strides, to.strides);
+  };
+  Ints moving;
+  Ints overwritten;
+  for (int64_t i = 0; i < sources.size(); ++i) {
+    touch(destinations[i]);
+    if (stays(i)) continue;
+    moving.push_back(i);
+    overwritten.push_back(destinations[i].buffer);
+  }
+  for (const int64_t i : moving) {
+    if (overwritten.contains(sources[i].buffer))
+      sources[i] = copy_to_meet(sources[i], {Need::Kind::kDense, range(0, sources[i].shape.size())});
+  }
+  for (const int64_t i : moving) copy(sources[i], destinations[i]);
+}
+
+void Scheduler::touch(const View& view) {
+  if (view.buffer < 0) return;
+  Buffer& buffer = schedule_.buffers[view.buffer];
+  buffer.first_step = std::min(buffer.first_step, schedule_.steps.size());
+  buffer.last_step = schedule_.steps.size();
+}
+
+int64_t Scheduler::add_step(Step step) {
+  for (const View& view : step.inputs + step.outputs) touch(view);
+  step.origin = origin_;
+  schedule_.steps.push_back(std::move(step));
+  return schedule_.steps.size() - 1;
+}
+
+void Scheduler::add_view(const Node& node) {
+  const View input = operand(node.inputs[0]);
+  std::optional<View> view = apply_view(node, input);
+  if (!view) view = apply_view(node, copy_to_meet(input, {Need::Kind::kDense, all_axes(node.inputs[0])}));
+  place(node, {view.value()});
+}
+
+void Scheduler::add_computation(const Node& node) {
+  List<View> inputs;
+  for (const Value input : node.inputs) {
+    if (input && !is_folded(input.node())) inputs.push_back(operand(input));
+  }
+  const Ints order = result_order(node, inputs);
+  inputs = range(0, node.inputs.size()).map([&](int64_t i) {
+    return node.inputs[i] ? operand(node.inputs[i], need_of(node, i, order)) : View();
+  });
+  const std::optional<View> reused = overwritable(node, inputs, order);
+  const List<View> outputs = reused ? List<View>{*reused} : node.outputs.map([&](const Type& type) {
+    return node.is(kCustom) ? allocate(type) : allocate(type, order);
+  });
+  place(node, outputs);
+
+  if (node.is(kConcat)) return add_concat(node, inputs, outputs[0]);
+  if (node.is(kUpdate)) {
+    copy(inputs[0], outputs[0]);
+    return copy(inputs[1], sliced(outputs[0], node.sizes("start"), inputs[1].shape, node.sizes("step")));
+  }
+  Step step{Action::Kernel, node.is(kConvert) ? "copy" : std::string(node.primitive->name), inputs, outputs,
+            node.attributes};
+  if (node.is(kCustom)) {
+    step.kernel = std::string(host::kCustomPrefix) + node.text(kKernelName);
+    step.attributes.erase(std::string(kKernelName));
+  }
+  add_step(std::move(step));
+}
+
+std::optional<View> Scheduler::overwritable(const Node& node, const List<View>& inputs,
+                                            const Ints& order) const {
+  const bool updates = node.is(kUpdate) || node.is(kScatter);
+  for (int64_t i = 0; i < inputs.size(); ++i) {
+    const View& view = inputs[i];
+    if (view.buffer < 0 || !may_overwrite(node, i) || view.dtype != node.outputs[0].dtype) continue;
+    const BufferUse& use = uses_[view.buffer];
+    const bool is_ours =
+        schedule_.buffers[view.buffer].region == Region::Arena || (updates && use.takes_updates);
+    const bool is_dense =
+        Need{Need::Kind::kDense, updates ? order_of(view.shape, view.strides) : order}.is_met_by(view);
+    const bool reads_in_step = node.primitive->layout == Layout::kElementwise;
+    const bool is_read_elsewhere = std::ranges::any_of(inputs.without(i), [&](const View& other) {
+      return other.buffer == view.buffer && !(reads_in_step && other == view);
+    });
+    if (is_ours && is_dense && !is_read_elsewhere && use.busy_until <= facts_.at(&node).position) return view;
+  }
+  return std::nullopt;
+}
+
+void Scheduler::add_concat(const Node& node, const List<View>& parts, const View& whole) {
+  const int64_t axis = node.integer("axis");
+  Shape starts(whole.shape.size(), 0);
+  for (const View& part : parts) {
+    copy(part, sliced(whole, starts, part.shape, Shape(starts.size(), 1)));
+    starts[axis] = starts[axis] + part.shape[axis];
+  }
+}
+
+List<View> Scheduler::add_block(const Block& block, const List<View>& parameters) {
+  // All of them must count as live before any step can think of overwriting one.
+  for (const Node& node : block.nodes) {
+    if (node.is(kParameter)) place(node, {parameters[node.integer("index")]});
+  }
+  for (const Node& node : block.nodes) {
+    if (!node.is(kParameter) && !node.is(kYield)) add(node);
+  }
+  origin_ = block.nodes.back().origin;
+  return block.results().map([this](Value x) { return operand(x); });
+}
+
+void Scheduler::add_branch(const Node& node) {
+  const int64_t start = add_step({.action = Action::If, .inputs = {operand(node.inputs[0])}});
+  const List<View> results = node.outputs.map([this](const Type& type) { return allocate(type); });
+  move(add_block(node.blocks.front(), {}), results);
+  const int64_t middle = schedule_.steps.size();
+  move(add_block(node.blocks.back(), {}), results);
+  schedule_.steps[start].parts = {middle - start - 1, schedule_.steps.size() - middle};
+  place(node, results);
+}
+
+void Scheduler::add_loop(const Node& node) {
+  const List<View> carried = node.outputs.map([this](const Type& type) { return allocate(type); });
+  move(node.inputs.map([this](Value x) { return operand(x); }), carried);
+  const int64_t start = add_step({.action = Action::While});
+  const auto hold_carried_until = [&](int64_t position) {
+    for (const View& view : carried) uses_[view.buffer].busy_until = position;
+  };
+  hold_carried_until(kInt64Max);
+  const View condition = add_block(node.blocks.front(), carried)[0];
+  touch(condition);
+  const int64_t middle = schedule_.steps.size();
+  hold_carried_until(0);
+  move(add_block(node.blocks.back(), carried), carried);
+  schedule_.steps[start].inputs = {condition};
+  schedule_.steps[start].parts = {middle - start - 1, schedule_.steps.size() - middle};
+  // What came from outside is needed again in the next round.
+  for (Buffer& buffer : schedule_.buffers) {
+    if (buffer.first_step < start && buffer.last_step >= start) buffer.last_step = schedule_.steps.size();
+  }
+  place(node, carried);
+}
+
+}  // namespace rushlight::compiler

@@ -1,0 +1,75 @@
+#include "import/aten/common.h"
+
+namespace rushlight::import::aten {
+namespace {
+
+Value softplus(Value x, double beta, double threshold) {
+  const Value sharpened = scaled(x, beta);
+  return where(sharpened > threshold, x, scaled(unary("log1p", exp(sharpened)), 1 / beta));
+}
+
+Value elu(Value x, double alpha, double scale, double input_scale) {
+  return where(x > 0, scaled(x, scale), scaled(unary("expm1", scaled(x, input_scale)), alpha * scale));
+}
+
+Value log_sigmoid(Value x) { return minimum(x, 0) - unary("log1p", exp(-abs(x))); }
+
+Value dropout(Value x, double probability, bool training) {
+  if (training && probability > 0) refuse_training();
+  return x;
+}
+
+/// Where all of a row is minus infinity, gives zeros and not NaN.
+Value safe_softmax(Value x, int64_t dim) {
+  return where(equal(reduce("max", x, {dim}, true), -kInfinity), 0, softmax(x, dim));
+}
+
+}  // namespace
+
+void define_activations(Table& t) {
+  t.math("sigmoid|silu|hardsigmoid|hardswish(self)",
+         [](Value x, const Call& call) { return unary(call.name, x); });
+  t.exact("relu(self)", [](Value x) { return clamp(x, 0, {}); });
+  t.exact("relu6(self)", [](Value x) { return clamp(x, 0, 6); });
+  t.exact("hardtanh(self, min_val=-1, max_val=1)", [](Value x, Value low, Value high) {
+    return is_float(x.dtype()) ? clamp(x, low, high)
+                               : clamp(x, convert(low, x.dtype()), convert(high, x.dtype()));
+  });
+  t.math("leaky_relu(self, negative_slope=0.01)",
+         [](Value x, double slope) { return unary("leaky_relu", x, slope); });
+  t.math("prelu(self, weight)", [](Value x, Value slopes) {
+    return where(x > 0, x, x * (x.rank() > 1 ? along(slopes, 1, x.rank()) : reshape(slopes, {})));
+  });
+  t.math("gelu(self, approximate='none')",
+         [](Value x, std::string_view form) { return unary(form == "tanh" ? "gelu_tanh" : "gelu", x); });
+  t.math("elu(self, alpha=1, scale=1, input_scale=1)", elu);
+  t.math("celu(self, alpha=1)", [](Value x, double alpha) { return elu(x, alpha, 1, 1 / alpha); });
+  t.math("selu(self)", [](Value x) { return elu(x, 1.6732632423543772, 1.0507009873554805, 1); });
+  t.math("softplus(self, beta=1, threshold=20)", softplus);
+  t.math("mish(self)", [](Value x) { return x * unary("tanh", unary("log1p", exp(x))); });
+  t.math("log_sigmoid(self)", log_sigmoid);
+  t.exact("threshold(self, threshold, value)", [](Value x, Value threshold, Value value) {
+    return where(x <= convert(threshold, x.dtype()), value, x);
+  });
+  t.math("glu(self, dim=-1)", [](Value x, int64_t dim) {
+    const Size half = floor_div(x.size(dim), 2);
+    return slice(x, dim, 0, half) * unary("sigmoid", slice(x, dim, half, half));
+  });
+  t.math("softmax|_softmax|log_softmax|_log_softmax(self, dim; half_to_float)",
+         [](Value x, int64_t dim, const Call& call) {
+           return softmax(convert(x, compute_type(call.dtype)), dim, call.name.ends_with("log_softmax"));
+         });
+  t.math("_safe_softmax(self, dim)", [](Value x, int64_t dim, const Call& call) {
+    return safe_softmax(convert(x, compute_type(call.dtype)), dim);
+  });
+  t.view("dropout|feature_dropout|alpha_dropout|feature_alpha_dropout(self, p, train)", dropout);
+  t.exact("native_dropout(self, p, train)", [](Value x, double probability, std::optional<bool> training) {
+    return Values{dropout(x, probability, training.value_or(true)), full(x.shape(), true, DType::kBool)};
+  });
+  t.math("rrelu(self, lower=0.125, upper=0.3333333333333333, training=False)",
+         [](Value x, double lower, double upper, bool training) {
+           return unary("leaky_relu", dropout(x, 1, training), (lower + upper) / 2);
+         });
+}
+
+}  // namespace rushlight::import::aten

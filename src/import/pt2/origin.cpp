@@ -1,0 +1,58 @@
+#include "import/pt2/origin.h"
+
+#include "base/text.h"
+
+namespace rushlight::import::pt2 {
+namespace {
+
+std::string_view after_last(std::string_view text, std::string_view mark) {
+  const size_t at = text.rfind(mark);
+  return at == std::string_view::npos ? text : text.substr(at + mark.size());
+}
+
+std::string source_line(std::string_view stack_trace) {
+  constexpr std::string_view kStart = "File \"";
+  constexpr std::string_view kMiddle = "\", line ";
+  std::string users;
+  std::string pytorchs;
+  for (std::string_view line : split(stack_trace, "\n")) {
+    line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
+    const size_t middle = line.find(kMiddle);
+    if (!line.starts_with(kStart) || middle == std::string_view::npos || middle < kStart.size()) continue;
+    std::string path(line.substr(kStart.size(), middle - kStart.size()));
+    if (path.starts_with("<eval_with_key>")) continue;
+    std::ranges::replace(path, '\\', '/');
+    const std::string_view file =
+        after_last(path, path.find("-packages/") != std::string::npos ? "-packages/" : "/");
+    const std::string_view number = line.substr(middle + kMiddle.size());
+    (file.starts_with("torch/") ? pytorchs : users) =
+        fmt::format("{}:{}", file, number.substr(0, number.find(',')));
+  }
+  return users.empty() ? pytorchs : users;
+}
+
+}  // namespace
+
+ir::Origin make_origin(std::string_view node, std::string_view target, std::string_view module_stack,
+                       std::string_view stack_trace) {
+  ir::Origin origin{.node = std::string(node),
+                    .op = std::string(after_last(target, "torch.ops.")),
+                    .source = source_line(stack_trace)};
+  // Each entry is a key, the path and the type, with commas between.
+  const std::string_view innermost = after_last(module_stack, ";");
+  const size_t first = innermost.find(',');
+  const size_t last = innermost.rfind(',');
+  if (first != last) {
+    origin.module_path = innermost.substr(first + 1, last - first - 1);
+    origin.module_type = innermost.substr(last + 1);
+  }
+  return origin;
+}
+
+std::string place_of(const ir::Origin& origin) {
+  return fmt::format("node '{}'{}{}", origin.node,
+                     origin.module_path.empty() ? "" : " in module '" + origin.module_path + "'",
+                     origin.source.empty() ? "" : " at " + origin.source);
+}
+
+}  // namespace rushlight::import::pt2

@@ -1,0 +1,150 @@
+#include "ir/ops.h"
+
+namespace rushlight::ir {
+namespace {
+
+bool is_one_of(std::string_view kind, std::initializer_list<std::string_view> kinds) {
+  return std::ranges::count(kinds, kind) > 0;
+}
+
+/// The narrowest type that PyTorch takes to hold both.
+DType join_types(DType a, DType b) {
+  if (a == b) return a;
+  if (category_of(a) != category_of(b)) return category_of(a) > category_of(b) ? a : b;
+  if (is_half(a) && is_half(b)) return DType::kFloat32;
+  if (size_of(a) < size_of(b)) std::swap(a, b);
+  if (info_of(a).is_signed && size_of(a) > size_of(b)) return a;
+  return size_of(a) == 1 ? DType::kInt16 : DType::kInt32;
+}
+
+bool all_weak(const Values& values) { return std::ranges::all_of(values, &Value::is_weak); }
+
+/// No kernel does arithmetic on complex numbers; it is composed from that on their parts.
+Value complex_binary(std::string_view kind, Value a, Value b) {
+  const auto parts = [](Value z) { return bitcast(convert(z, DType::kComplex64), DType::kFloat32); };
+  const auto whole = [](Value pairs) { return bitcast(pairs, DType::kComplex64); };
+  if (kind == "add" || kind == "sub") return whole(binary(kind, parts(a), parts(b)));
+  if (kind == "mul" && !is_complex(a)) return b * a;
+  if ((kind == "mul" || kind == "div") && !is_complex(b))
+    return whole(binary(kind, parts(a), unsqueeze(convert(b, DType::kFloat32), -1)));
+  const Value ar = real_part(a);
+  const Value ai = imaginary_part(a);
+  const Value br = real_part(b);
+  const Value bi = imaginary_part(b);
+  if (kind == "mul") return complex(ar * br - ai * bi, ar * bi + ai * br);
+  if (kind == "div") return a * (conjugate(b) / abs(b)) / abs(b);
+  if (kind == "equal") return equal(ar, br) & equal(ai, bi);
+  if (kind == "not_equal") return not_equal(ar, br) | not_equal(ai, bi);
+  unsupported("there is no '{}' for complex numbers", kind);
+}
+
+}  // namespace
+
+DType promote(const Values& values) {
+  // Tensors outrank those of rank 0, which outrank numbers, unless the lower rank is of a higher category.
+  std::array<std::optional<DType>, 3> by_rank;
+  for (const Value x : values) {
+    std::optional<DType>& dtype = by_rank[x.is_weak() ? 2 : x.rank() == 0 ? 1 : 0];
+    dtype = join_types(dtype.value_or(x.dtype()), x.dtype());
+  }
+  if (by_rank[2] == DType::kFloat64 && !all_weak(values)) by_rank[2] = DType::kFloat32;
+  std::optional<DType> result;
+  for (const std::optional<DType>& dtype : by_rank) {
+    if (dtype && (!result || category_of(*dtype) > category_of(*result))) result = dtype;
+  }
+  if (!result) malformed("a list of tensors is empty");
+  return *result;
+}
+
+Value convert(Value x, DType dtype) {
+  if (dtype == x.dtype()) return x.weak(false);
+  if (dtype == DType::kComplex64) return complex(x, 0);
+  if (is_complex(x)) return dtype == DType::kBool ? not_equal(x, 0) : convert(real_part(x), dtype);
+  return emit(kConvert, {x}, {dtype, x.shape()});
+}
+
+Value to_float(Value x) {
+  if (category_of(x.dtype()) >= Category::kFloat) return x;
+  return x.is_weak() ? convert(x, DType::kFloat64).weak() : convert(x, DType::kFloat32);
+}
+
+Value unary(std::string_view kind, Value x, double alpha, double beta) {
+  if (is_complex(x)) {
+    if (kind != "exp") unsupported("there is no '{}' for complex numbers", kind);
+    return complex(unary("cos", imaginary_part(x)), unary("sin", imaginary_part(x))) * exp(real_part(x));
+  }
+  x = to_float(x);
+  Attributes attributes{{"kind", kind}};
+  if (alpha != 0) attributes["alpha"] = alpha;
+  if (beta != 0) attributes["beta"] = beta;
+  return emit(kUnary, {x}, x.type(), attributes).weak(x.is_weak());
+}
+
+Value binary(std::string_view kind, Value a, Value b) {
+  const bool weak = all_weak({a, b});
+  DType dtype = promote({a, b});
+  if (dtype == DType::kComplex64) return complex_binary(kind, a, b);
+  if (!is_float(dtype) && is_one_of(kind, {"div", "atan2", "hypot", "copysign", "nextafter", "logaddexp"}))
+    dtype = weak ? DType::kFloat64 : DType::kFloat32;
+  if (is_float(dtype) && is_one_of(kind, {"and", "or", "xor", "shift_left", "shift_right"}))
+    unsupported("there is no '{}' for {}", kind, name_of(dtype));
+  const Values inputs = broadcast({convert(a, dtype), convert(b, dtype)});
+  if (is_one_of(kind, {"equal", "not_equal", "less", "less_equal"})) dtype = DType::kBool;
+  return emit(kBinary, inputs, {dtype, inputs[0].shape()}, {{"kind", kind}}).weak(weak);
+}
+
+Value where(Value condition, Value a, Value b) {
+  const DType dtype = promote({a, b});
+  const Values inputs = broadcast({to_bool(condition), convert(a, dtype), convert(b, dtype)});
+  return emit(kSelect, inputs, inputs[1].type());
+}
+
+Value iota(const Size& count, const Size& start, const Size& step) {
+  return emit(kIota, {}, {DType::kInt64, {count}}, {{"start", start}, {"step", step}});
+}
+
+Value operator-(Value x) { return is_float(x.dtype()) ? unary("neg", x) : x * -1; }
+
+Value abs(Value x) {
+  if (is_complex(x)) return binary("hypot", real_part(x), imaginary_part(x));
+  if (is_float(x.dtype())) return unary("abs", x);
+  return info_of(x.dtype()).is_signed ? maximum(x, -x) : x;
+}
+
+Value clamp(Value x, Value low, Value high) {
+  const auto number = [](Value bound, double absent) {
+    return !bound ? absent : bound.is_weak() ? literal_of(bound).value_or(kNan) : kNan;
+  };
+  const double least = number(low, -kInfinity);
+  const double most = number(high, kInfinity);
+  if (is_float(x.dtype()) && least <= most) return unary("clamp", x, least, most);
+  if (low) x = maximum(x, low);
+  return high ? minimum(x, high) : x;
+}
+
+Value pow(Value x, Value exponent) {
+  // PyTorch has the same short cuts, and they differ from `pow` at infinity and minus zero.
+  const double power = exponent.is_weak() && !x.is_weak() ? literal_of(exponent).value_or(kNan) : kNan;
+  if (!x.is_weak()) x = convert(x, exponent.is_weak() ? promote({x, exponent}) : x.dtype());
+  if (power == 1) return x;
+  if (power == 2) return x * x;
+  if (power == 3) return x * x * x;
+  if (power == 0.5 || power == -0.5) return unary(power > 0 ? "sqrt" : "rsqrt", x);
+  if (is_float(x.dtype()) && (power == -1 || power == -2)) return 1 / (power == -1 ? x : x * x);
+  return binary("pow", x, exponent);
+}
+
+Value real_part(Value z) { return is_complex(z) ? pick(bitcast(z, DType::kFloat32), -1, 0) : z; }
+
+Value imaginary_part(Value z) {
+  return is_complex(z) ? pick(bitcast(z, DType::kFloat32), -1, 1) : full(z.shape(), 0, z.dtype());
+}
+
+Value complex(Value real, Value imaginary) {
+  return bitcast(stack(broadcast({convert(real, DType::kFloat32), convert(imaginary, DType::kFloat32)}), -1),
+                 DType::kComplex64);
+}
+
+Value conjugate(Value z) { return is_complex(z) ? complex(real_part(z), -imaginary_part(z)) : z; }
+
+}  // namespace rushlight::ir

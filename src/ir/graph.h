@@ -1,0 +1,223 @@
+#pragma once
+
+// The one graph. Nodes are pure, stand in an order in which they can run, and may use any earlier value of
+// their own block or of the blocks around it.
+
+#include <list>
+#include <map>
+
+#include "base/dtype.h"
+#include "ir/size.h"
+#include "rushlight/bytes.h"
+
+namespace rushlight::ir {
+
+struct Node;
+
+struct Type {
+  DType dtype = DType::kFloat32;
+  Shape shape;
+
+  bool operator==(const Type&) const = default;
+  Size bytes() const { return product(shape) * size_of(dtype); }
+};
+
+/// The call in the user's model that a node comes from. The nodes of one call share one origin.
+struct Origin {
+  std::string node;
+  std::string op;
+  std::string module_path;
+  std::string module_type;
+  std::string source;
+};
+
+/// One result of a node, or nothing.
+///
+/// A number converts to a value, as a new constant. Such a value is weak: like a Python number in PyTorch, it
+/// takes the type of the tensors that it meets.
+class Value {
+ public:
+  Value() = default;
+  Value(Node& node, int64_t index) : node_(&node), index_(static_cast<int>(index)) {}
+  // NOLINTBEGIN(google-explicit-constructor)
+  template <std::integral T>
+  Value(T number) : Value(std::is_same_v<T, bool> ? of_bool(number) : Value(Size(number))) {}
+  template <std::floating_point T>
+  Value(T number) : Value(of_real(number)) {}
+  Value(const Size& size);
+  // NOLINTEND(google-explicit-constructor)
+
+  explicit operator bool() const { return node_ != nullptr; }
+  Node& node() const;
+  int index() const { return index_; }
+
+  const Type& type() const;
+  DType dtype() const { return type().dtype; }
+  const Shape& shape() const { return type().shape; }
+  int64_t rank() const { return shape().size(); }
+  const Size& size(int64_t axis) const { return shape()[axis]; }
+  Size count() const { return product(shape()); }
+  /// The axis as a number from 0.
+  int64_t axis(int64_t axis) const { return wrap_position(axis, rank()); }
+
+  bool is_weak() const { return weak_; }
+  Value weak(bool weak = true) const {
+    Value changed = *this;
+    changed.weak_ = weak;
+    return changed;
+  }
+
+  /// Whether the two are the same result of the same node. To compare elements, see `equal`.
+  bool operator==(const Value& other) const { return node_ == other.node_ && index_ == other.index_; }
+  template <class T>
+  requires std::is_arithmetic_v<T>
+  bool operator==(T) const = delete;
+
+ private:
+  static Value of_bool(bool truth);
+  static Value of_real(double number);
+
+  Node* node_ = nullptr;
+  int index_ = 0;
+  bool weak_ = false;
+};
+
+using Values = List<Value>;
+
+enum class Role : uint8_t {
+  kSource,   ///< Has no inputs, and costs nothing.
+  kView,     ///< Shows the elements of its input in another arrangement.
+  kCompute,  ///< Makes new elements.
+  kEffect,   ///< Stays even if nothing uses it.
+};
+
+/// How a primitive's kernel wants its operands to lie in memory.
+enum class Layout : uint8_t {
+  kAny,
+  kElementwise,  ///< Any, and the result may overwrite an input.
+  kRows,         ///< The last axis is contiguous.
+  kChannelsLast,
+  kRowMajor,
+};
+
+struct Primitive {
+  std::string_view name;
+  Role role = Role::kCompute;
+  Layout layout = Layout::kAny;
+  /// For a primitive with no kernel of its name: builds the same results from other primitives.
+  Values (*decompose)(const Node&) = nullptr;
+};
+
+struct Attribute {
+  Shape integers;
+  List<double> reals;
+  std::string text;
+
+  Attribute() = default;
+  // NOLINTBEGIN(google-explicit-constructor)
+  Attribute(std::integral auto number) : integers{Size(number)} {}
+  Attribute(const Size& size) : integers{size} {}
+  Attribute(Shape sizes) : integers(std::move(sizes)) {}
+  Attribute(const Ints& numbers) : integers(to_shape(numbers)) {}
+  Attribute(double number) : reals{number} {}
+  Attribute(List<double> numbers) : reals(std::move(numbers)) {}
+  Attribute(std::string_view text) : text(text) {}
+  Attribute(std::string text) : text(std::move(text)) {}
+  // NOLINTEND(google-explicit-constructor)
+};
+
+using Attributes = std::map<std::string, Attribute, std::less<>>;
+
+/// Its last node is a `yield` of its results.
+struct Block {
+  std::list<Node> nodes;
+
+  const Values& results() const;
+};
+
+struct Node {
+  const Primitive* primitive;
+  Values inputs;  ///< An optional one that is left out is null.
+  List<Type> outputs;
+  Attributes attributes;
+  std::list<Block> blocks;
+  Bytes data;  ///< Of a constant, or the first value of state.
+  std::shared_ptr<const Origin> origin;
+  Block* parent;
+  /// Whether it could be computed at compile time.
+  bool is_static = false;
+
+  // These belong to the rewrite driver.
+  int64_t uses = 0;
+  Values replacements;
+  bool is_dead = false;
+
+  bool is(const Primitive& other) const { return primitive == &other; }
+  bool has(std::string_view name) const { return attributes.contains(name); }
+  Value optional(int64_t input) const { return input < inputs.size() ? inputs[input] : Value(); }
+  Values results();
+
+  /// An absent attribute reads as empty, or zero.
+  const Shape& sizes(std::string_view name) const { return attribute(name).integers; }
+  Ints integers(std::string_view name) const;
+  int64_t integer(std::string_view name) const { return has(name) ? sizes(name)[0].constant() : 0; }
+  double real(std::string_view name) const { return has(name) ? attribute(name).reals[0] : 0; }
+  const std::string& text(std::string_view name) const { return attribute(name).text; }
+  const Attribute& attribute(std::string_view name) const;
+};
+
+/// One method. Its body yields the outputs, and then for each input or piece of state that it changes, that
+/// source and its new value.
+struct Graph {
+  std::string name;
+  Block body;
+  List<std::string> input_names;
+  List<Type> input_types;
+  int64_t output_count = 0;
+  List<Symbol> symbols;
+  /// How the module's own arguments and results map to the inputs and outputs, as JSON.
+  std::string structure;
+};
+
+/// While it lives, nodes made on this thread go into `block` before `position`, and have its origin.
+class Cursor {
+ public:
+  Cursor(Graph& graph, Block& block, std::list<Node>::iterator position,
+         std::shared_ptr<const Origin> origin);
+  /// At the end of a block inside the current one.
+  explicit Cursor(Block& block);
+  Cursor(const Cursor&) = delete;
+  Cursor& operator=(const Cursor&) = delete;
+  ~Cursor();
+
+  static Cursor& current();
+
+  Graph& graph;
+  Block& block;
+  std::list<Node>::iterator position;
+  std::shared_ptr<const Origin> origin;
+
+ private:
+  Cursor* outer_;
+};
+
+/// Adds a node at the cursor. The functions of `ops.h` also check their arguments and work out the types.
+Node& add_node(const Primitive& primitive, Values inputs, List<Type> outputs, Attributes attributes = {});
+Value emit(const Primitive& primitive, Values inputs, Type output, Attributes attributes = {});
+
+/// Works out `is_static` again, from that of the inputs.
+void refresh_static(Node& node);
+
+/// Calls `visit` for each node in order, and then for the nodes inside it.
+template <class B, class Visit>
+void for_each_node(B& block, const Visit& visit) {
+  for (auto& node : block.nodes) {
+    visit(node);
+    for (auto& inner : node.blocks) for_each_node(inner, visit);
+  }
+}
+
+std::string text_of(const Type& type);
+std::string text_of(const Graph& graph);
+
+}  // namespace rushlight::ir

@@ -1,0 +1,96 @@
+#pragma once
+
+// The layers that stay whole, because kernels and accelerators have them.
+
+#include "ir/graph.h"
+
+namespace rushlight::ir {
+
+/// PyTorch's `matmul`, for operands of any rank above 0.
+inline constexpr Primitive kMatmul{"matmul", Role::kCompute, Layout::kRowMajor};
+Value matmul(Value a, Value b);
+/// `x @ weight.T + bias`. The bias may be null.
+Value linear(Value x, Value weight, Value bias);
+
+/// How a window moves over the axes after the batch and the channels. Each list has an entry for each of
+/// them.
+struct Window {
+  Shape stride;
+  Shape dilation;
+  Shape before;
+  Shape after;
+
+  static Window of(const Node& node);
+  Attributes attributes() const;
+};
+
+/// The weight is [O, C / groups, size...]. The bias may be null.
+inline constexpr Primitive kConv{"conv", Role::kCompute, Layout::kChannelsLast};
+Value conv(Value x, Value weight, Value bias, const Window& window, const Size& groups);
+
+/// The weight is [C, O / groups, size...], and the window's padding crops the result.
+Values decompose_conv_transpose(const Node& node);
+inline constexpr Primitive kConvTranspose{.name = "conv_transpose", .decompose = decompose_conv_transpose};
+Value conv_transpose(Value x, Value weight, Value bias, const Window& window, const Size& groups);
+
+struct Pooling {
+  std::string_view kind;  ///< "max" or "mean".
+  bool with_indices = false;
+  bool ceil_mode = false;
+  bool count_padding = false;
+  int64_t divisor = 0;
+};
+
+inline constexpr Primitive kPool{"pool", Role::kCompute, Layout::kChannelsLast};
+Values pool(Value x, const Shape& size, const Window& window, const Pooling& pooling);
+Values adaptive_pool(Value x, const Shape& out_sizes, const Pooling& pooling);
+
+/// Over the last axis. The weight and the bias may be null.
+inline constexpr Primitive kNorm{"norm", Role::kCompute, Layout::kRows};
+Value norm(Value x, Value weight, Value bias, double epsilon, bool centered);
+
+inline constexpr Primitive kSoftmax{"softmax", Role::kCompute, Layout::kRows};
+Value softmax(Value x, int64_t axis, bool logarithm = false);
+
+/// The mask, which may be null, is added to the scores. Leading axes are broadcast.
+inline constexpr Primitive kAttention{"attention", Role::kCompute, Layout::kRows};
+Value attention(Value query, Value key, Value value, Value mask, double scale, bool causal);
+
+struct Resizing {
+  std::string_view mode;  ///< "nearest", "nearest_exact", "linear" or "cubic".
+  bool align_corners = false;
+  bool antialias = false;
+  /// For each resized axis, the factor that the user gave, or 0.
+  List<double> factors;
+};
+
+/// Resizes the last axes.
+Values decompose_resize(const Node& node);
+inline constexpr Primitive kResize{.name = "resize", .decompose = decompose_resize};
+Value resize(Value x, const Shape& sizes, const Resizing& resizing);
+
+/// The weights of Keys' cubic kernel with the parameter `a`, at these distances.
+Value cubic_weights(Value distance, double a);
+
+/// In PyTorch's layout. The biases and the projection may be null.
+struct CellWeights {
+  Value input;
+  Value hidden;
+  Value input_bias;
+  Value hidden_bias;
+  Value projection;
+};
+
+/// One layer in one direction over [time, batch, features]. `kind` is "lstm", "gru", "tanh" or "relu".
+/// `state` is the hidden one and, for an LSTM, the cell's. Gives the last state and then the sequence.
+Values decompose_recurrent(const Node& node);
+inline constexpr Primitive kRecurrent{.name = "recurrent", .decompose = decompose_recurrent};
+Values recurrent(std::string_view kind, Value x, const Values& state, const CellWeights& weights);
+/// The next state, from `x` after its input weights and bias.
+Values recurrent_step(std::string_view kind, Value projected, const Values& state,
+                      const CellWeights& weights);
+
+inline constexpr Primitive kSuppress{"suppress", Role::kCompute, Layout::kRowMajor};
+inline constexpr Primitive kRoiAlign{"roi_align", Role::kCompute, Layout::kChannelsLast};
+
+}  // namespace rushlight::ir

@@ -1,0 +1,90 @@
+// Resizing, one axis at a time. Positions and weights are nodes like any other, so they are computed at
+// compile time where sizes are fixed. They are computed as PyTorch does, rounding included.
+
+#include "ir/ops.h"
+
+namespace rushlight::ir {
+namespace {
+
+struct Axis {
+  Size in;
+  Size out;
+  Value scale;      ///< Input pixels for each output pixel.
+  Value positions;  ///< 0, 1, 2 ... as a column of floats.
+};
+
+Value clamp_index(Value index, const Size& size) { return clamp(to_index(index), 0, size - 1); }
+
+Value interpolate(Value x, int64_t axis, const Axis& a, bool cubic, bool align_corners) {
+  Value source = align_corners ? a.scale * a.positions : a.scale * (a.positions + 0.5) - 0.5;
+  if (!cubic) source = maximum(source, 0);
+  const Value left = minimum(floor(source), a.in - 1);
+  const Value taps = cubic ? iota(4, -1) : iota(2);
+  const Value distance = abs(clamp(source - left, 0, 1) - taps);
+  return resample(x, axis, clamp_index(to_index(left) + taps, a.in),
+                  cubic ? cubic_weights(distance, -0.75) : 1 - distance);
+}
+
+/// When shrinking, the filter widens so that every input pixel counts.
+Value filter(Value x, int64_t axis, const Axis& a, bool cubic, bool align_corners) {
+  const int64_t radius = cubic ? 2 : 1;
+  const Value stretch = maximum(a.scale, 1);
+  const Value support = stretch * radius;
+  const Value center = a.scale * (a.positions + 0.5);
+  const Size most_support = max(ceil_div(a.in * radius, max(a.out - align_corners, 1)), radius);
+  const Value index = maximum(to_index(center - support + 0.5), 0) + iota(2 * most_support + 1);
+  const Value distance = abs((index - center + 0.5) / stretch);
+  const Value inside = index < minimum(to_index(center + support + 0.5), a.in);
+  const Value weights = where(inside, cubic ? cubic_weights(distance, -0.5) : maximum(1 - distance, 0), 0);
+  return resample(x, axis, clamp_index(index, a.in), weights / sum(weights, {1}, true));
+}
+
+}  // namespace
+
+Value cubic_weights(Value distance, double a) {
+  const Value near = ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  const Value far = ((a * distance - 5 * a) * distance + 8 * a) * distance - 4 * a;
+  return where(distance <= 1, near, where(distance < 2, far, 0));
+}
+
+Value resize(Value x, const Shape& sizes, const Resizing& resizing) {
+  if (!resizing.mode.starts_with("nearest")) {
+    if (!is_float(x.dtype()))
+      unsupported("there is no {} resizing for {}", resizing.mode, name_of(x.dtype()));
+    x = convert(x, compute_type(x.dtype()));
+  }
+  return emit(kResize, {x}, {x.dtype(), x.shape().before(-sizes.size()) + sizes},
+              {{"mode", resizing.mode},
+               {"align_corners", resizing.align_corners},
+               {"antialias", resizing.antialias},
+               {"factors", resizing.factors}});
+}
+
+Values decompose_resize(const Node& node) {
+  Value x = node.inputs[0];
+  const std::string& mode = node.text("mode");
+  const List<double>& factors = node.attribute("factors").reals;
+  const bool align_corners = node.integer("align_corners") != 0;
+  const bool antialias = node.integer("antialias") != 0;
+  const DType dtype = x.dtype() == DType::kFloat64 ? x.dtype() : DType::kFloat32;
+  const auto real = [&](Value number) { return convert(number, dtype); };
+  for (int64_t axis = -1; axis >= -factors.size(); --axis) {
+    const Size in = x.size(axis);
+    const Size& out = node.outputs[0].shape[axis];
+    const bool unscaled = align_corners || factors[axis] == 0 || factors[axis] == 1;
+    if (in == out && (unscaled || mode == "linear" || antialias)) continue;
+    const Value scale = align_corners       ? real((in - 1) * less(1, out)) / real(max(out - 1, 1))
+                        : factors[axis] > 0 ? real(1 / factors[axis])
+                                            : real(in) / real(out);
+    const Axis a{in, out, scale, unsqueeze(real(iota(out)), 1)};
+    if (mode.starts_with("nearest")) {
+      x = take(x, axis,
+               flatten(clamp_index(floor((a.positions + (mode == "nearest" ? 0 : 0.5)) * scale), in)));
+    } else {
+      x = (antialias ? filter : interpolate)(x, axis, a, mode == "cubic", align_corners);
+    }
+  }
+  return {x};
+}
+
+}  // namespace rushlight::ir

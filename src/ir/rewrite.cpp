@@ -1,0 +1,213 @@
+#include "ir/rewrite.h"
+
+#include <unordered_map>
+
+#include "base/text.h"
+#include "ir/ops.h"
+
+namespace rushlight::ir {
+namespace {
+
+// Rules that undo each other must end in an error and not in a hang.
+constexpr int64_t kMostRewritesPerNode = 1000;
+constexpr size_t kLargestComparedConstant = 64;
+
+bool has_effect(const Node& node) {
+  if (node.is_dead) return false;
+  return node.primitive->role == Role::kEffect || std::ranges::any_of(node.blocks, [](const Block& block) {
+           return std::any_of(block.nodes.begin(), std::prev(block.nodes.end()), has_effect);
+         });
+}
+
+bool is_unused(const Node& node) { return node.is_dead || (node.uses == 0 && !has_effect(node)); }
+
+/// Equal for nodes that give equal results, and empty for one that is never merged.
+std::string key_of(const Node& node) {
+  if (!node.blocks.empty() || node.is(kYield) || node.is(kRead) || node.is(kParameter)) return {};
+  std::string key(node.primitive->name);
+  const auto add = [&](const auto& plain) {
+    key.append(reinterpret_cast<const char*>(&plain), sizeof plain);
+  };  // NOLINT(bugprone-sizeof-expression)
+  const auto add_text = [&](std::string_view text) {
+    add(text.size());
+    key += text;
+  };
+  const auto add_sizes = [&](const Shape& sizes) {
+    add(sizes.size());
+    for (const Size& size : sizes) size.is_constant() ? add(size.constant()) : add_text(size.text());
+  };
+  add(node.inputs.size());
+  for (const Value input : node.inputs) {
+    add(input ? &input.node() : nullptr);
+    add(input.index());
+  }
+  for (const Type& type : node.outputs) {
+    add(type.dtype);
+    add_sizes(type.shape);
+  }
+  for (const auto& [name, attribute] : node.attributes) {
+    add_text(name);
+    add_sizes(attribute.integers);
+    add_text(attribute.text);
+    for (const double real : attribute.reals) add(real);
+  }
+  node.data.size() <= kLargestComparedConstant ? add_text(node.data.text()) : add(node.data.data());
+  return key;
+}
+
+/// A sweep goes through the nodes in order. A node that is replaced stays behind to point at its
+/// replacements, and its users follow the pointer when their turn comes, so no list of users is needed.
+class Driver {
+ public:
+  Driver(Graph& graph, const List<Rule>& rules) : graph_(graph), rules_(rules) {}
+
+  void run() {
+    for_each_node(graph_.body, [&](const Node&) { budget_ += kMostRewritesPerNode; });
+    do {
+      changed_ = false;
+      tidy();
+      sweep(graph_.body, {});
+    } while (changed_);
+    tidy();
+  }
+
+ private:
+  using Seen = std::unordered_map<std::string, Node*>;
+
+  void tidy() {
+    for_each_node(graph_.body, [](Node& node) { node.uses = 0; });
+    drop_unused(graph_.body);
+  }
+
+  /// Also counts the uses.
+  static void drop_unused(Block& block) {
+    for (auto next = block.nodes.end(); next != block.nodes.begin();) {
+      Node& node = *--next;
+      if (is_unused(node)) {
+        next = block.nodes.erase(next);
+        continue;
+      }
+      for (Block& inner : node.blocks) drop_unused(inner);
+      for (const Value input : node.inputs) {
+        if (input) ++input.node().uses;
+      }
+    }
+  }
+
+  /// `scopes` holds what the enclosing blocks have computed so far.
+  void sweep(Block& block, List<const Seen*> scopes) {
+    Seen seen;
+    scopes.push_back(&seen);
+    for (auto position = block.nodes.begin(); position != block.nodes.end();) {
+      Node& node = *position;
+      if (is_unused(node)) {
+        ++position;
+        continue;
+      }
+      for (Value& input : node.inputs) input = latest(input);
+      refresh_static(node);
+      for (Block& inner : node.blocks) sweep(inner, scopes);
+
+      const std::string key = key_of(node);
+      if (Node* twin = find(key, scopes)) {
+        replace(node, twin->results());
+      } else if (const auto first_new = apply_rules(block, position); first_new != position) {
+        position = first_new;
+        continue;
+      } else if (!key.empty() && !node.is_dead) {
+        seen[key] = &node;
+      }
+      ++position;
+    }
+  }
+
+  /// Returns the first of the nodes that a rule added, so that they get their turn, or else `position`.
+  std::list<Node>::iterator apply_rules(Block& block, std::list<Node>::iterator position) {
+    Node& node = *position;
+    const bool is_first = position == block.nodes.begin();
+    const auto before = is_first ? position : std::prev(position);
+    for (const Rule& rule : rules_) {
+      if (rule.root != nullptr && !node.is(*rule.root)) continue;
+      const Cursor cursor(graph_, block, position, node.origin);
+      const Values results = rule.apply(node);
+      if (results.empty()) continue;
+      if (--budget_ < 0) fail(ErrorKind::kFailure, "the rewrite '{}' never stops matching", rule.name);
+      check_types(rule, node, results);
+      replace(node, results);
+      return is_first ? block.nodes.begin() : std::next(before);
+    }
+    return position;
+  }
+
+  static void check_types(const Rule& rule, const Node& node, const Values& results) {
+    const List<Type> types = results.map([](Value x) { return x.type(); });
+    if (types == node.outputs) return;
+    const auto show = [](const Type& type) { return text_of(type); };
+    fail(ErrorKind::kFailure, "the rewrite '{}' replaced a {} of {} by {}", rule.name, node.primitive->name,
+         join(node.outputs, ", ", show), join(types, ", ", show));
+  }
+
+  void replace(Node& node, const Values& results) {
+    // Which result each use is of is not kept, so each replacement takes them all until the next count.
+    for (const Value result : results) result.node().uses += node.uses;
+    node.replacements = results;
+    node.is_dead = true;
+    release_inputs(node);
+    changed_ = true;
+  }
+
+  /// Keeps the counts low enough for the rules that come later in this sweep.
+  static void release_inputs(Node& root) {
+    for (List<Node*> dead{&root}; !dead.empty();) {
+      const Node& node = *dead.back();
+      dead.pop_back();
+      for (const Value input : node.inputs) {
+        if (!input) continue;
+        Node& producer = latest(input).node();
+        if (--producer.uses != 0 || has_effect(producer)) continue;
+        producer.is_dead = true;
+        dead.push_back(&producer);
+      }
+    }
+  }
+
+  static Value latest(Value x) {
+    while (x && !x.node().replacements.empty()) x = x.node().replacements[x.index()].weak(false);
+    return x;
+  }
+
+  static Node* find(const std::string& key, const List<const Seen*>& scopes) {
+    for (const Seen* scope : scopes) {
+      const auto found = scope->find(key);
+      if (found != scope->end() && !found->second->is_dead) return found->second;
+    }
+    return nullptr;
+  }
+
+  Graph& graph_;
+  const List<Rule>& rules_;
+  int64_t budget_ = 0;
+  bool changed_ = false;
+};
+
+}  // namespace
+
+void rewrite(Graph& graph, const List<Rule>& rules) { Driver(graph, rules).run(); }
+
+const Node* made_by(const Primitive& primitive, Value x) {
+  return x && x.node().is(primitive) ? &x.node() : nullptr;
+}
+
+const Node* only_for_us(const Primitive& primitive, Value x) {
+  const Node* node = made_by(primitive, x);
+  return node != nullptr && node->uses == 1 && node->parent == &Cursor::current().block ? node : nullptr;
+}
+
+Value remake(const Node& node, Values inputs, Attributes more) {
+  more.insert(node.attributes.begin(), node.attributes.end());
+  Node& made = add_node(*node.primitive, std::move(inputs), node.outputs, std::move(more));
+  made.origin = node.origin;
+  return {made, 0};
+}
+
+}  // namespace rushlight::ir

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace rushlight::ir {
+
+struct Rule {
+  std::string name;
+  /// The primitive of the nodes that `apply` sees, or null for all.
+  const Primitive* root;
+  /// Builds the values that replace the node's results, or returns none. It looks only at earlier nodes.
+  std::function<Values(const Node&)> apply;
+};
+
+/// Applies the rules, in nested blocks too, until none matches. Merges equal nodes and drops unused ones.
+void rewrite(Graph& graph, const List<Rule>& rules);
+
+/// The node behind `x` if it is of this primitive, and else null.
+const Node* made_by(const Primitive& primitive, Value x);
+
+/// The same, but only if the node has no other user, and runs as often as the node being rewritten. Then
+/// folding it into its user repeats no work.
+const Node* only_for_us(const Primitive& primitive, Value x);
+
+/// A node like this one, origin included, with other inputs and more attributes.
+Value remake(const Node& node, Values inputs, Attributes more = {});
+
+}  // namespace rushlight::ir
