@@ -65,7 +65,7 @@ Borrowed::Borrowed(nb::handle array, const std::string& name, bool writable) {
   const std::optional<DType> dtype = is_shared ? dtype_of(buffer_.format, buffer_.itemsize) : std::nullopt;
   if (!dtype)
     fail(ErrorKind::kInput, "'{}' has the type {}, which no model takes", name,
-         nb::str(array.attr("dtype")).c_str());
+         nb::str("{}").format(array.attr("dtype")).c_str());
   if (writable && buffer_.readonly != 0)
     fail(ErrorKind::kInput, "the model writes to '{}', but that array is read-only", name);
   if (buffer_.ndim > kMaxRank)

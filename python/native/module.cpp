@@ -97,6 +97,8 @@ nb::dict operator_families() {
 
 NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   namespace python = rushlight::python;
+  // A model that is still alive when the interpreter exits is no fault.
+  nanobind::set_leak_warnings(false);
   nanobind::register_exception_translator(python::translate);
   module.attr("version") = RUSHLIGHT_VERSION;
   module.attr("default_loop_budget") = rushlight::ModelOptions().loop_budget;

@@ -1,4 +1,4 @@
-"""Everything that needs PyTorch. It is imported only where it is used."""
+"""Exporting and decomposing. PyTorch is imported only where it is used."""
 
 import copy
 import operator
@@ -33,15 +33,10 @@ def expect_program(source: Any) -> Any:
 
 
 def save(program: Any, path: str, kernels: Mapping[str, str]) -> None:
-    import torch
+    from rushlight import _save
 
-    # The example inputs would be pickled, and not every class allows that.
-    program = copy.copy(program)
-    program._example_inputs = None
-    for spec in (program.call_spec.in_spec, program.call_spec.out_spec):
-        _register_named_tuples(spec)
-    with _failing_as("torch.export cannot save the model"), _defaults_spelled_out(program, kernels):
-        torch.export.save(program, path)
+    with _failing_as("torch.export cannot save the model"):
+        _save.save(program, path, kernels)
 
 
 def sort_custom_ops(custom_ops: Mapping[Any, Any]) -> tuple[dict[str, str], Decompositions]:
@@ -61,6 +56,14 @@ def sort_custom_ops(custom_ops: Mapping[Any, Any]) -> tuple[dict[str, str], Deco
 def apply_users(program: Any, decompositions: Decompositions) -> Any:
     if not decompositions:
         return program
+    # PyTorch would wrap an operator that writes to an argument before it looked in the table.
+    program = copy.copy(program)
+    program._graph_module = copy.deepcopy(program.graph_module)
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes:
+            if node.target in decompositions and node.target._schema.is_mutable:
+                node.target = decompositions[node.target]
+        module.recompile()
     with _failing_as("cannot apply the decompositions of custom_ops"):
         return _run(program, decompositions)
 
@@ -72,9 +75,7 @@ def decompose_missing(program: Any, error: UnsupportedError, users: Decompositio
     known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions().materialize()}
     missing = [op for name in error.operators if name.count(".") == 2 for op in _overloads(name)]
     table = {op: known[op] for op in missing if op in known}
-    # Any round of decomposition also turns in-place forms into plain ones.
-    if not table and not any(op._schema.is_mutable and op.namespace == "aten" for op in missing):
-        raise error
+    # Even with an empty table, a round resolves in-place forms and composite views.
     try:
         return _run(program, table | users)
     except Exception as failure:
@@ -95,41 +96,6 @@ def _overloads(name: str) -> list[Any]:
         return [found] if name.count(".") == 2 else [getattr(found, each) for each in found.overloads()]
     except AttributeError:
         raise InputError(f"PyTorch has no operator {name}; import the module that defines it") from None
-
-
-def _register_named_tuples(spec: Any) -> None:
-    """PyTorch saves only those that have been given a name."""
-    from torch.utils import _pytree as pytree
-
-    kind = spec.context
-    if isinstance(kind, type) and issubclass(kind, tuple) and kind not in pytree.SUPPORTED_SERIALIZED_TYPES:
-        pytree._register_namedtuple(kind, serialized_type_name=f"{kind.__qualname__}@{id(kind)}")
-    for child in spec.children():
-        _register_named_tuples(child)
-
-
-@contextmanager
-def _defaults_spelled_out(program: Any, kernels: Mapping[str, str]) -> Iterator[None]:
-    """An archive holds no schemas, so a native kernel would miss the arguments that were left out."""
-    calls = [
-        (node, node.kwargs)
-        for module in program.graph_module.modules()
-        for node in (module.graph.nodes if hasattr(module, "graph") else ())
-        if str(node.target) in kernels or str(node.target).rpartition(".")[0] in kernels
-    ]
-    try:
-        for node, given in calls:
-            schema = node.target._schema
-            if schema.is_mutable:
-                raise UnsupportedError(f"{node.target} writes to an argument, which a native kernel may not")
-            later = schema.arguments[len(node.args) :]
-            node.kwargs = {
-                each.name: each.default_value for each in later if each.has_default_value()
-            } | given
-        yield
-    finally:
-        for node, given in calls:
-            node.kwargs = given
 
 
 @contextmanager

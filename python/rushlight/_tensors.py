@@ -14,7 +14,8 @@ _BFLOAT16 = "V2"
 
 
 def is_torch(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
 
 
 def as_array(name: str, value: Any, written: bool) -> Array:

@@ -15,7 +15,12 @@ Identity identify_zip(std::string_view content) {
   // The names of the entries are listed at the end.
   const std::string_view tail(content.end() - std::min<size_t>(content.size(), 1 << 22), content.end());
   const auto has = [&](std::string_view name) { return tail.find(name) != std::string_view::npos; };
-  if (!has("PK\5\6")) return other("a truncated zip archive; copy or export it again");
+  // Its end record has 22 bytes and a comment. One further from the end is that of an archive inside.
+  const size_t end = tail.rfind("PK\5\6");
+  const size_t left = end < tail.size() ? tail.size() - end : 0;
+  if (left < 22 || left - 22 != static_cast<unsigned char>(tail[end + 20]) +
+                                    256 * static_cast<unsigned char>(tail[end + 21]))
+    return other("a truncated zip archive; copy or export it again");
   if (has("/archive_format"))
     return {FileKind::kPt2,
             "an exported program; turn it into a .pte with `rushlight compile` or rushlight.compile"};

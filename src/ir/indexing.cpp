@@ -93,10 +93,8 @@ Value argsort(Value x, int64_t axis, const Size& count, SortOrder order) {
   refuse_complex("sort", x);
   require(less_equal(count, x.size(axis)), "there are too few elements to choose from");
   const Value rows = move_axis(x, axis, -1);
-  const Attributes attributes{{"descending", order.descending},
-                              {"nan_first", order.nan_first},
-                              {"stable", order.stable},
-                              {"unordered", order.unordered}};
+  const Attributes attributes{
+      {"descending", order.descending}, {"nan_first", order.nan_first}, {"method", order.method}};
   return move_axis(emit(kSort, {rows}, {DType::kInt64, rows.shape().with(-1, count)}, attributes), -1, axis);
 }
 

@@ -41,8 +41,8 @@ Value resample(Value x, int64_t axis, Value index, Value weights);
 struct SortOrder {
   bool descending = false;
   bool nan_first = false;
-  bool stable = true;
-  bool unordered = false;
+  /// Decides how ties fall. The kernel lists the methods.
+  std::string_view method = "stable";
 };
 
 /// The first `count` of the positions that would sort `x` along an axis.

@@ -73,9 +73,15 @@ Values decompose_resize(const Node& node) {
     const Size& out = node.outputs[0].shape[axis];
     const bool unscaled = align_corners || factors[axis] == 0 || factors[axis] == 1;
     if (in == out && (unscaled || mode == "linear" || antialias)) continue;
-    const Value scale = align_corners       ? real((in - 1) * less(1, out)) / real(max(out - 1, 1))
-                        : factors[axis] > 0 ? real(1 / factors[axis])
-                                            : real(in) / real(out);
+    Value scale = align_corners       ? real((in - 1) * less(1, out)) / real(max(out - 1, 1))
+                  : factors[axis] > 0 ? real(1 / factors[axis])
+                                      : real(in) / real(out);
+    if (mode == "nearest" && factors.size() == 2 && !unscaled) {
+      // On small images, PyTorch ignores the factor where the size comes out the same or double.
+      constexpr int64_t kSmallImage = 128;
+      const Size is_small = less_equal(node.outputs[0].shape[-2] + node.outputs[0].shape[-1], kSmallImage);
+      scale = where(is_small * max(equal(out, in), equal(out, 2 * in)), real(in) / real(out), scale);
+    }
     const Axis a{in, out, scale, unsqueeze(real(iota(out)), 1)};
     if (mode.starts_with("nearest")) {
       x = take(x, axis,

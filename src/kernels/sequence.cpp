@@ -15,10 +15,40 @@ void with_wide_type(DType dtype, Body body) {
   return is_float(dtype) ? body(double{}, DType::kFloat64) : body(int64_t{}, DType::kInt64);
 }
 
+/// Hoare's selection with the median of three as pivot. Among equal elements it finds the one that PyTorch's
+/// `kthvalue` does, which `std::nth_element` does not.
+template <class T, class Before>
+void quickselect(T* items, int64_t place, int64_t count, Before before) {
+  const auto order = [&](int64_t a, int64_t b) {
+    if (before(items[b], items[a])) std::swap(items[a], items[b]);
+  };
+  int64_t left = 0;
+  int64_t right = count - 1;
+  while (right > left + 1) {
+    std::swap(items[(left + right) / 2], items[left + 1]);
+    order(left + 1, right);
+    order(left, right);
+    order(left + 1, left);
+    int64_t up = left + 2;
+    int64_t down = right - 1;
+    for (;; std::swap(items[up++], items[down--])) {
+      while (before(items[up], items[left])) ++up;
+      while (before(items[left], items[down])) --down;
+      if (down < up) break;
+    }
+    std::swap(items[left], items[down]);
+    if (down <= place) left = up;
+    if (down >= place) right = down - 1;
+  }
+  if (right > left) order(left, right);
+}
+
 /// The positions that would sort each row, or as many of the first as the output has room for.
 ///
-/// NaN counts as largest, or with `nan_first` leads in either direction. Equal elements keep their order if
-/// `stable`. If `unordered`, the right positions may come in any order.
+/// NaN counts as largest, or with `nan_first` leads in either direction. With the `method` "stable", equal
+/// elements keep their order. The others make ties fall as in PyTorch: "introsort" as in `mode`, "top" and
+/// "top_unordered" as in `topk`, and "quickselect", which puts only the last position in its place, as in
+/// `kthvalue`.
 class Sort {
  public:
   Status bind(Binding& binding) {
@@ -31,8 +61,11 @@ class Sort {
                out.sizes[last_], x.sizes[last_]);
     descending_ = binding.integer("descending") != 0;
     nan_first_ = binding.integer("nan_first") != 0 || descending_;
-    stable_ = binding.integer("stable") != 0;
-    unordered_ = binding.integer("unordered") != 0;
+    constexpr std::string_view kMethods[] = {"stable", "introsort", "top", "top_unordered", "quickselect"};
+    const auto* method = std::ranges::find(kMethods, binding.text("method"));
+    RL_REQUIRE(method != std::end(kMethods), kUnsupported, "there is no sorting method '{}'",
+               binding.text("method"));
+    method_ = static_cast<Method>(method - kMethods);
     rows_ = Loop({&x, &out}, axes_below(last_));
     entries_ = binding.reserve_per_thread(Checked(x.sizes[last_]) * sizeof(Entry<double>));
     return {};
@@ -57,6 +90,8 @@ class Sort {
   }
 
  private:
+  enum class Method : uint8_t { kStable, kIntrosort, kTop, kTopUnordered, kQuickselect };
+
   template <class T>
   struct Entry {
     T value;
@@ -69,20 +104,21 @@ class Sort {
       if (a.value < b.value) return !descending_;
       if (a.value > b.value) return descending_;
       if (std::isnan(a.value) != std::isnan(b.value)) return std::isnan(a.value) == nan_first_;
-      return stable_ && a.position < b.position;
+      return method_ == Method::kStable && a.position < b.position;
     };
-    // This is where PyTorch changes method too, so that ties in `topk` tend to fall as they do there.
-    if (wanted * 64 <= length || (stable_ && wanted == 1))
+    if (method_ == Method::kIntrosort) return std::sort(entries, entries + length, before);
+    if (method_ == Method::kQuickselect) return quickselect(entries, wanted - 1, length, before);
+    // This is where PyTorch changes method too.
+    if (wanted * 64 <= length || (method_ == Method::kStable && wanted == 1))
       return std::partial_sort(entries, entries + wanted, entries + length, before);
     std::nth_element(entries, entries + wanted - 1, entries + length, before);
-    if (!unordered_) std::sort(entries, entries + wanted - 1, before);
+    if (method_ != Method::kTopUnordered) std::sort(entries, entries + wanted - 1, before);
   }
 
   int last_;
   bool descending_;
   bool nan_first_;
-  bool stable_;
-  bool unordered_;
+  Method method_;
   Loop rows_;
   Scratch entries_;
 };

@@ -99,7 +99,9 @@ void define_binary(Table& t) {
   t.exact("fmax|fmin(self, other)", [](Value a, Value b, const Call& call) {
     return where(is_nan(a), b, where(is_nan(b), a, binary(call.name.substr(1), a, b)));
   });
-  t.exact("gcd|prims.gcd(self, other)", gcd);
+  t.exact("gcd(self, other)", gcd);
+  t.exact("lcm(self, other)",
+          [](Value a, Value b) { return abs(binary("trunc_div", a, maximum(gcd(a, b), 1)) * b); });
   t.math("xlogy(self, other)",
          [](Value a, Value b) { return where(equal(a, 0) & equal(b, b), 0, a * log(b)); });
   t.math("lerp(self, end, weight)", [](Value a, Value b, Value weight) {

@@ -52,12 +52,17 @@ void define_creation(Table& t) {
   t.exact("full_like|fill(self, fill_value|value)",
           [](Value x, Value value, const Call& call) { return full(x.shape(), value, call.dtype); });
   t.exact("scalar_tensor(s)", [](Value number) { return number; });
+  t.exact("rushlight.literal(bytes, size)", [](const Ints& bytes, const Shape& shape, const Call& call) {
+    return constant(List<uint8_t>(bytes.begin(), bytes.end()), call.dtype, shape);
+  });
   t.exact("arange(start=0, end, step=1)", arange);
   t.exact("linspace(start, end, steps)", [](Value start, Value end, const Size& steps, const Call& call) {
     return linspace(start, end, steps, call.dtype);
   });
-  t.exact("logspace(start, end, steps, base=10)", [](Value start, Value end, const Size& steps, Value base) {
-    return binary("pow", base, linspace(start, end, steps, DType::kFloat64));
+  t.exact("logspace(start, end, steps, base=10)", [](Value start, Value end, const Size& steps, Value base,
+                                                     const Call& call) {
+    return binary("pow", base,
+                  linspace(convert(start, call.dtype), convert(end, call.dtype), steps, DType::kFloat64));
   });
   t.exact("eye(n, m=None)", [](const Size& rows, const std::optional<Size>& columns) {
     return equal(unsqueeze(iota(rows), 1), iota(columns.value_or(rows)));

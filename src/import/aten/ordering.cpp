@@ -33,10 +33,10 @@ Values median(Value x, int64_t dim, bool keep, const Call& call) {
   return chosen_one(x, dim, gather(sorting_order(x, dim), dim, maximum(rank, 0)), keep);
 }
 
-/// The smallest of the commonest values, at its last position.
+/// The smallest of the commonest values.
 Values mode(Value x, int64_t dim, bool keep) {
   const Value rows = move_axis(as_vector(x), dim, -1);
-  const Value order = sorting_order(rows, -1);
+  const Value order = argsort(rows, -1, rows.size(-1), {.method = "introsort"});
   const Value sorted = gather(rows, -1, order);
   const Value run_end = search(sorted, sorted, true);
   const Value longest = argsort(run_end - search(sorted, sorted, false), -1, 1, {.descending = true});
@@ -65,7 +65,7 @@ Values unique(Value x, std::optional<int64_t> dim, bool with_inverse, bool with_
   const Value distinct = take(items, 0, take(order, 0, starts));
   const Value inverse = scatter(order, 0, order, cumulate("add", to_index(is_first), 0) - 1);
   const Value counts = scatter(zeros_like(starts), 0, inverse, 1, "add");
-  const bool always = dim.has_value() && call.name == "unique_dim";
+  const bool always = dim.has_value();
   return {dim ? move_axis(distinct, 0, *dim) : distinct,
           with_inverse || always ? (dim ? inverse : reshape(inverse, x.shape())) : iota(0),
           with_counts || always ? counts : iota(0)};
@@ -82,10 +82,11 @@ void define_ordering(Table& t) {
           [](Value x, const Size& count, int64_t dim, bool largest, bool sorted) {
             return chosen(x, dim,
                           argsort(as_vector(x), dim, count,
-                                  {.descending = largest, .stable = false, .unordered = !sorted}));
+                                  {.descending = largest, .method = sorted ? "top" : "top_unordered"}));
           });
   t.exact("kthvalue(self, k, dim=-1, keepdim=False)", [](Value x, const Size& k, int64_t dim, bool keep) {
-    return chosen_one(x, dim, slice(argsort(as_vector(x), dim, k), dim, k - 1, 1), keep);
+    return chosen_one(x, dim, slice(argsort(as_vector(x), dim, k, {.method = "quickselect"}), dim, k - 1, 1),
+                      keep);
   });
   t.exact("max|min(self, dim, keepdim=False)", extreme);
   t.exact("argmax|argmin(self, dim=None, keepdim=False)",

@@ -5,6 +5,8 @@ namespace {
 
 /// A `beta` of zero leaves `base` out, even where that is NaN.
 Value blend(Value base, Value product, Value beta, Value alpha) {
+  beta = convert(beta, product.dtype());
+  alpha = convert(alpha, product.dtype());
   return literal_of(beta) == 0 ? scaled(product, alpha) : scaled(product, alpha) + scaled(base, beta);
 }
 

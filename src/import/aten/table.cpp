@@ -108,6 +108,7 @@ Table::Table() {
       {"Indexing", define_indexing},
       {"Norms", define_norms},
       {"Sorting and searching", define_ordering},
+      {"Polynomials", define_polynomials},
       {"Products and distances", define_products},
       {"Rearranging", define_rearranging},
       {"Reductions and scans", define_reductions},

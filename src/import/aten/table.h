@@ -160,6 +160,7 @@ void define_creation(Table& t);
 void define_indexing(Table& t);
 void define_norms(Table& t);
 void define_ordering(Table& t);
+void define_polynomials(Table& t);
 void define_products(Table& t);
 void define_rearranging(Table& t);
 void define_reductions(Table& t);

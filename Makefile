@@ -1,0 +1,56 @@
+# Each target installs what it needs: Debian packages, and a virtual environment in .venv.
+
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+CXX_FILES = $(shell find examples include python src tests -name '*.h' -o -name '*.cpp')
+
+.PHONY: build demo test test-all test-cpp test-python conformance zoo lint format bench operators
+.NOTPARALLEL:
+
+build: .venv/installed
+	cmake --preset develop --log-level=WARNING
+	cmake --build --preset develop
+
+demo: build
+	python examples/classify_image.py
+
+test: lint test-cpp test-python
+
+test-all: test conformance
+	pytest -m sweep
+
+test-cpp: .venv/installed
+	cmake --preset sanitize --log-level=WARNING
+	cmake --build --preset sanitize --target rushlight_tests
+	ctest --preset sanitize --parallel 2
+
+test-python: build
+	pytest
+
+conformance: build
+	PYTHONPATH=tests python -m conformance
+
+zoo: build
+	pytest -m '' tests/zoo
+
+lint: build
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	ruff format --check
+	ruff check
+	mypy
+	python tools/tidy.py build/develop
+
+format: .venv/installed
+	@clang-format -i $(CXX_FILES)
+	ruff check --fix-only
+	ruff format
+
+bench: build
+	python -m bench
+
+operators: build
+	python tools/list_operators.py > docs/operators.md.new
+	mv docs/operators.md.new docs/operators.md
+
+.venv/installed: tools/setup.sh pyproject.toml
+	tools/setup.sh
+	touch $@

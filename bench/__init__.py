@@ -1,0 +1,1 @@
+"""Measures Rushlight beside its peers; `python -m bench --help` says how."""

@@ -1,0 +1,86 @@
+"""Compiles one model for every engine, and lets the engines take turns at running it."""
+
+import json
+import multiprocessing
+import statistics
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from bench.engines import CompileCost, Engine, Rushlight
+from bench.trial import Trial, run_trial
+from bench.workload import Workload, versions_key
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Result:
+    model: str
+    weight_bytes: int
+    threads: int
+    engine: str
+    setting: str
+    compile: CompileCost
+    run: Trial
+
+
+def contest(workload: Workload, engines: list[Engine], thread_counts: list[int], rounds: int) -> list[Result]:
+    """Returns each engine's result at its fastest setting, for each thread count."""
+    workload.export()
+    costs = {engine: _compile(engine, workload) for engine in engines if engine.suits(workload)}
+    results = []
+    for threads in thread_counts:
+        print(f"{workload.name}: timing with threads={threads}", file=sys.stderr)
+        runs = _take_turns(list(costs), workload, threads, rounds)
+        for name in dict.fromkeys(engine.name for engine in runs):
+            settings = [engine for engine in runs if engine.name == name]
+            best = min(settings, key=lambda engine: runs[engine].latency_seconds)
+            weight_bytes = workload.weight_bytes()
+            results.append(
+                Result(workload.name, weight_bytes, threads, name, best.setting, costs[best], runs[best])
+            )
+    return results
+
+
+def _compile(engine: Engine, workload: Workload) -> CompileCost:
+    file = _file(engine, workload)
+    record = file.with_suffix(".json")
+    if isinstance(engine, Rushlight) or not record.exists():
+        print(f"{workload.name}: compiling for {engine.name} ({engine.setting})", file=sys.stderr)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        record.write_text(json.dumps(asdict(_in_fresh_process(engine.compile, workload, file))))
+    return CompileCost(**json.loads(record.read_text()))
+
+
+def _take_turns(engines: list[Engine], workload: Workload, threads: int, rounds: int) -> dict[Engine, Trial]:
+    """Short alternating turns spread a shared machine's slow spells over all engines."""
+    trials: dict[Engine, list[Trial]] = {engine: [] for engine in engines}
+    for _ in range(rounds):
+        for engine in engines:
+            file = _file(engine, workload)
+            trials[engine].append(_in_fresh_process(run_trial, engine, workload, file, threads))
+    return {engine: _summarize(trials[engine]) for engine in engines}
+
+
+def _summarize(trials: list[Trial]) -> Trial:
+    return Trial(
+        latency_seconds=statistics.median(trial.latency_seconds for trial in trials),
+        first_result_seconds=statistics.median(trial.first_result_seconds for trial in trials),
+        added_bytes=statistics.median(trial.added_bytes for trial in trials),
+        error=max(trial.error for trial in trials),
+    )
+
+
+def _file(engine: Engine, workload: Workload) -> Path:
+    folder = workload.folder / (versions_key(*engine.packages) or engine.name)
+    return folder / (engine.setting + engine.suffix)
+
+
+def _in_fresh_process(function: Callable[..., T], *args: object) -> T:
+    """The process ends before the next begins, because an idle thread pool spins and slows its rivals."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *args).result()

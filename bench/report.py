@@ -1,0 +1,72 @@
+"""Results as Markdown."""
+
+import platform
+import re
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+from bench.contest import Result
+from bench.engines import Engine, Rushlight
+
+FIGURES: dict[str, Callable[[Result], float]] = {
+    "Latency, ms": lambda result: result.run.latency_seconds * 1e3,
+    "Load + first result, ms": lambda result: result.run.first_result_seconds * 1e3,
+    "Added peak memory, MB": lambda result: result.run.added_bytes / 1e6,
+    "Compile, s": lambda result: result.compile.seconds,
+}
+
+
+def describe_machine(engines: list[Engine]) -> dict[str, str]:
+    model_name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    packages = ["torch", *(package for engine in engines for package in engine.packages)]
+    cpu = model_name[1] if model_name else platform.machine()
+    return {"CPU": cpu} | {package: version(package) for package in packages}
+
+
+def markdown(machine: dict[str, str], results: list[Result]) -> str:
+    parts = [
+        ", ".join(f"{name} {value}" for name, value in machine.items()) + ".",
+        "Medians in float32 at batch 1. In brackets: the ratio to Rushlight, which leads where it is over 1.",
+    ]
+    for threads in sorted({result.threads for result in results}):
+        parts.append(f"### {threads} thread{'s' if threads > 1 else ''}")
+        parts.append(_comparison([result for result in results if result.threads == threads]))
+    if compiler_rows := list({result.model: result for result in results if _is_ours(result)}.values()):
+        parts += ["### `rushlight compile`", _compiler_costs(compiler_rows)]
+    return "\n\n".join(parts)
+
+
+def _comparison(results: list[Result]) -> str:
+    ours = {result.model: result for result in results if _is_ours(result)}
+    rows = []
+    for result in results:
+        baseline = None if _is_ours(result) else ours.get(result.model)
+        engine = result.engine if result.setting == Engine.setting else f"{result.engine}, {result.setting}"
+        cells = [
+            _number(figure(result)) + (f" ({figure(result) / figure(baseline):.2f}x)" if baseline else "")
+            for figure in FIGURES.values()
+        ]
+        rows.append([result.model, engine, *cells, f"{result.run.error:.0e}"])
+    return _table(["Model", "Engine", *FIGURES, "Error"], rows)
+
+
+def _compiler_costs(results: list[Result]) -> str:
+    rows = []
+    for result in results:
+        peak, weights = result.compile.peak_bytes or 0, result.weight_bytes
+        figures = (result.compile.seconds, peak / 1e6, weights / 1e6, peak / weights)
+        rows.append([result.model, *map(_number, figures)])
+    return _table(["Model", "Wall time, s", "Peak memory, MB", "Weights, MB", "Peak / weights"], rows)
+
+
+def _is_ours(result: Result) -> bool:
+    return result.engine == Rushlight.name
+
+
+def _number(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

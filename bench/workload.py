@@ -1,0 +1,72 @@
+"""A model exported once and cached, so that every engine starts from the same graph and weights."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+CACHE = Path(__file__).resolve().parents[1] / "build" / "bench"
+
+
+def versions_key(*packages: str) -> str:
+    return "_".join(f"{package}-{version(package)}" for package in packages)
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return CACHE / versions_key("torch", "torchvision", "transformers") / self.name
+
+    @property
+    def pt2(self) -> Path:
+        return self.folder / "model.pt2"
+
+    def inputs(self) -> list[Array]:
+        with np.load(self.folder / "inputs.npz") as arrays:
+            return list(arrays.values())
+
+    def weight_bytes(self) -> int:
+        return int(self._facts()["weight_bytes"])
+
+    def uses(self, operator: str) -> bool:
+        return any(operator in target for target in self._facts()["operators"])
+
+    def error_of(self, output: Array) -> float:
+        """The largest difference from eager PyTorch, as a fraction of its largest output."""
+        expected = self._facts()["expected"]
+        if output.shape != expected.shape or not np.isfinite(output).all():
+            return float("inf")
+        return float(np.abs(output - expected).max() / np.abs(expected).max())
+
+    def export(self) -> None:
+        if (self.folder / "facts.npz").exists():
+            return
+        # Imported here, because the processes that time an engine must not carry PyTorch along.
+        import torch
+
+        from bench.models import MODELS
+        from bench.weights import seeded
+
+        module, args = seeded(MODELS[self.name])
+        self.folder.mkdir(parents=True, exist_ok=True)
+        program = torch.export.export(module, args)
+        torch.export.save(program, self.pt2)
+        np.savez(self.folder / "inputs.npz", *args)
+        np.savez(
+            self.folder / "facts.npz",
+            expected=module(*args),
+            weight_bytes=sum(tensor.nbytes for tensor in module.state_dict().values()),
+            operators=[str(node.target) for node in program.graph.nodes if node.op == "call_function"],
+        )
+
+    def _facts(self) -> dict[str, Array]:
+        with np.load(self.folder / "facts.npz") as arrays:
+            return dict(arrays)

@@ -1,0 +1,96 @@
+"""Saves an exported program for the compiler, including some that `torch.export.save` alone refuses."""
+
+import copy
+import dataclasses
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import torch
+from torch.export import graph_signature
+from torch.utils import _pytree as pytree
+
+from rushlight._errors import UnsupportedError
+
+
+def save(program: Any, path: str, kernels: Mapping[str, str]) -> None:
+    """Leaves `program` as it is."""
+    program = copy.copy(program)
+    # The example inputs would be pickled, and not every class allows that.
+    program._example_inputs = None
+    program._graph_signature = _with_numbers_as_integers(program.graph_signature)
+    _register_named_tuples(program.call_spec.in_spec)
+    _register_named_tuples(program.call_spec.out_spec)
+    if kernels or any(program.graph_module.children()):
+        program._graph_module = copy.deepcopy(program.graph_module)
+        for module in program.graph_module.modules():
+            for node in list(module.graph.nodes):
+                _repair(module, node, kernels)
+    torch.export.save(program, path)
+
+
+def _with_numbers_as_integers(signature: Any) -> Any:
+    """A signature can name no bool or float. The compiler takes an output's type from the graph."""
+
+    def savable(spec: Any) -> Any:
+        is_number = isinstance(spec.arg, graph_signature.SymBoolArgument | graph_signature.SymFloatArgument)
+        return (
+            dataclasses.replace(spec, arg=graph_signature.SymIntArgument(spec.arg.name))
+            if is_number
+            else spec
+        )
+
+    return dataclasses.replace(signature, output_specs=[savable(spec) for spec in signature.output_specs])
+
+
+def _register_named_tuples(spec: Any) -> None:
+    kind = spec.context
+    if isinstance(kind, type) and issubclass(kind, tuple) and kind not in pytree.SUPPORTED_SERIALIZED_TYPES:
+        pytree._register_namedtuple(kind, serialized_type_name=f"{kind.__qualname__}@{id(kind)}")
+    for child in spec.children():
+        _register_named_tuples(child)
+
+
+def _repair(module: Any, node: Any, kernels: Mapping[str, str]) -> None:
+    name = str(node.target)
+    if node.op == "get_attr" and torch.is_tensor(tensor := getattr(module, node.target)):
+        _spell_out_constant(node, tensor)
+    elif node.target is torch.ops.higher_order.while_loop:
+        carried = tuple(_as_tensor(value, node) for value in node.args[2])
+        node.args = (*node.args[:2], carried, *node.args[3:])
+    elif name in kernels or name.rpartition(".")[0] in kernels:
+        _spell_out_defaults(node)
+
+
+def _spell_out_constant(node: Any, tensor: Any) -> None:
+    """An archive has no place for a constant inside a branch or loop."""
+    node.op, node.target = "call_function", _literal_operator()
+    node.args = tensor.flatten().view(torch.uint8).tolist(), list(tensor.shape), tensor.dtype
+    node.meta.setdefault("val", tensor)
+
+
+@cache
+def _literal_operator() -> Any:
+    torch.library.define("rushlight::literal", "(int[] bytes, int[] size, ScalarType dtype) -> Tensor")
+    return torch.ops.rushlight.literal.default
+
+
+def _as_tensor(carried: Any, loop: Any) -> Any:
+    """A loop can be saved only if all that it carries are tensors."""
+    if isinstance(carried, torch.fx.Node) and torch.is_tensor(carried.meta["val"]):
+        return carried
+    with loop.graph.inserting_before(loop):
+        node = loop.graph.call_function(
+            torch.ops.aten.scalar_tensor.default, (carried,), {"dtype": torch.int64}
+        )
+    node.meta = loop.meta | {"val": torch.tensor(0), "unbacked_bindings": {}}
+    return node
+
+
+def _spell_out_defaults(node: Any) -> None:
+    """An archive holds no schemas, so a native kernel would miss the arguments that were left out."""
+    schema = node.target._schema
+    if schema.is_mutable:
+        raise UnsupportedError(f"{node.target} writes to an argument, which a native kernel may not")
+    later = schema.arguments[len(node.args) :]
+    node.kwargs = {each.name: each.default_value for each in later if each.has_default_value()} | node.kwargs

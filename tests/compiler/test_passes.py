@@ -1,0 +1,109 @@
+"""What the passes make of a graph shows in the steps of its plan. Each result is also held against PyTorch."""
+
+import re
+
+import pytest
+import rushlight
+import torch
+import torch.nn.functional as F
+import torchvision
+from checks import Function, assert_matches, check, compiled
+from torch import nn, randn
+
+from bench.weights import image_model
+
+
+def steps_of(program):
+    listed = re.search(r"on the CPU: (.*)", program.report)[1]
+    return {name: int(count) for count, name in re.findall(r"(\d+) (\w+)", listed)}
+
+
+def checked_steps(model, *args):
+    check(model, *args)
+    return steps_of(compiled(model, *args))
+
+
+def arena_kilobytes(program):
+    return int(re.search(r"(\d+) kB of arena", program.report)[1])
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_a_residual_block_is_only_its_convolutions(decomposed):
+    block = nn.Sequential(
+        nn.Conv2d(3, 8, 3), torchvision.models.resnet.BasicBlock(8, 8), nn.AdaptiveAvgPool2d(1)
+    )
+    module, args = image_model(block, size=12)
+    exported = torch.export.export(module, args)
+    program = rushlight.compile(exported.run_decompositions() if decomposed else exported)
+    assert steps_of(program) == {"conv": 3, "reduce": 1}
+    assert_matches(rushlight.load(program)(*args), module(*args))
+
+
+def test_padding_scales_and_activations_join_a_convolution():
+    def layer(m, x):
+        y = (m.conv(F.pad(x, (0, 1, 2, 1))) - m.shift) / m.scale
+        return (y * y.sigmoid()).permute(0, 2, 3, 1)
+
+    model = Function(layer, conv=nn.Conv2d(3, 5, 3, 2), shift=randn(5, 1, 1), scale=torch.tensor(0.7))
+    assert checked_steps(model, randn(1, 3, 8, 8)) == {"conv": 1}
+
+
+def test_a_result_with_two_users_is_not_fused_away():
+    model = Function(lambda m, x: (y := m.linear(x), y.relu(), y * 2), linear=nn.Linear(4, 5))
+    assert checked_steps(model, randn(3, 4)) == {"matmul": 1, "unary": 1, "binary": 1}
+
+
+def test_nothing_moves_across_an_activation_or_onto_the_wrong_axis():
+    def layer(m, x):
+        return (
+            m.a(x).relu() * m.scale + x,
+            m.b(x) * m.scale[:, None],
+            (m.c(x) + x) * m.scale,
+            m.scale - m.d(x),
+        )
+
+    check(Function(layer, **{name: nn.Linear(4, 4) for name in "abcd"}, scale=randn(4)), randn(4, 4))
+
+
+def test_the_transposes_of_attention_cost_nothing():
+    def attend(m, x):
+        q, k, v = m.qkv(x).unflatten(-1, (3, 2, 4)).permute(2, 0, 3, 1, 4)
+        return m.out(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)) + x
+
+    model = Function(attend, qkv=nn.Linear(8, 24), out=nn.Linear(8, 8))
+    assert checked_steps(model, randn(2, 5, 8)) == {"matmul": 2, "attention": 1}
+
+
+def test_constants_are_computed_once_and_equal_work_is_shared():
+    model = Function(
+        lambda m, x: x.exp() * (m.table.sin() @ m.table.T).softmax(0) + x.exp(), table=randn(4, 6)
+    )
+    assert checked_steps(model, randn(4, 4)) == {"unary": 1, "binary": 2}
+
+
+def test_a_large_constant_from_small_parts_stays_out_of_the_file():
+    def masked(x):
+        return (x * (torch.arange(2000)[:, None] - torch.arange(2000.0))).sum(0)
+
+    check(masked, randn(2000))
+    assert len(bytes(compiled(masked, randn(2000)))) < 100_000
+
+
+def test_elementwise_steps_work_in_place_and_dead_buffers_are_reused():
+    x = randn(100, 100)
+    assert arena_kilobytes(compiled(lambda x: ((x + 1).sin() * 2).cos().sum(), x)) == 40
+    assert arena_kilobytes(compiled(lambda x: x.cumsum(0).cumsum(1).cumsum(0).cumsum(1).sum(), x)) == 80
+
+
+def test_a_cache_is_updated_in_place():
+    model = Function(lambda m, i, x: m.cache.index_copy_(0, i, x).sum(0), cache=torch.zeros(1000, 4))
+    assert checked_steps(model, torch.tensor([3]), randn(1, 4)) == {"scatter": 1, "reduce": 1}
+
+
+def test_the_same_model_gives_the_same_bytes(tmp_path):
+    module, args = image_model(nn.Sequential(nn.Conv2d(3, 5, 3), nn.BatchNorm2d(5), nn.Flatten()), size=8)
+    first = bytes(rushlight.compile(module, args))
+    assert first == bytes(rushlight.compile(module, args, dump=tmp_path / "stages"))
+    assert b"site-packages" not in first
+    stages = sorted(path.name for path in (tmp_path / "stages").iterdir())
+    assert stages == ["forward.1-imported.txt", "forward.2-simplified.txt", "forward.3-fused.txt"]

@@ -1,0 +1,54 @@
+"""Compiles, loads and runs one exported sample, and gives the verdict."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import rushlight
+import torch
+
+from conformance.compare import assert_same_outputs
+
+
+class Verdict(IntEnum):
+    """From best to worst: an operator gets the worst verdict among its samples."""
+
+    UNEXPORTABLE = 0
+    RIGHT = 1
+    REFUSED = 2
+    FAILED = 3
+    WRONG = 4
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    message: str = ""
+    sample: str = ""
+
+
+def judge(case):
+    inputs, expected = torch.load(case.values)
+    stage = "compile"
+    try:
+        program = _compile(case.program)
+        stage = "load"
+        net = rushlight.load(program, threads=2)
+        stage = "run"
+        outputs = net(*inputs)
+        stage = "compare"
+        assert_same_outputs(outputs, expected)
+    except Exception as error:
+        if stage == "compile" and isinstance(error, rushlight.UnsupportedError):
+            return Finding(Verdict.REFUSED, str(error))
+        if stage == "compare":
+            return Finding(Verdict.WRONG, str(error))
+        return Finding(Verdict.FAILED, f"{type(error).__name__} at {stage}: {error}")
+    return Finding(Verdict.RIGHT)
+
+
+def _compile(path):
+    try:
+        return rushlight.compile(path)
+    except rushlight.UnsupportedError:
+        # Slower, but given the program itself the package can apply PyTorch's decompositions.
+        return rushlight.compile(torch.export.load(path))

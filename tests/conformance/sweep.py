@@ -1,0 +1,55 @@
+"""Judges many operators, several at a time."""
+
+import queue
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from conformance.cases import folder_of, read_index
+from conformance.export import export_operator
+from conformance.judge import Finding, Verdict, judge
+from conformance.worker import Worker, WorkerLost
+
+DEFAULT_SAMPLES = 6
+
+
+def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2):
+    """Yields each operator with its worst finding, in order."""
+    workers = [Worker() for _ in range(jobs)]
+    idle = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def judge_on_idle_worker(operator):
+        worker = idle.get()
+        try:
+            return operator, _judge_operator(worker, operator, samples)
+        finally:
+            idle.put(worker)
+
+    try:
+        with ThreadPoolExecutor(jobs) as threads:
+            yield from threads.map(judge_on_idle_worker, operators)
+    finally:
+        for worker in workers:
+            worker.stop()
+
+
+def describe(operator, finding):
+    first_lines = " | ".join(line.strip() for line in finding.message.splitlines()[:3])
+    return f"{finding.verdict.name.lower():8} {operator} {finding.sample}: {first_lines}"
+
+
+def _judge_operator(worker, operator, samples):
+    folder = folder_of(operator, samples)
+    if read_index(folder) is None:
+        worker.call(export_operator, operator, samples, folder)
+    findings = [_judge_case(worker, case) for case in read_index(folder)]
+    return max(findings, key=lambda finding: finding.verdict, default=Finding(Verdict.UNEXPORTABLE))
+
+
+def _judge_case(worker, case):
+    try:
+        finding = worker.call(judge, case)
+    except WorkerLost as lost:
+        finding = Finding(Verdict.FAILED, str(lost))
+    return replace(finding, sample=f"{case.name}({case.description})")

@@ -1,0 +1,171 @@
+// Each tuned kernel agrees with the generic one, whose oracle is PyTorch, and gives the same bits on any
+// number of threads. Sizes are random, so most are no multiple of a tile.
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+
+#include "harness.h"
+#include "kernels/isa.h"
+
+namespace rushlight::testing {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+
+// Sums of a thousand products, in different orders.
+constexpr float kTolerance = 1e-5;
+
+void expect_close(const std::vector<float>& got, const std::vector<float>& wanted) {
+  float largest = 0;
+  for (const float number : wanted) largest = std::max(largest, std::abs(number));
+  ASSERT_EQ(got.size(), wanted.size());
+  for (size_t i = 0; i < got.size(); ++i)
+    ASSERT_NEAR(got[i], wanted[i], kTolerance * std::max(largest, 1.0f)) << "at " << i;
+}
+
+void expect_agreement(int rounds, FunctionRef<Value(Example&)> build) {
+  for (int seed = 0; seed < rounds && !::testing::Test::HasFailure(); ++seed) {
+    const Example example(seed, [&](Example& e) { return Values{build(e)}; });
+    const std::vector<float> generic = example.run("generic", 2);
+    for (const kernels::Isa& isa : kernels::all_isas()) {
+      if (isa.tuned == nullptr || !isa.is_supported()) continue;
+      SCOPED_TRACE(fmt::format("{}, seed {}: {}", isa.name, seed, example.text()));
+      const std::vector<float> tuned = example.run(isa.name, 1);
+      expect_close(tuned, generic);
+      EXPECT_EQ(
+          std::memcmp(tuned.data(), example.run(isa.name, 2 + seed % 2).data(), tuned.size() * sizeof(float)),
+          0);
+    }
+  }
+}
+
+Value operand(Example& e, const Shape& shape) {
+  return e.random.between(0, 3) > 0 ? e.weight(shape) : e.input(shape);
+}
+
+Value image(Example& e, const Shape& shape) {
+  return e.random.flip() ? e.input(shape) : move_axis(e.input(shape.without(1) + Shape{shape[1]}), -1, 1);
+}
+
+Value with_epilogue(Example& e, Value y) {
+  if (e.random.flip()) y = y + e.input(y.shape());
+  const int64_t choice = e.random.between(0, 3);
+  return choice == 0 ? y : choice == 1 ? clamp(y, 0, {}) : choice == 2 ? clamp(y, -20, 20) : unary("silu", y);
+}
+
+struct Geometry {
+  Shape size;
+  Shape image;
+  Window window;
+
+  Geometry(Random& random, int64_t side) {
+    const int64_t axes = random.one_of({1, 2, 2, 2, 2, 3});
+    const int64_t usual = random.one_of({1, 3, 3, 5, 7});
+    for (int64_t axis = 0; axis < axes; ++axis) {
+      const bool is_usual = axes < 3 && random.between(0, 3) > 0;
+      const int64_t taps = is_usual ? usual : random.between(1, 3);
+      const int64_t dilation = is_usual ? 1 : random.between(1, 2);
+      size.push_back(taps);
+      image.push_back((taps - 1) * dilation + random.between(1, axes < 3 ? side : 4));
+      window.stride.push_back(random.between(1, is_usual ? 2 : 3));
+      window.dilation.push_back(dilation);
+      window.before.push_back(random.between(0, taps / 2));
+      window.after.push_back(random.between(0, taps / 2));
+    }
+  }
+};
+
+Value convolution(Example& e, int64_t side, int64_t groups, int64_t inputs, int64_t outputs) {
+  const Geometry g(e.random, side);
+  const Value x = image(e, Shape{e.random.between(1, 2), groups * inputs} + g.image);
+  const Value weight = operand(e, Shape{groups * outputs, inputs} + g.size);
+  return with_epilogue(
+      e, conv(x, weight, e.random.flip() ? operand(e, {groups * outputs}) : Value(), g.window, groups));
+}
+
+TEST(Tuned, Matmul) {
+  expect_agreement(60, [](Example& e) {
+    const int64_t depth = e.random.between(1, e.random.one_of({40, 1300}));
+    const int64_t columns = e.random.between(1, e.random.one_of({20, 150}));
+    const Shape batch(e.random.between(0, 2), 2);
+    const Value a = e.input(batch + Shape{e.random.between(1, depth < 40 ? 300 : 20), depth});
+    const Shape own = e.random.flip() ? batch : Shape();
+    const Value b = e.random.flip() ? operand(e, own + Shape{depth, columns})
+                                    : transpose(operand(e, own + Shape{columns, depth}));
+    return with_epilogue(e, e.random.flip() ? matmul(a, b) + operand(e, {columns}) : matmul(a, b));
+  });
+}
+
+TEST(Tuned, DenseConvolution) {
+  expect_agreement(40, [](Example& e) {
+    const int64_t inputs = e.random.between(8, e.random.one_of({20, 90}));
+    return convolution(e, inputs < 20 ? 18 : 6, 1, inputs, e.random.between(1, 70));
+  });
+}
+
+TEST(Tuned, Stem) {
+  expect_agreement(30, [](Example& e) { return convolution(e, 30, 1, e.random.one_of({1, 3, 3, 4}), 37); });
+}
+
+TEST(Tuned, GroupedConvolution) {
+  expect_agreement(30, [](Example& e) { return convolution(e, 12, 3, e.random.between(1, 12), 19); });
+}
+
+TEST(Tuned, DepthwiseConvolution) {
+  expect_agreement(80, [](Example& e) { return convolution(e, 33, e.random.between(2, 50), 1, 1); });
+}
+
+TEST(Tuned, Pooling) {
+  expect_agreement(60, [](Example& e) {
+    Geometry g(e.random, 25);
+    const Pooling pooling{e.random.flip() ? "max" : "mean", false, e.random.flip(), e.random.flip()};
+    g.window.dilation = Shape(g.size.size(), 1);
+    return pool(image(e, Shape{2, e.random.between(1, 40)} + g.image), g.size, g.window, pooling)[0];
+  });
+}
+
+TEST(Tuned, Elementwise) {
+  expect_agreement(8, [](Example& e) {
+    const Value x = e.input({3, e.random.between(1, 700)}) * 4;
+    const Value y = e.input({3, 1});
+    Values results{clamp(x, -1, 2), unary("leaky_relu", x, 0.1), sqrt(abs(x)), unary("rsqrt", abs(x) + 1),
+                   exp(-abs(x))};
+    for (const char* kind :
+         {"neg", "sigmoid", "silu", "tanh", "hardsigmoid", "hardswish", "gelu", "gelu_tanh", "erf"})
+      results.push_back(unary(kind, x));
+    for (const char* kind : {"add", "sub", "mul", "div", "max", "min"})
+      results.push_back(binary(kind, y, abs(x) + 1));
+    return concat(results, 0);
+  });
+}
+
+TEST(Tuned, RowStatistics) {
+  expect_agreement(30, [](Example& e) {
+    const Size length = e.random.between(1, e.random.one_of({20, 900}));
+    const Value x = e.input({40, length}) * 3 + 1;
+    const Value weight = e.random.flip() ? e.weight({length}) : Value();
+    const Value bias = e.random.flip() ? e.weight({length}) : Value();
+    return concat({norm(x, weight, bias, 1e-2, e.random.flip()), softmax(x, 1), softmax(x, 1, true),
+                   mean(x, {0}, true)},
+                  0);
+  });
+}
+
+TEST(Tuned, Attention) {
+  expect_agreement(30, [](Example& e) {
+    const int64_t depth = e.random.between(1, 40);
+    const int64_t queries = e.random.between(1, 70);
+    const int64_t keys = e.random.between(1, e.random.one_of({40, 600}));
+    const Shape heads{2, e.random.one_of({1, 2})};
+    const Value mask =
+        e.random.flip() ? where(e.input({queries, keys}) > 0, -kInfinity, e.input({keys})) : Value();
+    const Value query = e.input({2, 2, queries, depth});
+    const Value key = e.input(heads + Shape{keys, depth});
+    const Value value = e.input(heads + Shape{keys, e.random.between(1, 40)});
+    return attention(query, key, value, mask, 0.3, e.random.flip());
+  });
+}
+
+}  // namespace
+}  // namespace rushlight::testing

@@ -1,0 +1,66 @@
+"""Each example runs, and what it computes equals PyTorch. Those with real weights download them."""
+
+import runpy
+import subprocess
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import rushlight
+import torch
+from checks import assert_matches
+
+from tools.list_operators import document
+
+ROOT = Path(__file__).parents[1]
+
+
+def run(name):
+    return SimpleNamespace(**runpy.run_path(str(ROOT / "examples" / f"{name}.py")))
+
+
+def test_classify_image(capsys, tmp_path):
+    example = run("classify_image")
+    assert "cat" in capsys.readouterr().out
+    assert_matches(example.logits, example.model(example.image))
+
+    rushlight.compile(example.model, (example.image,)).save(tmp_path / "model.pte")
+    np.save(tmp_path / "image.npy", example.image)
+    for threads in "12":
+        line = f"rushlight run model.pte image.npy -o out.npy --threads {threads}"
+        subprocess.run(line.split(), cwd=tmp_path, check=True)
+        assert np.load(tmp_path / "out.npy").tobytes() == example.logits.numpy().tobytes()
+
+
+def test_embed_sentences(capsys):
+    example = run("embed_sentences")
+    assert "Knead" in capsys.readouterr().out.splitlines()[1]
+    for sentences in (example.sentences, ["Yes."], ["a long one " * 60, "short"]):
+        tokens = example.tokenizer(sentences, padding=True, return_tensors="pt")
+        assert_matches(example.net(**tokens), example.model(**tokens))
+
+
+def test_transcribe_speech():
+    example = run("transcribe_speech")
+    tokens = example.model.generate(example.features, language="en", task="transcribe")
+    assert example.text == example.processor.decode(tokens[0], skip_special_tokens=True)
+    assert "test of speech recognition" in example.text
+
+
+def test_custom_operator(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = run("custom_operator")
+    expected = example.snake(example.x) + 1
+    assert_matches(example.decomposed(example.x), expected)
+    printed = subprocess.check_output([ROOT / "build" / "develop" / "bin" / "native_kernel", "snake.pte"])
+    assert_matches(torch.tensor([float(line) for line in printed.split()]), expected)
+
+
+def test_user_pass():
+    example = run("user_pass")
+    hidden = example.model[0](example.x)
+    assert_matches(example.net(example.x), example.model[2:](hidden * (1.702 * hidden).sigmoid()), 1e-5)
+
+
+def test_the_list_of_operators_is_current():
+    assert (ROOT / "docs" / "operators.md").read_text() == document(), "run `make operators`"

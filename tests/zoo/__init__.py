@@ -1,0 +1,1 @@
+"""Whole models, compared with eager PyTorch."""

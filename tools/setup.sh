@@ -1,0 +1,24 @@
+#!/bin/sh
+# Installs what building and testing need on Debian 12. Run it from the repository's root.
+set -eu
+
+packages="ca-certificates ccache clang-format clang-tidy cmake espeak-ng flatbuffers-compiler g++ libcli11-dev
+  libflatbuffers-dev libfmt-dev libgtest-dev libminizip-dev libsimdjson-dev ninja-build pkg-config python3-dev
+  python3-venv time zlib1g-dev"
+missing=""
+for package in $packages; do
+  dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q "ok installed" || missing="$missing $package"
+done
+if [ -n "$missing" ]; then
+  as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+  $as_root apt-get update -qq
+  $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
+fi
+
+/usr/bin/python3 -m venv .venv
+.venv/bin/pip install --quiet uv
+UV_SYSTEM_CERTS=1 .venv/bin/uv pip install --quiet --python .venv/bin/python --compile-bytecode --group dev
+
+# The environment sees the package and the command where `make build` leaves them.
+echo "$PWD/python" > "$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/rushlight.pth"
+ln -sf "$PWD/build/develop/bin/rushlight" .venv/bin/rushlight
