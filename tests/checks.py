@@ -7,7 +7,7 @@ import torch
 
 
 def assert_matches(got, want, tolerance=1e-4):
-    """Same structure, types and shapes; floats within `tolerance` of the largest finite one, the rest equal."""
+    """Floats are within `tolerance` of the largest finite one. All else is equal, structure included."""
     if isinstance(want, Mapping):
         assert list(got) == list(want)
         assert_matches(list(got.values()), list(want.values()), tolerance)
@@ -25,7 +25,7 @@ def assert_matches(got, want, tolerance=1e-4):
 
 
 class Function(torch.nn.Module):
-    """A module around a function. Given members, the function takes the module first; tensors become buffers."""
+    """A module around a function, which takes it first if it has members. Tensors become buffers."""
 
     def __init__(self, function, **members):
         super().__init__()

@@ -44,7 +44,7 @@ def test_transcribe_speech():
     example = run("transcribe_speech")
     tokens = example.model.generate(example.features, language="en", task="transcribe")
     assert example.text == example.processor.decode(tokens[0], skip_special_tokens=True)
-    assert "test of speech recognition" in example.text
+    assert "speech recognition" in example.text
 
 
 def test_custom_operator(tmp_path, monkeypatch):

@@ -9,11 +9,12 @@ INTRODUCTION = """\
 
 <!-- Written by `make operators` from the table in src/import/aten. -->
 
-The compiler lowers these ATen operators itself, with their in-place (`add_`), `out=` and copying (`view_copy`)
-forms. It also takes `cond`, `while_loop`, `scan`, `map`, autocast regions, `item` and arithmetic on sizes.
+The compiler lowers these ATen operators itself, with their in-place (`add_`), `out=` and copying
+(`view_copy`) forms. It also takes `cond`, `while_loop`, `scan`, `map`, autocast regions, `item` and
+arithmetic on sizes.
 
-For any other operator, `rushlight.compile` applies PyTorch's own decomposition when it is given a module or an
-`ExportedProgram`. A `.pt2` file is compiled as it stands. What is left is refused at compile time:
+For any other operator, `rushlight.compile` applies PyTorch's own decomposition when it is given a module or
+an `ExportedProgram`. A `.pt2` file is compiled as it stands. What is left is refused at compile time:
 [the guide](guide.md#what-is-refused) lists it.
 """
 

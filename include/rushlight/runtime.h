@@ -114,7 +114,7 @@ class Method {
 /// A program with its own threads, working memory and state. Calls from several threads take turns.
 class Model {
  public:
-  explicit Model(Program program, ModelOptions options = {});
+  explicit Model(Program program, const ModelOptions& options = {});
   Model(Model&& other) noexcept;
   Model& operator=(Model&& other) noexcept;
   ~Model();

@@ -41,7 +41,8 @@ def save(program: Any, path: str, kernels: Mapping[str, str]) -> None:
 
 def sort_custom_ops(custom_ops: Mapping[Any, Any]) -> tuple[dict[str, str], Decompositions]:
     """Returns the kernels' names by operator name, and the decompositions by operator."""
-    kernels, decompositions = {}, {}
+    kernels: dict[str, str] = {}
+    decompositions: Decompositions = {}
     for key, replacement in custom_ops.items():
         name = str(getattr(key, "_opoverload", key)).replace("::", ".")
         if isinstance(replacement, str):

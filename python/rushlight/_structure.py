@@ -1,4 +1,4 @@
-"""Maps a module's own arguments and results to flat inputs and outputs. docs/format.md describes the trees."""
+"""Maps a module's own arguments and results to flat inputs and outputs, as docs/format.md describes."""
 
 import dataclasses
 import math

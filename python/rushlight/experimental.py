@@ -10,7 +10,7 @@ __all__ = ["Node", "Rewrite", "Value", "binary", "permute", "reduce", "reshape",
 
 @dataclass(frozen=True)
 class Rewrite:
-    """A pass for `compile`'s `passes`. It reaches into branches and loops, and repeats until nothing matches."""
+    """One of `compile`'s `passes`. It reaches into branches and loops, and repeats until nothing matches."""
 
     stage: str
     """It runs after this stage: "imported", "simplified" or "fused"."""

@@ -36,15 +36,15 @@ struct Model::Instance {
   Instance(Program program, int threads) : program(std::move(program)), pool(threads) {}
 };
 
-Model::Model(Program program, ModelOptions options) {
+Model::Model(Program program, const ModelOptions& options) {
   const int threads = options.threads != 0 ? options.threads : host::ThreadPool::default_count();
   if (options.loop_budget < 0)
     fail(ErrorKind::kInput, "loop_budget is {}, but cannot be negative", options.loop_budget);
   instance_ = std::make_unique<Instance>(std::move(program), threads);
   Instance& model = *instance_;
   model.operators.assign(runtime::all_operators().begin(), runtime::all_operators().end());
-  for (auto& [name, function] : options.kernels)
-    model.operators.push_back(&model.custom_operators.emplace_back(name, std::move(function)));
+  for (const auto& [name, function] : options.kernels)
+    model.operators.push_back(&model.custom_operators.emplace_back(name, function));
   model.environment.memory = &host::heap();
   model.environment.operators = model.operators;
   model.environment.tuned = model.isa.tuned;

@@ -100,10 +100,10 @@ Value conv_transpose(Value x, Value weight, Value bias, const Window& window, co
 Values decompose_conv_transpose(const Node& node) {
   const Value x = node.inputs[0];
   const Window given = Window::of(node);
-  const Size groups = node.sizes("groups")[0];
+  const Size& groups = node.sizes("groups")[0];
   const Shape& shape = node.outputs[0].shape;
   const int64_t axes = x.rank() - 2;
-  const Size outputs = node.inputs[1].size(1);
+  const Size& outputs = node.inputs[1].size(1);
 
   Value weight = node.inputs[1];
   Window window{Shape(axes, 1), Shape(axes, 1), {}, {}};

@@ -69,7 +69,7 @@ Values decompose_resize(const Node& node) {
   const DType dtype = x.dtype() == DType::kFloat64 ? x.dtype() : DType::kFloat32;
   const auto real = [&](Value number) { return convert(number, dtype); };
   for (int64_t axis = -1; axis >= -factors.size(); --axis) {
-    const Size in = x.size(axis);
+    const Size& in = x.size(axis);
     const Size& out = node.outputs[0].shape[axis];
     const bool unscaled = align_corners || factors[axis] == 0 || factors[axis] == 1;
     if (in == out && (unscaled || mode == "linear" || antialias)) continue;

@@ -27,7 +27,7 @@ std::string key_of(const Node& node) {
   std::string key(node.primitive->name);
   const auto add = [&](const auto& plain) {
     key.append(reinterpret_cast<const char*>(&plain), sizeof plain);
-  };  // NOLINT(bugprone-sizeof-expression)
+  };  
   const auto add_text = [&](std::string_view text) {
     add(text.size());
     key += text;
@@ -38,7 +38,7 @@ std::string key_of(const Node& node) {
   };
   add(node.inputs.size());
   for (const Value input : node.inputs) {
-    add(input ? &input.node() : nullptr);
+    add(reinterpret_cast<uintptr_t>(input ? &input.node() : nullptr));
     add(input.index());
   }
   for (const Type& type : node.outputs) {

@@ -41,7 +41,7 @@ std::optional<Shape> reshaped_strides(const Shape& shape, const Shape& strides, 
   // Each evenly spaced run of axes, innermost first, must be covered exactly by some of the wanted axes.
   int64_t next = wanted.size() - 1;
   for (int64_t axis = shape.size() - 1; axis >= 0;) {
-    const Size step = strides[axis];
+    const Size& step = strides[axis];
     Size length = shape[axis--];
     if (length == 1) continue;
     while (axis >= 0 && (shape[axis] == 1 || strides[axis] == step * length)) length = length * shape[axis--];

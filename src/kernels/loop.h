@@ -27,7 +27,7 @@ class Loop {
   Loop() = default;
 
   /// The sizes are the first operand's. A null operand stays at offset 0.
-  explicit Loop(std::initializer_list<const Tensor*> operands, Axes axes = kAllAxes,
+  Loop(std::initializer_list<const Tensor*> operands, Axes axes = kAllAxes,
                 Order order = Order::kMemory);
 
   int64_t count() const { return count_; }

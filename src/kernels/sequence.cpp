@@ -46,7 +46,7 @@ void quickselect(T* items, int64_t place, int64_t count, Before before) {
 /// The positions that would sort each row, or as many of the first as the output has room for.
 ///
 /// NaN counts as largest, or with `nan_first` leads in either direction. With the `method` "stable", equal
-/// elements keep their order. The others make ties fall as in PyTorch: "introsort" as in `mode`, "top" and
+/// elements keep their order. The others make ties fall as in PyTorch: "introsort" as in `sort`, "top" and
 /// "top_unordered" as in `topk`, and "quickselect", which puts only the last position in its place, as in
 /// `kthvalue`.
 class Sort {

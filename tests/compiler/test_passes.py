@@ -1,4 +1,4 @@
-"""What the passes make of a graph shows in the steps of its plan. Each result is also held against PyTorch."""
+"""What the passes make of a graph shows in the steps of its plan. Results are held against PyTorch."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Corners of single operators that PyTorch's operator database does not reach, or that CI's slice may miss."""
+"""Corners of single operators that PyTorch's operator database, or CI's slice of it, does not reach."""
 
 import pytest
 import torch

@@ -122,7 +122,7 @@ Value cdist(Value a, Value b, double order, std::optional<int64_t> mode) {
 }
 
 Value pdist(Value x, double order) {
-  const Size count = x.size(0);
+  const Size& count = x.size(0);
   const Value is_pair = flatten(unsqueeze(iota(count), 1) < iota(count));
   const Value pairs =
       search(cumulate("add", to_index(is_pair), 0), iota(floor_div(count * (count - 1), 2)), true);

@@ -24,7 +24,7 @@ Value repeat(Value x, Shape times) {
 Value roll(Value x, const Shape& shifts, const Ints& dims) {
   if (dims.empty()) return reshape(roll(flatten(x), shifts, {0}), x.shape());
   for (int64_t i = 0; i < dims.size() && x.count() != 0; ++i) {
-    const Size length = x.size(dims[i]);
+    const Size& length = x.size(dims[i]);
     const Size shift = floor_mod(shifts[i], length);
     x = concat({slice(x, dims[i], length - shift, shift), slice(x, dims[i], 0, length - shift)}, dims[i]);
   }
@@ -95,7 +95,7 @@ Value pad_from_edges(Value x, const Shape& amounts, std::string_view mode) {
   if (mode == "circular") x = pad_with(x, amounts.map([](const Size& amount) { return min(amount, 0); }), {});
   for (int64_t i = 0; i < amounts.size(); i += 2) {
     const int64_t axis = -1 - i / 2;
-    const Size length = x.size(axis);
+    const Size& length = x.size(axis);
     const Size before = mode == "circular" ? max(amounts[i], 0) : amounts[i];
     const Size after = mode == "circular" ? max(amounts[i + 1], 0) : amounts[i + 1];
     if (before == 0 && after == 0) continue;

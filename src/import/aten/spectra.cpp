@@ -84,7 +84,7 @@ Value stft(Value x, const Size& frame, const Length& hop, const Length& length, 
 Value istft(Value spectra, const Size& frame, const Length& given_hop, const Length& window_length,
             Value window, bool center, bool scale, const Length& length, bool keep_complex) {
   const Size hop = given_hop.value_or(floor_div(frame, 4));
-  const Size count = spectra.size(-1);
+  const Size& count = spectra.size(-1);
   const Size whole = frame + hop * (count - 1);
   window = frame_window(window, frame, window_length);
   spectra = transpose(spectra);
