@@ -27,7 +27,7 @@ std::string key_of(const Node& node) {
   std::string key(node.primitive->name);
   const auto add = [&](const auto& plain) {
     key.append(reinterpret_cast<const char*>(&plain), sizeof plain);
-  };  
+  };
   const auto add_text = [&](std::string_view text) {
     add(text.size());
     key += text;

@@ -179,10 +179,9 @@ class Conv {
       const int64_t length = std::min(width.out - column, count - done);
       const auto point = [&](int64_t tap_row, const float* line) {
         for (int64_t tap = 0; tap < width.size; ++tap) {
-          const int64_t slot = (tap_row * width.size + tap) * kTileRows;
+          const float** slots = table.tap(tap_row * width.size + tap) + done;
           for (int64_t i = 0, at = width.position(column, tap); i < length; ++i, at += width.stride) {
-            table.row(done + i)[slot] =
-                line != nullptr && 0 <= at && at < width.in ? line + at * x.strides[4] : zeros;
+            slots[i] = line != nullptr && 0 <= at && at < width.in ? line + at * x.strides[4] : zeros;
           }
         }
       };

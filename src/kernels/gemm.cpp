@@ -1,28 +1,23 @@
 #include "kernels/gemm.h"
 
 #include <cmath>
-#include <cstdlib>
 
 #include "kernels/denormals.h"
 
 namespace rushlight::kernels {
 namespace {
 
-int64_t knob(const char* name, int64_t otherwise) {
-  const char* v = std::getenv(name);
-  return v ? std::atoll(v) : otherwise;
-}
-
-// A block of weights is read by every tile of a task, so it should stay in the first-level cache.
-const int64_t kBlockFloats = knob("KB", 8192);
-// A task's rows are read for every block of columns, so they should stay in the second-level cache.
-const int64_t kTaskInputFloats = knob("TI", 65536);
+// A block of weights is read by every tile of a task, so it should stay in the second-level cache. Blocks
+// that fit the first level measure slower, because partial sums are stored and loaded between them.
+constexpr int64_t kBlockFloats = 32768;
+// A task's rows are read for every block of columns, so they should stay there too.
+constexpr int64_t kTaskInputFloats = 65536;
 // Fewer rows than this cannot hide the fetch of the next block of weights.
-const int64_t kLeastTaskRows = knob("LR", 60);
-const int64_t kMostTaskRows = knob("MR", 240);
+constexpr int64_t kLeastTaskRows = 60;
+constexpr int64_t kMostTaskRows = 240;
 // About three microseconds, which repays handing a task to another thread.
 constexpr double kLeastTaskProducts = 100'000;
-const int64_t kTasksPerThread = knob("TT", 8);
+constexpr int64_t kTasksPerThread = 8;
 
 /// The part size that cuts `total` into equal parts of at most about `limit`.
 int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
@@ -118,7 +113,7 @@ void Gemm::run(const Call& call, Locate locate) const {
     const int64_t first_row = number % row_tasks * task_rows_;
     const int64_t first_column = number / row_tasks % column_tasks * task_columns_;
     const int64_t rows = std::min(task_rows_, shape_.rows - first_row);
-    const RowTable table(call.scratch<const float*>(table_, thread), shape_.taps);
+    const RowTable table{call.scratch<const float*>(table_, thread), task_rows_};
     run_task({.operands = locate(number / row_tasks / column_tasks, first_row, rows, table),
               .table = table,
               .repacked = call.scratch<float>(repacked_, thread),
@@ -156,6 +151,7 @@ void Gemm::run_block(const Task& task, const Block& block) const {
       operands.weights + block.first_tap * layout.tap_stride + block.first_k * layout.depth_stride;
 
   GemmTile tile{.taps = block.taps,
+                .tap_stride = task_rows_,
                 .offset = block.first_k,
                 .depth = block.depth,
                 .bias = first && operands.bias != nullptr ? operands.bias + block.first_column : nullptr,
@@ -184,14 +180,17 @@ void Gemm::run_block(const Task& task, const Block& block) const {
 
   const float* addend = first ? operands.residual : operands.out;
   const int64_t vectors = ceil_div(block.columns, tuned_->lanes);
-  for (int64_t done = 0, panel = 0; done < task.rows; done += kTileRows, ++panel) {
+  for (int64_t done = 0, panel = 0, rows = 0; done < task.rows; done += rows, ++panel) {
+    // A tile of few rows has too few sums to keep the multipliers busy, so the last two share evenly.
+    const int64_t left = task.rows - done;
+    rows = left <= kTileRows ? left : std::min<int64_t>(kTileRows, (left + 1) / 2);
     const int64_t row = task.first_row + done;
-    tile.rows = task.table.row(done) + block.first_tap * kTileRows;
+    tile.rows = task.table.tap(block.first_tap) + done;
     // The first tiles each fetch one panel of the next block, so memory is read while arithmetic goes on.
     tile.prefetch = panel * kPanel < next_columns ? next + panel * layout.panel_stride : tile.weights;
     tile.addend = addend != nullptr ? addend + row * tile.addend_stride + block.first_column : nullptr;
     tile.out = operands.out + row * shape_.out_stride + block.first_column;
-    tuned_->gemm[std::min<int64_t>(kTileRows, task.rows - done) - 1][vectors - 1](tile);
+    tuned_->gemm[rows - 1][vectors - 1](tile);
   }
 }
 

@@ -44,19 +44,12 @@ struct GemmOperands {
   float* out;
 };
 
-/// Where each row of a task reads each of its taps, laid out as the tiles want it.
-class RowTable {
- public:
-  RowTable(const float** slots, int64_t taps) : slots_(slots), taps_(taps) {}
+/// Where each row of a task reads each of its taps.
+struct RowTable {
+  const float** slots;
+  int64_t tap_stride;
 
-  /// The slot of the row's first tap. Its other taps follow, `kTileRows` apart.
-  const float** row(int64_t row) const {
-    return slots_ + row / kTileRows * taps_ * kTileRows + row % kTileRows;
-  }
-
- private:
-  const float** slots_;
-  int64_t taps_;
+  const float** tap(int64_t tap) const { return slots + tap * tap_stride; }
 };
 
 class Gemm {

@@ -27,8 +27,7 @@ class Loop {
   Loop() = default;
 
   /// The sizes are the first operand's. A null operand stays at offset 0.
-  Loop(std::initializer_list<const Tensor*> operands, Axes axes = kAllAxes,
-                Order order = Order::kMemory);
+  Loop(std::initializer_list<const Tensor*> operands, Axes axes = kAllAxes, Order order = Order::kMemory);
 
   int64_t count() const { return count_; }
 

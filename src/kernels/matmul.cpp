@@ -64,7 +64,7 @@ class Matmul {
       const Loop::Offsets at = batches_.offsets(batch);
       const float* a = call.input(0).as<float>() + at[1];
       int64_t row = 0;
-      rows_.for_each(first, first + count, [&](const Loop::Offsets& in) { *table.row(row++) = a + in[1]; });
+      rows_.for_each(first, first + count, [&](const Loop::Offsets& in) { table.slots[row++] = a + in[1]; });
       const auto* residual = data_or_null<float>(call.optional(3));
       return GemmOperands{call.input(1).as<float>() + at[3], data_or_null<float>(call.optional(2)),
                           residual != nullptr ? residual + at[2] : nullptr,

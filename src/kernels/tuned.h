@@ -35,11 +35,12 @@ inline constexpr int kMostTileVectors = 4;
 
 /// out = clamp(rows x weights + bias + addend), for up to `kTileRows` rows.
 struct GemmTile {
-  /// `kTileRows` pointers for each tap. The pointers of a convolution's taps spare it a copy of its input.
+  /// For each tap, a pointer for each row. The pointers of a convolution's taps spare it a copy of its input.
   const float* const* rows;
   int64_t taps;
-  int64_t offset;  ///< Added to each pointer.
-  int64_t depth;   ///< Floats read through each pointer.
+  int64_t tap_stride;  ///< Between the pointers of two taps.
+  int64_t offset;      ///< Added to each pointer.
+  int64_t depth;       ///< Floats read through each pointer.
   const float* weights;
   int64_t panel_stride;
   const float* prefetch;  ///< A panel that a later tile needs.

@@ -121,7 +121,10 @@ Value embedding_bag(Value weight, Value indices, Value offsets, int64_t mode, Va
   // Entries that count for nothing go to one more bag, which is dropped.
   Value bag = search(to_index(offsets), iota(indices.size(0)), true) - 1;
   // To the internal forms, a negative padding index means that there is none.
-if (padding) bag = where(equal(indices, call.name == "embedding_bag" ? from_start(*padding, weight.size(0)) : *padding), bags, bag);
+  if (padding)
+    bag =
+        where(equal(indices, call.name == "embedding_bag" ? from_start(*padding, weight.size(0)) : *padding),
+              bags, bag);
   Value rows = take(weight, 0, indices);
   if (factors) rows = rows * along(factors, 0, 2);
   constexpr std::string_view kReductions[] = {"sum", "mean", "amax"};

@@ -14,8 +14,7 @@ Values chosen_one(Value x, int64_t dim, Value position, bool keep) {
   return chosen(x, dim, position).map([&](Value y) { return keep || x.rank() == 0 ? y : pick(y, dim, 0); });
 }
 
-Value sorting_order(Value x, int64_t dim) { return argsort(as_vector(x), dim, as_vector(x).size(dim));
-}
+Value sorting_order(Value x, int64_t dim) { return argsort(as_vector(x), dim, as_vector(x).size(dim)); }
 
 Values extreme(Value x, int64_t dim, bool keep, const Call& call) {
   return chosen_one(
@@ -73,12 +72,16 @@ Values unique(Value x, std::optional<int64_t> dim, bool with_inverse, bool with_
 }  // namespace
 
 void define_ordering(Table& t) {
-  t.exact("sort|argsort(self, dim=-1, descending=False, stable=False)", [](Value x, int64_t dim, bool descending, bool stable, const Call& call) {
- // PyTorch gives a long vector of integers to a radix sort, which happens to be stable.
-constexpr int64_t kLong = 32768;
-const bool by_radix = x.rank() == 1 && category_of(x.dtype()) == Category::kInteger && !descending && x.size(0).example() >= kLong;
-const SortOrder order{.descending = descending, .method = stable || by_radix ? "stable" : "introsort"};
- return chosen(x, dim, argsort(as_vector(x), dim, as_vector(x).size(dim), order)).from(call.name == "sort" ? 0 : 1);
+  t.exact("sort|argsort(self, dim=-1, descending=False, stable=False)",
+          [](Value x, int64_t dim, bool descending, bool stable, const Call& call) {
+            // PyTorch gives a long vector of integers to a radix sort, which happens to be stable.
+            constexpr int64_t kLong = 32768;
+            const bool by_radix = x.rank() == 1 && category_of(x.dtype()) == Category::kInteger &&
+                                  !descending && x.size(0).example() >= kLong;
+            const SortOrder order{.descending = descending,
+                                  .method = stable || by_radix ? "stable" : "introsort"};
+            return chosen(x, dim, argsort(as_vector(x), dim, as_vector(x).size(dim), order))
+                .from(call.name == "sort" ? 0 : 1);
           });
   t.exact("topk(self, k, dim=-1, largest=True, sorted=True)",
           [](Value x, const Size& count, int64_t dim, bool largest, bool sorted) {

@@ -77,7 +77,7 @@ void gemm_tile(const GemmTile& tile) {
       }
       weights += kPanel;
     } while (++k != 0);
-    pointers += kTileRows;
+    pointers += tile.tap_stride;
   } while (--taps != 0);
 
   const auto last = static_cast<int>(tile.columns - int64_t{kVectors - 1} * kLanes);
