@@ -165,4 +165,10 @@ T multiply_add(T a, T b, T sum) {
   }
 }
 
+/// sums += factor * x, where the elements of `x` are `stride` apart.
+template <class T>
+void add_scaled(const T* x, int64_t stride, T factor, T* __restrict sums, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) sums[i] = multiply_add(x[i * stride], factor, sums[i]);
+}
+
 }  // namespace rushlight::kernels

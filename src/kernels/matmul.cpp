@@ -5,6 +5,9 @@
 namespace rushlight::kernels {
 namespace {
 
+// The generic kernel sums this many columns side by side, which vectorizes.
+constexpr int64_t kGenericColumns = 256;
+
 /// out = activation(a @ b + bias + residual), with `a` as [..., M, K].
 ///
 /// `b` is [..., K, N] with the same leading sizes, or [K, N] for all of them. With the attribute `panel` it
@@ -88,17 +91,19 @@ class Matmul {
         const Loop::Offsets batch = batches_.offsets(index / rows_.count());
         const Loop::Offsets row = rows_.offsets(index % rows_.count());
         T* y = out.as<T>() + batch[0] + row[0];
-        for (int64_t n = 0; n < columns; ++n) {
-          T sum = bias != nullptr ? bias->as<T>()[n * bias->strides[0]] : 0;
-          const int64_t column = batch[3] + layout_.column_offset(n);
+        for (int64_t first = 0, count = 0; first < columns; first += count) {
+          count = std::min({kGenericColumns, columns - first, layout_.panel - first % layout_.panel});
+          std::array<T, kGenericColumns> sums{};
+          const T* b = call.input(1).as<T>() + batch[3] + layout_.column_offset(first);
           for (int64_t k = 0; k < depth; ++k) {
-            sum = multiply_add(a.as<T>()[batch[1] + row[1] + k * a.strides[last]],
-                               call.input(1).as<T>()[column + k * layout_.depth_stride], sum);
+            add_scaled(b + k * layout_.depth_stride, layout_.column_stride, a.as<T>()[batch[1] + row[1] + k * a.strides[last]], sums.data(), count);
           }
+          if (bias != nullptr) add_scaled<T>(bias->as<T>() + first * bias->strides[0], bias->strides[0], 1, sums.data(), count);
           if (residual != nullptr) {
-            sum = multiply_add<T>(residual->as<T>()[batch[2] + row[2] + n * residual->strides[last]], 1, sum);
+            const int64_t stride = residual->strides[last];
+            add_scaled<T>(residual->as<T>() + batch[2] + row[2] + first * stride, stride, 1, sums.data(), count);
           }
-          y[n * out.strides[last]] = sum;
+          copy_run(Run(sums.data(), out.dtype), Run(y, out.dtype, out.strides[last]).skip(first), count);
         }
         activation_.finish(Run(y, out.dtype, out.strides[last]), 1, columns, 0);
       }
