@@ -18,6 +18,10 @@ constexpr int64_t kMostTaskRows = 240;
 // About three microseconds, which repays handing a task to another thread.
 constexpr double kLeastTaskProducts = 100'000;
 constexpr int64_t kTasksPerThread = 8;
+// A task of fewer rows spends much of its time on reading weights.
+constexpr int64_t kFewRows = 48;
+// A line that another core has just written costs about as much to fetch as this many of weights.
+constexpr int64_t kActivationCost = 2;
 
 /// The part size that cuts `total` into equal parts of at most about `limit`.
 int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
@@ -78,7 +82,7 @@ Status Gemm::bind(Binding& binding, const GemmShape& shape) {
   block_depth_ = even_part(shape.depth, block_limit, shape.depth > block_limit ? kPanel : 1);
   block_taps_ = block_depth_ < shape.depth ? 1 : even_part(shape.taps, block_limit / shape.depth);
 
-  // Threads divide whichever operand is larger, and each reads all of the other.
+  // Threads divide either the rows or the weights, and each reads all of the other.
   const int64_t whole_depth = shape.taps * shape.depth;
   const double products =
       static_cast<double>(shape.batches * shape.rows * shape.columns) * static_cast<double>(whole_depth);
@@ -87,17 +91,21 @@ Status Gemm::bind(Binding& binding, const GemmShape& shape) {
       binding.threads == 1 ? 1
                            : ceil_div(std::min(binding.threads * kTasksPerThread, worthwhile), shape.batches);
   const int64_t column_blocks = ceil_div(shape.columns, tile_columns_);
-  columns_outermost_ = shape.columns * shape.taps > shape.rows;
+  columns_outermost_ =
+      shape.rows < kFewRows / 2 ||
+      shape.columns * whole_depth > kActivationCost * shape.rows * (shape.depth + shape.columns);
   const int64_t column_tasks = columns_outermost_ ? std::min(wanted, column_blocks) : 1;
   task_columns_ = ceil_div(column_blocks, column_tasks) * tile_columns_;
   int64_t row_tasks =
       ceil_div(shape.rows, std::clamp(kTaskInputFloats / shape.depth, kLeastTaskRows, kMostTaskRows));
   if (!columns_outermost_) {
-    row_tasks = std::max(row_tasks, wanted);
+    row_tasks =
+        std::max(row_tasks, std::min(wanted, round_up(ceil_div(shape.rows, kFewRows), binding.threads)));
   } else if (wanted > 1 && ceil_div(shape.columns, task_columns_) * row_tasks % binding.threads != 0) {
     row_tasks = round_up(row_tasks, binding.threads);
   }
-  task_rows_ = round_up(ceil_div(shape.rows, row_tasks), kTileRows);
+  task_rows_ = ceil_div(shape.rows, row_tasks);
+  if (task_rows_ > kFewRows) task_rows_ = round_up(task_rows_, kTileRows);
 
   table_ = binding.reserve_per_thread(Checked(task_rows_) * shape.taps * sizeof(float*));
   if (!packed_)

@@ -96,12 +96,15 @@ class Matmul {
           std::array<T, kGenericColumns> sums{};
           const T* b = call.input(1).as<T>() + batch[3] + layout_.column_offset(first);
           for (int64_t k = 0; k < depth; ++k) {
-            add_scaled(b + k * layout_.depth_stride, layout_.column_stride, a.as<T>()[batch[1] + row[1] + k * a.strides[last]], sums.data(), count);
+            add_scaled(b + k * layout_.depth_stride, layout_.column_stride,
+                       a.as<T>()[batch[1] + row[1] + k * a.strides[last]], sums.data(), count);
           }
-          if (bias != nullptr) add_scaled<T>(bias->as<T>() + first * bias->strides[0], bias->strides[0], 1, sums.data(), count);
+          if (bias != nullptr)
+            add_scaled<T>(bias->as<T>() + first * bias->strides[0], bias->strides[0], 1, sums.data(), count);
           if (residual != nullptr) {
             const int64_t stride = residual->strides[last];
-            add_scaled<T>(residual->as<T>() + batch[2] + row[2] + first * stride, stride, 1, sums.data(), count);
+            add_scaled<T>(residual->as<T>() + batch[2] + row[2] + first * stride, stride, 1, sums.data(),
+                          count);
           }
           copy_run(Run(sums.data(), out.dtype), Run(y, out.dtype, out.strides[last]).skip(first), count);
         }

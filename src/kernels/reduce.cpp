@@ -9,6 +9,8 @@ namespace rushlight::kernels {
 namespace {
 
 constexpr int64_t kLanes = RowOp::kChunk;
+constexpr int64_t kMostSegments = 16;
+constexpr int64_t kLeastSegment = 16384;
 
 /// Up to `kLanes` running results. Partial results move up a level every 64 additions, so the rounding
 /// error of a long sum grows with the logarithm of its length.
@@ -29,17 +31,12 @@ class Accumulator {
     }
   }
 
-  /// One result for each lane.
-  Run lanes() {
-    for (; top_ > 0; --top_) op_.apply(level(0), level(top_), level(0), width_);
-    return level(0);
-  }
-
-  /// One result for all lanes together.
-  Run total() {
-    const Run all = lanes();
-    for (int64_t left = width_; left > 1; left -= left / 2)
-      op_.apply(all, all.at(left - left / 2), all, left / 2);
+  /// Combines the lanes that are a multiple of `count` apart.
+  Run results(int64_t count) {
+    const Run all = level(0);
+    for (; top_ > 0; --top_) op_.apply(all, level(top_), all, width_);
+    for (int64_t left = width_ / count; left > 1; left -= left / 2)
+      op_.apply(all, all.at((left - left / 2) * count), all, left / 2 * count);
     return all;
   }
 
@@ -74,9 +71,16 @@ class Reduce {
     kept_ = Loop({&x, &out}, ~reduced);
     reduced_ = Loop({&x}, reduced);
     // Lanes follow whichever side is contiguous, unless it is too short to fill a vector.
-    across_outputs_ = kept_.size() > 1 && (std::abs(kept_.stride(0)) < std::abs(reduced_.stride(0))
-                                               ? kept_.size() >= 4 || reduced_.size() < 16
-                                               : reduced_.size() < 16);
+    const bool across_outputs = kept_.size() > 1 && (std::abs(kept_.stride(0)) < std::abs(reduced_.stride(0))
+                                                         ? kept_.size() >= 4 || reduced_.size() < 16
+                                                         : reduced_.size() < 16);
+
+    block_ = across_outputs ? std::min(kLanes, kept_.size()) : 1;
+    // With few outputs, threads can only share out the terms.
+    const bool has_few_blocks = kept_.count() / block_ < kMostSegments;
+    segments_ =
+        has_few_blocks ? std::clamp<int64_t>(block_ * reduced_.count() / kLeastSegment, 1, kMostSegments) : 1;
+    if (segments_ > 1) partial_ = binding.reserve_shared(segments_ * kept_.count() * int64_t{sizeof(double)});
 
     const std::string_view kind = binding.text("kind");
     compute_ = compute_type(x.dtype);
@@ -97,39 +101,58 @@ class Reduce {
                                        : Run(&real_identity_, DType::kFloat64),
              Run(identity, compute_), 1);
     const Run start(identity, compute_, 0);
-    const Run x(call.input(0), across_outputs_ ? kept_.stride(0) : reduced_.stride(0));
     const Run out(call.output(), kept_.stride(1));
-    call.for_ranges(kept_.count(), reduced_.count(), [&](int64_t begin, int64_t end, int) {
-      if (across_outputs_) {
-        kept_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-          reduce_many(x.at(at[0]), start, out.at(at[1]), length);
+    const Run partial(call.scratch<std::byte>(partial_), compute_);
+    // The blocks and segments fix the order of summation, so they must not depend on the number of threads.
+    const int64_t blocks_per_run = ceil_div(kept_.size(), block_);
+    const int64_t blocks = kept_.count() / kept_.size() * blocks_per_run;
+    const auto position_of = [&](int64_t block) {
+      return block / blocks_per_run * kept_.size() + block % blocks_per_run * block_;
+    };
+    const auto width_at = [&](int64_t position) {
+      return std::min(block_, kept_.size() - position % kept_.size());
+    };
+    call.for_ranges(
+        segments_ * blocks, block_ * reduced_.count() / segments_, [&](int64_t begin, int64_t end, int) {
+          for (int64_t task = begin; task < end; ++task) {
+            const int64_t segment = task / blocks;
+            const int64_t position = position_of(task % blocks);
+            const int64_t width = width_at(position);
+            const Loop::Offsets at = kept_.offsets(position);
+            reduce_block(Run(call.input(0), 1).at(at[0]), start, width, segment, [&](Run results) {
+              segments_ == 1 ? store(results, out.at(at[1]), width)
+                             : copy_run(results, partial.at(segment * kept_.count() + position), width);
+            });
+          }
         });
-      } else {
-        kept_.for_each(begin, end,
-                       [&](const Loop::Offsets& at) { reduce_one(x.at(at[0]), start, out.at(at[1])); });
-      }
+    if (segments_ == 1) return;
+    for (int64_t segment = 1; segment < segments_; ++segment)
+      combine_.apply(partial, partial.at(segment * kept_.count()), partial, kept_.count());
+    int64_t done = 0;
+    kept_.for_runs(0, kept_.count(), [&](const Loop::Offsets& at, int64_t length) {
+      store(partial.at(done), out.at(at[1]), length);
+      done += length;
     });
   }
 
  private:
-  void reduce_many(Run x, Run identity, Run out, int64_t count) const {
-    for (int64_t done = 0; done < count; done += kLanes) {
-      const int64_t width = std::min(kLanes, count - done);
-      Accumulator results(combine_, compute_, identity, width);
-      reduced_.for_each(0, reduced_.count(),
-                        [&](const Loop::Offsets& at) { results.add(x.skip(done).at(at[0]), width); });
-      store(results.lanes(), out.skip(done), width);
-    }
-  }
-
-  void reduce_one(Run x, Run identity, Run out) const {
-    Accumulator result(combine_, compute_, identity, std::min(kLanes, reduced_.size()));
-    reduced_.for_runs(0, reduced_.count(), [&](const Loop::Offsets& at, int64_t length) {
-      for (int64_t done = 0; done < length; done += kLanes) {
-        result.add(x.at(at[0]).skip(done), std::min(kLanes, length - done));
-      }
-    });
-    store(result.total(), out, 1);
+  /// Reduces one segment of the terms of `width` neighbouring outputs.
+  void reduce_block(Run x, Run identity, int64_t width, int64_t segment,
+                    FunctionRef<void(Run)> finish) const {
+    // Where the terms follow each other with no gap, several go side by side to fill the lanes.
+    x.stride = width > 1 ? kept_.stride(0) : reduced_.stride(0);
+    const int64_t together =
+        reduced_.stride(0) == width * x.stride ? std::clamp<int64_t>(reduced_.size(), 1, kLanes / width) : 1;
+    Accumulator sums(combine_, compute_, identity, width * together);
+    const int64_t terms = reduced_.count();
+    reduced_.for_runs(terms * segment / segments_, terms * (segment + 1) / segments_,
+                      [&](const Loop::Offsets& at, int64_t length) {
+                        for (int64_t done = 0; done < length; done += together) {
+                          sums.add(x.at(at[0] + done * reduced_.stride(0)),
+                                   width * std::min(together, length - done));
+                        }
+                      });
+    finish(sums.results(width));
   }
 
   void store(Run results, Run out, int64_t count) const {
@@ -143,7 +166,9 @@ class Reduce {
   RowOp combine_;
   RowOp divide_;
   DType compute_;
-  bool across_outputs_;
+  int64_t block_;  ///< How many outputs are reduced side by side.
+  int64_t segments_;
+  Scratch partial_;
   double real_identity_;
   int64_t integer_identity_;
 };

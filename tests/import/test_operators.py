@@ -166,6 +166,16 @@ def test_empty_and_rank_zero():
     check(degenerate, randn(2, 3), torch.empty(0, 3), torch.tensor(3))
 
 
+@pytest.mark.parametrize("shape", [(1, 24, 70, 71), (2, 300, 20, 21), (3, 1, 200, 300)])
+def test_long_reductions(shape):
+    def reductions(x):
+        last = x.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).neg()
+        return [(y.mean((1, 2)), y.amax((0, 2)), y.abs().sum(), (y > 0).sum((0, 1, 2))) for y in (x, last)]
+
+    check(reductions, randn(shape))
+    check(lambda x: (x.mean((1, 2)), x[:, ::2, :, 1:].sum((1, 2))), randn(shape).movedim(1, -1).contiguous())
+
+
 def test_indexing_forms():
     def read(x, i, j, mask):
         advanced = x[i], x[:, i], x[i, :, j], x[:, i[:, None], j], x[..., i], x[i, 1], x[None, -1, ::2]

@@ -142,21 +142,27 @@ TEST(Tuned, Elementwise) {
 
 TEST(Tuned, FunctionsAreAccurateAtEveryMagnitude) {
   List<float> numbers{0, INFINITY, NAN, 0.5, 1, 1.5, 2.5, 0x1p23 - 0.5};
-  for (int step = -149 * 64; step < 128 * 64; ++step) numbers.push_back(std::exp2(static_cast<float>(step) / 64));
+  for (int step = -149 * 64; step < 128 * 64; ++step)
+    numbers.push_back(std::exp2(static_cast<float>(step) / 64));
   numbers = numbers + numbers.map(std::negate());
   // Each function's error is relative to its result, or to this where the result is smaller.
-  const std::pair<const char*, float> kinds[] = {{"exp", 1e-38}, {"expm1", 0}, {"log", 0}, {"log1p", 0}, {"tanh", 0}, {"erf", 1e-38}, {"sigmoid", 1e-30}, {"sin", 1e-3}, {"cos", 1e-3}, {"round", 0}, {"floor", 0}, {"ceil", 0}, {"trunc", 0}};
+  const std::pair<const char*, float> kinds[] = {
+      {"exp", 1e-38}, {"expm1", 0},       {"log", 0},    {"log1p", 0},  {"tanh", 0},
+      {"erf", 1e-38}, {"sigmoid", 1e-30}, {"sin", 1e-3}, {"cos", 1e-3}, {"round", 0},
+      {"floor", 0},   {"ceil", 0},        {"trunc", 0}};
   for (const auto& entry : kinds) {
     const Example example(0, [&](Example& e) {
       // The product keeps the function from being computed at compile time.
-      return Values{unary(entry.first, constant(numbers, DType::kFloat32, {numbers.size()}) * (e.input({}) < kInfinity))};
+      return Values{unary(entry.first,
+                          constant(numbers, DType::kFloat32, {numbers.size()}) * (e.input({}) < kInfinity))};
     });
     const std::vector<float> generic = example.run("generic", 1);
     for (const kernels::Isa& isa : kernels::all_isas()) {
       const std::vector<float> tuned = isa.is_supported() ? example.run(isa.name, 1) : generic;
       for (int64_t i = 0; i < numbers.size(); ++i) {
         if (tuned[i] == generic[i] || (std::isnan(tuned[i]) && std::isnan(generic[i]))) continue;
-        ASSERT_NEAR(tuned[i], generic[i], 1e-6 * std::max(std::abs(generic[i]), entry.second)) << isa.name << ": " << entry.first << " of " << numbers[i];
+        ASSERT_NEAR(tuned[i], generic[i], 1e-6 * std::max(std::abs(generic[i]), entry.second))
+            << isa.name << ": " << entry.first << " of " << numbers[i];
       }
     }
   }
@@ -171,6 +177,15 @@ TEST(Tuned, RowStatistics) {
     return concat({norm(x, weight, bias, 1e-2, e.random.flip()), softmax(x, 1), softmax(x, 1, true),
                    mean(x, {0}, true)},
                   0);
+  });
+}
+
+TEST(Tuned, LongReductions) {
+  expect_agreement(20, [](Example& e) {
+    const Value x =
+        image(e, {e.random.between(1, 2), e.random.one_of({3, 37, 300}), e.random.between(1, 40), 50});
+    return concat(
+        {flatten(mean(x, {2, 3})), flatten(reduce("max", x, {0, 2})), flatten(mean(x, all_axes(x)))}, 0);
   });
 }
 

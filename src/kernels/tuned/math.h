@@ -18,7 +18,9 @@ inline Vec polynomial(Vec x, float highest, Floats... lower) {
 
 inline Vec abs(Vec x) { return from_bits(bits_of(x) & 0x7fffffff); }
 
-inline Vec with_sign_of(Vec sign, Vec magnitude) { return from_bits((bits_of(sign) & ~0x7fffffff) | bits_of(abs(magnitude))); }
+inline Vec with_sign_of(Vec sign, Vec magnitude) {
+  return from_bits((bits_of(sign) & ~0x7fffffff) | bits_of(abs(magnitude)));
+}
 
 /// Ties go to even. From 2^23 on, every float is whole.
 inline Vec round(Vec x) { return abs(x) < 0x1p23f ? with_sign_of(x, abs(x) + 0x1p23f - 0x1p23f) : x; }
@@ -38,7 +40,8 @@ inline Vec exp(Vec x) {
 }
 
 inline Vec expm1(Vec x) {
-  return abs(x) < 0.35f ? x * polynomial(x, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f) : exp(x) - 1;
+  return abs(x) < 0.35f ? x * polynomial(x, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1.f)
+                        : exp(x) - 1;
 }
 
 inline Vec log(Vec x) {
@@ -75,7 +78,8 @@ inline Vec sine(Vec x) {
   Vec result = ((quadrant & 1) != 0 ? cos : sin) * ((quadrant & 2) != 0 ? splat(-1) : splat(1));
   if (sum_of_lanes(abs(x) > kLargest ? splat(1) : Vec{}) == 0) return result;
   for (int i = 0; i < kLanes; ++i) {
-    if (__builtin_fabsf(x[i]) > kLargest) result[i] = kQuarters == 0 ? __builtin_sinf(x[i]) : __builtin_cosf(x[i]);
+    if (__builtin_fabsf(x[i]) > kLargest)
+      result[i] = kQuarters == 0 ? __builtin_sinf(x[i]) : __builtin_cosf(x[i]);
   }
   return result;
 }
@@ -97,7 +101,8 @@ inline Vec normal_cdf(Vec x) {
 }
 
 inline Vec erf(Vec x) {
-  const Vec near_zero = x * 1.12837917f * polynomial(x * x, -1.f / 1320, 1.f / 216, -1.f / 42, 1.f / 10, -1.f / 3, 1.f);
+  const Vec near_zero =
+      x * 1.12837917f * polynomial(x * x, -1.f / 1320, 1.f / 216, -1.f / 42, 1.f / 10, -1.f / 3, 1.f);
   return abs(x) < 0.5f ? near_zero : with_sign_of(x, 1 - 2 * normal_cdf(abs(x) * -1.41421356f));
 }
 
