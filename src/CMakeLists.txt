@@ -3,8 +3,10 @@ find_package(fmt REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(simdjson REQUIRED)
 find_package(Threads REQUIRED)
-find_program(FLATC flatc REQUIRED)
 pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
+# The schema compiler must match the headers, and some Python packages put another on the path.
+find_path(FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
+find_program(FLATC flatc HINTS ${FLATBUFFERS_INCLUDE}/../bin REQUIRED)
 
 # One library for each folder. A layer may include only the layers that it USES, and those that they use.
 # A CORE layer has no exceptions or RTTI, so that it can run on a microcontroller.
@@ -44,7 +46,7 @@ foreach(schema plan pte)
     DEPENDS format/${schema}.fbs)
   target_sources(rushlight_format PRIVATE ${header})
 endforeach()
-target_include_directories(rushlight_format SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+target_include_directories(rushlight_format SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR} ${FLATBUFFERS_INCLUDE})
 
 # Contraction is off so that every fused multiply-add is one that the source asks for.
 set(kernel_flags -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-O3>)
