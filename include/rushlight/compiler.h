@@ -35,6 +35,8 @@ struct CompileOptions {
 struct MethodSource {
   std::string name;
   std::filesystem::path path;
+  /// Other names for some of its buffers, which then decide what it shares.
+  std::map<std::string, std::string> state_names;
 };
 
 /// The methods share equal weights, and state of the same name.

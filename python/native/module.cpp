@@ -1,8 +1,8 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -17,6 +17,7 @@ namespace {
 namespace nb = nanobind;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Path = std::filesystem::path;
+using Names = std::map<std::string, std::string>;
 
 /// A message may quote a damaged file, so it need not be UTF-8.
 nb::object make_error(ErrorKind kind, std::string_view message) {
@@ -40,12 +41,12 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   PyErr_SetObject(error.type().ptr(), error.ptr());
 }
 
-Program compile_methods(const std::vector<std::pair<std::string, Path>>& files, const std::string& target,
-                        const std::map<std::string, std::string>& custom_ops, const std::string& dump,
+Program compile_methods(const std::vector<std::tuple<std::string, Path, Names>>& files,
+                        const std::string& target, const Names& custom_ops, const std::string& dump,
                         const nb::list& rewrites) {
   std::vector<MethodSource> methods;
   methods.reserve(files.size());
-  for (const auto& [name, path] : files) methods.push_back({name, path});
+  for (const auto& [name, path, state_names] : files) methods.push_back({name, path, state_names});
   CompileOptions options{target, custom_ops, dump};
   for (const nb::handle rewrite : rewrites) options.passes.push_back(make_pass(rewrite));
   const nb::gil_scoped_release unlocked;

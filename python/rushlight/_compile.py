@@ -55,11 +55,14 @@ def compile(
     sources = model if isinstance(model, Mapping) else {"forward": model}
     programs = {str(name): _as_program(source, decompositions) for name, source in sources.items()}
 
+    from_modules = {str(name) for name, source in sources.items() if isinstance(source, Method)}
+    state_names = _export.name_state(programs, from_modules)
+
     tried: set[str] = set()
     while True:
         with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
             files = [
-                (name, _as_file(program, os.path.join(folder, f"{index}.pt2"), kernels))
+                (name, _as_file(program, os.path.join(folder, f"{index}.pt2"), kernels), state_names[name])
                 for index, (name, program) in enumerate(programs.items())
             ]
             try:

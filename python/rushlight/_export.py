@@ -20,7 +20,40 @@ def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
     if not isinstance(args, tuple | list):
         raise InputError(f"the example inputs must be a tuple, such as (x,), and not a {type(args).__name__}")
     with _failing_as("torch.export cannot export the model"), torch.no_grad():
-        return torch.export.export(module, tuple(args), dict(kwargs or {}), dynamic_shapes=dynamic_shapes)
+        args, kwargs = _without_repeats((tuple(args), dict(kwargs or {})))
+        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+
+
+def _without_repeats(inputs: Any) -> Any:
+    """Given one tensor twice, export would read only one of the two inputs."""
+    import torch
+
+    seen: set[int] = set()
+
+    def distinct(tensor: Any) -> Any:
+        is_repeat = id(tensor) in seen
+        seen.add(id(tensor))
+        return tensor.clone() if is_repeat else tensor
+
+    return torch.utils._pytree.tree_map_only(torch.Tensor, distinct, inputs)
+
+
+def name_state(programs: Mapping[str, Any], from_modules: set[str]) -> dict[str, dict[str, str]]:
+    """The compiler shares state by name. This gives one name to each tensor that several methods hold, by
+    whatever path, and keeps apart the tensors of different modules that happen to have the same name."""
+    by_storage: dict[int, str] = {}
+    taken: set[str] = set()
+    renamed: dict[str, dict[str, str]] = {method: {} for method in programs}
+    for method, program in programs.items():
+        if len(programs) == 1 or isinstance(program, str):
+            continue
+        for name, tensor in (program.state_dict | program.constants).items():
+            if hasattr(tensor, "untyped_storage") and not tensor.is_sparse:
+                is_apart = method in from_modules and name in taken
+                fresh = f"{name} of {method}" if is_apart else name
+                renamed[method][name] = by_storage.setdefault(tensor.untyped_storage()._cdata, fresh)
+        taken.update(renamed[method].values() if method in from_modules else ())
+    return renamed
 
 
 def expect_program(source: Any) -> Any:

@@ -34,7 +34,12 @@ class Model:
     def cancel(self) -> None: ...
 
 def compile(
-    files: list[tuple[str, str]], target: str, custom_ops: dict[str, str], dump: str, passes: list[Rewrite], /
+    files: list[tuple[str, str, dict[str, str]]],
+    target: str,
+    custom_ops: dict[str, str],
+    dump: str,
+    passes: list[Rewrite],
+    /,
 ) -> Program: ...
 def operator_families() -> dict[str, list[str]]: ...
 

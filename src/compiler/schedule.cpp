@@ -13,7 +13,7 @@ using plan::Region;
 
 /// The last step writes straight into the caller's memory where it can.
 View place_output(Schedule& schedule, Scheduler& scheduler, Value value, int64_t index) {
-  const View view = scheduler.operand(value);
+  View view = scheduler.operand(value);
   Buffer& buffer = schedule.buffers[view.buffer];
   const bool is_callers = std::ranges::none_of(view.shape, &Size::depends_on_data);
   if (buffer.region == Region::Arena && buffer.bytes == value.type().bytes() && view.offset == 0 &&
@@ -39,8 +39,8 @@ List<const Node*> ancestors(const Graph& graph, const List<Weight>& weights) {
   for_each_node(graph.body, [&](const Node& node) { nodes.push_back(&node); });
   std::unordered_set<const Node*> needed;
   for (const Weight& weight : weights) needed.insert(&weight.value.node());
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    for (const Value input : needed.contains(*node) ? (*node)->inputs : Values()) {
+  for (int64_t i = nodes.size() - 1; i >= 0; --i) {
+    for (const Value input : needed.contains(nodes[i]) ? nodes[i]->inputs : Values()) {
       if (input) needed.insert(&input.node());
     }
   }

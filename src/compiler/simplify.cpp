@@ -69,7 +69,8 @@ Value as_channel_vector(Value x, int64_t axis) {
 /// A scale or shift for each channel goes into the weights and the bias. A batch norm is one of each.
 Values fold_into_layer(const Node& node) {
   const std::string& kind = node.text("kind");
-  const bool scales = kind == "mul" || kind == "div";
+  // Dividing the weights by zero would turn an infinite result into NaN.
+  const bool scales = kind == "mul" || (kind == "div" && literal_of(node.inputs[1]).value_or(0) != 0);
   if (!scales && kind != "add" && kind != "sub") return {};
   for (const int64_t side : kind == "mul" || kind == "add" ? Ints{0, 1} : Ints{0}) {
     const Node* conv = only_for_us(kConv, node.inputs[side]);

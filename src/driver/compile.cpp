@@ -8,6 +8,7 @@
 #include "format/identify.h"
 #include "host/files.h"
 #include "import/pt2/import.h"
+#include "ir/ops.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight {
@@ -41,6 +42,11 @@ void import_method(const MethodSource& source, const CompileOptions& options, ir
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kFormat) throw;
     malformed("cannot compile {}: {}", source.path.string(), error.what());
+  }
+  for (ir::Node& node : graph.body.nodes) {
+    const auto renamed =
+        node.is(ir::kConstant) ? source.state_names.find(node.text("name")) : source.state_names.end();
+    if (renamed != source.state_names.end()) node.attributes["name"] = renamed->second;
   }
 }
 

@@ -201,13 +201,15 @@ Value write_through(const Node& view, Value values) {
   if (view.is(kPermute)) return permute(values, inverse(view.integers("order")));
   if (view.is(kSlice)) return update(base, values, view.sizes("start"), view.sizes("step"));
   if (view.is(kBitcast)) return bitcast(values, base.dtype());
+  bool repeats = view.is(kExpand) && values.count() != base.count();
+  for (int64_t axis = 0; view.is(kStrided) && axis < values.rank(); ++axis)
+    repeats |= view.sizes("strides")[axis] == 0 && values.size(axis) != 1;
+  if (repeats) unsupported("it writes to an expanded tensor, whose elements share memory");
   if (view.is(kStrided)) {
     const Value places =
         strided(iota(base.count()), values.shape(), view.sizes("strides"), view.sizes("offset")[0]);
     return scatter(base, 0, flatten(places), flatten(values));
   }
-  if (view.is(kExpand) && values.count() != base.count())
-    unsupported("it writes to an expanded tensor, whose elements share memory");
   return reshape(values, base.shape());
 }
 

@@ -41,10 +41,10 @@ def test_a_residual_block_is_only_its_convolutions(decomposed):
 
 def test_padding_scales_and_activations_join_a_convolution():
     def layer(m, x):
-        y = (m.conv(F.pad(x, (0, 1, 2, 1))) - m.shift) / m.scale
+        y = (m.conv(F.pad(x, (0, 1, 2, 1))) - m.shift) / 0.7
         return (y * y.sigmoid()).permute(0, 2, 3, 1)
 
-    model = Function(layer, conv=nn.Conv2d(3, 5, 3, 2), shift=randn(5, 1, 1), scale=torch.tensor(0.7))
+    model = Function(layer, conv=nn.Conv2d(3, 5, 3, 2), shift=randn(5, 1, 1))
     assert checked_steps(model, randn(1, 3, 8, 8)) == {"conv": 1}
 
 

@@ -25,7 +25,16 @@ def test_cnn_with_any_batch_and_image_size(bound):
 def test_size_arithmetic():
     def uses_sizes(x):
         n = x.shape[0]
-        sliced = x[n // 2 :], x[::3], x[-3:], x[1:-1], x.roll(2, 0), x.repeat(2, 1), x.reshape(-1, 2)
+        sliced = (
+            x[n // 2 :],
+            x[::3],
+            x[-3:],
+            x[1:-1],
+            x[: int(n * 0.7)],
+            x.roll(2, 0),
+            x.repeat(2, 1),
+            x.reshape(-1, 2),
+        )
         made = torch.arange(n) * (n % 3), torch.ones(n, n).tril(), F.pad(x, (0, 0, 1, n % 4))
         return sliced, made, x / n**0.5, x * (n / 3), x.var(0), n * 2 + 1
 
@@ -50,6 +59,13 @@ def test_sizes_that_depend_on_data():
 
 def test_numbers_as_outputs():
     check(lambda x: (x.max().item() * 2, (x[0] > 0).item(), x.argmax().item()), randn(5), then=[(randn(5),)])
+
+
+def test_attention_over_any_depth():
+    def attend(x):
+        return F.scaled_dot_product_attention(x, x, x)
+
+    check(attend, randn(2, 5, 8), shapes=[{1: Dim.DYNAMIC, 2: Dim.DYNAMIC}], then=[(randn(2, 9, 3),)])
 
 
 def test_integer_input():

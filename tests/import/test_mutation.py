@@ -3,7 +3,7 @@ import copy
 import pytest
 import rushlight
 import torch
-from checks import Function, assert_matches, check
+from checks import Function, assert_matches, check, compiled
 from torch import nn, randn
 
 
@@ -14,6 +14,7 @@ def test_writes_through_views_reach_every_alias():
         y[0] = 7
         y[:, 1::2] += row[0].clone()
         y.diagonal().neg_()
+        torch.einsum("ij->ji", y)[0].add_(9)
         y.view(-1)[3:9].mul_(3)
         y.chunk(2, 1)[1].sub_(1)
         y.unfold(1, 2, 2)[2].zero_()
@@ -114,4 +115,54 @@ def test_methods_share_state_and_weights():
 def test_state_that_differs_between_methods_is_refused():
     args = torch.tensor([1]), randn(4)
     with pytest.raises(rushlight.UnsupportedError, match="'cache' starts with other values"):
-        rushlight.compile({name: rushlight.Method(Memory(), args) for name in "ab"})
+        rushlight.compile({name: torch.export.export(Memory(), args) for name in "ab"})
+
+
+def counter():
+    return Function(lambda m, x: m.total.add_(x).clone(), total=torch.zeros(2))
+
+
+def test_modules_share_the_state_that_they_share_in_pytorch():
+    one, x = counter(), torch.ones(2)
+    modules = {"direct": one, "wrapped": Function(lambda m, x: m.inner(x), inner=one), "other": counter()}
+    net = rushlight.load(rushlight.compile({name: rushlight.Method(modules[name], (x,)) for name in modules}))
+    for name in [*modules, *modules]:
+        assert_matches(net.method(name)(x), modules[name](x))
+
+
+def test_programs_share_state_by_name():
+    x = torch.ones(2)
+    net = rushlight.load(rushlight.compile({name: torch.export.export(counter(), (x,)) for name in "ab"}))
+    assert_matches([net.method(name)(x) for name in "aba"], [x, 2 * x, 3 * x])
+
+
+def assigning(function, **buffers):
+    def forward(module, x):
+        old, module.kept = module.kept, function(module.kept, x)
+        return old, module.kept
+
+    return Function(forward, **buffers)
+
+
+def test_assigning_to_a_buffer_leaves_the_old_tensor_alone():
+    check(assigning(torch.add, kept=torch.zeros(2)), randn(2), then=[(randn(2),), (randn(2),)])
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (assigning(torch.add, kept=torch.tensor([0, 0])), "must keep its type and shape"),
+        (assigning(lambda old, x: x[:1] + old.sum(), kept=torch.zeros(2)), r"must keep its shape \[2\]"),
+        (assigning(torch.add, kept=torch.zeros(1).expand(2)), "expanded"),
+        (assigning(torch.add, **dict.fromkeys(["kept", "twin"], torch.zeros(2))), "shares memory"),
+        (Function(lambda m, x: m.kept.t_() + x, kept=randn(2, 2)), "changes the shape or strides"),
+    ],
+)
+def test_changes_that_state_cannot_follow_are_refused(model, message):
+    with pytest.raises(rushlight.UnsupportedError, match=message):
+        rushlight.compile(model, (randn(2),))
+
+
+def test_one_tensor_may_be_the_example_of_two_inputs():
+    x = randn(3)
+    assert_matches(rushlight.load(compiled(torch.sub, x, x))(x, -x), 2 * x)

@@ -251,10 +251,26 @@ def test_spectrograms():
     def spectra(x):
         window = torch.hann_window(30)
         spectrum = torch.stft(x, 40, 10, 30, window, return_complex=True)
-        filtered = torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(x.flip(1)).conj(), 201)
+        filtered = torch.fft.irfft(torch.fft.rfft(x) * torch.fft.rfft(x.flip(1)).conj() * (1 - 2j), 201)
         return spectrum, spectrum.abs() ** 2, filtered, torch.istft(spectrum, 40, 10, 30, window, length=190)
 
     check(spectra, randn(2, 201))
+
+
+def test_mixture_of_experts_from_transformers():
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 1, "vocab_size": 50}
+    config = transformers.MixtralConfig(
+        **sizes, num_attention_heads=2, num_key_value_heads=1, use_cache=False
+    )
+    then = [(torch.randint(50, (1, length)),) for length in (2, 19)]
+    check(
+        transformers.MixtralModel(config),
+        torch.randint(50, (1, 7)),
+        shapes=[{1: torch.export.Dim.AUTO}],
+        then=then,
+    )
 
 
 def test_boxes():

@@ -70,7 +70,8 @@ void define_unary(Table& t) {
   t.exact("polar(abs, angle)", [](Value length, Value angle) {
     return complex(length * unary("cos", angle), length * unary("sin", angle));
   });
-  t.exact("conj|_conj|conj_physical|_conj_physical(self)", conjugate);
+  t.view("conj(self)", conjugate);
+  t.exact("_conj|conj_physical|_conj_physical(self)", conjugate);
   t.math("angle(self)", [](Value x) {
     return is_complex(x) ? binary("atan2", imaginary_part(x), real_part(x))
                          : where(is_nan(x), x, (x < 0) * std::numbers::pi);

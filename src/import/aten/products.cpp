@@ -111,6 +111,24 @@ Value tensordot(Value a, Value b, const Ints& a_dims, const Ints& b_dims) {
       .x;
 }
 
+/// Multiplies the rows up to each of `ends` by that group's matrix, as a mixture of experts does.
+Value grouped_matmul(Value rows, Value matrices, Value ends) {
+  if (rows.rank() != 2 || matrices.rank() != 3)
+    unsupported("it needs a matrix of rows, and a matrix for each group");
+  const Size& count = rows.size(0);
+  const auto one_group = [&](const Values& given) {
+    const Size start = read(given[1], 0, count.high());
+    const Size length = read(given[2] - given[1], 0, count.high());
+    require(less_equal(start + length, count), "a group ends after the last row");
+    const Value matrix = pick(matrices, 0, read(given[3], 0, matrices.size(0).high()));
+    return Values{update(given[0], matmul(slice(rows, 0, start, length), matrix), {start, 0}, {1, 1}),
+                  given[2]};
+  };
+  const Value zeros = full({count, matrices.size(2)}, 0, rows.dtype());
+  return scan({zeros, 0}, {to_index(with_shape(ends, {matrices.size(0)})), iota(matrices.size(0))}, {},
+              one_group)[0];
+}
+
 /// For long lists PyTorch uses |a|² - 2ab + |b|², which needs no tensor of all the differences.
 Value cdist(Value a, Value b, double order, std::optional<int64_t> mode) {
   constexpr int64_t kLongestDirect = 25;
@@ -139,7 +157,9 @@ void define_products(Table& t) {
          [](Value base, Value a, Value b, Value beta, Value alpha, const Call& call) {
            return blend(base, call.name == "addbmm" ? sum(matmul(a, b), {0}) : matmul(a, b), beta, alpha);
          });
-  t.math("einsum(equation, tensors; path)", einsum);
+  // With one operand and no sum, the result is a view.
+  t.view("einsum(equation, tensors; path)", einsum);
+  t.math("_grouped_mm|transformers.grouped_mm_fallback(self, mat2|weight, offs)", grouped_matmul);
   t.math("tensordot(self, other, dims_self, dims_other)", tensordot);
   t.math("bilinear(input1, input2, weight, bias=None)", [](Value a, Value b, Value weight, Value bias) {
     const Value y = einsum("...i,oij,...j->...o", {a, weight, b});

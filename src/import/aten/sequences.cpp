@@ -7,7 +7,10 @@ Value scaled_attention(Value query, Value key, Value value, Value mask, double d
                        std::optional<double> scale) {
   if (dropout > 0) refuse_training();
   if (mask && mask.dtype() == DType::kBool) mask = where(mask, convert(0, query.dtype()), -kInfinity);
-  const double factor = scale ? *scale : 1 / std::sqrt(static_cast<double>(query.size(-1).constant()));
+  const Size& depth = query.size(-1);
+  if (!scale && !depth.is_constant())
+    return scaled_attention(query / sqrt(Value(depth)), key, value, mask, 0, causal, 1);
+  const double factor = scale ? *scale : 1 / std::sqrt(static_cast<double>(depth.constant()));
   const auto heads = [](Value x) { return x && x.rank() > 2 ? x.size(-3) : 1; };
   const Size shared = max(heads(key), heads(value));
   if (heads(query) == 1 || shared == 1 || (heads(key) == heads(query) && heads(value) == heads(query)))

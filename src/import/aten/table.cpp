@@ -64,7 +64,11 @@ const Number& number_in(const Argument& argument) {
 }  // namespace
 
 void load(const Argument& from, Value& to) {
-  if (!from.is_none()) to = from.tensor ? from.tensor : number_in(from).value();
+  if (from.complex) {
+    to = complex(from.complex->first, from.complex->second);
+  } else if (!from.is_none()) {
+    to = from.tensor ? from.tensor : number_in(from).value();
+  }
 }
 void load(const Argument& from, Size& to) {
   to = from.tensor ? read(from.tensor) : number_in(from).integer();

@@ -19,8 +19,9 @@ struct Argument {
   std::optional<Number> number;
   std::optional<std::string> text;
   std::optional<List<Argument>> items;
+  std::optional<std::pair<double, double>> complex;
 
-  bool is_none() const { return !tensor && !number && !text && !items; }
+  bool is_none() const { return !tensor && !number && !text && !items && !complex; }
 };
 
 using NamedArguments = List<std::pair<std::string, Argument>>;

@@ -90,6 +90,8 @@ Operand read_operand(std::string_view kind, Json content) {
   if (kind == "as_float") return number(Number::of_real(read_real(content)));
   if (kind == "as_int" || kind == "as_scalar_type" || kind == "as_layout" || kind == "as_memory_format")
     return number(Number::of_integer(int64_t(content)));
+  if (kind == "as_complex")
+    return {.literal = {.complex = std::pair(read_real(content["real"]), read_real(content["imag"]))}};
   if (kind == "as_string" || kind == "as_operator") return {.literal = {.text = text_of(content)}};
   if (kind == "as_device") return {.literal = {.text = text_of(content["type"])}};
   if (kind == "as_graph")
@@ -193,6 +195,26 @@ void read_signature(Json signature, Archive& archive) {
   }
 }
 
+/// Export ends the graph with a copy for each `self.buffer = value`. But the old tensor stays as it was, so
+/// these become outputs, which are all read before any is written.
+void find_reassignments(Archive& archive) {
+  ExportedGraph& graph = archive.graph;
+  while (!graph.nodes.empty()) {
+    const ExportedNode& copy = graph.nodes.back();
+    if (copy.origin->op != "aten.copy_.default" || !copy.origin->node.starts_with("copy__default")) return;
+    const int64_t target =
+        std::ranges::find(graph.inputs, copy.inputs[0].name, &Operand::name) - graph.inputs.begin();
+    if (target == graph.inputs.size() || archive.input_weights[target].empty()) return;
+    for (Operand& output : graph.outputs) {
+      if (output.name == copy.outputs[0].name) output = copy.inputs[1];
+    }
+    graph.outputs.push_back(copy.inputs[1]);
+    archive.output_targets.push_back(target);
+    ++archive.reassigned;
+    graph.nodes.pop_back();
+  }
+}
+
 void read_weights(const Files& files, const std::string& folder, const std::string& model, Archive& archive) {
   const auto config = files.find(fmt::format("data/{0}/{1}_{0}_config.json", folder, model));
   if (config == files.end()) {
@@ -235,6 +257,7 @@ Archive read_model(const Files& files, const std::string& name) {
   const Json module = root["graph_module"];
   Archive archive{.graph = read_graph(module["graph"])};
   read_signature(module["signature"], archive);
+  find_reassignments(archive);
   read_call_structure(module, archive);
   for (const char* folder : {"weights", "constants"}) read_weights(files, folder, name, archive);
   name_storages(archive);

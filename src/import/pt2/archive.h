@@ -73,6 +73,8 @@ struct Archive {
   List<std::string> input_weights;
   /// For each output, the input that it is the new value of, or -1 for one of the user's.
   ir::Ints output_targets;
+  /// The last so many outputs replace a buffer, and are not written into it.
+  int64_t reassigned = 0;
   std::map<std::string, Weight> weights;
   /// The least and greatest value of symbols, and of expressions over them.
   std::map<std::string, std::pair<int64_t, int64_t>> ranges;

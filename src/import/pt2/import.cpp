@@ -59,6 +59,8 @@ class Importer {
     for (int64_t i = 0; i < values.size(); ++i) {
       if (const int64_t target = archive_.output_targets[i]; target >= 0) {
         if (!inputs[target].alias) malformed("it writes to an input that is no tensor");
+        if (i >= values.size() - archive_.reassigned)
+          check_reassignment(archive_.input_weights[target], inputs[target].read().tensor, values[i].tensor);
         inputs[target].alias->write(values[i].tensor);
         continue;
       }
@@ -75,6 +77,22 @@ class Importer {
   }
 
  private:
+  void check_reassignment(const std::string& name, Value old, Value value) const {
+    if (old.dtype() != value.dtype() || old.rank() != value.rank()) {
+      unsupported(
+          "the buffer '{}' is a {}, but the model assigns it a {}; state must keep its type and shape", name,
+          text_of(old.type()), text_of(value.type()));
+    }
+    for (const int64_t axis : all_axes(old))
+      require(equal(old.size(axis), value.size(axis)),
+              fmt::format("the buffer '{}' must keep its shape {}", name, text_of(old.shape())));
+    for (const auto& [other, weight] : archive_.weights) {
+      if (other != name && weight.file == archive_.weights.at(name).file)
+        unsupported("the model assigns to the buffer '{}', which shares memory with '{}'; clone one of them",
+                    name, other);
+    }
+  }
+
   List<Slot> take_inputs() {
     const List<Operand>& operands = archive_.graph.inputs;
     List<Operand> ports;

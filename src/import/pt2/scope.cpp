@@ -36,10 +36,18 @@ bool is_known(const Operand& operand) {
   return operand.unknown_kind.empty() && (!operand.items || std::ranges::all_of(*operand.items, is_known));
 }
 
+const List<Operand>& first_list(const ExportedNode& node) {
+  for (const Operand& input : node.inputs) {
+    if (input.items) return *input.items;
+  }
+  malformed("it has no tensor to take a view of");
+}
+
 /// Sorts a custom operator's argument into the tensors or the attributes of its kernel.
 void add_custom_argument(const std::string& name, const aten::Argument& argument, ir::Values& tensors,
                          ir::Attributes& attributes) {
   if (argument.tensor) tensors.push_back(argument.tensor);
+  if (argument.complex) unsupported("a native kernel cannot take a complex number");
   if (argument.text) attributes[name].text += *argument.text;
   if (argument.number && argument.number->kind != Number::Kind::kReal)
     attributes[name].integers.push_back(argument.number->size);
@@ -131,8 +139,12 @@ void Scope::lower_aten(const ExportedNode& node) {
       continue;
     }
     const Value value = as_recorded(name, results[i]);
-    if (match.kind == aten::Kind::kView && node.inputs[0].items)
-      self = slot((*node.inputs[0].items)[i]).alias;
+    if (match.kind == aten::Kind::kView && !node.inputs[0].is_tensor) self = slot(first_list(node)[i]).alias;
+    if (self && family_of(node.origin->op).ends_with('_') && value != self->read() &&
+        self->original().node().has("name") &&
+        std::ranges::count(graph_.inputs, node.inputs[0].name, &Operand::name) > 0) {
+      unsupported("it changes the shape or strides of a buffer, but state must keep them");
+    }
     std::optional<Alias> view;
     if (self && match.kind < aten::Kind::kExact &&
         (match.kind == aten::Kind::kView || shares_memory(node, name, self->read(), value)))
