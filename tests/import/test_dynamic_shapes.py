@@ -30,7 +30,7 @@ def test_size_arithmetic():
             x[::3],
             x[-3:],
             x[1:-1],
-            x[: int(n * 0.7)],
+            x[: torch.sym_int(n * 0.7)],
             x.roll(2, 0),
             x.repeat(2, 1),
             x.reshape(-1, 2),

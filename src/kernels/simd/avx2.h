@@ -10,9 +10,9 @@ namespace {
 using Vec = float __attribute__((vector_size(32)));
 using IntVec = int32_t __attribute__((vector_size(32)));
 
-constexpr int kLanes = 8;
+inline constexpr int kLanes = 8;
 // 6 x 2 sums, two weights and one input take 15 of the 16 registers.
-constexpr int kTileVectors = 2;
+inline constexpr int kTileVectors = 2;
 
 inline Vec splat(float x) { return _mm256_set1_ps(x); }
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }

@@ -10,12 +10,12 @@ namespace {
 using Vec = float __attribute__((vector_size(64)));
 using IntVec = int32_t __attribute__((vector_size(64)));
 
-constexpr int kLanes = 16;
+inline constexpr int kLanes = 16;
 // 6 x 4 sums, four weights and one input take 29 of the 32 registers.
-constexpr int kTileVectors = 4;
+inline constexpr int kTileVectors = 4;
 
 // The unmasked forms of these trip a false warning about undefined values in GCC 12.
-constexpr __mmask16 kEveryLane = 0xffff;
+inline constexpr __mmask16 kEveryLane = 0xffff;
 
 inline Vec splat(float x) { return _mm512_set1_ps(x); }
 inline Vec fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }

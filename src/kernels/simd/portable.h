@@ -10,9 +10,9 @@ namespace {
 using Vec = float __attribute__((vector_size(16)));
 using IntVec = int32_t __attribute__((vector_size(16)));
 
-constexpr int kLanes = 4;
+inline constexpr int kLanes = 4;
 // 6 x 2 sums, two weights, one input and one product fill 16 registers.
-constexpr int kTileVectors = 2;
+inline constexpr int kTileVectors = 2;
 
 inline Vec splat(float x) { return Vec{x, x, x, x}; }
 inline Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }

@@ -18,7 +18,7 @@
 namespace rushlight::kernels {
 namespace {
 
-constexpr float kInfinity = __builtin_inff();
+inline constexpr float kInfinity = __builtin_inff();
 
 inline Vec load(const float* from) {
   Vec x;
@@ -32,9 +32,11 @@ inline Vec clamp(Vec x, Vec low, Vec high) { return at_most(at_least(x, low), hi
 inline IntVec bits_of(Vec x) { return reinterpret_cast<IntVec>(x); }
 inline Vec from_bits(IntVec x) { return reinterpret_cast<Vec>(x); }
 
+inline IntVec is_nan(Vec x) { return x != x; }  // NOLINT(misc-redundant-expression)
+
 /// As PyTorch's `maximum` and `minimum`: a NaN on either side wins.
-inline Vec maximum(Vec a, Vec b) { return b != b ? b : at_least(a, b); }
-inline Vec minimum(Vec a, Vec b) { return b != b ? b : at_most(a, b); }
+inline Vec maximum(Vec a, Vec b) { return is_nan(b) ? b : at_least(a, b); }
+inline Vec minimum(Vec a, Vec b) { return is_nan(b) ? b : at_most(a, b); }
 
 /// For whole `n` within twice the exponent's range. An instruction set may overload it with something better.
 template <class V>

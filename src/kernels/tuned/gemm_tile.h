@@ -68,8 +68,8 @@ void gemm_tile(const GemmTile& tile) {
         columns[v] =
             load(weights + int64_t{v} * kLanes / kPanel * panel_stride + int64_t{v} * kLanes % kPanel);
       }
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): a prefetch may point past the weights, and a pointer may
-      // not.
+      // A prefetch may point past the weights, and a pointer may not.
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
       __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(weights) + ahead), 0, 2);
       RL_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec x = splat(rows[r][k]);

@@ -61,7 +61,7 @@ inline Vec log(Vec x) {
 /// The quotient undoes the rounding of `1 + x`.
 inline Vec log1p(Vec x) {
   const Vec sum = 1 + x;
-  return (sum == 1) | (sum == kInfinity) ? x : log(sum) * (x / (sum - 1));
+  return ((sum == 1) | (sum == kInfinity)) ? x : log(sum) * (x / (sum - 1));
 }
 
 /// The sine of `x` plus some quarter turns.

@@ -42,7 +42,7 @@ constexpr NamedRowFunction binary(const char* kind, F /*function*/) {
 
 inline Vec relu6_of_shifted(Vec x) { return clamp(x + 3, Vec{}, splat(6)); }
 
-constexpr NamedRowFunction kRowFunctions[] = {
+inline constexpr NamedRowFunction kRowFunctions[] = {
     unary("clamp", [](Vec x, Vec low, Vec high) { return clamp(x, low, high); }),
     unary("leaky_relu", [](Vec x, Vec slope, Vec) { return x > 0 ? x : x * slope; }),
     unary("sqrt", [](Vec x, Vec, Vec) { return sqrt(x); }),

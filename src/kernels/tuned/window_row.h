@@ -43,7 +43,7 @@ inline void sum_pool(const WindowRow& w) {
 }
 
 // Seven sums and a row of five weights fit in 16 registers, and maps are commonly a multiple of seven wide.
-constexpr int kSlide = 7;
+inline constexpr int kSlide = 7;
 
 /// `kSlide` output pixels from `first` on. Each input vector is loaded once and used by every window over it.
 template <int kSize, int kStride, bool kAtEdge>
