@@ -16,7 +16,9 @@ std::atomic<int64_t> allocations = 0;
 
 // The address sanitizer brings an allocator of its own, which must stay.
 #ifdef __SANITIZE_ADDRESS__
-extern "C" void __sanitizer_malloc_hook(const volatile void*, size_t) { ++allocations; }
+extern "C" [[gnu::visibility("default")]] void __sanitizer_malloc_hook(const volatile void*, size_t) {
+  ++allocations;
+}
 #else
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-*)
 extern "C" {
