@@ -9,13 +9,6 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 // From this many filters for each channel on, a tile of the matrix product is full enough to be faster.
 constexpr int64_t kManyFilters = 8;
 
-/// The convolution or matmul behind `x`, if it still has room at its end.
-const Node* open_layer(Value x) {
-  const Node* conv = only_for_us(kConv, x);
-  const Node* layer = conv != nullptr ? conv : only_for_us(kMatmul, x);
-  return layer != nullptr && !layer->has("activation") ? layer : nullptr;
-}
-
 Values fuse_residual(const Node& node) {
   if (node.text("kind") != "add") return {};
   for (const int64_t side : {0, 1}) {
@@ -48,6 +41,12 @@ Values make_depthwise(const Node& node) {
 }
 
 }  // namespace
+
+const Node* open_layer(Value x) {
+  const Node* conv = only_for_us(kConv, x);
+  const Node* layer = conv != nullptr ? conv : only_for_us(kMatmul, x);
+  return layer != nullptr && !layer->has("activation") ? layer : nullptr;
+}
 
 bool is_depthwise(const Node& node) {
   return node.is(kConv) && node.sizes("groups")[0] != 1 &&

@@ -19,6 +19,9 @@ ir::List<ir::Rule> cpu_fusions();
 /// Rearranges constant weights into the panels that the CPU's tiles read.
 ir::List<ir::Rule> cpu_packing();
 
+/// The convolution or matmul behind `x`, if nothing else uses it and it has no activation yet.
+const ir::Node* open_layer(ir::Value x);
+
 /// Whether a convolution has one filter for each channel, which sees only that channel.
 bool is_depthwise(const ir::Node& node);
 

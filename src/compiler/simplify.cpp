@@ -73,15 +73,14 @@ Values fold_into_layer(const Node& node) {
   const bool scales = kind == "mul" || (kind == "div" && literal_of(node.inputs[1]).value_or(0) != 0);
   if (!scales && kind != "add" && kind != "sub") return {};
   for (const int64_t side : kind == "mul" || kind == "add" ? Ints{0, 1} : Ints{0}) {
-    const Node* conv = only_for_us(kConv, node.inputs[side]);
-    const Node* layer = conv != nullptr ? conv : only_for_us(kMatmul, node.inputs[side]);
-    if (layer == nullptr || layer->has("activation") || layer->optional(3)) continue;
+    const Node* layer = open_layer(node.inputs[side]);
+    if (layer == nullptr || layer->optional(3)) continue;
     Value weight = layer->inputs[1];
     const Value bias = layer->optional(2);
     if (scales && !(weight.node().is_static && node.inputs[1 - side].node().is_static)) continue;
-    const Value vector = as_channel_vector(node.inputs[1 - side], conv != nullptr ? 1 : -1);
+    const Value vector = as_channel_vector(node.inputs[1 - side], layer->is(kConv) ? 1 : -1);
     if (!vector) continue;
-    if (scales) weight = binary(kind, weight, along(vector, conv != nullptr ? 0 : -1, weight.rank()));
+    if (scales) weight = binary(kind, weight, along(vector, layer->is(kConv) ? 0 : -1, weight.rank()));
     return {remake(*layer, {layer->inputs[0], weight,
                             bias            ? binary(kind, bias, vector)
                             : scales        ? bias
