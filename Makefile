@@ -1,7 +1,7 @@
 # Each target installs what it needs: Debian packages, and a virtual environment in .venv.
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-CXX_FILES = $(shell find examples include python src tests -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.cpp')
 
 .PHONY: build demo test test-all test-cpp test-python conformance zoo lint format bench operators
 .NOTPARALLEL:
@@ -28,6 +28,7 @@ test-python: build
 
 conformance: build
 	PYTHONPATH=tests python -m conformance
+	PYTHONPATH=tests python -m conformance --runtime executorch
 
 zoo: build
 	pytest -m '' tests/zoo

@@ -10,7 +10,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from bench.contest import contest
-from bench.engines import ENGINES, Rushlight
+from bench.engines import ENGINES
+from bench.engines.rushlight import Rushlight
 from bench.models import MODELS
 from bench.report import describe_machine, markdown
 from bench.workload import INT8, Workload

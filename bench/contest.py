@@ -7,12 +7,12 @@ import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import TypeVar
 
-from bench.engines import CompileCost, Engine, Rushlight
+from bench.engines.engine import CompileCost, Engine
+from bench.engines.rushlight import Rushlight
 from bench.trial import Trial, run_trial
-from bench.workload import Workload, versions_key
+from bench.workload import Workload
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def contest(workload: Workload, engines: list[Engine], thread_counts: list[int],
 
 
 def _compile(engine: Engine, workload: Workload) -> CompileCost:
-    file = _file(engine, workload)
+    file = engine.file(workload)
     record = file.with_suffix(".json")
     if isinstance(engine, Rushlight) or not record.exists():
         print(f"{workload.name}: compiling for {engine.name} ({engine.setting})", file=sys.stderr)
@@ -61,7 +61,7 @@ def _take_turns(engines: list[Engine], workload: Workload, threads: int, rounds:
     trials: dict[Engine, list[Trial]] = {engine: [] for engine in engines}
     for _ in range(rounds):
         for engine in engines:
-            file = _file(engine, workload)
+            file = engine.file(workload)
             trials[engine].append(_in_fresh_process(run_trial, engine, workload, file, threads))
     return {engine: _summarize(trials[engine]) for engine in engines}
 
@@ -73,11 +73,6 @@ def _summarize(trials: list[Trial]) -> Trial:
         added_bytes=statistics.median(trial.added_bytes for trial in trials),
         error=max(trial.error for trial in trials),
     )
-
-
-def _file(engine: Engine, workload: Workload) -> Path:
-    folder = workload.folder / (versions_key(*engine.packages) or engine.name)
-    return folder / (engine.setting + engine.suffix)
 
 
 def _in_fresh_process(function: Callable[..., T], *args: object) -> T:

@@ -41,6 +41,17 @@ def whisper_encoder() -> Example:
     return LastHiddenState(pretrained("openai/whisper-tiny").encoder), (mel_frames_of_30_seconds,)
 
 
+def mlp() -> Example:
+    layers = nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 10)
+    return nn.Sequential(*layers), (torch.randn(1, 32),)
+
+
+def fbnet() -> Example:
+    import timm
+
+    return image_model(timm.create_model("fbnetc_100"))
+
+
 MODELS: dict[str, Callable[[], Example]] = {
     "mobilenet_v2": lambda: image_model(torchvision.models.mobilenet_v2()),
     "resnet18": lambda: image_model(torchvision.models.resnet18()),
@@ -50,4 +61,12 @@ MODELS: dict[str, Callable[[], Example]] = {
     "minilm": minilm,
     "dinov2_small": dinov2_small,
     "whisper_encoder": whisper_encoder,
+    "mlp": mlp,
+    "squeezenet": lambda: image_model(torchvision.models.squeezenet1_1()),
+    "regnet": lambda: image_model(torchvision.models.regnet_y_400mf()),
+    "fbnet": fbnet,
+    # No choice in the compiler or the kernels is tuned on these three.
+    "convnext_tiny": lambda: image_model(torchvision.models.convnext_tiny()),
+    "densenet121": lambda: image_model(torchvision.models.densenet121()),
+    "googlenet": lambda: image_model(torchvision.models.googlenet(aux_logits=False, init_weights=True)),
 }

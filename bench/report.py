@@ -7,7 +7,8 @@ from importlib.metadata import version
 from pathlib import Path
 
 from bench.contest import Result
-from bench.engines import Engine, Rushlight
+from bench.engines.engine import Engine
+from bench.engines.rushlight import Rushlight
 
 FIGURES: dict[str, Callable[[Result], float]] = {
     "Latency, ms": lambda result: result.run.latency_seconds * 1e3,
@@ -44,11 +45,11 @@ def _comparison(results: list[Result]) -> str:
         baseline = None if _is_ours(result) else ours.get(result.model)
         engine = result.engine if result.setting == Engine.setting else f"{result.engine}, {result.setting}"
         cells = [
-            _number(figure(result)) + (f" ({figure(result) / figure(baseline):.2f}x)" if baseline else "")
+            number(figure(result)) + (f" ({figure(result) / figure(baseline):.2f}x)" if baseline else "")
             for figure in FIGURES.values()
         ]
         rows.append([result.model, engine, *cells, f"{result.run.error:.0e}"])
-    return _table(["Model", "Engine", *FIGURES, "Error"], rows)
+    return table(["Model", "Engine", *FIGURES, "Error"], rows)
 
 
 def _compiler_costs(results: list[Result]) -> str:
@@ -56,17 +57,17 @@ def _compiler_costs(results: list[Result]) -> str:
     for result in results:
         peak, weights = result.compile.peak_bytes or 0, result.weight_bytes
         figures = (result.compile.seconds, peak / 1e6, weights / 1e6, peak / weights)
-        rows.append([result.model, *map(_number, figures)])
-    return _table(["Model", "Wall time, s", "Peak memory, MB", "Weights, MB", "Peak / weights"], rows)
+        rows.append([result.model, *map(number, figures)])
+    return table(["Model", "Wall time, s", "Peak memory, MB", "Weights, MB", "Peak / weights"], rows)
 
 
 def _is_ours(result: Result) -> bool:
     return result.engine == Rushlight.name
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:.3g}" if value < 100 else f"{value:.0f}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])

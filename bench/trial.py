@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.engines import Engine, Run
+from bench.engines.engine import Engine, Run
 from bench.workload import Workload
 
 WARM_UP_SECONDS = 0.1

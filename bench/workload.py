@@ -52,6 +52,9 @@ class Workload:
     def weight_bytes(self) -> int:
         return int(self._facts()["weight_bytes"])
 
+    def takes_images(self) -> bool:
+        return all(array.ndim == 4 for array in self.inputs())
+
     def uses(self, operator: str) -> bool:
         return any(operator in target for target in self._facts()["operators"])
 
@@ -62,16 +65,22 @@ class Workload:
             return float("inf")
         return float(np.abs(output - expected).max() / np.abs(expected).max())
 
+    def build(self) -> tuple[Any, tuple[Any, ...]]:
+        """The module and its arguments."""
+        # Imported here, because the processes that time an engine must not carry PyTorch along.
+        from bench.models import MODELS
+        from bench.weights import seeded
+
+        return seeded(MODELS[self.name.removesuffix(INT8)])
+
     def export(self) -> None:
         if (self.folder / "facts.npz").exists():
             return
-        # Imported here, because the processes that time an engine must not carry PyTorch along.
         import torch
 
-        from bench.models import MODELS
-        from bench.weights import images, seeded
+        from bench.weights import images
 
-        module, args = seeded(MODELS[self.name.removesuffix(INT8)])
+        module, args = self.build()
         self.folder.mkdir(parents=True, exist_ok=True)
         program = torch.export.export(module, args)
         torch.export.save(program, self.pt2)

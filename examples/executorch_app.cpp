@@ -12,11 +12,12 @@ using executorch::extension::Module;
 /// Calls each method in turn on sin(0), sin(1) and so on, and prints its first output on a line.
 int main(int argc, char** argv) try {
   if (argc < 3) {
-    std::cerr << "usage: executorch_app model.pte METHOD...\n";
+    std::cerr << "usage: executorch_app model.pte [weights.ptd] METHOD...\n";
     return 2;
   }
-  Module module(argv[1], Module::LoadMode::Mmap);
-  for (const std::string& method : std::vector<std::string>(argv + 2, argv + argc)) {
+  char** methods = argv + (std::string_view(argv[2]).ends_with(".ptd") ? 3 : 2);
+  Module module(argv[1], std::vector<std::string>(argv + 2, methods), Module::LoadMode::Mmap);
+  for (const std::string& method : std::vector<std::string>(methods, argv + argc)) {
     const auto meta = module.method_meta(method);
     if (!meta.ok()) return 1;
     const auto input = meta->input_tensor_meta(0);

@@ -37,7 +37,8 @@ layer(tosa FOLDER backends/tosa/compile USES compiler)
 layer(tosa_runtime FOLDER backends/tosa/run USES host)
 layer(ethos_u FOLDER backends/ethos_u/compile USES tosa import)
 layer(ethos_u_runtime CORE FOLDER backends/ethos_u/run USES base)
-layer(driver USES import compiler tosa tosa_runtime ethos_u ethos_u_runtime)
+layer(executorch_writer FOLDER executorch/write USES compiler import)
+layer(driver USES import compiler executorch_writer tosa tosa_runtime ethos_u ethos_u_runtime)
 layer(cli USES driver LINKS CLI11::CLI11)
 
 add_library(rushlight::runtime ALIAS rushlight_host)
@@ -51,7 +52,7 @@ foreach(schema plan pte xnnpack)
   set(header ${CMAKE_CURRENT_BINARY_DIR}/format/${schema}_generated.h)
   add_custom_command(
     OUTPUT ${header}
-    COMMAND ${FLATC} --cpp --scoped-enums --no-warnings -o format ${CMAKE_CURRENT_SOURCE_DIR}/format/${schema}.fbs
+    COMMAND ${FLATC} --cpp --scoped-enums --gen-mutable --no-warnings -o format ${CMAKE_CURRENT_SOURCE_DIR}/format/${schema}.fbs
     DEPENDS format/${schema}.fbs)
   target_sources(rushlight_format PRIVATE ${header})
 endforeach()
@@ -86,7 +87,7 @@ install(TARGETS rushlight_command DESTINATION $<IF:$<BOOL:${SKBUILD}>,${SKBUILD_
 
 # For ExecuTorch apps. Whoever links it gets its object file, which registers the back end.
 if(TARGET executorch::runtime)
-  layer(executorch_backend FOLDER executorch USES host LINKS executorch::runtime)
+  layer(executorch_backend FOLDER executorch/delegate USES host LINKS executorch::runtime)
   add_library(rushlight_executorch INTERFACE)
   target_sources(rushlight_executorch INTERFACE $<TARGET_OBJECTS:rushlight_executorch_backend>)
   target_link_libraries(rushlight_executorch INTERFACE rushlight_executorch_backend)

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 import rushlight
 import torch
 from checks import Function, assert_matches, steps_of
@@ -87,10 +88,12 @@ def test_own_backend(tmp_path):
     assert result.stderr.count("because the device only adds and multiplies") == 2
 
 
-def in_executorch_app(program, folder, *methods):
-    program.save(folder / "model.pte")
+def in_executorch_app(program, folder, *methods, data=None):
+    program.save(folder / "model.pte", data=data)
     app = ROOT / "build" / "develop" / "bin" / "executorch_app"
-    printed = subprocess.check_output([app, folder / "model.pte", *methods], text=True)
+    printed = subprocess.check_output(
+        [app, folder / "model.pte", *([data] if data else []), *methods], text=True
+    )
     return [torch.tensor([float(word) for word in line.split()]) for line in printed.splitlines()]
 
 
@@ -101,12 +104,14 @@ def test_executorch_app_runs_mobilenet(tmp_path):
     assert_matches(printed, [module(image)[0]])
 
 
-def test_executorch_app_shares_state_between_methods(tmp_path):
+@pytest.mark.parametrize("is_apart", [False, True])
+def test_executorch_app_shares_state_between_methods(tmp_path, is_apart):
     x, total = torch.arange(4.0).sin(), torch.randn(4)
     add = Function(lambda m, x: m.total.add_(x) + 0, total=total)
     scale = Function(lambda m, x: m.total * x, total=total)
     program = rushlight.compile({"add": rushlight.Method(add, (x,)), "scale": rushlight.Method(scale, (x,))})
-    printed = in_executorch_app(program, tmp_path, "add", "scale", "add", "scale")
+    data = tmp_path / "weights.ptd" if is_apart else None
+    printed = in_executorch_app(program, tmp_path, "add", "scale", "add", "scale", data=data)
     assert_matches(printed, [add(x), scale(x), add(x), scale(x)])
 
 

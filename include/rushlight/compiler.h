@@ -49,10 +49,12 @@ struct Target {
 struct CompileOptions {
   /// In order of preference. What none of them takes runs on the CPU.
   std::vector<Target> targets;
+  /// Or "executorch", for a file that a stock ExecuTorch runs with its own operators and delegates.
+  std::string runtime = "rushlight";
   /// Exported nodes, modules, operators and module types that no delegate may take, named as overrides are.
   std::vector<std::string> keep_on_cpu;
   /// For an operator such as "my.scale" or "aten.gelu.default", the name of the native kernel that runs it.
-  /// `ModelOptions::kernels` supplies the kernel.
+  /// `ModelOptions::kernels` supplies the kernel. For ExecuTorch it is an operator such as "my::scale.out".
   std::map<std::string, std::string> custom_ops;
   /// If not empty, a folder that gets each method's graph after each stage.
   std::filesystem::path dump;

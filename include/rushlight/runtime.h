@@ -65,17 +65,19 @@ struct Signature {
 class Program {
  public:
   /// Maps the file, which must not be overwritten in place while the program or a model of it lives.
-  explicit Program(const std::filesystem::path& path);
+  /// `data` names the `.ptd` files to look in, if its weights were saved apart.
+  explicit Program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data = {});
   /// Uses the bytes where they are if they are aligned to 64, and copies them if not.
-  explicit Program(Bytes bytes);
+  explicit Program(Bytes bytes, const std::vector<std::filesystem::path>& data = {});
 
   const Bytes& bytes() const;
   const std::vector<Signature>& methods() const;
 
   /// An earlier file at `path` is replaced only once the new one is whole. A path that ends in `.tosa` gets
-  /// the bare
-  /// graph of a program that is one TOSA partition, and with `.json` added a description of its ports.
-  void save(const std::filesystem::path& path) const;
+  /// the bare graph of a program that is one TOSA partition, and with `.json` added a description of its
+  /// ports. With `data`, the weights go to that `.ptd` file. It keeps those of other programs, and holds
+  /// equal ones once.
+  void save(const std::filesystem::path& path, const std::filesystem::path& data = {}) const;
 
   /// The ranges that calibration chose, as JSON that `Calibration::path` takes in place of the samples. Only
   /// the program that `compile` returned has them.

@@ -46,15 +46,16 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, nb::object>>& files,
-                        const nb::list& targets, const std::vector<std::string>& keep_on_cpu,
-                        const Names& custom_ops, const std::string& dump, const std::vector<Path>& data,
-                        const nb::list& rewrites, nb::handle quantization,
-                        const std::vector<std::string>& quantized_io) {
+                        const nb::list& targets, const std::string& runtime,
+                        const std::vector<std::string>& keep_on_cpu, const Names& custom_ops,
+                        const std::string& dump, const std::vector<Path>& data, const nb::list& rewrites,
+                        nb::handle quantization, const std::vector<std::string>& quantized_io) {
   std::vector<MethodSource> methods;
   methods.reserve(files.size());
   for (const auto& [name, path, state_names, calibration] : files)
     methods.push_back({name, path, state_names, read_calibration(calibration)});
   CompileOptions options{.targets = read_targets(targets),
+                         .runtime = runtime,
                          .keep_on_cpu = keep_on_cpu,
                          .custom_ops = custom_ops,
                          .dump = dump,
@@ -66,10 +67,10 @@ Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, n
   return compile(methods, options);
 }
 
-Program program_from_bytes(const nb::bytes& content) {
+Program program_from_bytes(const nb::bytes& content, const std::vector<Path>& data) {
   const host::Allocation copy(static_cast<int64_t>(content.size()));
   std::copy_n(static_cast<const std::byte*>(content.data()), content.size(), copy.data());
-  return Program(copy.first(content.size()));
+  return Program(copy.first(content.size()), data);
 }
 
 /// Each as the arguments of `rushlight.Port`.
@@ -136,6 +137,8 @@ void bind_runtime(nb::module_& module) {
             return driver::is_executorchs({{static_cast<const std::byte*>(content.data()), content.size()}});
           })
       .def_static("from_bytes", program_from_bytes)
+      .def_prop_ro("is_for_executorch",
+                   [](const Program& program) { return program.contents().is_for_executorch(); })
       .def("to_bytes",
            [](const Program& program) { return nb::bytes(program.bytes().data(), program.bytes().size()); })
       .def("signature",
@@ -184,8 +187,8 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = RUSHLIGHT_VERSION;
   module.attr("default_loop_budget") = rushlight::ModelOptions().loop_budget;
   const nanobind::arg any;
-  module.def("compile", python::compile_methods, any, any, any, any, any, any, any, nanobind::arg().none(),
-             any);
+  module.def("compile", python::compile_methods, any, any, any, any, any, any, any, any,
+             nanobind::arg().none(), any);
   module.def("operator_families", python::operator_families);
   python::bind_runtime(module);
   python::bind_graph(module);

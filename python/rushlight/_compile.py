@@ -30,6 +30,7 @@ def compile(
     kwargs: Mapping[str, Any] | None = None,
     dynamic_shapes: Any = None,
     target: str | targets.Target | Sequence[str | targets.Target] = "cpu",
+    runtime: str = "rushlight",
     keep_on_cpu: Any = (),
     quantize: Quantization | str | None = None,
     calibration: Iterable[Any] | Path | None = None,
@@ -46,13 +47,14 @@ def compile(
             `.pte`. Or a dict by method name of programs, paths and `Method`s, which share weights and state.
         args: A module's example inputs. Like `kwargs` and `dynamic_shapes`, as in `torch.export.export`.
         target: A name, an object from `rushlight.targets`, or a list of those in order of preference.
+        runtime: Or "executorch", for a file that a stock ExecuTorch runs with its operators and delegates.
         keep_on_cpu: Exported node names, ATen operators, module paths or types that no delegate may take.
         quantize: A format such as "int8" or "da8w8", or a `Quantization`.
         calibration: Samples of real inputs, each a tuple of arguments or a dict of keywords. Or the path of a
             `.npy` or `.npz` file, of a folder of them, or of what `Program.save_statistics` wrote.
         quantized_io: True, or the names of the inputs and outputs that are to be integers.
         custom_ops: For a `torch.library` operator, or an ATen one to override: a function of other operators
-            with the same arguments, or the name of a native kernel.
+            with the same arguments, or the name of a native kernel. For ExecuTorch, one like "my::op.out".
         data: The `.ptd` files that hold the weights of ExecuTorch's program.
         dump: A folder that gets the graph after each stage.
         passes: Your own changes to the graph. See `rushlight.experimental`.
@@ -102,6 +104,7 @@ def compile(
                     _native.compile(
                         files,
                         devices,
+                        str(runtime),
                         held,
                         kernels,
                         dump_folder,

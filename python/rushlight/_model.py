@@ -106,11 +106,12 @@ def load(
     data: Path | Sequence[Path] | None = None,
 ) -> Model:
     """Makes a program ready to run. A file is mapped, so replace it by renaming and never in place.
+    One for ExecuTorch's runtime is compiled first.
 
     Args:
         threads: By default one for each core that this process may use, up to 8.
         loop_budget: How many times one call may go round its loops, all counted together.
-        data: The `.ptd` files that hold the weights of a program that ExecuTorch wrote. It is compiled first.
+        data: The `.ptd` files that hold its weights, if they were saved apart.
     """
     return Model(
         open_program(program, data),
@@ -120,15 +121,15 @@ def load(
 
 
 def open_program(program: Any, data: Any) -> _native.Program:
-    if isinstance(program, Program):
+    if isinstance(program, Program) and not program._native.is_for_executorch:
         return program._native
-    if not isinstance(program, bytes | bytearray | memoryview):
+    if not isinstance(program, Program | bytes | bytearray | memoryview):
         return _native.Program.open(
             path_text(program, "a program that is no Program or bytes"), data_paths(data)
         )
     content = bytes(program)
     if not _native.Program.is_executorchs(content):
-        return _native.Program.from_bytes(content)
+        return _native.Program.from_bytes(content, data_paths(data))
     with tempfile.NamedTemporaryFile(prefix="rushlight-", suffix=".pte") as file:
         file.write(content)
         file.flush()

@@ -116,12 +116,16 @@ class Program:
     def __init__(self, native: _native.Program) -> None:
         self._native = native
 
-    def save(self, path: Path) -> None:
+    def save(self, path: Path, *, data: Path | None = None) -> None:
         """An earlier file at `path` is replaced only once the new one is whole.
 
         A path that ends in `.tosa` gets the bare graph, and with `.json` added a description of its ports.
+        With `data`, the weights go to that `.ptd` file. It keeps those of other programs, and holds equal
+        ones once.
         """
-        self._native.save(path_text(path, "the file to save to"))
+        self._native.save(
+            path_text(path, "the file to save to"), "" if data is None else path_text(data, "data")
+        )
 
     def save_statistics(self, path: Path) -> None:
         """Writes the ranges that calibration chose to a `.json` file, which `calibration=` takes."""

@@ -94,3 +94,13 @@ def _spell_out_defaults(node: Any) -> None:
         raise UnsupportedError(f"{node.target} writes to an argument, which a native kernel may not")
     later = schema.arguments[len(node.args) :]
     node.kwargs = {each.name: each.default_value for each in later if each.has_default_value()} | node.kwargs
+    # ExecuTorch's kernels take no 2 for a 2.0.
+    floats = {each.name for each in schema.arguments if str(each.type) in ("float", "Optional[float]")}
+
+    def typed(name: str, value: Any) -> Any:
+        return float(value) if name in floats and isinstance(value, int) else value
+
+    node.args = tuple(
+        typed(each.name, value) for each, value in zip(schema.arguments, node.args, strict=False)
+    )
+    node.kwargs = {name: typed(name, value) for name, value in node.kwargs.items()}

@@ -84,7 +84,8 @@ std::string compile_command(const Request& request) {
   beside.replace_extension(beside.extension() == ".pte" ? ".rushlight.pte" : ".pte");
   const std::string output = request.output.empty() ? beside.string() : request.output;
   for (const std::filesystem::path& data : request.data) refuse_overwriting(output, data.string());
-  CompileOptions options{.keep_on_cpu = request.keep_on_cpu,
+  CompileOptions options{.runtime = request.runtime,
+                         .keep_on_cpu = request.keep_on_cpu,
                          .custom_ops = {request.custom_ops.begin(), request.custom_ops.end()},
                          .dump = request.dump,
                          .data = request.data,
@@ -101,7 +102,7 @@ std::string compile_command(const Request& request) {
     for (const std::string& input : {request.model, request.calibration}) refuse_overwriting(written, input);
   }
   const Program program = compile(request.model, options);
-  program.save(output);
+  program.save(output, request.save_data);
   if (!request.statistics.empty()) program.save_statistics(request.statistics);
   return program.report();
 }
@@ -150,7 +151,7 @@ std::string bench_command(const Request& request) {
 }
 
 std::string inspect_command(const Request& request) {
-  const Program program(request.model);
+  const Program program(request.model, request.data);
   return request.json ? program.report_json() + "\n" : program.report();
 }
 

@@ -14,6 +14,8 @@ struct Request {
   std::vector<std::string> inputs;
   std::string output;
   std::vector<std::string> targets;
+  std::string runtime = "rushlight";
+  std::string save_data;
   std::vector<std::string> keep_on_cpu;
   std::string dump;
   std::vector<std::filesystem::path> data;

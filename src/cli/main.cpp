@@ -69,6 +69,10 @@ int run(int argc, char** argv) {
       ->add_option("--keep-on-cpu", request.keep_on_cpu,
                    "A module, node, operator or module type that no delegate may take")
       ->allow_extra_args(false);
+  compile->add_option("--runtime", request.runtime,
+                      "rushlight, or executorch for a file that a stock ExecuTorch runs");
+  compile->add_option("--save-data", request.save_data,
+                      "A .ptd file for the weights, which programs can share");
   compile->add_option("--dump", request.dump, "A folder for the graph after each stage");
   compile
       ->add_option("--custom-op", request.custom_ops,
@@ -94,7 +98,7 @@ int run(int argc, char** argv) {
   CLI::App* inspect =
       command("inspect", "Show a program's methods, steps and memory", "A .pte file", inspect_command);
   for (CLI::App* any : {compile, run, bench, inspect})
-    any->add_option("--data", request.data, "A .ptd file with the weights of ExecuTorch's program")
+    any->add_option("--data", request.data, "A .ptd file with the program's weights")
         ->allow_extra_args(false);
   for (CLI::App* reports : {bench, inspect}) reports->add_flag("--json", request.json, "Print JSON");
 

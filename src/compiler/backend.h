@@ -25,6 +25,8 @@ class Backend {
 
   /// The name of the `Delegate` that runs its payloads.
   virtual std::string_view delegate() const = 0;
+  /// That of the back end of ExecuTorch's that runs them too, if there is one.
+  virtual std::string_view executorch_delegate() const { return {}; }
   virtual TargetRules quantization() const { return TargetRules::of_cpu(); }
   virtual bool has_floats() const { return true; }
 

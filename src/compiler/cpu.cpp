@@ -1,5 +1,6 @@
 #include "compiler/integer/integer.h"
 #include "compiler/passes.h"
+#include "ir/call.h"
 #include "ir/ops.h"
 
 namespace rushlight::compiler {
@@ -13,6 +14,8 @@ void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>
   rewrite(graph, ir::List<ir::Rule>{depthwise_conversion()} + cpu_fusions({&ir::kConv, &ir::kMatmul}));
   if (finish_stage) finish_stage("fused");
   rewrite(graph, cpu_packing() + decompose);
+  // Native kernels take their arguments by name.
+  for_each_node(graph.body, [](ir::Node& node) { node.attributes.erase(std::string(ir::kCallForm)); });
 }
 
 }  // namespace rushlight::compiler

@@ -50,13 +50,15 @@ List<const Node*> ancestors(const Graph& graph, const List<Weight>& weights) {
 
 }  // namespace
 
-Schedule schedule_method(const Graph& graph) {
+Schedule schedule_method(const Graph& graph, bool folds_all) {
   Schedule schedule{.symbols = graph.symbols,
                     .structure = graph.structure,
                     .float_calls = graph.float_calls,
                     .cpu_calls = graph.cpu_calls,
                     .partitions = graph.partitions};
-  Scheduler scheduler(schedule, analyse(graph));
+  Facts facts = analyse(graph);
+  for (auto& [node, fact] : facts) fact.is_folded |= folds_all && node->is_static;
+  Scheduler scheduler(schedule, std::move(facts));
   for (int64_t i = 0; i < graph.input_names.size(); ++i) {
     schedule.inputs.push_back(
         {graph.input_names[i], scheduler.allocate(graph.input_types[i], Region::Input, i)});

@@ -73,8 +73,9 @@ struct Schedule {
   List<ir::Partition> partitions;
 };
 
-/// The steps of a method, with its working memory planned. Weights and state have no offsets yet.
-Schedule schedule_method(const ir::Graph& graph);
+/// The steps of a method, with its working memory planned. Weights and state have no offsets yet. With
+/// `folds_all`, even a static value that bloats the file is a weight.
+Schedule schedule_method(const ir::Graph& graph, bool folds_all = false);
 
 /// Steps that compute each weight into an output. `sources` gets the constants that are its inputs.
 Schedule schedule_weights(const ir::Graph& graph, const List<Weight>& weights,

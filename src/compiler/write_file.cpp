@@ -87,11 +87,16 @@ std::string write_head(const std::list<ir::Graph>& graphs, const List<Schedule>&
   const auto method_list = list(builder, methods);
   pte::FinishProgramBuffer(builder, pte::CreateProgram(builder, 0, method_list, 0, list(builder, payloads),
                                                        segments, constants, 0, named));
+  return with_header(builder, weight_bytes);
+}
 
+}  // namespace
+
+std::string with_header(const FlatBufferBuilder& builder, int64_t segments_bytes) {
   // The extended header is spliced in after the root's offset and the identifier, which moves the root.
   std::string head(reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize());
   format::ExtendedHeader header{.program_bytes = head.size() + sizeof header,
-                                .segments_bytes = static_cast<uint64_t>(weight_bytes)};
+                                .segments_bytes = static_cast<uint64_t>(segments_bytes)};
   static_assert(sizeof header % kPlanAlignment == 0);
   header.segments_start = round_up(static_cast<int64_t>(header.program_bytes), kAlignment);
   head.insert(format::ExtendedHeader::kPosition, reinterpret_cast<const char*>(&header), sizeof header);
@@ -101,11 +106,7 @@ std::string write_head(const std::list<ir::Graph>& graphs, const List<Schedule>&
   return head;
 }
 
-}  // namespace
-
-Bytes write_file(const std::list<ir::Graph>& methods) {
-  List<Schedule> schedules;
-  for (const ir::Graph& method : methods) schedules.push_back(schedule_method(method));
+Bytes write_file(const std::list<ir::Graph>& methods, List<Schedule>& schedules) {
   WeightStore weights(schedules);
   // The head is written once to learn where the weights start, so that they are never copied.
   const int64_t head_bytes = std::ssize(write_head(methods, schedules, 0));
@@ -113,6 +114,12 @@ Bytes write_file(const std::list<ir::Graph>& methods) {
   const int64_t weight_bytes = weights.fill(methods, file.data() + head_bytes);
   std::memcpy(file.data(), write_head(methods, schedules, weight_bytes).data(), head_bytes);
   return file.first(head_bytes + weight_bytes);
+}
+
+Bytes write_file(const std::list<ir::Graph>& methods) {
+  List<Schedule> schedules;
+  for (const ir::Graph& method : methods) schedules.push_back(schedule_method(method));
+  return write_file(methods, schedules);
 }
 
 }  // namespace rushlight::compiler

@@ -34,6 +34,8 @@ class PlanWriter {
     const auto views = builder_.CreateVector(views_);
     const auto origins = builder_.CreateVector(origins_);
     const auto initial_state = structs(schedule_.initial_state);
+    // So that `weights_id` can be set in place.
+    builder_.ForceDefaults(true);
     plan::FinishPlanBuffer(
         builder_,
         CreatePlan(builder_, format::kPlanVersion, symbols, sizes, buffers, views, steps, origins, inputs,

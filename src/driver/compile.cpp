@@ -9,6 +9,8 @@
 #include "driver/samples.h"
 #include "driver/sources.h"
 #include "driver/targets.h"
+#include "executorch/write/file.h"
+#include "executorch/write/lower.h"
 #include "host/files.h"
 #include "ir/ops.h"
 #include "rushlight/compiler.h"
@@ -18,8 +20,12 @@ namespace {
 
 constexpr std::string_view kStages[] = {"imported", "quantized", "partitioned", "simplified", "fused"};
 
+bool is_for_executorch(const CompileOptions& options) { return options.runtime == "executorch"; }
+
 void check_request(const std::vector<MethodSource>& methods, const CompileOptions& options) {
   if (methods.empty()) fail(ErrorKind::kInput, "there is no method to compile");
+  if (options.runtime != "rushlight" && !is_for_executorch(options))
+    fail(ErrorKind::kInput, "there is no runtime '{}'; choose from rushlight, executorch", options.runtime);
   std::set<std::string_view> names;
   for (const MethodSource& method : methods) {
     if (method.name.empty() || !names.insert(method.name).second)
@@ -107,12 +113,26 @@ void try_loading(const Program& program, const CompileOptions& options,
   const Model model(program, trial);
 }
 
+/// By the names of our delegates.
+std::map<std::string, std::string> executorch_delegates(const ir::List<compiler::Accelerator>& accelerators) {
+  std::map<std::string, std::string> names;
+  for (const compiler::Accelerator& accelerator : accelerators) {
+    if (accelerator.backend->executorch_delegate().empty())
+      unsupported("stock ExecuTorch has no back end for the target {}", accelerator.name);
+    names.emplace(accelerator.backend->delegate(), accelerator.backend->executorch_delegate());
+  }
+  return names;
+}
+
 }  // namespace
 
 Program compile(const std::vector<MethodSource>& methods, const CompileOptions& options) {
   const std::vector<MethodSource> named = driver::name_methods(methods);
   const ir::List<compiler::Accelerator> accelerators = driver::open_targets(options.targets);
   check_request(named, options);
+  const bool is_theirs = is_for_executorch(options);
+  const auto their_delegates =
+      executorch_delegates(is_theirs ? accelerators : ir::List<compiler::Accelerator>());
   std::list<ir::Graph> graphs;
   for (const MethodSource& source : named) driver::import_method(source, options, graphs.emplace_back());
   compiler::find_state(graphs);
@@ -120,6 +140,7 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   compiler::hold_on_cpu(graphs, options.keep_on_cpu);
   host::Findings findings = quantize(graphs, named, driver::quantization_of(accelerators), options);
   if (!options.quantize) refuse_floats(graphs, accelerators);
+  ir::List<compiler::Schedule> schedules;
   for (ir::Graph& graph : graphs) {
     finish_stage("quantized", graph, options);
     if (!accelerators.empty()) {
@@ -128,12 +149,16 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
       });
     }
     finish_stage("partitioned", graph, options);
-    compiler::lower_for_cpu(graph, [&](std::string_view stage) { finish_stage(stage, graph, options); });
+    const auto lower = is_theirs ? executorch::lower : compiler::lower_for_cpu;
+    lower(graph, [&](std::string_view stage) { finish_stage(stage, graph, options); });
+    schedules.push_back(compiler::schedule_method(graph, is_theirs));
   }
-  Program::Contents contents = Program(compiler::write_file(graphs)).contents();
+  Program::Contents contents = Program(compiler::write_file(graphs, schedules)).contents();
   contents.findings = std::move(findings);
+  if (is_theirs)
+    contents.for_executorch = executorch::write_file(graphs, schedules, contents.weights, their_delegates);
   Program program(std::make_shared<const Program::Contents>(std::move(contents)));
-  try_loading(program, options, accelerators);
+  if (!is_theirs) try_loading(program, options, accelerators);
   return program;
 }
 
@@ -144,7 +169,7 @@ Program compile(const std::filesystem::path& path, const CompileOptions& options
 Program open_program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data) {
   const Bytes file = host::map_file(path);
   return driver::is_executorchs(file) ? compile(path, {.data = data})
-                                      : host::open_program(file, path.string());
+                                      : host::open_program(file, path.string(), data);
 }
 
 }  // namespace rushlight

@@ -57,7 +57,8 @@ LoadedMethod::LoadedMethod(const Program& program, size_t index, std::span<std::
       own_outputs_(outputs_.size()),
       outgrown_outputs_(outputs_.size()) {
   const format::Container& container = program.contents().container;
-  throw_if_failed(executor_.load(container.plan(index), container.weights(), state, environment), executor_);
+  throw_if_failed(executor_.load(container.plan(index), program.contents().weights.span, state, environment),
+                  executor_);
 }
 
 std::span<const Tensor> LoadedMethod::run(std::span<const Tensor> inputs) {

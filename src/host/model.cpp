@@ -15,23 +15,30 @@ const kernels::Isa& host::isa_from_environment() {
   return *isa;
 }
 
+void host::lend(runtime::Environment& environment, ThreadPool& pool, const ModelOptions& options) {
+  environment.memory = &heap();
+  environment.operators = runtime::all_operators();
+  environment.tuned = isa_from_environment().tuned;
+  environment.threads = pool.count() > 1 ? &pool : nullptr;
+  environment.loop_budget = options.loop_budget;
+}
+
 Model::Instance::Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra)
     : program(std::move(loaded)),
       isa(host::isa_from_environment()),
       operators(runtime::all_operators().begin(), runtime::all_operators().end()),
       delegates(options.delegates),
       pool(options.threads != 0 ? options.threads : host::ThreadPool::default_count()) {
+  if (program.contents().is_for_executorch())
+    unsupported("this program is for ExecuTorch's runtime; to run it here, save it and use open_program");
   if (options.loop_budget < 0)
     fail(ErrorKind::kInput, "loop_budget is {}, but cannot be negative", options.loop_budget);
   for (const auto& [name, function] : options.kernels)
     operators.push_back(&custom_operators.emplace_back(name, function));
   if (extra != nullptr) operators.push_back(extra);
-  environment.memory = &host::heap();
+  host::lend(environment, pool, options);
   environment.operators = operators;
   environment.delegates = delegates;
-  environment.tuned = isa.tuned;
-  environment.threads = pool.count() > 1 ? &pool : nullptr;
-  environment.loop_budget = options.loop_budget;
 
   throw_if_failed(state.reserve(host::heap(), program.contents().container.plan(0).state_bytes()));
   for (size_t index = 0; index < program.methods().size(); ++index)

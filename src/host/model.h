@@ -14,6 +14,9 @@ namespace host {
 /// The best for this CPU, unless `RUSHLIGHT_ISA` names another.
 const kernels::Isa& isa_from_environment();
 
+/// Gives an environment the heap, the built-in kernels for this CPU, and the pool's threads.
+void lend(runtime::Environment& environment, ThreadPool& pool, const ModelOptions& options);
+
 }  // namespace host
 
 struct Model::Instance {

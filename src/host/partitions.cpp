@@ -23,13 +23,13 @@ std::vector<PartitionPort> read_links(const plan::Plan& plan,
 }
 
 Bytes read_payload(const Program::Contents& contents, const plan::Plan& plan, int32_t view) {
-  const std::span<const std::byte> weights = contents.container.weights();
+  const std::span<const std::byte> weights = contents.weights.span;
   const plan::Buffer& buffer = format::buffer_of(plan, view);
   const std::vector<int64_t> shape = shape_of(plan, *plan.views()->Get(view));
   if (buffer.region() != plan::Region::Constant || shape.size() != 1 ||
       !Checked(shape[0]).within(0, std::ssize(weights) - buffer.offset()))
     malformed("the payload of a partition lies outside the weights");
-  return {weights.subspan(buffer.offset(), shape[0]), contents.bytes.owner};
+  return {weights.subspan(buffer.offset(), shape[0]), contents.weights.owner};
 }
 
 bool is_whole_method(const Partition& partition, const Signature& method) {

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/throw.h"
 #include "format/identify.h"
+#include "host/data_file.h"
 #include "host/files.h"
 #include "host/heap.h"
 #include "host/partitions.h"
@@ -23,7 +24,8 @@ std::vector<Port> read_ports(const plan::Plan& plan,
   return ports;
 }
 
-std::shared_ptr<const Program::Contents> open(Bytes bytes, std::string_view name) {
+std::shared_ptr<const Program::Contents> open(Bytes bytes, std::string_view name,
+                                              const std::vector<std::filesystem::path>& data) {
   const format::Identity identity = format::identify(bytes.text());
   if (identity.kind != format::FileKind::kPte)
     malformed("cannot load {}: it is no .pte file; it is {}", name, identity.description);
@@ -32,6 +34,9 @@ std::shared_ptr<const Program::Contents> open(Bytes bytes, std::string_view name
   format::Container& container = contents->container;
   if (const Status status = container.open(contents->bytes.span); !status.ok())
     fail(status.kind(), "cannot load {}: {}", name, status.message());
+  const uint64_t id = container.plan(0).weights_id();
+  contents->weights =
+      id != 0 ? host::find_weights(id, data) : Bytes{container.weights(), contents->bytes.owner};
   for (size_t method = 0; method < container.method_count(); ++method) {
     const plan::Plan& plan = container.plan(method);
     contents->methods.push_back({std::string(container.method_name(method)), read_ports(plan, *plan.inputs()),
@@ -43,12 +48,19 @@ std::shared_ptr<const Program::Contents> open(Bytes bytes, std::string_view name
 
 }  // namespace
 
-Program::Program(const std::filesystem::path& path) : contents_(open(host::map_file(path), path.string())) {}
-Program::Program(Bytes bytes) : contents_(open(std::move(bytes), "the program")) {}
+Program::Program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data)
+    : contents_(open(host::map_file(path), path.string(), data)) {}
+Program::Program(Bytes bytes, const std::vector<std::filesystem::path>& data)
+    : contents_(open(std::move(bytes), "the program", data)) {}
 
-const Bytes& Program::bytes() const { return contents_->bytes; }
+const Bytes& Program::bytes() const {
+  return contents_->is_for_executorch() ? contents_->for_executorch : contents_->bytes;
+}
+
 const std::vector<Signature>& Program::methods() const { return contents_->methods; }
-void Program::save(const std::filesystem::path& path) const {
+
+void Program::save(const std::filesystem::path& path, const std::filesystem::path& data) const {
+  if (!data.empty()) return host::save_apart(*this, path, data);
   if (path.extension() == ".tosa") return host::save_bare_graph(*this, path);
   host::write_file(path, bytes().text());
 }
@@ -71,8 +83,9 @@ std::vector<int64_t> host::shape_of(const plan::Plan& plan, const plan::View& vi
   return shape;
 }
 
-Program host::open_program(Bytes bytes, std::string_view name) {
-  return Program(open(std::move(bytes), name));
+Program host::open_program(Bytes bytes, std::string_view name,
+                           const std::vector<std::filesystem::path>& data) {
+  return Program(open(std::move(bytes), name, data));
 }
 
 size_t host::find_method(const Program& program, std::string_view name) {

@@ -27,8 +27,14 @@ struct Findings {
 struct Program::Contents {
   Bytes bytes;
   format::Container container;
+  /// The container's own, or those of a `.ptd` file.
+  Bytes weights;
+  /// If not empty, this is the program, and the rest only describes it.
+  Bytes for_executorch;
   std::vector<Signature> methods;
   host::Findings findings;
+
+  bool is_for_executorch() const { return for_executorch.size() > 0; }
 };
 
 namespace host {
@@ -37,7 +43,7 @@ namespace host {
 std::vector<int64_t> shape_of(const plan::Plan& plan, const plan::View& view);
 
 /// `name` is for errors.
-Program open_program(Bytes bytes, std::string_view name);
+Program open_program(Bytes bytes, std::string_view name, const std::vector<std::filesystem::path>& data);
 
 /// The position of a method. Without a name: `forward`, or else the only one.
 size_t find_method(const Program& program, std::string_view name);

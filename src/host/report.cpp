@@ -164,8 +164,9 @@ std::string host::describe_cpu_calls(const plan::Plan& plan) {
 std::string Program::report() const {
   const format::Container& container = contents_->container;
   std::string text =
-      fmt::format("file {}, of which weights {}; state {}\n", readable(std::ssize(bytes().span)),
-                  readable(std::ssize(container.weights())), readable(container.plan(0).state_bytes()));
+      fmt::format("file {}, {} {}; state {}\n", readable(std::ssize(bytes().span)),
+                  container.plan(0).weights_id() != 0 ? "and apart from it weights" : "of which weights",
+                  readable(std::ssize(contents_->weights.span)), readable(container.plan(0).state_bytes()));
   for (size_t index = 0; index < methods().size(); ++index)
     text += describe(methods()[index], container.plan(index)) + describe(methods()[index].partitions) +
             host::describe_cpu_calls(container.plan(index)) + describe_float_calls(container.plan(index)) +
@@ -191,8 +192,8 @@ std::string Program::report_json() const {
   }
   return fmt::format(
       R"({{"format_version": {}, "file_bytes": {}, "weight_bytes": {}, "state_bytes": {}, "methods": [{}]}})",
-      container.plan(0).version(), bytes().size(), container.weights().size(),
-      container.plan(0).state_bytes(), join(entries));
+      container.plan(0).version(), bytes().size(), contents_->weights.size(), container.plan(0).state_bytes(),
+      join(entries));
 }
 
 }  // namespace rushlight

@@ -14,7 +14,7 @@ from conformance.judge import Verdict
 from conformance.operators import OPERATORS
 from conformance.sweep import DEFAULT_SAMPLES, describe, sweep
 
-REQUIRED_SHARE_RIGHT = 0.9
+REQUIRED_SHARE_RIGHT = {"rushlight": 0.9, "executorch": 0.75}  # The latter has fewer kernels.
 
 
 def parse_arguments():
@@ -28,6 +28,7 @@ def parse_arguments():
         help="per operator in float32; int64 and bool get half as many each",
     )
     parser.add_argument("--jobs", type=int, default=2, metavar="N")
+    parser.add_argument("--runtime", choices=REQUIRED_SHARE_RIGHT, default="rushlight")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every verdict here")
     options = parser.parse_args()
     if unknown := [name for name in options.operators if name not in OPERATORS]:
@@ -40,7 +41,9 @@ def parse_arguments():
 def main():
     options = parse_arguments()
     findings = {}
-    for operator, finding in sweep(options.operators or OPERATORS, options.samples, options.jobs):
+    for operator, finding in sweep(
+        options.operators or OPERATORS, options.samples, options.jobs, options.runtime
+    ):
         findings[operator] = finding
         if finding.verdict > Verdict.RIGHT:
             print(describe(operator, finding), flush=True)
@@ -62,7 +65,7 @@ def main():
         f"{counted} operators: {totals[Verdict.RIGHT]} right ({share_right:.1%}), "
         f"{totals[Verdict.REFUSED]} refused, {totals[Verdict.WRONG]} wrong, {totals[Verdict.FAILED]} failed"
     )
-    if totals[Verdict.WRONG] or totals[Verdict.FAILED] or share_right < REQUIRED_SHARE_RIGHT:
+    if totals[Verdict.WRONG] or totals[Verdict.FAILED] or share_right < REQUIRED_SHARE_RIGHT[options.runtime]:
         sys.exit(1)
 
 

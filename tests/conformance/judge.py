@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import rushlight
 import torch
+from their_files import their_method
 
 from conformance.compare import assert_same_outputs
 
@@ -26,13 +27,13 @@ class Finding:
     sample: str = ""
 
 
-def judge(case):
+def judge(case, runtime):
     inputs, expected = torch.load(case.values)
     stage = "compile"
     try:
-        program = _compile(case.program)
+        program = _compile(case.program, runtime)
         stage = "load"
-        net = rushlight.load(program, threads=2)
+        net = rushlight.load(program, threads=2) if runtime == "rushlight" else _in_executorch(program)
         stage = "run"
         outputs = net(*inputs)
         stage = "compare"
@@ -46,9 +47,15 @@ def judge(case):
     return Finding(Verdict.RIGHT)
 
 
-def _compile(path):
+def _in_executorch(program):
+    method = their_method(bytes(program))
+    # It wants contiguous inputs, and first gives back those that it writes to.
+    return lambda *inputs: method(*(x.contiguous() for x in inputs))[sum(x.mutated for x in program.inputs) :]
+
+
+def _compile(path, runtime):
     try:
-        return rushlight.compile(path)
+        return rushlight.compile(path, runtime=runtime)
     except rushlight.UnsupportedError:
         # Slower, but given the program itself the package can apply PyTorch's decompositions.
-        return rushlight.compile(torch.export.load(path))
+        return rushlight.compile(torch.export.load(path), runtime=runtime)

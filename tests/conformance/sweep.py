@@ -12,7 +12,7 @@ from conformance.worker import Worker, WorkerLost
 DEFAULT_SAMPLES = 6
 
 
-def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2):
+def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2, runtime="rushlight"):
     """Yields each operator with its worst finding, in order."""
     workers = [Worker() for _ in range(jobs)]
     idle = queue.SimpleQueue()
@@ -22,7 +22,7 @@ def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2):
     def judge_on_idle_worker(operator):
         worker = idle.get()
         try:
-            return operator, _judge_operator(worker, operator, samples)
+            return operator, _judge_operator(worker, operator, samples, runtime)
         finally:
             idle.put(worker)
 
@@ -39,17 +39,17 @@ def describe(operator, finding):
     return f"{finding.verdict.name.lower():8} {operator} {finding.sample}: {first_lines}"
 
 
-def _judge_operator(worker, operator, samples):
+def _judge_operator(worker, operator, samples, runtime):
     folder = folder_of(operator, samples)
     if read_index(folder) is None:
         worker.call(export_operator, operator, samples, folder)
-    findings = [_judge_case(worker, case) for case in read_index(folder)]
+    findings = [_judge_case(worker, case, runtime) for case in read_index(folder)]
     return max(findings, key=lambda finding: finding.verdict, default=Finding(Verdict.UNEXPORTABLE))
 
 
-def _judge_case(worker, case):
+def _judge_case(worker, case, runtime):
     try:
-        finding = worker.call(judge, case)
+        finding = worker.call(judge, case, runtime)
     except WorkerLost as lost:
         finding = Finding(Verdict.FAILED, str(lost))
     return replace(finding, sample=f"{case.name}({case.description})")

@@ -171,3 +171,47 @@ def test_what_we_lack_is_named(known, unknown):
     content = lowered(export(module, (randn(2, 3),)), xnnpack=True).buffer
     with pytest.raises(rushlight.UnsupportedError, match=unknown.decode().replace("::", ".")):
         rushlight.load(content.replace(known, unknown))
+
+
+def test_quantized_operators():
+    import executorch.kernels.quantized  # noqa: F401
+    from executorch.exir.passes import _quant_patterns_and_replacements  # noqa: F401
+
+    q, limits = torch.ops.quantized_decomposed, (-128, 127, torch.int8)
+
+    # ExecuTorch gives these no shapes to export with.
+    fake = torch.library.register_fake
+    fake("quantized_decomposed::add", lambda a, *rest: torch.empty_like(a))
+    fake("quantized_decomposed::mixed_linear", lambda x, weight, *rest: x @ weight.float().T)
+    fake("quantized_decomposed::mixed_mm", lambda x, weight, *rest: x @ weight.float())
+
+    def forward(m, x, tokens):
+        scales, zeros = q.choose_qparams_per_token_asymmetric(x, torch.int8)
+        rows = q.quantize_per_token(x, scales, zeros, *limits)
+        rows = q.dequantize_per_token(rows, scales, zeros, *limits, torch.float32)
+        a, b = (q.quantize_per_tensor(y, 0.02, 128, 0, 255, torch.uint8) for y in (x, x.flip(0)))
+        total = q.add(a, 0.02, 128, 0, 255, b, 0.02, 128, 0, 255, 0.02, 120, 0, 255)
+        words = q.embedding_byte(m.table, m.scales, None, -128, 127, tokens)
+        nibbles = q.embedding_4bit(m.packed, m.scales, None, -8, 7, tokens)
+        by_row = m.scales[:, 0]
+        products = q.mixed_linear(x, m.table, by_row, None), q.mixed_mm(x, m.table[:8], by_row[:8], None)
+        return rows, total, words, nibbles, products
+
+    table = torch.randint(-128, 128, (10, 8), dtype=torch.int8)
+    module = Function(forward, table=table, packed=table.to(torch.uint8), scales=torch.rand(10, 2))
+    args = randn(3, 8), torch.tensor([9, 0, 4])
+    check(lowered(export(module, args)).buffer, args)
+
+
+def test_damaged_and_newer_files_are_refused():
+    from executorch.exir._serialize import _program
+
+    x = randn(1, 3, 16, 16)
+    content = lowered(export(small_cnn(), (x,)), xnnpack=True).buffer
+    for length in (10, 100, len(content) // 2, len(content) - 1):
+        with pytest.raises(rushlight.FormatError):
+            rushlight.load(content[:length])
+    read = _program.deserialize_pte_binary(lowered(export(Function(torch.sin), (x,))).buffer)
+    read.program.version = 1
+    with pytest.raises(rushlight.UnsupportedError, match="version 1"):
+        rushlight.load(bytes(_program.serialize_pte_binary(read)))

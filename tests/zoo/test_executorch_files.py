@@ -1,4 +1,4 @@
-"""Whole models that ExecuTorch lowered give what its own runtime gives."""
+"""Whole models that ExecuTorch lowered give what its own runtime gives, and ours run in that runtime."""
 
 import pytest
 import rushlight
@@ -30,6 +30,13 @@ def test_floats(name, xnnpack):
     module, args = MODELS[name]()
     content = lowered(torch.export.export(module, args), xnnpack).buffer
     assert_matches(flat(rushlight.load(content)(*args)), their_method(content)(*args))
+
+
+@pytest.mark.parametrize("name", [*NAMES, "llama", "mixture_of_experts", "mobilebert"])
+def test_written_for_its_runtime(name):
+    module, args = MODELS[name]()
+    content = bytes(rushlight.compile(module, args, runtime="executorch"))
+    assert_matches(their_method(content)(*flat(args)), flat(module(*args)))
 
 
 @pytest.mark.parametrize("name", ["squeezenet", "mobilenet_v2", "resnet18"])

@@ -80,6 +80,13 @@ void define_quantization(Table& t) {
       "weight_quant_max)",
       quantized_embedding);
   t.math(
+      "quantized_decomposed.mixed_linear|quantized_decomposed.mixed_mm(self, weight, weight_scales, "
+      "weight_zero_points)",
+      [](Value x, Value weight, Value scales, Value zero_points, const Call& call) {
+        const Value numbers = quantized_embedding(weight, scales, zero_points, iota(weight.size(0)), call);
+        return matmul(x, call.name.ends_with("mm") ? numbers : transpose(numbers));
+      });
+  t.math(
       "quantized_decomposed.add(a, a_scale, a_zero_point, b, b_scale, b_zero_point, out_scale, "
       "out_zero_point, out_quant_min, out_quant_max; a_quant_min, a_quant_max, b_quant_min, b_quant_max)",
       [](Value a, Value a_scale, Value a_zero, Value b, Value b_scale, Value b_zero, Value scale,

@@ -60,6 +60,15 @@ std::optional<DType> read_dtype(int64_t number) {
   return found != std::end(kTypes) ? std::optional(found->second) : std::nullopt;
 }
 
+/// The number that PyTorch's kernels have for a value of one of the archive's enumerations.
+int64_t as_kernels_count(std::string_view kind, int64_t number) {
+  constexpr int64_t kStrided = 7;
+  if (kind == "as_scalar_type") return read_dtype(number) ? static_cast<int64_t>(*read_dtype(number)) : -1;
+  if (kind == "as_layout") return number == kStrided ? 0 : -1;
+  // Contiguous, the two of channels-last, and preserving.
+  return kind == "as_memory_format" ? ir::Ints{-1, 0, 2, 3, 1}[number] : number;
+}
+
 RecordedSize read_size(Json json) {
   const auto [kind, content] = choice(json);
   if (kind != "as_expr")
@@ -89,7 +98,7 @@ Operand read_operand(std::string_view kind, Json content) {
   if (kind == "as_bool") return number(Number::of_bool(bool(content)));
   if (kind == "as_float") return number(Number::of_real(read_real(content)));
   if (kind == "as_int" || kind == "as_scalar_type" || kind == "as_layout" || kind == "as_memory_format")
-    return number(Number::of_integer(int64_t(content)));
+    return number(Number::of_integer(as_kernels_count(kind, int64_t(content))));
   if (kind == "as_complex")
     return {.literal = {.complex = std::pair(read_real(content["real"]), read_real(content["imag"]))}};
   if (kind == "as_string" || kind == "as_operator") return {.literal = {.text = text_of(content)}};

@@ -1,5 +1,6 @@
 #include "import/pt2/scope.h"
 
+#include "ir/call.h"
 #include "ir/strides.h"
 
 namespace rushlight::import::pt2 {
@@ -56,6 +57,15 @@ void add_custom_argument(const std::string& name, const aten::Argument& argument
     attributes[name].reals.push_back(argument.number->constant());
   for (const aten::Argument& item : argument.items.value_or(List<aten::Argument>()))
     add_custom_argument(name, item, tensors, attributes);
+}
+
+ir::Operand by_position(const aten::Argument& argument) {
+  if (argument.items) return argument.items->map(by_position);
+  if (argument.text) return std::string_view(*argument.text);
+  if (!argument.number) return argument.tensor;
+  if (argument.number->kind == Number::Kind::kReal) return argument.number->constant();
+  return {argument.number->size,
+          argument.number->kind == Number::Kind::kBool ? ir::Operand::kBool : ir::Operand::kInteger};
 }
 
 }  // namespace
@@ -219,6 +229,9 @@ void Scope::lower_custom(const ExportedNode& node, const std::string& kernel) {
   ir::Attributes attributes{{std::string(ir::kKernelName), kernel}};
   for (int64_t i = 0; i < node.inputs.size(); ++i)
     add_custom_argument(node.input_names[i], argument(node.inputs[i]), tensors, attributes);
+  attributes[std::string(ir::kCallForm)] = ir::Operand::in_a_row(node.inputs.map([this](const Operand& x) {
+                                             return by_position(argument(x));
+                                           })).form;
   if (node.outputs.empty() || !std::ranges::all_of(node.outputs, &Operand::is_tensor))
     unsupported("a native kernel must return tensors, and write to nothing else");
   const List<ir::Type> types = node.outputs.map([this](const Operand& output) {

@@ -1,8 +1,7 @@
 #include "import/pte/file.h"
 
-#include <cstring>
-
 #include "format/container.h"
+#include "format/data_file.h"
 
 namespace rushlight::import::pte {
 namespace {
@@ -10,13 +9,13 @@ namespace {
 // Each tensor of a large model is a few tables.
 constexpr uint32_t kMostTables = 100'000'000;
 
-template <class Root>
-const Root& verified(const Bytes& bytes) {
+const schema::Program& verified(const Bytes& bytes) {
   if (bytes.size() < 8 || bytes.size() >= FLATBUFFERS_MAX_BUFFER_SIZE) malformed("its header is damaged");
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), 64,
                                  kMostTables);
-  if (!verifier.VerifyBuffer<Root>(nullptr)) malformed("its table of contents is damaged or truncated");
-  return *flatbuffers::GetRoot<Root>(bytes.data());
+  if (!verifier.VerifyBuffer<schema::Program>(nullptr))
+    malformed("its table of contents is damaged or truncated");
+  return *flatbuffers::GetRoot<schema::Program>(bytes.data());
 }
 
 Bytes bytes_of(const schema::Payload& payload, const Bytes& owner) {
@@ -35,11 +34,10 @@ Bytes part_of(const Bytes& bytes, uint64_t offset, uint64_t size) {
 File::File(Bytes bytes, const std::vector<Bytes>& data_files)
     : bytes_(std::move(bytes)), has_data_files_(!data_files.empty()) {
   using format::ExtendedHeader;
-  ExtendedHeader header;
-  std::memcpy(&header, part_of(bytes_, ExtendedHeader::kPosition, sizeof header).data(), sizeof header);
+  auto header = number_at<ExtendedHeader>(bytes_, ExtendedHeader::kPosition);
   if (header.magic != ExtendedHeader::kMagic)
     header = {.program_bytes = bytes_.size(), .segments_start = bytes_.size()};
-  program_ = &verified<schema::Program>(part_of(bytes_, 0, header.program_bytes));
+  program_ = &verified(part_of(bytes_, 0, header.program_bytes));
   if (program_->version() != 0)
     unsupported("it has version {} of ExecuTorch's format, and Rushlight reads version 0",
                 program_->version());
@@ -50,23 +48,12 @@ File::File(Bytes bytes, const std::vector<Bytes>& data_files)
 }
 
 void File::add_data_file(const Bytes& file) try {
-  struct {
-    uint64_t table_start;
-    uint64_t table_bytes;
-    uint64_t segments_start;
-    uint64_t segments_bytes;
-  } header{};
-  if (part_of(file, 4, 8).text() != "FT01FH01") malformed("it is no .ptd file");
-  std::memcpy(&header, part_of(file, 16, sizeof header).data(), sizeof header);
-  const auto& data = verified<schema::Data>(part_of(file, 0, header.table_start + header.table_bytes));
-  if (data.version() != 0) unsupported("it has version {}, and Rushlight reads version 0", data.version());
-  const Bytes segments =
-      header.segments_bytes > 0 ? part_of(file, header.segments_start, header.segments_bytes) : Bytes();
-  for (const schema::NamedSegment* entry : items(data.named_segments())) {
-    const schema::Segment& segment = *item(data.segments(), entry->segment());
-    const auto [known, is_new] =
-        named_.emplace(text_of(entry->name()), part_of(segments, segment.offset(), segment.bytes()));
-    if (!is_new && known->second.text() != part_of(segments, segment.offset(), segment.bytes()).text())
+  format::DataFile data;
+  throw_if_failed(data.open(file.span));
+  for (const schema::NamedSegment* entry : items(data.table().named_segments())) {
+    const Bytes content{data.segment(entry->segment()), file.owner};
+    const auto [known, is_new] = named_.emplace(text_of(entry->name()), content);
+    if (!is_new && known->second.text() != content.text())
       malformed("'{}' is also in another file, with other contents", known->first);
   }
 } catch (const Error& error) {

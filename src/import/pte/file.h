@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <map>
 
 #include "format/plan.h"
@@ -37,6 +38,13 @@ const T& present(const T* table) {
 
 /// Throws unless it lies within `bytes`.
 Bytes part_of(const Bytes& bytes, uint64_t offset, uint64_t size);
+
+template <class T>
+T number_at(const Bytes& bytes, size_t offset) {
+  T number{};
+  std::memcpy(&number, part_of(bytes, offset, sizeof number).data(), sizeof number);
+  return number;
+}
 
 /// A verified `.pte` file, with the `.ptd` files that hold its weights.
 class File {

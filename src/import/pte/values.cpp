@@ -1,7 +1,5 @@
 #include "import/pte/values.h"
 
-#include <cstring>
-
 #include "ir/strides.h"
 
 namespace rushlight::import::pte {
@@ -21,9 +19,7 @@ ir::Shape in_order(const ir::Shape& shape, const ir::Ints& order) {
 Value constant_from(const Bytes& data, const ir::Type& type) {
   const Bytes exact = part_of(data, 0, type.bytes().constant());
   if (type.dtype != DType::kFloat32 || exact.size() != sizeof(float)) return ir::constant(exact, type);
-  float number = 0;
-  std::memcpy(&number, exact.data(), sizeof number);
-  return full(type.shape, Value(number), type.dtype);
+  return full(type.shape, Value(number_at<float>(exact, 0)), type.dtype);
 }
 
 Values::Values(const File& file, const schema::Method& method)

@@ -16,13 +16,6 @@ using enum xnnpack::Element;
 constexpr int64_t kNoTensor = UINT32_MAX;
 constexpr int64_t kNibbleOffset = 8;
 
-template <class T>
-T number_at(const Bytes& bytes, size_t offset) {
-  T number{};
-  std::memcpy(&number, part_of(bytes, offset, sizeof number).data(), sizeof number);
-  return number;
-}
-
 bool is_nibbles(xnnpack::Element element) { return element == Int4ByChannel || element == Int4ByBlock; }
 
 DType dtype_of(xnnpack::Element element) {

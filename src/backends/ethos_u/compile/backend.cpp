@@ -39,6 +39,7 @@ class Backend final : public tosa::Backend {
       : tosa::Backend(std::move(specification)), arguments_(std::move(arguments)) {}
 
   std::string_view delegate() const override { return "ethos-u"; }
+  std::string_view executorch_delegate() const override { return "EthosUBackend"; }
 
   compiler::Payload compile(const ir::Graph& partition, const compiler::Dump& dump) const override {
     return run_vela(tosa::Backend::compile(partition, dump).bytes.text(), partition, arguments_, dump);

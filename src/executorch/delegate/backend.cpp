@@ -10,6 +10,7 @@
 #include "base/throw.h"
 #include "format/container.h"
 #include "format/plan.h"
+#include "host/data_file.h"
 #include "host/heap.h"
 #include "host/model.h"
 #include "host/program.h"
@@ -27,11 +28,7 @@ struct Shared {
       : buffer(std::move(given)), pool(host::ThreadPool::default_count()) {
     weights = host::aligned({{static_cast<const std::byte*>(buffer.data()), buffer.size()}});
     if (weights.data() != buffer.data()) buffer.Free();
-    environment.memory = &host::heap();
-    environment.operators = runtime::all_operators();
-    environment.tuned = host::isa_from_environment().tuned;
-    environment.threads = pool.count() > 1 ? &pool : nullptr;
-    environment.loop_budget = ModelOptions().loop_budget;
+    host::lend(environment, pool, ModelOptions());
   }
 
   et::FreeableBuffer buffer;
@@ -47,7 +44,8 @@ struct Shared {
 
 /// ExecuTorch does not say which program a method is of, but the name of the weights lies inside it. A second
 /// instance of one method gets state of its own.
-std::shared_ptr<Shared> join_program(const et::NamedDataMap* data, const std::string& method) {
+std::shared_ptr<Shared> join_program(const et::NamedDataMap* data, const std::string& method,
+                                     uint64_t weights_id) {
   static std::mutex turn;
   static std::multimap<const char*, std::weak_ptr<Shared>> programs;
   const char* key = nullptr;
@@ -64,8 +62,10 @@ std::shared_ptr<Shared> join_program(const et::NamedDataMap* data, const std::st
     const std::lock_guard its(shared->turn);
     if (shared->methods.insert(method).second) return shared;
   }
-  et::Result<et::FreeableBuffer> weights = data->get_data(key);
-  if (!weights.ok()) malformed("its weights cannot be read");
+  et::Result<et::FreeableBuffer> weights =
+      data->get_data(weights_id != 0 ? host::weights_name(weights_id).c_str() : key);
+  if (!weights.ok())
+    malformed("its weights cannot be read{}", weights_id != 0 ? " from the .ptd files given" : "");
   auto shared = std::make_shared<Shared>(std::move(weights.get()));
   shared->methods.insert(method);
   programs.emplace(key, shared);
@@ -78,7 +78,7 @@ class Instance {
       : name_(context.get_method_name() != nullptr ? context.get_method_name() : ""),
         plan_bytes_(host::aligned({{static_cast<const std::byte*>(payload.data()), payload.size()}})) {
     throw_if_failed(format::open_plan(plan_bytes_.span, plan_));
-    shared_ = join_program(context.get_named_data_map(), name_);
+    shared_ = join_program(context.get_named_data_map(), name_, plan_->weights_id());
     const std::lock_guard lock(shared_->turn);
     runtime::Block& state = shared_->state;
     if (state.bytes() == 0) {

@@ -1,0 +1,63 @@
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.engines.engine import CompileCost, Engine, Run
+from bench.workload import CACHE, Array, Workload
+
+# The converter wants an older PyTorch, so `make bench` gives it an environment of its own.
+CONVERTER = CACHE / "litert-torch" / "bin" / "python"
+SCRIPT = """
+import sys, time, numpy, torch, litert_torch
+program, inputs, file, setting = sys.argv[1:]
+module, args = torch.export.load(program).module(), tuple(map(torch.from_numpy, numpy.load(inputs).values()))
+if setting == "channels-last":
+    module, args = litert_torch.to_channel_last_io(module, args=[0]), (args[0].permute(0, 2, 3, 1),)
+start = time.perf_counter()
+litert_torch.convert(module, args).export(file)
+print(time.perf_counter() - start)
+"""
+
+
+class LiteRt(Engine):
+    name = "litert"
+    suffix = ".tflite"
+    packages = ("ai-edge-litert",)
+    runtime_module = "ai_edge_litert.interpreter"
+
+    def suits(self, workload: Workload) -> bool:
+        return not workload.is_int8
+
+    def compile(self, workload: Workload, file: Path) -> CompileCost:
+        arguments = [workload.pt2, workload.folder / "inputs.npz", file]
+        printed = subprocess.check_output([CONVERTER, "-c", SCRIPT, *arguments, self.setting], text=True)
+        return CompileCost(float(printed.split()[-1]))
+
+    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+        from ai_edge_litert.interpreter import Interpreter
+
+        interpreter = Interpreter(str(file), num_threads=threads)
+        interpreter.allocate_tensors()
+        slots = sorted(interpreter.get_input_details(), key=lambda slot: slot["name"])
+        feed = [(slot["index"], x.astype(slot["dtype"])) for slot, x in zip(slots, inputs, strict=True)]
+        output = interpreter.get_output_details()[0]["index"]
+
+        def run() -> Any:
+            for index, array in feed:
+                interpreter.set_tensor(index, array)
+            interpreter.invoke()
+            return interpreter.get_tensor(output)
+
+        return run
+
+
+class LiteRtChannelsLast(LiteRt):
+    setting = "channels-last"
+
+    def suits(self, workload: Workload) -> bool:
+        return super().suits(workload) and workload.takes_images()
+
+    def convert(self, array: Array) -> Any:
+        return np.ascontiguousarray(array.transpose(0, 2, 3, 1))

@@ -1,0 +1,47 @@
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from bench.engines.engine import CompileCost, Engine, Run
+from bench.workload import Workload
+
+
+class Ncnn(Engine):
+    name = "ncnn"
+    suffix = ".ncnn.param"
+    packages = ("ncnn", "pnnx")
+    runtime_module = "ncnn"
+
+    def suits(self, workload: Workload) -> bool:
+        return workload.takes_images() and not workload.is_int8 and not workload.uses("attention")
+
+    def compile(self, workload: Workload, file: Path) -> CompileCost:
+        import torch
+
+        module, args = workload.build()
+        start = time.perf_counter()
+        traced = file.with_name(f"{self.setting}.pt")
+        torch.jit.trace(module, args).save(str(traced))
+        shape = ",".join(map(str, args[0].shape))
+        command = ["pnnx", traced.name, f"inputshape=[{shape}]", "fp16=0"]
+        subprocess.run(command, cwd=file.parent, check=True, capture_output=True)
+        return CompileCost(time.perf_counter() - start)
+
+    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+        import ncnn
+
+        net = ncnn.Net()
+        net.opt.num_threads = threads
+        for option in ("use_fp16_packed", "use_fp16_storage", "use_fp16_arithmetic", "use_bf16_storage"):
+            setattr(net.opt, option, False)
+        net.load_param(str(file))
+        net.load_model(str(file.with_suffix(".bin")))
+        image = ncnn.Mat(inputs[0][0]).clone()
+
+        def run() -> Any:
+            with net.create_extractor() as extractor:
+                extractor.input("in0", image)
+                return extractor.extract("out0")[1].numpy()[None].copy()
+
+        return run

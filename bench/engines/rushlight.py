@@ -1,0 +1,46 @@
+import subprocess
+import time
+from pathlib import Path
+from typing import Any
+
+from bench.engines.engine import CompileCost, Engine, Run
+from bench.workload import Workload
+
+
+class Rushlight(Engine):
+    name = "rushlight"
+    suffix = ".pte"
+    packages = ()
+    runtime_module = "rushlight"
+
+    def arguments(self, workload: Workload) -> list[str]:
+        quantize = ["--quantize", "int8", "--calibration", str(workload.calibration)]
+        return [str(workload.pt2), *(quantize if workload.is_int8 else [])]
+
+    def compile(self, workload: Workload, file: Path) -> CompileCost:
+        # GNU time reads the peak: that of our own child would start at this interpreter's size.
+        peak_kib = file.with_suffix(".peak")
+        command = ["rushlight", "compile", *self.arguments(workload), "-o", str(file)]
+        start = time.perf_counter()
+        subprocess.run(["time", "-f", "%M", "-o", peak_kib, *command], check=True, stdout=subprocess.DEVNULL)
+        return CompileCost(time.perf_counter() - start, int(peak_kib.read_text()) * 1024)
+
+    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+        import rushlight
+
+        net = rushlight.load(file, threads=threads)
+        return lambda: net(*inputs)
+
+
+class Imported(Rushlight):
+    """Compiles the file that ExecuTorch wrote, so it must be listed after that engine."""
+
+    def __init__(self, source: Engine) -> None:
+        self.source = source
+        self.name = f"rushlight from {source.name}"
+
+    def suits(self, workload: Workload) -> bool:
+        return self.source.suits(workload)
+
+    def arguments(self, workload: Workload) -> list[str]:
+        return [str(self.source.file(workload))]

@@ -1,0 +1,84 @@
+#include "probe.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <vector>
+
+#include "host/heap.h"
+
+namespace rushlight::bench {
+namespace {
+
+using kernels::kPanel;
+
+/// How often a second each thread can do `work`, at best.
+double rate(kernels::Threads& threads, int repeats, FunctionRef<void(int64_t part)> work) {
+  constexpr int kTries = 20;
+  double best = 0;
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    const auto start = std::chrono::steady_clock::now();
+    threads.run(threads.count(), [&](int64_t part, int) {
+      for (int i = 0; i < repeats; ++i) work(part);
+    });
+    best = std::max(
+        best, repeats / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  return best * threads.count();
+}
+
+}  // namespace
+
+/// Arithmetic is that of the largest tiles, over many taps that all lie in the first cache.
+Limits probe(const kernels::Tuned& tuned, kernels::Threads& threads) {
+  constexpr int64_t kPartBytes = 256 << 20;
+  constexpr int64_t kCachedBytes = 2 << 20;
+  constexpr int64_t kDepth = 256;
+  constexpr int kRepeats = 2000;
+  const host::Allocation memory(kPartBytes * threads.count());
+  std::memset(memory.data(), 0, kPartBytes * threads.count());
+  const auto floats = [&](int64_t part) {
+    return reinterpret_cast<float*>(memory.data() + part * kPartBytes);
+  };
+  const std::vector<const void*> rows(kernels::kTileRows * kernels::kIntegerTileRows, memory.data());
+  const int64_t columns = int64_t{tuned.lanes} * tuned.tile_vectors;
+  const int64_t results = kCachedBytes / sizeof(float);
+
+  const double tiles = rate(threads, kRepeats, [&](int64_t part) {
+    tuned.gemm[kernels::kTileRows - 1][tuned.tile_vectors - 1]({.rows = rows.data(),
+                                                                .taps = 1,
+                                                                .depth = kDepth,
+                                                                .weights = floats(0),
+                                                                .panel_stride = kPanel,
+                                                                .prefetch = floats(0),
+                                                                .out = floats(part) + results,
+                                                                .columns = columns,
+                                                                .low = -HUGE_VALF,
+                                                                .high = HUGE_VALF});
+  });
+  const double blocks = rate(threads, kRepeats / 4, [&](int64_t part) {
+    const auto* zeros = reinterpret_cast<const int8_t*>(memory.data());
+    tuned.integer_gemm[1][tuned.tile_vectors - 1](
+        {.rows = rows.data(),
+         .row_count = std::ssize(rows),
+         .taps = 1,
+         .quads = kDepth,
+         .weights = zeros,
+         .panel_stride = kPanel * kernels::kQuad,
+         .prefetch = zeros,
+         .column_sums = reinterpret_cast<const int32_t*>(zeros),
+         .columns = columns,
+         .epilogue = {.scale = floats(0), .out = floats(part) + results}});
+  });
+  const double reads =
+      rate(threads, 1, [&](int64_t part) { tuned.largest(floats(part), kPartBytes / sizeof(float)); });
+  const double copies =
+      rate(threads, 20, [&](int64_t part) { tuned.scale(floats(part), 1, floats(part) + results, results); });
+  const auto operations = static_cast<double>(2 * kDepth * columns);
+  return {tiles * operations * kernels::kTileRows,
+          blocks * operations * kernels::kQuad * static_cast<double>(rows.size()), reads * kPartBytes,
+          copies * 2 * kCachedBytes};
+}
+
+}  // namespace rushlight::bench
