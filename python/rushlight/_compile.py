@@ -93,7 +93,7 @@ def compile(
             files = [
                 (
                     name,
-                    _as_file(program, os.path.join(folder, f"{index}.pt2"), kernels),
+                    _as_file(program, os.path.join(folder, f"{index}.pt2"), kernels, runtime == "executorch"),
                     state_names[name],
                     samplers[name],
                 )
@@ -138,8 +138,8 @@ def _as_program(source: Any, decompositions: _export.Decompositions) -> Any:
     return _export.apply_users(_export.with_plain_weights(_export.expect_program(source)), decompositions)
 
 
-def _as_file(program: Any, spare_path: str, kernels: dict[str, str]) -> str:
+def _as_file(program: Any, spare_path: str, kernels: dict[str, str], for_executorch: bool) -> str:
     if isinstance(program, str):
         return program
-    _export.save(program, spare_path, kernels)
+    _export.save(program, spare_path, kernels, for_executorch)
     return spare_path

@@ -73,11 +73,11 @@ def with_plain_weights(program: Any) -> Any:
         return _run(program, {})
 
 
-def save(program: Any, path: str, kernels: Mapping[str, str]) -> None:
+def save(program: Any, path: str, kernels: Mapping[str, str], for_executorch: bool) -> None:
     from rushlight import _save
 
     with _failing_as("torch.export cannot save the model"):
-        _save.save(program, path, kernels)
+        _save.save(program, path, kernels, for_executorch)
 
 
 def sort_custom_ops(custom_ops: Mapping[Any, Any]) -> tuple[dict[str, str], Decompositions]:

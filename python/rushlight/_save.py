@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 from rushlight._errors import UnsupportedError
 
 
-def save(program: Any, path: str, kernels: Mapping[str, str]) -> None:
+def save(program: Any, path: str, kernels: Mapping[str, str], for_executorch: bool) -> None:
     """Leaves `program` as it is."""
     program = copy.copy(program)
     # The example inputs would be pickled, and not every class allows that.
@@ -25,7 +25,7 @@ def save(program: Any, path: str, kernels: Mapping[str, str]) -> None:
         program._graph_module = copy.deepcopy(program.graph_module)
         for module in program.graph_module.modules():
             for node in list(module.graph.nodes):
-                _repair(module, node, kernels)
+                _repair(module, node, kernels, for_executorch)
     torch.export.save(program, path)
 
 
@@ -51,15 +51,18 @@ def _register_named_tuples(spec: Any) -> None:
         _register_named_tuples(child)
 
 
-def _repair(module: Any, node: Any, kernels: Mapping[str, str]) -> None:
+def _repair(module: Any, node: Any, kernels: Mapping[str, str], for_executorch: bool) -> None:
     name = str(node.target)
     if node.op == "get_attr" and torch.is_tensor(tensor := getattr(module, node.target)):
         _spell_out_constant(node, tensor)
     elif node.target is torch.ops.higher_order.while_loop:
-        carried = tuple(_as_tensor(value, node) for value in node.args[2])
+        # A loop can be saved only if all that it carries are tensors.
+        carried = tuple(_as_tensor(value, node, torch.int64) for value in node.args[2])
         node.args = (*node.args[:2], carried, *node.args[3:])
     elif name in kernels or name.rpartition(".")[0] in kernels:
         _spell_out_defaults(node)
+        if for_executorch:
+            _fit_schema(node)
 
 
 def _spell_out_constant(node: Any, tensor: Any) -> None:
@@ -75,15 +78,16 @@ def _literal_operator() -> Any:
     return torch.ops.rushlight.literal.default
 
 
-def _as_tensor(carried: Any, loop: Any) -> Any:
-    """A loop can be saved only if all that it carries are tensors."""
-    if isinstance(carried, torch.fx.Node) and torch.is_tensor(carried.meta["val"]):
-        return carried
-    with loop.graph.inserting_before(loop):
-        node = loop.graph.call_function(
-            torch.ops.aten.scalar_tensor.default, (carried,), {"dtype": torch.int64}
-        )
-    node.meta = loop.meta | {"val": torch.tensor(0), "unbacked_bindings": {}}
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, torch.fx.Node) and torch.is_tensor(value.meta["val"])
+
+
+def _as_tensor(value: Any, user: Any, dtype: Any) -> Any:
+    if _is_tensor(value):
+        return value
+    with user.graph.inserting_before(user):
+        node = user.graph.call_function(torch.ops.aten.scalar_tensor.default, (value,), {"dtype": dtype})
+    node.meta = user.meta | {"val": torch.tensor(0, dtype=dtype), "unbacked_bindings": {}}
     return node
 
 
@@ -94,11 +98,23 @@ def _spell_out_defaults(node: Any) -> None:
         raise UnsupportedError(f"{node.target} writes to an argument, which a native kernel may not")
     later = schema.arguments[len(node.args) :]
     node.kwargs = {each.name: each.default_value for each in later if each.has_default_value()} | node.kwargs
-    # ExecuTorch's kernels take no 2 for a 2.0.
-    floats = {each.name for each in schema.arguments if str(each.type) in ("float", "Optional[float]")}
+
+
+def _fit_schema(node: Any) -> None:
+    """ExecuTorch's kernels take no 2 for a 2.0, and no number for a tensor."""
+    schema = node.target._schema
+    kinds = {each.name: str(each.type) for each in schema.arguments}
+    tensors = [each.meta["val"] for each in node.all_input_nodes if _is_tensor(each)]
+    like = torch.empty(1, dtype=tensors[0].dtype if tensors else torch.bool)
 
     def typed(name: str, value: Any) -> Any:
-        return float(value) if name in floats and isinstance(value, int) else value
+        if kinds[name] in ("Tensor", "Optional[Tensor]") and value is not None and not _is_tensor(value):
+            number = value.meta["val"] if isinstance(value, torch.fx.Node) else value
+            sample = 0.0 if isinstance(number, float | torch.SymFloat) else isinstance(number, bool) or 0
+            return _as_tensor(value, node, torch.result_type(like, sample))
+        return (
+            float(value) if kinds[name] in ("float", "Optional[float]") and isinstance(value, int) else value
+        )
 
     node.args = tuple(
         typed(each.name, value) for each, value in zip(schema.arguments, node.args, strict=False)

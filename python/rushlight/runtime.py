@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
@@ -9,7 +10,7 @@ from functools import cache
 from typing import Any
 
 from rushlight import _model, _native, _structure
-from rushlight._errors import InputError
+from rushlight._errors import InputError, UnsupportedError
 from rushlight._program import Port, Signature
 
 __all__ = ["BackendRegistry", "Method", "MethodMeta", "Program", "Runtime", "TensorInfo", "Verification"]
@@ -20,6 +21,10 @@ _DTYPES = {
     "float32": (6, 4), "float64": (7, 8), "complex64": (9, 8), "bool": (11, 1), "bfloat16": (15, 2),
     "uint16": (27, 2),
 }  # fmt: skip
+
+
+class _UnknownMethod(InputError, KeyError):
+    """ExecuTorch raises a `KeyError`."""
 
 
 class Verification(Enum):
@@ -116,7 +121,7 @@ class Method:
         leaves: list[tuple[str, Any]] = []
         for index, (tree, value) in enumerate(zip(meta._inputs, given, strict=True)):
             _structure.flatten(tree, value, f"input {index}", leaves)
-        outputs = self._loaded._run(leaves)
+        outputs = self._loaded._run(leaves, prefers_torch=not leaves and "torch" in sys.modules)
         return [given[index] for index in meta._written] + [
             _structure.rebuild(leaf, outputs) for leaf in meta._outputs
         ]
@@ -134,10 +139,13 @@ class Program:
         return {signature.name for signature in self._native.signatures()}
 
     def metadata(self, method_name: str) -> MethodMeta:
+        if method_name not in self.method_names:
+            raise _UnknownMethod(f"there is no method '{method_name}', only {sorted(self.method_names)}")
         return MethodMeta(self._native, method_name)
 
     def load_method(self, name: str) -> Method:
-        return Method(self._model.method(name), self.metadata(name))
+        metadata = self.metadata(name)
+        return Method(self._model.method(name), metadata)
 
 
 class BackendRegistry:
@@ -164,10 +172,18 @@ class Runtime:
         data: Any,
         *,
         verification: Verification = Verification.InternalConsistency,
+        enable_etdump: bool = False,
+        debug_buffer_size: int = 0,
         data_path: Any = None,
+        backend_options: Any = None,
         threads: int = 0,
     ) -> Program:
-        """`data` is a path, bytes or an open file, which Rushlight or ExecuTorch wrote."""
+        """`data` is a path, bytes or an open file, which Rushlight or ExecuTorch wrote.
+
+        `backend_options` tune back ends that do not run here, so they change nothing.
+        """
+        if enable_etdump:
+            raise UnsupportedError("Rushlight writes no ETDump")
         return Program(
             _model.open_program(data.read() if hasattr(data, "read") else data, data_path), threads
         )

@@ -22,6 +22,7 @@ struct Operand {
     kText = 's',
     kListStart = '[',
     kListEnd = ']',
+    kResultList = '>',  ///< Ends the form of an operator that gives its results as one list.
   };
 
   Values tensors;

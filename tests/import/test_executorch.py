@@ -156,6 +156,9 @@ def test_weights_in_a_ptd_file(tmp_path):
     with pytest.raises(rushlight.InputError, match=r"weight.*\.ptd"):
         rushlight.load(tmp_path / "old.pte")
     assert_matches(rushlight.load(tmp_path / "old.pte", data=data)(x), module(x))
+    other = lowered(export(nn.Linear(5, 3, bias=False), (randn(2, 5),)), external_constants=True)
+    with pytest.raises(rushlight.InputError, match=r"float32\[5, 3\].*wants float32\[3, 5\]"):
+        rushlight.load(other.buffer, data=data)
 
     np.save(tmp_path / "x.npy", x)
     for line in (f"compile old.pte --data {data.name}", "run old.rushlight.pte x.npy -o y.npy"):

@@ -107,6 +107,41 @@ def test_sizes_that_depend_on_data():
     check(lambda x: x[x > 0].exp(), randn(12), then=[(randn(12),), (-torch.rand(12),)])
 
 
+def test_empty_tensors():
+    def forward(x, w):
+        rows = x[x[:, 0] > 0]
+        return rows.T @ rows, F.linear(rows.T, rows.T, w), rows.amax(1), rows.long().sum(0)
+
+    check(forward, randn(6, 3), randn(3), then=[(-torch.rand(6, 3), randn(3)), (torch.rand(6, 3), randn(3))])
+
+
+def test_integers_and_doubles_keep_their_digits():
+    def forward(n, x):
+        return n.sum(), n.sum(0), n % 1000, torch.fmod(-n, 7), n // 3, (x.sum(1) - 3, x.mean() - 1)
+
+    n, x = torch.randint(2**40, 2**41, (4, 3)), 1 + 1e-9 * torch.rand(4, 3, dtype=torch.float64)
+    *integers, sums, mean = their_method(for_them(forward, n, x))(n, x)
+    assert all(map(torch.equal, integers, forward(n, x)[:-1]))
+    torch.testing.assert_close((sums, mean), forward(n, x)[-1], rtol=1e-4, atol=0)
+
+
+def test_a_named_operator_may_take_numbers_for_tensors_and_give_a_list():
+    names = {"aten.add": "aten::add.out", "aten.split_with_sizes_copy": "aten::split_with_sizes_copy.out"}
+    forward = lambda x, n: (torch.split_with_sizes_copy(x + 1, [1, 2]), n + 2)  # noqa: E731
+    check(forward, randn(3, 4), torch.arange(3, dtype=torch.int32), custom_ops=names)
+
+
+def test_we_read_its_branches_and_written_inputs_back():
+    def forward(x, total):
+        total.add_(x)
+        return torch.cond(x.sum() > 0, lambda x: (x.sin(), x.max(0)[0]), lambda x: (x * 2, x[0] + 1), (x,))
+
+    net = rushlight.load(for_them(forward, randn(3, 2), randn(3, 2)))
+    for x in (torch.rand(3, 2), -torch.rand(3, 2)):
+        ours, theirs = torch.ones(3, 2), torch.ones(3, 2)
+        assert_matches((net(x, ours), ours), (forward(x, theirs), theirs))
+
+
 def test_a_named_operator_replaces_only_its_own():
     def forward(x):
         def first(x):
@@ -211,6 +246,7 @@ def test_the_command_writes_it_and_we_run_it_too(tmp_path):
         (torch.lgamma, {}, r"aten\.lgamma.*no kernel for aten::lgamma"),
         (torch.sin, {"custom_ops": {"aten.sin": "aten::sine"}}, "no kernel for aten::sine"),
         (torch.sin, {"custom_ops": {"aten.sin": "sine"}}, "my::scale.out.*'sine'"),
+        (nn.Linear(5, 2), {"quantize": "da8w8"}, "cannot be quantized dynamically"),
         (torch.sin, {"shapes": [{0: Dim("n")}]}, "needs a bound"),
         (torch.sin, {"target": "tosa:TOSA-1.0+FP"}, "no back end for the target tosa"),
     ],

@@ -58,8 +58,9 @@ Values lower_binary(const Node& node) {
   if (kind == "add" || kind == "sub") return call_broadcasting(kind + ".out", node, {1});
   if (kind.ends_with("_div"))
     return call_broadcasting("div.out_mode", node, {kind == "floor_div" ? "floor" : "trunc"});
-  // It goes through floats, and loses digits.
+  // These go through floats, and lose digits.
   if (kind == "pow" && !is_float(a.dtype())) lacks("exact powers of integers");
+  if (kind == "trunc_mod" && !is_float(a.dtype())) return {a - binary("trunc_div", a, b) * b};
   if (kind == "floor_mod" && !is_float(a.dtype())) {
     // Its remainder of integers has the sign of the dividend.
     const Value rest = binary("trunc_mod", a, b);

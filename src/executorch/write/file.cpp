@@ -27,9 +27,12 @@ class Arguments {
 
   Indices all() {
     Indices values;
-    while (!letters_.empty()) values.push_back(next());
+    while (!letters_.empty() && letters_[0] != Operand::kResultList) values.push_back(next());
     return values;
   }
+
+  /// After `all`.
+  bool gives_list() const { return !letters_.empty(); }
 
  private:
   char letter() { return std::exchange(letters_, letters_.substr(1))[0]; }
@@ -215,7 +218,8 @@ class MethodWriter {
     };
     if (is_delegate) return code_.call_delegate(add_delegate(step), inputs + outputs());
     const std::string op = step.kernel.substr(host::kCustomPrefix.size());
-    Indices arguments = Arguments(code_, step.attributes.find(kCallForm)->second, inputs).all();
+    Arguments form(code_, step.attributes.find(kCallForm)->second, inputs);
+    Indices arguments = form.all();
     if (op.starts_with(kNumberOperators)) {
       arguments.push_back(code_.variable());
       tensors_.set_number(step.outputs[0], arguments.back());
@@ -223,10 +227,10 @@ class MethodWriter {
     }
     const Indices results = outputs();
     const int32_t returned =
-        results.size() == 1
+        results.size() == 1 && !form.gives_list()
             ? results[0]
             : code_.add(pte::Content::Tensors, pte::CreateTensorsDirect(code_.builder, &results));
-    code_.call(op, arguments + results + Indices{returned});
+    code_.call(op, arguments + (form.gives_list() ? Indices{returned} : results) + Indices{returned});
   }
 
   /// The source is dense, but for the axes along which it repeats.

@@ -69,13 +69,38 @@ Values lower_pad(const Node& node) {
   return call("constant_pad_nd.out", {x, amounts, *number}, node);
 }
 
+/// One more element, of zero, along each of the axes that is empty.
+Value never_empty(Value x, const Ints& axes) {
+  Shape more(x.rank(), 0);
+  for (const int64_t axis : axes) more[axis] = max(1 - x.size(axis), 0);
+  return pad(x, Shape(x.rank(), 0), more, 0);
+}
+
+/// Its `sum` works in float32, but its `cumsum` in the tensor's own type.
+Value exact_sum(Value x, const Ints& axes) {
+  x = never_empty(x, axes);
+  for (const int64_t axis : axes) x = slice(cumulate("add", x, axis), axis, x.size(axis) - 1, 1);
+  return x;
+}
+
 Values lower_reduce(const Node& node) {
   const std::string& kind = node.text("kind");
   Value x = node.inputs[0];
   Ints axes = all_axes(x);
   std::erase_if(axes, [&](int64_t axis) { return x.size(axis) == node.outputs[0].shape[axis]; });
   if (kind == "sum" && x.dtype() == DType::kBool) return call("any.dims_out", {x, axes, true}, node);
-  if (kind == "max" || kind == "min") return call("a" + kind + ".out", {x, axes, true}, node);
+  if (kind == "max" || kind == "min") {
+    // These end the process if they get an empty tensor.
+    x = never_empty(x, all_axes(x));
+    Type type = x.type();
+    for (const int64_t axis : axes) type.shape[axis] = 1;
+    return {slice(call("a" + kind + ".out", {x, axes, true}, {type})[0], Shape(x.rank(), 0),
+                  node.outputs[0].shape, Shape(x.rank(), 1))};
+  }
+  if (kind != "prod" && (!is_float(x.dtype()) || x.dtype() == DType::kFloat64)) {
+    const Size count = product(axes.map([&](int64_t axis) { return x.size(axis); }));
+    return {kind == "sum" ? exact_sum(x, axes) : exact_sum(x, axes) / Value(count)};
+  }
   const auto dtype = static_cast<int64_t>(x.dtype());
   if (kind != "prod")
     return call(kind == "sum" ? "sum.IntList_out" : "mean.out", {x, axes, true, dtype}, node);

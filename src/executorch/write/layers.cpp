@@ -4,21 +4,30 @@
 namespace rushlight::executorch {
 namespace {
 
-Values lower_matmul(const Node& node) {
+Value call_matmul(const Node& node) {
   const Value b = node.inputs[1];
   const Value bias = node.optional(2);
   const Type& type = node.outputs[0];
-  if (b.size(-2) == 0) return {full(type.shape, bias ? bias : 0, type.dtype)};
+
   if (b.rank() > 2) {
     const Value a = flatten(node.inputs[0], 0, -3);
     const Type batch{type.dtype, a.shape().with(-1, b.size(-1))};
     const Value y = reshape(call("bmm.out", {a, flatten(b, 0, -3)}, {batch})[0], type.shape);
-    return {bias ? y + bias : y};
+    return bias ? y + bias : y;
   }
   const Value a = flatten(node.inputs[0], 0, -2);
   const List<Type> rows{{type.dtype, {a.size(0), b.size(1)}}};
-  return {reshape((bias ? call("addmm.out", {bias, a, b, 1, 1}, rows) : call("mm.out", {a, b}, rows))[0],
-                  type.shape)};
+  return reshape((bias ? call("addmm.out", {bias, a, b, 1, 1}, rows) : call("mm.out", {a, b}, rows))[0],
+                 type.shape);
+}
+
+/// Its kernels write nothing if there is nothing to add up.
+Values lower_matmul(const Node& node) {
+  const Size& depth = node.inputs[1].size(-2);
+  if (depth.low() > 0) return {call_matmul(node)};
+  const Value start =
+      full(node.outputs[0].shape, node.optional(2) ? node.inputs[2] : 0, node.outputs[0].dtype);
+  return {depth == 0 ? start : where(Value(depth) > 0, call_matmul(node), start)};
 }
 
 Values call_convolution(const Node& node, Value x, const Shape& padding, const Shape& output_padding) {

@@ -52,6 +52,10 @@ Values lower_node(const Node& node, const List<Lowering>& lowerings) {
     if (!results.empty()) return results;
   }
   if (node.primitive->decompose != nullptr) return node.primitive->decompose(node);
+  if (node.is(kChooseScale))
+    unsupported(
+        "activations cannot be quantized dynamically for ExecuTorch; use a format with calibration, such as "
+        "\"int8\"");
   lacks(node.is(kBitcast) ? "complex numbers, or for viewing bytes as another type" : node.primitive->name);
 }
 

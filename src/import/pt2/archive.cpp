@@ -129,8 +129,10 @@ ExportedNode read_node(Json json) {
     node.input_names.push_back(text_of(input["name"]));
     node.inputs.push_back(read_operand(input["arg"]));
   }
-  for (const Operand& output : read_operands(json["outputs"]))
+  for (const Operand& output : read_operands(json["outputs"])) {
+    node.gives_list = output.items && node.outputs.empty();
     node.outputs = std::move(node.outputs) + output.items.value_or(List<Operand>{output});
+  }
   const Json metadata = json["metadata"];
   const std::string_view name = optional_text(json, "name");
   ir::Origin origin =

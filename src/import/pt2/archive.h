@@ -39,6 +39,7 @@ struct ExportedNode {
   List<std::string> input_names;
   List<Operand> inputs;
   List<Operand> outputs;  ///< With lists spread out.
+  bool gives_list = false;
 };
 
 struct ExportedGraph {

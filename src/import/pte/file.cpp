@@ -1,5 +1,7 @@
 #include "import/pte/file.h"
 
+#include "base/dtype.h"
+#include "base/text.h"
 #include "format/container.h"
 #include "format/data_file.h"
 
@@ -52,6 +54,7 @@ void File::add_data_file(const Bytes& file) try {
   throw_if_failed(data.open(file.span));
   for (const schema::NamedSegment* entry : items(data.table().named_segments())) {
     const Bytes content{data.segment(entry->segment()), file.owner};
+    if (entry->layout() != nullptr) layouts_.emplace(text_of(entry->name()), entry->layout());
     const auto [known, is_new] = named_.emplace(text_of(entry->name()), content);
     if (!is_new && known->second.text() != content.text())
       malformed("'{}' is also in another file, with other contents", known->first);
@@ -88,10 +91,18 @@ Bytes File::named(std::string_view name) const {
 
 Bytes File::data_of(const schema::Tensor& tensor, uint64_t size) const {
   if (tensor.extras() != nullptr && tensor.extras()->place() != 0) {
-    Bytes data = named(text_of(tensor.extras()->name()));
+    const std::string_view name = text_of(tensor.extras()->name());
+    Bytes data = named(name);
+    const auto describe = [](const auto& x) {
+      return fmt::format("{}[{}]", name_of(static_cast<DType>(x.dtype())), join(items(x.sizes())));
+    };
+    if (const auto stated = layouts_.find(name);
+        stated != layouts_.end() && describe(*stated->second) != describe(tensor))
+      fail(ErrorKind::kInput, "the weight '{}' is {} in the .ptd file, but the program wants {}", name,
+           describe(*stated->second), describe(tensor));
     if (data.size() != size)
-      fail(ErrorKind::kInput, "the weight '{}' has {} bytes in the .ptd file, but the program wants {}",
-           text_of(tensor.extras()->name()), data.size(), size);
+      fail(ErrorKind::kInput, "the weight '{}' has {} bytes in the .ptd file, but the program wants {}", name,
+           data.size(), size);
     return data;
   }
   if (tensor.data_index() == 0) return {};

@@ -69,6 +69,7 @@ class File {
   Bytes segments_;
   const schema::Program* program_;
   std::map<std::string, Bytes, std::less<>> named_;
+  std::map<std::string, const schema::Layout*, std::less<>> layouts_;
   bool has_data_files_;
 };
 

@@ -34,23 +34,27 @@ class Importer {
     instructions.run();
 
     const ir::Ints all_outputs = items(method_.outputs());
-    const pt2::Archive trees = read_trees(inputs.size(), all_outputs.size());
     // The inputs that it writes to come first.
+    std::erase_if(sources_, [&](const auto& source) {
+      return !instructions.has_updated(source.first) &&
+             (!all_outputs.contains(source.first) || values_.read(source.first).tensor == source.second);
+    });
+    const int64_t written = std::ranges::count_if(
+        sources_, [&](const auto& source) { return all_outputs.contains(source.first); });
+    const pt2::Archive trees = read_trees(inputs.size(), all_outputs.size() - written, all_outputs.size());
     const ir::Ints outputs = all_outputs.from(all_outputs.size() - count_leaves(trees.results));
     ir::Values yielded;
     const List<pt2::Operand> results =
         outputs.map([&](int64_t index) { return give_output(index, yielded); });
     graph_.output_count = yielded.size();
-    for (const auto& [index, original] : sources_) {
-      if (instructions.has_updated(index))
-        yielded = yielded + ir::Values{original, with_shape(values_.read(index).tensor, original.shape())};
-    }
+    for (const auto& [index, original] : sources_)
+      yielded = yielded + ir::Values{original, with_shape(values_.read(index).tensor, original.shape())};
     add_node(ir::kYield, yielded + values_.changed_state(), {});
     graph_.structure = describe_structure(trees, given, results);
   }
 
  private:
-  pt2::Archive read_trees(int64_t inputs, int64_t outputs) const {
+  pt2::Archive read_trees(int64_t inputs, int64_t outputs, int64_t most_outputs) const {
     pt2::Archive trees{.arguments = {"builtins.tuple", {}, {tuple_of(inputs), {"builtins.dict"}}},
                        .results = outputs == 1 ? pt2::Tree() : tuple_of(outputs)};
     const auto take = [](const flatbuffers::String* text, pt2::Tree& tree, int64_t least, int64_t most) {
@@ -59,7 +63,7 @@ class Importer {
     };
     if (const schema::Structure* structure = method_.structure()) {
       take(structure->inputs(), trees.arguments, inputs, inputs);
-      take(structure->outputs(), trees.results, 0, outputs);
+      take(structure->outputs(), trees.results, 0, most_outputs);
     }
     return trees;
   }

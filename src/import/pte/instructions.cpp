@@ -186,25 +186,33 @@ void Instructions::call_primitive(std::string_view name, const ir::Ints& argumen
   values_.write(arguments[-1], {.number = result});
 }
 
-/// A jump past one branch, which ends in a jump past the other. Each branch moves its results to the same
-/// values.
+std::set<int64_t> Instructions::written(int64_t begin, int64_t end) const {
+  std::set<int64_t> indices;
+  for (int64_t position = begin; position < end; ++position) {
+    if (const schema::Move* move = code_[position]->operation_as_Move()) indices.insert(move->to());
+    const schema::KernelCall* call = code_[position]->operation_as_KernelCall();
+    if (call == nullptr) continue;
+    const int64_t last = items(call->values())[-1];
+    const schema::Tensors* list = values_.entry(last).content_as_Tensors();
+    for (const int64_t index : list != nullptr ? items(list->values()) : ir::Ints{last}) {
+      if (values_.entry(index).content_as_Tensor() != nullptr) indices.insert(index);
+    }
+  }
+  return indices;
+}
+
+/// A jump past one branch, which ends in a jump past the other. The results are the values that both write.
 int64_t Instructions::run_branch(int64_t start, int64_t end) {
   const int64_t middle = jump_at(start)->to();
   const schema::JumpIfFalse* skip = start + 1 < middle && middle <= end ? jump_at(middle - 1) : nullptr;
   if (skip == nullptr || skip->to() < middle || skip->to() > end)
     unsupported("its jumps are not those of a branch or a loop");
+  const std::set<int64_t> in_first = written(start + 1, middle - 1);
+  const std::set<int64_t> in_second = written(middle, skip->to());
   ir::Ints results;
-  for (int64_t position = middle - 2; position > start && code_[position]->operation_as_Move() != nullptr;
-       --position)
-    results.push_back(code_[position]->operation_as_Move()->to());
-  // A branch that ends in another has that one's moves too, which the other branch lacks.
-  std::erase_if(results, [&](int64_t index) {
-    return std::none_of(code_.begin() + middle, code_.begin() + skip->to(),
-                        [&](const schema::Instruction* instruction) {
-                          return instruction->operation_as_Move() != nullptr &&
-                                 instruction->operation_as_Move()->to() == index;
-                        });
-  });
+  ir::Ints temporaries;
+  std::ranges::set_intersection(in_first, in_second, std::back_inserter(results));
+  std::ranges::set_symmetric_difference(in_first, in_second, std::back_inserter(temporaries));
 
   Value condition;
   aten::load(values_.read(jump_at(start)->condition()), condition);
@@ -218,6 +226,7 @@ int64_t Instructions::run_branch(int64_t start, int64_t end) {
   };
   const ir::Values made = branch(
       condition, [&] { return lower(start + 1, middle - 1); }, [&] { return lower(middle, skip->to()); });
+  for (const int64_t index : temporaries) values_.write(index, {});
   for (int64_t i = 0; i < results.size(); ++i) {
     const bool is_tensor = values_.entry(results[i]).content_as_Tensor() != nullptr;
     values_.write(results[i],

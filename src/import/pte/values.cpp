@@ -113,6 +113,7 @@ Argument Values::read_tensor(int64_t index) {
     add_state(index);
   }
   const Cell& cell = memory.at(place);
+  if (!cell.content.tensor) unsupported("it reads a tensor that may not have been computed");
   if (cell.writer == index) return cell.content;
   const Value stored = permute(cell.content.tensor, order(cell.writer));
   if (stored.dtype() != wanted.dtype)
