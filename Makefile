@@ -45,7 +45,7 @@ format: .venv/installed
 	ruff check --fix-only
 	ruff format
 
-bench: build
+bench: build build/bench/litert-torch/installed
 	python -m bench
 
 operators: build
@@ -54,4 +54,12 @@ operators: build
 
 .venv/installed: tools/setup.sh pyproject.toml
 	tools/setup.sh
+	touch $@
+
+# LiteRT's converter wants an older PyTorch, so it gets an environment of its own.
+build/bench/litert-torch/installed: export UV_SYSTEM_CERTS = 1
+build/bench/litert-torch/installed: .venv/installed
+	uv pip install --quiet --python .venv/bin/python --compile-bytecode --group dev --group peers
+	uv venv --quiet --clear --python .venv/bin/python $(@D)
+	uv pip install --quiet --no-config --python $(@D)/bin/python --compile-bytecode litert-torch==0.10.0
 	touch $@

@@ -25,7 +25,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"default: {' '.join(NAMES)}")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], metavar="N")
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines)
-    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="turns that each engine takes")
+    parser.add_argument("--rounds", type=int, default=3, metavar="N", help="fresh starts of each engine")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     options = parser.parse_args()
     if unknown := [name for name in options.models if name not in NAMES]:

@@ -6,15 +6,18 @@ import statistics
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass
 from typing import TypeVar
 
 from bench.engines.engine import CompileCost, Engine
 from bench.engines.rushlight import Rushlight
-from bench.trial import Trial, run_trial
+from bench.trial import Contestant, Trial
 from bench.workload import Workload
 
 T = TypeVar("T")
+
+TURNS_PER_ROUND = 7
 
 
 @dataclass(frozen=True)
@@ -60,9 +63,12 @@ def _take_turns(engines: list[Engine], workload: Workload, threads: int, rounds:
     """Short alternating turns spread a shared machine's slow spells over all engines."""
     trials: dict[Engine, list[Trial]] = {engine: [] for engine in engines}
     for _ in range(rounds):
-        for engine in engines:
-            file = engine.file(workload)
-            trials[engine].append(_in_fresh_process(run_trial, engine, workload, file, threads))
+        with ExitStack() as stack:
+            field = [stack.enter_context(closing(Contestant(each, workload, threads))) for each in engines]
+            for contestant in field * TURNS_PER_ROUND:
+                contestant.take_turn()
+            for engine, contestant in zip(engines, field, strict=True):
+                trials[engine].append(contestant.finish())
     return {engine: _summarize(trials[engine]) for engine in engines}
 
 
@@ -76,6 +82,5 @@ def _summarize(trials: list[Trial]) -> Trial:
 
 
 def _in_fresh_process(function: Callable[..., T], *args: object) -> T:
-    """The process ends before the next begins, because an idle thread pool spins and slows its rivals."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *args).result()

@@ -52,6 +52,7 @@ Limits probe(const kernels::Tuned& tuned, kernels::Threads& threads) {
                                                                 .weights = floats(0),
                                                                 .panel_stride = kPanel,
                                                                 .prefetch = floats(0),
+                                                                .prefetch_step = 0,
                                                                 .out = floats(part) + results,
                                                                 .columns = columns,
                                                                 .low = -HUGE_VALF,

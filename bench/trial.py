@@ -1,18 +1,23 @@
-"""One engine's turn: load a file, take the first result, then run for a moment."""
+"""One engine in a process of its own: it loads a file, takes the first result, then runs when told to."""
 
 import importlib
+import multiprocessing
+import os
+import signal
 import statistics
 import time
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from bench.engines.engine import Engine, Run
 from bench.workload import Workload
 
-WARM_UP_SECONDS = 0.1
-TIMED_SECONDS = 0.5
+WARM_UP_SECONDS = 0.02
+TURN_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -23,22 +28,67 @@ class Trial:
     error: float
 
 
-def run_trial(engine: Engine, workload: Workload, file: Path, threads: int) -> Trial:
-    """Needs a process of its own, or memory and the first result show what ran before."""
+class Contestant:
+    """Its process is stopped between turns, because an idle thread pool spins and slows its rivals."""
+
+    def __init__(self, engine: Engine, workload: Workload, threads: int) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process: Any = context.Process(target=_serve, args=(theirs, engine, workload, threads))
+        self._process.start()
+        theirs.close()
+        self._wait()
+
+    def take_turn(self) -> None:
+        self._ask(True)
+
+    def finish(self) -> Trial:
+        return Trial(*self._ask(False))
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+    def _ask(self, goes_on: bool) -> Any:
+        os.kill(self._process.pid, signal.SIGCONT)
+        self._pipe.send(goes_on)
+        return self._wait()
+
+    def _wait(self) -> Any:
+        answer = self._pipe.recv()
+        os.kill(self._process.pid, signal.SIGSTOP)
+        return answer
+
+
+def _serve(pipe: Connection, engine: Engine, workload: Workload, threads: int) -> None:
     importlib.import_module(engine.runtime_module)
-    inputs = [engine.convert(array) for array in workload.inputs()]
+    file, inputs = engine.file(workload), [engine.convert(array) for array in workload.inputs()]
+    _bring_into_page_cache(file)
 
     resident_before = _memory_bytes("VmRSS")
     start = time.perf_counter()
     run = engine.load(file, threads, inputs)
     first_output = run()
     first_result_seconds = time.perf_counter() - start
+    first_output = np.array(first_output)
+    pipe.send(None)
 
-    _time_calls(run, WARM_UP_SECONDS)
-    latency_seconds = statistics.median(_time_calls(run, TIMED_SECONDS))
+    turns = []
+    while pipe.recv():
+        _time_calls(run, WARM_UP_SECONDS)
+        turns.append(statistics.median(_time_calls(run, TURN_SECONDS)))
+        pipe.send(None)
     added_bytes = _memory_bytes("VmHWM") - resident_before
     error = max(workload.error_of(np.asarray(output)) for output in (first_output, run()))
-    return Trial(latency_seconds, first_result_seconds, added_bytes, error)
+    pipe.send((statistics.median(turns), first_result_seconds, added_bytes, error))
+    pipe.recv()
+
+
+def _bring_into_page_cache(file: Path) -> None:
+    for part in file.parent.glob(file.name.split(".")[0] + ".*"):
+        with part.open("rb") as stream:
+            while stream.read(1 << 16):
+                pass
 
 
 def _time_calls(run: Run, seconds: float) -> list[float]:
