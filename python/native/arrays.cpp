@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 #include <algorithm>
 #include <deque>
 #include <optional>
@@ -59,24 +61,72 @@ nb::object to_numpy(std::unique_ptr<Result> result) {
 
 }  // namespace
 
+bool Borrowed::try_borrowing(nb::handle array, bool writable) {
+  if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_RECORDS_RO) != 0) {
+    PyErr_Clear();
+    return false;
+  }
+  const std::optional<DType> dtype = dtype_of(buffer_.format, buffer_.itemsize);
+  if (!dtype || (writable && buffer_.readonly != 0) || buffer_.ndim > kMaxRank) return false;
+  tensor_.data = buffer_.buf;
+  tensor_.dtype = *dtype;
+  tensor_.rank = buffer_.ndim;
+  for (int axis = 0; axis < tensor_.rank; ++axis) {
+    tensor_.sizes[axis] = buffer_.shape[axis];
+    tensor_.strides[axis] = buffer_.strides[axis] / buffer_.itemsize;
+    if (buffer_.shape[axis] > 1 && buffer_.strides[axis] % buffer_.itemsize != 0) return false;
+  }
+  return true;
+}
+
 Borrowed::Borrowed(nb::handle array, const std::string& name, bool writable) {
-  const bool is_shared = PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_RECORDS_RO) == 0;
-  PyErr_Clear();
-  const std::optional<DType> dtype = is_shared ? dtype_of(buffer_.format, buffer_.itemsize) : std::nullopt;
-  if (!dtype)
+  if (try_borrowing(array, writable)) return;
+  if (buffer_.obj == nullptr || !dtype_of(buffer_.format, buffer_.itemsize))
     fail(ErrorKind::kInput, "'{}' has the type {}, which no model takes", name,
          nb::str("{}").format(array.attr("dtype")).c_str());
   if (writable && buffer_.readonly != 0)
     fail(ErrorKind::kInput, "the model writes to '{}', but that array is read-only", name);
   if (buffer_.ndim > kMaxRank)
     fail(ErrorKind::kInput, "'{}' has {} axes, and the most is {}", name, buffer_.ndim, kMaxRank);
-  tensor_ = {buffer_.buf, *dtype, buffer_.ndim};
-  for (int axis = 0; axis < tensor_.rank; ++axis) {
-    tensor_.sizes[axis] = buffer_.shape[axis];
-    tensor_.strides[axis] = buffer_.strides[axis] / buffer_.itemsize;
-    if (buffer_.shape[axis] > 1 && buffer_.strides[axis] % buffer_.itemsize != 0)
-      fail(ErrorKind::kInput, "the strides of '{}' are not whole elements; pass a copy", name);
+  fail(ErrorKind::kInput, "the strides of '{}' are not whole elements; pass a copy", name);
+}
+
+QuickCall::QuickCall(Method& method) : method_(method) {
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  array_type_ = numpy.attr("ndarray");
+  make_empty_ = numpy.attr("empty");
+  for (const Port& port : method.signature().outputs)
+    forms_.push_back(
+        {nb::tuple(nb::cast(port.shape)), numpy.attr("dtype")(std::string(name_of(port.dtype)))});
+}
+
+nb::object QuickCall::run(const nb::tuple& inputs) const {
+  const std::vector<Port>& ports = method_.signature().inputs;
+  if (inputs.size() != ports.size()) return nb::none();
+  std::vector<Borrowed> borrowed(ports.size() + forms_.size());
+  std::vector<Tensor> tensors;
+  tensors.reserve(borrowed.size());
+  const auto borrow = [&](nb::handle array, bool writable) {
+    Borrowed& next = borrowed[tensors.size()];
+    const bool is_usable = array.type().is(array_type_) && next.try_borrowing(array, writable);
+    tensors.push_back(next.tensor());
+    return is_usable;
+  };
+  for (const nb::handle array : inputs) {
+    if (!borrow(array, ports[tensors.size()].mutated)) return nb::none();
   }
+  nb::object results = forms_.size() == 1 ? nb::object() : nb::list();
+  for (const auto& [shape, dtype] : forms_) {
+    const nb::object array = make_empty_(shape, dtype);
+    if (!borrow(array, true)) return nb::none();
+    forms_.size() == 1 ? void(results = array) : nb::borrow<nb::list>(results).append(array);
+  }
+  {
+    const nb::gil_scoped_release unlocked;
+    method_.run(std::span(tensors).first(ports.size()),
+                std::span<const Tensor>(tensors).subspan(ports.size()));
+  }
+  return results;
 }
 
 nb::list run_method(Method& method, const nb::list& inputs, const nb::object& outputs) {

@@ -13,6 +13,10 @@ class Borrowed {
   Borrowed(const Borrowed&) = delete;
   Borrowed& operator=(const Borrowed&) = delete;
 
+  Borrowed() = default;
+
+  /// Returns false where the constructor would throw.
+  bool try_borrowing(nanobind::handle array, bool writable);
   const Tensor& tensor() const { return tensor_; }
 
  private:
@@ -28,5 +32,21 @@ class Borrowed {
 /// Runs without the interpreter's lock. Gives new NumPy arrays, in which bfloat16 is uint16, unless `outputs`
 /// is a list of arrays to write to.
 nanobind::list run_method(Method& method, const nanobind::list& inputs, const nanobind::object& outputs);
+
+/// The shortest way to call a method whose outputs have fixed shapes, and types that NumPy has.
+class QuickCall {
+ public:
+  explicit QuickCall(Method& method);
+
+  /// The only output, or a list of them. It is None unless there is a plain NumPy array for each input.
+  nanobind::object run(const nanobind::tuple& inputs) const;
+
+ private:
+  Method& method_;
+  nanobind::object array_type_;
+  nanobind::object make_empty_;
+  /// For each output, its shape and its type.
+  std::vector<std::array<nanobind::object, 2>> forms_;
+};
 
 }  // namespace rushlight::python

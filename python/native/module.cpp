@@ -156,6 +156,10 @@ void bind_runtime(nb::module_& module) {
       .def_prop_ro("signature", &Method::signature, nb::rv_policy::copy)
       .def("run", run_method, nb::arg(), nb::arg().none());
 
+  nb::class_<QuickCall>(module, "QuickCall")
+      .def(nb::init<Method&>(), nb::keep_alive<1, 2>())
+      .def("run", &QuickCall::run);
+
   nb::class_<Model>(module, "Model")
       .def("__init__",
            [](Model* model, const Program& program, int threads, int64_t loop_budget) {

@@ -29,8 +29,19 @@ class LoadedMethod:
             raise FormatError(f"the structure of method '{native.signature.name}' is damaged") from error
         self._written = [port.mutated for port in self.inputs]
         self._bfloat16 = [port.dtype == "bfloat16" for port in self.outputs]
+        is_plain = all("tensor" in each["value"] and not each["keyword"] for each in self._parameters)
+        is_fixed = not any(-1 in port.shape for port in self.outputs) and not any(self._bfloat16)
+        self._quickly = _native.QuickCall(native).run if is_plain and is_fixed else lambda args: None
+        self._gives_one_tensor = "tensor" in self._result
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not kwargs and (made := self._quickly(args)) is not None:
+            if self._gives_one_tensor:
+                return made
+            return _structure.rebuild(self._result, made if type(made) is list else [made])
         out = None if self._takes_out else kwargs.pop("out", None)
         leaves: list[tuple[str, Any]] = []
         for parameter, given in zip(
@@ -47,8 +58,8 @@ class LoadedMethod:
     def _arrays(self, leaves: list[tuple[str, Any]]) -> list[Any]:
         return [as_array(*leaf, written) for leaf, written in zip(leaves, self._written, strict=True)]
 
-    def _run(self, leaves: list[tuple[str, Any]]) -> list[Any]:
-        for_torch = any(is_torch(value) for _, value in leaves)
+    def _run(self, leaves: list[tuple[str, Any]], prefers_torch: bool = False) -> list[Any]:
+        for_torch = prefers_torch or any(is_torch(value) for _, value in leaves)
         outputs = zip(self._native.run(self._arrays(leaves), None), self._bfloat16, strict=True)
         return [as_result(*output, for_torch) for output in outputs]
 
@@ -64,7 +75,7 @@ class Model:
         self._methods: dict[str, LoadedMethod] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.method("")(*args, **kwargs)
+        return (self._methods.get("") or self.method(""))._call(args, kwargs)
 
     def method(self, name: str) -> LoadedMethod:
         if name not in self._methods:

@@ -54,6 +54,10 @@ class Method:
         self, inputs: list[NDArray[Any]], outputs: list[NDArray[Any]] | None, /
     ) -> list[NDArray[Any]]: ...
 
+class QuickCall:
+    def __init__(self, method: Method, /) -> None: ...
+    def run(self, inputs: tuple[Any, ...], /) -> Any: ...
+
 class Model:
     threads: int
     isa: str
