@@ -4,7 +4,14 @@
 
 namespace rushlight {
 
-int size_of(DType dtype) { return info_of(dtype).bytes; }
+int size_of(DType dtype) {
+  static constexpr auto kSizes = [] {
+    std::array<uint8_t, UINT8_MAX + 1> sizes{};
+    for (const DTypeInfo& info : kDTypes) sizes[static_cast<uint8_t>(info.dtype)] = info.bytes;
+    return sizes;
+  }();
+  return kSizes[static_cast<uint8_t>(dtype)];
+}
 
 std::string_view name_of(DType dtype) { return info_of(dtype).name; }
 

@@ -14,6 +14,7 @@ void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>
   rewrite(graph, ir::List<ir::Rule>{depthwise_conversion()} + cpu_fusions({&ir::kConv, &ir::kMatmul}));
   if (finish_stage) finish_stage("fused");
   rewrite(graph, cpu_packing() + decompose);
+  rewrite(graph, cpu_chains());
   // Native kernels take their arguments by name.
   for_each_node(graph.body, [](ir::Node& node) { node.attributes.erase(std::string(ir::kCallForm)); });
 }

@@ -34,6 +34,11 @@ ir::Rule depthwise_conversion();
 /// Rearranges constant weights into the panels that the CPU's tiles read.
 ir::List<ir::Rule> cpu_packing();
 
+inline constexpr ir::Primitive kExpandedConv{"expanded_conv", ir::Role::kCompute, ir::Layout::kChannelsLast};
+
+/// Joins packed convolutions with their neighbours.
+ir::List<ir::Rule> cpu_chains();
+
 /// Leaves only primitives that have a CPU kernel. `finish_stage` is told of "simplified" and "fused".
 void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>& finish_stage = {});
 

@@ -1,3 +1,4 @@
+#include "compiler/evaluate.h"
 #include "compiler/passes.h"
 #include "ir/ops.h"
 
@@ -62,6 +63,13 @@ Value as_channel_vector(Value x, int64_t axis) {
   const int64_t from_end = x.axis(axis) - x.rank();
   const Size varying = -from_end <= source.rank() ? source.size(from_end) : 1;
   return source.count() == varying ? expand(flatten(source), {x.size(axis)}) : Value();
+}
+
+/// transformers gives attention a mask even where nothing is hidden.
+Values drop_empty_mask(const Node& node) {
+  const Value mask = node.optional(3) ? unexpanded(node.inputs[3]) : Value();
+  if (!mask || !mask.node().is_static || !holds_everywhere(equal(mask, 0))) return {};
+  return {remake(node, node.inputs.before(3))};
 }
 
 bool is_dequantized(Value x) {
@@ -150,6 +158,7 @@ List<Rule> simplifications() {
       {"expand last", nullptr, expand_last},
       {"recognise SiLU", &kBinary, recognise_silu},
       {"fold a scale or shift into its layer", &kBinary, fold_into_layer},
+      {"drop a mask of zeros", &kAttention, drop_empty_mask},
       {"reshape before a matmul", &kReshape, reshape_before_matmul},
       {"fold padding into a convolution", &kConv, fold_padding},
   };

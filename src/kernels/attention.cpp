@@ -1,4 +1,5 @@
 #include <cmath>
+#include <utility>
 
 #include "kernels/denormals.h"
 #include "kernels/gemm.h"
@@ -7,9 +8,9 @@
 namespace rushlight::kernels {
 namespace {
 
-// One block of scores, 24 KiB, is all that is ever stored of them.
-constexpr int64_t kQueryBlock = 4 * kTileRows;
-constexpr int64_t kKeyBlock = 256;
+// One block of scores is all that is ever stored of them.
+constexpr int64_t kQueryBlock = 8 * kTileRows;
+constexpr int64_t kKeyBlock = 320;
 
 /// Rows of floats, each contiguous.
 struct Matrix {
@@ -58,37 +59,40 @@ class Attention {
     const Checked floats =
         Checked(round_up(keys_, kPanel)) * depth_ + Checked(round_up(width_, kPanel)) * keys_;
     packed_floats_ = floats.value();
-    packed_ = binding.reserve_shared(floats * (sources_.count() / group_) * sizeof(float));
-    scores_ = binding.reserve_per_thread(kQueryBlock * kKeyBlock * sizeof(float));
+    packed_ = binding.reserve_per_thread(floats * sizeof(float));
+    last_packed_.bind(binding);
+    query_block_ = even_part(std::max<int64_t>(queries_, 1), kQueryBlock, kTileRows);
+    key_block_ = even_part(keys_, kKeyBlock, kMostTileVectors * kPanel);
+    scores_ = binding.reserve_per_thread(query_block_ * score_stride() * int64_t{sizeof(float)});
     return {};
   }
 
   void run(Call& call) const {
     if (tuned_ == nullptr)
       return with_float_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
-    call.for_ranges(sources_.count() / group_, packed_floats_, [&](int64_t begin, int64_t end, int) {
-      for (int64_t source = begin; source < end; ++source) pack(call, source);
-    });
-    const int64_t blocks = ceil_div(queries_, kQueryBlock);
+    last_packed_.forget(call);
+    const int64_t blocks = ceil_div(queries_, query_block_);
     call.for_ranges(heads_.count() * blocks, packed_floats_, [&](int64_t begin, int64_t end, int thread) {
       const FlushDenormals flush;
-      for (int64_t task = begin; task < end; ++task)
-        run_block(call, task / blocks, task % blocks * kQueryBlock, thread);
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t source = task / blocks / group_;
+        if (std::exchange(last_packed_.of(call, thread), source) != source) pack(call, source, thread);
+        run_block(call, task / blocks, task % blocks * query_block_, thread);
+      }
     });
   }
 
  private:
-  float* packed_keys(const Call& call, int64_t source) const {
-    return call.scratch<float>(packed_) + source * packed_floats_;
-  }
+  /// Rows that are a multiple of 1 KiB apart would meet in a few sets of the cache.
+  int64_t score_stride() const { return key_block_ + kPanel; }
   int64_t packed_key_floats() const { return round_up(keys_, kPanel) * depth_; }
   int64_t row_stride(const Tensor& x) const { return x.strides[last_ - 1]; }
 
-  void pack(const Call& call, int64_t source) const {
+  void pack(const Call& call, int64_t source, int thread) const {
     const Loop::Offsets at = sources_.offsets(source * group_);
     const Tensor& key = call.input(1);
     const Tensor& value = call.input(2);
-    float* keys = packed_keys(call, source);
+    auto* keys = call.scratch<float>(packed_, thread);
     pack_panels(key.as<float>() + at[0],
                 {.panel = keys_, .column_stride = row_stride(key), .depth_stride = 1}, 0, keys_, depth_, keys,
                 depth_ * kPanel);
@@ -106,31 +110,27 @@ class Attention {
     };
     const Matrix out = rows_of(call.output(), at[0]);
     const Matrix query = rows_of(call.input(0), at[1]);
-    const Matrix scores{call.scratch<float>(scores_, thread), kKeyBlock};
-    const float* keys = packed_keys(call, head / group_);
+    const Matrix scores{call.scratch<float>(scores_, thread), score_stride()};
+    const float* keys = call.scratch<float>(packed_, thread);
     const float* values = keys + packed_key_floats();
-    const int64_t rows = std::min(kQueryBlock, queries_ - first);
+    const int64_t rows = std::min(query_block_, queries_ - first);
     const int64_t visible = causal_ ? std::min(keys_, first + rows) : keys_;
 
     std::array<float, kQueryBlock> tops;
     std::array<float, kQueryBlock> sums{};
+    std::array<float, kQueryBlock> shrinks;
     tops.fill(-HUGE_VALF);
-    for (int64_t start = 0; start < visible; start += kKeyBlock) {
-      const int64_t count = std::min(kKeyBlock, visible - start);
+    for (int64_t start = 0; start < visible; start += key_block_) {
+      const int64_t count = std::min(key_block_, visible - start);
       const Matrix mask = call.optional(3) != nullptr ? rows_of(call.input(3), at[2] + start) : Matrix{};
       multiply(query, rows, depth_, keys + start * depth_, depth_ * kPanel, count, mask, scores);
-      for (int64_t r = 0; r < rows; ++r) {
-        float* row = scores.row(r);
-        if (causal_)
-          std::fill(row + std::clamp<int64_t>(first + r + 1 - start, 0, count), row + count, -HUGE_VALF);
-        const float top = std::max(tops[r], tuned_->largest(row, count));
-        if (start > 0 && top > tops[r]) {
-          const float shrink = std::exp(tops[r] - top);
-          sums[r] *= shrink;
-          tuned_->scale(out.row(r), shrink, out.row(r), width_);
-        }
-        tops[r] = top;
-        sums[r] += tuned_->exp_and_sum(row, top == -HUGE_VALF ? 0 : top, row, count);
+      for (int64_t r = 0; causal_ && r < rows; ++r)
+        std::fill(scores.row(r) + std::clamp<int64_t>(first + r + 1 - start, 0, count), scores.row(r) + count,
+                  -HUGE_VALF);
+      tuned_->weigh_scores(
+          {scores.data, scores.stride, rows, count, tops.data(), sums.data(), shrinks.data()});
+      for (int64_t r = 0; start > 0 && r < rows; ++r) {
+        if (shrinks[r] != 1) tuned_->scale(out.row(r), shrinks[r], out.row(r), width_);
       }
       multiply(scores, rows, count, values + start * kPanel, keys_ * kPanel, width_,
                start > 0 ? out : Matrix{}, out);
@@ -145,7 +145,8 @@ class Attention {
     const int64_t tile_columns = int64_t{tuned_->lanes} * tuned_->tile_vectors;
     std::array<const void*, kQueryBlock> pointers;
     for (int64_t r = 0; r < rows; ++r) pointers[r] = a.row(r);
-    GemmTile tile{.taps = 1,
+    GemmTile tile{.rows = pointers.data(),
+                  .taps = 1,
                   .depth = depth,
                   .panel_stride = panel_stride,
                   .addend_stride = addend.stride,
@@ -154,14 +155,10 @@ class Attention {
                   .high = HUGE_VALF};
     for (int64_t column = 0; column < columns; column += tile_columns) {
       tile.columns = std::min(tile_columns, columns - column);
-      tile.prefetch = tile.weights = panels + column / kPanel * panel_stride + column % kPanel;
-      const int64_t vectors = ceil_div(tile.columns, tuned_->lanes);
-      for (int64_t r = 0; r < rows; r += kTileRows) {
-        tile.rows = &pointers[r];
-        tile.addend = addend.data != nullptr ? addend.row(r) + column : nullptr;
-        tile.out = out.row(r) + column;
-        tuned_->gemm[std::min<int64_t>(kTileRows, rows - r) - 1][vectors - 1](tile);
-      }
+      tile.weights = panels + column / kPanel * panel_stride + column % kPanel;
+      tile.addend = addend.data != nullptr ? addend.data + column : nullptr;
+      tile.out = out.data + column;
+      multiply_rows(*tuned_, tile, rows);
     }
   }
 
@@ -209,6 +206,9 @@ class Attention {
   const Tuned* tuned_;
   int64_t group_;
   int64_t packed_floats_;
+  int64_t query_block_;
+  int64_t key_block_;
+  LastPrepared last_packed_;
   Scratch packed_;
   Scratch scores_;
 };

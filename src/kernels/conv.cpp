@@ -1,203 +1,242 @@
+#include "kernels/conv.h"
+
 #include "base/dtype.h"
-#include "kernels/convolution.h"
 #include "kernels/denormals.h"
-#include "kernels/gemm.h"
-#include "kernels/loop.h"
 
 namespace rushlight::kernels {
 namespace {
 
-/// out = activation(conv(x, weight) + bias + residual), over one to three spatial axes.
-///
-/// `weight` is [O, C / groups, size...]. With the attribute `panel` it is [groups, panels, size...,
-/// C / groups, panel], and a group's output channel o is in panel o / panel.
-class Conv {
- public:
-  Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
-    const Tensor& weight = binding.input(1);
-    const Tensor& out = binding.output();
-    RL_REQUIRE(out.dtype == compute_type(out.dtype), kUnsupported, "there is no convolution for {}",
-               out.dtype);
-    RL_EXPECT(x.dtype == out.dtype && weight.dtype == out.dtype);
-    RL_TRY(bind_convolution(binding, window_));
-    RL_EXPECT(is_optional_vector(binding.optional(2), out.sizes[1], out.dtype));
-    RL_EXPECT(binding.optional(3) == nullptr || same_type(binding.input(3), out));
-    RL_TRY(bind_weight(binding));
-    return choose_method(binding);
-  }
+constexpr size_t kGate = 4;
 
-  void run(Call& call) const {
-    if (method_ == Method::kGeneric) {
-      return with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
-    }
-    const Tensor given = as_volume(call.input(0));
-    const Tensor x = staged_ ? staging_.fill(call, given, 0) : given;
-    return method_ == Method::kDepthwise ? run_depthwise(call, x) : run_gemm(call, x);
-  }
-
- private:
-  enum class Method : uint8_t { kGeneric, kDepthwise, kGemm };
-
-  Status bind_weight(Binding& binding) {
-    const Tensor& x = binding.input(0);
-    const Tensor& weight = binding.input(1);
-    const int64_t outputs = binding.output().sizes[1];
-    groups_ = binding.integer("groups", 1);
-    RL_EXPECT(groups_ >= 1 && x.sizes[1] % groups_ == 0 && outputs % groups_ == 0);
-    depth_ = x.sizes[1] / groups_;
-    columns_ = outputs / groups_;
-    taps_ = Loop({&weight}, axes_below(x.rank) & ~axes_below(2), Loop::Order::kLogical);
-
-    const int64_t panel = binding.integer("panel");
-    if (panel == 0) {
-      RL_EXPECT(weight.rank == x.rank && weight.sizes[0] == outputs && weight.sizes[1] == depth_);
-      layout_ = {std::max<int64_t>(columns_, 1), 0, weight.strides[0], taps_.stride(0), weight.strides[1]};
-      group_stride_ = columns_ * weight.strides[0];
-    } else {
-      RL_EXPECT(weight.rank == x.rank + 2 && panel > 0 && weight.sizes[x.rank + 1] == panel);
-      RL_EXPECT(weight.sizes[0] == groups_ && weight.sizes[1] == ceil_div(columns_, panel));
-      RL_EXPECT(weight.sizes[x.rank] == depth_);
-      layout_ = {panel, weight.strides[1], weight.strides[x.rank + 1], taps_.stride(0),
-                 weight.strides[x.rank]};
-      group_stride_ = weight.strides[0];
-    }
-    return {};
-  }
-
-  Status choose_method(Binding& binding) {
-    const Tensor x = as_volume(binding.input(0));
-    const Tensor* bias = binding.optional(2);
-    const Tensor* residual = binding.optional(3);
-    const Tensor& out = binding.output();
-    const Loop pixels({&out, residual}, ~axis_bit(1), Loop::Order::kLogical);
-    const bool tunable = binding.tuned != nullptr && out.dtype == DType::kFloat32 && x.element_count() > 0 &&
-                         out.element_count() > 0 && taps_.levels() == 1 && pixels.levels() == 1 &&
-                         has_unit_stride(out, 1) && (bias == nullptr || has_unit_stride(*bias, 0)) &&
-                         (residual == nullptr || has_unit_stride(*residual, 1));
-    if (!tunable) return activation_.bind(binding, out.dtype, false);
-
-    tuned_ = binding.tuned;
-    const bool depthwise = depth_ == 1 && columns_ == 1 && group_stride_ == 1 && residual == nullptr &&
-                           (window_.taps() == 1 || layout_.tap_stride == groups_);
-    const WindowAxis& width = window_.axes[2];
-    const bool stem = groups_ == 1 && is_stem(window_, depth_) && layout_.is_packed(window_.taps(), depth_);
-    staged_ = stem || !has_unit_stride(x, 1);
-    if (staged_) RL_TRY(staging_.bind(binding, x, window_, stem, x.sizes[1]));
-
-    if (depthwise) {
-      method_ = Method::kDepthwise;
-      scratch_ = reserve_depthwise_rows(binding, window_);
-      return activation_.bind(binding, out.dtype, true);
-    }
-    method_ = Method::kGemm;
-    if (stem) {
-      layout_ = {kPanel, layout_.panel_stride, 1, depth_ * width.size * kPanel, kPanel};
-      depth_ *= width.size;
-      window_.axes[2].size = 1;
-    }
-    scratch_ = binding.reserve_shared(Checked(depth_) * sizeof(float));
-    return gemm_.bind(
-        binding,
-        {groups_, pixels.count(), columns_, window_.taps(), depth_, pixels.stride(0), pixels.stride(1)},
-        layout_);
-  }
-
-  void run_gemm(const Call& call, const Tensor& x) const {
-    auto* zeros = call.scratch<float>(scratch_);
-    std::fill_n(zeros, depth_, 0.0f);
-    gemm_.run(call, [&](const GemmTask& task) {
-      const int64_t group = task.batch;
-      locate_pixels(window_, x, group * depth_, zeros, task);
-      const auto in_group = [&](const Tensor* t) {
-        return t != nullptr ? t->as<float>() + group * columns_ : nullptr;
-      };
-      return GemmOperands{call.input(1).as<float>() + group * group_stride_, in_group(call.optional(2)),
-                          in_group(call.optional(3)), in_group(&call.output())};
-    });
-  }
-
-  void run_depthwise(const Call& call, const Tensor& x) const {
-    const Tensor out = as_volume(call.output());
-    const auto* weights = call.input(1).as<float>();
-    for_depthwise_rows(call, window_, x, weights, scratch_, [&](WindowRow& line, OutputRow row) {
-      const FlushDenormals flush;
-      line.epilogue = {.bias = data_or_null<float>(call.optional(2)),
-                       .out = out.as<float>() + row.offset_in(out),
-                       .out_stride = out.strides[4],
-                       .low = activation_.low,
-                       .high = activation_.high};
-      tuned_->depthwise(line);
-      activation_.finish(Run(line.epilogue.out, DType::kFloat32), line.out_width, groups_, out.strides[4]);
-    });
-  }
-
-  template <class T>
-  void run_generic(const Call& call) const {
-    const Tensor x = as_volume(call.input(0));
-    const Tensor out = as_volume(call.output());
-    const Tensor* bias = call.optional(2);
-    const Tensor residual = call.optional(3) != nullptr ? as_volume(call.input(3)) : Tensor();
-    const WindowAxis& width = window_.axes[2];
-    const int64_t pixels = out.sizes[0] * window_.rows_per_image() * width.out;
-    call.for_ranges(pixels, call.input(1).element_count(), [&](int64_t begin, int64_t end, int) {
-      for (int64_t pixel = begin; pixel < end; ++pixel) {
-        const OutputRow row = window_.row(pixel / width.out);
-        const int64_t column = pixel % width.out;
-        T* y = out.as<T>() + row.offset_in(out) + column * out.strides[4];
-        for (int64_t o = 0; o < out.sizes[1]; ++o) {
-          T sum = window_sum<T>(x, call.input(1).as<T>(), row, column, o);
-          if (bias != nullptr) sum = multiply_add<T>(bias->as<T>()[o * bias->strides[0]], 1, sum);
-          if (residual.rank > 0) {
-            const int64_t at =
-                row.offset_in(residual) + o * residual.strides[1] + column * residual.strides[4];
-            sum = multiply_add<T>(residual.as<T>()[at], 1, sum);
-          }
-          y[o * out.strides[1]] = sum;
-        }
-        activation_.finish(Run(y, out.dtype, out.strides[1]), 1, out.sizes[1], 0);
-      }
-    });
-  }
-
-  template <class T>
-  T window_sum(const Tensor& x, const T* weight, OutputRow row, int64_t column, int64_t o) const {
-    const WindowAxis& width = window_.axes[2];
-    const TapRange taps = width.taps_inside(column);
-    const int64_t group = o / columns_;
-    const int64_t filter = group * group_stride_ + layout_.column_offset(o % columns_);
-    T sum = 0;
-    window_.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
-      for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-        const int64_t in =
-            offset + width.position(column, tap) * x.strides[4] + group * depth_ * x.strides[1];
-        const int64_t at = filter + taps_.offsets(tap_row * width.size + tap)[0];
-        for (int64_t c = 0; c < depth_; ++c) {
-          sum = multiply_add(x.as<T>()[in + c * x.strides[1]], weight[at + c * layout_.depth_stride], sum);
-        }
-      }
-    });
-    return sum;
-  }
-
-  Window window_;
-  int64_t groups_;
-  int64_t depth_;    ///< Input channels per group.
-  int64_t columns_;  ///< Output channels per group.
-  int64_t group_stride_;
-  WeightLayout layout_;
-  Loop taps_;
-  Method method_ = Method::kGeneric;
-  const Tuned* tuned_;
-  bool staged_;
-  StagedInput staging_;
-  Scratch scratch_;
-  Activation activation_;
-  Gemm gemm_;
-};
+bool is_channels_last(Tensor volume) {
+  std::rotate(&volume.sizes[1], &volume.sizes[2], &volume.sizes[volume.rank]);
+  std::rotate(&volume.strides[1], &volume.strides[2], &volume.strides[volume.rank]);
+  return volume.is_contiguous();
+}
 
 }  // namespace
 
-extern const Kernel kConv = define<Conv>("conv", {2, 4});
+Status Conv::bind(Binding& binding) {
+  const Tensor& x = binding.input(0);
+  const Tensor& weight = binding.input(1);
+  const Tensor& out = binding.output();
+  RL_REQUIRE(out.dtype == compute_type(out.dtype), kUnsupported, "there is no convolution for {}", out.dtype);
+  RL_EXPECT(x.dtype == out.dtype && weight.dtype == out.dtype);
+  RL_TRY(bind_convolution(binding, window_));
+  RL_EXPECT(is_optional_vector(binding.optional(2), out.sizes[1], out.dtype));
+  RL_EXPECT(binding.optional(3) == nullptr || same_type(binding.input(3), out));
+  const Tensor* gate = binding.optional(kGate);
+  RL_EXPECT(gate == nullptr ||
+            (gate->dtype == x.dtype && std::ranges::equal(gate->shape(), x.shape().first(2))));
+  RL_TRY(bind_weight(binding));
+  return choose_method(binding);
+}
+
+void Conv::run(const Call& call) const {
+  if (method_ == Method::kGeneric)
+    return with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+  const Tensor x = prepare(call);
+  if (method_ == Method::kDepthwise) return run_depthwise(call, x);
+  if (method_ == Method::kWinograd) return run_winograd(call, x);
+  gemm_.run(call, [&](const GemmTask& task) { return locate(call, x, task); });
+}
+
+Status Conv::bind_weight(Binding& binding) {
+  const Tensor& x = binding.input(0);
+  const Tensor& weight = binding.input(1);
+  const int64_t outputs = binding.output().sizes[1];
+  groups_ = binding.integer("groups", 1);
+  RL_EXPECT(groups_ >= 1 && x.sizes[1] % groups_ == 0 && outputs % groups_ == 0);
+  depth_ = x.sizes[1] / groups_;
+  columns_ = outputs / groups_;
+  taps_ = Loop({&weight}, axes_below(x.rank) & ~axes_below(2), Loop::Order::kLogical);
+
+  const int64_t panel = binding.integer("panel");
+  if (panel == 0) {
+    RL_EXPECT(weight.rank == x.rank && weight.sizes[0] == outputs && weight.sizes[1] == depth_);
+    layout_ = {std::max<int64_t>(columns_, 1), 0, weight.strides[0], taps_.stride(0), weight.strides[1]};
+    group_stride_ = columns_ * weight.strides[0];
+  } else {
+    RL_EXPECT(weight.rank == x.rank + 2 && panel > 0 && weight.sizes[x.rank + 1] == panel);
+    RL_EXPECT(weight.sizes[0] == groups_ && weight.sizes[1] == ceil_div(columns_, panel));
+    RL_EXPECT(weight.sizes[x.rank] == depth_);
+    layout_ = {panel, weight.strides[1], weight.strides[x.rank + 1], taps_.stride(0), weight.strides[x.rank]};
+    group_stride_ = weight.strides[0];
+  }
+  return {};
+}
+
+Status Conv::choose_method(Binding& binding) {
+  const Tensor x = as_volume(binding.input(0));
+  const Tensor* bias = binding.optional(2);
+  const Tensor* residual = binding.optional(3);
+  const Tensor& out = binding.output();
+  const Loop pixels({&out, residual}, ~axis_bit(1), Loop::Order::kLogical);
+  const bool is_gated = binding.optional(kGate) != nullptr;
+  const bool tunable = binding.tuned != nullptr && out.dtype == DType::kFloat32 && x.element_count() > 0 &&
+                       out.element_count() > 0 && taps_.levels() == 1 && pixels.levels() == 1 &&
+                       has_unit_stride(out, 1) && (bias == nullptr || has_unit_stride(*bias, 0)) &&
+                       (residual == nullptr || has_unit_stride(*residual, 1)) &&
+                       (!is_gated || (window_.is_pointwise() && groups_ == 1 && depth_ > 1));
+  if (!tunable) return activation_.bind(binding, out.dtype, false);
+
+  tuned_ = binding.tuned;
+  const bool depthwise = depth_ == 1 && columns_ == 1 && group_stride_ == 1 && residual == nullptr &&
+                         (window_.taps() == 1 || layout_.tap_stride == groups_);
+  const WindowAxis& width = window_.axes[2];
+  const bool stem = groups_ == 1 && is_stem(window_, depth_) && layout_.is_packed(window_.taps(), depth_);
+  staged_ = stem || !has_unit_stride(x, 1) || (is_gated && !is_channels_last(x));
+  if (staged_) RL_TRY(staging_.bind(binding, x, window_, stem, x.sizes[1]));
+
+  if (depthwise) {
+    method_ = Method::kDepthwise;
+    scratch_ = reserve_depthwise_rows(binding, window_);
+    return activation_.bind(binding, out.dtype, true);
+  }
+  method_ = Method::kGemm;
+  if (stem) {
+    layout_ = {kPanel, layout_.panel_stride, 1, depth_ * width.size * kPanel, kPanel};
+    depth_ *= width.size;
+    window_.axes[2].size = 1;
+  }
+  scratch_ = binding.reserve_shared(Checked(depth_) * sizeof(float));
+  shape_ = {groups_, pixels.count(), columns_, window_.taps(), depth_, pixels.stride(0), pixels.stride(1)};
+  RL_TRY(gemm_.bind(binding, shape_, layout_));
+  if (is_gated) gated_ = binding.reserve_per_thread(Checked(gemm_.most_rows()) * depth_ * sizeof(float));
+  if (layout_.is_packed(shape_.taps, depth_) && winograd_.bind_if_faster(binding, window_, shape_, layout_))
+    method_ = Method::kWinograd;
+  return is_gated ? multiply_.bind_binary(binding, "mul", out.dtype) : Status();
+}
+
+Tensor Conv::prepare(const Call& call) const {
+  // Writing the zeros would take their lines from the other threads.
+  if (method_ != Method::kDepthwise && !window_.is_pointwise())
+    std::fill_n(call.scratch<float>(scratch_), depth_, 0.0f);
+  const Tensor given = as_volume(call.input(0));
+  return staged_ ? staging_.fill(call, given, 0) : given;
+}
+
+GemmOperands Conv::locate(const Call& call, const Tensor& x, const GemmTask& task) const {
+  const int64_t group = task.batch;
+  locate_pixels(window_, x, group * depth_, call.scratch<float>(scratch_), task);
+  if (call.optional(kGate) != nullptr) apply_gate(call, task);
+  const auto in_group = [&](const Tensor* t) {
+    return t != nullptr ? t->as<float>() + group * columns_ : nullptr;
+  };
+  return {call.input(1).as<float>() + group * group_stride_, in_group(call.optional(2)),
+          in_group(call.optional(3)), in_group(&call.output())};
+}
+
+/// Points the task at gated copies of its pixels.
+void Conv::apply_gate(const Call& call, const GemmTask& task) const {
+  const Tensor& gate = call.input(kGate);
+  const int64_t pixels = window_.rows_per_image() * window_.axes[2].out;
+  auto* copies = call.scratch<float>(gated_, task.thread);
+  for (int64_t done = 0, rows = 0; done < task.rows; done += rows) {
+    const int64_t image = (task.first_row + done) / pixels;
+    rows = std::min(task.rows - done, (image + 1) * pixels - task.first_row - done);
+    multiply_.apply(Run(task.table.slots[done], DType::kFloat32),
+                    Run(gate, gate.strides[1]).at(image * gate.strides[0]),
+                    Run(copies + done * depth_, DType::kFloat32), depth_, {rows, depth_, 0, depth_});
+  }
+  for (int64_t row = 0; row < task.rows; ++row) task.table.slots[row] = copies + row * depth_;
+}
+
+void Conv::run_pixels(const Call& call, const Tensor& prepared, const GemmTask& task, float* out,
+                      int64_t out_stride) const {
+  GemmOperands operands = locate(call, prepared, task);
+  operands.out = out;
+  operands.out_stride = out_stride;
+  if (operands.residual != nullptr)
+    operands.residual += task.first_row * shape_.residual_stride + task.first_column;
+  gemm_.run_task(call, task, operands);
+}
+
+void Conv::run_winograd(const Call& call, const Tensor& x) const {
+  auto* out = call.output().as<float>();
+  const Activation& activation = gemm_.activation();
+  const Epilogue epilogue{.bias = data_or_null<float>(call.optional(2)),
+                          .addend = data_or_null<float>(call.optional(3)),
+                          .addend_stride = shape_.residual_stride,
+                          .out = out,
+                          .out_stride = shape_.out_stride,
+                          .low = activation.low,
+                          .high = activation.high};
+  winograd_.run(call, {x, call.scratch<float>(scratch_), 0, call.input(1).data, epilogue, activation},
+                [&](const GemmTask& task) {
+                  run_pixels(call, x, task, out + task.first_row * shape_.out_stride + task.first_column,
+                             shape_.out_stride);
+                });
+}
+
+void Conv::run_depthwise(const Call& call, const Tensor& x) const {
+  const Tensor out = as_volume(call.output());
+  const auto* weights = call.input(1).as<float>();
+  for_depthwise_rows(call, window_, x, weights, scratch_, [&](WindowRow& line, OutputRow row) {
+    const FlushDenormals flush;
+    line.epilogue = {.bias = data_or_null<float>(call.optional(2)),
+                     .out = out.as<float>() + row.offset_in(out),
+                     .out_stride = out.strides[4],
+                     .low = activation_.low,
+                     .high = activation_.high};
+    tuned_->depthwise(line);
+    activation_.finish(Run(line.epilogue.out, DType::kFloat32), line.out_width, groups_, out.strides[4]);
+  });
+}
+
+template <class T>
+void Conv::run_generic(const Call& call) const {
+  const Tensor x = as_volume(call.input(0));
+  const Tensor out = as_volume(call.output());
+  const Tensor* bias = call.optional(2);
+  const Tensor residual = call.optional(3) != nullptr ? as_volume(call.input(3)) : Tensor();
+  const WindowAxis& width = window_.axes[2];
+  const int64_t pixels = out.sizes[0] * window_.rows_per_image() * width.out;
+  call.for_ranges(pixels, call.input(1).element_count(), [&](int64_t begin, int64_t end, int) {
+    for (int64_t pixel = begin; pixel < end; ++pixel) {
+      const OutputRow row = window_.row(pixel / width.out);
+      const int64_t column = pixel % width.out;
+      T* y = out.as<T>() + row.offset_in(out) + column * out.strides[4];
+      for (int64_t o = 0; o < out.sizes[1]; ++o) {
+        T sum = window_sum<T>(call, x, row, column, o);
+        if (bias != nullptr) sum = multiply_add<T>(bias->as<T>()[o * bias->strides[0]], 1, sum);
+        if (residual.rank > 0) {
+          const int64_t at = row.offset_in(residual) + o * residual.strides[1] + column * residual.strides[4];
+          sum = multiply_add<T>(residual.as<T>()[at], 1, sum);
+        }
+        y[o * out.strides[1]] = sum;
+      }
+      activation_.finish(Run(y, out.dtype, out.strides[1]), 1, out.sizes[1], 0);
+    }
+  });
+}
+
+template <class T>
+T Conv::window_sum(const Call& call, const Tensor& x, OutputRow row, int64_t column, int64_t o) const {
+  const WindowAxis& width = window_.axes[2];
+  const TapRange taps = width.taps_inside(column);
+  const int64_t group = o / columns_;
+  const int64_t filter = group * group_stride_ + layout_.column_offset(o % columns_);
+  const T* weight = call.input(1).as<T>();
+  const Tensor* gate = call.optional(kGate);
+  T sum = 0;
+  window_.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
+    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+      const int64_t in = offset + width.position(column, tap) * x.strides[4] + group * depth_ * x.strides[1];
+      const int64_t at = filter + taps_.offsets(tap_row * width.size + tap)[0];
+      for (int64_t c = 0; c < depth_; ++c) {
+        T input = x.as<T>()[in + c * x.strides[1]];
+        if (gate != nullptr)
+          input = multiply_add<T>(
+              input, gate->as<T>()[row.batch * gate->strides[0] + (group * depth_ + c) * gate->strides[1]],
+              0);
+        sum = multiply_add(input, weight[at + c * layout_.depth_stride], sum);
+      }
+    }
+  });
+  return sum;
+}
+
+extern const Kernel kConv = define<Conv>("conv", {2, kGate + 1});
 
 }  // namespace rushlight::kernels

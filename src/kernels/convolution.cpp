@@ -1,8 +1,49 @@
 #include "kernels/convolution.h"
 
+#include <cstring>
+#include <optional>
+
 #include "kernels/copy.h"
+#include "kernels/run.h"
 
 namespace rushlight::kernels {
+namespace {
+
+/// Copies one row of the volume `x` into pixels that are `spacing` apart.
+template <class Word>
+void interleave(const Tensor& x, const Word* __restrict from, Word* __restrict to, int64_t spacing) {
+  const int64_t channel_stride = x.strides[1];
+  const int64_t width = x.sizes[4];
+  const auto copy_pixels = [&](auto channels, auto apart, auto step) {
+    for (int64_t pixel = 0; pixel < width; ++pixel) {
+      for (int64_t channel = 0; channel < channels; ++channel)
+        to[pixel * apart + channel] = from[channel * channel_stride + pixel * step];
+    }
+  };
+  // Sizes that are known at compile time let colour planes vectorize.
+  constexpr std::integral_constant<int64_t, 1> kOne;
+  constexpr std::integral_constant<int64_t, 3> kThree;
+  constexpr std::integral_constant<int64_t, 4> kFour;
+  if (x.sizes[1] == 3 && x.strides[4] == 1 && spacing == 3) return copy_pixels(kThree, kThree, kOne);
+  if (x.sizes[1] == 3 && x.strides[4] == 1 && spacing == 4) return copy_pixels(kThree, kFour, kOne);
+  if (x.sizes[1] == 3) return copy_pixels(kThree, spacing, x.strides[4]);
+  copy_pixels(x.sizes[1], spacing, x.strides[4]);
+}
+
+/// The distance between the pixels of a volume, if it is always the same.
+std::optional<int64_t> pixel_stride(const Tensor& x) {
+  std::optional<int64_t> stride;
+  int64_t pixels = 1;
+  for (const int axis : {4, 3, 2, 0}) {
+    if (x.sizes[axis] == 1) continue;
+    if (stride && x.strides[axis] != *stride * pixels) return std::nullopt;
+    stride = stride.value_or(x.strides[axis]);
+    pixels *= x.sizes[axis];
+  }
+  return stride.value_or(0);
+}
+
+}  // namespace
 
 Status bind_convolution(Binding& binding, Window& window) {
   const Tensor& x = binding.input(0);
@@ -45,19 +86,26 @@ Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool
 
 Tensor StagedInput::fill(const Call& call, const Tensor& x, uint8_t filler) const {
   Tensor volume = volume_;
-  auto* bytes = call.scratch<uint8_t>(place_);
-  const int64_t element_bytes = size_of(x.dtype);
-  volume.data = bytes;
-  if (!same_shape(volume, x)) {
-    call.for_ranges(volume.element_count(), 1, [&](int64_t begin, int64_t end, int) {
-      std::fill(bytes + begin * element_bytes, bytes + end * element_bytes, filler);
-    });
+  volume.data = call.scratch<uint8_t>(place_);
+  if (same_shape(volume, x)) {
+    copy(call, x, volume);
+    return volume;
   }
-  Tensor inside = volume;
-  inside.sizes = x.sizes;
-  for (int i = 0; i < kSpatialAxes; ++i)
-    inside.data = inside.as<uint8_t>() + margin_[i] * volume.strides[2 + i] * element_bytes;
-  copy(call, x, inside);
+  const int64_t height = volume.sizes[3];
+  const int64_t line = volume.strides[3];
+  with_word(size_of(x.dtype), [&]<class Word>(Word) {
+    call.for_ranges(volume.element_count() / line, 8 * line, [&](int64_t begin, int64_t end, int) {
+      std::memset(volume.as<Word>() + begin * line, filler, (end - begin) * line * sizeof(Word));
+      for (int64_t number = begin; number < end; ++number) {
+        const int64_t plane = number / height;
+        const OutputRow row{plane / volume.sizes[2], plane % volume.sizes[2] - margin_[0],
+                            number % height - margin_[1]};
+        if (row.z < 0 || row.z >= x.sizes[2] || row.y < 0 || row.y >= x.sizes[3]) continue;
+        interleave(x, x.as<Word>() + row.offset_in(x),
+                   volume.as<Word>() + number * line + margin_[2] * volume.sizes[1], volume.sizes[1]);
+      }
+    });
+  });
   return volume;
 }
 
@@ -66,22 +114,33 @@ void locate_pixels(const Window& window, const Tensor& x, int64_t channel, const
   const WindowAxis width = window.axes[2];
   const int64_t element_bytes = size_of(x.dtype);
   const int64_t pixel_bytes = x.strides[4] * element_bytes;
-  for (int64_t done = 0; done < task.rows;) {
-    const int64_t column = (task.first_row + done) % width.out;
+  const int64_t step = width.stride * pixel_bytes;
+  const std::byte* origin = x.as<std::byte>() + channel * element_bytes;
+  if (const std::optional<int64_t> stride = window.is_pointwise() ? pixel_stride(x) : std::nullopt) {
+    const int64_t apart = *stride * element_bytes;
+    for (int64_t i = 0; i < task.rows; ++i) task.table.slots[i] = origin + (task.first_row + i) * apart;
+    return;
+  }
+  OutputRow row = window.row(task.first_row / width.out);
+  for (int64_t done = 0, column = task.first_row % width.out; done < task.rows;
+       column = 0, row = window.next(row)) {
     const int64_t length = std::min(width.out - column, task.rows - done);
     const auto point = [&](int64_t tap_row, const std::byte* line) {
       for (int64_t tap = 0; tap < width.size; ++tap) {
         const void** slots = task.table.tap(tap_row * width.size + tap) + done;
-        for (int64_t i = 0, at = width.position(column, tap); i < length; ++i, at += width.stride)
-          slots[i] = line != nullptr && 0 <= at && at < width.in ? line + at * pixel_bytes : padding;
+        const int64_t start = width.position(column, tap);
+        int64_t begin = 0;
+        int64_t end = length;
+        while (begin < end && (line == nullptr || start + begin * width.stride < 0)) slots[begin++] = padding;
+        while (begin < end && start + (end - 1) * width.stride >= width.in) slots[--end] = padding;
+        for (int64_t i = begin; i < end; ++i) slots[i] = line + (start * pixel_bytes + i * step);
       }
     };
     int64_t next = 0;
-    window.for_input_rows(x, window.row((task.first_row + done) / width.out),
-                          [&](int64_t tap_row, int64_t offset) {
-                            while (next < tap_row) point(next++, nullptr);
-                            point(next++, x.as<std::byte>() + (channel + offset) * element_bytes);
-                          });
+    window.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
+      while (next < tap_row) point(next++, nullptr);
+      point(next++, origin + offset * element_bytes);
+    });
     while (next < window.tap_rows()) point(next++, nullptr);
     done += length;
   }
@@ -101,8 +160,8 @@ void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x,
     WindowRow line = window.tuned_row(x);
     line.rows = rows;
     line.weights = row_weights;
-    for (int64_t number = begin; number < end; ++number) {
-      const OutputRow row = window.row(number);
+    OutputRow row = window.row(begin);
+    for (int64_t number = begin; number < end; ++number, row = window.next(row)) {
       line.row_count = 0;
       window.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
         rows[line.row_count] = x.as<std::byte>() + offset * element_bytes;

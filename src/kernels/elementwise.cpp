@@ -27,8 +27,9 @@ class Elementwise {
     const Run a(call.input(0), loop_.stride(1));
     const Run b = call.optional(1) != nullptr ? Run(call.input(1), loop_.stride(2)) : Run();
     call.for_ranges(loop_.count(), 1, [&](int64_t begin, int64_t end, int) {
-      loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-        if (!op_.apply(a.at(at[1]), b.at(at[2]), out.at(at[0]), length)) {
+      loop_.for_blocks(begin, end, [&](const Loop::Offsets& at, int64_t length, int64_t rows) {
+        if (!op_.apply(a.at(at[1]), b.at(at[2]), out.at(at[0]), length,
+                       {rows, loop_.stride(1, 1), loop_.stride(2, 1), loop_.stride(0, 1)})) {
           call.fail(failure(ErrorKind::kInput, "integer division by zero"));
         }
       });

@@ -11,9 +11,19 @@ namespace {
 // that fit the first level measure slower, because partial sums are stored and loaded between them.
 constexpr int64_t kBlockFloats = 32768;
 
-/// The part size that cuts `total` into equal parts of at most about `limit`.
-int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
-  return round_up(ceil_div(total, ceil_div(total, std::max(limit, multiple))), multiple);
+using Four = float __attribute__((vector_size(16)));
+
+/// to[k][i] = from[i][k], for four of each.
+void transpose_four(const float* from, const int64_t* offsets, float* to) {
+  Four x[4];
+  for (int i = 0; i < 4; ++i) __builtin_memcpy(&x[i], from + offsets[i], sizeof(Four));
+  for (int round = 0; round < 2; ++round) {
+    const Four mixed[] = {
+        __builtin_shufflevector(x[0], x[2], 0, 4, 1, 5), __builtin_shufflevector(x[0], x[2], 2, 6, 3, 7),
+        __builtin_shufflevector(x[1], x[3], 0, 4, 1, 5), __builtin_shufflevector(x[1], x[3], 2, 6, 3, 7)};
+    std::copy_n(mixed, 4, x);
+  }
+  for (int k = 0; k < 4; ++k) __builtin_memcpy(to + k * kPanel, &x[k], sizeof(Four));
 }
 
 }  // namespace
@@ -41,15 +51,47 @@ void pack_panels(const float* weights, const WeightLayout& layout, int64_t first
     for (int64_t i = 0; i < width; ++i) offsets[i] = layout.column_offset(first + done + i);
     const bool whole_lines = width == kPanel && layout.column_stride == 1 &&
                              (first + done) % layout.panel + kPanel <= layout.panel;
-    for (int64_t k = 0; k < depth; ++k) {
+    int64_t k = 0;
+    for (; width == kPanel && layout.depth_stride == 1 && k + 4 <= depth; k += 4) {
+      for (int64_t i = 0; i < kPanel; i += 4)
+        transpose_four(weights + k, &offsets[i], panels + k * kPanel + i);
+    }
+    for (; k < depth; ++k) {
       const float* from = weights + k * layout.depth_stride;
       float* to = panels + k * kPanel;
       if (whole_lines) {
-        std::copy_n(from + offsets[0], kPanel, to);
+        __builtin_memcpy(to, from + offsets[0], kPanel * sizeof(float));
       } else {
         for (int64_t i = 0; i < kPanel; ++i) to[i] = i < width ? from[offsets[i]] : 0;
       }
     }
+  }
+}
+
+void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcoming& upcoming) {
+  // A tile of few rows has too few sums to keep the multipliers busy, so the last ones share the shortfall.
+  const auto count = static_cast<int>(rows);
+  const int tiles = (count + kTileRows - 1) / kTileRows;
+  const int vectors = (static_cast<int>(tile.columns) + tuned.lanes - 1) / tuned.lanes;
+  const int least = count / tiles;
+  const int larger = count % tiles;
+  const int sharers = std::max(tiles / std::max(static_cast<int>(upcoming.count), 1), 1);
+  const int64_t step = (int{kPanel * sizeof(float)} + sharers - 1) / sharers;
+  const int64_t share = tile.taps * tile.depth * step / int64_t{sizeof(float)};
+  for (int number = 0, run = 0, part = 0;;) {
+    const int height = least + (number < larger ? 1 : 0);
+    tile.prefetch =
+        run < upcoming.count ? upcoming.start + run * upcoming.stride + part * share : tile.weights;
+    tile.prefetch_step = run < upcoming.count ? step : 0;
+    if (++part == sharers) {
+      part = 0;
+      ++run;
+    }
+    tuned.gemm[height - 1][vectors - 1](tile);
+    if (++number == tiles) return;
+    tile.rows += height;
+    tile.out += height * tile.out_stride;
+    if (tile.addend != nullptr) tile.addend += height * tile.addend_stride;
   }
 }
 
@@ -75,11 +117,17 @@ Status Gemm::bind(Binding& binding, const GemmShape& shape, const WeightLayout& 
 
 void Gemm::run(const Call& call, Locate locate) const {
   tasks_.run(call, shape_, [&](const GemmTask& task) {
-    run_task({task, locate(task), call.scratch<float>(repacked_, task.thread)});
+    GemmOperands operands = locate(task);
+    operands.out += task.first_row * shape_.out_stride + task.first_column;
+    operands.out_stride = shape_.out_stride;
+    if (operands.residual != nullptr)
+      operands.residual += task.first_row * shape_.residual_stride + task.first_column;
+    run_task(call, task, operands);
   });
 }
 
-void Gemm::run_task(const Task& task) const {
+void Gemm::run_task(const Call& call, const GemmTask& part, const GemmOperands& operands) const {
+  const Task task{part, operands, call.scratch<float>(repacked_, part.thread)};
   const FlushDenormals flush;
   const int64_t end = task.first_column + task.columns;
   for (int64_t column = task.first_column; column < end; column += tile_columns_) {
@@ -90,9 +138,9 @@ void Gemm::run_task(const Task& task) const {
                    std::min(block_taps_, shape_.taps - tap), k, std::min(block_depth_, shape_.depth - k)});
       }
     }
+    activation_.finish(Run(operands.out + (column - task.first_column), DType::kFloat32), task.rows,
+                       std::min(tile_columns_, end - column), operands.out_stride);
   }
-  const float* out = task.operands.out + task.first_row * shape_.out_stride + task.first_column;
-  activation_.finish(Run(out, DType::kFloat32), task.rows, task.columns, shape_.out_stride);
 }
 
 void Gemm::run_block(const Task& task, const Block& block) const {
@@ -105,25 +153,29 @@ void Gemm::run_block(const Task& task, const Block& block) const {
   const float* weights =
       operands.weights + block.first_tap * layout.tap_stride + block.first_k * layout.depth_stride;
 
-  GemmTile tile{.taps = block.taps,
+  const int64_t column = block.first_column - task.first_column;
+  const float* addend = first ? operands.residual : operands.out;
+  GemmTile tile{.rows = task.table.tap(block.first_tap),
+                .taps = block.taps,
                 .tap_stride = task.table.tap_stride,
                 .offset = block.first_k,
                 .depth = block.depth,
                 .bias = first && operands.bias != nullptr ? operands.bias + block.first_column : nullptr,
-                .addend_stride = first ? shape_.residual_stride : shape_.out_stride,
-                .out_stride = shape_.out_stride,
+                .addend = addend != nullptr ? addend + column : nullptr,
+                .addend_stride = first ? shape_.residual_stride : operands.out_stride,
+                .out = operands.out + column,
+                .out_stride = operands.out_stride,
                 .columns = block.columns,
                 .low = last ? activation_.low : -HUGE_VALF,
                 .high = last ? activation_.high : HUGE_VALF};
-  const float* next = nullptr;
-  int64_t next_columns = 0;
+  Upcoming next;
   if (packed_) {
     tile.weights = weights + layout.column_offset(block.first_column);
     tile.panel_stride = layout.panel_stride;
     const int64_t next_column = block.first_column + (last ? block.columns : 0);
-    next_columns = std::min(tile_columns_, shape_.columns - next_column);
-    next = last ? operands.weights + layout.column_offset(next_column % shape_.columns)
-                : tile.weights + panel_floats;
+    next = {last ? operands.weights + layout.column_offset(next_column % shape_.columns)
+                 : tile.weights + panel_floats,
+            ceil_div(std::min(tile_columns_, shape_.columns - next_column), kPanel), layout.panel_stride};
   } else {
     for (int64_t tap = 0; tap < block.taps; ++tap) {
       pack_panels(weights + tap * layout.tap_stride, layout, block.first_column, block.columns, block.depth,
@@ -133,20 +185,7 @@ void Gemm::run_block(const Task& task, const Block& block) const {
     tile.panel_stride = panel_floats;
   }
 
-  const float* addend = first ? operands.residual : operands.out;
-  const int64_t vectors = ceil_div(block.columns, tuned_->lanes);
-  for (int64_t done = 0, panel = 0, rows = 0; done < task.rows; done += rows, ++panel) {
-    // A tile of few rows has too few sums to keep the multipliers busy, so the last two share evenly.
-    const int64_t left = task.rows - done;
-    rows = left <= kTileRows ? left : std::min<int64_t>(kTileRows, (left + 1) / 2);
-    const int64_t row = task.first_row + done;
-    tile.rows = task.table.tap(block.first_tap) + done;
-    // The first tiles each fetch one panel of the next block, so memory is read while arithmetic goes on.
-    tile.prefetch = panel * kPanel < next_columns ? next + panel * layout.panel_stride : tile.weights;
-    tile.addend = addend != nullptr ? addend + row * tile.addend_stride + block.first_column : nullptr;
-    tile.out = operands.out + row * shape_.out_stride + block.first_column;
-    tuned_->gemm[rows - 1][vectors - 1](tile);
-  }
+  multiply_rows(*tuned_, tile, task.rows, next);
 }
 
 }  // namespace rushlight::kernels

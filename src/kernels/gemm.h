@@ -12,7 +12,24 @@ struct GemmOperands {
   const float* bias;      ///< May be null.
   const float* residual;  ///< May be null, or `out`.
   float* out;
+  int64_t out_stride;
 };
+
+/// The part size that cuts `total` into equal parts of at most about `limit`.
+inline int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
+  return round_up(ceil_div(total, ceil_div(total, std::max(limit, multiple))), multiple);
+}
+
+/// Lines of weights that are needed next, as `count` runs that are `stride` floats apart.
+struct Upcoming {
+  const float* start = nullptr;
+  int64_t count = 0;
+  int64_t stride = 0;
+};
+
+/// Runs the tiles of `rows` rows, of which `tile` describes the first. They share out the fetching of
+/// what is upcoming, so that memory is read while arithmetic goes on.
+void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcoming& upcoming = {});
 
 class Gemm {
  public:
@@ -21,12 +38,16 @@ class Gemm {
 
   Status bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout);
   void run(const Call& call, Locate locate) const;
+  /// One task, whose table is filled. Here `residual` and `out` point at its first result.
+  void run_task(const Call& call, const GemmTask& task, const GemmOperands& operands) const;
+
+  const Activation& activation() const { return activation_; }
+  int64_t most_rows() const { return tasks_.most_rows(); }
 
  private:
   struct Task;
   struct Block;
 
-  void run_task(const Task& task) const;
   void run_block(const Task& task, const Block& block) const;
 
   const Tuned* tuned_;

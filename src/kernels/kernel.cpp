@@ -14,7 +14,7 @@ constexpr Attribute kAbsent;
 
 const Attribute& Binding::find(std::string_view name) {
   for (Attribute& attribute : attributes) {
-    if (attribute.name != name) continue;
+    if (!attribute.name.starts_with(prefix) || attribute.name.substr(prefix.size()) != name) continue;
     attribute.read = true;
     return attribute;
   }
@@ -49,7 +49,7 @@ void Call::for_tasks(int64_t tasks, Threads::Task task) const {
 
 void Call::for_ranges(int64_t count, int64_t cost, Range range) const {
   if (count == 0) return;
-  const int threads = threads_ != nullptr ? threads_->count() : 1;
+  const int threads = this->threads();
   const int64_t least_items = ceil_div(kLeastTaskCost, std::clamp<int64_t>(cost, 1, kLeastTaskCost));
   int64_t tasks = std::min(count / least_items, threads * kTasksPerThread);
   if (threads == 1 || tasks <= 1) return range(0, count, 0);

@@ -48,6 +48,8 @@ struct Binding : Operands {
   const Tuned* tuned = nullptr;  ///< Null when only generic code may run.
   int threads = 1;
   Checked scratch_bytes = 0;
+  /// Stands before the names of attributes, while a part of a fused step is bound.
+  std::string_view prefix;
 
   std::span<const int64_t> integers(std::string_view name);
   int64_t integer(std::string_view name, int64_t otherwise = 0);
@@ -69,6 +71,10 @@ class Call : public Operands {
 
   Call(Operands operands, Threads* threads, std::byte* scratch)
       : Operands(operands), threads_(threads), scratch_(scratch) {}
+
+  /// For a part of a fused step, which must not `fail`.
+  Call with(Operands operands) const { return {operands, threads_, scratch_}; }
+  int threads() const { return threads_ != nullptr ? threads_->count() : 1; }
 
   template <class T>
   T* scratch(Scratch place, int thread = 0) const {
@@ -92,6 +98,20 @@ class Call : public Operands {
   std::byte* scratch_;
   std::atomic<bool> failed_ = false;
   Status status_;
+};
+
+/// Lets the tasks that fall to one thread share what the first of them prepared.
+class LastPrepared {
+ public:
+  void bind(Binding& binding) { place_ = binding.reserve_per_thread(sizeof(int64_t)); }
+  void forget(const Call& call) const {
+    for (int thread = 0; thread < call.threads(); ++thread) of(call, thread) = -1;
+  }
+  /// A number for it, or -1.
+  int64_t& of(const Call& call, int thread) const { return *call.scratch<int64_t>(place_, thread); }
+
+ private:
+  Scratch place_;
 };
 
 struct Arity {

@@ -62,6 +62,19 @@ class Loop {
     }
   }
 
+  /// Calls `body(offsets, length, rows)`, where `rows` runs follow each other along the second level.
+  template <class Body>
+  void for_blocks(int64_t begin, int64_t end, Body body) const {
+    while (begin < end) {
+      const int64_t length = std::min(sizes_[0] - begin % sizes_[0], end - begin);
+      const int64_t rows = length < sizes_[0] || levels_ == 1
+                               ? 1
+                               : std::min(sizes_[1] - begin / length % sizes_[1], (end - begin) / length);
+      body(offsets(begin), length, rows);
+      begin += length * rows;
+    }
+  }
+
   /// Calls `body(offsets)` for each of the positions [begin, end).
   template <class Body>
   void for_each(int64_t begin, int64_t end, Body body) const {

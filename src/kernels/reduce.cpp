@@ -91,6 +91,9 @@ class Reduce {
                kind);
     real_identity_ = kind == "max" ? -HUGE_VAL : kind == "min" ? HUGE_VAL : kind == "prod" ? 1 : 0;
     integer_identity_ = kind == "max" ? kInt64Min : kind == "min" ? kInt64Max : kind == "prod" ? 1 : 0;
+    if (binding.tuned != nullptr && x.dtype == DType::kFloat32 && block_ >= 4 && kept_.stride(0) == 1 &&
+        (kind == "sum" || kind == "mean"))
+      sum_rows_ = binding.tuned->sum_rows;
     if (kind == "mean") RL_TRY(divide_.bind_binary(binding, "div", x.dtype));
     return combine_.bind_binary(binding, orders ? kind : kind == "prod" ? "mul" : "add", x.dtype);
   }
@@ -141,18 +144,30 @@ class Reduce {
                     FunctionRef<void(Run)> finish) const {
     // Where the terms follow each other with no gap, several go side by side to fill the lanes.
     x.stride = width > 1 ? kept_.stride(0) : reduced_.stride(0);
-    const int64_t together =
-        reduced_.stride(0) == width * x.stride ? std::clamp<int64_t>(reduced_.size(), 1, kLanes / width) : 1;
+    const int64_t together = sum_rows_ == nullptr && reduced_.stride(0) == width * x.stride
+                                 ? std::clamp<int64_t>(reduced_.size(), 1, kLanes / width)
+                                 : 1;
     Accumulator sums(combine_, compute_, identity, width * together);
     const int64_t terms = reduced_.count();
     reduced_.for_runs(terms * segment / segments_, terms * (segment + 1) / segments_,
                       [&](const Loop::Offsets& at, int64_t length) {
+                        if (sum_rows_ != nullptr) return add_rows(x.at(at[0]), length, width, sums);
                         for (int64_t done = 0; done < length; done += together) {
                           sums.add(x.at(at[0] + done * reduced_.stride(0)),
                                    width * std::min(together, length - done));
                         }
                       });
     finish(sums.results(width));
+  }
+
+  void add_rows(Run x, int64_t rows, int64_t width, Accumulator& sums) const {
+    constexpr int64_t kRowsAtOnce = 32;
+    alignas(kAlignment) float part[kLanes];
+    for (int64_t done = 0; done < rows; done += kRowsAtOnce) {
+      sum_rows_(reinterpret_cast<const float*>(x.at(done * reduced_.stride(0)).data),
+                std::min(kRowsAtOnce, rows - done), reduced_.stride(0), part, width);
+      sums.add(Run(part, DType::kFloat32), width);
+    }
   }
 
   void store(Run results, Run out, int64_t count) const {
@@ -165,6 +180,7 @@ class Reduce {
   Loop reduced_;
   RowOp combine_;
   RowOp divide_;
+  decltype(Tuned::sum_rows) sum_rows_ = nullptr;
   DType compute_;
   int64_t block_;  ///< How many outputs are reduced side by side.
   int64_t segments_;

@@ -15,7 +15,9 @@ Status RowOp::bind(std::span<const RowKind> kinds, std::string_view kind, DType 
   RL_REQUIRE(function_ != nullptr, kUnsupported, "there is no '{}' for {}", kind, dtype);
   if (tuned != nullptr && compute_ == DType::kFloat32) {
     for (const NamedRowFunction* entry = tuned->row_functions; entry->kind != nullptr; ++entry) {
-      if (kind == entry->kind) function_ = entry->function;
+      if (kind != entry->kind) continue;
+      function_ = entry->function;
+      is_tuned_ = true;
     }
   }
   return {};
@@ -32,9 +34,7 @@ Status RowOp::bind_binary(const Binding& binding, std::string_view kind, DType d
 }
 
 bool RowOp::apply(Run a, Run b, Run out, int64_t count) const {
-  const auto is_plain = [&](const Run& run) {
-    return run.data == nullptr || (run.dtype == compute_ && (run.stride == 1 || count == 1));
-  };
+  const auto is_plain = [&](const Run& run) { return this->is_plain(run, count); };
   if (is_plain(a) && is_plain(b) && is_plain(out)) {
     return function_({a.data, b.data, out.data, count, alpha_, beta_});
   }
@@ -55,6 +55,17 @@ bool RowOp::apply(Run a, Run b, Run out, int64_t count) const {
   return ok;
 }
 
+bool RowOp::apply(Run a, Run b, Run out, int64_t count, const Rows& rows) const {
+  if (is_tuned_ && is_plain(a, count) && is_plain(b, count) && is_plain(out, count))
+    return function_({a.data, b.data, out.data, count, alpha_, beta_, rows.count, rows.a_stride,
+                      rows.b_stride, rows.out_stride});
+  bool ok = true;
+  for (int64_t row = 0; row < rows.count; ++row)
+    ok = apply(a.at(row * rows.a_stride), b.at(row * rows.b_stride), out.at(row * rows.out_stride), count) &&
+         ok;
+  return ok;
+}
+
 Status Activation::bind(Binding& binding, DType dtype, bool tuned) {
   const std::string_view kind = binding.text("activation");
   if (kind.empty()) return {};
@@ -70,9 +81,7 @@ Status Activation::bind(Binding& binding, DType dtype, bool tuned) {
 void Activation::finish(Run out, int64_t rows, int64_t columns, int64_t row_stride) const {
   if (!rest.bound()) return;
   if (row_stride == columns * out.stride) return rest.apply(out, out, rows * columns);
-  for (int64_t row = 0; row < rows; ++row) {
-    rest.apply(out.at(row * row_stride), out.at(row * row_stride), columns);
-  }
+  rest.apply(out, Run(), out, columns, {rows, row_stride, 0, row_stride});
 }
 
 }  // namespace rushlight::kernels

@@ -36,10 +36,23 @@ class RowOp {
   /// Returns false on an integer division by zero.
   bool apply(Run a, Run b, Run out, int64_t count) const;
 
+  /// The same for several rows, which start so many elements apart.
+  struct Rows {
+    int64_t count;
+    int64_t a_stride;
+    int64_t b_stride;
+    int64_t out_stride;
+  };
+  bool apply(Run a, Run b, Run out, int64_t count, const Rows& rows) const;
+
  private:
+  bool is_plain(const Run& run, int64_t count) const {
+    return run.data == nullptr || (run.dtype == compute_ && (run.stride == 1 || count == 1));
+  }
   Status bind(std::span<const RowKind> kinds, std::string_view kind, DType dtype, const Tuned* tuned);
 
   RowFunction function_ = nullptr;
+  bool is_tuned_ = false;
   DType compute_ = DType::kFloat32;
   double alpha_ = 0;
   double beta_ = 0;

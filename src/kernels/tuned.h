@@ -17,6 +17,11 @@ struct RowArguments {
   int64_t count;
   double alpha;
   double beta;
+  /// Only tuned functions take several rows. Strides count elements.
+  int64_t rows = 1;
+  int64_t a_stride = 0;
+  int64_t b_stride = 0;
+  int64_t out_stride = 0;
 };
 
 /// Returns false on an integer division by zero.
@@ -43,7 +48,8 @@ struct GemmTile {
   int64_t depth;       ///< Floats read through each pointer.
   const float* weights;
   int64_t panel_stride;
-  const float* prefetch;  ///< A panel that a later tile needs.
+  const float* prefetch;  ///< Weights that a later tile needs.
+  int64_t prefetch_step;  ///< In bytes, for each float of a row.
   const float* bias;      ///< May be null.
   const float* addend;    ///< May be null, or `out`.
   int64_t addend_stride;
@@ -104,6 +110,7 @@ struct WindowRow {
   const void* const* rows;
   /// For each of those rows, its weights as [size][channels].
   const float* const* weights;
+  int64_t weight_stride;  ///< Between taps.
   int64_t row_count;
   int64_t in_width;
   int64_t in_stride;  ///< Elements between pixels.
@@ -146,6 +153,73 @@ struct NormRow {
   bool centered;  ///< If not, the mean is taken as zero.
 };
 
+/// One block of attention's scores, which become exp(score - top) in place. Each row's top and sum run on
+/// from the blocks before, and `shrinks` gets the factor by which what came of those must be multiplied.
+struct ScoreBlock {
+  float* scores;
+  int64_t stride;
+  int64_t rows;
+  int64_t count;
+  float* tops;
+  float* sums;
+  float* shrinks;
+};
+
+/// Winograd's method makes a square tile of a 3 x 3 convolution from a square of products.
+inline constexpr int kWinogradTile = 4;
+inline constexpr int kWinogradPoints = 6;
+/// Transformed inputs are words of 32 bits, each a float or two integers. They lie as [chunk][row of points]
+/// [group][point][tile][word]. Products lie as one chunk of them does, with columns in place of words.
+inline constexpr int64_t kWinogradGroup = 4;
+inline constexpr int64_t kWinogradChunk = 32;
+
+/// One tile's.
+struct WinogradInputs {
+  const void* const* pixels;
+  int64_t channels;
+  int32_t zero_point;
+  uint32_t* out;
+  int64_t groups;
+};
+
+/// Transforms one chunk of the weights of one block of columns, and multiplies all groups by it.
+struct WinogradProducts {
+  const std::byte* weights;
+  const std::byte* upcoming;  ///< The weights of the next call.
+  int64_t tap_bytes;
+  int64_t panel_bytes;
+  int64_t words;
+  const uint32_t* inputs;
+  int64_t groups;
+  uint32_t* transformed;  ///< Room for the weights of one row of points.
+  uint32_t* products;
+  bool adds;
+};
+
+/// The first `height` x `width` pixels of one tile, for one block of columns.
+struct WinogradResults {
+  const uint32_t* products;
+  int64_t groups;
+  int64_t first_pixel;
+  int64_t height;
+  int64_t width;
+  int64_t image_width;
+  int64_t first_column;
+  int64_t columns;
+  /// Integer products are exact over only so many chunks, so their sums are carried on from part to part.
+  uint32_t* carried;
+  bool is_first_part;
+  bool is_last_part;
+};
+
+struct WinogradKernels {
+  int64_t columns;
+  /// Returns whether all were finite.
+  bool (*inputs)(const WinogradInputs&);
+  void (*products)(const WinogradProducts&);
+  void (*results)(const WinogradResults&, const Epilogue&);
+};
+
 struct Tuned {
   int lanes;
   int tile_vectors;
@@ -159,12 +233,16 @@ struct Tuned {
   float (*largest)(const float* x, int64_t count);
   /// out = exp(x - shift). Returns the sum of `out`.
   float (*exp_and_sum)(const float* x, float shift, float* out, int64_t count);
+  void (*weigh_scores)(const ScoreBlock&);
+  void (*sum_rows)(const float* x, int64_t rows, int64_t stride, float* out, int64_t count);
   void (*scale)(const float* x, float factor, float* out, int64_t count);
+  WinogradKernels winograd;
   /// The float32 elementwise functions, ended by a null kind.
   const NamedRowFunction* row_functions;
 
   /// By whether the weights keep to `kSafePairSum`, and by vectors - 1.
   void (*integer_gemm[2][kMostTileVectors])(const IntegerBlock&);
+  WinogradKernels byte_winograd;  ///< Null where it gains nothing.
   void (*byte_depthwise)(const WindowRow&);
   void (*byte_max_pool)(const WindowRow&);
   void (*byte_sum_pool)(const WindowRow&);  ///< Gives float32.

@@ -36,7 +36,8 @@ Status Window::bind(Binding& binding, const Tensor& x, const Tensor& out, std::s
 
 WindowRow Window::tuned_row(const Tensor& x) const {
   const WindowAxis& axis = axes[2];
-  return {.in_width = axis.in,
+  return {.weight_stride = x.sizes[1],
+          .in_width = axis.in,
           .in_stride = x.strides[4],
           .size = axis.size,
           .stride = axis.stride,

@@ -65,6 +65,18 @@ struct Window {
     return {number / rows_per_image(), number / axes[1].out % axes[0].out, number % axes[1].out};
   }
 
+  OutputRow next(OutputRow row) const {
+    if (row.y + 1 < axes[1].out) return {row.batch, row.z, row.y + 1};
+    return row.z + 1 < axes[0].out ? OutputRow{row.batch, row.z + 1, 0} : OutputRow{row.batch + 1, 0, 0};
+  }
+
+  /// Whether each output pixel comes from the input pixel at its place, and from no other.
+  bool is_pointwise() const {
+    return std::ranges::all_of(axes, [](const WindowAxis& axis) {
+      return axis.size == 1 && axis.stride == 1 && axis.in == axis.out;
+    });
+  }
+
   int64_t number_of(OutputRow row) const { return (row.batch * axes[0].out + row.z) * axes[1].out + row.y; }
 
   /// Calls `body(tap_row, offset)` for each row of the volume `x` that lies under the windows of `row`.

@@ -116,6 +116,55 @@ TEST(Tuned, DepthwiseConvolution) {
   expect_agreement(80, [](Example& e) { return convolution(e, 33, e.random.between(2, 50), 1, 1); });
 }
 
+Window padded_window(Example& e, int64_t size, int64_t stride) {
+  const auto margins = [&] { return Shape{e.random.between(0, size / 2), e.random.between(0, size / 2)}; };
+  Window window{.stride = Shape(2, stride), .dilation = Shape(2, 1)};
+  window.before = margins();
+  window.after = margins();
+  return window;
+}
+
+Shape wide_image(Example& e, int64_t channels, int64_t most) {
+  return {e.random.between(1, 2), channels, e.random.between(most / 2, most),
+          e.random.between(most / 2, most)};
+}
+
+TEST(Tuned, Winograd) {
+  expect_agreement(6, [](Example& e) {
+    const int64_t inputs = e.random.between(30, 70);
+    const int64_t outputs = e.random.between(49, 70);
+    const Value x = image(e, wide_image(e, inputs, 20));
+    return with_epilogue(
+        e, conv(x, e.weight({outputs, inputs, 3, 3}), e.weight({outputs}), padded_window(e, 3, 1), 1));
+  });
+}
+
+TEST(Tuned, WinogradKeepsInfinitiesInTheirPlace) {
+  expect_agreement(2, [](Example& e) {
+    const Value x = e.input({1, 48, 16, 16});
+    const Value y =
+        conv(where(x > 3.3, kInfinity, x), abs(e.weight({64, 48, 3, 3})), {}, padded_window(e, 3, 1), 1);
+    return where(not_equal(y, y), -999, clamp(y, -99, 99));
+  });
+}
+
+TEST(Tuned, InvertedResidualBlock) {
+  expect_agreement(30, [](Example& e) {
+    const int64_t inputs = e.random.one_of({3, 10});
+    const int64_t first = inputs == 3 ? 3 : 1;
+    const int64_t wide = e.random.between(2, e.random.one_of({20, 90}));
+    const int64_t size = e.random.one_of({2, 3, 5});
+    Value y = image(e, wide_image(e, inputs, wide < 20 ? 70 : 16));
+    y = unary("silu", conv(y, e.weight({wide, inputs, first, first}), e.weight({wide}),
+                           padded_window(e, first, 1), 1));
+    y = conv(y, e.weight({wide, 1, size, size}), e.weight({wide}),
+             padded_window(e, size, e.random.between(1, 3)), wide);
+    y = e.random.flip() ? clamp(y, 0, 6) : unary("hardswish", y);
+    if (e.random.flip()) y = y * unary("sigmoid", mean(y, {2, 3}, true));
+    return with_epilogue(e, conv(y, e.weight({7, wide, 1, 1}), {}, padded_window(e, 1, 1), 1));
+  });
+}
+
 Value as_bytes(Example& e, Value x, float scale) {
   const Affine affine{scale, e.random.between(-20, 20)};
   return dequantize(quantize(x, affine, {}), affine, {});
@@ -145,6 +194,22 @@ TEST(Tuned, IntegerLayers) {
     const Value rows = flatten(move_axis(y, 1, -1), 0, -2);
     return e.random.flip() ? linear(rows, integer_weight(e, {e.random.between(1, 70), outputs}), {})
                            : matmul(transpose(rows), rows);
+  });
+}
+
+TEST(Tuned, IntegerWinogradIsExactForTheLargestSums) {
+  expect_agreement(6, [](Example& e) {
+    const int64_t inputs = 4 * e.random.between(10, e.random.one_of({20, 70}));
+    const int64_t outputs = e.random.between(49, 64);
+    const int64_t high = e.random.one_of({63, 127});
+    const double offset = e.random.one_of({0, 5});
+    const Affine affine{0.004f, -128};
+    const Levels levels{DType::kInt8, -high, high};
+    const Value x =
+        dequantize(quantize(image(e, wide_image(e, inputs, 16)) + offset, affine, {}), affine, {});
+    const Value weight =
+        quantize(e.weight({outputs, inputs, 3, 3}) - offset, 1.0 / static_cast<double>(high), 0, levels);
+    return conv(x, dequantize(weight, 0.01, 0, levels), e.weight({outputs}), padded_window(e, 3, 1), 1);
   });
 }
 

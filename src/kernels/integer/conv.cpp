@@ -1,6 +1,7 @@
 #include "kernels/convolution.h"
 #include "kernels/integer/gemm.h"
 #include "kernels/loop.h"
+#include "kernels/winograd.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -54,6 +55,12 @@ class IntegerConv {
       shared_ = binding.reserve_shared(Checked(shape_.taps) * groups * sizeof(float));
     } else {
       shared_ = binding.reserve_shared(Checked(shape_.depth) * size_of(x.dtype));
+      // Its sums are carried in 32 bits.
+      is_winograd_ = is_plain && weights.is_standard() && !weights.nibbles && shape_.depth % kQuad == 0 &&
+                     shape_.taps * shape_.depth <= kMostTunedDepth && out.element_count() > 0 &&
+                     gemm_.results().can_be_tuned() &&
+                     winograd_.bind_if_faster(binding, window_, shape_, weights.layout,
+                                              gemm_.has_safe_pairs() ? kSafePairSum / 2 : -INT8_MIN);
     }
     return {};
   }
@@ -65,6 +72,13 @@ class IntegerConv {
     if (depthwise_ != nullptr) return run_depthwise(call, x);
     const Run padding(call.scratch<std::byte>(shared_), x.dtype);
     copy_run(Run(&zero_point, DType::kInt32, 0), padding, shape_.depth);
+    if (is_winograd_) {
+      const LayerResults& results = gemm_.results();
+      return winograd_.run(call,
+                           {x, padding.data, zero_point, call.input(kWeight).data,
+                            results.epilogue(call, {}, 0), results.activation()},
+                           [](const GemmTask&) {});
+    }
     gemm_.run(call, [&](const GemmTask& task, const IntegerGemm::Rows&) {
       locate_pixels(window_, x, task.batch * shape_.depth, padding.data, task);
       const int64_t channel = task.batch * shape_.columns;
@@ -115,6 +129,8 @@ class IntegerConv {
   bool staged_;
   StagedInput staging_;
   IntegerGemm gemm_;
+  bool is_winograd_ = false;
+  Winograd winograd_;
   void (*depthwise_)(const WindowRow&) = nullptr;
   Scratch rows_;
   Scratch shared_;  ///< The weights as floats if depthwise, and else a pixel of padding.

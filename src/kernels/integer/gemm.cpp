@@ -6,8 +6,6 @@
 namespace rushlight::kernels {
 namespace {
 
-// Up to this depth, sums of bytes by bytes fit in 32 bits.
-constexpr int64_t kMostTunedDepth = 32768;
 constexpr int64_t kMostTileColumns = kMostTileVectors * kPanel;
 constexpr int64_t kGenericColumns = LayerResults::kMostApplied;
 constexpr int64_t kChunk = 256;

@@ -6,6 +6,9 @@
 
 namespace rushlight::kernels {
 
+/// Up to this depth, sums of bytes by bytes fit in 32 bits.
+inline constexpr int64_t kMostTunedDepth = 32768;
+
 class IntegerGemm {
  public:
   /// What a task knows of each of its rows, where they have their own scales.
@@ -24,6 +27,7 @@ class IntegerGemm {
   void run(const Call& call, Locate locate) const;
 
   int32_t zero_point() const { return zero_point_; }
+  bool has_safe_pairs() const { return has_safe_pairs_; }
   const LayerResults& results() const { return results_; }
 
  private:

@@ -60,6 +60,7 @@ class LayerResults {
   Status bind(Binding& binding, int axis, int64_t out_stride, int64_t residual_stride);
 
   int64_t blocks() const { return blocks_; }
+  const Activation& activation() const { return activation_; }
   bool can_be_tuned() const { return dtype_ == DType::kUint8 || dtype_ == DType::kFloat32; }
 
   /// For the results from `at` on.

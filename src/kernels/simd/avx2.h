@@ -33,6 +33,11 @@ inline IntVec load_bytes(const uint8_t* from) {
   return reinterpret_cast<IntVec>(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
 }
 
+inline Sums load_words(const uint8_t* from) {
+  return reinterpret_cast<Sums>(
+      _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
+}
+
 inline IntVec round_to_integers(Vec x) { return reinterpret_cast<IntVec>(_mm256_cvtps_epi32(x)); }
 
 inline void store_bytes(uint8_t* to, IntVec x) {

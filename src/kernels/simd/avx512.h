@@ -38,6 +38,11 @@ inline IntVec load_bytes(const uint8_t* from) {
       _mm512_maskz_cvtepu8_epi32(kEveryLane, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
 
+inline Sums load_words(const uint8_t* from) {
+  return reinterpret_cast<Sums>(
+      _mm512_cvtepu8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
+}
+
 inline IntVec round_to_integers(Vec x) {
   return reinterpret_cast<IntVec>(_mm512_maskz_cvtps_epi32(kEveryLane, x));
 }

@@ -40,6 +40,12 @@ inline void store_first(float* to, Vec x, int count) {
 
 inline IntVec load_bytes(const uint8_t* from) { return IntVec{from[0], from[1], from[2], from[3]}; }
 
+inline Sums load_words(const uint8_t* from) {
+  Sums words{};
+  for (int i = 0; i < kLanes; ++i, from += 2) words[i] = from[0] | from[1] << 16;
+  return words;
+}
+
 inline IntVec round_to_integers(Vec x) { return __builtin_convertvector(x + 0x1.8p23f - 0x1.8p23f, IntVec); }
 
 inline void store_bytes(uint8_t* to, IntVec x) {

@@ -8,8 +8,10 @@
 //   at_least, at_most          a NaN in the first operand passes through
 //   load_first, store_first    1 to kLanes lanes, touching no memory beyond them
 //   load_bytes, store_bytes    one for each lane, 0 to 255
+//   load_words                 two bytes for each lane, as 16 bits each
 //   round_to_integers          ties to even, for magnitudes below 2^22
-//   dot_pairs                  in each lane, two bytes by two signed bytes, all held in 16 bits
+//   dot_pairs                  in each lane, two bytes by two signed bytes, all held in 16 bits.
+//                              With `kHasByteInstructions`, any signed numbers of 16 bits
 //
 // and, with `kHasByteInstructions`:
 //
@@ -19,6 +21,8 @@
 //
 // All of it has internal linkage, so no build's code can stand in for another's.
 
+#include <utility>
+
 #include RUSHLIGHT_SIMD_HEADER
 
 /// Arrays of vectors stay in registers only if the loops over them are unrolled.
@@ -26,6 +30,9 @@
 
 namespace rushlight::kernels {
 namespace {
+
+using Words = uint16_t __attribute__((vector_size(sizeof(Sums))));
+using SignedWords = int16_t __attribute__((vector_size(sizeof(Sums))));
 
 inline constexpr float kInfinity = __builtin_inff();
 
@@ -36,8 +43,21 @@ inline V load_as(const void* from) {
   return x;
 }
 
+template <class V>
+inline void store_as(void* to, V x) {
+  __builtin_memcpy(to, &x, sizeof x);
+}
+
 inline Vec load(const float* from) { return load_as<Vec>(from); }
-inline void store(float* to, Vec x) { __builtin_memcpy(to, &x, sizeof x); }
+inline void store(float* to, Vec x) { store_as(to, x); }
+
+/// The address is a number, because it may lie past the data, which a pointer may not.
+template <int kCacheLevel>
+inline void prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
+                     4 - kCacheLevel);  // NOLINT(performance-no-int-to-ptr)
+}
+inline uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
 inline Vec to_floats(IntVec x) { return __builtin_convertvector(x, Vec); }
 
@@ -64,23 +84,27 @@ inline V times_power_of_two(V x, V n) {
   return x * from_bits((half + 127) << 23) * from_bits((exponent - half + 127) << 23);
 }
 
-/// Combines the lanes of `x` as a tree.
-template <class Combine>
+template <int kDistance, int... kLane>
+inline Vec swap_lanes(Vec x, std::integer_sequence<int, kLane...> /*lanes*/) {
+  return __builtin_shufflevector(x, x, (kLane ^ kDistance)...);
+}
+
+/// Combines the lanes of `x` as a tree, with a function of two vectors.
+template <int kDistance = kLanes / 2, class Combine>
 inline float fold_lanes(Vec x, Combine combine) {
-  float lanes[kLanes];
-  store(lanes, x);
-  RL_UNROLL for (int width = kLanes / 2; width > 0; width /= 2) {
-    for (int i = 0; i < width; ++i) lanes[i] = combine(lanes[i], lanes[i + width]);
-  }
-  return lanes[0];
+  x = combine(x, swap_lanes<kDistance>(x, std::make_integer_sequence<int, kLanes>()));
+  if constexpr (kDistance > 1) return fold_lanes<kDistance / 2>(x, combine);
+  return x[0];
 }
 
 inline float sum_of_lanes(Vec x) {
-  return fold_lanes(x, [](float a, float b) { return a + b; });
+  return fold_lanes(x, [](Vec a, Vec b) { return a + b; });
 }
 
 /// Lets one loop body serve both whole vectors and the few lanes at the end.
 struct AllLanes {
+  static constexpr int count = kLanes;  // NOLINT(readability-identifier-naming)
+
   static Vec read(const float* from) { return load(from); }
   static void write(float* to, Vec x) { store(to, x); }
   static IntVec read(const uint8_t* from) { return load_bytes(from); }

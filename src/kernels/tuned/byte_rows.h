@@ -56,10 +56,8 @@ inline void find_range(const float* x, int64_t count, float& least, float& great
     has_nan |= is_nan(numbers);
   });
   // All bits set is a NaN.
-  least = fold_lanes(from_bits(bits_of(low) | has_nan),
-                     [](float a, float b) { return b < a || __builtin_isnan(b) ? b : a; });
-  greatest = fold_lanes(from_bits(bits_of(high) | has_nan),
-                        [](float a, float b) { return b > a || __builtin_isnan(b) ? b : a; });
+  least = fold_lanes(from_bits(bits_of(low) | has_nan), minimum);
+  greatest = fold_lanes(from_bits(bits_of(high) | has_nan), maximum);
 }
 
 /// A template, so that an instruction set need not have `shuffle_bytes`.

@@ -6,18 +6,15 @@
 namespace rushlight::kernels {
 namespace {
 
+// Weights come from the second-level cache, faster than the CPU would ask for them by itself.
+inline constexpr int64_t kAheadBytes = 6 * kPanel * sizeof(float);
+
 template <int kRows, int kVectors, class LastLanes>
 [[gnu::always_inline]] inline void store_tile(const GemmTile& tile, Vec (&sums)[kRows][kVectors],
                                               LastLanes last) {
   const auto read = [&](const float* row, int v) {
     return v + 1 < kVectors ? load(row + int64_t{v} * kLanes) : last.read(row + int64_t{v} * kLanes);
   };
-  if (const float* bias = tile.bias) {
-    RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vec column = read(bias, v);
-      RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] += column;
-    }
-  }
   if (const float* addend = tile.addend) {
     RL_UNROLL for (int r = 0; r < kRows; ++r) {
       RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += read(addend + r * tile.addend_stride, v);
@@ -48,13 +45,19 @@ template <int kRows, int kVectors, class LastLanes>
 template <int kRows, int kVectors>
 void gemm_tile(const GemmTile& tile) {
   Vec sums[kRows][kVectors];
-  RL_UNROLL for (int r = 0; r < kRows; ++r) {
-    RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Vec{};
+  const auto last = static_cast<int>(tile.columns - int64_t{kVectors - 1} * kLanes);
+  RL_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const float* bias = tile.bias;
+    const Vec start = bias == nullptr                      ? Vec{}
+                      : v + 1 < kVectors || last == kLanes ? load(bias + int64_t{v} * kLanes)
+                                                           : load_first(bias + int64_t{v} * kLanes, last);
+    RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = start;
   }
 
   const float* weights = tile.weights;
   const int64_t panel_stride = tile.panel_stride;
-  const auto ahead = reinterpret_cast<uintptr_t>(tile.prefetch) - reinterpret_cast<uintptr_t>(weights);
+  uintptr_t upcoming = address_of(tile.prefetch);
+  const int64_t step = tile.prefetch_step;
   const int64_t end = tile.offset + tile.depth;
   const void* const* pointers = tile.rows;
   int64_t taps = tile.taps;
@@ -65,12 +68,13 @@ void gemm_tile(const GemmTile& tile) {
     do {
       Vec columns[kVectors];
       RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        columns[v] =
-            load(weights + int64_t{v} * kLanes / kPanel * panel_stride + int64_t{v} * kLanes % kPanel);
+        const float* from =
+            weights + int64_t{v} * kLanes / kPanel * panel_stride + int64_t{v} * kLanes % kPanel;
+        columns[v] = load(from);
+        if (int64_t{v} * kLanes % kPanel == 0) prefetch<1>(address_of(from) + kAheadBytes);
       }
-      // A prefetch may point past the weights, and a pointer may not.
-      // NOLINTNEXTLINE(performance-no-int-to-ptr)
-      __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(weights) + ahead), 0, 2);
+      prefetch<2>(upcoming);
+      upcoming += step;
       RL_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec x = splat(rows[r][k]);
         RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
@@ -80,7 +84,6 @@ void gemm_tile(const GemmTile& tile) {
     pointers += tile.tap_stride;
   } while (--taps != 0);
 
-  const auto last = static_cast<int>(tile.columns - int64_t{kVectors - 1} * kLanes);
   if (last == kLanes) return store_tile(tile, sums, AllLanes{});
   store_tile(tile, sums, FirstLanes{last});
 }

@@ -26,9 +26,6 @@ struct WideQuads {
   Sums even;
   Sums odd;
 
-  using Words = uint16_t __attribute__((vector_size(sizeof(Sums))));
-  using SignedWords = int16_t __attribute__((vector_size(sizeof(Sums))));
-
   static WideQuads of_inputs(Sums x) {
     return {x & 0x00ff00ff, reinterpret_cast<Sums>(reinterpret_cast<Words>(x) >> 8)};
   }
@@ -45,14 +42,13 @@ struct WideQuads {
   }
 };
 
-/// Walks through the next block's weights while this one's tiles run. A prefetch may point past the weights,
-/// and a pointer may not.
+/// Walks through the next block's weights while this one's tiles run.
 struct Prefetcher {
   uintptr_t address;
   uintptr_t step;
 
   void advance() {
-    __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
+    prefetch<2>(address);
     address += step;
   }
 };
@@ -128,7 +124,7 @@ void integer_gemm(const IntegerBlock& arguments) {
   constexpr int64_t kStepBytes = (int64_t{kVectors} * kLanes + kPanel - 1) / kPanel * kPanel * kQuad;
   const int64_t whole_tiles = block.row_count / kIntegerTileRows;
   Prefetcher prefetcher{
-      reinterpret_cast<uintptr_t>(block.prefetch),
+      address_of(block.prefetch),
       static_cast<uintptr_t>(whole_tiles > 1 ? (kStepBytes + whole_tiles - 1) / whole_tiles : kStepBytes)};
   int64_t row = 0;
   for (; row + kIntegerTileRows <= block.row_count; row += kIntegerTileRows)

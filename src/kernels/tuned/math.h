@@ -26,17 +26,35 @@ inline Vec with_sign_of(Vec sign, Vec magnitude) {
 inline Vec round(Vec x) { return abs(x) < 0x1p23f ? with_sign_of(x, abs(x) + 0x1p23f - 0x1p23f) : x; }
 inline Vec floor(Vec x) { return round(x) > x ? round(x) - 1 : round(x); }
 
+inline constexpr float kLog2OfE = 1.44269504f;
+
 inline Vec exp(Vec x) {
   // Beyond these the result is zero or infinite anyway.
   x = clamp(x, splat(-104), splat(89));
   // Adding this leaves no bits for a fraction, and so rounds.
   constexpr float kRounder = 0x1.8p23f;
-  const Vec n = fma(x, splat(1.44269504f), splat(kRounder)) - kRounder;
+  const Vec n = fma(x, splat(kLog2OfE), splat(kRounder)) - kRounder;
   // ln 2 in two parts, of which the first multiplies exactly.
   const Vec r = fma(n, splat(2.12194440e-4f), fma(n, splat(-0.693359375f), x));
   return times_power_of_two(polynomial(r, 1.38146131e-3f, 8.36870996e-3f, 4.16683874e-2f, 1.66665207e-1f,
                                        4.99999935e-1f, 1.0f, 1.0f),
                             n);
+}
+
+/// Two to the power of `x`, for `x` from -127, which gives zero, to 128, which gives infinity. It is much
+/// cheaper than `exp`, but as a means to that it passes on the rounding error of a large `x`.
+inline Vec exp2_in_range(Vec x) {
+  // Adding this leaves the biased exponent in the lowest bits.
+  constexpr float kRounder = 0x1.8p23f + 127;
+  const Vec shifted = x + kRounder;
+  return polynomial(x - (shifted - kRounder), 1.32647272e-03f, 9.67151281e-03f, 5.55073374e-02f,
+                    2.40222421e-01f, 6.93146978e-01f, 1.0f) *
+         reinterpret_cast<Vec>(reinterpret_cast<Sums>(shifted) << 23);
+}
+
+/// x / (1 + 2^exponent).
+inline Vec gated(Vec x, Vec exponent) {
+  return x / (1 + exp2_in_range(clamp(exponent, splat(-127), splat(128))));
 }
 
 inline Vec expm1(Vec x) {
@@ -94,9 +112,11 @@ inline Vec tanh(Vec x) {
 /// The standard normal distribution function.
 inline Vec normal_cdf(Vec x) {
   const Vec t = abs(x);
-  const Vec slope = polynomial(t, 4.48280823e-6f, -2.50806535e-5f, -3.32340918e-4f, 5.18304156e-3f,
-                               -3.65655499e-2f, -3.18249005e-1f, -7.97889803e-1f);
-  const Vec tail = t > 6 ? Vec{} : 0.5f * exp(t * slope);
+  const Vec tail =
+      t > 6
+          ? Vec{}
+          : exp2_in_range(polynomial(t, 6.46732520e-06f, -3.61837344e-05f, -4.79466594e-04f, 7.47754836e-03f,
+                                     -5.27529375e-02f, -4.59136261e-01f, -1.15111166e+00f, -1.0f));
   return x < 0 ? tail : 1 - tail;
 }
 

@@ -8,16 +8,31 @@
 namespace rushlight::kernels {
 namespace {
 
+/// Combines `term(offset, lanes)` over a row, in four chains that hide each other's latency.
+template <class Term, class Combine>
+inline float fold_row(int64_t count, Vec identity, Term term, Combine combine) {
+  constexpr int64_t kChains = 4;
+  Vec chains[kChains] = {identity, identity, identity, identity};
+  int64_t done = 0;
+  for (; done + kChains * kLanes <= count; done += kChains * kLanes) {
+    RL_UNROLL for (int64_t i = 0; i < kChains; ++i) chains[i] =
+        combine(chains[i], term(done + i * kLanes, AllLanes{}));
+  }
+  for_vectors(count - done, [&](int64_t i, auto lanes) {
+    chains[0] = combine(chains[0], lanes.or_else(term(done + i, lanes), identity));
+  });
+  return fold_lanes(combine(combine(chains[0], chains[1]), combine(chains[2], chains[3])), combine);
+}
+
 /// The sum of `term(offset, lanes)` over a row. Blocks are added up in double, so long rows lose no digits.
 template <class Term>
 inline double sum_row(int64_t count, Term term) {
-  constexpr int64_t kBlock = int64_t{64} * kLanes;
+  constexpr int64_t kBlock = int64_t{256} * kLanes;
   double total = 0;
   for (int64_t start = 0; start < count; start += kBlock) {
-    Vec sum{};
-    for_vectors(count - start < kBlock ? count - start : kBlock,
-                [&](int64_t i, auto lanes) { sum += lanes.or_else(term(start + i, lanes), Vec{}); });
-    total += sum_of_lanes(sum);
+    total += fold_row(
+        count - start < kBlock ? count - start : kBlock, Vec{},
+        [&](int64_t i, auto lanes) { return term(start + i, lanes); }, [](Vec a, Vec b) { return a + b; });
   }
   return total;
 }
@@ -48,10 +63,9 @@ inline void normalize(const NormRow& arguments) {
 }
 
 inline float largest(const float* x, int64_t count) {
-  Vec best = splat(-kInfinity);
-  for_vectors(count,
-              [&](int64_t i, auto lanes) { best = at_least(best, lanes.or_else(lanes.read(x + i), best)); });
-  return fold_lanes(best, [](float a, float b) { return a > b ? a : b; });
+  return fold_row(
+      count, splat(-kInfinity), [&](int64_t i, auto lanes) { return lanes.read(x + i); },
+      [](Vec best, Vec next) { return at_least(best, next); });
 }
 
 inline float exp_and_sum(const float* x, float shift, float* out, int64_t count) {
@@ -60,6 +74,42 @@ inline float exp_and_sum(const float* x, float shift, float* out, int64_t count)
     lanes.write(out + i, y);
     return y;
   }));
+}
+
+inline void weigh_scores(const ScoreBlock& arguments) {
+  const ScoreBlock block = arguments;
+  // In a loop of their own, the rows' reductions overlap.
+  for (int64_t r = 0; r < block.rows; ++r) {
+    const float top = largest(block.scores + r * block.stride, block.count);
+    block.shrinks[r] = top > block.tops[r] ? block.tops[r] - top : 0;
+    block.tops[r] = top > block.tops[r] ? top : block.tops[r];
+  }
+  for_vectors(block.rows, [&](int64_t r, auto lanes) {
+    lanes.write(block.shrinks + r, exp(lanes.read(block.shrinks + r)));
+  });
+  for (int64_t r = 0; r < block.rows; ++r) {
+    float* row = block.scores + r * block.stride;
+    const float shift = block.tops[r] == -kInfinity ? 0 : block.tops[r];
+    Vec sum{};
+    for_vectors(block.count, [&](int64_t i, auto lanes) {
+      const Vec y = exp2_in_range(at_least((lanes.read(row + i) - shift) * kLog2OfE, splat(-127)));
+      lanes.write(row + i, y);
+      sum += lanes.or_else(y, Vec{});
+    });
+    block.sums[r] = block.sums[r] * block.shrinks[r] + sum_of_lanes(sum);
+  }
+}
+
+inline void sum_rows(const float* x, int64_t rows, int64_t stride, float* out, int64_t count) {
+  for_vectors(count, [&](int64_t i, auto lanes) {
+    Vec even{};
+    Vec odd = rows % 2 != 0 ? lanes.read(x + (rows - 1) * stride + i) : Vec{};
+    for (int64_t r = 0; r + 1 < rows; r += 2) {
+      even += lanes.read(x + r * stride + i);
+      odd += lanes.read(x + (r + 1) * stride + i);
+    }
+    lanes.write(out + i, even + odd);
+  });
 }
 
 inline void scale(const float* x, float factor, float* out, int64_t count) {

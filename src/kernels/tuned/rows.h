@@ -9,24 +9,30 @@ namespace rushlight::kernels {
 namespace {
 
 template <class F>
-bool map_row(const RowArguments& row) {
-  const auto* x = static_cast<const float*>(row.a);
-  auto* out = static_cast<float*>(row.out);
+bool map_row(const RowArguments& arguments) {
+  const RowArguments row = arguments;
   const Vec alpha = splat(static_cast<float>(row.alpha));
   const Vec beta = splat(static_cast<float>(row.beta));
-  for_vectors(row.count,
-              [&](int64_t i, auto lanes) { lanes.write(out + i, F{}(lanes.read(x + i), alpha, beta)); });
+  for (int64_t r = 0; r < row.rows; ++r) {
+    const float* x = static_cast<const float*>(row.a) + r * row.a_stride;
+    float* out = static_cast<float*>(row.out) + r * row.out_stride;
+    for_vectors(row.count,
+                [&](int64_t i, auto lanes) { lanes.write(out + i, F{}(lanes.read(x + i), alpha, beta)); });
+  }
   return true;
 }
 
 template <class F>
-bool zip_row(const RowArguments& row) {
-  const auto* a = static_cast<const float*>(row.a);
-  const auto* b = static_cast<const float*>(row.b);
-  auto* out = static_cast<float*>(row.out);
-  for_vectors(row.count, [&](int64_t i, auto lanes) {
-    lanes.write(out + i, F{}(lanes.read(a + i), lanes.read(b + i)));
-  });
+bool zip_row(const RowArguments& arguments) {
+  const RowArguments row = arguments;
+  for (int64_t r = 0; r < row.rows; ++r) {
+    const float* a = static_cast<const float*>(row.a) + r * row.a_stride;
+    const float* b = static_cast<const float*>(row.b) + r * row.b_stride;
+    float* out = static_cast<float*>(row.out) + r * row.out_stride;
+    for_vectors(row.count, [&](int64_t i, auto lanes) {
+      lanes.write(out + i, F{}(lanes.read(a + i), lanes.read(b + i)));
+    });
+  }
   return true;
 }
 
@@ -60,13 +66,14 @@ inline constexpr NamedRowFunction kRowFunctions[] = {
     unary("trunc", [](Vec x, Vec, Vec) { return with_sign_of(x, floor(abs(x))); }),
     unary("tanh", [](Vec x, Vec, Vec) { return tanh(x); }),
     unary("sigmoid", [](Vec x, Vec, Vec) { return 1 / (1 + exp(-x)); }),
-    unary("silu", [](Vec x, Vec, Vec) { return x / (1 + exp(-x)); }),
+    unary("silu", [](Vec x, Vec, Vec) { return gated(x, x * -kLog2OfE); }),
     unary("hardsigmoid", [](Vec x, Vec, Vec) { return relu6_of_shifted(x) * (1.0f / 6); }),
     unary("hardswish", [](Vec x, Vec, Vec) { return x * (relu6_of_shifted(x) * (1.0f / 6)); }),
     unary("gelu", [](Vec x, Vec, Vec) { return x * normal_cdf(x); }),
     unary("gelu_tanh",
           [](Vec x, Vec, Vec) {
-            return x / (1 + exp(x * fma(x * x, splat(-0.07135481627f), splat(-1.595769122f))));
+            return gated(x,
+                         x * fma(x * x, splat(-0.07135481627f * kLog2OfE), splat(-1.595769122f * kLog2OfE)));
           }),
     binary("add", [](Vec a, Vec b) { return a + b; }),
     binary("sub", [](Vec a, Vec b) { return a - b; }),

@@ -6,6 +6,7 @@
 #include "kernels/tuned/row_statistics.h"
 #include "kernels/tuned/rows.h"
 #include "kernels/tuned/window_row.h"
+#include "kernels/tuned/winograd_tile.h"
 
 namespace rushlight::kernels {
 
@@ -18,7 +19,10 @@ extern constinit const Tuned RUSHLIGHT_TUNED_TABLE = [] {
               .normalize = normalize,
               .largest = largest,
               .exp_and_sum = exp_and_sum,
+              .weigh_scores = weigh_scores,
+              .sum_rows = sum_rows,
               .scale = scale,
+              .winograd = winograd_kernels<FloatPoints>(),
               .row_functions = kRowFunctions,
               .byte_depthwise = depthwise<BytePixels>,
               .byte_max_pool = byte_max_pool,
@@ -29,6 +33,9 @@ extern constinit const Tuned RUSHLIGHT_TUNED_TABLE = [] {
               .add_bytes = add_bytes,
               .multiply_bytes = multiply_bytes,
               .look_up = look_up};
+  // Against a dot product of bytes it would save only half, and spend that on its transforms.
+  if constexpr (kHasByteInstructions && !kQuadsAreExact)
+    tuned.byte_winograd = winograd_kernels<IntegerPoints>();
   list_integer_tiles(tuned);
   list_gemm_tiles(tuned);
   return tuned;

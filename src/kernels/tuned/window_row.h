@@ -72,7 +72,7 @@ inline void fold_windows(const WindowRow& arguments, Start start, Combine combin
       Vec sum[] = {start(channel, lanes)};
       for_taps([&](int64_t row, int64_t tap, int64_t at) {
         sum[0] = combine(sum[0], In::read(w, w.rows[row], at + channel, lanes), row,
-                         tap * w.channels + channel, lanes);
+                         tap * w.weight_stride + channel, lanes);
       });
       Out::write(w.epilogue, sum, pixel, channel, lanes);
     });
@@ -111,69 +111,60 @@ inline void byte_max_pool(const WindowRow& arguments) {
   });
 }
 
-// Seven sums and a row of five weights fit in 16 registers, and maps are commonly a multiple of seven wide.
-inline constexpr int kSlide = 7;
-
-/// `kSlide` output pixels from `first` on. Each input vector is loaded once and used by every window over it.
-template <class Pixels, int kSize, int kStride, bool kAtEdge>
-inline void slide_depthwise(const WindowRow& w, int64_t first) {
-  constexpr int kInputs = (kSlide - 1) * kStride + kSize;
-  const int64_t left = first * kStride - w.padding;
-  const int64_t channels = w.channels;
-  const int64_t in_stride = w.in_stride;
-  uint32_t inside = 0;
-  for (int i = 0; kAtEdge && i < kInputs; ++i)
-    inside |= uint32_t{0 <= left + i && left + i < w.in_width} << i;
-
-  for (int64_t next = 0; next < channels; next += kLanes) {
+/// Moves along the row with the weights of one vector of channels in registers. Each input is loaded once,
+/// and goes into the sums of all windows that are open over it.
+template <class Pixels, int kSize, int kStride, int kRows>
+void roll_depthwise(const WindowRow& arguments) {
+  constexpr int kOpen = (kSize + kStride - 1) / kStride;
+  const WindowRow w = arguments;
+  for (int64_t next = 0; next < w.channels; next += kLanes) {
     // The last vector overlaps the one before instead of being partial.
-    const int64_t channel = next + kLanes <= channels ? next : channels - kLanes;
-    Vec sums[kSlide];
-    RL_UNROLL for (Vec& sum : sums) sum = Pixels::start(w, channel, AllLanes{});
-    for (int64_t row = 0; row < w.row_count; ++row) {
-      Vec weights[kSize];
-      RL_UNROLL for (int tap = 0; tap < kSize; ++tap) weights[tap] =
-          load(w.weights[row] + tap * channels + channel);
-      const void* line = w.rows[row];
-      int64_t at = left * in_stride + channel;
-      RL_UNROLL for (int i = 0; i < kInputs; ++i, at += in_stride) {
-        if (kAtEdge && (inside >> i & 1) == 0) continue;
-        const Vec x = Pixels::read(w, line, at, AllLanes{});
-        RL_UNROLL for (int pixel = 0; pixel < kSlide; ++pixel) {
-          const int tap = i - pixel * kStride;
-          if (0 <= tap && tap < kSize) sums[pixel] = fma(x, weights[tap], sums[pixel]);
+    const int64_t channel = next + kLanes <= w.channels ? next : w.channels - kLanes;
+    const void* rows[kRows];
+    Vec weights[kRows][kSize];
+    RL_UNROLL for (int row = 0; row < kRows; ++row) {
+      rows[row] = w.rows[row];
+      RL_UNROLL for (int tap = 0; tap < kSize; ++tap) weights[row][tap] =
+          load(w.weights[row] + tap * w.weight_stride + channel);
+    }
+    const Vec start = Pixels::start(w, channel, AllLanes{});
+    Vec sums[kOpen];
+    RL_UNROLL for (Vec& sum : sums) sum = start;
+    for (int64_t pixel = 1 - kOpen, column = -w.padding; pixel < w.out_width; ++pixel) {
+      RL_UNROLL for (int phase = 0; phase < kStride; ++phase, ++column) {
+        if (static_cast<uint64_t>(column) >= static_cast<uint64_t>(w.in_width)) continue;
+        RL_UNROLL for (int row = 0; row < kRows; ++row) {
+          const Vec x = Pixels::read(w, rows[row], column * w.in_stride + channel, AllLanes{});
+          RL_UNROLL for (int age = 0; age * kStride + phase < kSize; ++age) sums[age] =
+              fma(x, weights[row][age * kStride + phase], sums[age]);
         }
       }
+      Vec done[] = {sums[kOpen - 1]};
+      if (pixel >= 0) Pixels::write(w.epilogue, done, pixel, channel, AllLanes{});
+      RL_UNROLL for (int age = kOpen - 1; age > 0; --age) sums[age] = sums[age - 1];
+      sums[0] = start;
     }
-    Pixels::write(w.epilogue, sums, first, channel, AllLanes{});
   }
 }
 
-template <class Pixels, int kSize, int kStride>
-void slide_depthwise_row(const WindowRow& arguments) {
-  const WindowRow w = arguments;
-  for (int64_t next = 0; next < w.out_width; next += kSlide) {
-    const int64_t first = next + kSlide <= w.out_width ? next : w.out_width - kSlide;
-    const int64_t left = first * kStride - w.padding;
-    if (left >= 0 && left + int64_t{kSlide - 1} * kStride + kSize <= w.in_width) {
-      slide_depthwise<Pixels, kSize, kStride, false>(w, first);
-    } else {
-      slide_depthwise<Pixels, kSize, kStride, true>(w, first);
-    }
-  }
+/// Returns whether the window is of this form.
+template <class Pixels, int kSize, int kStride, int kRows = kSize>
+inline bool try_rolling(const WindowRow& w) {
+  if (w.size != kSize || w.stride != kStride) return false;
+  if (w.row_count == kRows) return roll_depthwise<Pixels, kSize, kStride, kRows>(w), true;
+  // At an edge it has at least half of its rows, and over one axis it has one.
+  if constexpr (kRows > 1)
+    return try_rolling < Pixels, kSize, kStride, kRows - 1 <= kSize / 2 ? 1 : kRows - 1 > (w);
+  return false;
 }
 
 template <class Pixels>
 void depthwise(const WindowRow& w) {
-  // Sliding computes some results twice, so it must not read what it writes.
-  if (w.dilation == 1 && w.channels >= kLanes && w.out_width >= kSlide &&
-      w.epilogue.addend != w.epilogue.out) {
-    if (w.size == 3 && w.stride == 1) return slide_depthwise_row<Pixels, 3, 1>(w);
-    if (w.size == 3 && w.stride == 2) return slide_depthwise_row<Pixels, 3, 2>(w);
-    if (w.size == 5 && w.stride == 1) return slide_depthwise_row<Pixels, 5, 1>(w);
-    if (w.size == 5 && w.stride == 2) return slide_depthwise_row<Pixels, 5, 2>(w);
-    if (w.size == 7 && w.stride == 1) return slide_depthwise_row<Pixels, 7, 1>(w);
-  }
+  // Rolling computes some results twice, so it must not read what it writes.
+  if (w.dilation == 1 && w.channels >= kLanes && w.epilogue.addend != w.epilogue.out &&
+      (try_rolling<Pixels, 3, 1>(w) || try_rolling<Pixels, 3, 2>(w) || try_rolling<Pixels, 5, 1>(w) ||
+       try_rolling<Pixels, 5, 2>(w) || try_rolling<Pixels, 7, 1>(w)))
+    return;
   fold_windows<Pixels, Pixels>(
       w, [&](int64_t channel, auto lanes) { return Pixels::start(w, channel, lanes); },
       [&](Vec sum, Vec x, int64_t row, int64_t at, auto lanes) {

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "kernels/convolution.h"
+#include "kernels/gemm.h"
+#include "kernels/loop.h"
+#include "kernels/winograd.h"
+
+namespace rushlight::kernels {
+
+/// out = activation(conv(x * gate, weight) + bias + residual), over one to three spatial axes. The inputs are
+/// x, weight, bias, residual and gate, which is [N, C]. The last three are optional.
+///
+/// `weight` is [O, C / groups, size...]. With the attribute `panel` it is [groups, panels, size...,
+/// C / groups, panel], and a group's output channel o is in panel o / panel.
+class Conv {
+ public:
+  enum class Method : uint8_t { kGeneric, kDepthwise, kGemm, kWinograd };
+
+  Status bind(Binding& binding);
+  void run(const Call& call) const;
+
+  // For a step that runs it piece by piece.
+
+  Method method() const { return method_; }
+  const Window& window() const { return window_; }
+  const Activation& activation() const { return activation_; }
+  int64_t groups() const { return groups_; }
+  /// The input as a volume, in the form that the method reads.
+  Tensor prepare(const Call& call) const;
+  /// Fills the table of a task of the matrix product, and writes its results to `out`.
+  void run_pixels(const Call& call, const Tensor& prepared, const GemmTask& task, float* out,
+                  int64_t out_stride) const;
+
+ private:
+  Status bind_weight(Binding& binding);
+  Status choose_method(Binding& binding);
+  GemmOperands locate(const Call& call, const Tensor& x, const GemmTask& task) const;
+  void apply_gate(const Call& call, const GemmTask& task) const;
+  void run_winograd(const Call& call, const Tensor& x) const;
+  void run_depthwise(const Call& call, const Tensor& x) const;
+  template <class T>
+  void run_generic(const Call& call) const;
+  template <class T>
+  T window_sum(const Call& call, const Tensor& x, OutputRow row, int64_t column, int64_t o) const;
+
+  Window window_;
+  int64_t groups_;
+  int64_t depth_;    ///< Input channels per group.
+  int64_t columns_;  ///< Output channels per group.
+  int64_t group_stride_;
+  WeightLayout layout_;
+  Loop taps_;
+  Method method_ = Method::kGeneric;
+  const Tuned* tuned_;
+  bool staged_;
+  StagedInput staging_;
+  Scratch scratch_;
+  Scratch gated_;
+  RowOp multiply_;
+  Activation activation_;
+  GemmShape shape_;
+  Gemm gemm_;
+  Winograd winograd_;
+};
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,214 @@
+#include "kernels/winograd.h"
+
+#include <utility>
+#include "kernels/denormals.h"
+
+namespace rushlight::kernels {
+namespace {
+
+constexpr int64_t kSquare = int64_t{kWinogradPoints} * kWinogradPoints;
+constexpr int64_t kTaps = 9;
+constexpr int64_t kWordBytes = sizeof(uint32_t);
+// A band's inputs are read for every block of columns, so they should stay in the second-level cache.
+constexpr int64_t kBandBytes = 600 << 10;
+// With fewer groups, transforming the weights for each band costs more than that saves.
+constexpr int64_t kLeastBandGroups = 4;
+constexpr int64_t kLargestExactSum = (1 << 25) - 1;
+
+// What transforming one vector of floats costs, in multiplications of vectors.
+constexpr double kInputCost = 300;
+constexpr double kWeightCost = 400;
+constexpr double kResultCost = 300;
+// It is further from the peak than a direct product is, and rounds a little more.
+constexpr double kLeastGain = 1.2;
+// Against a product of floats, or of Winograd's 16-bit integers.
+constexpr double kByteProductCost = 0.75;
+
+bool is_plain(const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; }
+int64_t tiles_along(const WindowAxis& axis) { return ceil_div(axis.out, kWinogradTile); }
+
+/// The place of a tile within the first point of its group.
+int64_t slot_of(int64_t tile) {
+  return tile / kWinogradGroup * kWinogradPoints * kWinogradGroup + tile % kWinogradGroup;
+}
+
+}  // namespace
+
+struct Winograd::Task {
+  int64_t first_tile;
+  int64_t tiles;
+  int64_t groups;
+  int64_t first_column;
+  int64_t columns;
+  uint32_t* inputs;
+  uint32_t* weights;
+  uint32_t* products;
+  uint32_t* carried;
+  bool* are_finite;
+};
+
+struct Winograd::Tile {
+  int64_t image;
+  int64_t top;
+  int64_t left;
+  int64_t height;
+  int64_t width;
+  int64_t first_pixel;
+};
+
+bool Winograd::bind_if_faster(Binding& binding, const Window& window, const GemmShape& shape,
+                              const WeightLayout& layout, int64_t mean_magnitude) {
+  const WindowAxis& planes = window.axes[0];
+  const bool has_bytes = mean_magnitude != 0;
+  kernels_ = has_bytes ? &binding.tuned->byte_winograd : &binding.tuned->winograd;
+  height_ = window.axes[1];
+  width_ = window.axes[2];
+  if (kernels_->columns == 0 || shape.batches != 1 || planes.size != 1 || planes.in != 1 || planes.out != 1 ||
+      planes.before != 0 || !is_plain(height_) || !is_plain(width_))
+    return false;
+  shape_ = shape;
+  element_bytes_ = has_bytes ? 1 : kWordBytes;
+  tap_bytes_ = layout.tap_stride * element_bytes_;
+  panel_bytes_ = layout.panel_stride * element_bytes_;
+  words_ = has_bytes ? shape.depth / 2 : shape.depth;
+  part_words_ = has_bytes ? kLargestExactSum / (UINT8_MAX * mean_magnitude * kTaps * 2) / kWinogradChunk *
+                                kWinogradChunk
+                          : words_;
+  tiles_ = shape.rows / (height_.out * width_.out) * tiles_along(height_) * tiles_along(width_);
+  const int64_t groups = ceil_div(tiles_, kWinogradGroup);
+  const int64_t group_words = kWinogradGroup * kSquare * round_up(words_, kWinogradChunk);
+  bands_ = ceil_div(groups, std::max(kBandBytes / kWordBytes / group_words, kLeastBandGroups));
+
+  // The number of threads must have no say in this, or it would change the results.
+  const auto in = static_cast<double>(words_);
+  const auto out = static_cast<double>(round_up(shape.columns, kernels_->columns));
+  const double products = static_cast<double>(kSquare * shape.depth) * out;
+  const double cost =
+      static_cast<double>(groups * kWinogradGroup) * (products + kInputCost * in + kResultCost * out) +
+      static_cast<double>(bands_) * kWeightCost * in * out;
+  const double direct = static_cast<double>(shape.rows) * static_cast<double>(kTaps * shape.depth) *
+                        static_cast<double>(round_up(shape.columns, kPanel));
+  if (kLeastGain * cost >= direct * (has_bytes ? kByteProductCost : 1)) return false;
+
+  if (bands_ > 1 || ceil_div(shape.columns, kernels_->columns) % binding.threads != 0)
+    bands_ = std::min(round_up(bands_, binding.threads), groups);
+  const int64_t tiles = ceil_div(groups, bands_) * kWinogradGroup;
+  const auto reserve = [&](Checked words) { return binding.reserve_per_thread(words * kWordBytes); };
+  inputs_ = reserve(Checked(tiles / kWinogradGroup) * group_words);
+  weights_ = reserve(kWinogradPoints * kWinogradChunk * kernels_->columns);
+  products_ = reserve(tiles * kSquare * kernels_->columns);
+  carried_ = reserve(has_bytes ? tiles * kWinogradTile * kWinogradTile * kernels_->columns : 0);
+  are_finite_ = binding.reserve_per_thread(tiles);
+  last_band_.bind(binding);
+  return true;
+}
+
+void Winograd::run(const Call& call, const Operands& operands, Direct direct) const {
+  const int64_t blocks = ceil_div(shape_.columns, kernels_->columns);
+  const int64_t groups = ceil_div(tiles_, kWinogradGroup);
+  last_band_.forget(call);
+  call.for_tasks(bands_ * blocks, [&](int64_t number, int thread) {
+    const FlushDenormals flush;
+    const int64_t band = number / blocks;
+    const int64_t column = number % blocks * kernels_->columns;
+    const int64_t first = groups * band / bands_ * kWinogradGroup;
+    const int64_t tiles = std::min(groups * (band + 1) / bands_ * kWinogradGroup, tiles_) - first;
+    const auto words = [&](Scratch place) { return call.scratch<uint32_t>(place, thread); };
+    const Task task{first,
+                    tiles,
+                    ceil_div(tiles, kWinogradGroup),
+                    column,
+                    std::min(kernels_->columns, shape_.columns - column),
+                    words(inputs_),
+                    words(weights_),
+                    words(products_),
+                    words(carried_),
+                    call.scratch<bool>(are_finite_, thread)};
+    if (std::exchange(last_band_.of(call, thread), band) != band) transform_inputs(task, operands);
+    run_block(task, operands);
+    std::array<const void*, kTaps * kWinogradTile> slots;
+    for (int64_t i = 0; i < task.tiles; ++i) {
+      if (task.are_finite[i]) continue;
+      const Tile t = tile(task.first_tile + i);
+      for (int64_t y = 0; y < t.height; ++y)
+        direct({0,
+                t.first_pixel + y * width_.out,
+                t.width,
+                column,
+                task.columns,
+                {slots.data(), kWinogradTile},
+                thread});
+    }
+  });
+}
+
+Winograd::Tile Winograd::tile(int64_t number) const {
+  const int64_t line = number / tiles_along(width_);
+  const int64_t image = line / tiles_along(height_);
+  const int64_t top = line % tiles_along(height_) * kWinogradTile;
+  const int64_t left = number % tiles_along(width_) * kWinogradTile;
+  return {image,
+          top,
+          left,
+          std::min<int64_t>(kWinogradTile, height_.out - top),
+          std::min<int64_t>(kWinogradTile, width_.out - left),
+          (image * height_.out + top) * width_.out + left};
+}
+
+void Winograd::transform_inputs(const Task& task, const Operands& operands) const {
+  const Tensor& x = operands.x;
+  for (int64_t i = 0; i < task.tiles; ++i) {
+    const Tile t = tile(task.first_tile + i);
+    std::array<const void*, kSquare> pixels;
+    for (int64_t y = 0, row = t.top - height_.before; y < kWinogradPoints; ++y, ++row) {
+      for (int64_t k = 0, column = t.left - width_.before; k < kWinogradPoints; ++k, ++column) {
+        const bool is_inside = 0 <= row && row < height_.in && 0 <= column && column < width_.in;
+        const int64_t offset = t.image * x.strides[0] + row * x.strides[3] + column * x.strides[4];
+        pixels[y * kWinogradPoints + k] =
+            is_inside ? x.as<std::byte>() + offset * element_bytes_ : operands.padding;
+      }
+    }
+    task.are_finite[i] = kernels_->inputs({pixels.data(), shape_.depth, operands.zero_point,
+                                           task.inputs + slot_of(i) * kWinogradChunk, task.groups});
+  }
+}
+
+void Winograd::run_block(const Task& task, const Operands& operands) const {
+  const int64_t word_bytes = shape_.depth / words_ * element_bytes_ * kPanel;
+  const auto block_at = [&](int64_t column) {
+    return static_cast<const std::byte*>(operands.weights) + column / kPanel * panel_bytes_;
+  };
+  const std::byte* block = block_at(task.first_column);
+  const std::byte* next_block = block_at((task.first_column + task.columns) % shape_.columns);
+  for (int64_t part = 0; part < words_; part += part_words_) {
+    const int64_t end = std::min(part + part_words_, words_);
+    for (int64_t word = part; word < end; word += kWinogradChunk) {
+      const int64_t next = word + kWinogradChunk;
+      kernels_->products({block + word * word_bytes, next < words_ ? block + next * word_bytes : next_block,
+                          tap_bytes_, task.columns > kPanel ? panel_bytes_ : 0, std::min(next, end) - word,
+                          task.inputs + word * task.groups * kWinogradGroup * kSquare, task.groups,
+                          task.weights, task.products, word > part});
+    }
+    write_results(task, operands, part == 0, end == words_);
+  }
+}
+
+void Winograd::write_results(const Task& task, const Operands& operands, bool is_first_part,
+                             bool is_last_part) const {
+  const Run out(operands.epilogue.out, DType::kFloat32);
+  for (int64_t i = 0; i < task.tiles; ++i) {
+    if (!task.are_finite[i]) continue;
+    const Tile t = tile(task.first_tile + i);
+    kernels_->results(
+        {task.products + slot_of(i) * kernels_->columns, task.groups, t.first_pixel, t.height, t.width,
+         width_.out, task.first_column, task.columns,
+         task.carried + i * kWinogradTile * kWinogradTile * kernels_->columns, is_first_part, is_last_part},
+        operands.epilogue);
+    for (int64_t y = 0; is_last_part && operands.activation.rest.bound() && y < t.height; ++y)
+      operands.activation.finish(
+          out.at((t.first_pixel + y * width_.out) * shape_.out_stride + task.first_column), t.width,
+          task.columns, shape_.out_stride);
+  }
+}
+
+}  // namespace rushlight::kernels
