@@ -15,9 +15,10 @@ using kernels::kPanel;
 
 /// How often a second each thread can do `work`, at best.
 double rate(kernels::Threads& threads, int repeats, FunctionRef<void(int64_t part)> work) {
-  constexpr int kTries = 20;
+  // A new thread may share a core for a while.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
   double best = 0;
-  for (int attempt = 0; attempt < kTries; ++attempt) {
+  while (std::chrono::steady_clock::now() < end) {
     const auto start = std::chrono::steady_clock::now();
     threads.run(threads.count(), [&](int64_t part, int) {
       for (int i = 0; i < repeats; ++i) work(part);

@@ -25,6 +25,7 @@ class Analyser {
   };
 
   void visit(const ir::Block& block) {
+    const int64_t start = position_;
     for (const ir::Node& node : block.nodes) {
       NodeFacts& facts = facts_[&node];
       facts.position = ++position_;
@@ -32,6 +33,7 @@ class Analyser {
         if (node.inputs[i] && !graph_.is_destination(node, i)) use(facts_.at(&node.inputs[i].node()));
       }
       if (node.is_static) decide_folding(node, facts);
+      if (node.is(ir::kConcat) && !node.is_static) note_parts(node, start);
       if (node.is(ir::kWhile)) loops_.push_back({position_, {}});
       for (const ir::Block& inner : node.blocks) visit(inner);
       if (!node.is(ir::kWhile)) continue;
@@ -46,6 +48,14 @@ class Analyser {
     producer.last_use = position_;
     if (!loops_.empty() && producer.position < loops_.back().start)
       loops_.back().captured.push_back(&producer);
+  }
+
+  void note_parts(const ir::Node& node, int64_t block_start) {
+    for (const ir::Value part : node.inputs) {
+      NodeFacts& facts = facts_.at(&part.node());
+      if (facts.concatenation == nullptr && facts.position > block_start && part.index() == 0)
+        facts.concatenation = &node;
+    }
   }
 
   void decide_folding(const ir::Node& node, NodeFacts& facts) const {

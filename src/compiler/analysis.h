@@ -13,6 +13,8 @@ struct NodeFacts {
   int64_t last_use = 0;
   /// Whether it is computed at compile time. A static node is not if that would bloat the file.
   bool is_folded = false;
+  /// The first concatenation in the same block that takes its result.
+  const ir::Node* concatenation = nullptr;
   double source_bytes = 0;  ///< Of the constants that a static node comes from.
 };
 

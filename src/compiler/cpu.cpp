@@ -15,6 +15,7 @@ void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>
   if (finish_stage) finish_stage("fused");
   rewrite(graph, cpu_packing() + decompose);
   rewrite(graph, cpu_chains());
+  rewrite(graph, {elementwise_runs()});
   // Native kernels take their arguments by name.
   for_each_node(graph.body, [](ir::Node& node) { node.attributes.erase(std::string(ir::kCallForm)); });
 }

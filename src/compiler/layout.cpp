@@ -91,6 +91,12 @@ bool may_overwrite(const Node& node, int64_t input) {
   return node.is(kUpdate) || node.is(kScatter) ? input == 0 : node.primitive->layout == Layout::kElementwise;
 }
 
+bool may_write_slice(const Node& node, int64_t axis) {
+  if (is_convolution(node) || node.is(kExpandedConv) || node.is(kPool)) return axis == 1;
+  if (node.is(kConcat)) return axis == node.integer("axis");
+  return node.is(kUnary) || node.is(kBinary) || node.is(kElementwiseRun);
+}
+
 View sliced(View view, const Shape& starts, const Shape& shape, const Shape& steps) {
   for (int64_t axis = 0; axis < shape.size(); ++axis) {
     view.offset = view.offset + starts[axis] * view.strides[axis];

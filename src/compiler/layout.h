@@ -28,6 +28,9 @@ Need need_of(const ir::Node& node, int64_t input, const ir::Ints& result_order);
 /// Whether the node's result may be written over this input, if that is laid out alike.
 bool may_overwrite(const ir::Node& node, int64_t input);
 
+/// Whether the node can write its result into a slice along this axis of a larger tensor.
+bool may_write_slice(const ir::Node& node, int64_t axis);
+
 /// What the view `node` shows, given where its input lies, or nothing if that must first be made row-major.
 std::optional<View> apply_view(const ir::Node& node, const View& input);
 

@@ -39,6 +39,12 @@ inline constexpr ir::Primitive kExpandedConv{"expanded_conv", ir::Role::kCompute
 /// Joins packed convolutions with their neighbours.
 ir::List<ir::Rule> cpu_chains();
 
+inline constexpr ir::Primitive kElementwiseRun{"elementwise_run", ir::Role::kCompute,
+                                               ir::Layout::kElementwise};
+
+/// Joins elementwise functions that follow each other.
+ir::Rule elementwise_runs();
+
 /// Leaves only primitives that have a CPU kernel. `finish_stage` is told of "simplified" and "fused".
 void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>& finish_stage = {});
 

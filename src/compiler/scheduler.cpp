@@ -130,9 +130,13 @@ void Scheduler::add_computation(const Node& node) {
   inputs = range(0, node.inputs.size()).map([&](int64_t i) {
     return node.inputs[i] ? operand(node.inputs[i], need_of(node, i, order)) : View();
   });
-  const std::optional<View> reused = overwritable(node, inputs, order);
-  const List<View> outputs = reused ? List<View>{*reused} : node.outputs.map([&](const Type& type) {
-    return node.is(kCustom) || node.is(kDelegate) ? allocate(type) : allocate(type, order);
+  std::optional<View> given =
+      wholes_.contains(&node) ? wholes_.at(&node).first : part_of_concatenation(node, order);
+  if (!given) given = overwritable(node, inputs, order);
+  const List<View> outputs = range(0, node.outputs.size()).map([&](int64_t i) {
+    if (i == 0 && given) return *given;
+    return node.is(kCustom) || node.is(kDelegate) ? allocate(node.outputs[i])
+                                                  : allocate(node.outputs[i], order);
   });
   place(node, outputs);
 
@@ -174,6 +178,26 @@ std::optional<View> Scheduler::overwritable(const Node& node, const List<View>& 
     if (is_ours && is_dense && !is_read_elsewhere && use.busy_until <= facts_.at(&node).position) return view;
   }
   return std::nullopt;
+}
+
+std::optional<View> Scheduler::part_of_concatenation(const Node& node, const Ints& order) {
+  const Node* concat = facts_.at(&node).concatenation;
+  if (concat == nullptr || !may_write_slice(node, concat->integer("axis")) ||
+      std::ranges::any_of(concat->outputs[0].shape, &Size::depends_on_data))
+    return std::nullopt;
+  if (!wholes_.contains(concat)) {
+    const std::optional<View> outer = part_of_concatenation(*concat, order);
+    wholes_[concat] = {outer ? *outer : allocate(concat->outputs[0], order), order};
+  }
+  const auto& [whole, whole_order] = wholes_.at(concat);
+  if (whole_order != order) return std::nullopt;
+  const int64_t axis = concat->integer("axis");
+  Shape starts(order.size(), 0);
+  for (const Value part : concat->inputs) {
+    if (&part.node() == &node && part.index() == 0) break;
+    starts[axis] = starts[axis] + part.size(axis);
+  }
+  return sliced(whole, starts, node.outputs[0].shape, Shape(starts.size(), 1));
 }
 
 void Scheduler::add_concat(const Node& node, const List<View>& parts, const View& whole) {

@@ -45,6 +45,7 @@ class Scheduler {
   void add_computation(const ir::Node& node);
   std::optional<View> overwritable(const ir::Node& node, const List<View>& inputs,
                                    const ir::Ints& order) const;
+  std::optional<View> part_of_concatenation(const ir::Node& node, const ir::Ints& order);
   void add_concat(const ir::Node& node, const List<View>& parts, const View& whole);
   void add_branch(const ir::Node& node);
   void add_loop(const ir::Node& node);
@@ -55,6 +56,8 @@ class Scheduler {
   Facts facts_;
   List<BufferUse> uses_;
   std::unordered_map<const ir::Node*, List<View>> places_;
+  /// The concatenations that a part has been written into already, with the order of their axes.
+  std::unordered_map<const ir::Node*, std::pair<View, ir::Ints>> wholes_;
   std::map<std::tuple<const ir::Node*, int, ir::Ints>, View> weights_;
   std::shared_ptr<const ir::Origin> origin_;
 };

@@ -150,13 +150,13 @@ Scratch reserve_depthwise_rows(Binding& binding, const Window& window) {
   return binding.reserve_per_thread(Checked(window.tap_rows()) * 2 * sizeof(void*));
 }
 
-void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x, const float* weights,
+void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x, const void* weights,
                         Scratch scratch, FunctionRef<void(WindowRow& line, OutputRow row)> finish) {
   const int64_t element_bytes = size_of(x.dtype);
   const int64_t cost = std::min(window.taps(), int64_t{4}) * window.axes[2].out * x.sizes[1];
   call.for_ranges(x.sizes[0] * window.rows_per_image(), cost, [&](int64_t begin, int64_t end, int thread) {
     const auto** rows = call.scratch<const void*>(scratch, thread);
-    const auto** row_weights = call.scratch<const float*>(scratch, thread) + window.tap_rows();
+    const auto** row_weights = rows + window.tap_rows();
     WindowRow line = window.tuned_row(x);
     line.rows = rows;
     line.weights = row_weights;
@@ -165,7 +165,8 @@ void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x,
       line.row_count = 0;
       window.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
         rows[line.row_count] = x.as<std::byte>() + offset * element_bytes;
-        row_weights[line.row_count++] = weights + tap_row * line.size * line.channels;
+        row_weights[line.row_count++] =
+            static_cast<const std::byte*>(weights) + tap_row * line.size * line.channels * element_bytes;
       });
       finish(line, row);
     }

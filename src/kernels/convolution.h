@@ -36,7 +36,7 @@ Scratch reserve_depthwise_rows(Binding& binding, const Window& window);
 
 /// Shares the output rows out among the threads. `finish` gets the arguments of each, all but the epilogue.
 /// `weights` are [taps][channels].
-void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x, const float* weights,
+void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x, const void* weights,
                         Scratch scratch, FunctionRef<void(WindowRow& line, OutputRow row)> finish);
 
 }  // namespace rushlight::kernels

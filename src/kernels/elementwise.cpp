@@ -41,6 +41,94 @@ class Elementwise {
   RowOp op_;
 };
 
+/// A run of `stages` unary and binary functions in float32, of which only the last one's result is stored.
+///
+/// The attributes of stage 0 start with "0_", and so on. Its `operands` are the numbers of one or two inputs,
+/// where -1 stands for the result of the stage before.
+class ElementwiseRun {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& out = binding.output();
+    RL_EXPECT(out.dtype == DType::kFloat32);
+    for (const Tensor* x : binding.inputs) {
+      RL_EXPECT(x != nullptr && x->dtype == out.dtype);
+      RL_REQUIRE(same_shape(*x, out), kInput, "shapes {} and {} do not match", x->shape(), out.shape());
+    }
+    loop_ = Loop({&out, &binding.input(0), binding.optional(1), binding.optional(2)});
+    count_ = binding.integer("stages");
+    RL_EXPECT(1 <= count_ && count_ <= kMostRunStages);
+    for (int64_t number = 0; number < count_; ++number) {
+      const char prefix[] = {static_cast<char>('0' + number), '_'};
+      binding.prefix = {prefix, sizeof prefix};
+      const Status status = bind_stage(binding, stages_[number], number > 0 ? kPrevious : 0);
+      binding.prefix = {};
+      RL_TRY(status);
+    }
+    return {};
+  }
+
+  void run(Call& call) const {
+    call.for_ranges(loop_.count(), count_, [&](int64_t begin, int64_t end, int) {
+      const int64_t most = loop_.size() < kChunk ? kChunk - kChunk % loop_.size() : kChunk;
+      for (int64_t next = 0; begin < end; begin = next) {
+        next = std::min(end, (begin / most + 1) * most);
+        loop_.for_blocks(begin, next, [&](const Loop::Offsets& at, int64_t length, int64_t rows) {
+          run_block(call, at, length, rows);
+        });
+      }
+    });
+  }
+
+ private:
+  static constexpr int64_t kChunk = 2048;
+  static constexpr int64_t kPrevious = -1;
+  static constexpr int64_t kNone = -2;
+
+  struct Stage {
+    RowOp op;
+    int64_t a;
+    int64_t b;
+  };
+
+  struct Place {
+    Run run;
+    int64_t row_stride = 0;
+  };
+
+  static Status bind_stage(Binding& binding, Stage& stage, int64_t least_operand) {
+    const std::span<const int64_t> operands = binding.integers("operands");
+    RL_EXPECT(operands.size() == 1 || operands.size() == 2);
+    for (const int64_t operand : operands)
+      RL_EXPECT(least_operand <= operand && operand < std::ssize(binding.inputs));
+    stage.a = operands[0];
+    stage.b = operands.size() == 2 ? operands[1] : kNone;
+    return stage.b == kNone ? stage.op.bind_unary(binding, binding.text("kind"), DType::kFloat32)
+                            : stage.op.bind_binary(binding, binding.text("kind"), DType::kFloat32);
+  }
+
+  void run_block(const Call& call, const Loop::Offsets& at, int64_t length, int64_t rows) const {
+    alignas(kAlignment) float buffer[kChunk];
+    const auto in_tensor = [&](const Tensor& x, int operand) {
+      return Place{Run(x, loop_.stride(operand)).at(at[operand]), loop_.stride(operand, 1)};
+    };
+    const auto place = [&](int64_t operand) {
+      if (operand < 0) return operand == kNone ? Place() : Place{Run(buffer, DType::kFloat32), length};
+      return in_tensor(call.input(operand), static_cast<int>(operand) + 1);
+    };
+    for (int64_t number = 0; number < count_; ++number) {
+      const Stage& stage = stages_[number];
+      const Place a = place(stage.a);
+      const Place b = place(stage.b);
+      const Place out = number + 1 < count_ ? place(kPrevious) : in_tensor(call.output(), 0);
+      stage.op.apply(a.run, b.run, out.run, length, {rows, a.row_stride, b.row_stride, out.row_stride});
+    }
+  }
+
+  Loop loop_;
+  int64_t count_;
+  std::array<Stage, kMostRunStages> stages_;
+};
+
 /// out = condition ? a : b.
 class Select {
  public:
@@ -117,6 +205,7 @@ class Iota {
 
 extern const Kernel kUnary = define<Elementwise>("unary", {1});
 extern const Kernel kBinary = define<Elementwise>("binary", {2});
+extern const Kernel kElementwiseRun = define<ElementwiseRun>("elementwise_run", {1, kMostRunInputs});
 extern const Kernel kSelect = define<Select>("select", {3});
 extern const Kernel kIota = define<Iota>("iota", {0});
 

@@ -176,7 +176,7 @@ class ExpandedConv {
     const WindowAxis& height = second_.window().axes[1];
     const WindowAxis& width = second_.window().axes[2];
     const auto** rows = call.scratch<const void*>(rows_, task.thread);
-    const auto** weights = call.scratch<const float*>(rows_, task.thread) + height.size;
+    const auto** weights = rows + height.size;
     const TapRange taps = height.taps_inside(y);
     for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
       rows[tap - taps.begin] = call.scratch<float>(buffer_, task.thread) +

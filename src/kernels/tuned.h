@@ -32,6 +32,10 @@ struct NamedRowFunction {
   RowFunction function;
 };
 
+/// The limits of the step `elementwise_run`.
+inline constexpr int kMostRunStages = 8;
+inline constexpr int kMostRunInputs = 3;
+
 /// Weights are stored in panels of this many output channels, [depth][kPanel]. That is one cache line, and a
 /// whole number of vectors on every CPU, so one file runs in place on all of them.
 inline constexpr int64_t kPanel = 16;
@@ -108,8 +112,8 @@ struct IntegerBlock {
 struct WindowRow {
   /// The input rows under the window, leaving out those in the padding. They hold float32 or bytes.
   const void* const* rows;
-  /// For each of those rows, its weights as [size][channels].
-  const float* const* weights;
+  /// For each of those rows, its weights as [size][channels]. They are float32 or signed bytes.
+  const void* const* weights;
   int64_t weight_stride;  ///< Between taps.
   int64_t row_count;
   int64_t in_width;
@@ -214,6 +218,8 @@ struct WinogradResults {
 
 struct WinogradKernels {
   int64_t columns;
+  /// Whether the weights for a lone group are transformed in registers.
+  bool holds_lone_row;
   /// Returns whether all were finite.
   bool (*inputs)(const WinogradInputs&);
   void (*products)(const WinogradProducts&);

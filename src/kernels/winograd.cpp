@@ -18,6 +18,7 @@ constexpr int64_t kLargestExactSum = (1 << 25) - 1;
 // What transforming one vector of floats costs, in multiplications of vectors.
 constexpr double kInputCost = 300;
 constexpr double kWeightCost = 400;
+constexpr double kLoneWeightCost = 150;
 constexpr double kResultCost = 300;
 // It is further from the peak than a direct product is, and rounds a little more.
 constexpr double kLeastGain = 1.2;
@@ -83,9 +84,10 @@ bool Winograd::bind_if_faster(Binding& binding, const Window& window, const Gemm
   const auto in = static_cast<double>(words_);
   const auto out = static_cast<double>(round_up(shape.columns, kernels_->columns));
   const double products = static_cast<double>(kSquare * shape.depth) * out;
+  const double weight_cost = groups == 1 && kernels_->holds_lone_row ? kLoneWeightCost : kWeightCost;
   const double cost =
       static_cast<double>(groups * kWinogradGroup) * (products + kInputCost * in + kResultCost * out) +
-      static_cast<double>(bands_) * kWeightCost * in * out;
+      static_cast<double>(bands_) * weight_cost * in * out;
   const double direct = static_cast<double>(shape.rows) * static_cast<double>(kTaps * shape.depth) *
                         static_cast<double>(round_up(shape.columns, kPanel));
   if (kLeastGain * cost >= direct * (has_bytes ? kByteProductCost : 1)) return false;

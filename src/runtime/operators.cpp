@@ -2,11 +2,10 @@
 
 // clang-format off
 #define RL_KERNELS(X) \
-  X(kAttention) X(kBinary) X(kChooseScale) X(kConv) X(kCopy) X(kCumulate) X(kDequantize) X(kExpandedConv) \
-  X(kFft) X(kGather) \
-  X(kIntegerBinary) X(kIntegerConv) X(kIntegerMatmul) X(kIntegerPool) X(kIota) X(kLookUp) X(kMatmul) X(kNorm) \
-  X(kPool) X(kQuantize) X(kReduce) X(kResample) X(kRoiAlign) X(kScatter) X(kSearch) X(kSelect) X(kSoftmax) \
-  X(kSort) X(kSuppress) X(kUnary) X(kWrapIndex)
+  X(kAttention) X(kBinary) X(kChooseScale) X(kConv) X(kCopy) X(kCumulate) X(kDequantize) X(kElementwiseRun) \
+  X(kExpandedConv) X(kFft) X(kGather) X(kIntegerBinary) X(kIntegerConv) X(kIntegerMatmul) X(kIntegerPool) \
+  X(kIota) X(kLookUp) X(kMatmul) X(kNorm) X(kPool) X(kQuantize) X(kReduce) X(kResample) X(kRoiAlign) \
+  X(kScatter) X(kSearch) X(kSelect) X(kSoftmax) X(kSort) X(kSuppress) X(kUnary) X(kWrapIndex)
 // clang-format on
 #define RL_DECLARE(name) extern const Kernel name;
 #define RL_LIST(name) &kernels::name,

@@ -43,6 +43,52 @@ def test_padding_scales_and_activations_join_a_convolution():
     assert checked_steps(model, randn(1, 3, 8, 8)) == {"conv": 1}
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_an_inverted_residual_block_keeps_its_widest_tensor_out_of_memory(batch):
+    config = torchvision.models.efficientnet.MBConvConfig(6, 5, 1, 16, 16, 1)
+    block = torchvision.models.efficientnet.MBConv(config, 0, nn.BatchNorm2d)
+    module, _ = image_model(nn.Sequential(nn.Conv2d(3, 16, 1), block, nn.AdaptiveAvgPool2d(1)), size=30)
+    assert checked_steps(module, randn(batch, 3, 30, 30)) == {"conv": 4, "expanded_conv": 1, "reduce": 1}
+
+
+@pytest.mark.parametrize(("channels", "size"), [(64, 30), (160, 7)])
+def test_winograd_is_as_accurate_as_a_direct_convolution(channels, size):
+    check(nn.Conv2d(channels, channels, 3, padding=1), randn(1, channels, size, size))
+
+
+def test_elementwise_functions_in_a_row_are_one_step():
+    def gate(m, x, y):
+        return (y - (m.scale / (y.sigmoid() + x.exp()).clamp(0.5, 3)).tanh()) * y
+
+    model = Function(gate, scale=randn(70, 1))
+    assert checked_steps(model, randn(3, 70, 50), randn(3, 50, 70).mT) == {"unary": 1, "elementwise_run": 1}
+    check(lambda x, y: sum([x.sin(), y, x, 3] * 6).abs(), randn(5000), randn(1))
+
+
+def branches(m, x):
+    a = m.a(x).relu()
+    inner = torch.cat([a, m.b(a)], 1)
+    return torch.cat([F.max_pool2d(a, 3, 1, 1), inner, a.sin()], 1).mean((2, 3))
+
+
+def test_layers_write_straight_into_a_concatenation():
+    model = Function(branches, a=nn.Conv2d(3, 5, 1), b=nn.Conv2d(5, 20, 3, padding=1))
+    assert "copy" not in checked_steps(model, randn(2, 3, 6, 7))
+    samples = [(randn(2, 3, 6, 7),)]
+    check(model, *samples[0], quantize="int8", calibration=samples, tolerance=0.05)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_parts_of_a_concatenation_outlive_it(axis):
+    def join(x):
+        a, b = x.sin(), x.T.cos().T
+        whole = torch.cat([a, b, a, x], axis)
+        return whole.exp() + 1, a * 2, torch.cat([b, a], 1 - axis), b
+
+    shapes = [{0: torch.export.Dim("rows", max=9)}]
+    check(join, randn(3, 4), shapes=shapes, then=[(randn(9, 4),)])
+
+
 def test_a_result_with_two_users_is_not_fused_away():
     model = Function(lambda m, x: (y := m.linear(x), y.relu(), y * 2), linear=nn.Linear(4, 5))
     assert checked_steps(model, randn(3, 4)) == {"matmul": 1, "unary": 1, "binary": 1}
@@ -73,7 +119,7 @@ def test_constants_are_computed_once_and_equal_work_is_shared():
     model = Function(
         lambda m, x: x.exp() * (m.table.sin() @ m.table.T).softmax(0) + x.exp(), table=randn(4, 6)
     )
-    assert checked_steps(model, randn(4, 4)) == {"unary": 1, "binary": 2}
+    assert checked_steps(model, randn(4, 4)) == {"unary": 1, "elementwise_run": 1}
 
 
 def test_a_large_constant_from_small_parts_stays_out_of_the_file():

@@ -139,6 +139,20 @@ TEST(Tuned, Winograd) {
   });
 }
 
+TEST(Tuned, WinogradOnASmallImage) {
+  expect_agreement(4, [](Example& e) {
+    const int64_t inputs = e.random.between(100, 140);
+    const int64_t size = e.random.between(7, 8);
+    const Window window{.stride = {1, 1}, .dilation = {1, 1}, .before = {1, 1}, .after = {1, 1}};
+    const Value x = e.input({1, inputs, size, size});
+    const Value weight = e.weight({96, inputs, 3, 3}) / 8;
+    if (e.random.flip()) return with_epilogue(e, conv(x, weight, {}, window, 1));
+    const Levels levels{DType::kInt8, -63, 63};
+    const Value bytes = dequantize(quantize(x, Affine{0.02f, 3}, {}), Affine{0.02f, 3}, {});
+    return conv(bytes, dequantize(quantize(weight, 0.004, 0, levels), 0.01, 0, levels), {}, window, 1);
+  });
+}
+
 TEST(Tuned, WinogradKeepsInfinitiesInTheirPlace) {
   expect_agreement(2, [](Example& e) {
     const Value x = e.input({1, 48, 16, 16});

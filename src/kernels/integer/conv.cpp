@@ -52,9 +52,9 @@ class IntegerConv {
     if (is_plain && is_depthwise && shape_.taps <= kMostDepthwiseTaps && gemm_.results().can_be_tuned()) {
       depthwise_ = binding.tuned->byte_depthwise;
       rows_ = reserve_depthwise_rows(binding, window_);
-      shared_ = binding.reserve_shared(Checked(shape_.taps) * groups * sizeof(float));
+
     } else {
-      shared_ = binding.reserve_shared(Checked(shape_.depth) * size_of(x.dtype));
+      padding_ = binding.reserve_shared(Checked(shape_.depth) * size_of(x.dtype));
       // Its sums are carried in 32 bits.
       is_winograd_ = is_plain && weights.is_standard() && !weights.nibbles && shape_.depth % kQuad == 0 &&
                      shape_.taps * shape_.depth <= kMostTunedDepth && out.element_count() > 0 &&
@@ -70,7 +70,7 @@ class IntegerConv {
     const Tensor given = as_volume(call.input(kImage));
     const Tensor x = staged_ ? staging_.fill(call, given, static_cast<uint8_t>(zero_point)) : given;
     if (depthwise_ != nullptr) return run_depthwise(call, x);
-    const Run padding(call.scratch<std::byte>(shared_), x.dtype);
+    const Run padding(call.scratch<std::byte>(padding_), x.dtype);
     copy_run(Run(&zero_point, DType::kInt32, 0), padding, shape_.depth);
     if (is_winograd_) {
       const LayerResults& results = gemm_.results();
@@ -111,16 +111,15 @@ class IntegerConv {
   }
 
   void run_depthwise(const Call& call, const Tensor& x) const {
-    auto* weights = call.scratch<float>(shared_);
-    copy_run(Run(call.input(kWeight), 1), Run(weights, DType::kFloat32), shape_.taps * shape_.batches);
-    for_depthwise_rows(call, window_, x, weights, rows_, [&](WindowRow& line, OutputRow row) {
-      const int64_t pixel = window_.number_of(row) * line.out_width;
-      const LayerOffsets at{.residual = pixel * shape_.residual_stride, .out = pixel * shape_.out_stride};
-      line.zero_point = gemm_.zero_point();
-      line.epilogue = gemm_.results().epilogue(call, at, 0);
-      depthwise_(line);
-      gemm_.results().finish(call, at, line.out_width, line.channels);
-    });
+    for_depthwise_rows(
+        call, window_, x, call.input(kWeight).data, rows_, [&](WindowRow& line, OutputRow row) {
+          const int64_t pixel = window_.number_of(row) * line.out_width;
+          const LayerOffsets at{.residual = pixel * shape_.residual_stride, .out = pixel * shape_.out_stride};
+          line.zero_point = gemm_.zero_point();
+          line.epilogue = gemm_.results().epilogue(call, at, 0);
+          depthwise_(line);
+          gemm_.results().finish(call, at, line.out_width, line.channels);
+        });
   }
 
   Window window_;
@@ -133,7 +132,7 @@ class IntegerConv {
   Winograd winograd_;
   void (*depthwise_)(const WindowRow&) = nullptr;
   Scratch rows_;
-  Scratch shared_;  ///< The weights as floats if depthwise, and else a pixel of padding.
+  Scratch padding_;  ///< One pixel.
 };
 
 }  // namespace

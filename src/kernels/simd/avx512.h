@@ -64,6 +64,15 @@ inline Sums add_quads(Sums sums, Sums x, Sums weights) {
   return reinterpret_cast<Sums>(_mm512_dpbusd_epi32(
       reinterpret_cast<__m512i>(sums), reinterpret_cast<__m512i>(x), reinterpret_cast<__m512i>(weights)));
 }
+
+inline Sums insert_bytes(Sums quads, int place, const uint8_t* from) {
+  constexpr Sums kLane = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const __m512i bytes =
+      _mm512_maskz_broadcast_i32x4(kEveryLane, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+  return reinterpret_cast<Sums>(_mm512_mask_shuffle_epi8(reinterpret_cast<__m512i>(quads),
+                                                         0x1111111111111111ULL << place, bytes,
+                                                         reinterpret_cast<__m512i>(kLane * 0x01010101U)));
+}
 #else
 inline constexpr bool kQuadsAreExact = false;
 

@@ -19,6 +19,10 @@
 //                              each pair's sum must fit in 16 bits
 //   shuffle_bytes              looks the low four bits up in a table, or gives 0 if the top bit is set
 //
+// and, with `kQuadsAreExact`:
+//
+//   insert_bytes               loads a byte for each lane, into one of its four places
+//
 // All of it has internal linkage, so no build's code can stand in for another's.
 
 #include <utility>

@@ -15,6 +15,12 @@ template <int kRows, int kVectors, class LastLanes>
   const auto read = [&](const float* row, int v) {
     return v + 1 < kVectors ? load(row + int64_t{v} * kLanes) : last.read(row + int64_t{v} * kLanes);
   };
+  if (tile.bias != nullptr) {
+    RL_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vec bias = read(tile.bias, v);
+      RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] += bias;
+    }
+  }
   if (const float* addend = tile.addend) {
     RL_UNROLL for (int r = 0; r < kRows; ++r) {
       RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] += read(addend + r * tile.addend_stride, v);
@@ -44,16 +50,7 @@ template <int kRows, int kVectors, class LastLanes>
 
 template <int kRows, int kVectors>
 void gemm_tile(const GemmTile& tile) {
-  Vec sums[kRows][kVectors];
-  const auto last = static_cast<int>(tile.columns - int64_t{kVectors - 1} * kLanes);
-  RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-    const float* bias = tile.bias;
-    const Vec start = bias == nullptr                      ? Vec{}
-                      : v + 1 < kVectors || last == kLanes ? load(bias + int64_t{v} * kLanes)
-                                                           : load_first(bias + int64_t{v} * kLanes, last);
-    RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = start;
-  }
-
+  Vec sums[kRows][kVectors]{};
   const float* weights = tile.weights;
   const int64_t panel_stride = tile.panel_stride;
   uintptr_t upcoming = address_of(tile.prefetch);
@@ -84,6 +81,7 @@ void gemm_tile(const GemmTile& tile) {
     pointers += tile.tap_stride;
   } while (--taps != 0);
 
+  const auto last = static_cast<int>(tile.columns - int64_t{kVectors - 1} * kLanes);
   if (last == kLanes) return store_tile(tile, sums, AllLanes{});
   store_tile(tile, sums, FirstLanes{last});
 }

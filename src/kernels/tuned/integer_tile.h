@@ -122,13 +122,19 @@ template <class Quads, int kVectors>
 void integer_gemm(const IntegerBlock& arguments) {
   const IntegerBlock block = arguments;
   constexpr int64_t kStepBytes = (int64_t{kVectors} * kLanes + kPanel - 1) / kPanel * kPanel * kQuad;
-  const int64_t whole_tiles = block.row_count / kIntegerTileRows;
+  // A narrow tile takes more rows, to have enough sums for the multipliers.
+  constexpr int kRows = 2 * kVectors <= kTileVectors ? 2 * kIntegerTileRows : kIntegerTileRows;
+  const int64_t whole_tiles = block.row_count / kRows;
   Prefetcher prefetcher{
       address_of(block.prefetch),
       static_cast<uintptr_t>(whole_tiles > 1 ? (kStepBytes + whole_tiles - 1) / whole_tiles : kStepBytes)};
   int64_t row = 0;
-  for (; row + kIntegerTileRows <= block.row_count; row += kIntegerTileRows)
+  for (; row + kRows <= block.row_count; row += kRows)
+    integer_tile<Quads, kRows, kVectors>(block, row, prefetcher);
+  if (kRows > kIntegerTileRows && row + kIntegerTileRows <= block.row_count) {
     integer_tile<Quads, kIntegerTileRows, kVectors>(block, row, prefetcher);
+    row += kIntegerTileRows;
+  }
   // Integer sums have no latency to hide, so single rows lose little.
   for (; row < block.row_count; ++row) integer_tile<Quads, 1, kVectors>(block, row, prefetcher);
 }

@@ -1,11 +1,11 @@
 // Built once per instruction set, with that set's flags. The table is the only symbol that it exports.
 
 #include "kernels/tuned/byte_rows.h"
+#include "kernels/tuned/depthwise.h"
 #include "kernels/tuned/gemm_tile.h"
 #include "kernels/tuned/integer_tile.h"
 #include "kernels/tuned/row_statistics.h"
 #include "kernels/tuned/rows.h"
-#include "kernels/tuned/window_row.h"
 #include "kernels/tuned/winograd_tile.h"
 
 namespace rushlight::kernels {

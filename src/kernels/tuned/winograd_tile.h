@@ -12,6 +12,7 @@ inline constexpr int64_t kWinogradPanels = kLanes == kPanel ? 2 : 1;
 inline constexpr int64_t kWinogradColumns = kWinogradPanels * kPanel;
 inline constexpr int kWinogradVectors = kWinogradColumns / kLanes;
 inline constexpr int kPointsAtOnce = kLanes == kPanel ? 3 : 1;
+inline constexpr bool kHoldsLoneRow = kLanes == kPanel;
 inline constexpr int64_t kLineBytes = kPanel * sizeof(float);
 
 template <class P>
@@ -40,6 +41,25 @@ bool winograd_inputs(const WinogradInputs& arguments) {
   return sum_of_lanes(corners * 0) == 0;
 }
 
+inline const std::byte* line_of(const WinogradProducts& w, int64_t column) {
+  return w.weights + column / kPanel * w.panel_bytes + column % kPanel * sizeof(float);
+}
+
+inline void fetch_upcoming(const WinogradProducts& w, uintptr_t& upcoming, int64_t step) {
+  RL_UNROLL for (int panel = 0; panel < kWinogradPanels; ++panel)
+      prefetch<2>(upcoming + panel * w.panel_bytes);
+  upcoming += step;
+}
+
+/// Calls `use(point, weights)` along one row of points.
+template <class P, int kRow, class Use>
+[[gnu::always_inline]] inline void for_weights(const std::byte* line, int64_t tap_bytes, int part, Use use) {
+  typename P::Input g[3];
+  const auto tap = [&](int number) { return P::read_weights(line + number * tap_bytes, part); };
+  RL_UNROLL for (int x = 0; x < 3; ++x) g[x] = weight_at<P>(kRow, tap(x), tap(3 + x), tap(6 + x));
+  RL_UNROLL for (int x = 0; x < kPoints; ++x) use(x, weight_at<P>(x, g[0], g[1], g[2]));
+}
+
 /// Writes [word][point][column].
 template <class P, int kRow = 0>
 void transform_weights(const WinogradProducts& arguments, int row) {
@@ -48,15 +68,12 @@ void transform_weights(const WinogradProducts& arguments, int row) {
   }
   const WinogradProducts w = arguments;
   for (int64_t column = 0; column < kWinogradColumns; column += kLanes) {
-    const std::byte* line = w.weights + column / kPanel * w.panel_bytes + column % kPanel * sizeof(float);
+    const std::byte* line = line_of(w, column);
     for (int64_t word = 0; word < w.words; word += P::kWordsPerLine, line += kLineBytes) {
       RL_UNROLL for (int part = 0; part < P::kWordsPerLine; ++part) {
-        typename P::Input g[3];
-        const auto tap = [&](int number) { return P::read_weights(line + number * w.tap_bytes, part); };
-        RL_UNROLL for (int x = 0; x < 3; ++x) g[x] = weight_at<P>(kRow, tap(x), tap(3 + x), tap(6 + x));
-        RL_UNROLL for (int x = 0; x < kPoints; ++x)
-            store_as(w.transformed + ((word + part) * kPoints + x) * kWinogradColumns + column,
-                     weight_at<P>(x, g[0], g[1], g[2]));
+        for_weights<P, kRow>(line, w.tap_bytes, part, [&](int point, auto weights) {
+          store_as(w.transformed + ((word + part) * kPoints + point) * kWinogradColumns + column, weights);
+        });
       }
     }
   }
@@ -93,15 +110,41 @@ template <class P>
       prefetch<1>(next_inputs + to_products);
       next_inputs += kRows * sizeof(float);
     }
-    RL_UNROLL for (int panel = 0; panel < kWinogradPanels; ++panel)
-        prefetch<2>(upcoming + panel * w.panel_bytes);
-    upcoming += step;
+    fetch_upcoming(w, upcoming, step);
     weights += kPoints * kWinogradColumns;
   } while (++x != w.inputs + w.words);
   RL_UNROLL for (int64_t r = 0; r < kRows; ++r) {
     RL_UNROLL for (int64_t v = 0; v < kWinogradVectors; ++v)
         store_as(w.products + r * kWinogradColumns + v * kLanes, sums[r][v]);
   }
+}
+
+/// The same for a whole row of points of a lone group, and one vector of columns. Each transformed weight is
+/// used so few times that it is not worth storing.
+template <class P, int kRow = 0>
+void multiply_lone_row(const WinogradProducts& w, int row, int64_t column, uintptr_t upcoming, int64_t step) {
+  if constexpr (kRow + 1 < kPoints) {
+    if (row != kRow) return multiply_lone_row<P, kRow + 1>(w, row, column, upcoming, step);
+  }
+  constexpr int64_t kRows = kPoints * kWinogradGroup;
+  uint32_t* products = w.products + kRow * kRows * kWinogradColumns + column;
+  typename P::Sum sums[kRows]{};
+  if (w.adds) {
+    RL_UNROLL for (int64_t r = 0; r < kRows; ++r) sums[r] =
+        load_as<typename P::Sum>(products + r * kWinogradColumns);
+  }
+  const std::byte* line = line_of(w, column);
+  const uint32_t* x = w.inputs + kRow * kRows * kWinogradChunk;
+  for (const uint32_t* end = x + w.words; x != end; line += kLineBytes) {
+    RL_UNROLL for (int part = 0; part < P::kWordsPerLine; ++part, ++x) {
+      for_weights<P, kRow>(line, w.tap_bytes, part, [&](int point, auto weights) {
+        RL_UNROLL for (int64_t r = point * kWinogradGroup; r < (point + 1) * kWinogradGroup; ++r) sums[r] =
+            P::multiply_add(x[r * kWinogradChunk], weights, sums[r]);
+      });
+      fetch_upcoming(w, upcoming, step);
+    }
+  }
+  RL_UNROLL for (int64_t r = 0; r < kRows; ++r) store_as(products + r * kWinogradColumns, sums[r]);
 }
 
 template <class P>
@@ -112,19 +155,28 @@ void winograd_products(const WinogradProducts& arguments) {
   // Each tap of the upcoming weights is fetched over so many calls.
   const int sharers = static_cast<int>(w.groups) * kPoints * kPoints / kPointsAtOnce / kTaps;
   const int64_t step = (kWordBytes + sharers - 1) / sharers;
-  int tap = 0;
-  int part = 0;
+  auto next_share = [&, tap = 0, part = 0]() mutable {
+    const uintptr_t share = address_of(w.upcoming) + tap * w.tap_bytes + part * step * kWinogradChunk;
+    if (++part == sharers) {
+      part = 0;
+      tap += tap + 1 < kTaps ? 1 : 0;
+    }
+    return share;
+  };
+  if constexpr (kHoldsLoneRow) {
+    for (int64_t column = 0; w.groups == 1 && column < kWinogradColumns; column += kLanes) {
+      for (int row = 0; row < kPoints; ++row)
+        multiply_lone_row<P>(arguments, row, column, next_share(), step);
+    }
+    if (w.groups == 1) return;
+  }
   for (int row = 0; row < kPoints; ++row) {
     transform_weights<P>(arguments, row);
     for (int64_t group = 0; group < w.groups; ++group) {
       for (int point = 0; point < kPoints; point += kPointsAtOnce) {
-        multiply_points<P>(w, w.transformed + point * kWinogradColumns,
-                           address_of(w.upcoming) + tap * w.tap_bytes + part * step * kWinogradChunk, step);
+        multiply_points<P>(w, w.transformed + point * kWinogradColumns, next_share(), step);
         w.inputs += kPointsAtOnce * kWinogradGroup * kWinogradChunk;
         w.products += kPointsAtOnce * kWinogradGroup * kWinogradColumns;
-        if (++part < sharers) continue;
-        part = 0;
-        tap += tap + 1 < kTaps ? 1 : 0;
       }
     }
   }
@@ -159,7 +211,7 @@ void winograd_results(const WinogradResults& arguments, const Epilogue& epilogue
 
 template <class P>
 constexpr WinogradKernels winograd_kernels() {
-  return {kWinogradColumns, winograd_inputs<P>, winograd_products<P>, winograd_results<P>};
+  return {kWinogradColumns, kHoldsLoneRow, winograd_inputs<P>, winograd_products<P>, winograd_results<P>};
 }
 
 }  // namespace

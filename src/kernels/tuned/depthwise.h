@@ -1,0 +1,187 @@
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/tuned/window_row.h"
+
+namespace rushlight::kernels {
+namespace {
+
+/// A window's weights for one vector of channels, as floats.
+template <class Pixels, int kSize, int kRows>
+struct FloatTaps {
+  using Sum = Vec;
+
+  Vec weights[kRows][kSize];
+  Vec start;
+
+  [[gnu::always_inline]] FloatTaps(const WindowRow& w, int64_t channel)
+      : start(Pixels::start(w, channel, AllLanes{})) {
+    RL_UNROLL for (int row = 0; row < kRows; ++row) {
+      RL_UNROLL for (int tap = 0; tap < kSize; ++tap) weights[row][tap] =
+          Pixels::read_weights(w.weights[row], tap * w.weight_stride + channel, AllLanes{});
+    }
+  }
+
+  /// Adds one column of inputs to each sum, with the tap that is `kStride` further on for each.
+  template <int kStride>
+  [[gnu::always_inline]] void add(const WindowRow& w, const void* const* rows, bool is_inside, int64_t at,
+                                  int tap, Vec* sums) const {
+    if (!is_inside) return;
+    RL_UNROLL for (int row = 0; row < kRows; ++row) {
+      const Vec x = Pixels::read(w, rows[row], at, AllLanes{});
+      RL_UNROLL for (int i = 0; i * kStride + tap < kSize; ++i) sums[i] =
+          fma(x, weights[row][i * kStride + tap], sums[i]);
+    }
+  }
+
+  static Vec as_floats(Vec sum) { return sum; }
+};
+
+/// The same for bytes, of which one instruction multiplies four rows.
+template <class Quads, int kSize, int kRows>
+struct QuadTaps {
+  using Sum = Quads;
+  static constexpr int kQuads = (kRows + kQuad - 1) / kQuad;
+
+  Quads weights[kQuads][kSize];
+  Quads padding;
+  Quads start{};
+
+  [[gnu::always_inline]] QuadTaps(const WindowRow& w, int64_t channel)
+      : padding(Quads{} + w.zero_point * 0x01010101U) {
+    RL_UNROLL for (int quad = 0; quad < kQuads; ++quad) {
+      RL_UNROLL for (int tap = 0; tap < kSize; ++tap) {
+        weights[quad][tap] = read(w.weights, quad, tap * w.weight_stride + channel);
+        start = add_quads(start, padding, weights[quad][tap]);
+      }
+    }
+    start = -start;
+  }
+
+  [[gnu::always_inline]] static Quads read(const void* const* rows, int quad, int64_t at) {
+    Quads x{};
+    RL_UNROLL for (int row = 0; row < kRows; ++row) {
+      if (row / kQuad == quad) x = insert_bytes(x, row % kQuad, static_cast<const uint8_t*>(rows[row]) + at);
+    }
+    return x;
+  }
+
+  template <int kStride>
+  [[gnu::always_inline]] void add(const WindowRow& /*w*/, const void* const* rows, bool is_inside, int64_t at,
+                                  int tap, Quads* sums) const {
+    RL_UNROLL for (int quad = 0; quad < kQuads; ++quad) {
+      const Quads x = is_inside ? read(rows, quad, at) : padding;
+      RL_UNROLL for (int i = 0; i * kStride + tap < kSize; ++i) sums[i] =
+          add_quads(sums[i], x, weights[quad][i * kStride + tap]);
+    }
+  }
+
+  static Vec as_floats(Quads sum) { return to_floats(reinterpret_cast<IntVec>(sum)); }
+};
+
+/// Writes one vector of channels of each pixel, with what that needs in registers.
+template <class Pixels>
+struct Results {
+  Vec low;
+  Vec high;
+  float* out;
+  int64_t stride;
+
+  Results(const Epilogue& e, int64_t channel)
+      : low(splat(e.low)),
+        high(splat(e.high)),
+        out(static_cast<float*>(e.out) + channel),
+        stride(e.out_stride) {}
+
+  void write(Vec sum, int64_t pixel) const { store(out + pixel * stride, clamp(sum, low, high)); }
+};
+
+template <>
+struct Results<BytePixels> {
+  const Epilogue& epilogue;
+  int64_t channel;
+  Vec scale;
+  Vec bias;
+  Vec low;
+  Vec high;
+  uint8_t* out;  ///< Null unless they are bytes, and have no addend.
+  int64_t stride;
+
+  Results(const Epilogue& e, int64_t channel)
+      : epilogue(e),
+        channel(channel),
+        scale(load(e.scale + channel)),
+        bias(e.bias != nullptr ? load(e.bias + channel) : Vec{}),
+        low(splat(e.low)),
+        high(splat(e.high)),
+        out(e.rounds_to_bytes && e.addend == nullptr ? static_cast<uint8_t*>(e.out) + channel : nullptr),
+        stride(e.out_stride) {}
+
+  void write(Vec sum, int64_t pixel) const {
+    if (out == nullptr) [[unlikely]]
+      return write_any(epilogue, sum, pixel, channel);
+    store_bytes(out + pixel * stride, round_between(sum * scale + bias, low, high));
+  }
+
+  [[gnu::noinline]] static void write_any(const Epilogue& e, Vec sum, int64_t pixel, int64_t channel) {
+    BytePixels::write(e, sum, pixel, channel, AllLanes{});
+  }
+};
+
+/// Moves along the row with the weights of one vector of channels in registers. Each input is loaded once,
+/// and goes into the sums of all windows that are open over it.
+template <class Pixels, int kSize, int kStride, int kRows>
+[[gnu::noinline]] void roll_depthwise(const WindowRow& arguments) {
+  using Taps = std::conditional_t<kQuadsAreExact && std::is_same_v<Pixels, BytePixels>,
+                                  QuadTaps<Sums, kSize, kRows>, FloatTaps<Pixels, kSize, kRows>>;
+  constexpr int kOpen = (kSize + kStride - 1) / kStride;
+  const WindowRow w = arguments;
+  const void* rows[kRows];
+  RL_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = w.rows[row];
+  for (int64_t next = 0; next < w.channels; next += kLanes) {
+    // The last vector overlaps the one before instead of being partial.
+    const int64_t channel = next + kLanes <= w.channels ? next : w.channels - kLanes;
+    const Taps taps(w, channel);
+    const Results<Pixels> results(arguments.epilogue, channel);
+    typename Taps::Sum sums[kOpen];
+    RL_UNROLL for (auto& sum : sums) sum = taps.start;
+    for (int64_t pixel = 1 - kOpen, column = -w.padding; pixel < w.out_width; ++pixel) {
+      RL_UNROLL for (int phase = 0; phase < kStride; ++phase, ++column) {
+        const bool is_inside = static_cast<uint64_t>(column) < static_cast<uint64_t>(w.in_width);
+        taps.template add<kStride>(w, rows, is_inside, column * w.in_stride + channel, phase, sums);
+      }
+      if (pixel >= 0) results.write(Taps::as_floats(sums[kOpen - 1]), pixel);
+      RL_UNROLL for (int age = kOpen - 1; age > 0; --age) sums[age] = sums[age - 1];
+      sums[0] = taps.start;
+    }
+  }
+}
+
+/// Returns whether the window is of this form.
+template <class Pixels, int kSize, int kStride, int kRows = kSize>
+inline bool try_rolling(const WindowRow& w) {
+  if (w.size != kSize || w.stride != kStride) return false;
+  if (w.row_count == kRows) return roll_depthwise<Pixels, kSize, kStride, kRows>(w), true;
+  // At an edge it has at least half of its rows, and over one axis it has one.
+  constexpr int kFewer = kRows - 1 > kSize / 2 ? kRows - 1 : 1;
+  if constexpr (kRows > 1) return try_rolling<Pixels, kSize, kStride, kFewer>(w);
+  return false;
+}
+
+template <class Pixels>
+void depthwise(const WindowRow& w) {
+  // Rolling computes some results twice, so it must not read what it writes.
+  if (w.dilation == 1 && w.channels >= kLanes && w.epilogue.addend != w.epilogue.out &&
+      (try_rolling<Pixels, 3, 1>(w) || try_rolling<Pixels, 3, 2>(w) || try_rolling<Pixels, 5, 1>(w) ||
+       try_rolling<Pixels, 5, 2>(w) || try_rolling<Pixels, 7, 1>(w)))
+    return;
+  fold_windows<Pixels, Pixels>(
+      w, [&](int64_t channel, auto lanes) { return Pixels::start(w, channel, lanes); },
+      [&](Vec sum, Vec x, int64_t row, int64_t at, auto lanes) {
+        return fma(x, Pixels::read_weights(w.weights[row], at, lanes), sum);
+      });
+}
+
+}  // namespace
+}  // namespace rushlight::kernels
