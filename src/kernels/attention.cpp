@@ -9,8 +9,8 @@ namespace rushlight::kernels {
 namespace {
 
 // One block of scores is all that is ever stored of them.
-constexpr int64_t kQueryBlock = 8 * kTileRows;
-constexpr int64_t kKeyBlock = 320;
+constexpr int64_t kQueryBlock = 16 * kTileRows;
+constexpr int64_t kKeyBlock = 768;
 
 /// Rows of floats, each contiguous.
 struct Matrix {

@@ -9,25 +9,22 @@
 namespace rushlight::kernels {
 namespace {
 
-/// Copies one row of the volume `x` into pixels that are `spacing` apart.
+/// Copies one row of the volume `x`, from pixel `first` on, into pixels that are `spacing` apart.
 template <class Word>
-void interleave(const Tensor& x, const Word* __restrict from, Word* __restrict to, int64_t spacing) {
-  const int64_t channel_stride = x.strides[1];
-  const int64_t width = x.sizes[4];
-  const auto copy_pixels = [&](auto channels, auto apart, auto step) {
-    for (int64_t pixel = 0; pixel < width; ++pixel) {
+void interleave(const Tensor& x, const Word* __restrict from, Word* __restrict to, int64_t spacing,
+                int64_t first) {
+  const auto copy_pixels = [&](auto channels) {
+    for (int64_t pixel = first; pixel < x.sizes[4]; ++pixel) {
       for (int64_t channel = 0; channel < channels; ++channel)
-        to[pixel * apart + channel] = from[channel * channel_stride + pixel * step];
+        to[pixel * spacing + channel] = from[channel * x.strides[1] + pixel * x.strides[4]];
     }
   };
-  // Sizes that are known at compile time let colour planes vectorize.
-  constexpr std::integral_constant<int64_t, 1> kOne;
-  constexpr std::integral_constant<int64_t, 3> kThree;
-  constexpr std::integral_constant<int64_t, 4> kFour;
-  if (x.sizes[1] == 3 && x.strides[4] == 1 && spacing == 3) return copy_pixels(kThree, kThree, kOne);
-  if (x.sizes[1] == 3 && x.strides[4] == 1 && spacing == 4) return copy_pixels(kThree, kFour, kOne);
-  if (x.sizes[1] == 3) return copy_pixels(kThree, spacing, x.strides[4]);
-  copy_pixels(x.sizes[1], spacing, x.strides[4]);
+  x.sizes[1] == 3 ? copy_pixels(std::integral_constant<int64_t, 3>()) : copy_pixels(x.sizes[1]);
+}
+
+void point_along(const void** slots, int64_t count, const std::byte* start, int64_t step) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) slots[i] = start + i * step;
 }
 
 /// The distance between the pixels of a volume, if it is always the same.
@@ -80,6 +77,11 @@ Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool
     volume_.strides[axis] = stride;
     stride *= volume_.sizes[axis];
   }
+  const bool has_planes = binding.tuned != nullptr && x.sizes[1] == 3 && x.strides[4] == 1;
+  interleave_ = nullptr;
+  if (has_planes && x.dtype == DType::kFloat32 && channels == 3) interleave_ = binding.tuned->interleave;
+  if (has_planes && x.dtype == DType::kUint8 && channels == kQuad)
+    interleave_ = binding.tuned->byte_interleave;
   place_ = binding.reserve_shared(Checked(stride) * size_of(x.dtype));
   return {};
 }
@@ -101,8 +103,10 @@ Tensor StagedInput::fill(const Call& call, const Tensor& x, uint8_t filler) cons
         const OutputRow row{plane / volume.sizes[2], plane % volume.sizes[2] - margin_[0],
                             number % height - margin_[1]};
         if (row.z < 0 || row.z >= x.sizes[2] || row.y < 0 || row.y >= x.sizes[3]) continue;
-        interleave(x, x.as<Word>() + row.offset_in(x),
-                   volume.as<Word>() + number * line + margin_[2] * volume.sizes[1], volume.sizes[1]);
+        const Word* from = x.as<Word>() + row.offset_in(x);
+        Word* to = volume.as<Word>() + number * line + margin_[2] * volume.sizes[1];
+        interleave(x, from, to, volume.sizes[1],
+                   interleave_ != nullptr ? interleave_(from, x.strides[1], to, x.sizes[4]) : 0);
       }
     });
   });
@@ -118,8 +122,7 @@ void locate_pixels(const Window& window, const Tensor& x, int64_t channel, const
   const std::byte* origin = x.as<std::byte>() + channel * element_bytes;
   if (const std::optional<int64_t> stride = window.is_pointwise() ? pixel_stride(x) : std::nullopt) {
     const int64_t apart = *stride * element_bytes;
-    for (int64_t i = 0; i < task.rows; ++i) task.table.slots[i] = origin + (task.first_row + i) * apart;
-    return;
+    return point_along(task.table.slots, task.rows, origin + task.first_row * apart, apart);
   }
   OutputRow row = window.row(task.first_row / width.out);
   for (int64_t done = 0, column = task.first_row % width.out; done < task.rows;
@@ -133,7 +136,8 @@ void locate_pixels(const Window& window, const Tensor& x, int64_t channel, const
         int64_t end = length;
         while (begin < end && (line == nullptr || start + begin * width.stride < 0)) slots[begin++] = padding;
         while (begin < end && start + (end - 1) * width.stride >= width.in) slots[--end] = padding;
-        for (int64_t i = begin; i < end; ++i) slots[i] = line + (start * pixel_bytes + i * step);
+        if (begin < end)
+          point_along(slots + begin, end - begin, line + (start * pixel_bytes + begin * step), step);
       }
     };
     int64_t next = 0;

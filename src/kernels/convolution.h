@@ -19,13 +19,14 @@ class StagedInput {
  public:
   /// Changes `window` to describe the copy, which may have more channels than `x`.
   Status bind(Binding& binding, const Tensor& x, Window& window, bool padded, int64_t channels);
-  /// Every byte outside `x` is `filler`.
+  /// The padding is bytes of `filler`. Further channels hold anything.
   Tensor fill(const Call& call, const Tensor& x, uint8_t filler) const;
 
  private:
   Tensor volume_;
   std::array<int64_t, kSpatialAxes> margin_{};
   Scratch place_;
+  Interleave interleave_;
 };
 
 /// Points each tap of a task's pixels at `channel` of its input pixel, or at `padding`.

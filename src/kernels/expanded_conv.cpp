@@ -7,7 +7,7 @@ namespace rushlight::kernels {
 namespace {
 
 // The rows that are made at a time. They should stay in the second-level cache beside the input.
-constexpr int64_t kStripBytes = 96 << 10;
+constexpr int64_t kStripBytes = 160 << 10;
 constexpr int64_t kLeastStripPixels = 48;
 // A band of this many rows for each that it shares with its neighbour repeats little work.
 constexpr int64_t kRowsPerSharedRow = 14;
@@ -167,47 +167,42 @@ class ExpandedConv {
                               task.thread};
         first_.run_pixels(first, x, pixels, buffer + kept * row_floats, pixel_floats_);
       }
-      for (int64_t y = begin; y < end; ++y) run_row(call, task, y, top);
+      run_rows(call, task, begin, end, top);
     }
   }
 
-  void run_row(const Call& call, const Task& task, int64_t y, int64_t top) const {
+  /// The depthwise convolution of the output rows from `begin` to `end`.
+  void run_rows(const Call& call, const Task& task, int64_t begin, int64_t end, int64_t top) const {
     const Tensor& out = call.output();
     const WindowAxis& height = second_.window().axes[1];
-    const WindowAxis& width = second_.window().axes[2];
+    const Activation& activation = second_.activation();
     const auto** rows = call.scratch<const void*>(rows_, task.thread);
     const auto** weights = rows + height.size;
-    const TapRange taps = height.taps_inside(y);
-    for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
-      rows[tap - taps.begin] = call.scratch<float>(buffer_, task.thread) +
-                               (height.position(y, tap) - top) * width.in * pixel_floats_;
-      weights[tap - taps.begin] = call.input(3).as<float>() + tap * width.size * out.sizes[1] + task.channel;
+    WindowRow line = second_.window().tuned_row(as_volume(middle_));
+    line.rows = rows;
+    line.weights = weights;
+    line.in_stride = pixel_floats_;
+    line.channels = task.channels;
+    line.epilogue = {.bias = call.optional(4) != nullptr ? call.input(4).as<float>() + task.channel : nullptr,
+                     .out_stride = out.strides[3],
+                     .low = activation.low,
+                     .high = activation.high};
+    for (int64_t y = begin; y < end; ++y) {
+      const TapRange taps = height.taps_inside(y);
+      line.row_count = taps.end - taps.begin;
+      for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
+        rows[tap - taps.begin] = call.scratch<float>(buffer_, task.thread) +
+                                 (height.position(y, tap) - top) * line.in_width * pixel_floats_;
+        weights[tap - taps.begin] = call.input(3).as<float>() + tap * line.size * out.sizes[1] + task.channel;
+      }
+      float* results = out.as<float>() + task.image * out.strides[0] + y * out.strides[2] + task.channel;
+      line.epilogue.out = results;
+      tuned_->depthwise(line);
+      if (activation.rest.bound())
+        activation.finish(Run(results, DType::kFloat32), line.out_width, task.channels, out.strides[3]);
+      if (call.outputs.size() > 1)
+        tuned_->sum_rows(results, line.out_width, out.strides[3], row_sums(call, task, y), task.channels);
     }
-    const Activation& activation = second_.activation();
-    float* results = out.as<float>() + task.image * out.strides[0] + y * out.strides[2] + task.channel;
-    tuned_->depthwise(
-        {rows,
-         weights,
-         out.sizes[1],
-         taps.end - taps.begin,
-         width.in,
-         pixel_floats_,
-         width.size,
-         width.stride,
-         width.dilation,
-         width.before,
-         task.channels,
-         width.out,
-         0,
-         {.bias = call.optional(4) != nullptr ? call.input(4).as<float>() + task.channel : nullptr,
-          .out = results,
-          .out_stride = out.strides[3],
-          .low = activation.low,
-          .high = activation.high}});
-    if (activation.rest.bound())
-      activation.finish(Run(results, DType::kFloat32), width.out, task.channels, out.strides[3]);
-    if (call.outputs.size() > 1)
-      tuned_->sum_rows(results, width.out, out.strides[3], row_sums(call, task, y), task.channels);
   }
 
   float* row_sums(const Call& call, const Task& task, int64_t y) const {

@@ -226,6 +226,9 @@ struct WinogradKernels {
   void (*results)(const WinogradResults&, const Epilogue&);
 };
 
+/// Turns the start of one row of three planes into pixels, and returns how many it made.
+using Interleave = int64_t (*)(const void* planes, int64_t plane_stride, void* pixels, int64_t count);
+
 struct Tuned {
   int lanes;
   int tile_vectors;
@@ -242,6 +245,7 @@ struct Tuned {
   void (*weigh_scores)(const ScoreBlock&);
   void (*sum_rows)(const float* x, int64_t rows, int64_t stride, float* out, int64_t count);
   void (*scale)(const float* x, float factor, float* out, int64_t count);
+  Interleave interleave;
   WinogradKernels winograd;
   /// The float32 elementwise functions, ended by a null kind.
   const NamedRowFunction* row_functions;
@@ -249,6 +253,7 @@ struct Tuned {
   /// By whether the weights keep to `kSafePairSum`, and by vectors - 1.
   void (*integer_gemm[2][kMostTileVectors])(const IntegerBlock&);
   WinogradKernels byte_winograd;  ///< Null where it gains nothing.
+  Interleave byte_interleave;     ///< Each pixel gets a fourth byte of zero.
   void (*byte_depthwise)(const WindowRow&);
   void (*byte_max_pool)(const WindowRow&);
   void (*byte_sum_pool)(const WindowRow&);  ///< Gives float32.

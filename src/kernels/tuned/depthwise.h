@@ -129,33 +129,61 @@ struct Results<BytePixels> {
   }
 };
 
-/// Moves along the row with the weights of one vector of channels in registers. Each input is loaded once,
+/// One vector of channels on its way along the row, with its weights in registers. Each input is loaded once,
 /// and goes into the sums of all windows that are open over it.
 template <class Pixels, int kSize, int kStride, int kRows>
-[[gnu::noinline]] void roll_depthwise(const WindowRow& arguments) {
+struct Roller {
   using Taps = std::conditional_t<kQuadsAreExact && std::is_same_v<Pixels, BytePixels>,
                                   QuadTaps<Sums, kSize, kRows>, FloatTaps<Pixels, kSize, kRows>>;
-  constexpr int kOpen = (kSize + kStride - 1) / kStride;
+  static constexpr int kOpen = (kSize + kStride - 1) / kStride;
+
+  Taps taps;
+  Results<Pixels> results;
+  typename Taps::Sum sums[kOpen];
+
+  [[gnu::always_inline]] Roller(const WindowRow& w, int64_t channel)
+      : taps(w, channel), results(w.epilogue, channel) {
+    RL_UNROLL for (auto& sum : sums) sum = taps.start;
+  }
+
+  [[gnu::always_inline]] void close_window(int64_t pixel) {
+    if (pixel >= 0) results.write(Taps::as_floats(sums[kOpen - 1]), pixel);
+    RL_UNROLL for (int age = kOpen - 1; age > 0; --age) sums[age] = sums[age - 1];
+    sums[0] = taps.start;
+  }
+};
+
+/// Rolls one or two vectors, from `channel` on.
+template <class Pixels, int kSize, int kStride, int kRows, int... kVector>
+[[gnu::noinline]] void roll(const WindowRow& arguments, int64_t channel) {
+  using Each = Roller<Pixels, kSize, kStride, kRows>;
   const WindowRow w = arguments;
   const void* rows[kRows];
   RL_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = w.rows[row];
-  for (int64_t next = 0; next < w.channels; next += kLanes) {
-    // The last vector overlaps the one before instead of being partial.
-    const int64_t channel = next + kLanes <= w.channels ? next : w.channels - kLanes;
-    const Taps taps(w, channel);
-    const Results<Pixels> results(arguments.epilogue, channel);
-    typename Taps::Sum sums[kOpen];
-    RL_UNROLL for (auto& sum : sums) sum = taps.start;
-    for (int64_t pixel = 1 - kOpen, column = -w.padding; pixel < w.out_width; ++pixel) {
-      RL_UNROLL for (int phase = 0; phase < kStride; ++phase, ++column) {
-        const bool is_inside = static_cast<uint64_t>(column) < static_cast<uint64_t>(w.in_width);
-        taps.template add<kStride>(w, rows, is_inside, column * w.in_stride + channel, phase, sums);
-      }
-      if (pixel >= 0) results.write(Taps::as_floats(sums[kOpen - 1]), pixel);
-      RL_UNROLL for (int age = kOpen - 1; age > 0; --age) sums[age] = sums[age - 1];
-      sums[0] = taps.start;
+  Each rollers[] = {Each(arguments, channel + int64_t{kVector} * kLanes)...};
+  for (int64_t pixel = 1 - Each::kOpen, column = -w.padding; pixel < w.out_width; ++pixel) {
+    RL_UNROLL for (int phase = 0; phase < kStride; ++phase, ++column) {
+      const bool is_inside = static_cast<uint64_t>(column) < static_cast<uint64_t>(w.in_width);
+      const int64_t at = column * w.in_stride + channel;
+      (rollers[kVector].taps.template add<kStride>(w, rows, is_inside, at + int64_t{kVector} * kLanes, phase,
+                                                   rollers[kVector].sums),
+       ...);
     }
+    (rollers[kVector].close_window(pixel), ...);
   }
+}
+
+template <class Pixels, int kSize, int kStride, int kRows>
+void roll_depthwise(const WindowRow& w) {
+  int64_t next = 0;
+  // Where the registers hold two, each hides the latency of the other's sums.
+  if constexpr (kSize == 3 && kTileVectors == kMostTileVectors) {
+    for (; next + int64_t{2} * kLanes <= w.channels; next += int64_t{2} * kLanes)
+      roll<Pixels, kSize, kStride, kRows, 0, 1>(w, next);
+  }
+  // The last vector overlaps the one before instead of being partial.
+  for (; next < w.channels; next += kLanes)
+    roll<Pixels, kSize, kStride, kRows, 0>(w, next + kLanes <= w.channels ? next : w.channels - kLanes);
 }
 
 /// Returns whether the window is of this form.

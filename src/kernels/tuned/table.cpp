@@ -1,6 +1,7 @@
 // Built once per instruction set, with that set's flags. The table is the only symbol that it exports.
 
 #include "kernels/tuned/byte_rows.h"
+#include "kernels/tuned/colours.h"
 #include "kernels/tuned/depthwise.h"
 #include "kernels/tuned/gemm_tile.h"
 #include "kernels/tuned/integer_tile.h"
@@ -37,6 +38,8 @@ extern constinit const Tuned RUSHLIGHT_TUNED_TABLE = [] {
   if constexpr (kHasByteInstructions && !kQuadsAreExact)
     tuned.byte_winograd = winograd_kernels<IntegerPoints>();
   list_integer_tiles(tuned);
+  tuned.interleave = interleave_floats;
+  tuned.byte_interleave = interleave_bytes;
   list_gemm_tiles(tuned);
   return tuned;
 }();
