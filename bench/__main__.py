@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines)
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="fresh starts of each engine")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them, as SVG or PNG")
     options = parser.parse_args()
     if unknown := [name for name in options.models if name not in NAMES]:
         parser.error(f"no model named {', '.join(unknown)}; choose from {', '.join(NAMES)}")
@@ -47,6 +48,10 @@ def main() -> None:
     if options.json:
         record = {"machine": machine, "results": [asdict(result) for result in results]}
         options.json.write_text(json.dumps(record, indent=2))
+    if options.chart:
+        from bench.chart import draw  # The processes that time an engine import this module again.
+
+        draw(results, options.chart)
 
     ours = [result for result in results if result.engine == Rushlight.name]
     if wrong := sorted(

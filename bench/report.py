@@ -31,8 +31,12 @@ def markdown(machine: dict[str, str], results: list[Result]) -> str:
         "Medians at batch 1. In brackets: the ratio to Rushlight, which leads where it is over 1.",
     ]
     for threads in sorted({result.threads for result in results}):
-        parts.append(f"### {threads} thread{'s' if threads > 1 else ''}")
-        parts.append(_comparison([result for result in results if result.threads == threads]))
+        chosen = [result for result in results if result.threads == threads]
+        parts += [
+            f"### {threads} thread{'s' if threads > 1 else ''}",
+            _comparison(chosen),
+            _standings(chosen),
+        ]
     if compiler_rows := list({result.model: result for result in results if _is_ours(result)}.values()):
         parts += ["### `rushlight compile`", _compiler_costs(compiler_rows)]
     return "\n\n".join(parts)
@@ -50,6 +54,32 @@ def _comparison(results: list[Result]) -> str:
         ]
         rows.append([result.model, engine, *cells, f"{result.run.error:.0e}"])
     return table(["Model", "Engine", *FIGURES, "Error"], rows)
+
+
+def contests(results: list[Result]) -> list[tuple[Result, list[Result]]]:
+    """Each of our results that has rivals, with those."""
+    pairs = [
+        (
+            ours,
+            [
+                each
+                for each in results
+                if (each.model, each.threads) == (ours.model, ours.threads) and each is not ours
+            ],
+        )
+        for ours in filter(_is_ours, results)
+    ]
+    return [(ours, peers) for ours, peers in pairs if peers]
+
+
+def _standings(results: list[Result]) -> str:
+    engines = list(dict.fromkeys(result.engine for result in results))
+    rows = []
+    for ours, peers in contests(results):
+        latencies = {each.engine: number(each.run.latency_seconds * 1e3) for each in [ours, *peers]}
+        lead = min(peer.run.latency_seconds for peer in peers) / ours.run.latency_seconds
+        rows.append([ours.model, *(latencies.get(engine, "") for engine in engines), f"{lead:.2f}"])
+    return table(["Latency, ms", *engines, "Speed-up over the fastest"], rows)
 
 
 def _compiler_costs(results: list[Result]) -> str:

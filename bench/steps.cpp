@@ -40,8 +40,13 @@ double products(std::string_view kernel, const kernels::Operands& operands) {
   if (kernel == "attention") return (elements(x) + elements(out)) * last(operands.input(1), 2);
   if (!kernel.ends_with("conv")) return 0;
   const auto pixels = [](const Tensor& t) { return elements(t) / static_cast<double>(t.sizes[1]); };
-  if (kernel == "expanded_conv")
-    return pixels(x) * elements(operands.input(1)) + pixels(out) * elements(operands.input(3));
+  if (kernel == "expanded_conv") {
+    const double projection = operands.optional(5) != nullptr ? elements(operands.input(5)) : 0;
+    // A first layer with a window is taken to be a stem, which has the stride.
+    const Tensor& first = operands.input(1);
+    return pixels(first.sizes[2] * first.sizes[3] == 1 ? x : out) * elements(first) +
+           pixels(out) * (elements(operands.input(3)) + projection);
+  }
   // Packed weights are padded to whole panels.
   const Tensor& weight = operands.input(1);
   const int64_t filters = weight.sizes[0] * (weight.rank > x.rank ? weight.sizes[1] * kernels::kPanel : 1);

@@ -66,8 +66,10 @@ Ints result_order(const Node& node, const List<View>& inputs) {
 Need need_of(const Node& node, int64_t input, const Ints& result_order) {
   using Kind = Need::Kind;
   const Ints row_major = all_axes(node.inputs[input]);
-  if (node.is(kExpandedConv))
+  if (node.is(kExpandedConv)) {
+    if (input == 7) return {Kind::kDense, result_order};
     return {input == 0 ? Kind::kAny : Kind::kDense, input == 3 ? with_innermost(row_major, 0) : row_major};
+  }
   if (is_layer(node)) {
     // A convolution gathers its input itself, and a matmul its second operand.
     if (input == 0) return {is_convolution(node) ? Kind::kAny : Kind::kUnitStride, result_order};

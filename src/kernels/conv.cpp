@@ -38,7 +38,10 @@ void Conv::run(const Call& call) const {
   const Tensor x = prepare(call);
   if (method_ == Method::kDepthwise) return run_depthwise(call, x);
   if (method_ == Method::kWinograd) return run_winograd(call, x);
-  gemm_.run(call, [&](const GemmTask& task) { return locate(call, x, task); });
+  gemm_.run(call, [&](const GemmTask& task) {
+    locate(call, x, task);
+    return operands_of(call, task.batch);
+  });
 }
 
 Status Conv::bind_weight(Binding& binding) {
@@ -116,10 +119,12 @@ Tensor Conv::prepare(const Call& call) const {
   return staged_ ? staging_.fill(call, given, 0) : given;
 }
 
-GemmOperands Conv::locate(const Call& call, const Tensor& x, const GemmTask& task) const {
-  const int64_t group = task.batch;
-  locate_pixels(window_, x, group * depth_, call.scratch<float>(scratch_), task);
+void Conv::locate(const Call& call, const Tensor& prepared, const GemmTask& task) const {
+  locate_pixels(window_, prepared, task.batch * depth_, call.scratch<float>(scratch_), task);
   if (call.optional(kGate) != nullptr) apply_gate(call, task);
+}
+
+GemmOperands Conv::operands_of(const Call& call, int64_t group) const {
   const auto in_group = [&](const Tensor* t) {
     return t != nullptr ? t->as<float>() + group * columns_ : nullptr;
   };
@@ -142,9 +147,8 @@ void Conv::apply_gate(const Call& call, const GemmTask& task) const {
   for (int64_t row = 0; row < task.rows; ++row) task.table.slots[row] = copies + row * depth_;
 }
 
-void Conv::run_pixels(const Call& call, const Tensor& prepared, const GemmTask& task, float* out,
-                      int64_t out_stride) const {
-  GemmOperands operands = locate(call, prepared, task);
+void Conv::multiply(const Call& call, const GemmTask& task, float* out, int64_t out_stride) const {
+  GemmOperands operands = operands_of(call, task.batch);
   operands.out = out;
   operands.out_stride = out_stride;
   if (operands.residual != nullptr)
@@ -164,8 +168,9 @@ void Conv::run_winograd(const Call& call, const Tensor& x) const {
                           .high = activation.high};
   winograd_.run(call, {x, call.scratch<float>(scratch_), 0, call.input(1).data, epilogue, activation},
                 [&](const GemmTask& task) {
-                  run_pixels(call, x, task, out + task.first_row * shape_.out_stride + task.first_column,
-                             shape_.out_stride);
+                  locate(call, x, task);
+                  multiply(call, task, out + task.first_row * shape_.out_stride + task.first_column,
+                           shape_.out_stride);
                 });
 }
 

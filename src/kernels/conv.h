@@ -25,16 +25,18 @@ class Conv {
   const Window& window() const { return window_; }
   const Activation& activation() const { return activation_; }
   int64_t groups() const { return groups_; }
+  int64_t out_stride() const { return shape_.out_stride; }
   /// The input as a volume, in the form that the method reads.
   Tensor prepare(const Call& call) const;
-  /// Fills the table of a task of the matrix product, and writes its results to `out`.
-  void run_pixels(const Call& call, const Tensor& prepared, const GemmTask& task, float* out,
-                  int64_t out_stride) const;
+  /// Fills the table of a task of the matrix product.
+  void locate(const Call& call, const Tensor& prepared, const GemmTask& task) const;
+  /// Runs a task whose table is filled, and writes its results to `out`.
+  void multiply(const Call& call, const GemmTask& task, float* out, int64_t out_stride) const;
 
  private:
   Status bind_weight(Binding& binding);
   Status choose_method(Binding& binding);
-  GemmOperands locate(const Call& call, const Tensor& x, const GemmTask& task) const;
+  GemmOperands operands_of(const Call& call, int64_t group) const;
   void apply_gate(const Call& call, const GemmTask& task) const;
   void run_winograd(const Call& call, const Tensor& x) const;
   void run_depthwise(const Call& call, const Tensor& x) const;

@@ -67,6 +67,8 @@ class GemmTasks {
  private:
   int64_t rows_;
   int64_t columns_;
+  int64_t tile_rows_;
+  int64_t pieces_;
   Scratch table_;
 };
 

@@ -174,7 +174,7 @@ TEST(Tuned, InvertedResidualBlock) {
     y = conv(y, e.weight({wide, 1, size, size}), e.weight({wide}),
              padded_window(e, size, e.random.between(1, 3)), wide);
     y = e.random.flip() ? clamp(y, 0, 6) : unary("hardswish", y);
-    if (e.random.flip()) y = y * unary("sigmoid", mean(y, {2, 3}, true));
+    if (e.random.between(0, 2) == 0) y = y * unary("sigmoid", mean(y, {2, 3}, true));
     return with_epilogue(e, conv(y, e.weight({7, wide, 1, 1}), {}, padded_window(e, 1, 1), 1));
   });
 }
