@@ -17,12 +17,13 @@ from bench.report import describe_machine, markdown
 from bench.workload import INT8, Workload
 
 NAMES = [*MODELS, *(name + INT8 for name in ("mobilenet_v2", "resnet18", "resnet50"))]
+DEFAULT = [name for name in NAMES if name not in ("squeezenet", "regnet", "fbnet")]
 
 
 def parse_arguments() -> argparse.Namespace:
     engines = list(dict.fromkeys(engine.name for engine in ENGINES))
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"default: {' '.join(NAMES)}")
+    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"default: {' '.join(DEFAULT)}")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], metavar="N")
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines)
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="fresh starts of each engine")
@@ -40,7 +41,7 @@ def main() -> None:
     options = parse_arguments()
     engines = [engine for engine in ENGINES if engine.name in options.engines]
     results = []
-    for name in options.models or NAMES:
+    for name in options.models or DEFAULT:
         results += contest(Workload(name), engines, options.threads, options.rounds)
 
     machine = describe_machine(engines)

@@ -6,6 +6,7 @@ from bench.contest import contest
 from bench.engines.executorch import ExecuTorch, ExecuTorchAlone
 from bench.engines.rushlight import Imported, Rushlight
 from bench.report import number, table
+from bench.trial import EngineFailedError
 from bench.workload import INT8, Workload
 
 CNNS = [
@@ -17,6 +18,7 @@ CNNS = [
     "squeezenet",
     "regnet",
     "fbnet",
+    "googlenet",
 ]
 NAMES = [*CNNS, "minilm", "dinov2_small", *(name + INT8 for name in CNNS[:3])]
 
@@ -33,12 +35,14 @@ def main() -> None:
     theirs = ExecuTorchAlone() if options.without_xnnpack else ExecuTorch()
     rows = []
     for workload in filter(theirs.suits, map(Workload, options.models or NAMES)):
-        runs = [
-            each.run
-            for each in contest(
-                workload, [theirs, Imported(theirs), Rushlight()], [options.threads], options.rounds
-            )
-        ]
+        engines = [theirs, Imported(theirs), Rushlight()]
+        try:
+            runs = [each.run for each in contest(workload, engines, [options.threads], options.rounds)]
+        except EngineFailedError as error:
+            if error.args[0] != theirs.name:
+                raise
+            rows.append([workload.name, "fails", "", ""])
+            continue
         if runs[1].error > max(workload.tolerance, 2 * runs[0].error):
             raise SystemExit(
                 f"FAILED: the imported {workload.name} differs from PyTorch by {runs[1].error:.0e}"

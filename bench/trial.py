@@ -28,10 +28,15 @@ class Trial:
     error: float
 
 
+class EngineFailedError(Exception):
+    """Its argument is the engine's name. The engine's own process has printed why."""
+
+
 class Contestant:
     """Its process is stopped between turns, because an idle thread pool spins and slows its rivals."""
 
     def __init__(self, engine: Engine, workload: Workload, threads: int) -> None:
+        self._name = engine.name
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process: Any = context.Process(target=_serve, args=(theirs, engine, workload, threads))
@@ -55,7 +60,10 @@ class Contestant:
         return self._wait()
 
     def _wait(self) -> Any:
-        answer = self._pipe.recv()
+        try:
+            answer = self._pipe.recv()
+        except EOFError:
+            raise EngineFailedError(self._name) from None
         os.kill(self._process.pid, signal.SIGSTOP)
         return answer
 

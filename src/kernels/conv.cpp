@@ -37,6 +37,7 @@ void Conv::run(const Call& call) const {
     return with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
   const Tensor x = prepare(call);
   if (method_ == Method::kDepthwise) return run_depthwise(call, x);
+  if (method_ == Method::kNarrowGroups) return run_narrow_groups(call, x);
   if (method_ == Method::kWinograd) return run_winograd(call, x);
   gemm_.run(call, [&](const GemmTask& task) {
     locate(call, x, task);
@@ -102,9 +103,13 @@ Status Conv::choose_method(Binding& binding) {
     depth_ *= width.size;
     window_.axes[2].size = 1;
   }
-  scratch_ = binding.reserve_shared(Checked(depth_) * sizeof(float));
+  scratch_ = binding.reserve_shared(Checked(groups_) * depth_ * sizeof(float));
   shape_ = {groups_, pixels.count(), columns_, window_.taps(), depth_, pixels.stride(0), pixels.stride(1)};
   RL_TRY(gemm_.bind(binding, shape_, layout_));
+  if (groups_ > 1 && columns_ <= 2 * kPanel) {
+    method_ = Method::kNarrowGroups;
+    group_tasks_.bind(binding, groups_as_columns(), kTileRows, kPanel, sizeof(float));
+  }
   if (is_gated) gated_ = binding.reserve_per_thread(Checked(gemm_.most_rows()) * depth_ * sizeof(float));
   if (layout_.is_packed(shape_.taps, depth_) && winograd_.bind_if_faster(binding, window_, shape_, layout_))
     method_ = Method::kWinograd;
@@ -114,7 +119,7 @@ Status Conv::choose_method(Binding& binding) {
 Tensor Conv::prepare(const Call& call) const {
   // Writing the zeros would take their lines from the other threads.
   if (method_ != Method::kDepthwise && !window_.is_pointwise())
-    std::fill_n(call.scratch<float>(scratch_), depth_, 0.0f);
+    std::fill_n(call.scratch<float>(scratch_), groups_ * depth_, 0.0f);
   const Tensor given = as_volume(call.input(0));
   return staged_ ? staging_.fill(call, given, 0) : given;
 }
@@ -151,9 +156,24 @@ void Conv::multiply(const Call& call, const GemmTask& task, float* out, int64_t 
   GemmOperands operands = operands_of(call, task.batch);
   operands.out = out;
   operands.out_stride = out_stride;
+  operands.offset = task.batch * depth_;
   if (operands.residual != nullptr)
     operands.residual += task.first_row * shape_.residual_stride + task.first_column;
   gemm_.run_task(call, task, operands);
+}
+
+GemmShape Conv::groups_as_columns() const { return {1, shape_.rows, groups_ * kPanel, shape_.taps, depth_}; }
+
+/// Filling a table costs about as much as one such group does, so the groups share it.
+void Conv::run_narrow_groups(const Call& call, const Tensor& x) const {
+  group_tasks_.run(call, groups_as_columns(), [&](const GemmTask& task) {
+    locate(call, x, task);
+    float* out = call.output().as<float>() + task.first_row * shape_.out_stride;
+    for (int64_t group = task.first_column / kPanel; group * kPanel < task.first_column + task.columns;
+         ++group)
+      multiply(call, {group, task.first_row, task.rows, 0, columns_, task.table, task.thread},
+               out + group * columns_, shape_.out_stride);
+  });
 }
 
 void Conv::run_winograd(const Call& call, const Tensor& x) const {

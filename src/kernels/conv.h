@@ -14,7 +14,7 @@ namespace rushlight::kernels {
 /// C / groups, panel], and a group's output channel o is in panel o / panel.
 class Conv {
  public:
-  enum class Method : uint8_t { kGeneric, kDepthwise, kGemm, kWinograd };
+  enum class Method : uint8_t { kGeneric, kDepthwise, kGemm, kNarrowGroups, kWinograd };
 
   Status bind(Binding& binding);
   void run(const Call& call) const;
@@ -30,7 +30,7 @@ class Conv {
   Tensor prepare(const Call& call) const;
   /// Fills the table of a task of the matrix product.
   void locate(const Call& call, const Tensor& prepared, const GemmTask& task) const;
-  /// Runs a task whose table is filled, and writes its results to `out`.
+  /// Runs a task whose table is filled for the first group, and writes its results to `out`.
   void multiply(const Call& call, const GemmTask& task, float* out, int64_t out_stride) const;
 
  private:
@@ -38,6 +38,8 @@ class Conv {
   Status choose_method(Binding& binding);
   GemmOperands operands_of(const Call& call, int64_t group) const;
   void apply_gate(const Call& call, const GemmTask& task) const;
+  GemmShape groups_as_columns() const;
+  void run_narrow_groups(const Call& call, const Tensor& x) const;
   void run_winograd(const Call& call, const Tensor& x) const;
   void run_depthwise(const Call& call, const Tensor& x) const;
   template <class T>
@@ -62,6 +64,7 @@ class Conv {
   Activation activation_;
   GemmShape shape_;
   Gemm gemm_;
+  GemmTasks group_tasks_;
   Winograd winograd_;
 };
 

@@ -158,7 +158,7 @@ void Gemm::run_block(const Task& task, const Block& block) const {
   GemmTile tile{.rows = task.table.tap(block.first_tap),
                 .taps = block.taps,
                 .tap_stride = task.table.tap_stride,
-                .offset = block.first_k,
+                .offset = operands.offset + block.first_k,
                 .depth = block.depth,
                 .bias = first && operands.bias != nullptr ? operands.bias + block.first_column : nullptr,
                 .addend = addend != nullptr ? addend + column : nullptr,

@@ -13,6 +13,7 @@ struct GemmOperands {
   const float* residual;  ///< May be null, or `out`.
   float* out;
   int64_t out_stride;
+  int64_t offset = 0;  ///< Added to each pointer of the table.
 };
 
 /// The part size that cuts `total` into equal parts of at most about `limit`.

@@ -83,10 +83,19 @@ inline Sums add_quads(Sums sums, Sums x, Sums weights) {
 }
 #endif
 
-inline Bytes shuffle_bytes(const uint8_t* sixteen, Bytes index) {
-  const __m512i table =
-      _mm512_maskz_broadcast_i32x4(kEveryLane, _mm_loadu_si128(reinterpret_cast<const __m128i*>(sixteen)));
-  return reinterpret_cast<Bytes>(_mm512_shuffle_epi8(table, reinterpret_cast<__m512i>(index)));
+/// The table is read as 128 pairs of bytes.
+inline Bytes look_up_bytes(const uint8_t* table, Bytes index) {
+  using Pairs = uint16_t __attribute__((vector_size(64)));
+  const auto by_low_bytes = [table](Pairs x) {
+    const auto in_half = [&](const uint8_t* half) {
+      return reinterpret_cast<Pairs>(_mm512_permutex2var_epi16(
+          _mm512_loadu_si512(half), reinterpret_cast<__m512i>(x >> 1), _mm512_loadu_si512(half + 64)));
+    };
+    const Pairs pairs = (x & 128) != 0 ? in_half(table + 128) : in_half(table);
+    return (x & 1) != 0 ? pairs >> 8 : pairs & 255;
+  };
+  const auto x = reinterpret_cast<Pairs>(index);
+  return reinterpret_cast<Bytes>(by_low_bytes(x) | by_low_bytes(x >> 8) << 8);
 }
 
 }  // namespace

@@ -17,7 +17,8 @@
 //
 //   add_quads                  in each lane, adds four bytes by four signed bytes. Unless `kQuadsAreExact`,
 //                              each pair's sum must fit in 16 bits
-//   shuffle_bytes              looks the low four bits up in a table, or gives 0 if the top bit is set
+//   shuffle_bytes              looks the low four bits up in a table, or gives 0 if the top bit is set.
+//                              Or `look_up_bytes`, for a table of 256
 //
 // and, with `kQuadsAreExact`:
 //

@@ -60,24 +60,27 @@ inline void find_range(const float* x, int64_t count, float& least, float& great
   greatest = fold_lanes(from_bits(bits_of(high) | has_nan), maximum);
 }
 
+/// An instruction set may overload it with something better.
+template <class B>
+inline B look_up_bytes(const uint8_t* table, B index) {
+  constexpr int64_t kPart = 16;
+  const B part = index & 0x70;
+  // A shuffle gives 0 where the top bit is set, which picks one of the table's halves.
+  B found{};
+  RL_UNROLL for (uint8_t start = 0; start < 128; start += kPart) {
+    const B either = shuffle_bytes(table + start, index) | shuffle_bytes(table + 128 + start, index ^ 0x80);
+    found = part == start ? either : found;
+  }
+  return found;
+}
+
 /// A template, so that an instruction set need not have `shuffle_bytes`.
 template <class B = Bytes>
 void look_up(const uint8_t* x, const uint8_t* table, uint8_t* out, int64_t count) {
   int64_t i = 0;
   if constexpr (kHasByteInstructions) {
-    constexpr int64_t kPart = 16;
-    for (; i + int64_t{sizeof(B)} <= count; i += sizeof(B)) {
-      const auto index = load_as<B>(x + i);
-      const B part = index & 0x70;
-      // A shuffle gives 0 where the top bit is set, which picks one of the table's halves.
-      B found{};
-      RL_UNROLL for (uint8_t start = 0; start < 128; start += kPart) {
-        const B either =
-            shuffle_bytes(table + start, index) | shuffle_bytes(table + 128 + start, index ^ 0x80);
-        found = part == start ? either : found;
-      }
-      __builtin_memcpy(out + i, &found, sizeof found);
-    }
+    for (; i + int64_t{sizeof(B)} <= count; i += sizeof(B))
+      store_as(out + i, look_up_bytes(table, load_as<B>(x + i)));
   }
   for (; i < count; ++i) out[i] = table[x[i]];
 }
