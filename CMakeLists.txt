@@ -1,6 +1,14 @@
 cmake_minimum_required(VERSION 3.25)
 project(rushlight VERSION 0.1.0 LANGUAGES CXX)
 
+include(cmake/add_runtime.cmake)
+# Without an operating system there is nothing else to build.
+if(CMAKE_SYSTEM_NAME STREQUAL Generic)
+  return()
+endif()
+
+string(COMPARE NOTEQUAL "${CMAKE_CROSSCOMPILING}" TRUE is_native)
+option(RUSHLIGHT_COMPILER "Build the compiler and the command, and not only the runtime" ${is_native})
 option(RUSHLIGHT_PYTHON "Build the Python package's native module" OFF)
 option(RUSHLIGHT_TESTS "Build the C++ tests and examples" OFF)
 
@@ -32,6 +40,7 @@ if(RUSHLIGHT_TESTS AND RUSHLIGHT_PYTHON)
 endif()
 
 add_subdirectory(src)
+include(cmake/install.cmake)
 if(RUSHLIGHT_PYTHON)
   add_subdirectory(python)
 endif()
@@ -39,5 +48,7 @@ if(RUSHLIGHT_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(examples)
-  add_subdirectory(bench)
+  if(RUSHLIGHT_COMPILER)
+    add_subdirectory(bench)
+  endif()
 endif()

@@ -1,9 +1,9 @@
 # Each target installs what it needs: Debian packages, and a virtual environment in .venv.
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.cpp')
+CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp')
 
-.PHONY: build demo test test-all test-cpp test-python conformance zoo lint format bench operators
+.PHONY: aarch64 build demo test test-all test-cpp test-python conformance zoo lint format bench operators
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -23,7 +23,11 @@ test-cpp: .venv/installed
 	cmake --build --preset sanitize --target rushlight_tests
 	ctest --preset sanitize --parallel 2
 
-test-python: build
+aarch64: .venv/installed
+	cmake --preset aarch64 --log-level=WARNING -DRUSHLIGHT_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+	cmake --build --preset aarch64
+
+test-python: build aarch64
 	pytest
 
 conformance: build

@@ -40,15 +40,15 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     options = parse_arguments()
     engines = [engine for engine in ENGINES if engine.name in options.engines]
+    machine = describe_machine(engines)
     results = []
     for name in options.models or DEFAULT:
         results += contest(Workload(name), engines, options.threads, options.rounds)
+        if options.json:
+            record = {"machine": machine, "results": [asdict(result) for result in results]}
+            options.json.write_text(json.dumps(record, indent=2))
 
-    machine = describe_machine(engines)
     print(markdown(machine, results))
-    if options.json:
-        record = {"machine": machine, "results": [asdict(result) for result in results]}
-        options.json.write_text(json.dumps(record, indent=2))
     if options.chart:
         from bench.chart import draw  # The processes that time an engine import this module again.
 

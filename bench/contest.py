@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from bench.engines.engine import CompileCost, Engine
 from bench.engines.rushlight import Rushlight
-from bench.trial import Contestant, Trial
+from bench.trial import Contestant, EngineFailedError, Trial
 from bench.workload import Workload
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class Result:
 
 
 def contest(workload: Workload, engines: list[Engine], thread_counts: list[int], rounds: int) -> list[Result]:
-    """Returns each engine's result at its fastest setting, for each thread count."""
+    """Returns each engine's result at its fastest setting, for each thread count. A peer may drop out."""
     workload.export()
     costs = {engine: _compile(engine, workload) for engine in engines if engine.suits(workload)}
     results = []
@@ -64,12 +64,20 @@ def _take_turns(engines: list[Engine], workload: Workload, threads: int, rounds:
     trials: dict[Engine, list[Trial]] = {engine: [] for engine in engines}
     for _ in range(rounds):
         with ExitStack() as stack:
-            field = [stack.enter_context(closing(Contestant(each, workload, threads))) for each in engines]
-            for contestant in field * TURNS_PER_ROUND:
+            field = {}
+            for engine in list(trials):
+                try:
+                    field[engine] = stack.enter_context(closing(Contestant(engine, workload, threads)))
+                except EngineFailedError:
+                    if isinstance(engine, Rushlight):
+                        raise
+                    print(f"{workload.name}: {engine.name} ({engine.setting}) cannot run it", file=sys.stderr)
+                    del trials[engine]
+            for contestant in [*field.values()] * TURNS_PER_ROUND:
                 contestant.take_turn()
-            for engine, contestant in zip(engines, field, strict=True):
+            for engine, contestant in field.items():
                 trials[engine].append(contestant.finish())
-    return {engine: _summarize(trials[engine]) for engine in engines}
+    return {engine: _summarize(each) for engine, each in trials.items()}
 
 
 def _summarize(trials: list[Trial]) -> Trial:

@@ -6,7 +6,6 @@ from bench.contest import contest
 from bench.engines.executorch import ExecuTorch, ExecuTorchAlone
 from bench.engines.rushlight import Imported, Rushlight
 from bench.report import number, table
-from bench.trial import EngineFailedError
 from bench.workload import INT8, Workload
 
 CNNS = [
@@ -36,12 +35,9 @@ def main() -> None:
     rows = []
     for workload in filter(theirs.suits, map(Workload, options.models or NAMES)):
         engines = [theirs, Imported(theirs), Rushlight()]
-        try:
-            runs = [each.run for each in contest(workload, engines, [options.threads], options.rounds)]
-        except EngineFailedError as error:
-            if error.args[0] != theirs.name:
-                raise
-            rows.append([workload.name, "fails", "", ""])
+        runs = [each.run for each in contest(workload, engines, [options.threads], options.rounds)]
+        if len(runs) < len(engines):
+            rows.append([workload.name, "fails", *(number(run.latency_seconds * 1e3) for run in runs)])
             continue
         if runs[1].error > max(workload.tolerance, 2 * runs[0].error):
             raise SystemExit(

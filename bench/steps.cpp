@@ -146,7 +146,7 @@ int main(int argc, char** argv) try {
     return 2;
   }
   const int threads = std::stoi(argv[1]);
-  const kernels::Isa& isa = host::isa_from_environment();
+  const host::Isa& isa = host::isa_from_environment();
   if (isa.tuned == nullptr) unsupported("the generic kernels have no limit to be near");
   const bench::Limits limits = bench::probe(*isa.tuned, *std::make_unique<host::ThreadPool>(threads));
   fmt::print(

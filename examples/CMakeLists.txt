@@ -1,8 +1,17 @@
+enable_language(C)
+add_executable(run_from_c run_from_c.c)
+target_link_libraries(run_from_c PRIVATE rushlight::c)
+
+add_executable(camera_frames camera_frames.cpp)
+target_link_libraries(camera_frames PRIVATE rushlight::runtime)
+
 add_executable(native_kernel native_kernel.cpp)
 target_link_libraries(native_kernel PRIVATE rushlight::runtime)
 
-add_executable(own_backend own_backend.cpp)
-target_link_libraries(own_backend PRIVATE rushlight::compiler)
+if(TARGET rushlight::compiler)
+  add_executable(own_backend own_backend.cpp)
+  target_link_libraries(own_backend PRIVATE rushlight::compiler)
+endif()
 
 if(TARGET rushlight::executorch)
   add_executable(executorch_app executorch_app.cpp)

@@ -1,12 +1,4 @@
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(PkgConfig REQUIRED)
-find_package(simdjson REQUIRED)
 find_package(Threads REQUIRED)
-pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
-# The schema compiler must match the headers, and some Python packages put another on the path.
-find_path(FLATBUFFERS_INCLUDE flatbuffers/flatbuffers.h REQUIRED)
-find_program(FLATC flatc HINTS ${FLATBUFFERS_INCLUDE}/../bin REQUIRED)
 
 # One library for each folder. A layer may include only the layers that it USES, and those that they use.
 # A CORE layer has no exceptions or RTTI, so that it can run on a microcontroller.
@@ -29,37 +21,20 @@ layer(base CORE)
 layer(format CORE USES base)
 layer(kernels CORE USES base)
 layer(runtime CORE USES format kernels)
-layer(host USES runtime LINKS fmt::fmt Threads::Threads)
-layer(ir USES base LINKS fmt::fmt)
-layer(import USES ir format LINKS simdjson::simdjson PkgConfig::minizip)
-layer(compiler USES ir host LINKS simdjson::simdjson)
-layer(tosa FOLDER backends/tosa/compile USES compiler)
-layer(tosa_runtime FOLDER backends/tosa/run USES host)
-layer(ethos_u FOLDER backends/ethos_u/compile USES tosa import)
 layer(ethos_u_runtime CORE FOLDER backends/ethos_u/run USES base)
-layer(executorch_writer FOLDER executorch/write USES compiler import)
-layer(driver USES import compiler executorch_writer tosa tosa_runtime ethos_u ethos_u_runtime)
-layer(cli USES driver LINKS CLI11::CLI11)
+layer(host USES runtime ethos_u_runtime LINKS Threads::Threads)
+layer(tosa_runtime FOLDER backends/tosa/run USES host)
+layer(runner_main FOLDER runner USES host)
 
 add_library(rushlight::runtime ALIAS rushlight_host)
-add_library(rushlight::compiler ALIAS rushlight_driver)
 add_library(rushlight::tosa_runtime ALIAS rushlight_tosa_runtime)
 add_library(rushlight::ethos_u_runtime ALIAS rushlight_ethos_u_runtime)
-target_include_directories(rushlight_base PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(rushlight_base PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include;${CMAKE_CURRENT_SOURCE_DIR}>")
 target_compile_definitions(rushlight_base PUBLIC RUSHLIGHT_VERSION="${PROJECT_VERSION}")
+target_compile_features(rushlight_base PUBLIC cxx_std_20)
+rushlight_add_schemas(rushlight_format ${CMAKE_CURRENT_BINARY_DIR})
 
-foreach(schema plan pte xnnpack)
-  set(header ${CMAKE_CURRENT_BINARY_DIR}/format/${schema}_generated.h)
-  add_custom_command(
-    OUTPUT ${header}
-    COMMAND ${FLATC} --cpp --scoped-enums --gen-mutable --no-warnings -o format ${CMAKE_CURRENT_SOURCE_DIR}/format/${schema}.fbs
-    DEPENDS format/${schema}.fbs)
-  target_sources(rushlight_format PRIVATE ${header})
-endforeach()
-target_include_directories(rushlight_format SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR} ${FLATBUFFERS_INCLUDE})
-
-# Contraction is off so that every fused multiply-add is one that the source asks for.
-set(kernel_flags -ffp-contract=off -fno-math-errno $<$<CONFIG:Release>:-O3>)
+set(kernel_flags ${rushlight_kernel_flags} $<$<CONFIG:Release>:-O3>)
 target_compile_options(rushlight_kernels PRIVATE ${kernel_flags})
 
 function(tuned_kernels isa wrapper)
@@ -74,16 +49,55 @@ endfunction()
 tuned_kernels(portable portable)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   tuned_kernels(avx2 avx2 -mavx2 -mfma)
+  tuned_kernels(avxvnni avx2 -mavx2 -mfma -mavxvnni)
   tuned_kernels(avx512 avx512 -mavx512f -mavx512bw -mfma)
   tuned_kernels(avx512vnni avx512 -mavx512f -mavx512bw -mavx512vnni -mfma)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # GCC's first scheduling pass moves loads so far ahead that the tiles' sums no longer fit the registers.
+  set(keep_order $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  tuned_kernels(neon neon -march=armv8-a ${keep_order})
+  tuned_kernels(dotprod neon -march=armv8.2-a+dotprod+fp16 ${keep_order})
+  tuned_kernels(i8mm neon -march=armv8.2-a+dotprod+fp16+i8mm ${keep_order})
 endif()
 
-# Its `main` is in the layer.
-add_executable(rushlight_command)
-target_sources(rushlight_command PRIVATE $<TARGET_OBJECTS:rushlight_cli>)
-target_link_libraries(rushlight_command PRIVATE rushlight_driver)
-set_target_properties(rushlight_command PROPERTIES OUTPUT_NAME rushlight)
-install(TARGETS rushlight_command DESTINATION $<IF:$<BOOL:${SKBUILD}>,${SKBUILD_SCRIPTS_DIR},bin>)
+# The C interface, as a shared library.
+add_library(rushlight_c SHARED $<TARGET_OBJECTS:rushlight_host> $<TARGET_OBJECTS:rushlight_runtime>)
+target_link_libraries(rushlight_c PRIVATE rushlight_host)
+target_include_directories(rushlight_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+set_target_properties(rushlight_c PROPERTIES OUTPUT_NAME rushlight SOVERSION 1)
+add_library(rushlight::c ALIAS rushlight_c)
+
+# The `main` of a program is in its layer.
+add_executable(rushlight_runner $<TARGET_OBJECTS:rushlight_runner_main>)
+target_link_libraries(rushlight_runner PRIVATE rushlight_host)
+set_target_properties(rushlight_runner PROPERTIES OUTPUT_NAME rushlight-runner-${CMAKE_SYSTEM_PROCESSOR})
+
+if(RUSHLIGHT_COMPILER)
+  find_package(CLI11 REQUIRED)
+  find_package(fmt REQUIRED)
+  find_package(PkgConfig REQUIRED)
+  find_package(simdjson REQUIRED)
+  pkg_check_modules(minizip REQUIRED IMPORTED_TARGET minizip)
+  target_link_libraries(rushlight_host PUBLIC fmt::fmt)
+  layer(ir USES base LINKS fmt::fmt)
+  layer(import USES ir format LINKS simdjson::simdjson PkgConfig::minizip)
+  layer(compiler USES ir host LINKS simdjson::simdjson)
+  layer(tosa FOLDER backends/tosa/compile USES compiler)
+  layer(ethos_u FOLDER backends/ethos_u/compile USES tosa import)
+  layer(executorch_writer FOLDER executorch/write USES compiler import)
+  layer(driver USES import compiler executorch_writer tosa tosa_runtime ethos_u ethos_u_runtime)
+  layer(cli USES driver LINKS CLI11::CLI11)
+  add_library(rushlight::compiler ALIAS rushlight_driver)
+
+  add_executable(rushlight_command $<TARGET_OBJECTS:rushlight_cli>)
+  target_link_libraries(rushlight_command PRIVATE rushlight_driver)
+  set_target_properties(rushlight_command PROPERTIES OUTPUT_NAME rushlight)
+else()
+  # A device then needs no library of ours, or of anyone's.
+  rushlight_borrow_headers(rushlight_host fmt/core.h)
+  target_compile_definitions(rushlight_host PUBLIC FMT_HEADER_ONLY)
+  target_link_options(rushlight_runner PRIVATE -static)
+endif()
 
 # For ExecuTorch apps. Whoever links it gets its object file, which registers the back end.
 if(TARGET executorch::runtime)

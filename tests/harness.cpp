@@ -4,6 +4,8 @@
 
 #include "compiler/passes.h"
 #include "compiler/write_file.h"
+#include "host/files.h"
+#include "host/npy.h"
 
 namespace rushlight::testing {
 
@@ -15,7 +17,7 @@ List<float> Random::floats(int64_t count) {
   return numbers;
 }
 
-Example::Example(int seed, FunctionRef<Values(Example&)> build) : random(seed) {
+Example::Example(int seed, FunctionRef<Values(Example&)> build, DType precision) : random(seed) {
   std::list<Graph> graphs(1);
   Graph& graph = graphs.front();
   graph.name = "forward";
@@ -23,7 +25,8 @@ Example::Example(int seed, FunctionRef<Values(Example&)> build) : random(seed) {
     const Cursor cursor(graph, graph.body, graph.body.nodes.end(), nullptr);
     graph.output_count = add_node(kYield, build(*this), {}).inputs.size();
   }
-  compiler::lower_for_cpu(graph, [&](std::string_view) { text_ = text_of(graph); });
+  compiler::lower_for_cpu(
+      graph, [&](std::string_view) { text_ = text_of(graph); }, precision);
   program_.emplace(compiler::write_file(graphs));
 }
 
@@ -46,6 +49,18 @@ Size Example::varying_size(int64_t low, int64_t high) {
   List<Symbol>& symbols = Cursor::current().graph.symbols;
   symbols.push_back({"n" + std::to_string(symbols.size()), low, high, low + 2, std::ssize(inputs_)});
   return Size(symbols.back());
+}
+
+void Example::record(const std::filesystem::path& folder, std::vector<float> expected,
+                     float tolerance) const {
+  std::filesystem::create_directories(folder);
+  program_->save(folder / "model.pte");
+  for (size_t i = 0; i < inputs_.size(); ++i)
+    host::write_file(folder / fmt::format("input{}.npy", i), host::write_npy(inputs_[i]));
+  host::write_file(
+      folder / "expected.npy",
+      host::write_npy(Tensor::contiguous(expected.data(), DType::kFloat32, Ints{std::ssize(expected)})));
+  host::write_file(folder / "tolerance", fmt::format("{}", tolerance));
 }
 
 std::vector<float> Example::run(std::string_view isa, int threads) const {

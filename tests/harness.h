@@ -28,7 +28,7 @@ class Random {
 /// A small model over random float32 tensors, built straight from primitives.
 class Example {
  public:
-  Example(int seed, FunctionRef<ir::Values(Example&)> build);
+  Example(int seed, FunctionRef<ir::Values(Example&)> build, DType precision = DType::kFloat32);
 
   /// For use while the model is being built.
   ir::Value input(const ir::Shape& shape);
@@ -42,6 +42,9 @@ class Example {
 
   /// All elements of all outputs, which must be float32.
   std::vector<float> run(std::string_view isa, int threads) const;
+
+  /// Writes a case for `devices/replay.cpp`.
+  void record(const std::filesystem::path& folder, std::vector<float> expected, float tolerance) const;
 
   Random random;
 

@@ -35,7 +35,8 @@ struct Calibration {
 };
 
 struct Target {
-  /// "cpu", a TOSA specification such as "tosa:TOSA-1.0+INT", or an NPU such as "ethos-u55-128".
+  /// "cpu", "cpu:aarch64", a TOSA specification such as "tosa:TOSA-1.0+INT", or an NPU such as
+  /// "ethos-u55-128".
   std::string name;
   /// docs/accelerators.md lists them.
   std::map<std::string, std::string> options;
@@ -51,6 +52,9 @@ struct CompileOptions {
   std::vector<Target> targets;
   /// Or "executorch", for a file that a stock ExecuTorch runs with its own operators and delegates.
   std::string runtime = "rushlight";
+  /// Or "fp16", which halves the float weights of the CPU's layers. An AArch64 CPU with arithmetic in that
+  /// type multiplies in it, and any other is slower for it.
+  std::string precision = "fp32";
   /// Exported nodes, modules, operators and module types that no delegate may take, named as overrides are.
   std::vector<std::string> keep_on_cpu;
   /// For an operator such as "my.scale" or "aten.gelu.default", the name of the native kernel that runs it.

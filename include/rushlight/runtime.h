@@ -70,6 +70,11 @@ class Program {
   /// Uses the bytes where they are if they are aligned to 64, and copies them if not.
   explicit Program(Bytes bytes, const std::vector<std::filesystem::path>& data = {});
 
+  /// Maps `size` bytes of an open file, such as an app's asset, which may be closed afterwards. They are
+  /// copied if `offset` is no multiple of 64.
+  static Program from_descriptor(int descriptor, int64_t offset, int64_t size,
+                                 const std::vector<std::filesystem::path>& data = {});
+
   const Bytes& bytes() const;
   const std::vector<Signature>& methods() const;
 
@@ -121,7 +126,7 @@ class KernelCall {
 using CustomKernel = std::function<void(const KernelCall&)>;
 
 struct ModelOptions {
-  /// 0 means one for each core that this process may use, up to 8.
+  /// 0 means one for each fast core that this process may use, up to 8.
   int threads = 0;
   /// How many times one run may go round its loops, all counted together.
   int64_t loop_budget = 10'000'000;

@@ -46,7 +46,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 }
 
 Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, nb::object>>& files,
-                        const nb::list& targets, const std::string& runtime,
+                        const nb::list& targets, const std::string& runtime, const std::string& precision,
                         const std::vector<std::string>& keep_on_cpu, const Names& custom_ops,
                         const std::string& dump, const std::vector<Path>& data, const nb::list& rewrites,
                         nb::handle quantization, const std::vector<std::string>& quantized_io) {
@@ -56,6 +56,7 @@ Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, n
     methods.push_back({name, path, state_names, read_calibration(calibration)});
   CompileOptions options{.targets = read_targets(targets),
                          .runtime = runtime,
+                         .precision = precision,
                          .keep_on_cpu = keep_on_cpu,
                          .custom_ops = custom_ops,
                          .dump = dump,
@@ -191,7 +192,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = RUSHLIGHT_VERSION;
   module.attr("default_loop_budget") = rushlight::ModelOptions().loop_budget;
   const nanobind::arg any;
-  module.def("compile", python::compile_methods, any, any, any, any, any, any, any, any,
+  module.def("compile", python::compile_methods, any, any, any, any, any, any, any, any, any,
              nanobind::arg().none(), any);
   module.def("operator_families", python::operator_families);
   python::bind_runtime(module);

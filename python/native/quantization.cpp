@@ -108,8 +108,9 @@ nb::tuple annotate(const nb::list& targets, nb::handle quantization, const nb::l
     if (!call.takes_constants())
       std::erase_if(call.inputs, [&](int64_t tensor) { return graph.tensors[tensor].is_constant; });
   }
+  const std::vector<Target> named = read_targets(targets);
   const compiler::Policy policy(
-      driver::quantization_of(driver::open_targets(read_targets(targets))), read_quantization(quantization),
+      driver::quantization_of(named, driver::open_targets(named)), read_quantization(quantization),
       graph.calls.map([](const CallGraph::Call& call) { return call.origin.get(); }));
   const compiler::Annotations annotations = compiler::annotate(graph, policy);
   nb::list groups;

@@ -70,6 +70,7 @@ def compile(
     files: list[tuple[str, str, dict[str, str], str | Callable[[Method], None] | None]],
     targets: _Targets,
     runtime: str,
+    precision: str,
     keep_on_cpu: list[str],
     custom_ops: dict[str, str],
     dump: str,

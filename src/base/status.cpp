@@ -16,6 +16,10 @@ Status::Status(ErrorKind kind, std::string_view format, std::initializer_list<Pi
   if (length_ == 0) append("unknown failure");
 }
 
+Status unmet(const char* file, int line) {
+  return failure(ErrorKind::kFormat, "its plan is damaged: it fails the check at {}:{}", file, line);
+}
+
 void Status::append(std::string_view text) {
   for (char letter : text) {
     if (length_ < sizeof text_) text_[length_++] = letter;

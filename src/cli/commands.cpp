@@ -1,13 +1,15 @@
 #include "cli/commands.h"
 
 #include <algorithm>
-#include <chrono>
 #include <random>
 
 #include "base/dtype.h"
 #include "base/text.h"
 #include "base/throw.h"
+#include "cli/device.h"
 #include "driver/arrays.h"
+#include "host/program.h"
+#include "host/timing.h"
 #include "kernels/run.h"
 #include "rushlight/compiler.h"
 
@@ -15,17 +17,6 @@ namespace rushlight::cli {
 namespace {
 
 using driver::Array;
-
-class Stopwatch {
- public:
-  double milliseconds() const {
-    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
-  }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 void refuse_overwriting(const std::string& output, const std::string& input) {
   std::error_code absent;
@@ -59,12 +50,6 @@ std::vector<Array> invent_inputs(const Signature& signature) {
   return arrays;
 }
 
-std::vector<Tensor> tensors_of(const std::vector<Array>& arrays) {
-  std::vector<Tensor> tensors(arrays.size());
-  std::ranges::transform(arrays, tensors.begin(), &Array::tensor);
-  return tensors;
-}
-
 std::string describe(const Array& array) {
   constexpr int64_t kMostShown = 8;
   const Tensor& x = array.tensor;
@@ -85,6 +70,7 @@ std::string compile_command(const Request& request) {
   const std::string output = request.output.empty() ? beside.string() : request.output;
   for (const std::filesystem::path& data : request.data) refuse_overwriting(output, data.string());
   CompileOptions options{.runtime = request.runtime,
+                         .precision = request.precision,
                          .keep_on_cpu = request.keep_on_cpu,
                          .custom_ops = {request.custom_ops.begin(), request.custom_ops.end()},
                          .dump = request.dump,
@@ -110,44 +96,35 @@ std::string compile_command(const Request& request) {
 std::string run_command(const Request& request) {
   refuse_overwriting(request.output, request.model);
   for (const std::string& input : request.inputs) refuse_overwriting(request.output, input);
-  Model model(open_program(request.model, request.data),
-              {.threads = request.threads, .delegates = builtin_delegates()});
-  Method& method = model.method(request.method);
-  const std::vector<Array> inputs = read_inputs(request, method.signature());
+  const Program program = open_program(request.model, request.data);
+  const Signature& signature = program.methods()[host::find_method(program, request.method)];
+  const std::vector<Array> inputs = read_inputs(request, signature);
+  std::optional<Model> model;
   std::vector<Array> outputs;
-  for (const Tensor& result : method.run(tensors_of(inputs)))
-    outputs.push_back({method.signature().outputs[outputs.size()].name, result});
+  if (!request.device.empty()) {
+    outputs = run_on_device(request, program, signature, inputs);
+  } else {
+    model.emplace(program, ModelOptions{.threads = request.threads, .delegates = builtin_delegates()});
+    for (const Tensor& result : model->method(request.method).run(host::tensors_of(inputs)))
+      outputs.push_back({signature.outputs[outputs.size()].name, result});
+  }
   if (!request.output.empty()) driver::write_arrays(request.output, outputs);
   return join(outputs, "", describe);
 }
 
 std::string bench_command(const Request& request) {
-  const Stopwatch loading;
-  Model model(open_program(request.model, request.data),
-              {.threads = request.threads, .delegates = builtin_delegates()});
-  Method& method = model.method(request.method);
-  const double load = loading.milliseconds();
-  const std::vector<Array> arrays =
-      request.inputs.empty() ? invent_inputs(method.signature()) : read_inputs(request, method.signature());
-  const std::vector<Tensor> inputs = tensors_of(arrays);
-  const auto timed_run = [&] {
-    const Stopwatch running;
-    method.run(inputs);
-    return running.milliseconds();
-  };
-  const double first = timed_run();
-  std::vector<double> times;
-  for (const Stopwatch all; times.empty() || all.milliseconds() < 1000 * request.seconds;)
-    times.push_back(timed_run());
-  std::ranges::sort(times);
-  const auto format =
-      request.json
-          ? R"({{"median_ms": {}, "fastest_ms": {}, "p90_ms": {}, "runs": {}, "load_ms": {}, "first_run_ms": {}, "threads": {}, "isa": "{}"}})"
-            "\n"
-          : "median {:.3f} ms, fastest {:.3f} ms, 90th percentile {:.3f} ms, over {} runs\nload {:.3f} ms, "
-            "first run {:.3f} ms; threads: {}, kernels: {}\n";
-  return fmt::format(fmt::runtime(format), times[times.size() / 2], times[0], times[times.size() * 9 / 10],
-                     times.size(), load, first, model.threads(), model.isa());
+  const host::Stopwatch opening;
+  const Program program = open_program(request.model, request.data);
+  const double opened = opening.milliseconds();
+  const Signature& signature = program.methods()[host::find_method(program, request.method)];
+  const std::vector<Array> inputs =
+      request.inputs.empty() ? invent_inputs(signature) : read_inputs(request, signature);
+  if (!request.device.empty()) return bench_on_device(request, program, signature, inputs);
+  const host::Stopwatch loading;
+  Model model(program, {.threads = request.threads, .delegates = builtin_delegates()});
+  const double loaded = opened + loading.milliseconds();
+  return host::time_runs(model, model.method(request.method), host::tensors_of(inputs), loaded,
+                         request.seconds, request.json);
 }
 
 std::string inspect_command(const Request& request) {

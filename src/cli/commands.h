@@ -15,6 +15,7 @@ struct Request {
   std::string output;
   std::vector<std::string> targets;
   std::string runtime = "rushlight";
+  std::string precision = "fp32";
   std::string save_data;
   std::vector<std::string> keep_on_cpu;
   std::string dump;
@@ -26,6 +27,8 @@ struct Request {
   std::string statistics;
   std::vector<std::string> quantized_io;
   std::string method;
+  std::string device;
+  std::string runner;
   int threads = 0;
   double seconds = 1;
   bool json = false;

@@ -43,6 +43,17 @@ void add_quantization_options(CLI::App& compile, Request& request) {
       ->allow_extra_args(false);
 }
 
+void add_running_options(CLI::App& runs, Request& request) {
+  runs.add_option("inputs", request.inputs, ".npy or .npz files, in the order of the model's inputs");
+  runs.add_option("--method", request.method, "By default forward, or the only one");
+  runs.add_option("--threads", request.threads, "By default one for each fast core, up to 8")
+      ->check(CLI::NonNegativeNumber);
+  CLI::Option* device = runs.add_option("--device", request.device, "ssh:HOST or adb:SERIAL, to run there");
+  runs.add_option("--runner", request.runner,
+                  "A rushlight-runner built for the device; by default rushlight-runner-MACHINE on the PATH")
+      ->needs(device);
+}
+
 int run(int argc, char** argv) {
   Request request;
   std::string (*chosen)(const Request&) = nullptr;
@@ -71,6 +82,7 @@ int run(int argc, char** argv) {
       ->allow_extra_args(false);
   compile->add_option("--runtime", request.runtime,
                       "rushlight, or executorch for a file that a stock ExecuTorch runs");
+  compile->add_option("--precision", request.precision, "fp32, or fp16 for AArch64 CPUs that compute in it");
   compile->add_option("--save-data", request.save_data,
                       "A .ptd file for the weights, which programs can share");
   compile->add_option("--dump", request.dump, "A folder for the graph after each stage");
@@ -89,12 +101,7 @@ int run(int argc, char** argv) {
   bench->add_option("--seconds", request.seconds, "How long to keep running")
       ->check(CLI::Range(0.0, 86400.0))
       ->capture_default_str();
-  for (CLI::App* runs : {run, bench}) {
-    runs->add_option("inputs", request.inputs, ".npy or .npz files, in the order of the model's inputs");
-    runs->add_option("--method", request.method, "By default forward, or the only one");
-    runs->add_option("--threads", request.threads, "By default one for each core, up to 8")
-        ->check(CLI::NonNegativeNumber);
-  }
+  for (CLI::App* runs : {run, bench}) add_running_options(*runs, request);
   CLI::App* inspect =
       command("inspect", "Show a program's methods, steps and memory", "A .pte file", inspect_command);
   for (CLI::App* any : {compile, run, bench, inspect})

@@ -10,7 +10,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 
 /// Packed, with one group and no gate.
 bool is_plain_pointwise(const Node& node) {
-  if (!node.has("panel") || node.optional(4) || node.sizes("groups")[0] != 1) return false;
+  if (!node.has("panel") || node.has("input_scale") || node.optional(4) || node.sizes("groups")[0] != 1)
+    return false;
   const Window window = Window::of(node);
   const Shape none(window.before.size(), 0);
   return product(node.inputs[1].shape().from(2).before(-2)) == 1 && product(window.stride) == 1 &&

@@ -5,7 +5,8 @@
 
 namespace rushlight::compiler {
 
-void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>& finish_stage) {
+void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>& finish_stage,
+                   DType precision) {
   const ir::List<ir::Rule> decompose{decomposition()};
   rewrite(graph, recognitions() + simplifications());
   if (finish_stage) finish_stage("simplified");
@@ -13,7 +14,8 @@ void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>
   rewrite(graph, simplifications() + decompose);
   rewrite(graph, ir::List<ir::Rule>{depthwise_conversion()} + cpu_fusions({&ir::kConv, &ir::kMatmul}));
   if (finish_stage) finish_stage("fused");
-  rewrite(graph, cpu_packing() + decompose);
+  rewrite(graph, cpu_packing(precision) + decompose);
+  rewrite(graph, {normalization_fusion()});
   rewrite(graph, cpu_chains());
   rewrite(graph, {elementwise_runs()});
   // Native kernels take their arguments by name.

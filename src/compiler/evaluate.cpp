@@ -15,7 +15,8 @@ void compute(const ir::Graph& graph, const List<Weight>& weights, const List<std
   const plan::Plan* plan = nullptr;
   throw_if_failed(format::open_plan(plan_bytes.span, plan));
 
-  host::ThreadPool pool(host::ThreadPool::default_count());
+  static const int kThreads = host::ThreadPool::default_count();
+  host::ThreadPool pool(kThreads);
   const runtime::Environment environment{
       .memory = &host::heap(), .operators = runtime::all_operators(), .threads = &pool};
   runtime::Executor executor;

@@ -1,5 +1,6 @@
 // Packing is only padding and views. As they are of constants, the writer computes them into the file.
 
+#include "compiler/evaluate.h"
 #include "compiler/passes.h"
 #include "ir/ops.h"
 #include "kernels/tuned.h"
@@ -8,7 +9,6 @@ namespace rushlight::compiler {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
-using kernels::kPanel;
 
 bool can_pack(const Node& node) {
   const Value weight = node.inputs[1];
@@ -16,33 +16,45 @@ bool can_pack(const Node& node) {
          weight.dtype() == DType::kFloat32 && weight.count() != 0;
 }
 
-/// Splits an axis into panels, whose columns become the last axis.
-Value into_panels(Value weight, int64_t axis) {
-  const Size panels = ceil_div(weight.size(axis), kPanel);
-  return move_axis(
-      reshape(fit(weight, axis, panels * kPanel), weight.shape().replacing(axis, {panels, kPanel})), axis + 1,
-      -1);
+/// Weights that float16 cannot hold stay as they are.
+Value in_precision(Value weight, DType precision) {
+  constexpr double kLargestHalf = 65504;
+  return precision == DType::kFloat16 && holds_everywhere(abs(weight) <= kLargestHalf)
+             ? convert(weight, precision)
+             : weight;
 }
 
-Values pack_matmul(const Node& node) {
+/// Splits an axis of the weights into panels, whose columns become the last axis.
+Values with_panels(const Node& node, Value weight, int64_t axis) {
+  const int64_t width = weight.dtype() == DType::kFloat16 ? kernels::kHalfPanel : kernels::kPanel;
+  const Size panels = ceil_div(weight.size(axis), width);
+  const Value split =
+      reshape(fit(weight, axis, panels * width), weight.shape().replacing(axis, {panels, width}));
+  return {remake(node, node.inputs.with(1, move_axis(split, axis + 1, -1)), {{"panel", width}})};
+}
+
+Values pack_matmul(const Node& node, DType precision) {
   if (!can_pack(node) || node.inputs[1].rank() != 2) return {};
-  return {remake(node, node.inputs.with(1, into_panels(transpose(node.inputs[1]), 0)), {{"panel", kPanel}})};
+  return with_panels(node, in_precision(transpose(node.inputs[1]), precision), 0);
 }
 
-Values pack_conv(const Node& node) {
+Values pack_conv(const Node& node, DType precision) {
   if (!can_pack(node) || is_depthwise(node)) return {};
   const Value weight = move_axis(node.inputs[1], 1, -1);
   const Size& groups = node.sizes("groups")[0];
   const Value grouped =
       reshape(weight, weight.shape().replacing(0, {groups, floor_div(weight.size(0), groups)}));
-  return {remake(node, node.inputs.with(1, into_panels(grouped, 1)), {{"panel", kPanel}})};
+  // A tile in float16 takes eight channels at a time.
+  return with_panels(node, weight.size(-1).low() < 8 ? grouped : in_precision(grouped, precision), 1);
 }
 
 }  // namespace
 
-List<Rule> cpu_packing() {
-  return {{"pack a matmul's weights", &kMatmul, pack_matmul},
-          {"pack a convolution's weights", &kConv, pack_conv}};
+List<Rule> cpu_packing(DType precision) {
+  return {{"pack a matmul's weights", &kMatmul,
+           [precision](const Node& node) { return pack_matmul(node, precision); }},
+          {"pack a convolution's weights", &kConv,
+           [precision](const Node& node) { return pack_conv(node, precision); }}};
 }
 
 }  // namespace rushlight::compiler

@@ -32,7 +32,10 @@ ir::List<ir::Rule> cpu_fusions(const ir::List<const ir::Primitive*>& layers);
 ir::Rule depthwise_conversion();
 
 /// Rearranges constant weights into the panels that the CPU's tiles read.
-ir::List<ir::Rule> cpu_packing();
+ir::List<ir::Rule> cpu_packing(DType precision);
+
+/// Lets a convolution read an image of bytes, and scale and shift them itself.
+ir::Rule normalization_fusion();
 
 inline constexpr ir::Primitive kExpandedConv{"expanded_conv", ir::Role::kCompute, ir::Layout::kChannelsLast};
 
@@ -46,10 +49,14 @@ inline constexpr ir::Primitive kElementwiseRun{"elementwise_run", ir::Role::kCom
 ir::Rule elementwise_runs();
 
 /// Leaves only primitives that have a CPU kernel. `finish_stage` is told of "simplified" and "fused".
-void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>& finish_stage = {});
+void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>& finish_stage = {},
+                   DType precision = DType::kFloat32);
 
 /// The layer behind `x`, if it is of one of the primitives, has no activation yet, and nothing else uses it.
 const ir::Node* open_layer(ir::Value x, const ir::List<const ir::Primitive*>& layers);
+
+/// `x` as a vector, if it varies only along `axis`.
+ir::Value as_channel_vector(ir::Value x, int64_t axis);
 
 /// Whether a convolution has one filter for each channel, which sees only that channel.
 bool is_depthwise(const ir::Node& node);

@@ -57,14 +57,6 @@ Values recognise_silu(const Node& node) {
   return {};
 }
 
-/// `x` as a vector, if it varies only along `axis`.
-Value as_channel_vector(Value x, int64_t axis) {
-  const Value source = unexpanded(x);
-  const int64_t from_end = x.axis(axis) - x.rank();
-  const Size varying = -from_end <= source.rank() ? source.size(from_end) : 1;
-  return source.count() == varying ? expand(flatten(source), {x.size(axis)}) : Value();
-}
-
 /// transformers gives attention a mask even where nothing is hidden.
 Values drop_empty_mask(const Node& node) {
   const Value mask = node.optional(3) ? unexpanded(node.inputs[3]) : Value();
@@ -143,6 +135,13 @@ Values fold_into_layer(const Node& node) {
 }
 
 }  // namespace
+
+Value as_channel_vector(Value x, int64_t axis) {
+  const Value source = unexpanded(x);
+  const int64_t from_end = x.axis(axis) - x.rank();
+  const Size varying = -from_end <= source.rank() ? source.size(from_end) : 1;
+  return source.count() == varying ? expand(flatten(source), {x.size(axis)}) : Value();
+}
 
 Rule identity_dropping() {
   return {"drop an identity", &kIdentity, [](const Node& node) { return node.inputs; }};

@@ -26,6 +26,11 @@ void check_request(const std::vector<MethodSource>& methods, const CompileOption
   if (methods.empty()) fail(ErrorKind::kInput, "there is no method to compile");
   if (options.runtime != "rushlight" && !is_for_executorch(options))
     fail(ErrorKind::kInput, "there is no runtime '{}'; choose from rushlight, executorch", options.runtime);
+  if (options.precision != "fp32" && options.precision != "fp16")
+    fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", options.precision);
+  if (options.precision == "fp16" &&
+      (is_for_executorch(options) || !std::ranges::all_of(options.targets, driver::is_cpu)))
+    unsupported("the precision fp16 is only for the CPU in Rushlight's own runtime");
   std::set<std::string_view> names;
   for (const MethodSource& method : methods) {
     if (method.name.empty() || !names.insert(method.name).second)
@@ -138,7 +143,8 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   compiler::find_state(graphs);
   for (ir::Graph& graph : graphs) finish_stage("imported", graph, options);
   compiler::hold_on_cpu(graphs, options.keep_on_cpu);
-  host::Findings findings = quantize(graphs, named, driver::quantization_of(accelerators), options);
+  host::Findings findings =
+      quantize(graphs, named, driver::quantization_of(options.targets, accelerators), options);
   if (!options.quantize) refuse_floats(graphs, accelerators);
   ir::List<compiler::Schedule> schedules;
   for (ir::Graph& graph : graphs) {
@@ -149,8 +155,10 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
       });
     }
     finish_stage("partitioned", graph, options);
-    const auto lower = is_theirs ? executorch::lower : compiler::lower_for_cpu;
-    lower(graph, [&](std::string_view stage) { finish_stage(stage, graph, options); });
+    const auto finish = [&](std::string_view stage) { finish_stage(stage, graph, options); };
+    is_theirs ? executorch::lower(graph, finish)
+              : compiler::lower_for_cpu(graph, finish,
+                                        options.precision == "fp16" ? DType::kFloat16 : DType::kFloat32);
     schedules.push_back(compiler::schedule_method(graph, is_theirs));
   }
   Program::Contents contents = Program(compiler::write_file(graphs, schedules)).contents();

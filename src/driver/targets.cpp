@@ -8,14 +8,18 @@
 namespace rushlight {
 namespace {
 
+constexpr std::string_view kArmCpu = "cpu:aarch64";
+
 std::shared_ptr<const compiler::Backend> open_backend(const Target& target, compiler::Options& options) {
   constexpr std::string_view kTosa = "tosa:";
   if (target.backend) return target.backend;
   if (target.name.starts_with(kTosa))
     return std::make_shared<tosa::Backend>(tosa::Specification::parse(target.name.substr(kTosa.size())));
   if (target.name.starts_with("ethos-u")) return ethos_u::make_backend(target.name, options);
-  unsupported("there is no target '{}'; choose 'cpu', or one such as 'tosa:TOSA-1.0+INT' or 'ethos-u55-128'",
-              target.name);
+  unsupported(
+      "there is no target '{}'; choose 'cpu', 'cpu:aarch64', or one such as 'tosa:TOSA-1.0+INT' or "
+      "'ethos-u55-128'",
+      target.name);
 }
 
 }  // namespace
@@ -33,11 +37,15 @@ Target Target::parse(std::string_view text) {
 
 std::vector<const Delegate*> builtin_delegates() { return {&ethos_u_delegate(), &tosa_delegate()}; }
 
+bool driver::is_cpu(const Target& target) {
+  return !target.backend && (target.name == "cpu" || target.name == kArmCpu);
+}
+
 ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& targets) {
   ir::List<compiler::Accelerator> accelerators;
   for (const Target& target : targets) {
     compiler::Options options(target.name, target.options);
-    if (target.name != "cpu") {
+    if (!is_cpu(target)) {
       accelerators.push_back({target.name, open_backend(target, options), options.count("shards").value_or(1),
                               options.flag("channels_last")});
     } else if (&target != &targets.back()) {
@@ -48,12 +56,16 @@ ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& 
   return accelerators;
 }
 
-compiler::TargetRules driver::quantization_of(const ir::List<compiler::Accelerator>& accelerators) {
+compiler::TargetRules driver::quantization_of(const std::vector<Target>& targets,
+                                              const ir::List<compiler::Accelerator>& accelerators) {
   for (const compiler::Accelerator& accelerator : accelerators) {
     compiler::TargetRules rules = accelerator.backend->quantization();
     if (!rules.formats.empty() || &accelerator == &accelerators.back()) return rules;
   }
-  return compiler::TargetRules::of_cpu();
+  compiler::TargetRules rules = compiler::TargetRules::of_cpu();
+  // Only x86's instructions saturate.
+  if (!targets.empty() && targets.back().name == kArmCpu) rules.limits_pairs = false;
+  return rules;
 }
 
 }  // namespace rushlight

@@ -5,8 +5,6 @@
 #include "base/size_op.h"
 #include "format/container.h"
 
-#define RL_VERIFY(condition) RL_REQUIRE(condition, kFormat, "its plan is damaged: expected {}", #condition)
-
 namespace rushlight::format {
 namespace {
 
@@ -23,21 +21,21 @@ class PlanVerifier {
   explicit PlanVerifier(const plan::Plan& plan) : plan_(plan) {}
 
   Status verify() const {
-    RL_VERIFY(is_aligned(plan_.sizes()) && is_aligned(plan_.buffers()) && is_aligned(plan_.initial_state()));
-    RL_VERIFY(is_count(plan_.arena_bytes()) && is_count(plan_.state_bytes()) &&
+    RL_EXPECT(is_aligned(plan_.sizes()) && is_aligned(plan_.buffers()) && is_aligned(plan_.initial_state()));
+    RL_EXPECT(is_count(plan_.arena_bytes()) && is_count(plan_.state_bytes()) &&
               plan_.heap_slots() <= plan_.buffers()->size());
     RL_TRY(verify_sizes());
     RL_TRY(verify_memory());
-    for (const plan::Port* input : *plan_.inputs()) RL_VERIFY(is_view(input->view()));
-    for (const plan::Port* output : *plan_.outputs()) RL_VERIFY(is_view(output->view()));
+    for (const plan::Port* input : *plan_.inputs()) RL_EXPECT(is_view(input->view()));
+    for (const plan::Port* output : *plan_.outputs()) RL_EXPECT(is_view(output->view()));
     for (const auto* notes : {plan_.float_calls(), plan_.cpu_calls()}) {
-      for (const plan::Note* note : *notes) RL_VERIFY(note->origin() < plan_.origins()->size());
+      for (const plan::Note* note : *notes) RL_EXPECT(note->origin() < plan_.origins()->size());
     }
     for (const plan::Partition* partition : *plan_.partitions()) RL_TRY(verify_partition(*partition));
     for (const plan::Symbol* symbol : *plan_.symbols()) {
       if (symbol->input() < 0) continue;
-      RL_VERIFY(static_cast<uint32_t>(symbol->input()) < plan_.inputs()->size() && symbol->axis() < kMaxRank);
-      RL_VERIFY(symbol->scale() > 0 && Checked(symbol->offset()).within(-kMaxCount, kMaxCount));
+      RL_EXPECT(static_cast<uint32_t>(symbol->input()) < plan_.inputs()->size() && symbol->axis() < kMaxRank);
+      RL_EXPECT(symbol->scale() > 0 && Checked(symbol->offset()).within(-kMaxCount, kMaxCount));
     }
     return verify_steps(0, plan_.steps()->size(), 0);
   }
@@ -63,16 +61,16 @@ class PlanVerifier {
   }
 
   Status verify_partition(const plan::Partition& partition) const {
-    RL_VERIFY(partition.step() < plan_.steps()->size());
+    RL_EXPECT(partition.step() < plan_.steps()->size());
     const plan::Kernel* step = plan_.steps()->Get(partition.step())->action_as_Kernel();
-    RL_VERIFY(step != nullptr && step->inputs()->size() == partition.inputs()->size() + 1 &&
+    RL_EXPECT(step != nullptr && step->inputs()->size() == partition.inputs()->size() + 1 &&
               step->outputs()->size() == partition.outputs()->size());
-    for (int32_t input : *step->inputs()) RL_VERIFY(is_view(input));
-    for (uint32_t origin : *partition.calls()) RL_VERIFY(origin < plan_.origins()->size());
+    for (int32_t input : *step->inputs()) RL_EXPECT(is_view(input));
+    for (uint32_t origin : *partition.calls()) RL_EXPECT(origin < plan_.origins()->size());
     for (const plan::Link* link : *partition.inputs())
-      RL_VERIFY(link->position() < int64_t{plan_.inputs()->size()});
+      RL_EXPECT(link->position() < int64_t{plan_.inputs()->size()});
     for (const plan::Link* link : *partition.outputs())
-      RL_VERIFY(link->position() < int64_t{plan_.outputs()->size()});
+      RL_EXPECT(link->position() < int64_t{plan_.outputs()->size()});
     return {};
   }
 
@@ -80,9 +78,9 @@ class PlanVerifier {
     for (uint32_t i = 0; i < plan_.sizes()->size(); ++i) {
       const plan::Size& size = *plan_.sizes()->Get(i);
       const auto op = SizeOp{size.op()};
-      RL_VERIFY(op <= SizeOp::kLess);
-      if (op == SizeOp::kSymbol) RL_VERIFY(0 <= size.a() && size.a() < plan_.symbols()->size());
-      if (op > SizeOp::kSymbol) RL_VERIFY(0 <= size.a() && size.a() < i && size.b() < i);
+      RL_EXPECT(op <= SizeOp::kLess);
+      if (op == SizeOp::kSymbol) RL_EXPECT(0 <= size.a() && size.a() < plan_.symbols()->size());
+      if (op > SizeOp::kSymbol) RL_EXPECT(0 <= size.a() && size.a() < i && size.b() < i);
     }
     return {};
   }
@@ -94,18 +92,18 @@ class PlanVerifier {
                                : region == plan::Region::Input  ? plan_.inputs()->size()
                                : region == plan::Region::Output ? plan_.outputs()->size()
                                                                 : 1;
-      RL_VERIFY(region <= plan::Region::MAX && buffer->index() < choices && is_size(buffer->bytes()));
-      RL_VERIFY(is_count(buffer->offset()) && buffer->offset() % kAlignment == 0);
+      RL_EXPECT(region <= plan::Region::MAX && buffer->index() < choices && is_size(buffer->bytes()));
+      RL_EXPECT(is_count(buffer->offset()) && buffer->offset() % kAlignment == 0);
     }
     for (const plan::View* view : *plan_.views()) {
-      RL_VERIFY(view->buffer() < plan_.buffers()->size() && size_of(DType{view->dtype()}) > 0);
-      RL_VERIFY(view->sizes()->size() <= kMaxRank && view->strides()->size() == view->sizes()->size());
-      RL_VERIFY(are_sizes(view->sizes()) && are_sizes(view->strides()) && is_size(view->offset()));
+      RL_EXPECT(view->buffer() < plan_.buffers()->size() && size_of(DType{view->dtype()}) > 0);
+      RL_EXPECT(view->sizes()->size() <= kMaxRank && view->strides()->size() == view->sizes()->size());
+      RL_EXPECT(are_sizes(view->sizes()) && are_sizes(view->strides()) && is_size(view->offset()));
     }
     for (const plan::InitialState* part : *plan_.initial_state()) {
-      RL_VERIFY(is_count(part->state_offset()) && is_count(part->weights_offset()) &&
+      RL_EXPECT(is_count(part->state_offset()) && is_count(part->weights_offset()) &&
                 is_count(part->bytes()));
-      RL_VERIFY(part->state_offset() + part->bytes() <= plan_.state_bytes());
+      RL_EXPECT(part->state_offset() + part->bytes() <= plan_.state_bytes());
     }
     return {};
   }
@@ -114,11 +112,11 @@ class PlanVerifier {
     RL_REQUIRE(depth <= kMaxNesting, kUnsupported, "branches and loops nest more than {} deep", kMaxNesting);
     while (begin < end) {
       const plan::Step& step = *plan_.steps()->Get(begin++);
-      RL_VERIFY(step.origin() < static_cast<int64_t>(plan_.origins()->size()));
+      RL_EXPECT(step.origin() < static_cast<int64_t>(plan_.origins()->size()));
       std::array<int64_t, 2> parts{};
       RL_TRY(verify_action(step, parts));
       for (int64_t length : parts) {
-        RL_VERIFY(begin + length <= end);
+        RL_EXPECT(begin + length <= end);
         if (length > 0) RL_TRY(verify_steps(begin, begin + length, depth + 1));
         begin += length;
       }
@@ -128,20 +126,20 @@ class PlanVerifier {
 
   Status verify_action(const plan::Step& step, std::array<int64_t, 2>& parts) const {
     if (const plan::Kernel* kernel = step.action_as_Kernel()) {
-      for (int32_t input : *kernel->inputs()) RL_VERIFY(input == -1 || is_view(input));
-      for (int32_t output : *kernel->outputs()) RL_VERIFY(is_view(output) && is_writable(output));
+      for (int32_t input : *kernel->inputs()) RL_EXPECT(input == -1 || is_view(input));
+      for (int32_t output : *kernel->outputs()) RL_EXPECT(is_view(output) && is_writable(output));
       for (const plan::Attribute* attribute : *kernel->attributes())
-        RL_VERIFY(are_sizes(attribute->integers()) && is_aligned(attribute->reals()));
+        RL_EXPECT(are_sizes(attribute->integers()) && is_aligned(attribute->reals()));
     } else if (const plan::If* branch = step.action_as_If()) {
-      RL_VERIFY(is_number(branch->condition(), DType::kBool));
+      RL_EXPECT(is_number(branch->condition(), DType::kBool));
       parts = {branch->then_steps(), branch->else_steps()};
     } else if (const plan::While* loop = step.action_as_While()) {
-      RL_VERIFY(is_number(loop->condition(), DType::kBool));
+      RL_EXPECT(is_number(loop->condition(), DType::kBool));
       parts = {loop->condition_steps(), loop->body_steps()};
     } else if (const plan::Read* read = step.action_as_Read()) {
-      RL_VERIFY(is_number(read->view(), DType::kInt64) && read->symbol() < plan_.symbols()->size());
+      RL_EXPECT(is_number(read->view(), DType::kInt64) && read->symbol() < plan_.symbols()->size());
     } else if (const plan::Check* check = step.action_as_Check()) {
-      RL_VERIFY(is_size(check->condition()));
+      RL_EXPECT(is_size(check->condition()));
     } else {
       return failure(ErrorKind::kUnsupported,
                      "it has a kind of step that this release lacks; upgrade Rushlight");
@@ -155,7 +153,7 @@ class PlanVerifier {
 }  // namespace
 
 Status open_plan(std::span<const std::byte> bytes, const plan::Plan*& opened) {
-  RL_VERIFY(bytes.size() >= 8 && reinterpret_cast<uintptr_t>(bytes.data()) % alignof(int64_t) == 0);
+  RL_EXPECT(bytes.size() >= 8 && reinterpret_cast<uintptr_t>(bytes.data()) % alignof(int64_t) == 0);
   // Every table takes at least four bytes, so only a plan that refers to one many times can pass this count.
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), 64,
                                  bytes.size() / 4);

@@ -37,6 +37,15 @@ Bytes read_stream(const Descriptor& file, const std::filesystem::path& path) {
   return Bytes::holding(std::move(content));
 }
 
+Bytes map_range(int descriptor, int64_t offset, size_t size, const std::filesystem::path& name) {
+  if (size == 0) return {};
+  const int64_t lead = offset % sysconf(_SC_PAGESIZE);
+  void* data = mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, descriptor, offset - lead);
+  if (data == MAP_FAILED) fail_to("map", name);
+  return {{static_cast<const std::byte*>(data) + lead, size},
+          std::shared_ptr<void>(data, [=](void* start) { munmap(start, lead + size); })};
+}
+
 bool write_all(const Descriptor& file, std::string_view content) {
   while (!content.empty()) {
     const ssize_t count = write(file.number, content.data(), content.size());
@@ -54,12 +63,16 @@ Bytes map_file(const std::filesystem::path& path) {
   if (file.number < 0 || fstat(file.number, &facts) != 0) fail_to("open", path);
   if (S_ISDIR(facts.st_mode)) fail_to("open", path, EISDIR);
   if (S_ISFIFO(facts.st_mode)) return read_stream(file, path);
-  const auto size = static_cast<size_t>(facts.st_size);
-  if (size == 0) return {};
-  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
-  if (data == MAP_FAILED) fail_to("map", path);
-  return {{static_cast<const std::byte*>(data), size},
-          std::shared_ptr<void>(data, [size](void* start) { munmap(start, size); })};
+  return map_range(file.number, 0, facts.st_size, path);
+}
+
+Bytes map_part(int descriptor, int64_t offset, int64_t size) {
+  const std::string name = fmt::format("descriptor {}", descriptor);
+  struct stat facts {};
+  if (fstat(descriptor, &facts) != 0) fail_to("open", name);
+  if (offset < 0 || size < 0 || offset > facts.st_size || size > facts.st_size - offset)
+    fail(ErrorKind::kInput, "{} has {} bytes, so not {} from offset {}", name, facts.st_size, size, offset);
+  return map_range(descriptor, offset, size, name);
 }
 
 void write_file(const std::filesystem::path& path, std::string_view content) {

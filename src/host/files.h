@@ -9,6 +9,9 @@ namespace rushlight::host {
 /// Maps a file read-only, or reads it whole if it is a pipe.
 Bytes map_file(const std::filesystem::path& path);
 
+/// Maps part of an open file. The descriptor stays the caller's.
+Bytes map_part(int descriptor, int64_t offset, int64_t size);
+
 /// Writes under a temporary name and then renames, so that a failure leaves any earlier file as it was.
 void write_file(const std::filesystem::path& path, std::string_view content);
 

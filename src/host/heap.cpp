@@ -1,12 +1,11 @@
 #include "host/heap.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <new>
 
 #include "base/arithmetic.h"
 #include "base/throw.h"
+#include "host/platform.h"
 
 namespace rushlight::host {
 namespace {
@@ -18,9 +17,7 @@ class Heap final : public runtime::Memory {
  public:
   std::byte* allocate(size_t bytes) override {
     void* data = operator new(bytes, alignment(bytes), std::nothrow);
-#ifdef MADV_HUGEPAGE
-    if (data != nullptr && bytes >= kHugePage) madvise(data, bytes - bytes % kHugePage, MADV_HUGEPAGE);
-#endif
+    if (data != nullptr && bytes >= kHugePage) prefer_huge_pages(data, bytes - bytes % kHugePage);
     return static_cast<std::byte*>(data);
   }
 

@@ -13,11 +13,7 @@ bool is_well_formed(const Tensor& x) {
          (x.data != nullptr || x.element_count() == 0);
 }
 
-/// For contiguous tensors.
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.data); };
-  return start(a) < start(b) + b.byte_count() && start(b) < start(a) + a.byte_count();
-}
+using runtime::overlap;
 
 /// A row-major tensor like `x`, in `block`.
 Tensor place_like(const Tensor& x, runtime::Block& block) {

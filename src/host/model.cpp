@@ -7,10 +7,10 @@
 
 namespace rushlight {
 
-const kernels::Isa& host::isa_from_environment() {
+const host::Isa& host::isa_from_environment() {
   const char* forced = std::getenv("RUSHLIGHT_ISA");  // NOLINT(concurrency-mt-unsafe): we never set any.
-  const kernels::Isa* isa = nullptr;
-  const Status status = kernels::choose_isa(forced != nullptr ? forced : "", isa);
+  const host::Isa* isa = nullptr;
+  const Status status = host::choose_isa(forced != nullptr ? forced : "", isa);
   if (!status.ok()) fail(status.kind(), "RUSHLIGHT_ISA: {}", status.message());
   return *isa;
 }

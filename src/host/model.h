@@ -3,16 +3,16 @@
 #include <deque>
 
 #include "host/custom_kernel.h"
+#include "host/isa.h"
 #include "host/method.h"
 #include "host/thread_pool.h"
-#include "kernels/isa.h"
 
 namespace rushlight {
 
 namespace host {
 
 /// The best for this CPU, unless `RUSHLIGHT_ISA` names another.
-const kernels::Isa& isa_from_environment();
+const host::Isa& isa_from_environment();
 
 /// Gives an environment the heap, the built-in kernels for this CPU, and the pool's threads.
 void lend(runtime::Environment& environment, ThreadPool& pool, const ModelOptions& options);
@@ -26,7 +26,7 @@ struct Model::Instance {
   void reset();
 
   Program program;
-  const kernels::Isa& isa;
+  const host::Isa& isa;
   std::deque<host::CustomOperator> custom_operators;
   std::vector<const kernels::Kernel*> operators;
   std::vector<const Delegate*> delegates;

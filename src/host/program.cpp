@@ -53,6 +53,11 @@ Program::Program(const std::filesystem::path& path, const std::vector<std::files
 Program::Program(Bytes bytes, const std::vector<std::filesystem::path>& data)
     : contents_(open(std::move(bytes), "the program", data)) {}
 
+Program Program::from_descriptor(int descriptor, int64_t offset, int64_t size,
+                                 const std::vector<std::filesystem::path>& data) {
+  return Program(host::map_part(descriptor, offset, size), data);
+}
+
 const Bytes& Program::bytes() const {
   return contents_->is_for_executorch() ? contents_->for_executorch : contents_->bytes;
 }

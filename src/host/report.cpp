@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "host/footprint.h"
 #include "host/partitions.h"
 #include "host/program.h"
 
@@ -171,6 +172,8 @@ std::string Program::report() const {
     text += describe(methods()[index], container.plan(index)) + describe(methods()[index].partitions) +
             host::describe_cpu_calls(container.plan(index)) + describe_float_calls(container.plan(index)) +
             describe(layers_of(*this, index));
+  if (const std::optional<int64_t> bytes = host::static_arena_bytes(*this))
+    text += fmt::format("on a microcontroller, an arena of {} bytes holds it all\n", *bytes);
   return text;
 }
 
@@ -190,10 +193,12 @@ std::string Program::report_json() const {
         plan.arena_bytes(), notes_json(plan, *plan.float_calls()), layers_json(layers_of(*this, index)),
         join(method.partitions, ", ", host::json_of), notes_json(plan, *plan.cpu_calls())));
   }
-  return fmt::format(
-      R"({{"format_version": {}, "file_bytes": {}, "weight_bytes": {}, "state_bytes": {}, "methods": [{}]}})",
-      container.plan(0).version(), bytes().size(), contents_->weights.size(), container.plan(0).state_bytes(),
-      join(entries));
+  const std::optional<int64_t> arena = host::static_arena_bytes(*this);
+  return fmt::format(R"({{"format_version": {}, "file_bytes": {}, "weight_bytes": {}, "state_bytes": {}, )"
+                     R"("static_arena_bytes": {}, "uses": [{}], "methods": [{}]}})",
+                     container.plan(0).version(), bytes().size(), contents_->weights.size(),
+                     container.plan(0).state_bytes(), arena ? std::to_string(*arena) : "null",
+                     join(host::parts_used_by(*this), ", ", json_string), join(entries));
 }
 
 }  // namespace rushlight

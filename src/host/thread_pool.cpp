@@ -1,12 +1,12 @@
 #include "host/thread_pool.h"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 
 #include "base/throw.h"
+#include "host/platform.h"
 
 namespace rushlight::host {
 namespace {
@@ -55,13 +55,7 @@ void ThreadPool::stop() {
   }
 }
 
-int ThreadPool::default_count() {
-#ifdef __linux__
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return std::min(CPU_COUNT(&cores), kMostByDefault);
-#endif
-  return std::clamp(static_cast<int>(std::thread::hardware_concurrency()), 1, kMostByDefault);
-}
+int ThreadPool::default_count() { return std::min(usable_cores(), kMostByDefault); }
 
 void ThreadPool::run(int64_t tasks, Task task) {
   for (int thread = 0; thread < count(); ++thread) {

@@ -26,7 +26,7 @@ class ThreadPool final : public kernels::Threads {
   int count() const override { return static_cast<int>(shares_.size()); }
   void run(int64_t tasks, Task task) override;
 
-  /// One for each core that this process may use, up to a limit.
+  /// One for each fast core that this process may use, up to a limit.
   static int default_count();
 
  private:

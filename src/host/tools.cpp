@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <spawn.h>
-#include <sys/auxv.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/text.h"
 #include "base/throw.h"
 #include "host/files.h"
+#include "host/platform.h"
 
 namespace rushlight::host {
 namespace {
@@ -16,14 +16,11 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string search_path() {
-  // NOLINTBEGIN(concurrency-mt-unsafe, performance-no-int-to-ptr): we never set a variable.
+  // NOLINTBEGIN(concurrency-mt-unsafe): we never set a variable.
   if (const char* given = std::getenv("RUSHLIGHT_TOOLS")) return given;
   const char* path = std::getenv("PATH");
-  // Unlike /proc/self/exe, this has not followed a virtual environment's link.
-  const auto* program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
-  // NOLINTEND(concurrency-mt-unsafe, performance-no-int-to-ptr)
-  return fs::path(program != nullptr ? program : "").parent_path().string() + ":" +
-         (path != nullptr ? path : "");
+  // NOLINTEND(concurrency-mt-unsafe)
+  return program_path().parent_path().string() + ":" + (path != nullptr ? path : "");
 }
 
 [[noreturn]] void fail_to(std::string_view what, int code) {
@@ -38,8 +35,8 @@ fs::path Tool::find() const {
     const fs::path file = fs::path(folder) / name;
     if (access(file.c_str(), X_OK) == 0) return fs::absolute(file);
   }
-  unsupported("the program '{}' is not installed, or not on the PATH; run: pip install 'rushlight[{}]'", name,
-              extra);
+  unsupported("the program '{}' is not installed, or not on the PATH{}", name,
+              extra.empty() ? "" : fmt::format("; run: pip install 'rushlight[{}]'", extra));
 }
 
 Workspace::Workspace() {
@@ -55,7 +52,8 @@ Workspace::~Workspace() {
   fs::remove_all(path_, ignored);
 }
 
-Workspace::Outcome Workspace::run(const Tool& tool, std::vector<std::string> arguments) const {
+Workspace::Outcome Workspace::run(const Tool& tool, std::vector<std::string> arguments,
+                                  const Streams& streams) const {
   std::string program = tool.find().string();
   std::vector<char*> words{program.data()};
   for (std::string& argument : arguments) words.push_back(argument.data());
@@ -65,9 +63,14 @@ Workspace::Outcome Workspace::run(const Tool& tool, std::vector<std::string> arg
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addchdir_np(&actions, path_.c_str());
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+  constexpr int kWrites = O_WRONLY | O_CREAT | O_TRUNC;
+  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, streams.in.c_str(), O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), kWrites, 0600);
+  if (streams.out.empty()) {
+    posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
+  } else {
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, streams.out.c_str(), kWrites, 0600);
+  }
   pid_t child = 0;
   const int code = posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ);
   posix_spawn_file_actions_destroy(&actions);

@@ -10,12 +10,18 @@ namespace rushlight::host {
 
 struct Tool {
   std::string_view name;
-  /// The extra of our Python package that installs it.
+  /// The extra of our Python package that installs it, if one does.
   std::string_view extra;
 
   /// Looks beside this program, which finds a virtual environment that is not active, and then on the `PATH`.
   /// `RUSHLIGHT_TOOLS` names the folders instead. Throws, with the install command, if it is in none.
   std::filesystem::path find() const;
+};
+
+/// The files of a tool's standard input and output. Without the second, it goes with the errors.
+struct Streams {
+  std::filesystem::path in = "/dev/null";
+  std::filesystem::path out;
 };
 
 /// A new, private folder for a tool's files, which goes when this does.
@@ -34,7 +40,7 @@ class Workspace {
   };
 
   /// Runs the tool in this folder. No shell sees the arguments.
-  Outcome run(const Tool& tool, std::vector<std::string> arguments) const;
+  Outcome run(const Tool& tool, std::vector<std::string> arguments, const Streams& streams = {}) const;
 
  private:
   std::filesystem::path path_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "kernels/row_op.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -116,6 +117,9 @@ constexpr RowKind kKinds[] = {
 
 }  // namespace
 
-std::span<const RowKind> binary_kinds() { return kKinds; }
+std::span<const RowKind> binary_kinds() {
+  static constexpr auto kLinked = selected_from<kKinds>();
+  return kLinked;
+}
 
 }  // namespace rushlight::kernels

@@ -1,6 +1,7 @@
 #include "kernels/conv.h"
 
 #include "base/dtype.h"
+#include "base/half.h"
 #include "kernels/denormals.h"
 
 namespace rushlight::kernels {
@@ -21,8 +22,12 @@ Status Conv::bind(Binding& binding) {
   const Tensor& weight = binding.input(1);
   const Tensor& out = binding.output();
   RL_REQUIRE(out.dtype == compute_type(out.dtype), kUnsupported, "there is no convolution for {}", out.dtype);
-  RL_EXPECT(x.dtype == out.dtype && weight.dtype == out.dtype);
+  RL_EXPECT(are_weights_for(out, weight, binding.integer("panel") != 0));
   RL_TRY(bind_convolution(binding, window_));
+  RL_TRY(normalization_.bind(binding));
+  RL_EXPECT(normalization_.is_used ? x.dtype == DType::kUint8 && out.dtype == DType::kFloat32 &&
+                                         binding.optional(kGate) == nullptr
+                                   : x.dtype == out.dtype);
   RL_EXPECT(is_optional_vector(binding.optional(2), out.sizes[1], out.dtype));
   RL_EXPECT(binding.optional(3) == nullptr || same_type(binding.input(3), out));
   const Tensor* gate = binding.optional(kGate);
@@ -85,12 +90,14 @@ Status Conv::choose_method(Binding& binding) {
   if (!tunable) return activation_.bind(binding, out.dtype, false);
 
   tuned_ = binding.tuned;
-  const bool depthwise = depth_ == 1 && columns_ == 1 && group_stride_ == 1 && residual == nullptr &&
-                         (window_.taps() == 1 || layout_.tap_stride == groups_);
+  const bool has_floats = binding.input(1).dtype == DType::kFloat32;
+  const bool depthwise = has_floats && depth_ == 1 && columns_ == 1 && group_stride_ == 1 &&
+                         residual == nullptr && (window_.taps() == 1 || layout_.tap_stride == groups_);
   const WindowAxis& width = window_.axes[2];
-  const bool stem = groups_ == 1 && is_stem(window_, depth_) && layout_.is_packed(window_.taps(), depth_);
-  staged_ = stem || !has_unit_stride(x, 1) || (is_gated && !is_channels_last(x));
-  if (staged_) RL_TRY(staging_.bind(binding, x, window_, stem, x.sizes[1]));
+  const bool stem =
+      has_floats && groups_ == 1 && is_stem(window_, depth_) && layout_.is_packed(window_.taps(), depth_);
+  staged_ = stem || normalization_.is_used || !has_unit_stride(x, 1) || (is_gated && !is_channels_last(x));
+  if (staged_) RL_TRY(staging_.bind(binding, x, window_, stem, x.sizes[1], normalization_));
 
   if (depthwise) {
     method_ = Method::kDepthwise;
@@ -111,7 +118,8 @@ Status Conv::choose_method(Binding& binding) {
     group_tasks_.bind(binding, groups_as_columns(), kTileRows, kPanel, sizeof(float));
   }
   if (is_gated) gated_ = binding.reserve_per_thread(Checked(gemm_.most_rows()) * depth_ * sizeof(float));
-  if (layout_.is_packed(shape_.taps, depth_) && winograd_.bind_if_faster(binding, window_, shape_, layout_))
+  if (has_floats && layout_.is_packed(shape_.taps, depth_) &&
+      winograd_.bind_if_faster(binding, window_, shape_, layout_))
     method_ = Method::kWinograd;
   return is_gated ? multiply_.bind_binary(binding, "mul", out.dtype) : Status();
 }
@@ -133,7 +141,7 @@ GemmOperands Conv::operands_of(const Call& call, int64_t group) const {
   const auto in_group = [&](const Tensor* t) {
     return t != nullptr ? t->as<float>() + group * columns_ : nullptr;
   };
-  return {call.input(1).as<float>() + group * group_stride_, in_group(call.optional(2)),
+  return {Run(call.input(1), 1).at(group * group_stride_).data, in_group(call.optional(2)),
           in_group(call.optional(3)), in_group(&call.output())};
 }
 
@@ -242,7 +250,7 @@ T Conv::window_sum(const Call& call, const Tensor& x, OutputRow row, int64_t col
   const TapRange taps = width.taps_inside(column);
   const int64_t group = o / columns_;
   const int64_t filter = group * group_stride_ + layout_.column_offset(o % columns_);
-  const T* weight = call.input(1).as<T>();
+  const Tensor& weight = call.input(1);
   const Tensor* gate = call.optional(kGate);
   T sum = 0;
   window_.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
@@ -250,12 +258,19 @@ T Conv::window_sum(const Call& call, const Tensor& x, OutputRow row, int64_t col
       const int64_t in = offset + width.position(column, tap) * x.strides[4] + group * depth_ * x.strides[1];
       const int64_t at = filter + taps_.offsets(tap_row * width.size + tap)[0];
       for (int64_t c = 0; c < depth_; ++c) {
-        T input = x.as<T>()[in + c * x.strides[1]];
+        T input = normalization_.is_used ? static_cast<T>(normalization_.apply(
+                                               x.as<uint8_t>()[in + c * x.strides[1]], group * depth_ + c))
+                                         : x.as<T>()[in + c * x.strides[1]];
         if (gate != nullptr)
           input = multiply_add<T>(
               input, gate->as<T>()[row.batch * gate->strides[0] + (group * depth_ + c) * gate->strides[1]],
               0);
-        sum = multiply_add(input, weight[at + c * layout_.depth_stride], sum);
+        const int64_t place = at + c * layout_.depth_stride;
+        sum =
+            multiply_add(input,
+                         weight.dtype == DType::kFloat16 ? static_cast<T>(weight.as<Float16>()[place].widen())
+                                                         : weight.as<T>()[place],
+                         sum);
       }
     }
   });

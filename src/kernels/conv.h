@@ -11,7 +11,8 @@ namespace rushlight::kernels {
 /// x, weight, bias, residual and gate, which is [N, C]. The last three are optional.
 ///
 /// `weight` is [O, C / groups, size...]. With the attribute `panel` it is [groups, panels, size...,
-/// C / groups, panel], and a group's output channel o is in panel o / panel.
+/// C / groups, panel], and a group's output channel o is in panel o / panel. `x` may be bytes with a
+/// `Normalization`.
 class Conv {
  public:
   enum class Method : uint8_t { kGeneric, kDepthwise, kGemm, kNarrowGroups, kWinograd };
@@ -56,6 +57,7 @@ class Conv {
   Loop taps_;
   Method method_ = Method::kGeneric;
   const Tuned* tuned_;
+  Normalization normalization_;
   bool staged_;
   StagedInput staging_;
   Scratch scratch_;

@@ -4,22 +4,23 @@
 #include <optional>
 
 #include "kernels/copy.h"
-#include "kernels/run.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
 
 /// Copies one row of the volume `x`, from pixel `first` on, into pixels that are `spacing` apart.
-template <class Word>
-void interleave(const Tensor& x, const Word* __restrict from, Word* __restrict to, int64_t spacing,
-                int64_t first) {
+template <class From, class To, class Convert>
+void interleave(const Tensor& x, const From* __restrict from, To* __restrict to, int64_t spacing,
+                int64_t first, Convert convert) {
   const auto copy_pixels = [&](auto channels) {
     for (int64_t pixel = first; pixel < x.sizes[4]; ++pixel) {
       for (int64_t channel = 0; channel < channels; ++channel)
-        to[pixel * spacing + channel] = from[channel * x.strides[1] + pixel * x.strides[4]];
+        to[pixel * spacing + channel] = convert(from[channel * x.strides[1] + pixel * x.strides[4]], channel);
     }
   };
-  x.sizes[1] == 3 ? copy_pixels(std::integral_constant<int64_t, 3>()) : copy_pixels(x.sizes[1]);
+  !kIsSmallBuild&& x.sizes[1] == 3 ? copy_pixels(std::integral_constant<int64_t, 3>())
+                                   : copy_pixels(x.sizes[1]);
 }
 
 void point_along(const void** slots, int64_t count, const std::byte* start, int64_t step) {
@@ -62,8 +63,22 @@ bool is_stem(const Window& window, int64_t channels) {
   return channels < kFewChannels && window.axes[2].size > 1 && window.axes[2].dilation == 1;
 }
 
-Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool padded, int64_t channels) {
+Status Normalization::bind(Binding& binding) {
+  const std::span<const double> scales = binding.reals("input_scale");
+  const std::span<const double> shifts = binding.reals("input_shift");
+  is_used = !scales.empty();
+  RL_EXPECT(scales.size() == shifts.size() && scales.size() <= kMostChannels &&
+            (!is_used || std::ssize(scales) == binding.input(0).sizes[1]));
+  std::ranges::copy(scales, scale.begin());
+  std::ranges::copy(shifts, shift.begin());
+  return {};
+}
+
+Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool padded, int64_t channels,
+                         const Normalization& normalization) {
   volume_ = x;
+  normalization_ = normalization;
+  if (normalization.is_used) volume_.dtype = DType::kFloat32;
   volume_.sizes[1] = channels;
   for (int i = 0; padded && i < kSpatialAxes; ++i) {
     WindowAxis& axis = window.axes[i];
@@ -80,37 +95,47 @@ Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool
   const bool has_planes = binding.tuned != nullptr && x.sizes[1] == 3 && x.strides[4] == 1;
   interleave_ = nullptr;
   if (has_planes && x.dtype == DType::kFloat32 && channels == 3) interleave_ = binding.tuned->interleave;
-  if (has_planes && x.dtype == DType::kUint8 && channels == kQuad)
+  if (has_planes && volume_.dtype == DType::kUint8 && channels == kQuad)
     interleave_ = binding.tuned->byte_interleave;
-  place_ = binding.reserve_shared(Checked(stride) * size_of(x.dtype));
+  place_ = binding.reserve_shared(Checked(stride) * size_of(volume_.dtype));
   return {};
 }
 
 Tensor StagedInput::fill(const Call& call, const Tensor& x, uint8_t filler) const {
   Tensor volume = volume_;
   volume.data = call.scratch<uint8_t>(place_);
-  if (same_shape(volume, x)) {
+  if (!kIsSmallBuild && same_type(volume, x)) {
     copy(call, x, volume);
     return volume;
   }
   const int64_t height = volume.sizes[3];
   const int64_t line = volume.strides[3];
-  with_word(size_of(x.dtype), [&]<class Word>(Word) {
-    call.for_ranges(volume.element_count() / line, 8 * line, [&](int64_t begin, int64_t end, int) {
-      std::memset(volume.as<Word>() + begin * line, filler, (end - begin) * line * sizeof(Word));
-      for (int64_t number = begin; number < end; ++number) {
-        const int64_t plane = number / height;
-        const OutputRow row{plane / volume.sizes[2], plane % volume.sizes[2] - margin_[0],
-                            number % height - margin_[1]};
-        if (row.z < 0 || row.z >= x.sizes[2] || row.y < 0 || row.y >= x.sizes[3]) continue;
-        const Word* from = x.as<Word>() + row.offset_in(x);
-        Word* to = volume.as<Word>() + number * line + margin_[2] * volume.sizes[1];
-        interleave(x, from, to, volume.sizes[1],
-                   interleave_ != nullptr ? interleave_(from, x.strides[1], to, x.sizes[4]) : 0);
-      }
-    });
+  const Run out(volume, 1);
+  call.for_ranges(volume.element_count() / line, 8 * line, [&](int64_t begin, int64_t end, int) {
+    std::memset(out.at(begin * line).data, filler, (end - begin) * line * out.element_bytes);
+    for (int64_t number = begin; number < end; ++number) {
+      const int64_t plane = number / height;
+      const OutputRow row{plane / volume.sizes[2], plane % volume.sizes[2] - margin_[0],
+                          number % height - margin_[1]};
+      if (row.z < 0 || row.z >= x.sizes[2] || row.y < 0 || row.y >= x.sizes[3]) continue;
+      fill_row(x, Run(x, 1).at(row.offset_in(x)), out.at(number * line + margin_[2] * volume.sizes[1]));
+    }
   });
   return volume;
+}
+
+void StagedInput::fill_row(const Tensor& x, Run from, Run to) const {
+  const int64_t spacing = volume_.sizes[1];
+  if (normalization_.is_used) {
+    return interleave(
+        x, reinterpret_cast<const uint8_t*>(from.data), reinterpret_cast<float*>(to.data), spacing, 0,
+        [own = normalization_](uint8_t byte, int64_t channel) { return own.apply(byte, channel); });
+  }
+  const int64_t done = interleave_ != nullptr ? interleave_(from.data, x.strides[1], to.data, x.sizes[4]) : 0;
+  with_word(from.element_bytes, [&]<class Word>(Word) {
+    interleave(x, reinterpret_cast<const Word*>(from.data), reinterpret_cast<Word*>(to.data), spacing, done,
+               [](Word word, int64_t) { return word; });
+  });
 }
 
 void locate_pixels(const Window& window, const Tensor& x, int64_t channel, const void* padding,

@@ -4,6 +4,7 @@
 // whose axes from the third on are the window's.
 
 #include "kernels/gemm_tasks.h"
+#include "kernels/run.h"
 #include "kernels/window.h"
 
 namespace rushlight::kernels {
@@ -14,16 +15,35 @@ Status bind_convolution(Binding& binding, Window& window);
 /// Whether to read each row of the window as one run of pixels, which needs the padding to be there.
 bool is_stem(const Window& window, int64_t channels);
 
+/// With the attributes `input_scale` and `input_shift`, which have a number for each channel, a byte of the
+/// image stands for byte * scale + shift.
+struct Normalization {
+  static constexpr int64_t kMostChannels = 4;
+
+  bool is_used = false;
+  std::array<float, kMostChannels> scale;
+  std::array<float, kMostChannels> shift;
+
+  Status bind(Binding& binding);
+  float apply(uint8_t byte, int64_t channel) const {
+    return static_cast<float>(byte) * scale[channel] + shift[channel];
+  }
+};
+
 /// A channels-last copy of a convolution's input in scratch memory, optionally with its padding written out.
 class StagedInput {
  public:
   /// Changes `window` to describe the copy, which may have more channels than `x`.
-  Status bind(Binding& binding, const Tensor& x, Window& window, bool padded, int64_t channels);
+  Status bind(Binding& binding, const Tensor& x, Window& window, bool padded, int64_t channels,
+              const Normalization& normalization = {});
   /// The padding is bytes of `filler`. Further channels hold anything.
   Tensor fill(const Call& call, const Tensor& x, uint8_t filler) const;
 
  private:
+  void fill_row(const Tensor& x, Run from, Run to) const;
+
   Tensor volume_;
+  Normalization normalization_;
   std::array<int64_t, kSpatialAxes> margin_{};
   Scratch place_;
   Interleave interleave_;

@@ -124,9 +124,10 @@ class ExpandedConv {
     const WindowAxis& height = second_.window().axes[1];
     const int64_t channels = expanded_.sizes[1];
     // The last block takes the channels that fill no panel, so none is narrower than a vector.
-    const int64_t panels = std::max<int64_t>(channels / kPanel, 1);
-    block_channels_ = even_part(panels, kMostTileVectors) * kPanel;
-    blocks_ = ceil_div(panels * kPanel, block_channels_);
+    const int64_t panel = binding.input(1).dtype == DType::kFloat16 ? kHalfPanel : kPanel;
+    const int64_t panels = std::max<int64_t>(channels / panel, 1);
+    block_channels_ = even_part(panels, kMostTileVectors * kPanel / panel) * panel;
+    blocks_ = ceil_div(panels * panel, block_channels_);
     pixel_floats_ = round_up(std::max(block_channels_, channels - (blocks_ - 1) * block_channels_), kPanel);
 
     // Threads divide a tall image by rows. Where two meet, both compute the rows that their windows share.

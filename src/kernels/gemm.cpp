@@ -11,6 +11,9 @@ namespace {
 // that fit the first level measure slower, because partial sums are stored and loaded between them.
 constexpr int64_t kBlockFloats = 32768;
 
+// Sums in float16 are added up in float32 after this many.
+constexpr int64_t kMostHalfProducts = 256;
+
 using Four = float __attribute__((vector_size(16)));
 
 /// to[k][i] = from[i][k], for four of each.
@@ -68,7 +71,8 @@ void pack_panels(const float* weights, const WeightLayout& layout, int64_t first
   }
 }
 
-void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcoming& upcoming) {
+void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcoming& upcoming,
+                   bool in_halves) {
   // A tile of few rows has too few sums to keep the multipliers busy, so the last ones share the shortfall.
   const auto count = static_cast<int>(rows);
   const int tiles = (count + kTileRows - 1) / kTileRows;
@@ -77,7 +81,7 @@ void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcomi
   const int larger = count % tiles;
   const int sharers = std::max(tiles / std::max(static_cast<int>(upcoming.count), 1), 1);
   const int64_t step = (int{kPanel * sizeof(float)} + sharers - 1) / sharers;
-  const int64_t share = tile.taps * tile.depth * step / int64_t{sizeof(float)};
+  const int64_t share = tile.taps * tile.depth * step;
   for (int number = 0, run = 0, part = 0;;) {
     const int height = least + (number < larger ? 1 : 0);
     tile.prefetch =
@@ -87,7 +91,7 @@ void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcomi
       part = 0;
       ++run;
     }
-    tuned.gemm[height - 1][vectors - 1](tile);
+    (in_halves ? tuned.half_gemm[height - 1] : tuned.gemm[height - 1][vectors - 1])(tile);
     if (++number == tiles) return;
     tile.rows += height;
     tile.out += height * tile.out_stride;
@@ -99,12 +103,15 @@ Status Gemm::bind(Binding& binding, const GemmShape& shape, const WeightLayout& 
   tuned_ = binding.tuned;
   shape_ = shape;
   layout_ = layout;
-  packed_ = layout.is_packed(shape.taps, shape.depth);
-  tile_columns_ = int64_t{tuned_->lanes} * tuned_->tile_vectors;
+  weight_type_ = binding.input(1).dtype;
+  const bool in_halves = weight_type_ == DType::kFloat16 && tuned_->half_gemm[0] != nullptr &&
+                         layout.is_packed(shape.taps, shape.depth, kHalfPanel);
+  packed_ = in_halves || (weight_type_ == DType::kFloat32 && layout.is_packed(shape.taps, shape.depth));
+  tile_columns_ = in_halves ? kHalfPanel : int64_t{tuned_->lanes} * tuned_->tile_vectors;
 
   // The blocks fix the order of summation, so they must not depend on the number of threads.
   const int64_t block_columns = round_up(std::min(tile_columns_, shape.columns), kPanel);
-  const int64_t block_limit = kBlockFloats / block_columns;
+  const int64_t block_limit = in_halves ? kMostHalfProducts : kBlockFloats / block_columns;
   block_depth_ = even_part(shape.depth, block_limit, shape.depth > block_limit ? kPanel : 1);
   block_taps_ = block_depth_ < shape.depth ? 1 : even_part(shape.taps, block_limit / shape.depth);
 
@@ -150,8 +157,8 @@ void Gemm::run_block(const Task& task, const Block& block) const {
   const bool last =
       block.first_tap + block.taps == shape_.taps && block.first_k + block.depth == shape_.depth;
   const int64_t panel_floats = block.taps * block.depth * kPanel;
-  const float* weights =
-      operands.weights + block.first_tap * layout.tap_stride + block.first_k * layout.depth_stride;
+  const Run all(operands.weights, weight_type_);
+  const Run weights = all.at(block.first_tap * layout.tap_stride + block.first_k * layout.depth_stride);
 
   const int64_t column = block.first_column - task.first_column;
   const float* addend = first ? operands.residual : operands.out;
@@ -170,22 +177,39 @@ void Gemm::run_block(const Task& task, const Block& block) const {
                 .high = last ? activation_.high : HUGE_VALF};
   Upcoming next;
   if (packed_) {
-    tile.weights = weights + layout.column_offset(block.first_column);
+    const std::byte* start = weights.at(layout.column_offset(block.first_column)).data;
+    tile.weights = start;
     tile.panel_stride = layout.panel_stride;
     const int64_t next_column = block.first_column + (last ? block.columns : 0);
-    next = {last ? operands.weights + layout.column_offset(next_column % shape_.columns)
-                 : tile.weights + panel_floats,
-            ceil_div(std::min(tile_columns_, shape_.columns - next_column), kPanel), layout.panel_stride};
+    next = {last ? all.at(layout.column_offset(next_column % shape_.columns)).data
+                 : start + panel_floats * sizeof(float),
+            ceil_div(std::min(tile_columns_, shape_.columns - next_column), layout.panel),
+            layout.panel_stride * all.element_bytes};
   } else {
-    for (int64_t tap = 0; tap < block.taps; ++tap) {
-      pack_panels(weights + tap * layout.tap_stride, layout, block.first_column, block.columns, block.depth,
-                  task.repacked + tap * block.depth * kPanel, panel_floats);
-    }
+    repack(task, block, weights);
     tile.weights = task.repacked;
     tile.panel_stride = panel_floats;
   }
+  multiply_rows(*tuned_, tile, task.rows, next, packed_ && weight_type_ == DType::kFloat16);
+}
 
-  multiply_rows(*tuned_, tile, task.rows, next);
+void Gemm::repack(const Task& task, const Block& block, Run weights) const {
+  const int64_t panel_floats = block.taps * block.depth * kPanel;
+  for (int64_t tap = 0; tap < block.taps; ++tap) {
+    const Run from = weights.at(tap * layout_.tap_stride);
+    float* to = task.repacked + tap * block.depth * kPanel;
+    if (weight_type_ == DType::kFloat32) {
+      pack_panels(reinterpret_cast<const float*>(from.data), layout_, block.first_column, block.columns,
+                  block.depth, to, panel_floats);
+      continue;
+    }
+    for (int64_t column = 0; column < round_up(block.columns, kPanel); ++column) {
+      const int64_t source = block.first_column + std::min(column, block.columns - 1);
+      copy_run(Run(from.at(layout_.column_offset(source)).data, weight_type_, layout_.depth_stride),
+               Run(to + column / kPanel * panel_floats + column % kPanel, DType::kFloat32, kPanel),
+               block.depth);
+    }
+  }
 }
 
 }  // namespace rushlight::kernels

@@ -8,7 +8,7 @@
 namespace rushlight::kernels {
 
 struct GemmOperands {
-  const float* weights;
+  const void* weights;
   const float* bias;      ///< May be null.
   const float* residual;  ///< May be null, or `out`.
   float* out;
@@ -16,27 +16,36 @@ struct GemmOperands {
   int64_t offset = 0;  ///< Added to each pointer of the table.
 };
 
+/// Whether a layer with this result may have these weights. Packed ones may be float16, and then a CPU may
+/// also round the inputs, and sums of a few hundred products, to float16.
+inline bool are_weights_for(const Tensor& out, const Tensor& weights, bool are_packed) {
+  return weights.dtype == out.dtype ||
+         (are_packed && weights.dtype == DType::kFloat16 && out.dtype == DType::kFloat32);
+}
+
 /// The part size that cuts `total` into equal parts of at most about `limit`.
 inline int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
   return round_up(ceil_div(total, ceil_div(total, std::max(limit, multiple))), multiple);
 }
 
-/// Lines of weights that are needed next, as `count` runs that are `stride` floats apart.
+/// Lines of weights that are needed next, as `count` runs that are `stride` bytes apart.
 struct Upcoming {
-  const float* start = nullptr;
+  const std::byte* start = nullptr;
   int64_t count = 0;
   int64_t stride = 0;
 };
 
 /// Runs the tiles of `rows` rows, of which `tile` describes the first. They share out the fetching of
 /// what is upcoming, so that memory is read while arithmetic goes on.
-void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcoming& upcoming = {});
+void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcoming& upcoming = {},
+                   bool in_halves = false);
 
 class Gemm {
  public:
   /// Fills in the table of a task, and returns the rest of its batch's operands.
   using Locate = FunctionRef<GemmOperands(const GemmTask& task)>;
 
+  /// The second input has the weights.
   Status bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout);
   void run(const Call& call, Locate locate) const;
   /// One task, whose table is filled. Here `residual` and `out` point at its first result.
@@ -50,11 +59,13 @@ class Gemm {
   struct Block;
 
   void run_block(const Task& task, const Block& block) const;
+  void repack(const Task& task, const Block& block, Run weights) const;
 
   const Tuned* tuned_;
   GemmShape shape_;
   WeightLayout layout_;
   Activation activation_;
+  DType weight_type_;
   bool packed_;
   int64_t tile_columns_;
   int64_t block_taps_;

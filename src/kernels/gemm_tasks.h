@@ -20,9 +20,9 @@ struct WeightLayout {
   }
 
   /// Whether tiles can read these weights where they are.
-  bool is_packed(int64_t taps, int64_t depth) const {
-    return panel == kPanel && column_stride == 1 && (depth == 1 || depth_stride == kPanel) &&
-           (taps == 1 || tap_stride == depth * kPanel);
+  bool is_packed(int64_t taps, int64_t depth, int64_t width = kPanel) const {
+    return panel == width && column_stride == 1 && (depth == 1 || depth_stride == width) &&
+           (taps == 1 || tap_stride == depth * width);
   }
 };
 

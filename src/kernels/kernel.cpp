@@ -14,7 +14,9 @@ constexpr Attribute kAbsent;
 
 const Attribute& Binding::find(std::string_view name) {
   for (Attribute& attribute : attributes) {
-    if (!attribute.name.starts_with(prefix) || attribute.name.substr(prefix.size()) != name) continue;
+    if (attribute.name.size() != prefix.size() + name.size() || !attribute.name.starts_with(prefix) ||
+        !attribute.name.ends_with(name))
+      continue;
     attribute.read = true;
     return attribute;
   }
@@ -28,8 +30,10 @@ int64_t Binding::integer(std::string_view name, int64_t otherwise) {
   return values.empty() ? otherwise : values[0];
 }
 
+std::span<const double> Binding::reals(std::string_view name) { return find(name).reals; }
+
 double Binding::real(std::string_view name, double otherwise) {
-  const auto values = find(name).reals;
+  const auto values = reals(name);
   return values.empty() ? otherwise : values[0];
 }
 

@@ -11,9 +11,6 @@
 #include "base/status.h"
 #include "kernels/threads.h"
 
-/// Refuses a step whose operands or attributes make no sense together.
-#define RL_EXPECT(condition) RL_REQUIRE(condition, kFormat, "expected {}", #condition)
-
 namespace rushlight::kernels {
 
 struct Tuned;
@@ -53,6 +50,7 @@ struct Binding : Operands {
 
   std::span<const int64_t> integers(std::string_view name);
   int64_t integer(std::string_view name, int64_t otherwise = 0);
+  std::span<const double> reals(std::string_view name);
   double real(std::string_view name, double otherwise = 0);
   std::string_view text(std::string_view name);
 

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "base/dtype.h"
 #include "kernels/gemm.h"
 #include "kernels/loop.h"
@@ -22,8 +24,7 @@ class Matmul {
     const Tensor& out = binding.output();
     const int last = out.rank - 1;
     RL_REQUIRE(out.dtype == compute_type(out.dtype), kUnsupported, "there is no matmul for {}", out.dtype);
-    RL_EXPECT(out.rank >= 2 && a.rank == out.rank && b.rank >= 2 && a.dtype == out.dtype &&
-              b.dtype == out.dtype);
+    RL_EXPECT(out.rank >= 2 && a.rank == out.rank && b.rank >= 2 && a.dtype == out.dtype);
     RL_EXPECT(std::ranges::equal(a.shape().first(last), out.shape().first(last)));
     RL_EXPECT(is_optional_vector(bias, out.sizes[last], out.dtype));
     RL_EXPECT(residual == nullptr || same_type(*residual, out));
@@ -32,6 +33,7 @@ class Matmul {
 
     const int64_t columns = out.sizes[last];
     const int64_t panel = binding.integer("panel");
+    RL_EXPECT(are_weights_for(out, b, panel != 0));
     layout_ = {.panel = std::max<int64_t>(b.sizes[b.rank - 1], 1),
                .column_stride = b.strides[b.rank - 1],
                .depth_stride = b.strides[b.rank - 2]};
@@ -72,7 +74,7 @@ class Matmul {
       rows_.for_each(task.first_row, task.first_row + task.rows,
                      [&](const Loop::Offsets& in) { task.table.slots[row++] = a + in[1]; });
       const auto* residual = data_or_null<float>(call.optional(3));
-      return GemmOperands{call.input(1).as<float>() + at[3], data_or_null<float>(call.optional(2)),
+      return GemmOperands{Run(call.input(1), 1).at(at[3]).data, data_or_null<float>(call.optional(2)),
                           residual != nullptr ? residual + at[2] : nullptr,
                           call.output().as<float>() + at[0]};
     });
@@ -97,9 +99,14 @@ class Matmul {
         for (int64_t first = 0, count = 0; first < columns; first += count) {
           count = std::min({kGenericColumns, columns - first, layout_.panel - first % layout_.panel});
           std::array<T, kGenericColumns> sums{};
-          const T* b = call.input(1).as<T>() + batch[3] + layout_.column_offset(first);
+          const Run b = Run(call.input(1), layout_.column_stride).at(batch[3] + layout_.column_offset(first));
           for (int64_t k = 0; k < depth; ++k) {
-            add_scaled(b + k * layout_.depth_stride, layout_.column_stride,
+            Run line = b.at(k * layout_.depth_stride);
+            std::array<T, kGenericColumns> widened;
+            if (line.dtype != out.dtype)
+              copy_run(std::exchange(line, Run(widened.data(), out.dtype)), Run(widened.data(), out.dtype),
+                       count);
+            add_scaled(reinterpret_cast<const T*>(line.data), line.stride,
                        a.as<T>()[batch[1] + row[1] + k * a.strides[last]], sums.data(), count);
           }
           if (bias != nullptr)

@@ -14,9 +14,9 @@ Status RowOp::bind(std::span<const RowKind> kinds, std::string_view kind, DType 
   }
   RL_REQUIRE(function_ != nullptr, kUnsupported, "there is no '{}' for {}", kind, dtype);
   if (tuned != nullptr && compute_ == DType::kFloat32) {
-    for (const NamedRowFunction* entry = tuned->row_functions; entry->kind != nullptr; ++entry) {
-      if (kind != entry->kind) continue;
-      function_ = entry->function;
+    for (const NamedRowFunction& entry : std::span(tuned->row_functions, tuned->row_function_count)) {
+      if (kind != entry.name) continue;
+      function_ = entry.function;
       is_tuned_ = true;
     }
   }

@@ -5,7 +5,9 @@
 #include <cstring>
 
 #include "base/arithmetic.h"
+#include "base/dtype.h"
 #include "base/half.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -62,11 +64,26 @@ void convert_run(Run from, Run to, int64_t count) {
   }
 }
 
+/// Through a wide type, so that there is code for each type and not for each pair.
+inline void convert_one_by_one(Run from, Run to, int64_t count) {
+  const auto through = [&]<class Wide>(Wide wide) {
+    for (int64_t i = 0; i < count; ++i) {
+      with_storage_type(from.dtype, [&]<class From>(From) {
+        wide = convert<Wide>(*reinterpret_cast<const From*>(from.skip(i).data));
+      });
+      with_storage_type(to.dtype,
+                        [&]<class To>(To) { *reinterpret_cast<To*>(to.skip(i).data) = convert<To>(wide); });
+    }
+  };
+  is_float(from.dtype) ? through(double{}) : through(int64_t{});
+}
+
 }  // namespace
 
 void copy_run(Run from, Run to, int64_t count) {
   if (count == 0) return;
   if (from.dtype != to.dtype) {
+    if constexpr (kIsSmallBuild) return convert_one_by_one(from, to, count);
     return with_storage_type(from.dtype, [&]<class From>(From) {
       with_storage_type(to.dtype, [&]<class To>(To) { convert_run<From, To>(from, to, count); });
     });

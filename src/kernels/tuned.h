@@ -28,7 +28,7 @@ struct RowArguments {
 using RowFunction = bool (*)(const RowArguments&);
 
 struct NamedRowFunction {
-  const char* kind;
+  const char* name;
   RowFunction function;
 };
 
@@ -39,6 +39,7 @@ inline constexpr int kMostRunInputs = 3;
 /// Weights are stored in panels of this many output channels, [depth][kPanel]. That is one cache line, and a
 /// whole number of vectors on every CPU, so one file runs in place on all of them.
 inline constexpr int64_t kPanel = 16;
+inline constexpr int64_t kHalfPanel = 32;  ///< The same for weights in float16.
 inline constexpr int kTileRows = 6;
 inline constexpr int kMostTileVectors = 4;
 
@@ -50,9 +51,9 @@ struct GemmTile {
   int64_t tap_stride;  ///< Between the pointers of two taps.
   int64_t offset;      ///< Added to each pointer.
   int64_t depth;       ///< Floats read through each pointer.
-  const float* weights;
+  const void* weights;
   int64_t panel_stride;
-  const float* prefetch;  ///< Weights that a later tile needs.
+  const void* prefetch;   ///< Weights that a later tile needs.
   int64_t prefetch_step;  ///< In bytes, for each float of a row.
   const float* bias;      ///< May be null.
   const float* addend;    ///< May be null, or `out`.
@@ -99,6 +100,7 @@ struct IntegerBlock {
   int64_t panel_stride;
   const int8_t* prefetch;      ///< As many weights again, which the next block needs.
   const int32_t* column_sums;  ///< Of the weights, for whole panels.
+  int8_t* rearranged;  ///< Room for one panel, with each tap padded to 16 bytes, if it `rearranges_weights`.
   int64_t columns;
   uint32_t zero_point;
   /// Either all null, or for each row its own zero point, a term for its sums and a factor for its scales.
@@ -234,6 +236,8 @@ struct Tuned {
   int tile_vectors;
   /// By rows - 1 and vectors - 1.
   void (*gemm[kTileRows][kMostTileVectors])(const GemmTile&);
+  /// By rows - 1, for one panel of float16. Null without arithmetic in that type.
+  void (*half_gemm[kTileRows])(const GemmTile&);
   void (*depthwise)(const WindowRow&);
   void (*max_pool)(const WindowRow&);
   void (*sum_pool)(const WindowRow&);
@@ -247,10 +251,13 @@ struct Tuned {
   void (*scale)(const float* x, float factor, float* out, int64_t count);
   Interleave interleave;
   WinogradKernels winograd;
-  /// The float32 elementwise functions, ended by a null kind.
+  /// The float32 elementwise functions.
   const NamedRowFunction* row_functions;
+  int row_function_count;
 
-  /// By whether the weights keep to `kSafePairSum`, and by vectors - 1.
+  int safe_pair_sum;  ///< At least `kSafePairSum`.
+  bool rearranges_weights;
+  /// By whether the weights keep to `safe_pair_sum`, and by vectors - 1.
   void (*integer_gemm[2][kMostTileVectors])(const IntegerBlock&);
   WinogradKernels byte_winograd;  ///< Null where it gains nothing.
   Interleave byte_interleave;     ///< Each pixel gets a fourth byte of zero.
@@ -265,5 +272,8 @@ struct Tuned {
   ByteFunction multiply_bytes;
   void (*look_up)(const uint8_t* x, const uint8_t* table, uint8_t* out, int64_t count);
 };
+
+/// The build that every CPU runs, and the only one on a microcontroller.
+extern const Tuned kTuned_portable;
 
 }  // namespace rushlight::kernels

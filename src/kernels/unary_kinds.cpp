@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "kernels/row_op.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -123,6 +124,9 @@ constexpr RowKind kKinds[] = {
 
 }  // namespace
 
-std::span<const RowKind> unary_kinds() { return kKinds; }
+std::span<const RowKind> unary_kinds() {
+  static constexpr auto kLinked = selected_from<kKinds>();
+  return kLinked;
+}
 
 }  // namespace rushlight::kernels

@@ -41,6 +41,12 @@ inline bool is_aligned(const Tensor& x) {
   return reinterpret_cast<uintptr_t>(x.data) % size_of(x.dtype) == 0;
 }
 
+/// For contiguous tensors.
+inline bool overlap(const Tensor& a, const Tensor& b) {
+  const auto start = [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.data); };
+  return start(a) < start(b) + b.byte_count() && start(b) < start(a) + a.byte_count();
+}
+
 /// Runs one method. A call is `set_inputs`, `set_output` for each output that `wants_memory`, and `run`.
 /// After any failure the executor is ready for another call.
 class Executor {

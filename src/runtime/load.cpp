@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "kernels/selection.h"
 #include "runtime/executor.h"
 
 namespace rushlight::runtime {
@@ -56,7 +57,6 @@ Status Executor::load(const plan::Plan& plan, std::span<const std::byte> weights
   RL_TRY(tables_.reserve(*environment.memory, counter.bytes()));
   Carver carver(tables_.data());
   RL_TRY(lay_out(carver));
-  RL_TRY(arena_.reserve(*environment.memory, plan.arena_bytes()));
 
   int64_t scratch_bytes = 0;
   for (uint32_t index = 0; index < steps_.size(); ++index) {
@@ -67,7 +67,10 @@ Status Executor::load(const plan::Plan& plan, std::span<const std::byte> weights
     if (step.has_work) scratch_bytes = std::max(scratch_bytes, step.scratch_bytes);
   }
   current_step_ = -1;
-  return scratch_.reserve(*environment.memory, scratch_bytes);
+  // Both are asked for, so that memory of a fixed size learns all that is needed.
+  const Status arena = arena_.reserve(*environment.memory, plan.arena_bytes());
+  const Status scratch = scratch_.reserve(*environment.memory, scratch_bytes);
+  return arena.ok() ? scratch : arena;
 }
 
 Status Executor::lay_out(Carver& carver) {
@@ -94,6 +97,9 @@ Status Executor::lay_out_step(Carver& carver, const plan::Kernel& action, Step& 
   const std::string_view name = text_of(action.name());
   step.kernel =
       name == kDelegateKernel.name ? &kDelegateKernel : find_operator(environment_->operators, name);
+  RL_REQUIRE(step.kernel != nullptr || kernels::kSelected.empty(), kUnsupported,
+             "this build leaves out the kernel '{}'; add the model to the MODELS of rushlight_add_runtime",
+             name);
   RL_REQUIRE(
       step.kernel != nullptr, kUnsupported,
       "there is no kernel '{}'; if it is a custom one, register it from C++, and if not, upgrade Rushlight",

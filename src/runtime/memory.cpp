@@ -6,7 +6,10 @@ namespace rushlight::runtime {
 
 std::byte* FixedMemory::allocate(size_t bytes) {
   const size_t start = used_ + (0 - (reinterpret_cast<uintptr_t>(buffer_.data()) + used_)) % kAlignment;
-  if (start > buffer_.size() || bytes > buffer_.size() - start) return nullptr;
+  if (start > buffer_.size() || bytes > buffer_.size() - start) {
+    refused_ += round_up(static_cast<int64_t>(bytes), kAlignment);
+    return nullptr;
+  }
   used_ = start + bytes;
   return buffer_.data() + start;
 }

@@ -27,10 +27,13 @@ class FixedMemory final : public Memory {
   std::byte* allocate(size_t bytes) override;
   void release(std::byte* data, size_t bytes) override;
   size_t used() const { return used_; }
+  /// What it has been asked for and lacked.
+  int64_t refused() const { return refused_; }
 
  private:
   std::span<std::byte> buffer_;
   size_t used_ = 0;
+  int64_t refused_ = 0;
 };
 
 /// A stretch of memory that is either borrowed, or owned and able to grow.

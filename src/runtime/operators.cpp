@@ -1,14 +1,19 @@
 #include "runtime/operators.h"
 
+#include "kernels/selection.h"
+
 // clang-format off
 #define RL_KERNELS(X) \
-  X(kAttention) X(kBinary) X(kChooseScale) X(kConv) X(kCopy) X(kCumulate) X(kDequantize) X(kElementwiseRun) \
-  X(kExpandedConv) X(kFft) X(kGather) X(kIntegerBinary) X(kIntegerConv) X(kIntegerMatmul) X(kIntegerPool) \
-  X(kIota) X(kLookUp) X(kMatmul) X(kNorm) X(kPool) X(kQuantize) X(kReduce) X(kResample) X(kRoiAlign) \
-  X(kScatter) X(kSearch) X(kSelect) X(kSoftmax) X(kSort) X(kSuppress) X(kUnary) X(kWrapIndex)
+  X(kAttention, attention) X(kBinary, binary) X(kChooseScale, choose_scale) X(kConv, conv) X(kCopy, copy) \
+  X(kCumulate, cumulate) X(kDequantize, dequantize) X(kElementwiseRun, elementwise_run) \
+  X(kExpandedConv, expanded_conv) X(kFft, fft) X(kGather, gather) X(kIntegerBinary, integer_binary) \
+  X(kIntegerConv, integer_conv) X(kIntegerMatmul, integer_matmul) X(kIntegerPool, integer_pool) X(kIota, iota) \
+  X(kLookUp, look_up) X(kMatmul, matmul) X(kNorm, norm) X(kPool, pool) X(kQuantize, quantize) X(kReduce, reduce) \
+  X(kResample, resample) X(kRoiAlign, roi_align) X(kScatter, scatter) X(kSearch, search) X(kSelect, select) \
+  X(kSoftmax, softmax) X(kSort, sort) X(kSuppress, suppress) X(kUnary, unary) X(kWrapIndex, wrap_index)
 // clang-format on
-#define RL_DECLARE(name) extern const Kernel name;
-#define RL_LIST(name) &kernels::name,
+#define RL_DECLARE(kernel, name) extern const Kernel kernel;
+#define RL_LIST(kernel, name) kernels::is_selected(#name) ? &kernels::kernel : nullptr,
 
 namespace rushlight::kernels {
 RL_KERNELS(RL_DECLARE)
@@ -22,7 +27,8 @@ OperatorTable all_operators() {
 }
 
 const kernels::Kernel* find_operator(OperatorTable table, std::string_view name) {
-  const auto found = std::ranges::find(table, name, &kernels::Kernel::name);
+  const auto found = std::ranges::find_if(
+      table, [&](const kernels::Kernel* kernel) { return kernel != nullptr && kernel->name == name; });
   return found != table.end() ? *found : nullptr;
 }
 

@@ -6,7 +6,7 @@ namespace rushlight::runtime {
 
 using OperatorTable = std::span<const kernels::Kernel* const>;
 
-/// Every kernel of this release. A program that passes a shorter table of its own links only those.
+/// Every kernel of this release. One that a build for given models leaves out is null.
 OperatorTable all_operators();
 
 /// Null if there is none of this name.

@@ -6,7 +6,8 @@
 #include <cstring>
 
 #include "harness.h"
-#include "kernels/isa.h"
+#include "host/footprint.h"
+#include "host/isa.h"
 
 namespace rushlight::testing {
 namespace {
@@ -15,6 +16,10 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 
 // Sums of a thousand products, in different orders.
 constexpr float kTolerance = 1e-5;
+// The same in float16, whose steps are 1e-3.
+constexpr float kHalfTolerance = 1e-2;
+
+bool is_half(int seed) { return seed % 4 == 3; }
 
 void expect_close(const std::vector<float>& got, const std::vector<float>& wanted) {
   float largest = 0;
@@ -24,11 +29,48 @@ void expect_close(const std::vector<float>& got, const std::vector<float>& wante
     ASSERT_NEAR(got[i], wanted[i], kTolerance * std::max(largest, 1.0f)) << "at " << i;
 }
 
+/// Whether every step of it rounds alike on every CPU.
+bool is_exact(const Example& example) {
+  const std::set<std::string> exact{"add",
+                                    "binary",
+                                    "choose_scale",
+                                    "clamp",
+                                    "copy",
+                                    "dequantize",
+                                    "elementwise_run",
+                                    "integer_binary",
+                                    "integer_conv",
+                                    "integer_matmul",
+                                    "integer_pool",
+                                    "look_up",
+                                    "max",
+                                    "mean",
+                                    "mul",
+                                    "quantize",
+                                    "unary"};
+  return std::ranges::includes(exact, host::parts_used_by(example.program()));
+}
+
+/// With `RUSHLIGHT_RECORD`, that folder gets each case, for other CPUs to run.
+void record(const Example& example, int seed, const std::vector<float>& expected) {
+  const char* folder = std::getenv("RUSHLIGHT_RECORD");  // NOLINT(concurrency-mt-unsafe)
+  if (folder == nullptr) return;
+  example.record(
+      fmt::format("{}/{}-{}", folder, ::testing::UnitTest::GetInstance()->current_test_info()->name(), seed),
+      expected,
+      is_exact(example) ? 0
+      : is_half(seed)   ? kHalfTolerance
+                        : kTolerance);
+}
+
 void expect_agreement(int rounds, FunctionRef<Value(Example&)> build) {
   for (int seed = 0; seed < rounds && !::testing::Test::HasFailure(); ++seed) {
-    const Example example(seed, [&](Example& e) { return Values{build(e)}; });
+    const Example example(
+        seed, [&](Example& e) { return Values{build(e)}; },
+        is_half(seed) ? DType::kFloat16 : DType::kFloat32);
     const std::vector<float> generic = example.run("generic", 2);
-    for (const kernels::Isa& isa : kernels::all_isas()) {
+    record(example, seed, generic);
+    for (const host::Isa& isa : host::all_isas()) {
       if (isa.tuned == nullptr || !isa.is_supported()) continue;
       SCOPED_TRACE(fmt::format("{}, seed {}: {}", isa.name, seed, example.text()));
       const std::vector<float> tuned = example.run(isa.name, 1);
@@ -279,7 +321,7 @@ TEST(Tuned, FunctionsAreAccurateAtEveryMagnitude) {
                           constant(numbers, DType::kFloat32, {numbers.size()}) * (e.input({}) < kInfinity))};
     });
     const std::vector<float> generic = example.run("generic", 1);
-    for (const kernels::Isa& isa : kernels::all_isas()) {
+    for (const host::Isa& isa : host::all_isas()) {
       const std::vector<float> tuned = isa.is_supported() ? example.run(isa.name, 1) : generic;
       for (int64_t i = 0; i < numbers.size(); ++i) {
         if (tuned[i] == generic[i] || (std::isnan(tuned[i]) && std::isnan(generic[i]))) continue;
@@ -314,8 +356,8 @@ TEST(Tuned, LongReductions) {
 TEST(Tuned, Attention) {
   expect_agreement(30, [](Example& e) {
     const int64_t depth = e.random.between(1, 40);
-    const int64_t queries = e.random.between(1, 70);
-    const int64_t keys = e.random.between(1, e.random.one_of({40, 600}));
+    const int64_t queries = e.random.between(1, e.random.one_of({20, 110}));
+    const int64_t keys = e.random.between(1, e.random.one_of({40, 40, 1700}));
     const Shape heads{2, e.random.one_of({1, 2})};
     const Value mask =
         e.random.flip() ? where(e.input({queries, keys}) > 0, -kInfinity, e.input({keys})) : Value();

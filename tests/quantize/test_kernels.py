@@ -13,7 +13,7 @@ import torchao  # noqa: F401  It defines the operators for weights in blocks.
 from checks import Function, assert_matches, steps_of
 
 ops = torch.ops.quantized_decomposed
-ISAS = ["generic", "portable", "avx2", "avx512", "avx512vnni"]
+ISAS = ["generic", "portable", "avx2", "avxvnni", "avx512", "avx512vnni"]
 CASES_PER_TEST = 12
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(1, 12))]
 ACTIVATIONS = [torch.int8, torch.uint8, torch.int16, torch.uint16]
@@ -213,9 +213,15 @@ def run_everywhere(program, args, monkeypatch):
     """Every instruction set and thread count must give the same bits."""
     best = rushlight.load(program, threads=2)
     results = best(*args)
-    for isa in ISAS[: ISAS.index(best.isa) + 1]:
+    for isa in ISAS:
         monkeypatch.setenv("RUSHLIGHT_ISA", isa)
-        assert_matches(rushlight.load(program, threads=1)(*args), results, tolerance=0)
+        try:
+            net = rushlight.load(program, threads=1)
+        except rushlight.UnsupportedError as error:
+            assert "this CPU lacks" in str(error)
+        else:
+            assert_matches(net(*args), results, tolerance=0)
+    monkeypatch.delenv("RUSHLIGHT_ISA")
     return results
 
 

@@ -5,8 +5,8 @@
 
 #include "harness.h"
 #include "host/heap.h"
+#include "host/isa.h"
 #include "host/program.h"
-#include "kernels/isa.h"
 
 namespace {
 
@@ -124,8 +124,8 @@ TEST(Executor, ADamagedFileIsRefusedOrRunsWithinItsMemory) {
   Example example(0, &many_steps);
   const Bytes& whole = example.program().bytes();
   const int64_t head_bytes = example.program().contents().container.weights().data() - whole.data();
-  const kernels::Isa* isa = nullptr;
-  ASSERT_TRUE(kernels::choose_isa("", isa).ok());
+  const host::Isa* isa = nullptr;
+  ASSERT_TRUE(host::choose_isa("", isa).ok());
   const host::Allocation copy(std::ssize(whole.span));
   int refused = 0;
   for (int round = 0; round < 4000; ++round) {

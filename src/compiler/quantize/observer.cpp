@@ -3,7 +3,7 @@
 #include <mutex>
 #include <numeric>
 
-#include "kernels/isa.h"
+#include "host/isa.h"
 #include "kernels/tuned.h"
 
 namespace rushlight::compiler {
@@ -22,8 +22,8 @@ int32_t bin_of(float number, Range range) {
 }  // namespace
 
 Range range_of(std::span<const float> numbers, const kernels::Call& call) {
-  const kernels::Isa* isa = nullptr;
-  throw_if_failed(kernels::choose_isa({}, isa));
+  const host::Isa* isa = nullptr;
+  throw_if_failed(host::choose_isa({}, isa));
   Range all{numbers[0], numbers[0]};
   std::mutex turn;
   call.for_ranges(std::ssize(numbers), 1, [&](int64_t begin, int64_t end, int) {

@@ -1,6 +1,7 @@
 #include "kernels/convolution.h"
 #include "kernels/integer/gemm.h"
 #include "kernels/loop.h"
+#include "kernels/selection.h"
 #include "kernels/winograd.h"
 
 namespace rushlight::kernels {
@@ -56,9 +57,9 @@ class IntegerConv {
     } else {
       padding_ = binding.reserve_shared(Checked(shape_.depth) * size_of(x.dtype));
       // Its sums are carried in 32 bits.
-      is_winograd_ = is_plain && weights.is_standard() && !weights.nibbles && shape_.depth % kQuad == 0 &&
-                     shape_.taps * shape_.depth <= kMostTunedDepth && out.element_count() > 0 &&
-                     gemm_.results().can_be_tuned() &&
+      is_winograd_ = !kIsSmallBuild && is_plain && weights.is_standard() && !weights.nibbles &&
+                     shape_.depth % kQuad == 0 && shape_.taps * shape_.depth <= kMostTunedDepth &&
+                     out.element_count() > 0 && gemm_.results().can_be_tuned() &&
                      winograd_.bind_if_faster(binding, window_, shape_, weights.layout,
                                               gemm_.has_safe_pairs() ? kSafePairSum / 2 : -INT8_MIN);
     }
@@ -72,7 +73,7 @@ class IntegerConv {
     if (depthwise_ != nullptr) return run_depthwise(call, x);
     const Run padding(call.scratch<std::byte>(padding_), x.dtype);
     copy_run(Run(&zero_point, DType::kInt32, 0), padding, shape_.depth);
-    if (is_winograd_) {
+    if (!kIsSmallBuild && is_winograd_) {
       const LayerResults& results = gemm_.results();
       return winograd_.run(call,
                            {x, padding.data, zero_point, call.input(kWeight).data,

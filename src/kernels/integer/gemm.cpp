@@ -50,7 +50,9 @@ Status IntegerGemm::bind(Binding& binding, const GemmShape& shape, const Integer
   RL_EXPECT(shape.depth > 0 && shape.depth % results_.blocks() == 0);
   block_depth_ = shape.depth / results_.blocks();
   weight_shift_ = weight_type == DType::kUint8 ? -INT8_MIN : 0;
-  has_safe_pairs_ = binding.integer("pair_sum", kMaxCount) <= kSafePairSum && weight_shift_ == 0;
+  const int64_t pair_sum = binding.integer("pair_sum", kMaxCount);
+  has_safe_pairs_ =
+      binding.tuned != nullptr && pair_sum <= binding.tuned->safe_pair_sum && weight_shift_ == 0;
   if (binding.output().element_count() == 0) return {};
 
   const bool is_tuned = x_type == DType::kUint8 && size_of(weight_type) == 1 && results_.can_be_tuned() &&
@@ -71,6 +73,9 @@ Status IntegerGemm::bind(Binding& binding, const GemmShape& shape, const Integer
       weights.is_standard() && weight_shift_ == 0 && binding.optional(kWeightSums) != nullptr;
   if (!reads_stored_panels_ || weights.nibbles)
     panels_ = binding.reserve_per_thread(Checked(shape.taps) * tap_bytes_ * (tile_columns_ / kPanel));
+  if (tuned_->rearranges_weights)
+    rearranged_ =
+        binding.reserve_per_thread(Checked(shape.taps) * round_up(block_depth_, 4 * kQuad) * kPanel);
   if (shape.depth % kQuad != 0)
     padded_rows_ =
         binding.reserve_per_thread(Checked(tasks_.most_rows()) * shape.taps * round_up(shape.depth, kQuad));
@@ -113,6 +118,7 @@ void IntegerGemm::run_tuned(const Task& task) const {
                      .quads = ceil_div(block_depth_, kQuad),
                      .weights_tap_stride = is_in_place ? layout.tap_stride : tap_bytes_,
                      .panel_stride = is_in_place ? layout.panel_stride : shape_.taps * tap_bytes_,
+                     .rearranged = task.call.scratch<int8_t>(rearranged_, task.thread),
                      .zero_point = static_cast<uint32_t>(zero_point_),
                      .row_zero_points = task.per_row.zero_points,
                      .row_terms = task.per_row.terms,

@@ -61,6 +61,7 @@ class IntegerGemm {
   Scratch rows_;
   Scratch padded_rows_;
   Scratch panels_;
+  Scratch rearranged_;
 };
 
 }  // namespace rushlight::kernels

@@ -3,6 +3,7 @@
 #include "kernels/integer/levels.h"
 #include "kernels/pool_windows.h"
 #include "kernels/run.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -25,7 +26,7 @@ class IntegerPool {
     RL_EXPECT(is_narrow(x.dtype) && is_narrow(out.dtype) && (!is_max_ || x.dtype == out.dtype));
     RL_TRY(windows_.bind(binding));
     if (x.dtype == DType::kUint8 && out.dtype == x.dtype && windows_.can_be_tuned() &&
-        windows_.taps() <= kMostTunedTaps)
+        windows_.taps() <= kMostTunedTaps && is_selected(kind))
       tuned_ = binding.tuned;
     if (is_max_) return {};
     if (tuned_ != nullptr)

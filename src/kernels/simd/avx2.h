@@ -15,6 +15,8 @@ using Bytes = uint8_t __attribute__((vector_size(32)));
 inline constexpr int kLanes = 8;
 // 6 x 2 sums, two weights and one input take 15 of the 16 registers.
 inline constexpr int kTileVectors = 2;
+inline constexpr Multiplier kMultiplier = Multiplier::kBroadcast;
+inline constexpr uint8_t kInputShift = 0;
 inline constexpr bool kHasByteInstructions = true;
 
 inline Vec splat(float x) { return _mm256_set1_ps(x); }
@@ -51,6 +53,18 @@ inline Sums dot_pairs(Sums a, Sums b) {
       _mm256_madd_epi16(reinterpret_cast<__m256i>(a), reinterpret_cast<__m256i>(b)));
 }
 
+#ifdef __AVXVNNI__
+inline constexpr bool kQuadsAreExact = true;
+
+inline Sums add_quads(Sums sums, Sums x, Sums weights) {
+  return reinterpret_cast<Sums>(_mm256_dpbusd_avx_epi32(
+      reinterpret_cast<__m256i>(sums), reinterpret_cast<__m256i>(x), reinterpret_cast<__m256i>(weights)));
+}
+
+inline Sums insert_bytes(Sums quads, int place, const uint8_t* from) {
+  return quads | reinterpret_cast<Sums>(load_bytes(from)) << 8 * place;
+}
+#else
 inline constexpr bool kQuadsAreExact = false;
 
 inline Sums add_quads(Sums sums, Sums x, Sums weights) {
@@ -58,6 +72,7 @@ inline Sums add_quads(Sums sums, Sums x, Sums weights) {
       _mm256_maddubs_epi16(reinterpret_cast<__m256i>(x), reinterpret_cast<__m256i>(weights));
   return sums + reinterpret_cast<Sums>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
+#endif
 
 inline Bytes shuffle_bytes(const uint8_t* sixteen, Bytes index) {
   const __m256i table =

@@ -15,6 +15,8 @@ using Bytes = uint8_t __attribute__((vector_size(64)));
 inline constexpr int kLanes = 16;
 // 6 x 4 sums, four weights and one input take 29 of the 32 registers.
 inline constexpr int kTileVectors = 4;
+inline constexpr Multiplier kMultiplier = Multiplier::kBroadcast;
+inline constexpr uint8_t kInputShift = 0;
 inline constexpr bool kHasByteInstructions = true;
 
 // The unmasked forms of these trip a false warning about undefined values in GCC 12.

@@ -4,6 +4,10 @@
 
 #include <cstdint>
 
+#ifdef __ARM_FEATURE_DSP
+#include "kernels/simd/cortex_m.h"
+#endif
+
 namespace rushlight::kernels {
 namespace {
 
@@ -13,8 +17,16 @@ using Sums = uint32_t __attribute__((vector_size(16)));
 using Bytes = uint8_t __attribute__((vector_size(16)));
 
 inline constexpr int kLanes = 4;
+#ifdef __ARM_FEATURE_DSP
+// Helium has eight registers, and without it a vector is four scalars.
+inline constexpr int kTileVectors = 1;
+inline constexpr Multiplier kMultiplier = Multiplier::kByColumn;
+#else
 // 6 x 2 sums, two weights, one input and one product fill 16 registers.
 inline constexpr int kTileVectors = 2;
+inline constexpr Multiplier kMultiplier = Multiplier::kBroadcast;
+inline constexpr uint8_t kInputShift = 0;
+#endif
 inline constexpr bool kHasByteInstructions = false;
 inline constexpr bool kQuadsAreExact = false;
 

@@ -3,7 +3,8 @@
 // The SIMD wrapper of the instruction set being built. Arithmetic and comparisons are the compiler's vector
 // extensions; each instruction set adds only:
 //
-//   Vec, IntVec, Sums, Bytes, kLanes, kTileVectors, kHasByteInstructions, kQuadsAreExact
+//   Vec, IntVec, Sums, Bytes, kLanes, kTileVectors, kMultiplier, kHasByteInstructions, kQuadsAreExact
+//   kInputShift                what is taken from unsigned bytes before they are multiplied: 0 or 128
 //   splat, fma, sqrt
 //   at_least, at_most          a NaN in the first operand passes through
 //   load_first, store_first    1 to kLanes lanes, touching no memory beyond them
@@ -22,11 +23,22 @@
 //
 // and, with `kQuadsAreExact`:
 //
-//   insert_bytes               loads a byte for each lane, into one of its four places
+//   insert_bytes               loads a byte for each lane, into one of its four places, which holds zero
 //
 // All of it has internal linkage, so no build's code can stand in for another's.
 
 #include <utility>
+
+namespace rushlight::kernels {
+
+/// How a tile multiplies a vector of weights by one input.
+enum class Multiplier : unsigned char {
+  kBroadcast,  ///< The input is loaded into every lane.
+  kByLane,     ///< Four inputs are loaded at once, for `fma_lane` and `add_quads_lane`.
+  kByColumn,   ///< Floats are broadcast, and `add_column` makes the integer sums of one column at a time.
+};
+
+}  // namespace rushlight::kernels
 
 #include RUSHLIGHT_SIMD_HEADER
 
@@ -63,6 +75,9 @@ inline void prefetch(uintptr_t address) {
                      4 - kCacheLevel);  // NOLINT(performance-no-int-to-ptr)
 }
 inline uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
+
+/// Bytes as `add_quads` and `add_column` take them.
+inline Sums shifted(Sums bytes) { return bytes ^ kInputShift * 0x01010101U; }
 
 inline Vec to_floats(IntVec x) { return __builtin_convertvector(x, Vec); }
 
@@ -142,6 +157,15 @@ struct FirstLanes {
     return lane < count ? x : filler;
   }
 };
+
+/// Calls `body(number)` for each number below `kCount`, as a constant.
+template <int kCount, class Body>
+[[gnu::always_inline]] inline void for_constants(Body body) {
+  [&]<int... kNumber>(std::integer_sequence<int, kNumber...>) __attribute__((always_inline)) {
+    (body(std::integral_constant<int, kNumber>()), ...);
+  }
+  (std::make_integer_sequence<int, kCount>());
+}
 
 /// Calls `body(offset, lanes)` for each vector of `count` elements.
 template <class Body>

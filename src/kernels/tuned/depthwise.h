@@ -24,14 +24,14 @@ struct FloatTaps {
   }
 
   /// Adds one column of inputs to each sum, with the tap that is `kStride` further on for each.
-  template <int kStride>
+  template <int kStride, int kTap>
   [[gnu::always_inline]] void add(const WindowRow& w, const void* const* rows, bool is_inside, int64_t at,
-                                  int tap, Vec* sums) const {
+                                  Vec* sums) const {
     if (!is_inside) return;
     RL_UNROLL for (int row = 0; row < kRows; ++row) {
       const Vec x = Pixels::read(w, rows[row], at, AllLanes{});
-      RL_UNROLL for (int i = 0; i * kStride + tap < kSize; ++i) sums[i] =
-          fma(x, weights[row][i * kStride + tap], sums[i]);
+      RL_UNROLL for (int i = 0; i * kStride + kTap < kSize; ++i) sums[i] =
+          fma(x, weights[row][i * kStride + kTap], sums[i]);
     }
   }
 
@@ -49,7 +49,7 @@ struct QuadTaps {
   Quads start{};
 
   [[gnu::always_inline]] QuadTaps(const WindowRow& w, int64_t channel)
-      : padding(Quads{} + w.zero_point * 0x01010101U) {
+      : padding(shifted(Quads{} + w.zero_point * 0x01010101U)) {
     RL_UNROLL for (int quad = 0; quad < kQuads; ++quad) {
       RL_UNROLL for (int tap = 0; tap < kSize; ++tap) {
         weights[quad][tap] = read(w.weights, quad, tap * w.weight_stride + channel);
@@ -67,13 +67,13 @@ struct QuadTaps {
     return x;
   }
 
-  template <int kStride>
+  template <int kStride, int kTap>
   [[gnu::always_inline]] void add(const WindowRow& /*w*/, const void* const* rows, bool is_inside, int64_t at,
-                                  int tap, Quads* sums) const {
+                                  Quads* sums) const {
     RL_UNROLL for (int quad = 0; quad < kQuads; ++quad) {
-      const Quads x = is_inside ? read(rows, quad, at) : padding;
-      RL_UNROLL for (int i = 0; i * kStride + tap < kSize; ++i) sums[i] =
-          add_quads(sums[i], x, weights[quad][i * kStride + tap]);
+      const Quads x = is_inside ? shifted(read(rows, quad, at)) : padding;
+      RL_UNROLL for (int i = 0; i * kStride + kTap < kSize; ++i) sums[i] =
+          add_quads(sums[i], x, weights[quad][i * kStride + kTap]);
     }
   }
 
@@ -88,6 +88,8 @@ struct Results {
   float* out;
   int64_t stride;
 
+  static bool can_write(const Epilogue& e) { return e.addend == nullptr; }
+
   Results(const Epilogue& e, int64_t channel)
       : low(splat(e.low)),
         high(splat(e.high)),
@@ -99,33 +101,25 @@ struct Results {
 
 template <>
 struct Results<BytePixels> {
-  const Epilogue& epilogue;
-  int64_t channel;
   Vec scale;
   Vec bias;
   Vec low;
   Vec high;
-  uint8_t* out;  ///< Null unless they are bytes, and have no addend.
+  uint8_t* out;
   int64_t stride;
 
+  static bool can_write(const Epilogue& e) { return e.rounds_to_bytes && e.addend == nullptr; }
+
   Results(const Epilogue& e, int64_t channel)
-      : epilogue(e),
-        channel(channel),
-        scale(load(e.scale + channel)),
+      : scale(load(e.scale + channel)),
         bias(e.bias != nullptr ? load(e.bias + channel) : Vec{}),
         low(splat(e.low)),
         high(splat(e.high)),
-        out(e.rounds_to_bytes && e.addend == nullptr ? static_cast<uint8_t*>(e.out) + channel : nullptr),
+        out(static_cast<uint8_t*>(e.out) + channel),
         stride(e.out_stride) {}
 
   void write(Vec sum, int64_t pixel) const {
-    if (out == nullptr) [[unlikely]]
-      return write_any(epilogue, sum, pixel, channel);
     store_bytes(out + pixel * stride, round_between(sum * scale + bias, low, high));
-  }
-
-  [[gnu::noinline]] static void write_any(const Epilogue& e, Vec sum, int64_t pixel, int64_t channel) {
-    BytePixels::write(e, sum, pixel, channel, AllLanes{});
   }
 };
 
@@ -148,7 +142,10 @@ struct Roller {
 
   [[gnu::always_inline]] void close_window(int64_t pixel) {
     if (pixel >= 0) results.write(Taps::as_floats(sums[kOpen - 1]), pixel);
-    RL_UNROLL for (int age = kOpen - 1; age > 0; --age) sums[age] = sums[age - 1];
+    // Clang would make a loop into a move of memory.
+    for_constants<kOpen - 1>([&](auto i) __attribute__((always_inline)) {
+      sums[kOpen - 1 - i] = sums[kOpen - 2 - i];
+    });
     sums[0] = taps.start;
   }
 };
@@ -162,13 +159,14 @@ template <class Pixels, int kSize, int kStride, int kRows, int... kVector>
   RL_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = w.rows[row];
   Each rollers[] = {Each(arguments, channel + int64_t{kVector} * kLanes)...};
   for (int64_t pixel = 1 - Each::kOpen, column = -w.padding; pixel < w.out_width; ++pixel) {
-    RL_UNROLL for (int phase = 0; phase < kStride; ++phase, ++column) {
+    for_constants<kStride>([&](auto phase) __attribute__((always_inline)) {
       const bool is_inside = static_cast<uint64_t>(column) < static_cast<uint64_t>(w.in_width);
       const int64_t at = column * w.in_stride + channel;
-      (rollers[kVector].taps.template add<kStride>(w, rows, is_inside, at + int64_t{kVector} * kLanes, phase,
-                                                   rollers[kVector].sums),
+      (rollers[kVector].taps.template add<kStride, phase>(w, rows, is_inside, at + int64_t{kVector} * kLanes,
+                                                          rollers[kVector].sums),
        ...);
-    }
+      ++column;
+    });
     (rollers[kVector].close_window(pixel), ...);
   }
 }
@@ -177,7 +175,8 @@ template <class Pixels, int kSize, int kStride, int kRows>
 void roll_depthwise(const WindowRow& w) {
   int64_t next = 0;
   // Where the registers hold two, each hides the latency of the other's sums.
-  if constexpr (kSize == 3 && kTileVectors == kMostTileVectors) {
+  constexpr bool kHasRoom = std::is_same_v<Pixels, FloatPixels> || kMultiplier == Multiplier::kBroadcast;
+  if constexpr (kSize == 3 && kTileVectors == kMostTileVectors && kHasRoom) {
     for (; next + int64_t{2} * kLanes <= w.channels; next += int64_t{2} * kLanes)
       roll<Pixels, kSize, kStride, kRows, 0, 1>(w, next);
   }
@@ -199,11 +198,12 @@ inline bool try_rolling(const WindowRow& w) {
 
 template <class Pixels>
 void depthwise(const WindowRow& w) {
-  // Rolling computes some results twice, so it must not read what it writes.
-  if (w.dilation == 1 && w.channels >= kLanes && w.epilogue.addend != w.epilogue.out &&
-      (try_rolling<Pixels, 3, 1>(w) || try_rolling<Pixels, 3, 2>(w) || try_rolling<Pixels, 5, 1>(w) ||
-       try_rolling<Pixels, 5, 2>(w) || try_rolling<Pixels, 7, 1>(w)))
-    return;
+  if constexpr (!kIsSmallBuild) {
+    if (w.dilation == 1 && w.channels >= kLanes && Results<Pixels>::can_write(w.epilogue) &&
+        (try_rolling<Pixels, 3, 1>(w) || try_rolling<Pixels, 3, 2>(w) || try_rolling<Pixels, 5, 1>(w) ||
+         try_rolling<Pixels, 5, 2>(w) || try_rolling<Pixels, 7, 1>(w)))
+      return;
+  }
   fold_windows<Pixels, Pixels>(
       w, [&](int64_t channel, auto lanes) { return Pixels::start(w, channel, lanes); },
       [&](Vec sum, Vec x, int64_t row, int64_t at, auto lanes) {

@@ -48,13 +48,52 @@ template <int kRows, int kVectors, class LastLanes>
   }
 }
 
+/// Walks down the panels of a tile.
+struct PanelWalk {
+  const float* weights;
+  int64_t panel_stride;
+  uintptr_t upcoming;
+  int64_t step;
+
+  explicit PanelWalk(const GemmTile& tile)
+      : weights(static_cast<const float*>(tile.weights)),
+        panel_stride(tile.panel_stride),
+        upcoming(address_of(tile.prefetch)),
+        step(tile.prefetch_step) {}
+
+  const float* vector(int64_t number) const {
+    return weights + number * kLanes / kPanel * panel_stride + number * kLanes % kPanel;
+  }
+
+  template <int kVectors>
+  [[gnu::always_inline]] void advance() {
+    // Arm's cores follow one stream by themselves.
+    RL_UNROLL for (int v = 0; v < (kMultiplier == Multiplier::kBroadcast ? kVectors : 0); ++v) {
+      if (int64_t{v} * kLanes % kPanel == 0) prefetch<1>(address_of(vector(v)) + kAheadBytes);
+    }
+    prefetch<2>(upcoming);
+    upcoming += step;
+    weights += kPanel;
+  }
+};
+
+/// Multiplies one line of weights for each lane of the inputs.
+template <int kDepth, int kRows, int kVectors, class V>
+[[gnu::always_inline]] inline void multiply_by_lanes(V (&sums)[kRows][kVectors], const V (&x)[kRows],
+                                                     PanelWalk& walk) {
+  for_constants<kDepth>([&](auto lane) __attribute__((always_inline)) {
+    RL_UNROLL for (int v = 0; v < kVectors; ++v) {
+      const auto columns = load_as<V>(walk.vector(v));
+      RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = fma_lane<lane>(x[r], columns, sums[r][v]);
+    }
+    walk.advance<kVectors>();
+  });
+}
+
 template <int kRows, int kVectors>
 void gemm_tile(const GemmTile& tile) {
   Vec sums[kRows][kVectors]{};
-  const float* weights = tile.weights;
-  const int64_t panel_stride = tile.panel_stride;
-  uintptr_t upcoming = address_of(tile.prefetch);
-  const int64_t step = tile.prefetch_step;
+  PanelWalk walk(tile);
   const int64_t end = tile.offset + tile.depth;
   const void* const* pointers = tile.rows;
   int64_t taps = tile.taps;
@@ -62,24 +101,24 @@ void gemm_tile(const GemmTile& tile) {
     const float* rows[kRows];
     RL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = static_cast<const float*>(pointers[r]) + end;
     int64_t k = -tile.depth;
+    if constexpr (kMultiplier == Multiplier::kByLane) {
+      for (; k <= -kLanes; k += kLanes) {
+        Vec x[kRows];
+        RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = load(rows[r] + k);
+        multiply_by_lanes<kLanes>(sums, x, walk);
+      }
+      if (k == 0) continue;
+    }
     do {
       Vec columns[kVectors];
-      RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const float* from =
-            weights + int64_t{v} * kLanes / kPanel * panel_stride + int64_t{v} * kLanes % kPanel;
-        columns[v] = load(from);
-        if (int64_t{v} * kLanes % kPanel == 0) prefetch<1>(address_of(from) + kAheadBytes);
-      }
-      prefetch<2>(upcoming);
-      upcoming += step;
+      RL_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load(walk.vector(v));
+      walk.advance<kVectors>();
       RL_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec x = splat(rows[r][k]);
         RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
       }
-      weights += kPanel;
     } while (++k != 0);
-    pointers += tile.tap_stride;
-  } while (--taps != 0);
+  } while (pointers += tile.tap_stride, --taps != 0);
 
   const auto last = static_cast<int>(tile.columns - int64_t{kVectors - 1} * kLanes);
   if (last == kLanes) return store_tile(tile, sums, AllLanes{});

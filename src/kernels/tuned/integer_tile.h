@@ -2,6 +2,7 @@
 
 #include <type_traits>
 
+#include "kernels/selection.h"
 #include "kernels/tuned/epilogue.h"
 
 namespace rushlight::kernels {
@@ -9,9 +10,10 @@ namespace {
 
 /// The four products in each lane, for weights whose pairs cannot saturate.
 struct SafeQuads {
+  static constexpr uint32_t kShift = kInputShift;
   Sums quads;
 
-  static SafeQuads of_inputs(Sums x) { return {x}; }
+  static SafeQuads of_inputs(Sums x) { return {shifted(x)}; }
   static SafeQuads of_weights(Sums weights) { return {weights}; }
 
   /// A template, so that an instruction set need not have `add_quads`.
@@ -23,6 +25,7 @@ struct SafeQuads {
 
 /// The same for any weights, as two pairs that are widened to 16 bits.
 struct WideQuads {
+  static constexpr uint32_t kShift = 0;
   Sums even;
   Sums odd;
 
@@ -53,16 +56,16 @@ struct Prefetcher {
   }
 };
 
-template <int kRows, int kVectors>
+template <class Quads, int kRows, int kVectors>
 [[gnu::always_inline]] inline void start_sums(const IntegerBlock& block, int64_t row,
                                               Sums (&sums)[kVectors][kRows]) {
   RL_UNROLL for (int v = 0; v < kVectors; ++v) {
     const Sums columns = load_as<Sums>(block.column_sums + int64_t{v} * kLanes);
     if (block.row_scales == nullptr) {
-      RL_UNROLL for (Sums& sum : sums[v]) sum = columns * -block.zero_point;
+      RL_UNROLL for (Sums& sum : sums[v]) sum = columns * (Quads::kShift - block.zero_point);
     } else {
       RL_UNROLL for (int r = 0; r < kRows; ++r) sums[v][r] =
-          block.row_terms[row + r] - columns * block.row_zero_points[row + r];
+          block.row_terms[row + r] + columns * (Quads::kShift - block.row_zero_points[row + r]);
     }
   }
 }
@@ -78,44 +81,88 @@ template <int kRows, class Lanes>
   finish_sums(block.epilogue, numbers, row, column, lanes);
 }
 
+template <int kRows, int kVectors>
+[[gnu::always_inline]] inline void finish_tile(const IntegerBlock& block, const Sums (&sums)[kVectors][kRows],
+                                               int64_t row) {
+  RL_UNROLL for (int v = 0; v < kVectors; ++v) {
+    const int64_t column = int64_t{v} * kLanes;
+    if (!kIsSmallBuild && (v + 1 < kVectors || block.columns - column == kLanes)) {
+      finish_vector(block, sums[v], row, column, AllLanes{});
+    } else {
+      finish_vector(block, sums[v], row, column,
+                    FirstLanes{v + 1 < kVectors ? kLanes : static_cast<int>(block.columns - column)});
+    }
+  }
+}
+
+/// The products of one tap. The rows point at their ends.
+template <class Quads, int kRows, int kVectors>
+[[gnu::always_inline]] inline void add_tap(Sums (&sums)[kVectors][kRows], const uint8_t* const (&rows)[kRows],
+                                           int64_t length, const int8_t* weights, int64_t panel_stride,
+                                           Prefetcher& prefetcher) {
+  int64_t k = -length;
+  const auto load_weights = [&](int64_t v) {
+    return load_as<Sums>(weights + v * kLanes / kPanel * panel_stride + v * kLanes % kPanel * kQuad);
+  };
+  if constexpr (kMultiplier == Multiplier::kByLane && kQuadsAreExact) {
+    for (; k <= -kLanes * kQuad; k += kLanes * kQuad) {
+      Quads x[kRows];
+      RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = Quads::of_inputs(load_as<Sums>(rows[r] + k));
+      for_constants<kLanes>([&](auto lane) __attribute__((always_inline)) {
+        RL_UNROLL for (int v = 0; v < kVectors; ++v) {
+          const Sums columns = load_weights(v);
+          RL_UNROLL for (int r = 0; r < kRows; ++r) sums[v][r] =
+              add_quads_lane<lane>(sums[v][r], x[r].quads, columns);
+        }
+        prefetcher.advance();
+        weights += kPanel * kQuad;
+      });
+    }
+    if (k == 0) return;
+  }
+  do {
+    Quads columns[kVectors];
+    RL_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = Quads::of_weights(load_weights(v));
+    prefetcher.advance();
+    RL_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Quads x = Quads::of_inputs(Sums{} + load_as<uint32_t>(rows[r] + k));
+      RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v][r] = x.add_to(sums[v][r], columns[v]);
+    }
+    weights += kPanel * kQuad;
+  } while ((k += kQuad) != 0);
+}
+
+template <int kRows>
+inline void add_tap_by_columns(Sums (&sums)[kRows], const uint8_t* const (&rows)[kRows], int64_t quads,
+                               const int8_t* weights) {
+  for (int lane = 0; lane < kLanes; ++lane) {
+    uint32_t column[kRows]{};
+    add_column(column, rows, weights + lane * kQuad, static_cast<int>(quads));
+    for (int r = 0; r < kRows; ++r) sums[r][lane] += column[r];
+  }
+}
+
 template <class Quads, int kRows, int kVectors>
 [[gnu::always_inline]] inline void integer_tile(const IntegerBlock& block, int64_t row,
                                                 Prefetcher& prefetcher) {
+  constexpr bool kIsByColumn = kMultiplier == Multiplier::kByColumn;
   Sums sums[kVectors][kRows];
-  start_sums(block, row, sums);
+  start_sums<Quads>(block, row, sums);
   const int64_t length = block.quads * kQuad;
-  const int64_t panel_stride = block.panel_stride;
   int64_t tap = 0;
   do {
     const uint8_t* rows[kRows];
     RL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] =
-        static_cast<const uint8_t*>(block.rows[tap * block.tap_stride + row + r]) + block.offset + length;
+        static_cast<const uint8_t*>(block.rows[tap * block.tap_stride + row + r]) + block.offset +
+        (kIsByColumn ? 0 : length);
     const int8_t* weights = block.weights + tap * block.weights_tap_stride;
-    int64_t k = -length;
-    do {
-      Quads columns[kVectors];
-      RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const int64_t column = int64_t{v} * kLanes;
-        columns[v] = Quads::of_weights(
-            load_as<Sums>(weights + column / kPanel * panel_stride + column % kPanel * kQuad));
-      }
-      prefetcher.advance();
-      RL_UNROLL for (int r = 0; r < kRows; ++r) {
-        const Quads x = Quads::of_inputs(Sums{} + load_as<uint32_t>(rows[r] + k));
-        RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v][r] = x.add_to(sums[v][r], columns[v]);
-      }
-      weights += kPanel * kQuad;
-    } while ((k += kQuad) != 0);
-  } while (++tap != block.taps);
-
-  RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-    const int64_t column = int64_t{v} * kLanes;
-    if (v + 1 < kVectors || block.columns - column == kLanes) {
-      finish_vector(block, sums[v], row, column, AllLanes{});
+    if constexpr (kIsByColumn) {
+      add_tap_by_columns(sums[0], rows, block.quads, weights);
     } else {
-      finish_vector(block, sums[v], row, column, FirstLanes{static_cast<int>(block.columns - column)});
+      add_tap<Quads>(sums, rows, length, weights, block.panel_stride, prefetcher);
     }
-  }
+  } while (++tap != block.taps);
+  finish_tile(block, sums, row);
 }
 
 template <class Quads, int kVectors>
@@ -141,10 +188,11 @@ void integer_gemm(const IntegerBlock& arguments) {
 
 template <int kVectors = kTileVectors>
 constexpr void list_integer_tiles(Tuned& tuned) {
+  constexpr bool kTakesAny = kQuadsAreExact || kMultiplier == Multiplier::kByColumn;
   tuned.integer_gemm[0][kVectors - 1] =
-      integer_gemm<std::conditional_t<kQuadsAreExact, SafeQuads, WideQuads>, kVectors>;
+      integer_gemm<std::conditional_t<kTakesAny, SafeQuads, WideQuads>, kVectors>;
   tuned.integer_gemm[1][kVectors - 1] =
-      integer_gemm<std::conditional_t<kHasByteInstructions, SafeQuads, WideQuads>, kVectors>;
+      integer_gemm<std::conditional_t<kTakesAny || kHasByteInstructions, SafeQuads, WideQuads>, kVectors>;
   if constexpr (kVectors > 1) list_integer_tiles<kVectors - 1>(tuned);
 }
 

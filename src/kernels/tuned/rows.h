@@ -81,7 +81,6 @@ inline constexpr NamedRowFunction kRowFunctions[] = {
     binary("div", [](Vec a, Vec b) { return a / b; }),
     binary("max", [](Vec a, Vec b) { return maximum(a, b); }),
     binary("min", [](Vec a, Vec b) { return minimum(a, b); }),
-    {nullptr, nullptr},
 };
 
 }  // namespace

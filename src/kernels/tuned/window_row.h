@@ -2,6 +2,7 @@
 
 // Sliding windows of any form, and pooling. Channels lie across the lanes.
 
+#include "kernels/selection.h"
 #include "kernels/tuned/epilogue.h"
 
 namespace rushlight::kernels {
@@ -93,7 +94,7 @@ inline void fold_windows(const WindowRow& arguments, Start start, Combine combin
           Out::write(w.epilogue, sums[v], pixel, first + v * kLanes, lanes);
     };
     int64_t done = 0;
-    for (Vec sums[kTogether]; done + int64_t{kTogether} * kLanes <= w.channels;
+    for (Vec sums[kTogether]; !kIsSmallBuild && done + int64_t{kTogether} * kLanes <= w.channels;
          done += int64_t{kTogether} * kLanes)
       fold(sums, done, AllLanes{});
     for_vectors(w.channels - done, [&](int64_t channel, auto lanes) {

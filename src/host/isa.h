@@ -1,16 +1,18 @@
 #pragma once
 
 #include "base/status.h"
+#include "host/platform.h"
+#include "kernels/tuned.h"
 
-namespace rushlight::kernels {
-
-struct Tuned;
+namespace rushlight::host {
 
 /// One build of the tuned kernels.
 struct Isa {
   std::string_view name;
-  const Tuned* tuned;  ///< Null for "generic", the plain loops that the others are tested against.
-  bool (*is_supported)();
+  const kernels::Tuned* tuned;  ///< Null for "generic", the plain loops that the others are tested against.
+  bool CpuFeatures::*needs = nullptr;
+
+  bool is_supported() const { return needs == nullptr || cpu_features().*needs; }
 };
 
 /// Every build in this library, best first.
@@ -19,4 +21,4 @@ std::span<const Isa> all_isas();
 /// The build with this name, or the best one that this CPU runs if the name is empty.
 Status choose_isa(std::string_view name, const Isa*& chosen);
 
-}  // namespace rushlight::kernels
+}  // namespace rushlight::host

@@ -1,0 +1,10 @@
+# Debian's gcc-arm-none-eabi, for the core that CORTEX_M names: cortex-m4, cortex-m55 or another with an FPU.
+set(CMAKE_SYSTEM_NAME Generic)
+set(CMAKE_SYSTEM_PROCESSOR arm)
+set(CMAKE_C_COMPILER arm-none-eabi-gcc)
+set(CMAKE_CXX_COMPILER arm-none-eabi-g++)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+set(CMAKE_TRY_COMPILE_PLATFORM_VARIABLES CORTEX_M)
+set(CORTEX_M cortex-m4 CACHE STRING "The core")
+set(CMAKE_C_FLAGS_INIT "-mcpu=${CORTEX_M} -mthumb -mfloat-abi=hard")
+set(CMAKE_CXX_FLAGS_INIT ${CMAKE_C_FLAGS_INIT})

@@ -1,0 +1,129 @@
+/* Loads and runs compiled programs from C. Link `rushlight::runtime`, the library that pkg-config names, or
+ * on a microcontroller a target of `rushlight_add_runtime`. */
+
+#pragma once
+
+/* NOLINTBEGIN(modernize-use-using, modernize-use-nullptr) */
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+typedef enum {
+  RUSHLIGHT_OK,
+  RUSHLIGHT_FAILURE,      /* Anything that fits none of the others. */
+  RUSHLIGHT_UNSUPPORTED,  /* A valid file that needs something this build lacks. */
+  RUSHLIGHT_FORMAT_ERROR, /* A damaged file, or one of another kind. */
+  RUSHLIGHT_INPUT_ERROR   /* Arguments that the model does not accept. */
+} rushlight_status;
+
+/* A function that fails writes the cause here, unless it was given NULL. */
+typedef struct {
+  char message[512];
+} rushlight_error;
+
+enum {
+  RUSHLIGHT_UINT8 = 0,
+  RUSHLIGHT_INT8 = 1,
+  RUSHLIGHT_INT16 = 2,
+  RUSHLIGHT_INT32 = 3,
+  RUSHLIGHT_INT64 = 4,
+  RUSHLIGHT_FLOAT16 = 5,
+  RUSHLIGHT_FLOAT32 = 6,
+  RUSHLIGHT_FLOAT64 = 7,
+  RUSHLIGHT_COMPLEX64 = 9,
+  RUSHLIGHT_BOOL = 11,
+  RUSHLIGHT_BFLOAT16 = 15,
+  RUSHLIGHT_UINT16 = 27
+};
+
+enum { RUSHLIGHT_MAX_RANK = 12 };
+
+/* A view of memory. Strides count elements. */
+typedef struct {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t sizes[RUSHLIGHT_MAX_RANK];
+  int64_t strides[RUSHLIGHT_MAX_RANK];
+} rushlight_tensor;
+
+/* An input or output of a method. */
+typedef struct {
+  const char* name;
+  /* Row-major, and without data. A size that varies between calls is -1, and then the strides are 0. */
+  rushlight_tensor tensor;
+  /* Of a quantized port, whose integer q stands for (q - zero_point) * scale. Any other has a scale of 0. */
+  float scale;
+  int32_t zero_point;
+} rushlight_port;
+
+/* Zeros, or NULL for all of it, give the defaults. */
+typedef struct {
+  /* By default one for each fast core that this process may use, up to 8. */
+  int32_t threads;
+  /* The .ptd file with the program's weights, if they were saved apart. */
+  const char* data;
+} rushlight_options;
+
+/* A program with its own working memory and state. */
+typedef struct rushlight_model rushlight_model;
+
+/* These three need an operating system. Calls of such a model from several threads take turns. */
+
+rushlight_status rushlight_load(const char* path, const rushlight_options* options, rushlight_model** model,
+                                rushlight_error* error);
+/* The bytes must outlive the model. They are copied if they are not aligned to 64. */
+rushlight_status rushlight_load_memory(const void* program, size_t size, const rushlight_options* options,
+                                       rushlight_model** model, rushlight_error* error);
+/* Part of an open file, such as an app's asset, which may be closed afterwards. */
+rushlight_status rushlight_load_descriptor(int descriptor, int64_t offset, int64_t size,
+                                           const rushlight_options* options, rushlight_model** model,
+                                           rushlight_error* error);
+
+/* For a microcontroller: the program is read where it is, and must be aligned to 64. All memory comes from
+ * the arena, whose size `rushlight inspect` gives. Such a model takes only row-major tensors that do not
+ * overlap, and one call at a time. */
+rushlight_status rushlight_load_static(const void* program, size_t size, void* arena, size_t arena_size,
+                                       rushlight_model** model, rushlight_error* error);
+
+/* It may be NULL. */
+void rushlight_free(rushlight_model* model);
+
+/* In these, a `method` of NULL means "forward", or else the only one. */
+
+rushlight_status rushlight_count_ports(const rushlight_model* model, const char* method, size_t* inputs,
+                                       size_t* outputs, rushlight_error* error);
+rushlight_status rushlight_input(const rushlight_model* model, const char* method, size_t index,
+                                 rushlight_port* port, rushlight_error* error);
+rushlight_status rushlight_output(const rushlight_model* model, const char* method, size_t index,
+                                  rushlight_port* port, rushlight_error* error);
+
+/* Writes the results to `outputs`, which have their types and shapes. One whose data is NULL is instead set
+ * to view memory of the model's, which lasts until its next run; a static model has that only for a result
+ * whose shape depends on data. After a failure the model is still usable. */
+rushlight_status rushlight_run(rushlight_model* model, const char* method, const rushlight_tensor* inputs,
+                               size_t input_count, rushlight_tensor* outputs, size_t output_count,
+                               rushlight_error* error);
+
+/* Puts the state back to its exported values. */
+void rushlight_reset(rushlight_model* model);
+
+/* Makes the run in progress, on another thread or under an interrupt, fail before its next step. */
+void rushlight_cancel(rushlight_model* model);
+
+/* A row-major view. */
+rushlight_tensor rushlight_contiguous(void* data, int32_t dtype, int32_t rank, const int64_t* sizes);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-use-using, modernize-use-nullptr) */

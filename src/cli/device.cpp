@@ -1,0 +1,147 @@
+#include "cli/device.h"
+
+#include <random>
+
+#include "base/text.h"
+#include "base/throw.h"
+#include "host/files.h"
+#include "host/tools.h"
+
+namespace rushlight::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// One word for the device's shell.
+std::string as_word(std::string_view text) {
+  std::string word = "'";
+  for (const char letter : text) word += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
+  return word + "'";
+}
+
+std::string trimmed(std::string text) { return text.erase(text.find_last_not_of(" \r\n") + 1); }
+
+/// A new folder on the device, which goes when this does.
+class Visit {
+ public:
+  explicit Visit(const std::string& device) : device_(device), is_adb_(device.starts_with("adb:")) {
+    address_ = device.substr(device.find(':') + 1);
+    if (!(is_adb_ || device.starts_with("ssh:")) || address_.empty() || address_.starts_with('-'))
+      fail(ErrorKind::kInput, "there is no device '{}'; name one as ssh:HOST or adb:SERIAL", device);
+    std::random_device random;
+    const std::string name = fmt::format("rushlight-{:08x}{:08x}", random(), random());
+    // The last line is ours, whatever a login prints.
+    const std::string found =
+        trimmed(shell(fmt::format(R"(cd "${{TMPDIR:-{}}}" && mkdir -m 700 {} && echo "$(uname -m) $PWD")",
+                                  is_adb_ ? "/data/local/tmp" : "/tmp", name)));
+    const std::string line = found.substr(found.rfind('\n') + 1);
+    machine_ = line.substr(0, line.find(' '));
+    folder_ = line.substr(line.find(' ') + 1) + "/" + name;
+  }
+
+  Visit(const Visit&) = delete;
+  Visit& operator=(const Visit&) = delete;
+
+  ~Visit() {
+    try {
+      shell("rm -rf " + as_word(folder_));
+    } catch (const std::exception&) {  // A device that has gone keeps the folder.
+    }
+  }
+
+  const std::string& machine() const { return machine_; }
+
+  void send(const fs::path& file, const std::string& name) const {
+    const std::string there = folder_ + "/" + name;
+    is_adb_ ? call({"push", fs::absolute(file), there})
+            : call({"cat > " + as_word(there)}, {.in = fs::absolute(file)});
+  }
+
+  void send_content(std::string_view content, const std::string& name) const {
+    host::write_file(here_ / name, content);
+    send(here_ / name, name);
+  }
+
+  Bytes fetch(const std::string& name) const {
+    const std::string there = folder_ + "/" + name;
+    is_adb_ ? call({"pull", there, here_ / name}) : call({"cat " + as_word(there)}, {.out = here_ / name});
+    return host::map_file(here_ / name);
+  }
+
+  void run_there(const std::string& command) const {
+    shell(fmt::format("cd {} && {}", as_word(folder_), command));
+  }
+
+ private:
+  /// Returns its standard output.
+  std::string shell(const std::string& command) const {
+    const host::Streams streams{.out = here_ / "printed"};
+    is_adb_ ? call({"shell", command}, streams) : call({command}, streams);
+    return std::string(host::map_file(streams.out).text());
+  }
+
+  void call(std::vector<std::string> words, const host::Streams& streams = {}) const {
+    words.insert(words.begin(), {is_adb_ ? "-s" : "--", address_});
+    const host::Workspace::Outcome outcome = here_.run({is_adb_ ? "adb" : "ssh"}, words, streams);
+    if (outcome.status != 0)
+      fail(ErrorKind::kFailure, "on {}: {}", device_,
+           outcome.output.empty() ? fmt::format("a command ended with status {}", outcome.status)
+                                  : trimmed(outcome.output));
+  }
+
+  std::string device_;
+  bool is_adb_;
+  std::string address_;
+  std::string machine_;
+  std::string folder_;
+  host::Workspace here_;
+};
+
+fs::path find_runner(const Request& request, const std::string& machine) {
+  if (!request.runner.empty()) {
+    if (!fs::is_regular_file(request.runner))
+      fail(ErrorKind::kInput, "there is no runner {}", request.runner);
+    return request.runner;
+  }
+  const std::string name = "rushlight-runner-" + fs::path(machine).filename().string();
+  try {
+    return host::Tool{name}.find();
+  } catch (const Error&) {
+    unsupported("there is no {} on the PATH; build it as docs/devices.md says, or name it with --runner",
+                name);
+  }
+}
+
+void start(const Visit& visit, std::string_view action, const Request& request, const Program& program,
+           const Signature& method, const std::vector<host::Array>& inputs) {
+  visit.send(find_runner(request, visit.machine()), "runner");
+  visit.send_content(program.bytes().text(), "model.pte");
+  for (size_t i = 0; i < request.data.size(); ++i) visit.send(request.data[i], fmt::format("data{}.ptd", i));
+  for (size_t i = 0; i < inputs.size(); ++i)
+    visit.send_content(host::write_npy(inputs[i].tensor), fmt::format("input{}.npy", i));
+  visit.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, as_word(method.name),
+                              request.threads, request.seconds));
+}
+
+}  // namespace
+
+std::vector<host::Array> run_on_device(const Request& request, const Program& program,
+                                       const Signature& method, const std::vector<host::Array>& inputs) {
+  const Visit visit(request.device);
+  start(visit, "run", request, program, method, inputs);
+  std::vector<host::Array> outputs;
+  outputs.reserve(method.outputs.size());
+  for (const Port& port : method.outputs)
+    outputs.push_back(
+        host::read_npy(port.name, visit.fetch(fmt::format("output{}.npy", outputs.size())).text()));
+  return outputs;
+}
+
+std::string bench_on_device(const Request& request, const Program& program, const Signature& method,
+                            const std::vector<host::Array>& inputs) {
+  const Visit visit(request.device);
+  start(visit, request.json ? "bench-json" : "bench", request, program, method, inputs);
+  return std::string(visit.fetch("report").text());
+}
+
+}  // namespace rushlight::cli

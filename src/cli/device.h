@@ -1,0 +1,18 @@
+#pragma once
+
+// Runs a program on another machine, by copying `rushlight-runner` and the files there.
+
+#include "cli/commands.h"
+#include "host/npy.h"
+#include "rushlight/runtime.h"
+
+namespace rushlight::cli {
+
+std::vector<host::Array> run_on_device(const Request& request, const Program& program,
+                                       const Signature& method, const std::vector<host::Array>& inputs);
+
+/// Returns what to print.
+std::string bench_on_device(const Request& request, const Program& program, const Signature& method,
+                            const std::vector<host::Array>& inputs);
+
+}  // namespace rushlight::cli

@@ -1,0 +1,48 @@
+// What `--device` starts on the device. In its folder it reads model.pte, data0.ptd ... and input0.npy ...,
+// and writes output0.npy ... or a file named report.
+
+#include <iostream>
+
+#include "base/throw.h"
+#include "host/files.h"
+#include "host/timing.h"
+
+namespace rushlight {
+namespace {
+
+std::vector<std::filesystem::path> numbered(std::string_view stem, std::string_view extension) {
+  std::vector<std::filesystem::path> paths;
+  for (std::string next;
+       std::filesystem::exists(next = fmt::format("{}{}{}", stem, paths.size(), extension));)
+    paths.emplace_back(next);
+  return paths;
+}
+
+void run(std::string_view action, std::string_view name, int threads, double seconds) {
+  std::vector<host::Array> arrays;
+  for (const std::filesystem::path& path : numbered("input", ".npy"))
+    arrays.push_back(host::read_npy(path, host::map_file(path).text()));
+  const std::vector<Tensor> inputs = host::tensors_of(arrays);
+  const host::Stopwatch loading;
+  Model model(Program("model.pte", numbered("data", ".ptd")), {.threads = threads});
+  Method& method = model.method(name);
+  if (action != "run")
+    return host::write_file("report", host::time_runs(model, method, inputs, loading.milliseconds(), seconds,
+                                                      action == "bench-json"));
+  for (int number = 0; const Tensor& result : method.run(inputs))
+    host::write_file(fmt::format("output{}.npy", number++), host::write_npy(result));
+}
+
+}  // namespace
+}  // namespace rushlight
+
+int main(int argc, char** argv) try {
+  if (argc != 5) {
+    std::cerr << "usage: rushlight-runner run|bench|bench-json METHOD THREADS SECONDS\n";
+    return 2;
+  }
+  rushlight::run(argv[1], argv[2], std::stoi(argv[3]), std::stod(argv[4]));
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

@@ -1,0 +1,68 @@
+// Runs recorded cases with the best kernels of a CPU that cannot run the compiler, and prints their name.
+//
+// A case is a folder with model.pte, input0.npy ..., expected.npy, which has all outputs in a row as float32,
+// and a file `tolerance`, which is relative to the largest of those.
+
+#include <algorithm>
+#include <cmath>
+#include <fstream>
+#include <iostream>
+
+#include "base/throw.h"
+#include "host/files.h"
+#include "host/timing.h"
+
+namespace rushlight {
+namespace {
+
+namespace fs = std::filesystem;
+
+host::Array read(const fs::path& path) { return host::read_npy(path, host::map_file(path).text()); }
+
+std::vector<float> run(const fs::path& folder, int threads, std::string& isa) {
+  Model model(Program(folder / "model.pte"), {.threads = threads});
+  isa = model.isa();
+  std::vector<host::Array> inputs;
+  while (inputs.size() < model.method().signature().inputs.size())
+    inputs.push_back(read(folder / fmt::format("input{}.npy", inputs.size())));
+  std::vector<float> all;
+  for (const Tensor& x : model.method().run(host::tensors_of(inputs)))
+    all.insert(all.end(), x.as<float>(), x.as<float>() + x.element_count());
+  return all;
+}
+
+/// Empty if there is nothing wrong.
+std::string fault_of(const fs::path& folder, std::string& isa) {
+  const host::Array expected = read(folder / "expected.npy");
+  const std::span wanted(expected.tensor.as<float>(), expected.tensor.element_count());
+  float tolerance = 0;
+  std::ifstream(folder / "tolerance") >> tolerance;
+  float largest = 1;
+  for (const float number : wanted) largest = std::max(largest, std::abs(number));
+
+  const std::vector<float> got = run(folder, 1, isa);
+  if (got.size() != wanted.size()) return "the sizes differ";
+  for (size_t i = 0; i < got.size(); ++i) {
+    if (!(std::abs(got[i] - wanted[i]) <= tolerance * largest))
+      return fmt::format("{} at {}, for {}", got[i], i, wanted[i]);
+  }
+  return got == run(folder, 2, isa) ? "" : "two threads give other results";
+}
+
+}  // namespace
+}  // namespace rushlight
+
+int main(int argc, char** argv) try {
+  std::string isa;
+  bool passes = true;
+  for (const char* folder : std::span(argv + 1, argv + argc)) {
+    const std::string fault = rushlight::fault_of(folder, isa);
+    if (!fault.empty()) std::cerr << folder << ": " << fault << '\n';
+    passes = passes && fault.empty();
+  }
+  std::cout << isa << '\n';
+  return passes ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}

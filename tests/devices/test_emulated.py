@@ -1,0 +1,125 @@
+"""The kernel tests' cases and whole models give this machine's results on other CPUs, under qemu."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rushlight
+import torch
+import torchvision
+from checks import assert_matches
+from torch import nn
+
+from bench.weights import image_model, images
+
+BUILD = Path(__file__).parents[2] / "build"
+CPUS = {
+    "neon": ["qemu-aarch64", "-cpu", "cortex-a53", BUILD / "aarch64/bin/replay"],
+    "dotprod": ["qemu-aarch64", "-cpu", "cortex-a76", BUILD / "aarch64/bin/replay"],
+    "i8mm": ["qemu-aarch64", "-cpu", "max,sve=off,pauth=off", BUILD / "aarch64/bin/replay"],
+    "portable": ["qemu-x86_64", "-cpu", "Nehalem", BUILD / "develop/bin/replay"],
+}
+
+
+def replay(command, cases, isa):
+    assert cases
+    result = subprocess.run([*command, *cases], capture_output=True, text=True)
+    assert (result.returncode, result.stderr, result.stdout.strip()) == (0, "", isa)
+
+
+@pytest.fixture(scope="module")
+def kernel_cases(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernels")
+    command = [BUILD / "develop/bin/rushlight_tests", "--gtest_filter=Tuned.*"]
+    subprocess.run(
+        command, env=os.environ | {"RUSHLIGHT_RECORD": str(folder)}, check=True, capture_output=True
+    )
+    return sorted(folder.iterdir())
+
+
+@pytest.mark.parametrize("seeds", [8, pytest.param(1000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("isa", CPUS)
+def test_kernels(isa, seeds, kernel_cases):
+    def is_chosen(case):
+        name, seed = case.name.split("-")
+        return int(seed) < (4 * seeds if name == "IntegerLayers" else seeds)
+
+    replay(CPUS[isa], list(filter(is_chosen, kernel_cases)), isa)
+
+
+def small_cnn():
+    block = torchvision.models.mobilenetv2.InvertedResidual
+    layers = nn.Conv2d(3, 16, 3, 2), block(16, 24, 2, 4), block(24, 24, 1, 4), nn.Conv2d(24, 50, 3, padding=1)
+    return image_model(
+        nn.Sequential(*layers, nn.Hardswish(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(50, 9)), 40
+    )
+
+
+@pytest.fixture(scope="module")
+def model_cases(tmp_path_factory):
+    """Floats are held against PyTorch, and integers against this machine."""
+    torch.manual_seed(0)
+    cnn = small_cnn()
+    encoder = (
+        nn.TransformerEncoderLayer(36, 2, 300, activation="gelu", batch_first=True).eval(),
+        (torch.randn(1, 19, 36),),
+    )
+    mlp = nn.Sequential(nn.Linear(96, 64), nn.ReLU(), nn.Linear(64, 20)).eval(), (torch.randn(14, 96),)
+    int8 = {"quantize": "int8", "calibration": [(images(40),) for _ in range(4)]}
+    cases = []
+    for (module, args), options, tolerance in [
+        (cnn, {}, 1e-5),
+        (cnn, int8, 0),
+        (cnn, int8 | {"target": "cpu:aarch64"}, 0),
+        (cnn, {"precision": "fp16"}, 1e-2),
+        (encoder, {"target": "cpu:aarch64"}, 1e-5),
+        (encoder, {"precision": "fp16"}, 1e-2),
+        (mlp, {"quantize": "da8w4"}, 0),
+    ]:
+        program, folder = rushlight.compile(module, args, **options), tmp_path_factory.mktemp("model")
+        here, eager = rushlight.load(program)(*args), module(*args).detach()
+        assert_matches(here, eager, tolerance or 0.2)
+        program.save(folder / "model.pte")
+        np.save(folder / "input0.npy", args[0])
+        np.save(folder / "expected.npy", (eager if tolerance else here).flatten())
+        (folder / "tolerance").write_text(str(tolerance))
+        cases.append(folder)
+    return cases
+
+
+@pytest.mark.parametrize("isa", CPUS)
+def test_models(isa, model_cases):
+    replay(CPUS[isa], model_cases, isa)
+
+
+@pytest.mark.parametrize(("isa", "asked"), [("neon", "dotprod"), ("dotprod", "i8mm"), ("portable", "avx2")])
+def test_asking_for_more_than_the_cpu_has(isa, asked, model_cases):
+    command = [*CPUS[isa], model_cases[0]]
+    result = subprocess.run(
+        command, env=os.environ | {"RUSHLIGHT_ISA": asked}, capture_output=True, text=True
+    )
+    assert result.returncode == 1
+    assert f"this CPU lacks '{asked}'; its best instruction set is '{isa}'" in result.stderr
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("wrapper", "vnni"), [("avx2", True), ("avx512", False), ("avx512", True)])
+def test_newer_x86_through_simde(wrapper, vnni, kernel_cases, model_cases, tmp_path, monkeypatch):
+    """Such a build is linked in the place of the portable one."""
+    source, built = BUILD.parent / "src", BUILD / "develop"
+    flags = ["-std=c++20", "-O1", "-ffp-contract=off", "-Wno-psabi", *["-DWITH_VNNI"] * vnni]
+    flags += [f"-I{folder}" for folder in (Path(__file__).parent / "simde", source)]
+    flags += [
+        f'-DRUSHLIGHT_SIMD_HEADER="kernels/simd/{wrapper}.h"',
+        "-DRUSHLIGHT_TUNED_TABLE=kTuned_portable",
+    ]
+    layers = [
+        built / f"src/librushlight_{name}.a"
+        for name in ("host", "runtime", "ethos_u_runtime", "format", "kernels", "base")
+    ]
+    files = [source / "kernels/tuned/table.cpp", *built.rglob("replay.cpp.o"), *layers, "-lfmt"]
+    subprocess.run(["clang++", *flags, *files, "-o", tmp_path / "replay"], check=True)
+    monkeypatch.setenv("RUSHLIGHT_ISA", "portable")
+    replay([tmp_path / "replay"], kernel_cases + model_cases, "portable")

@@ -1,0 +1,95 @@
+#include "rushlight/c.h"
+
+#include <fcntl.h>
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include "harness.h"
+#include "host/files.h"
+#include "host/footprint.h"
+#include "host/heap.h"
+#include "host/tools.h"
+#include "runtime/c_model.h"
+
+namespace rushlight::testing {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+using ::testing::HasSubstr;
+
+class CInterface : public ::testing::Test {
+ protected:
+  void TearDown() override { rushlight_free(model); }
+
+  rushlight_status load_static(const std::byte* program, int64_t arena_bytes) {
+    return rushlight_load_static(program, bytes.size(), arena.data(), arena_bytes, &model, &error);
+  }
+
+  void expect_right_results() {
+    std::vector<float> results(size_t{40} * 30);
+    rushlight_port port;
+    ASSERT_EQ(rushlight_output(model, nullptr, 0, &port, &error), RUSHLIGHT_OK);
+    port.tensor.data = results.data();
+    ASSERT_EQ(rushlight_run(model, "forward", &input, 1, &port.tensor, 1, &error), RUSHLIGHT_OK)
+        << error.message;
+    EXPECT_THAT(results, ::testing::Pointwise(::testing::FloatNear(1e-4), example.run("generic", 1)));
+  }
+
+  Example example{0, [](Example& e) {
+                    return Values{softmax(matmul(e.input({40, 20}), e.weight({20, 30})), 1)};
+                  }};
+  const Bytes& bytes = example.program().bytes();
+  rushlight_tensor input = runtime::to_c(example.inputs()[0]);
+  host::Allocation arena{1 << 20};
+  rushlight_model* model = nullptr;
+  rushlight_error error;
+};
+
+TEST_F(CInterface, LoadsFromPartOfAnOpenFile) {
+  const host::Workspace folder;
+  host::write_file(folder / "app", std::string(5003, 'x') + std::string(bytes.text()) + "more");
+  const int file = open((folder / "app").c_str(), O_RDONLY);
+  EXPECT_EQ(rushlight_load_descriptor(file, 5008, std::ssize(bytes.span), nullptr, &model, &error),
+            RUSHLIGHT_INPUT_ERROR);
+  EXPECT_THAT(error.message, HasSubstr("from offset 5008"));
+  EXPECT_EQ(rushlight_load_descriptor(file, 0, 64, nullptr, &model, nullptr), RUSHLIGHT_FORMAT_ERROR);
+  ASSERT_EQ(rushlight_load_descriptor(file, 5003, std::ssize(bytes.span), nullptr, &model, &error),
+            RUSHLIGHT_OK);
+  close(file);
+  expect_right_results();
+}
+
+TEST_F(CInterface, RefusesWrongArgumentsAndGoesOn) {
+  for (const bool is_static : {false, true}) {
+    rushlight_free(model);
+    ASSERT_EQ(is_static ? load_static(bytes.data(), 1 << 20)
+                        : rushlight_load_memory(bytes.data(), bytes.size(), nullptr, &model, &error),
+              RUSHLIGHT_OK);
+    rushlight_port port;
+    rushlight_tensor wrong = input;
+    EXPECT_EQ(rushlight_input(model, nullptr, 1, &port, &error), RUSHLIGHT_INPUT_ERROR);
+    EXPECT_EQ(rushlight_run(model, "other", &input, 1, &wrong, 1, &error), RUSHLIGHT_INPUT_ERROR);
+    EXPECT_THAT(error.message, HasSubstr("no method 'other'"));
+    EXPECT_EQ(rushlight_run(model, nullptr, &input, 1, &wrong, 1, &error), RUSHLIGHT_INPUT_ERROR);
+    EXPECT_THAT(error.message, HasSubstr("float32[40, 30]"));
+    wrong.rank = 99;
+    EXPECT_EQ(rushlight_run(model, nullptr, &wrong, 1, &wrong, 1, &error), RUSHLIGHT_INPUT_ERROR);
+    expect_right_results();
+  }
+}
+
+TEST_F(CInterface, AStaticModelSaysWhatItNeeds) {
+  const int64_t needed = host::static_arena_bytes(example.program()).value();
+  for (int64_t size = 0; size < needed - kAlignment; size += 61) {
+    ASSERT_EQ(load_static(bytes.data(), size), RUSHLIGHT_FAILURE);
+    EXPECT_THAT(error.message, HasSubstr(fmt::format("the arena has {} bytes", size)));
+  }
+  EXPECT_THAT(error.message, HasSubstr(fmt::format("needs at least {};", needed)));
+  EXPECT_EQ(load_static(bytes.data() + 4, needed), RUSHLIGHT_FAILURE);
+  EXPECT_THAT(error.message, HasSubstr("must be aligned to 64"));
+  ASSERT_EQ(load_static(bytes.data(), needed), RUSHLIGHT_OK);
+  expect_right_results();
+}
+
+}  // namespace
+}  // namespace rushlight::testing
