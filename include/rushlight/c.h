@@ -92,7 +92,7 @@ rushlight_status rushlight_load_descriptor(int descriptor, int64_t offset, int64
 rushlight_status rushlight_load_static(const void* program, size_t size, void* arena, size_t arena_size,
                                        rushlight_model** model, rushlight_error* error);
 
-/* It may be NULL. */
+/* This, `rushlight_reset` and `rushlight_cancel` do nothing with NULL. */
 void rushlight_free(rushlight_model* model);
 
 /* In these, a `method` of NULL means "forward", or else the only one. */

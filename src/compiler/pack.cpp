@@ -16,10 +16,12 @@ bool can_pack(const Node& node) {
          weight.dtype() == DType::kFloat32 && weight.count() != 0;
 }
 
-/// Weights that float16 cannot hold stay as they are.
+/// Weights stay as they are if float16 cannot hold one, or would keep few bits of all.
 Value in_precision(Value weight, DType precision) {
   constexpr double kLargestHalf = 65504;
-  return precision == DType::kFloat16 && holds_everywhere(abs(weight) <= kLargestHalf)
+  constexpr double kTiny = 0x1p-10;
+  return precision == DType::kFloat16 && holds_everywhere(abs(weight) <= kLargestHalf) &&
+                 !holds_everywhere(abs(weight) < kTiny)
              ? convert(weight, precision)
              : weight;
 }

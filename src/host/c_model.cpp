@@ -82,15 +82,18 @@ using rushlight::host::load;
 
 rushlight_status rushlight_load(const char* path, const rushlight_options* options, rushlight_model** model,
                                 rushlight_error* error) {
-  return load([&](const auto& data) { return Program(path != nullptr ? path : "", data); }, options, model,
-              error);
+  *model = nullptr;
+  if (path == nullptr)
+    return rushlight::runtime::report(rushlight::ErrorKind::kInput, "the path is NULL", error);
+  return load([&](const auto& data) { return Program(path, data); }, options, model, error);
 }
 
 rushlight_status rushlight_load_memory(const void* program, size_t size, const rushlight_options* options,
                                        rushlight_model** model, rushlight_error* error) {
   return load(
       [&](const auto& data) {
-        return Program(rushlight::Bytes{{static_cast<const std::byte*>(program), size}}, data);
+        return Program(
+            rushlight::Bytes{{static_cast<const std::byte*>(program), program != nullptr ? size : 0}}, data);
       },
       options, model, error);
 }

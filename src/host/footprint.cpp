@@ -56,7 +56,8 @@ std::optional<int64_t> static_arena_bytes(const Program& program) {
                                    model, needed)
             .ok()) {
       model->destroy();
-      return needed;
+      // The arena may start anywhere.
+      return needed + kAlignment;
     }
     if (needed <= size) break;
   }

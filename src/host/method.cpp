@@ -15,6 +15,19 @@ bool is_well_formed(const Tensor& x) {
 
 using runtime::overlap;
 
+/// Whether each axis steps over all that the axes of shorter strides span, so that no two elements meet.
+bool has_distinct_elements(const Tensor& x) {
+  for (int axis = 0; axis < x.rank && x.element_count() > 0; ++axis) {
+    int64_t inner = 0;
+    for (int other = 0; other < x.rank; ++other) {
+      if (other != axis && std::abs(x.strides[other]) <= std::abs(x.strides[axis]))
+        inner += (x.sizes[other] - 1) * std::abs(x.strides[other]);
+    }
+    if (x.sizes[axis] > 1 && std::abs(x.strides[axis]) <= inner) return false;
+  }
+  return true;
+}
+
 /// A row-major tensor like `x`, in `block`.
 Tensor place_like(const Tensor& x, runtime::Block& block) {
   rushlight::throw_if_failed(block.reserve(heap(), static_cast<int64_t>(x.byte_count())));
@@ -111,6 +124,10 @@ void LoadedMethod::take_inputs(std::span<const Tensor> inputs) {
     const Tensor& given = given_[index] = inputs[index];
     if (!is_well_formed(given))
       fail(ErrorKind::kInput, "input '{}' has no valid type, shape or data", signature_.inputs[index].name);
+    if (signature_.inputs[index].mutated && !has_distinct_elements(given)) {
+      fail(ErrorKind::kInput, "the model writes to input '{}', whose elements share memory; pass a copy",
+           signature_.inputs[index].name);
+    }
     inputs_[index] = given.is_contiguous() && runtime::is_aligned(given)
                          ? given
                          : place_like(given, staged_inputs_[index]);
@@ -140,6 +157,8 @@ Tensor LoadedMethod::ask_for_output(size_t index, const OutputProvider& provide)
     fail(ErrorKind::kInput, "the tensor for '{}' is {}[{}], but the result is {}[{}]", name,
          name_of(given.dtype), join(given.shape()), name_of(wanted.dtype), join(wanted.shape()));
   }
+  if (!has_distinct_elements(given))
+    fail(ErrorKind::kInput, "elements of the tensor for '{}' share memory; pass a contiguous one", name);
   return given;
 }
 

@@ -4,9 +4,9 @@ namespace rushlight::ir {
 
 Operand::Operand(Value x) : tensors(x ? 1 : 0, x), form(std::string(1, x ? kTensor : kNone)) {}
 
-Operand::Operand(const Size& size, Letter letter) : form(size) { form.text = letter; }
+Operand::Operand(const Size& size, Letter letter) : form(size) { form.text.push_back(letter); }
 
-Operand::Operand(double number) : form(number) { form.text = kReal; }
+Operand::Operand(double number) : form(number) { form.text.push_back(kReal); }
 
 Operand::Operand(std::string_view text) : Operand(Size(text.size()), kText) { form.text += text; }
 

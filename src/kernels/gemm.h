@@ -49,7 +49,7 @@ class Gemm {
   Status bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout);
   void run(const Call& call, Locate locate) const;
   /// One task, whose table is filled. Here `residual` and `out` point at its first result.
-  void run_task(const Call& call, const GemmTask& task, const GemmOperands& operands) const;
+  void run_task(const Call& call, const GemmTask& part, const GemmOperands& operands) const;
 
   const Activation& activation() const { return activation_; }
   int64_t most_rows() const { return tasks_.most_rows(); }

@@ -65,7 +65,7 @@ void convert_run(Run from, Run to, int64_t count) {
 }
 
 /// Through a wide type, so that there is code for each type and not for each pair.
-inline void convert_one_by_one(Run from, Run to, int64_t count) {
+[[maybe_unused]] void convert_one_by_one(Run from, Run to, int64_t count) {
   const auto through = [&]<class Wide>(Wide wide) {
     for (int64_t i = 0; i < count; ++i) {
       with_storage_type(from.dtype, [&]<class From>(From) {

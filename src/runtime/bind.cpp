@@ -168,7 +168,7 @@ Status Executor::take_input(uint32_t index, const Tensor& given) {
   }
   RL_REQUIRE(
       given.element_count() == 0 || (given.data != nullptr && given.is_contiguous() && is_aligned(given)),
-      kInput, "input '{}' must be contiguous and aligned", name);
+      kInput, "input '{}' must have data that is contiguous and aligned", name);
   inputs_[index].borrow(given.data, given.byte_count());
   return {};
 }

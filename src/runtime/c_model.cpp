@@ -93,8 +93,8 @@ rushlight_status rushlight_count_ports(const rushlight_model* model, const char*
                                        size_t* outputs, rushlight_error* error) {
   size_t number = 0;
   if (const Status status = find_method(model, method, number); !status.ok()) return report(status, error);
-  *inputs = model->container().plan(number).inputs()->size();
-  *outputs = model->container().plan(number).outputs()->size();
+  if (inputs != nullptr) *inputs = model->container().plan(number).inputs()->size();
+  if (outputs != nullptr) *outputs = model->container().plan(number).outputs()->size();
   return RUSHLIGHT_OK;
 }
 
@@ -118,8 +118,13 @@ rushlight_status rushlight_run(rushlight_model* model, const char* method, const
                      : report(status, error);
 }
 
-void rushlight_reset(rushlight_model* model) { model->reset(); }
-void rushlight_cancel(rushlight_model* model) { model->cancel(); }
+void rushlight_reset(rushlight_model* model) {
+  if (model != nullptr) model->reset();
+}
+
+void rushlight_cancel(rushlight_model* model) {
+  if (model != nullptr) model->cancel();
+}
 
 void rushlight_free(rushlight_model* model) {
   if (model != nullptr) model->destroy();

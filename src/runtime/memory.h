@@ -19,20 +19,31 @@ class Memory {
   ~Memory() = default;
 };
 
-/// Hands out parts of one buffer, for programs without a heap. Only the latest part can be given back.
+/// Hands out parts of one buffer, for programs without a heap. It takes the first hole that fits.
 class FixedMemory final : public Memory {
  public:
-  explicit FixedMemory(std::span<std::byte> buffer) : buffer_(buffer) {}
+  explicit FixedMemory(std::span<std::byte> buffer);
 
   std::byte* allocate(size_t bytes) override;
   void release(std::byte* data, size_t bytes) override;
+  /// How far into the buffer it reaches.
   size_t used() const { return used_; }
   /// What it has been asked for and lacked.
   int64_t refused() const { return refused_; }
 
  private:
+  /// Stands at the start of a part that was given back. They are listed by address.
+  struct Hole {
+    size_t bytes;
+    Hole* next;
+
+    std::byte* start() { return reinterpret_cast<std::byte*>(this); }
+    std::byte* end() { return start() + bytes; }
+  };
+
   std::span<std::byte> buffer_;
-  size_t used_ = 0;
+  size_t used_;
+  Hole* holes_ = nullptr;
   int64_t refused_ = 0;
 };
 

@@ -26,6 +26,8 @@ Status StaticModel::load(std::span<const std::byte> program, std::span<std::byte
                          std::span<const Delegate* const> delegates, StaticModel*& model, int64_t& needed) {
   model = nullptr;
   needed = 0;
+  RL_REQUIRE(program.data() != nullptr && arena.data() != nullptr, kInput,
+             "the program or the arena is NULL");
   format::Container container;
   RL_TRY(container.open(program));
   RL_REQUIRE(container.plan(0).weights_id() == 0, kUnsupported,
@@ -39,7 +41,7 @@ Status StaticModel::load(std::span<const std::byte> program, std::span<std::byte
     memory = model->memory_;
     if (!status.ok()) std::exchange(model, nullptr)->destroy();
   }
-  needed = round_up(static_cast<int64_t>(memory.used()), kAlignment) + memory.refused();
+  needed = static_cast<int64_t>(memory.used()) + memory.refused();
   RL_REQUIRE(memory.refused() == 0, kFailure,
              "the arena has {} bytes, but the model needs at least {}; `rushlight inspect` gives a size that "
              "is enough",

@@ -107,6 +107,9 @@ def test_only_a_scale_and_shift_by_channel_joins_a_convolution(prepare, joins, i
 def test_fp16_halves_the_weights_that_it_can_hold():
     module, x = nn.Linear(256, 256).eval(), torch.randn(3, 256)
     assert len(bytes(compiled(module, x, precision="fp16"))) < 0.52 * len(bytes(compiled(module, x)))
+    module.weight.data *= 1e-6
+    module.bias.data *= 1e-6
+    check(Function(lambda m, x: m.layer(x).relu() * 1e6, layer=module), x, precision="fp16")
     module.weight.data[0, 0] = 1e6
     check(module, x, precision="fp16")
     with pytest.raises(rushlight.InputError, match="choose from fp32, fp16"):

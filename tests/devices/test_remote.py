@@ -21,7 +21,8 @@ ADB = """#!/bin/sh
 [ "$1 $2" = "-s board" ] || { echo "adb: device '$2' not found" >&2; exit 1; }
 case $3 in
   push | pull) cp "$4" "$5" ;;
-  shell) sh -c "uname() { echo aarch64; }; $(printf %s "$4" | sed 's,\\./runner,qemu-aarch64 -cpu cortex-a76 &,')" ;;
+  shell) sh -c "uname() { echo aarch64; }
+                $(printf %s "$4" | sed 's,\\./runner,qemu-aarch64 -cpu cortex-a76 &,')" ;;
 esac
 """
 
@@ -45,8 +46,8 @@ def tools(tmp_path_factory):
     )
     (folder / "known").write_text("board " + (folder / "host.pub").read_text())
     (folder / "ssh_config").write_text(
-        f"HostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {folder}/user\nBatchMode yes\n"
-        f"HostKeyAlias board\nUserKnownHostsFile {folder}/known\n"
+        f"HostName 127.0.0.1\nPort {port}\nUser {getpass.getuser()}\nIdentityFile {folder}/user\n"
+        f"BatchMode yes\nHostKeyAlias board\nUserKnownHostsFile {folder}/known\n"
     )
     script(folder / "ssh", f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/ssh_config "$@"\n')
     script(folder / "adb", ADB.replace("case", f"export TMPDIR={folder}/there\ncase", 1))

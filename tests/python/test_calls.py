@@ -107,6 +107,8 @@ def test_results_are_fresh_unless_out_is_given(conv):
         rushlight.InputError, match=r"is float32\[3\], but the result is float32\[2, 4, 4, 3\]"
     ):
         net(x, out=torch.empty(3))
+    with pytest.raises(rushlight.InputError, match="share memory"):
+        net(x, out=torch.empty(1).expand(out.shape))
 
 
 def test_out_may_be_the_input():

@@ -10,6 +10,7 @@
 #include "host/heap.h"
 #include "host/tools.h"
 #include "runtime/c_model.h"
+#include "runtime/memory.h"
 
 namespace rushlight::testing {
 namespace {
@@ -84,11 +85,30 @@ TEST_F(CInterface, AStaticModelSaysWhatItNeeds) {
     ASSERT_EQ(load_static(bytes.data(), size), RUSHLIGHT_FAILURE);
     EXPECT_THAT(error.message, HasSubstr(fmt::format("the arena has {} bytes", size)));
   }
-  EXPECT_THAT(error.message, HasSubstr(fmt::format("needs at least {};", needed)));
+  EXPECT_THAT(error.message, HasSubstr(fmt::format("needs at least {};", needed - kAlignment)));
   EXPECT_EQ(load_static(bytes.data() + 4, needed), RUSHLIGHT_FAILURE);
   EXPECT_THAT(error.message, HasSubstr("must be aligned to 64"));
-  ASSERT_EQ(load_static(bytes.data(), needed), RUSHLIGHT_OK);
+  EXPECT_EQ(load_static(nullptr, needed), RUSHLIGHT_INPUT_ERROR);
+  ASSERT_EQ(rushlight_load_static(bytes.data(), bytes.size(), arena.data() + 1, needed, &model, &error),
+            RUSHLIGHT_OK);
   expect_right_results();
+}
+
+TEST(FixedMemory, PartsNeverMeetAndAllComeBack) {
+  const host::Allocation arena(1 << 16);
+  runtime::FixedMemory memory({arena.data(), 1 << 16});
+  Random random(0);
+  std::array<runtime::Block, 8> blocks;
+  for (int round = 0; round < 2000; ++round) {
+    const int64_t chosen = random.between(0, 7);
+    runtime::Block& block = blocks[chosen];
+    ASSERT_EQ(std::count(block.data(), block.data() + block.bytes(), std::byte(chosen)), block.bytes());
+    block.borrow(nullptr, 0);
+    ASSERT_TRUE(block.reserve(memory, random.between(1, 4000)).ok());
+    std::fill_n(block.data(), block.bytes(), std::byte(chosen));
+  }
+  for (runtime::Block& block : blocks) block.borrow(nullptr, 0);
+  EXPECT_EQ(memory.used(), 0);
 }
 
 }  // namespace

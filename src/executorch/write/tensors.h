@@ -43,7 +43,7 @@ class Tensors {
     std::string name;
   };
 
-  Place place_of(int64_t buffer);
+  Place place_of(int64_t index);
   int32_t add(const ir::Type& type, const Place& place);
   int32_t tensor(const View& view);
 

@@ -232,7 +232,7 @@ void Scope::lower_custom(const ExportedNode& node, const std::string& kernel) {
   attributes[std::string(ir::kCallForm)] = ir::Operand::in_a_row(node.inputs.map([this](const Operand& x) {
                                              return by_position(argument(x));
                                            })).form;
-  if (node.gives_list) attributes[std::string(ir::kCallForm)].text += ir::Operand::kResultList;
+  if (node.gives_list) attributes[std::string(ir::kCallForm)].text.push_back(ir::Operand::kResultList);
   if (node.outputs.empty() || !std::ranges::all_of(node.outputs, &Operand::is_tensor))
     unsupported("a native kernel must return tensors, and write to nothing else");
   const List<ir::Type> types = node.outputs.map([this](const Operand& output) {

@@ -71,8 +71,8 @@ inline void store(float* to, Vec x) { store_as(to, x); }
 /// The address is a number, because it may lie past the data, which a pointer may not.
 template <int kCacheLevel>
 inline void prefetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address), 0,
-                     4 - kCacheLevel);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 4 - kCacheLevel);
 }
 inline uintptr_t address_of(const void* data) { return reinterpret_cast<uintptr_t>(data); }
 
