@@ -2,6 +2,7 @@
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp')
+PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile
 
 .PHONY: aarch64 build demo test test-all test-cpp test-python conformance zoo lint format bench operators
 .NOTPARALLEL:
@@ -16,7 +17,7 @@ demo: build
 test: lint test-cpp test-python
 
 test-all: test conformance
-	pytest -m sweep
+	$(PYTEST) -m sweep
 
 test-cpp: .venv/installed
 	cmake --preset sanitize --log-level=WARNING
@@ -28,7 +29,7 @@ aarch64: .venv/installed
 	cmake --build --preset aarch64
 
 test-python: build aarch64
-	pytest
+	$(PYTEST)
 
 conformance: build
 	PYTHONPATH=tests python -m conformance
