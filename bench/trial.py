@@ -62,7 +62,7 @@ class Contestant:
     def _wait(self) -> Any:
         try:
             answer = self._pipe.recv()
-        except EOFError:
+        except (EOFError, ConnectionError):
             raise EngineFailedError(self._name) from None
         os.kill(self._process.pid, signal.SIGSTOP)
         return answer

@@ -89,6 +89,28 @@ def test_parts_of_a_concatenation_outlive_it(axis):
     check(join, randn(3, 4), shapes=shapes, then=[(randn(9, 4),)])
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_list_that_grows_is_not_copied(axis):
+    def grow(x):
+        parts = [x.sin()]
+        for _ in range(4):
+            parts.append(torch.cat(parts, axis).cos().sum(axis, keepdim=True).exp())
+        return torch.cat(parts, axis).tanh()
+
+    def keep_each(x):
+        a, b, c = x.sin(), x.cos(), x.exp()
+        first = torch.cat([a, b], axis)
+        return (
+            first.relu_(),
+            torch.cat([a, b, c], axis),
+            torch.cat([a, b, c, a], 1 - axis),
+            torch.cat([a, c, b], axis),
+        )
+
+    assert "copy" not in checked_steps(grow, randn(3, 4))
+    check(keep_each, randn(3, 4))
+
+
 def test_a_result_with_two_users_is_not_fused_away():
     model = Function(lambda m, x: (y := m.linear(x), y.relu(), y * 2), linear=nn.Linear(4, 5))
     assert checked_steps(model, randn(3, 4)) == {"matmul": 1, "unary": 1, "binary": 1}
