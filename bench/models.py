@@ -65,7 +65,7 @@ MODELS: dict[str, Callable[[], Example]] = {
     "squeezenet": lambda: image_model(torchvision.models.squeezenet1_1()),
     "regnet": lambda: image_model(torchvision.models.regnet_y_400mf()),
     "fbnet": fbnet,
-    # No choice in the compiler or the kernels is tuned on these three.
+    # No size or threshold in the compiler or the kernels is tuned on these three.
     "convnext_tiny": lambda: image_model(torchvision.models.convnext_tiny()),
     "densenet121": lambda: image_model(torchvision.models.densenet121()),
     "googlenet": lambda: image_model(torchvision.models.googlenet(aux_logits=False, init_weights=True)),

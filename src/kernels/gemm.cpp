@@ -12,7 +12,7 @@ namespace {
 constexpr int64_t kBlockFloats = 32768;
 
 // Sums in float16 are added up in float32 after this many.
-constexpr int64_t kMostHalfProducts = 256;
+constexpr int64_t kMostHalfProducts = 128;
 
 using Four = float __attribute__((vector_size(16)));
 

@@ -24,8 +24,8 @@ extern "C" [[gnu::visibility("default")]] void __sanitizer_malloc_hook(const vol
 extern "C" {
 void* __libc_malloc(size_t);
 void* __libc_memalign(size_t, size_t);
-void* malloc(size_t bytes) { return ++allocations, __libc_malloc(bytes); }
-void* aligned_alloc(size_t alignment, size_t bytes) {
+[[gnu::visibility("default")]] void* malloc(size_t bytes) { return ++allocations, __libc_malloc(bytes); }
+[[gnu::visibility("default")]] void* aligned_alloc(size_t alignment, size_t bytes) {
   return ++allocations, __libc_memalign(alignment, bytes);
 }
 }

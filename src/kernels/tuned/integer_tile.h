@@ -40,7 +40,7 @@ struct WideQuads {
     return {high_bytes(reinterpret_cast<Words>(weights) << 8), high_bytes(weights)};
   }
 
-  Sums add_to(Sums sums, WideQuads weights) const {
+  Sums add_to(Sums sums, const WideQuads& weights) const {
     return sums + dot_pairs(even, weights.even) + dot_pairs(odd, weights.odd);
   }
 };
