@@ -1,11 +1,13 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <latch>
 #include <utility>
 
 #include "harness.h"
 #include "host/heap.h"
 #include "host/isa.h"
+#include "host/model.h"
 #include "host/program.h"
 
 namespace {
@@ -61,8 +63,11 @@ TEST(Model, AWarmRunAllocatesNothing) {
   const Example example(0, &many_steps);
   for (const int threads : {1, 2}) {
     const int64_t at_start = allocations;
-    Model model(example.program(), {.threads = threads});
-    Method& method = model.method();
+    Model::Instance model(example.program(), {.threads = threads});
+    // The sanitizer allocates as a thread starts, which may be late.
+    std::latch started(threads);
+    model.pool.run(threads, [&](int64_t, int) { started.arrive_and_wait(); });
+    Method& method = model.methods.front();
     std::vector<Tensor> smaller = example.inputs();
     smaller[0].sizes[0] = 1;
     method.run(example.inputs());
