@@ -2,6 +2,7 @@
 
 // Compiles exported programs. Link `rushlight::compiler`. Every failure is a `rushlight::Error`.
 
+#include "rushlight/language.h"
 #include "rushlight/quantization.h"
 #include "rushlight/runtime.h"
 
@@ -71,6 +72,8 @@ struct CompileOptions {
   Calibration calibration;
   /// The names of the inputs and outputs that are to be integers. "inputs" and "outputs" mean all float ones.
   std::vector<std::string> quantized_io;
+  /// Makes the program one that `rushlight/text.h` generates text with.
+  std::optional<Language> language;
 };
 
 /// A `.pt2` file from `torch.export.save`, or a `.pte` file that ExecuTorch wrote, and the name of the method

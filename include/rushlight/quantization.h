@@ -8,7 +8,7 @@ namespace rushlight {
 
 /// How a part of a model is quantized. What is not set is the model's, or else the target's default.
 struct NumberFormat {
-  /// "int8", "a16w8", "a16w16", "a16w4", "a8w4", "da8w8", "da8w4" or "float".
+  /// "int8", "a16w8", "a16w16", "a16w4", "a8w4", "da8w8", "da8w6", "da8w4" or "float".
   std::string format;
   /// How the range of an activation is chosen: "histogram", "min_max" or "moving_average".
   std::optional<std::string> observer;
@@ -28,6 +28,8 @@ struct Quantization : NumberFormat {
   /// Each for a module path, an exported node, an ATen operator or a module type. A prefix of "module:",
   /// "node:", "op:" or "type:" says which, and else it is the first of those that the name matches.
   std::vector<std::pair<std::string, NumberFormat>> overrides;
+  /// Of the keys and values that attention keeps between calls: "float32", "float16" or "int8".
+  std::string cache = "float16";
 };
 
 }  // namespace rushlight

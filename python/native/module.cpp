@@ -14,6 +14,7 @@
 #include "import/pt2/import.h"
 #include "import/pte/file.h"
 #include "quantization.h"
+#include "text.h"
 
 namespace rushlight::python {
 namespace {
@@ -49,7 +50,8 @@ Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, n
                         const nb::list& targets, const std::string& runtime, const std::string& precision,
                         const std::vector<std::string>& keep_on_cpu, const Names& custom_ops,
                         const std::string& dump, const std::vector<Path>& data, const nb::list& rewrites,
-                        nb::handle quantization, const std::vector<std::string>& quantized_io) {
+                        nb::handle quantization, const std::vector<std::string>& quantized_io,
+                        nb::handle language) {
   std::vector<MethodSource> methods;
   methods.reserve(files.size());
   for (const auto& [name, path, state_names, calibration] : files)
@@ -64,6 +66,7 @@ Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, n
                          .quantized_io = quantized_io};
   for (const nb::handle rewrite : rewrites) options.passes.push_back(make_pass(rewrite));
   if (!quantization.is_none()) options.quantize = read_quantization(quantization);
+  if (!language.is_none()) options.language = read_language(language);
   const nb::gil_scoped_release unlocked;
   return compile(methods, options);
 }
@@ -193,9 +196,10 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("default_loop_budget") = rushlight::ModelOptions().loop_budget;
   const nanobind::arg any;
   module.def("compile", python::compile_methods, any, any, any, any, any, any, any, any, any,
-             nanobind::arg().none(), any);
+             nanobind::arg().none(), any, nanobind::arg().none());
   module.def("operator_families", python::operator_families);
   python::bind_runtime(module);
   python::bind_graph(module);
   python::bind_annotation(module);
+  python::bind_text(module);
 }

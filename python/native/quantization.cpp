@@ -136,6 +136,7 @@ std::vector<Target> read_targets(const nb::list& targets) {
 
 Quantization read_quantization(nb::handle quantization) {
   Quantization result{read_format(quantization)};
+  read(quantization, "cache", result.cache);
   for (const auto [name, format] : nb::cast<nb::dict>(quantization.attr("overrides")))
     result.overrides.emplace_back(nb::cast<std::string>(name), read_format(format));
   return result;

@@ -1,6 +1,6 @@
 """Compiles a PyTorch model into one file, and runs it. PyTorch is needed only to export."""
 
-from rushlight import _native, experimental, runtime, targets
+from rushlight import _native, experimental, llm, runtime, targets
 from rushlight._compile import Method, compile
 from rushlight._errors import Error, FormatError, InputError, UnsupportedError
 from rushlight._model import LoadedMethod, Model, backends, load
@@ -26,6 +26,7 @@ __all__ = [
     "backends",
     "compile",
     "experimental",
+    "llm",
     "load",
     "quantizer",
     "runtime",

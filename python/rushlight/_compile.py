@@ -115,6 +115,7 @@ def compile(
                         passes,
                         quantization,
                         integer_ports,
+                        None,
                     )
                 )
             except UnsupportedError as error:

@@ -126,8 +126,8 @@ def load(
     """
     return Model(
         open_program(program, data),
-        _integer("threads", 0 if threads is None else threads, 32),
-        _integer("loop_budget", loop_budget, 64),
+        checked_integer("threads", 0 if threads is None else threads, 32),
+        checked_integer("loop_budget", loop_budget, 64),
     )
 
 
@@ -152,7 +152,7 @@ def backends() -> dict[str, str | None]:
     return _native.backends()
 
 
-def _integer(name: str, value: Any, bits: int) -> int:
+def checked_integer(name: str, value: Any, bits: int) -> int:
     if not hasattr(value, "__index__") or operator.index(value).bit_length() >= bits:
         raise InputError(f"{name} is {value!r}, but must be an integer of {bits} bits")
     return operator.index(value)

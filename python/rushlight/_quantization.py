@@ -15,7 +15,7 @@ class Quantization:
     """How to quantize a model. What is None is the target's default, or in an override the model's choice."""
 
     format: str = "int8"
-    """One of int8, a16w8, a16w16, a16w4, a8w4, da8w8 and da8w4, or "float" to quantize only the overrides."""
+    """One of int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w6 and da8w4, or "float" but for the overrides."""
     _: KW_ONLY
     observer: str | None = None
     """How an activation's range is chosen: "histogram", "min_max" or "moving_average"."""
@@ -31,6 +31,8 @@ class Quantization:
     """Of weights: "nearest", or "balanced" so that the errors of each output channel cancel."""
     overrides: Mapping[Any, "Quantization | str | None"] = field(default_factory=dict)
     """By module path, module type, ATen operator or exported node: another format, or None for float."""
+    cache: str = "float16"
+    """Of the keys and values that attention keeps between calls: "float32", "float16" or "int8"."""
 
 
 def quantizer(
@@ -58,7 +60,7 @@ def in_plain_form(given: Any, *, is_override: bool = False) -> Quantization:
         )
     kinds = {"observer": str, "rounding": str, "block_size": int}
     kinds |= dict.fromkeys(["per_channel", "signed", "limit_pairs"], bool)
-    for name, kind in (kinds | {"format": str, "overrides": Mapping}).items():
+    for name, kind in (kinds | {"format": str, "cache": str, "overrides": Mapping}).items():
         value = getattr(given, name)
         if not isinstance(value, kind) and not (value is None and name in kinds):
             raise InputError(f"a Quantization's {name} must be a {kind.__name__}, and {value!r} is not one")

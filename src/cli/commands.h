@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "rushlight/quantization.h"
+#include "rushlight/text.h"
 
 namespace rushlight::cli {
 
@@ -32,6 +33,11 @@ struct Request {
   int threads = 0;
   double seconds = 1;
   bool json = false;
+  std::optional<std::string> prompt;
+  Sampling sampling;
+  ChatOptions chat;
+  std::string chat_file;
+  bool is_raw = false;
 };
 
 // Each returns what to print.
@@ -39,5 +45,7 @@ std::string compile_command(const Request& request);
 std::string run_command(const Request& request);
 std::string bench_command(const Request& request);
 std::string inspect_command(const Request& request);
+/// It prints its text as it comes.
+std::string generate_command(const Request& request);
 
 }  // namespace rushlight::cli

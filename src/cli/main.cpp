@@ -12,8 +12,9 @@ constexpr int kWrongUsage = 2;
 void add_quantization_options(CLI::App& compile, Request& request) {
   NumberFormat& format = request.format;
   CLI::App* group = compile.add_option_group("Quantization");
-  CLI::Option* quantize = group->add_option(
-      "--quantize", format.format, "int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w4, or float with overrides");
+  CLI::Option* quantize =
+      group->add_option("--quantize", format.format,
+                        "int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w6, da8w4, or float with overrides");
   const std::array details{
       group->add_option("--calibration", request.calibration,
                         "Samples in a .npy or .npz file or a folder of them, or statistics in a .json file"),
@@ -52,6 +53,30 @@ void add_running_options(CLI::App& runs, Request& request) {
   runs.add_option("--runner", request.runner,
                   "A rushlight-runner built for the device; by default rushlight-runner-MACHINE on the PATH")
       ->needs(device);
+}
+
+void add_generation_options(CLI::App& generate, Request& request) {
+  Sampling& sampling = request.sampling;
+  CLI::Option* prompt = generate.add_option(
+      "prompt", request.prompt, "Without one, each line of the standard input is a message of a chat");
+  generate.add_option("--max-tokens", sampling.max_tokens, "By default until the model stops");
+  generate.add_option("--temperature", sampling.temperature, "By default 0, for the likeliest token");
+  generate.add_option("--top-k", sampling.top_k, "Draw from so many of the likeliest tokens");
+  generate.add_option("--top-p", sampling.top_p,
+                      "Draw from the likeliest tokens that have this probability together");
+  generate.add_option("--repetition-penalty", sampling.repetition_penalty,
+                      "Above 1, it makes earlier tokens less likely");
+  generate.add_option("--seed", sampling.seed, "For draws that can be repeated");
+  generate.add_option("--threads", request.threads, "By default one for each fast core, up to 8")
+      ->check(CLI::NonNegativeNumber);
+  const std::array chat{
+      generate.add_option("--system", request.chat.system, "The system prompt"),
+      generate.add_option("--chat", request.chat_file, "A file that keeps the chat, to go on with it later"),
+      generate.add_flag("--drop-oldest", request.chat.drop_oldest,
+                        "Forget the oldest turns when the context is full")};
+  CLI::Option* raw =
+      generate.add_flag("--raw", request.is_raw, "Continue the prompt, in no chat format")->needs(prompt);
+  for (CLI::Option* option : chat) raw->excludes(option);
 }
 
 int run(int argc, char** argv) {
@@ -104,7 +129,10 @@ int run(int argc, char** argv) {
   for (CLI::App* runs : {run, bench}) add_running_options(*runs, request);
   CLI::App* inspect =
       command("inspect", "Show a program's methods, steps and memory", "A .pte file", inspect_command);
-  for (CLI::App* any : {compile, run, bench, inspect})
+  CLI::App* generate = command("generate", "Answer a prompt, or chat, with a language model",
+                               "A .pte file from: python -m rushlight.llm NAME", generate_command);
+  add_generation_options(*generate, request);
+  for (CLI::App* any : {compile, run, bench, inspect, generate})
     any->add_option("--data", request.data, "A .ptd file with the program's weights")
         ->allow_extra_args(false);
   for (CLI::App* reports : {bench, inspect}) reports->add_flag("--json", request.json, "Print JSON");

@@ -1,6 +1,7 @@
 #include <utility>
 
 #include "compiler/integer/integer.h"
+#include "compiler/language/language.h"
 #include "compiler/passes.h"
 #include "ir/call.h"
 #include "ir/ops.h"
@@ -32,11 +33,16 @@ void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>
   rewrite(graph, recognitions() + simplifications());
   if (finish_stage) finish_stage("simplified");
   choose_integer_kernels(graph);
-  rewrite(graph, simplifications() + decompose);
-  rewrite(graph, ir::List<ir::Rule>{depthwise_conversion()} + cpu_fusions({&ir::kConv, &ir::kMatmul}));
+  rewrite(graph,
+          simplifications() + decompose + ir::List<ir::Rule>{rotary_recognition(), position_narrowing()});
+  rewrite(graph, block_fusions());
+  rewrite(graph, ir::List<ir::Rule>{depthwise_conversion()} +
+                     cpu_fusions({&ir::kConv, &ir::kMatmul, &kBlockMatmul}));
+  merge_projections(graph);
   if (finish_stage) finish_stage("fused");
-  rewrite(graph, cpu_packing(precision) + decompose);
-  rewrite(graph, {normalization_fusion()});
+  rewrite(graph, cpu_packing(precision));
+  share_tied_weights(graph);
+  rewrite(graph, decompose + ir::List<ir::Rule>{normalization_fusion()});
   rewrite(graph, cpu_chains());
   rewrite(graph, {elementwise_runs()});
   nest_concatenations(graph);

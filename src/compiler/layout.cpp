@@ -1,6 +1,7 @@
 #include "compiler/layout.h"
 
 #include "compiler/integer/integer.h"
+#include "compiler/language/language.h"
 #include "compiler/passes.h"
 #include "ir/ops.h"
 #include "ir/strides.h"
@@ -17,7 +18,7 @@ Ints with_innermost(Ints order, int64_t axis) {
 
 bool is_convolution(const Node& node) { return node.is(kConv) || node.is(kIntegerConv); }
 bool is_layer(const Node& node) {
-  return is_convolution(node) || node.is(kMatmul) || node.is(kIntegerMatmul);
+  return is_convolution(node) || node.is(kMatmul) || node.is(kIntegerMatmul) || node.is(kBlockMatmul);
 }
 
 /// About how many distinct elements the view has.
@@ -54,6 +55,7 @@ Ints result_order(const Node& node, const List<View>& inputs) {
   const Layout layout = node.primitive->layout;
   Ints order = range(0, rank);
   if (layout == Layout::kChannelsLast) return with_innermost(order, 1);
+  if (node.is(kCacheWrite) || node.is(kCachedAttention)) return order;
   double largest = 0;
   for (const View& input : inputs) {
     if (layout == Layout::kRowMajor || input.shape.size() != rank || extent(input) <= largest) continue;
@@ -66,6 +68,9 @@ Ints result_order(const Node& node, const List<View>& inputs) {
 Need need_of(const Node& node, int64_t input, const Ints& result_order) {
   using Kind = Need::Kind;
   const Ints row_major = all_axes(node.inputs[input]);
+  // Their vectors of positions may repeat one number.
+  if ((node.is(kCacheWrite) || node.is(kCachedAttention)) && row_major.size() == 1)
+    return {Kind::kAny, row_major};
   if (node.is(kExpandedConv)) {
     if (input == 7) return {Kind::kDense, result_order};
     return {input == 0 ? Kind::kAny : Kind::kDense, input == 3 ? with_innermost(row_major, 0) : row_major};
@@ -74,7 +79,7 @@ Need need_of(const Node& node, int64_t input, const Ints& result_order) {
     // A convolution gathers its input itself, and a matmul its second operand.
     if (input == 0) return {is_convolution(node) ? Kind::kAny : Kind::kUnitStride, result_order};
     if (input == 1)
-      return {is_convolution(node) ? Kind::kDense : Kind::kAny,
+      return {is_convolution(node) || node.is(kBlockMatmul) ? Kind::kDense : Kind::kAny,
               is_depthwise(node) ? with_innermost(row_major, 0) : row_major};
     return {input < 6 ? Kind::kDense : Kind::kAny, input == 3 ? result_order : row_major};
   }
@@ -87,10 +92,14 @@ Need need_of(const Node& node, int64_t input, const Ints& result_order) {
   }
 }
 
+bool updates_first_input(const Node& node) {
+  return node.is(kUpdate) || node.is(kScatter) || node.is(kCacheWrite);
+}
+
 bool may_overwrite(const Node& node, int64_t input) {
   if (is_layer(node)) return input == 3 && !is_depthwise(node);
   if (node.is(kLookUp)) return input == 0;
-  return node.is(kUpdate) || node.is(kScatter) ? input == 0 : node.primitive->layout == Layout::kElementwise;
+  return updates_first_input(node) ? input == 0 : node.primitive->layout == Layout::kElementwise;
 }
 
 bool may_write_slice(const Node& node, int64_t axis) {

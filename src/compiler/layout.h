@@ -25,6 +25,9 @@ ir::Ints result_order(const ir::Node& node, const List<View>& inputs);
 
 Need need_of(const ir::Node& node, int64_t input, const ir::Ints& result_order);
 
+/// Whether the result is the first input with a part changed.
+bool updates_first_input(const ir::Node& node);
+
 /// Whether the node's result may be written over this input, if that is laid out alike.
 bool may_overwrite(const ir::Node& node, int64_t input);
 

@@ -8,11 +8,6 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-const Node* of_kind(const Primitive& primitive, std::string_view kind, Value x) {
-  const Node* node = made_by(primitive, x);
-  return node != nullptr && node->text("kind") == kind ? node : nullptr;
-}
-
 Value unreshaped(Value x) { return made_by(kReshape, x) != nullptr ? x.node().inputs[0] : x; }
 
 /// The operand of a `binary` of this kind whose second is this number, or null.

@@ -71,6 +71,7 @@ struct Schedule {
   List<ir::Note> float_calls;
   List<ir::Note> cpu_calls;
   List<ir::Partition> partitions;
+  Bytes language;
 };
 
 /// The steps of a method, with its working memory planned. Weights and state have no offsets yet. With

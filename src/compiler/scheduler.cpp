@@ -162,7 +162,7 @@ void Scheduler::add_computation(const Node& node) {
 
 std::optional<View> Scheduler::overwritable(const Node& node, const List<View>& inputs,
                                             const Ints& order) const {
-  const bool updates = node.is(kUpdate) || node.is(kScatter);
+  const bool updates = updates_first_input(node);
   for (int64_t i = 0; i < inputs.size(); ++i) {
     const View& view = inputs[i];
     if (view.buffer < 0 || !may_overwrite(node, i) || view.dtype != node.outputs[0].dtype) continue;

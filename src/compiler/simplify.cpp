@@ -1,4 +1,5 @@
 #include "compiler/evaluate.h"
+#include "compiler/language/language.h"
 #include "compiler/passes.h"
 #include "ir/ops.h"
 
@@ -82,15 +83,16 @@ Value scale_weight(const Node& layer, std::string_view kind, Value vector) {
 
 /// Decomposed programs flatten the rows around each linear layer, which would hide it from what follows.
 Values reshape_before_matmul(const Node& node) {
-  const Node* layer = only_for_us(kMatmul, node.inputs[0]);
+  const Node* layer = open_layer(node.inputs[0], {&kMatmul, &kBlockMatmul});
   const Type& type = node.outputs[0];
-  if (layer == nullptr || layer->inputs[1].rank() != 2 || layer->optional(3) || type.shape.size() < 2 ||
-      type.shape[-1] != node.inputs[0].size(-1))
+  if (layer == nullptr || (layer->is(kMatmul) && layer->inputs[1].rank() != 2) || layer->optional(3) ||
+      type.shape.size() < 2 || type.shape[-1] != node.inputs[0].size(-1))
     return {};
   const Value rows = layer->inputs[0];
   if (product(type.shape.before(-1)) != product(rows.shape().before(-1))) return {};
-  const Value result = emit(kMatmul, layer->inputs.with(0, reshape(rows, type.shape.with(-1, rows.size(-1)))),
-                            type, layer->attributes);
+  const Value result =
+      emit(*layer->primitive, layer->inputs.with(0, reshape(rows, type.shape.with(-1, rows.size(-1)))), type,
+           layer->attributes);
   result.node().origin = layer->origin;
   return {result};
 }

@@ -34,13 +34,19 @@ class PlanWriter {
     const auto views = builder_.CreateVector(views_);
     const auto origins = builder_.CreateVector(origins_);
     const auto initial_state = structs(schedule_.initial_state);
+    const Bytes& words = schedule_.language;
+    builder_.ForceVectorAlignment(words.size(), 1, sizeof(int64_t));
+    const auto language =
+        words.size() == 0
+            ? 0
+            : builder_.CreateVector(reinterpret_cast<const uint8_t*>(words.data()), words.size());
     // So that `weights_id` can be set in place.
     builder_.ForceDefaults(true);
     plan::FinishPlanBuffer(
         builder_,
         CreatePlan(builder_, format::kPlanVersion, symbols, sizes, buffers, views, steps, origins, inputs,
                    outputs, schedule_.arena_bytes, schedule_.heap_slots, schedule_.state_bytes, initial_state,
-                   text(schedule_.structure), float_calls, partitions, cpu_calls));
+                   text(schedule_.structure), float_calls, partitions, cpu_calls, 0, language));
     return Bytes::holding(
         std::vector<uint8_t>(builder_.GetBufferPointer(), builder_.GetBufferPointer() + builder_.GetSize()));
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "compiler/language/language.h"
 #include "compiler/passes.h"
 #include "compiler/write_file.h"
 #include "driver/samples.h"
@@ -12,8 +13,10 @@
 #include "executorch/write/file.h"
 #include "executorch/write/lower.h"
 #include "host/files.h"
+#include "import/language.h"
 #include "ir/ops.h"
 #include "rushlight/compiler.h"
+#include "text/engine.h"
 
 namespace rushlight {
 namespace {
@@ -75,6 +78,13 @@ void refuse_floats(const std::list<ir::Graph>& graphs, const ir::List<compiler::
                 accelerators[0].name);
 }
 
+DType cache_type(const CompileOptions& options) {
+  const std::string name = options.quantize ? options.quantize->cache : "float32";
+  if (name != "float32" && name != "float16" && name != "int8")
+    fail(ErrorKind::kInput, "there is no cache '{}'; choose from float32, float16, int8", name);
+  return name == "int8" ? DType::kUint8 : name == "float16" ? DType::kFloat16 : DType::kFloat32;
+}
+
 bool is_given(const Calibration& calibration) { return !calibration.path.empty() || calibration.run_samples; }
 
 host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSource>& methods,
@@ -93,6 +103,15 @@ host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSo
                                 : host::Findings();
   for (int64_t index = 0; ir::Graph & graph : graphs) make_integer(graph, ports[index++]);
   return findings;
+}
+
+/// It comes first, so that a tokenizer is refused before the long work.
+Bytes checked_language(const CompileOptions& options) {
+  if (!options.language) return {};
+  if (is_for_executorch(options)) unsupported("a file for ExecuTorch's runtime cannot hold a tokenizer");
+  Bytes bytes = import::convert_language(*options.language);
+  const text::Tokenizer checked(*text::open_language(bytes.span).tokenizer());
+  return bytes;
 }
 
 /// Stands in for a delegate, which the compiling machine need not have.
@@ -115,7 +134,11 @@ void try_loading(const Program& program, const CompileOptions& options,
   for (const auto& [op, kernel] : options.custom_ops) trial.kernels[kernel] = [](const KernelCall&) {};
   for (const compiler::Accelerator& accelerator : accelerators)
     trial.delegates.push_back(&delegates.emplace_back(accelerator.backend->delegate()));
-  const Model model(program, trial);
+  if (options.language) {
+    const text::Engine engine(program, trial);
+  } else {
+    const Model model(program, trial);
+  }
 }
 
 /// By the names of our delegates.
@@ -135,6 +158,7 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   const std::vector<MethodSource> named = driver::name_methods(methods);
   const ir::List<compiler::Accelerator> accelerators = driver::open_targets(options.targets);
   check_request(named, options);
+  const Bytes language = checked_language(options);
   const bool is_theirs = is_for_executorch(options);
   const auto their_delegates =
       executorch_delegates(is_theirs ? accelerators : ir::List<compiler::Accelerator>());
@@ -143,10 +167,11 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   compiler::find_state(graphs);
   for (ir::Graph& graph : graphs) finish_stage("imported", graph, options);
   compiler::hold_on_cpu(graphs, options.keep_on_cpu);
-  host::Findings findings =
-      quantize(graphs, named, driver::quantization_of(options.targets, accelerators), options);
+  compiler::TargetRules rules = driver::quantization_of(options.targets, accelerators);
+  rules.has_block_kernels &= !is_theirs;
+  const DType cache = cache_type(options);
+  host::Findings findings = quantize(graphs, named, rules, options);
   if (!options.quantize) refuse_floats(graphs, accelerators);
-  ir::List<compiler::Schedule> schedules;
   for (ir::Graph& graph : graphs) {
     finish_stage("quantized", graph, options);
     if (!accelerators.empty()) {
@@ -155,12 +180,17 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
       });
     }
     finish_stage("partitioned", graph, options);
+  }
+  if (!is_theirs) compiler::find_caches(graphs, cache);
+  ir::List<compiler::Schedule> schedules;
+  for (ir::Graph& graph : graphs) {
     const auto finish = [&](std::string_view stage) { finish_stage(stage, graph, options); };
     is_theirs ? executorch::lower(graph, finish)
               : compiler::lower_for_cpu(graph, finish,
                                         options.precision == "fp16" ? DType::kFloat16 : DType::kFloat32);
     schedules.push_back(compiler::schedule_method(graph, is_theirs));
   }
+  schedules[0].language = language;
   Program::Contents contents = Program(compiler::write_file(graphs, schedules)).contents();
   contents.findings = std::move(findings);
   if (is_theirs)

@@ -5,11 +5,11 @@
 #include <mutex>
 
 #include "base/throw.h"
+#include "host/guarded.h"
 #include "host/heap.h"
 #include "host/program.h"
 
 namespace rushlight::host {
-namespace {
 
 rushlight_status guarded(rushlight_error* error, FunctionRef<void()> body) {
   try {
@@ -23,6 +23,8 @@ rushlight_status guarded(rushlight_error* error, FunctionRef<void()> body) {
     return runtime::report(ErrorKind::kFailure, failure.what(), error);
   }
 }
+
+namespace {
 
 class HostedModel final : public rushlight_model {
  public:

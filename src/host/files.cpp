@@ -37,13 +37,18 @@ Bytes read_stream(const Descriptor& file, const std::filesystem::path& path) {
   return Bytes::holding(std::move(content));
 }
 
+struct Unmap {
+  size_t size;
+  void operator()(void* start) const { munmap(start, size); }
+};
+
 Bytes map_range(int descriptor, int64_t offset, size_t size, const std::filesystem::path& name) {
   if (size == 0) return {};
   const int64_t lead = offset % sysconf(_SC_PAGESIZE);
   void* data = mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, descriptor, offset - lead);
   if (data == MAP_FAILED) fail_to("map", name);
   return {{static_cast<const std::byte*>(data) + lead, size},
-          std::shared_ptr<void>(data, [=](void* start) { munmap(start, lead + size); })};
+          std::shared_ptr<void>(data, Unmap{lead + size})};
 }
 
 bool write_all(const Descriptor& file, std::string_view content) {
@@ -56,6 +61,12 @@ bool write_all(const Descriptor& file, std::string_view content) {
 }
 
 }  // namespace
+
+void release_pages(const Bytes& bytes) {
+  if (std::get_deleter<Unmap>(bytes.owner) == nullptr) return;
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % sysconf(_SC_PAGESIZE);
+  madvise(const_cast<std::byte*>(bytes.data()) - lead, lead + bytes.size(), MADV_DONTNEED);
+}
 
 Bytes map_file(const std::filesystem::path& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));

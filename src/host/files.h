@@ -12,6 +12,9 @@ Bytes map_file(const std::filesystem::path& path);
 /// Maps part of an open file. The descriptor stays the caller's.
 Bytes map_part(int descriptor, int64_t offset, int64_t size);
 
+/// If the bytes are of a mapped file, they take no memory until they are read again.
+void release_pages(const Bytes& bytes);
+
 /// Writes under a temporary name and then renames, so that a failure leaves any earlier file as it was.
 void write_file(const std::filesystem::path& path, std::string_view content);
 

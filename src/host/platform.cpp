@@ -22,13 +22,15 @@ namespace fs = std::filesystem;
 CpuFeatures read_features() {
   CpuFeatures cpu;
 #if defined(__x86_64__)
-  cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  cpu.avx512 = __builtin_cpu_supports("avx512bw");
-  cpu.avx512_vnni = cpu.avx512 && __builtin_cpu_supports("avx512vnni");
-  // Older compilers have no name for it.
+  // Older compilers have no names for these.
+  constexpr unsigned kF16c = 1U << 29;
   constexpr unsigned kAvxVnni = 1U << 4;
   unsigned eax = 0;
   unsigned others[3]{};
+  cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+             __get_cpuid(1, &eax, &others[0], &others[1], &others[2]) != 0 && (others[1] & kF16c) != 0;
+  cpu.avx512 = __builtin_cpu_supports("avx512bw");
+  cpu.avx512_vnni = cpu.avx512 && __builtin_cpu_supports("avx512vnni");
   cpu.avx_vnni = cpu.avx2 && __get_cpuid_count(7, 1, &eax, &others[0], &others[1], &others[2]) != 0 &&
                  (eax & kAvxVnni) != 0;
 #elif defined(__aarch64__)

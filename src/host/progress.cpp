@@ -14,4 +14,11 @@ void Progress::show(const std::string& text) {
   is_shown_ = isatty(STDERR_FILENO) != 0 && std::fprintf(stderr, "\r%s\033[K", text.c_str()) > 0;
 }
 
+void Progress::show_bar(const std::string& text, double share) {
+  constexpr int kWidth = 30;
+  std::string bar(static_cast<size_t>(share * kWidth), '#');
+  bar.resize(kWidth, ' ');
+  show(text + " [" + bar + "] " + std::to_string(static_cast<int>(share * 100)) + "%");
+}
+
 }  // namespace rushlight::host

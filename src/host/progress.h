@@ -14,6 +14,8 @@ class Progress {
   ~Progress();
 
   void show(const std::string& text);
+  /// `share` is from 0 to 1.
+  void show_bar(const std::string& text, double share);
 
  private:
   bool is_shown_ = false;

@@ -196,8 +196,22 @@ class Driver {
 
 void rewrite(Graph& graph, const List<Rule>& rules, Merge merge) { Driver(graph, rules, merge).run(); }
 
+void replace_uses(Graph& graph, const ValueMap<Value>& replacements) {
+  for_each_node(graph.body, [&](Node& node) {
+    for (Value& input : node.inputs) {
+      if (input && replacements.contains(input)) input = replacements.at(input);
+    }
+  });
+  rewrite(graph, {});
+}
+
 const Node* made_by(const Primitive& primitive, Value x) {
   return x && x.node().is(primitive) ? &x.node() : nullptr;
+}
+
+const Node* of_kind(const Primitive& primitive, std::string_view kind, Value x) {
+  const Node* node = made_by(primitive, x);
+  return node != nullptr && node->text("kind") == kind ? node : nullptr;
 }
 
 const Node* only_for_us(const Primitive& primitive, Value x) {

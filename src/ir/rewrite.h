@@ -22,10 +22,16 @@ enum class Merge : uint8_t {
 /// Applies the rules, in nested blocks too, until none matches. Merges equal nodes and drops unused ones.
 void rewrite(Graph& graph, const List<Rule>& rules, Merge merge = Merge::kAll);
 
+/// For changes that span several nodes. Each replacement must stand before the users of what it replaces.
+void replace_uses(Graph& graph, const ValueMap<Value>& replacements);
+
 /// The node behind `x` if it is of this primitive, and else null.
 const Node* made_by(const Primitive& primitive, Value x);
 
-/// The same, but only if the node has no other user, and runs as often as the node being rewritten. Then
+/// The same, for a node of this `kind`.
+const Node* of_kind(const Primitive& primitive, std::string_view kind, Value x);
+
+/// As `made_by`, but only if the node has no other user, and runs as often as the node being rewritten. Then
 /// folding it into its user repeats no work.
 const Node* only_for_us(const Primitive& primitive, Value x);
 

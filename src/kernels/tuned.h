@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/blocks.h"
+
 namespace rushlight::kernels {
 
 /// Contiguous operands of an elementwise function. `out` may be one of the inputs.
@@ -171,6 +173,23 @@ struct ScoreBlock {
   float* shrinks;
 };
 
+/// out = rows x cached + out * shrinks, for up to `kTileRows` rows and whole panels of columns.
+struct CacheProduct {
+  const float* rows;
+  int64_t row_stride;
+  int64_t depth;
+  const void* cached;
+  int64_t depth_stride;
+  int64_t panel_stride;
+  int64_t columns;
+  const float* shrinks;  ///< One for each row. If null, `out` is not read.
+  float* out;
+  int64_t out_stride;
+};
+
+/// A cache of bytes holds whole numbers plus this.
+inline constexpr int32_t kCacheZeroPoint = 128;
+
 /// Winograd's method makes a square tile of a 3 x 3 convolution from a square of products.
 inline constexpr int kWinogradTile = 4;
 inline constexpr int kWinogradPoints = 6;
@@ -247,6 +266,11 @@ struct Tuned {
   /// out = exp(x - shift). Returns the sum of `out`.
   float (*exp_and_sum)(const float* x, float shift, float* out, int64_t count);
   void (*weigh_scores)(const ScoreBlock&);
+  /// For a cache of float32, float16 or bytes, and by rows - 1.
+  void (*cache_product[3][kTileRows])(const CacheProduct&);
+  void (*to_float16)(const float* x, uint16_t* out, int64_t count);
+  /// Turns each element of the first half, together with its partner in the second.
+  void (*rotate)(const float* x, const float* cosines, const float* sines, float* out, int64_t half);
   void (*sum_rows)(const float* x, int64_t rows, int64_t stride, float* out, int64_t count);
   void (*scale)(const float* x, float factor, float* out, int64_t count);
   Interleave interleave;
@@ -271,6 +295,7 @@ struct Tuned {
   ByteFunction add_bytes;
   ByteFunction multiply_bytes;
   void (*look_up)(const uint8_t* x, const uint8_t* table, uint8_t* out, int64_t count);
+  BlockKernels blocks;
 };
 
 /// The build that every CPU runs, and the only one on a microcontroller.

@@ -67,7 +67,7 @@ class Annotator {
 
   std::string find_obstacle(const Call& call, const Format& format) const {
     if (format.is_dynamic)
-      return call.layer == Call::Layer::kLinear
+      return call.layer == Call::Layer::kLinear || (call.is_embedding && format.has_block_kernels)
                  ? ""
                  : fmt::format("{} is only for linear layers with constant weights", format.name);
     const ir::Sharing kind = call.origin->sharing;

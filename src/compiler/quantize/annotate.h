@@ -31,6 +31,7 @@ struct CallGraph {
     enum class Layer : uint8_t { kNone, kConvolution, kLinear } layer = Layer::kNone;
     bool clamps_from_zero = false;
     bool casts_to_integers = false;
+    bool is_embedding = false;
 
     /// Whether a constant is just another tensor to it. If not, that is a parameter, and none of its inputs.
     bool takes_constants() const;

@@ -82,7 +82,7 @@ class SampledMethod final : public Method {
 }  // namespace
 
 Statistics Calibration::observe(int64_t method, const Sampler& sampler, const CallGraph& outline,
-                                const Annotations& annotations) {
+                                const Annotations& annotations, TapSums& sums) {
   List<Observer> observers;
   List<Ints> groups_of(outline.tensors.size());
   for (const Annotations::Group& group : annotations.groups) {
@@ -97,6 +97,11 @@ Statistics Calibration::observe(int64_t method, const Sampler& sampler, const Ca
   enum class Seen : uint8_t { kNever, kBounded, kUnbounded };
   List<Seen> seen(outline.tensors.size(), Seen::kNever);
   float_.listener = [&](int64_t tensor, const Tensor& x, const kernels::Call& call) {
+    if (tensor >= kSummed) {
+      const std::vector<float> terms = row_major(x, call);
+      sums[tensor].resize(terms.size());
+      std::ranges::transform(terms, sums[tensor], sums[tensor].begin(), std::plus());
+    }
     if (tensor >= kOutputs) return;
     if (groups_of[tensor].empty()) seen[tensor] = Seen::kBounded;
     if (groups_of[tensor].empty() || seen[tensor] == Seen::kUnbounded) return;

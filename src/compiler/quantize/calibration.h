@@ -13,6 +13,9 @@ using Sampler = std::function<void(Method&)>;
 
 /// Taps from this number on are only compared.
 inline constexpr int64_t kOutputs = int64_t{1} << 40;
+/// Taps from this number on are only summed.
+inline constexpr int64_t kSummed = 2 * kOutputs;
+using TapSums = std::map<int64_t, std::vector<float>>;
 
 class Calibration {
  public:
@@ -21,7 +24,7 @@ class Calibration {
 
   /// Throws unless there is a sample.
   Statistics observe(int64_t method, const Sampler& sampler, const CallGraph& outline,
-                     const Annotations& annotations);
+                     const Annotations& annotations, TapSums& sums);
 
   /// For each method and tap, the ratio of the float values' power to that of their difference from the
   /// quantized ones, over the first few samples.

@@ -1,6 +1,8 @@
 #include "compiler/quantize/calls.h"
 
+#include "compiler/language/language.h"
 #include "ir/ops.h"
+#include "kernels/blocks.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -15,6 +17,11 @@ bool has_weights(const Node& node) {
       node.is(kConv) || node.is(kConvTranspose) || (node.is(kMatmul) && node.inputs[1].rank() == 2);
   return is_layer && !node.is_static && node.inputs[1].node().is_static &&
          node.inputs[1].dtype() == DType::kFloat32 && node.inputs[1].count() != 0;
+}
+
+bool is_embedding(const Node& node) {
+  return looks_up_rows(node) && node.origin && node.origin->op.starts_with("aten.embedding.") &&
+         node.inputs[0].size(1).constant() % kernels::kBlockDepth == 0;
 }
 
 Calls::Calls(Graph& graph) : graph_(graph) {
@@ -46,6 +53,7 @@ void Calls::add_call(const List<Node*>& members) {
     call_of_[node] = nodes.size();
     if (has_weights(*node) && call.origin->sharing == Sharing::kLayer)
       call.layer = node->is(kMatmul) ? Layer::kLinear : Layer::kConvolution;
+    call.is_embedding |= is_embedding(*node);
     call.casts_to_integers |= node->is(kConvert) && !node->is_static && is_float(node->inputs[0].dtype()) &&
                               category_of(node->outputs[0].dtype) == Category::kInteger;
     call.clamps_from_zero |= node->is(kUnary) && node->text("kind") == "clamp" && node->real("alpha") == 0;

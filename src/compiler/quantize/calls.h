@@ -33,4 +33,7 @@ class Calls {
 /// Whether the node is a convolution or a matmul with constant weights.
 bool has_weights(const ir::Node& node);
 
+/// Whether the node is an embedding whose constant rows are whole blocks.
+bool is_embedding(const ir::Node& node);
+
 }  // namespace rushlight::compiler

@@ -20,8 +20,10 @@ class Inserter {
     }
   }
 
-  List<InsertedLayer> run() {
+  List<InsertedLayer> run(List<InsertedLayer> done) {
+    layers_ = std::move(done);
     visit(graph_.body);
+    std::ranges::stable_sort(layers_, {}, &InsertedLayer::call);
     for (InsertedLayer& layer : layers_) {
       const Ints& outputs = calls_.outline.calls[annotations_.calls[layer.call].unit_end].outputs;
       if (outputs.empty()) continue;
@@ -122,8 +124,8 @@ class Inserter {
 }  // namespace
 
 List<InsertedLayer> insert_conversions(Graph& graph, const Calls& calls, const Annotations& annotations,
-                                       const List<Affine>& affines) {
-  return Inserter(graph, calls, annotations, affines).run();
+                                       const List<Affine>& affines, List<InsertedLayer> done) {
+  return Inserter(graph, calls, annotations, affines).run(std::move(done));
 }
 
 }  // namespace rushlight::compiler

@@ -12,8 +12,9 @@ struct InsertedLayer {
   ir::Value result;
 };
 
-/// Adds the `quantize` and `dequantize` nodes, with one scale for each group, and quantizes the weights.
+/// Adds the `quantize` and `dequantize` nodes, with one scale for each group, and quantizes the weights of
+/// the layers that are not `done`. Returns all of them.
 List<InsertedLayer> insert_conversions(ir::Graph& graph, const Calls& calls, const Annotations& annotations,
-                                       const List<Affine>& affines);
+                                       const List<Affine>& affines, List<InsertedLayer> done);
 
 }  // namespace rushlight::compiler

@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/passes.h"
-#include "compiler/quantize/insert.h"
+#include "compiler/quantize/block_layers.h"
 #include "ir/ops.h"
 
 namespace rushlight::compiler {
@@ -19,6 +19,7 @@ struct Job {
   Annotations annotations;
   Statistics statistics;
   List<InsertedLayer> layers;
+  std::optional<BlockLayers> block_layers;
   /// By position, the tensors that are float outputs. Their taps are numbered from `kOutputs`.
   std::map<int64_t, int64_t> outputs;
 
@@ -52,7 +53,8 @@ struct Job {
     for (int64_t call = 0; call < annotations.calls.size(); ++call) {
       const std::optional<int64_t> tensor = result_of(call);
       if (tensor && annotations.calls[call].format &&
-          calls.outline.calls[call].layer != CallGraph::Call::Layer::kNone)
+          (calls.outline.calls[call].layer != CallGraph::Call::Layer::kNone ||
+           calls.outline.calls[call].is_embedding))
         taps[*tensor] = calls.values[*tensor];
     }
     for (const auto& [position, tensor] : outputs) taps.emplace(kOutputs + position, calls.values[tensor]);
@@ -69,7 +71,7 @@ struct Job {
   }
 
   /// Calls that touch a tensor without a range go back to float.
-  void insert(const Policy& policy) {
+  void insert(const Policy& policy, const TapSums& sums) {
     const List<std::string> names =
         calls.outline.tensors.map([](const CallGraph::Tensor& tensor) { return tensor.name; });
     const std::set known(names.begin(), names.end());
@@ -91,7 +93,7 @@ struct Job {
       return group.encoding.covering(range.least, range.greatest);
     });
     list_float_calls();
-    layers = insert_conversions(graph, calls, annotations, affines);
+    layers = insert_conversions(graph, calls, annotations, affines, block_layers->quantize(sums));
   }
 
   void list_float_calls() {
@@ -148,6 +150,8 @@ host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& ru
            graph.name);
     }
     taps.push_back(job.float_taps());
+    job.block_layers.emplace(graph, job.calls, job.annotations);
+    if (source.sampler) job.block_layers->add_taps(taps.back());
   }
 
   std::optional<Calibration> calibration;
@@ -161,11 +165,12 @@ host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& ru
   });
   for (const int64_t index : order) {
     Job& job = jobs[index];
+    TapSums sums;
     job.statistics = sources[index].sampler ? calibration->observe(index, sources[index].sampler,
-                                                                   job.calls.outline, job.annotations)
+                                                                   job.calls.outline, job.annotations, sums)
                                             : sources[index].statistics.value_or(Statistics());
     statistics[job.graph.name] = job.statistics;
-    job.insert(policy);
+    job.insert(policy, sums);
     taps[index] = job.quantized_taps();
   }
 

@@ -16,9 +16,9 @@ struct Preset {
   int64_t block_size = 0;
 };
 
-constexpr Preset kPresets[] = {{"int8", 8, 8},           {"a16w8", 16, 8}, {"a16w16", 16, 16},
-                               {"a16w4", 16, 4},         {"a8w4", 8, 4},   {"da8w8", 8, 8, true},
-                               {"da8w4", 8, 4, true, 32}};
+constexpr Preset kPresets[] = {
+    {"int8", 8, 8}, {"a16w8", 16, 8},      {"a16w16", 16, 16},        {"a16w4", 16, 4},
+    {"a8w4", 8, 4}, {"da8w8", 8, 8, true}, {"da8w6", 8, 6, true, 32}, {"da8w4", 8, 4, true, 32}};
 constexpr std::string_view kObservers[] = {"histogram", "min_max", "moving_average"};
 
 ir::Levels symmetric_levels(int bits) {
@@ -51,6 +51,7 @@ TargetRules TargetRules::of_cpu() {
                     .least_scales = {kLeastScale, kLeastScale, kLeastScale},
                     .has_unsigned = true,
                     .has_blocks = true,
+                    .has_block_kernels = true,
                     .limits_pairs = true,
                     .rounding = "balanced",
                     .fuses_widely = true,
@@ -84,14 +85,15 @@ std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const Num
   const std::string method = wanted.rounding.value_or(model.rounding.value_or(std::string(rounding)));
   if (method != "nearest" && method != "balanced")
     fail(ErrorKind::kInput, "there is no rounding '{}'; choose from nearest, balanced", method);
+  const int64_t block_size = blocks.value_or(per_channel ? preset->block_size : 0);
   return Format{preset->name,
                 preset->is_dynamic,
                 activation_encoding(*this, preset->activation_bits, is_signed,
                                     wanted.observer.value_or(model.observer.value_or("histogram"))),
-                {symmetric_levels(preset->weight_bits), least_scales[2], per_channel,
-                 blocks.value_or(per_channel ? preset->block_size : 0),
+                {symmetric_levels(preset->weight_bits), least_scales[2], per_channel, block_size,
                  // Rounding may add one to a pair's sum.
-                 limits ? kernels::kSafePairSum - 1 : 0, method == "balanced"}};
+                 limits ? kernels::kSafePairSum - 1 : 0, method == "balanced"},
+                has_block_kernels && preset->is_dynamic && block_size == kernels::kBlockDepth};
 }
 
 }  // namespace rushlight::compiler

@@ -45,6 +45,8 @@ struct Format {
   bool is_dynamic = false;
   Encoding activations;
   WeightEncoding weights;
+  /// Whether layers whose depth is whole blocks, and embeddings, take the format of `kernels/blocks.h`.
+  bool has_block_kernels = false;
 };
 
 /// Which of a call's float tensors have one scale.
@@ -63,6 +65,7 @@ struct TargetRules {
   std::array<float, 3> least_scales{};
   bool has_unsigned = false;
   bool has_blocks = false;
+  bool has_block_kernels = false;
   bool limits_pairs = false;
   std::string_view rounding = "nearest";
   /// Whether a layer takes in a residual addition, and it or any arithmetic any clamp. If not, a layer takes

@@ -1,5 +1,6 @@
 #include "compiler/quantize/trial.h"
 
+#include "compiler/language/language.h"
 #include "compiler/passes.h"
 #include "compiler/write_file.h"
 #include "ir/copy.h"
@@ -38,8 +39,9 @@ Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps) {
     add_taps(method, method.body, by_node);
     copy_graph(method, copies.emplace_back());
     remove_taps(method.body);
-    lower_for_cpu(copies.back());
   }
+  find_caches(copies, DType::kFloat32);
+  for (Graph& copy : copies) lower_for_cpu(copy);
   return Program(write_file(copies));
 }
 

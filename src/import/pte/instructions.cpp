@@ -21,6 +21,13 @@ std::string_view primitive_name(std::string_view op) {
   return is_one ? parts[1] : "";
 }
 
+constexpr std::string_view kAttentionWithUpdate = "llama.sdpa_with_kv_cache.out";
+constexpr std::string_view kUpdateAtIndices = "llama.update_cache_with_indices.out";
+
+bool updates_cache(std::string_view op) {
+  return op == "llama.update_cache.out" || op == kUpdateAtIndices || op == kAttentionWithUpdate;
+}
+
 std::optional<aten::Match> match_of(const Kernel& kernel) {
   return aten::Table::get().find(kernel.op, kernel.parameters);
 }
@@ -48,7 +55,7 @@ Instructions::Instructions(const File& file, const schema::Method& method, Value
           op);
     const Kernel* kernel = find_kernel(op);
     if (code_[position]->operation_as_KernelCall() != nullptr && primitive_name(op).empty() &&
-        (kernel == nullptr || !match_of(*kernel)))
+        !updates_cache(op) && (kernel == nullptr || !match_of(*kernel)))
       missing.insert(op);
   }
   if (!missing.empty())
@@ -97,11 +104,32 @@ void Instructions::run_call(int64_t position) {
       return import_xnnpack(file_, file_.payload(*item(method_.delegates(), call->delegate())),
                             items(call->values()), values_);
     const ir::Ints arguments = items(instruction.operation_as_KernelCall()->values());
+    if (updates_cache(op)) return update_caches(op, arguments);
     kernel != nullptr ? call_kernel(op, arguments) : call_primitive(primitive_name(op), arguments);
   } catch (const Error& error) {
     fail(error.kind(), "{} (instruction {} of '{}'): {}", op, position, text_of(method_.name()),
          error.what());
   }
+}
+
+/// A cache is [batch, positions, heads, depth].
+void Instructions::update_caches(std::string_view op, const ir::Ints& arguments) {
+  const auto tensor = [&](int64_t position) { return values_.read(arguments[position]).tensor; };
+  const auto write = [&](int64_t fresh, int64_t cache, int64_t start) {
+    const Value x = tensor(fresh);
+    const Value updated =
+        op == kUpdateAtIndices
+            ? scatter(tensor(cache), 1,
+                      expand(reshape(tensor(3), tensor(3).shape() + ir::Shape{1, 1}), x.shape()), x)
+            : put(tensor(cache), 1, ir::iota(x.size(1), number_in(values_.read(arguments[start])).integer()),
+                  x);
+    updated_.insert(arguments[cache]);
+    values_.write_tensor(arguments[cache], updated);
+  };
+  if (op != kAttentionWithUpdate) return write(0, 1, 2);
+  write(1, 3, 5);
+  write(2, 4, 5);
+  call_kernel("llama.custom_sdpa.out", arguments.before(1) + arguments.before(6).from(3) + arguments.from(7));
 }
 
 void Instructions::call_kernel(const std::string& op, const ir::Ints& arguments) {

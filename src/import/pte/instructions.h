@@ -20,6 +20,7 @@ class Instructions {
   void run(int64_t begin, int64_t end);
   void run_call(int64_t position);
   void call_kernel(const std::string& op, const ir::Ints& arguments);
+  void update_caches(std::string_view op, const ir::Ints& arguments);
   void call_primitive(std::string_view name, const ir::Ints& arguments);
   ir::Shape result_shape(const std::string& op, const aten::NamedArguments& arguments, int64_t result);
 

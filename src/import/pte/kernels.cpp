@@ -140,6 +140,10 @@ constexpr std::string_view kKernels[] = {
     "quantized_decomposed.quantize_per_tensor.Tensor_out|quantized_decomposed.quantize_per_tensor.out("
     "input, scale, zero_point, quant_min, quant_max, dtype)",
     "quantized_decomposed.quantize_per_token.out(input, scales, zero_points, quant_min, quant_max, dtype)",
+    "llama.custom_sdpa.out(query, key, value, start_pos, attn_mask, drpout_p, is_causal, scale)",
+    "llama.custom_quantized_sdpa.out(query, key, value, start_pos, attn_mask, drpout_p, is_causal, scale, "
+    "q_zero_points, q_scales, k_zero_points, k_scales, v_zero_points, v_scales, is_seq_at_dim_2)",
+    "llama.fast_hadamard_transform.out(mat)",
 };
 // NOLINTEND(bugprone-suspicious-missing-comma)
 // clang-format on

@@ -40,6 +40,25 @@ inline Sums load_words(const uint8_t* from) {
       _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));
 }
 
+inline Sums load_halves(const void* from) {
+  return reinterpret_cast<Sums>(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(from))));
+}
+
+inline Vec load_float16(const void* from) {
+  return _mm256_cvtph_ps(_mm_loadu_si128(static_cast<const __m128i*>(from)));
+}
+
+inline Bytes look_up_nibbles(Bytes table, Bytes index) {
+  return reinterpret_cast<Bytes>(
+      _mm256_shuffle_epi8(reinterpret_cast<__m256i>(table), reinterpret_cast<__m256i>(index)));
+}
+
+inline void keep_in_register([[maybe_unused]] Sums& x) {
+#ifdef __AVX2__
+  asm("" : "+v"(x));
+#endif
+}
+
 inline IntVec round_to_integers(Vec x) { return reinterpret_cast<IntVec>(_mm256_cvtps_epi32(x)); }
 
 inline void store_bytes(uint8_t* to, IntVec x) {
@@ -70,6 +89,13 @@ inline constexpr bool kQuadsAreExact = false;
 inline Sums add_quads(Sums sums, Sums x, Sums weights) {
   const __m256i pairs =
       _mm256_maddubs_epi16(reinterpret_cast<__m256i>(x), reinterpret_cast<__m256i>(weights));
+  return sums + reinterpret_cast<Sums>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
+inline Sums add_small_quads(Sums sums, Sums x, Sums weights, Sums y, Sums more_weights) {
+  const __m256i pairs = _mm256_add_epi16(
+      _mm256_maddubs_epi16(reinterpret_cast<__m256i>(x), reinterpret_cast<__m256i>(weights)),
+      _mm256_maddubs_epi16(reinterpret_cast<__m256i>(y), reinterpret_cast<__m256i>(more_weights)));
   return sums + reinterpret_cast<Sums>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 #endif

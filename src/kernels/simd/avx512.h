@@ -45,6 +45,26 @@ inline Sums load_words(const uint8_t* from) {
       _mm512_cvtepu8_epi16(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from))));
 }
 
+inline Sums load_halves(const void* from) {
+  return reinterpret_cast<Sums>(
+      _mm512_maskz_cvtepu16_epi32(kEveryLane, _mm256_loadu_si256(static_cast<const __m256i*>(from))));
+}
+
+inline Vec load_float16(const void* from) {
+  return _mm512_maskz_cvtph_ps(kEveryLane, _mm256_loadu_si256(static_cast<const __m256i*>(from)));
+}
+
+inline Bytes look_up_nibbles(Bytes table, Bytes index) {
+  return reinterpret_cast<Bytes>(
+      _mm512_shuffle_epi8(reinterpret_cast<__m512i>(table), reinterpret_cast<__m512i>(index)));
+}
+
+inline void keep_in_register([[maybe_unused]] Sums& x) {
+#ifdef __AVX512F__
+  asm("" : "+v"(x));
+#endif
+}
+
 inline IntVec round_to_integers(Vec x) {
   return reinterpret_cast<IntVec>(_mm512_maskz_cvtps_epi32(kEveryLane, x));
 }
@@ -81,6 +101,13 @@ inline constexpr bool kQuadsAreExact = false;
 inline Sums add_quads(Sums sums, Sums x, Sums weights) {
   const __m512i pairs =
       _mm512_maddubs_epi16(reinterpret_cast<__m512i>(x), reinterpret_cast<__m512i>(weights));
+  return sums + reinterpret_cast<Sums>(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+
+inline Sums add_small_quads(Sums sums, Sums x, Sums weights, Sums y, Sums more_weights) {
+  const __m512i pairs = _mm512_add_epi16(
+      _mm512_maddubs_epi16(reinterpret_cast<__m512i>(x), reinterpret_cast<__m512i>(weights)),
+      _mm512_maddubs_epi16(reinterpret_cast<__m512i>(y), reinterpret_cast<__m512i>(more_weights)));
   return sums + reinterpret_cast<Sums>(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
 }
 #endif

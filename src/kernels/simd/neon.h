@@ -63,6 +63,10 @@ inline IntVec load_bytes(const uint8_t* from) {
 }
 
 inline Sums load_words(const uint8_t* from) { return vreinterpretq_u32_u16(vmovl_u8(vld1_u8(from))); }
+inline Sums load_halves(const void* from) { return vmovl_u16(vld1_u16(static_cast<const uint16_t*>(from))); }
+inline Vec load_float16(const uint16_t* from) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from))); }
+inline Bytes look_up_nibbles(Bytes table, Bytes index) { return vqtbl1q_u8(table, index); }
+inline void keep_in_register(Sums& x) { asm("" : "+w"(x)); }
 inline IntVec round_to_integers(Vec x) { return vcvtnq_s32_f32(x); }
 
 inline void store_bytes(uint8_t* to, IntVec x) {
@@ -76,6 +80,30 @@ inline Sums dot_pairs(Sums a, Sums b) {
   const int16x8_t y = vreinterpretq_s16_u32(b);
   return vreinterpretq_u32_s32(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
 }
+
+#ifdef __ARM_FEATURE_DOTPROD
+inline Sums add_signed_quads(Sums sums, Sums x, Sums y) {
+  return vreinterpretq_u32_s32(
+      vdotq_s32(vreinterpretq_s32_u32(sums), vreinterpretq_s8_u32(x), vreinterpretq_s8_u32(y)));
+}
+
+/// With one lane of `y` for all.
+template <class Lane>
+inline Sums add_signed_quads(Sums sums, Sums x, Sums y, Lane /*lane*/) {
+  return vreinterpretq_u32_s32(vdotq_laneq_s32(vreinterpretq_s32_u32(sums), vreinterpretq_s8_u32(x),
+                                               vreinterpretq_s8_u32(y), Lane::value));
+}
+#else
+inline Sums add_signed_quads(Sums sums, Sums x, Sums y) {
+  const int8x16_t a = vreinterpretq_s8_u32(x);
+  const int8x16_t b = vreinterpretq_s8_u32(y);
+
+  int16x8_t upper;
+  asm("smull2 %0.8h, %1.16b, %2.16b" : "=w"(upper) : "w"(a), "w"(b));
+  const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), upper);
+  return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sums), pairs));
+}
+#endif
 
 #ifdef __ARM_FEATURE_MATMUL_INT8
 inline constexpr bool kQuadsAreExact = true;
@@ -105,14 +133,13 @@ inline Sums join_halves(Sums a, Sums b) {
   asm("zip%c3 %0.2d, %1.2d, %2.2d" : "=w"(joined) : "w"(a), "w"(b), "i"(kHalf + 1));
   return joined;
 }
-#elif defined(__ARM_FEATURE_DOTPROD)
-inline constexpr bool kQuadsAreExact = true;
+#else
 inline constexpr uint8_t kInputShift = 128;
 
-inline Sums add_quads(Sums sums, Sums x, Sums weights) {
-  return vreinterpretq_u32_s32(
-      vdotq_s32(vreinterpretq_s32_u32(sums), vreinterpretq_s8_u32(x), vreinterpretq_s8_u32(weights)));
-}
+inline Sums add_quads(Sums sums, Sums x, Sums weights) { return add_signed_quads(sums, x, weights); }
+
+#ifdef __ARM_FEATURE_DOTPROD
+inline constexpr bool kQuadsAreExact = true;
 
 template <int kLane>
 inline Sums add_quads_lane(Sums sums, Sums x, Sums weights) {
@@ -121,17 +148,7 @@ inline Sums add_quads_lane(Sums sums, Sums x, Sums weights) {
 }
 #else
 inline constexpr bool kQuadsAreExact = false;
-inline constexpr uint8_t kInputShift = 128;
-
-inline Sums add_quads(Sums sums, Sums x, Sums weights) {
-  const int8x16_t a = vreinterpretq_s8_u32(x);
-  const int8x16_t b = vreinterpretq_s8_u32(weights);
-
-  int16x8_t upper;
-  asm("smull2 %0.8h, %1.16b, %2.16b" : "=w"(upper) : "w"(a), "w"(b));
-  const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), upper);
-  return vreinterpretq_u32_s32(vpadalq_s16(vreinterpretq_s32_u32(sums), pairs));
-}
+#endif
 #endif
 
 inline Bytes look_up_bytes(const uint8_t* table, Bytes index) {
@@ -153,8 +170,6 @@ inline Halves narrow(Vec x) {
   asm("fcvtn %0.4h, %1.4s" : "=w"(halves) : "w"(x));
   return halves;
 }
-
-inline Vec widen_four(const uint16_t* halves) { return vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(halves))); }
 
 template <int kLane>
 inline Halves fma_lane(Halves x, Halves weights, Halves sums) {

@@ -58,6 +58,29 @@ inline Sums load_words(const uint8_t* from) {
   return words;
 }
 
+inline Sums load_halves(const void* from) {
+  uint16_t halves[kLanes];
+  __builtin_memcpy(halves, from, sizeof halves);
+  return Sums{halves[0], halves[1], halves[2], halves[3]};
+}
+
+/// As `Float16::widen`.
+inline Vec load_float16(const void* from) {
+  const Sums half = load_halves(from);
+  const Sums size = half & 0x7fff;
+  const Vec subnormal = __builtin_convertvector(reinterpret_cast<IntVec>(size), Vec) * 0x1p-24f;
+  const Sums others = (size << 13) + (size >= 0x7c00 ? Sums{} + 0x70000000 : Sums{} + 0x38000000);
+  return reinterpret_cast<Vec>((size < 0x400 ? reinterpret_cast<Sums>(subnormal) : others) | (half & 0x8000)
+                                                                                                 << 16);
+}
+
+inline Bytes look_up_nibbles(Bytes table, Bytes index) {
+  for (int i = 0; i < 4 * kLanes; ++i) index[i] = table[index[i]];
+  return index;
+}
+
+inline void keep_in_register(Sums& /*x*/) {}
+
 inline IntVec round_to_integers(Vec x) { return __builtin_convertvector(x + 0x1.8p23f - 0x1.8p23f, IntVec); }
 
 inline void store_bytes(uint8_t* to, IntVec x) {

@@ -10,6 +10,9 @@
 //   load_first, store_first    1 to kLanes lanes, touching no memory beyond them
 //   load_bytes, store_bytes    one for each lane, 0 to 255
 //   load_words                 two bytes for each lane, as 16 bits each
+//   load_halves, load_float16  16 bits for each lane: unsigned, or as a float
+//   look_up_nibbles            looks bytes below 16 up in a table, which every 16 bytes of a vector repeat
+//   keep_in_register           changes nothing, but the compiler cannot see through it
 //   round_to_integers          ties to even, for magnitudes below 2^22
 //   dot_pairs                  in each lane, two bytes by two signed bytes, all held in 16 bits.
 //                              With `kHasByteInstructions`, any signed numbers of 16 bits
@@ -20,6 +23,8 @@
 //                              each pair's sum must fit in 16 bits
 //   shuffle_bytes              looks the low four bits up in a table, or gives 0 if the top bit is set.
 //                              Or `look_up_bytes`, for a table of 256
+//   add_signed_quads           with `kByLane`: as `add_quads`, of signed bytes on both sides
+//   add_small_quads            else, unless `kQuadsAreExact`: two `add_quads` whose sum fits in 16 bits
 //
 // and, with `kQuadsAreExact`:
 //

@@ -37,7 +37,7 @@ void half_tile(const GemmTile& tile) {
   for_vectors(tile.columns, [&](int64_t column, auto lanes) {
     const Vec bias = tile.bias != nullptr ? lanes.read(tile.bias + column) : Vec{};
     for (int r = 0; r < kRows; ++r) {
-      Vec y = widen_four(&halves[r][column]) + bias;
+      Vec y = load_float16(&halves[r][column]) + bias;
       if (tile.addend != nullptr) y += lanes.read(tile.addend + r * tile.addend_stride + column);
       lanes.write(tile.out + r * tile.out_stride + column, clamp(y, splat(tile.low), splat(tile.high)));
     }

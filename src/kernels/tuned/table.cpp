@@ -1,6 +1,8 @@
 // Built once per instruction set, with that set's flags. The table is the only symbol that it exports.
 
+#include "kernels/tuned/block_tile.h"
 #include "kernels/tuned/byte_rows.h"
+#include "kernels/tuned/cache_tile.h"
 #include "kernels/tuned/colours.h"
 #include "kernels/tuned/depthwise.h"
 #include "kernels/tuned/gemm_tile.h"
@@ -22,6 +24,7 @@ constexpr auto kLinkedRowFunctions = selected_from<kRowFunctions>();
 
 constexpr void list_floats(Tuned& tuned) {
   constexpr bool kConvolves = is_selected("conv") || is_selected("expanded_conv");
+  constexpr bool kAttends = is_selected("attention") || is_selected("cached_attention");
   tuned.row_functions = kLinkedRowFunctions.data();
   tuned.row_function_count = kLinkedRowFunctions.size();
   if (kConvolves || is_selected("matmul") || is_selected("attention")) list_gemm_tiles(tuned);
@@ -37,15 +40,18 @@ constexpr void list_floats(Tuned& tuned) {
     tuned.max_pool = max_pool;
     tuned.sum_pool = sum_pool<FloatPixels>;
   }
-  if (kConvolves || is_selected("attention") || is_selected("norm") || is_selected("softmax") ||
-      is_selected("reduce")) {
+  if (kConvolves || kAttends || is_selected("norm") || is_selected("softmax") || is_selected("reduce")) {
     tuned.largest = largest;
     tuned.exp_and_sum = exp_and_sum;
     tuned.sum_rows = sum_rows;
     tuned.scale = scale;
   }
   if (is_selected("norm")) tuned.normalize = normalize;
-  if (is_selected("attention")) tuned.weigh_scores = weigh_scores;
+  if (kAttends) tuned.weigh_scores = weigh_scores;
+  if (is_selected("cached_attention"))
+    list_cache_products(tuned, std::make_integer_sequence<int, kTileRows>());
+  if (is_selected("cache_write")) tuned.to_float16 = to_float16;
+  if (is_selected("rotary")) tuned.rotate = rotate;
 }
 
 constexpr void list_integers(Tuned& tuned) {
@@ -66,7 +72,8 @@ constexpr void list_integers(Tuned& tuned) {
   }
   if (is_selected("integer_pool") && is_selected("max")) tuned.byte_max_pool = byte_max_pool;
   if (is_selected("integer_pool") && is_selected("mean")) tuned.byte_sum_pool = sum_pool<BytePixels>;
-  if (is_selected("quantize") || is_selected("integer_pool")) tuned.quantize = quantize;
+  if (is_selected("quantize") || is_selected("integer_pool") || is_selected("cache_write"))
+    tuned.quantize = quantize;
   if (is_selected("dequantize")) tuned.dequantize = dequantize;
   if (is_selected("choose_scale")) tuned.find_range = find_range;
   if (is_selected("integer_binary")) {
@@ -74,6 +81,7 @@ constexpr void list_integers(Tuned& tuned) {
     tuned.multiply_bytes = multiply_bytes;
   }
   if (is_selected("look_up")) tuned.look_up = look_up;
+  if (is_selected("block_matmul")) tuned.blocks = block_kernels();
 }
 
 }  // namespace

@@ -1,0 +1,78 @@
+/* Generates text from C. Link `rushlight::text`, or the library that pkg-config names. `rushlight/text.h`
+ * says more of what each part does. */
+
+#pragma once
+
+/* NOLINTBEGIN(modernize-use-using) */
+
+#include "rushlight/c.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#pragma GCC visibility push(default)
+
+/* Zeros, or NULL for all of it, always take the likeliest token, until the model stops. */
+typedef struct {
+  double temperature;
+  int64_t top_k;
+  double top_p;
+  double repetition_penalty;
+  /* With 0, each reply draws differently. */
+  uint64_t seed;
+  int64_t max_tokens;
+} rushlight_sampling;
+
+typedef struct {
+  int64_t prompt_tokens;
+  int64_t tokens;
+  double prompt_tokens_per_second;
+  double tokens_per_second;
+} rushlight_speed;
+
+/* They may be freed in any order. All text is UTF-8. */
+typedef struct rushlight_language_model rushlight_language_model;
+typedef struct rushlight_chat rushlight_chat;
+typedef struct rushlight_reply rushlight_reply;
+
+rushlight_status rushlight_language_load(const char* path, const rushlight_options* options,
+                                         rushlight_language_model** model, rushlight_error* error);
+/* Part of an open file, such as an app's asset, which may be closed afterwards. */
+rushlight_status rushlight_language_load_descriptor(int descriptor, int64_t offset, int64_t size,
+                                                    const rushlight_options* options,
+                                                    rushlight_language_model** model, rushlight_error* error);
+
+/* Answers one message in the model's chat format. A model that has none continues the text. */
+rushlight_status rushlight_generate(const rushlight_language_model* model, const char* prompt,
+                                    const rushlight_sampling* sampling, rushlight_reply** reply,
+                                    rushlight_error* error);
+
+/* `system` may be NULL, for the chat format's own. */
+rushlight_status rushlight_chat_start(const rushlight_language_model* model, const char* system,
+                                      int drop_oldest, rushlight_chat** chat, rushlight_error* error);
+rushlight_status rushlight_chat_send(rushlight_chat* chat, const char* message,
+                                     const rushlight_sampling* sampling, rushlight_reply** reply,
+                                     rushlight_error* error);
+rushlight_status rushlight_chat_save(const rushlight_chat* chat, const char* path, rushlight_error* error);
+rushlight_status rushlight_chat_restore(rushlight_chat* chat, const char* path, rushlight_error* error);
+
+/* Runs the model once. `text` is set to the whole characters that this adds, which may be none and last until
+ * the next call; or to NULL once the reply has ended. `size`, which may be NULL, gets their bytes. */
+rushlight_status rushlight_reply_next(rushlight_reply* reply, const char** text, size_t* size,
+                                      rushlight_error* error);
+rushlight_speed rushlight_reply_speed(const rushlight_reply* reply);
+
+/* These do nothing with NULL. Any thread may cancel. */
+void rushlight_reply_cancel(rushlight_reply* reply);
+void rushlight_reply_free(rushlight_reply* reply);
+void rushlight_chat_free(rushlight_chat* chat);
+void rushlight_language_free(rushlight_language_model* model);
+
+#pragma GCC visibility pop
+
+#ifdef __cplusplus
+}
+#endif
+
+/* NOLINTEND(modernize-use-using) */

@@ -1,0 +1,40 @@
+#pragma once
+
+// What makes a program a language model. `rushlight.llm.compile` works all of it out from transformers'
+// files.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rushlight {
+
+/// A chat is `opening`, or the system prompt between its two texts; then a message, `after_message`, the
+/// reply, `after_reply`, the next message, and so on.
+struct ChatFormat {
+  std::string opening;
+  /// Nothing if the model takes no system prompt.
+  std::optional<std::string> before_system;
+  std::string after_system;
+  std::string after_message;
+  std::string after_reply;
+  /// Whether messages lose the white space at their ends.
+  bool trims = false;
+};
+
+/// The program has one method. It takes up to `chunk` tokens as int64 [1, count] and the first one's position
+/// as int64 [1], and gives the logits after the last as float32 [1, vocabulary]. What it keeps of a position
+/// must depend only on the tokens up to there, so that a call may start again at any earlier one.
+struct Language {
+  /// The content of a `tokenizer.json`.
+  std::string tokenizer;
+  std::optional<ChatFormat> chat;
+  /// What stands before text that is not a chat.
+  std::vector<int32_t> prefix;
+  std::vector<int32_t> stop_tokens;
+  int64_t context = 0;
+  int64_t chunk = 0;
+};
+
+}  // namespace rushlight

@@ -1,0 +1,114 @@
+#include "text.h"
+
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "import/language.h"
+#include "rushlight/compiler.h"
+#include "rushlight/text.h"
+
+namespace rushlight::python {
+namespace {
+
+namespace nb = nanobind;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Tokens = std::vector<int32_t>;
+
+template <class T>
+void read(nb::handle object, const char* name, T& field) {
+  field = nb::cast<T>(object.attr(name));
+}
+
+Sampling read_sampling(nb::handle given) {
+  Sampling sampling;
+  read(given, "temperature", sampling.temperature);
+  read(given, "top_k", sampling.top_k);
+  read(given, "top_p", sampling.top_p);
+  read(given, "repetition_penalty", sampling.repetition_penalty);
+  read(given, "seed", sampling.seed);
+  read(given, "max_tokens", sampling.max_tokens);
+  return sampling;
+}
+
+void bind_model(nb::module_& module) {
+  nb::class_<LanguageModel>(module, "LanguageModel")
+      .def("__init__",
+           [](LanguageModel* model, const Program& program, int threads) {
+             new (model) LanguageModel(program, {.threads = threads, .delegates = builtin_delegates()});
+           })
+      .def_prop_ro("context", &LanguageModel::context)
+      .def_prop_ro("has_chat_format", &LanguageModel::has_chat_format)
+      .def("encode", &LanguageModel::encode)
+      .def("decode", [](const LanguageModel& model, const Tokens& tokens) { return model.decode(tokens); })
+      .def("generate", [](const LanguageModel& model, std::string_view prompt,
+                          nb::handle sampling) { return model.generate(prompt, read_sampling(sampling)); })
+      .def("complete", [](const LanguageModel& model, std::string_view text,
+                          nb::handle sampling) { return model.complete(text, read_sampling(sampling)); })
+      .def("complete", [](const LanguageModel& model, const Tokens& tokens,
+                          nb::handle sampling) { return model.complete(tokens, read_sampling(sampling)); })
+      .def("logits", [](const LanguageModel& model, const Tokens& tokens) {
+        const std::vector<float> logits = (nb::gil_scoped_release(), model.logits(tokens));
+        return nb::bytearray(logits.data(), logits.size() * sizeof(float));
+      });
+}
+
+}  // namespace
+
+Language read_language(nb::handle given) {
+  Language language;
+  read(given, "tokenizer", language.tokenizer);
+  read(given, "prefix", language.prefix);
+  read(given, "stop_tokens", language.stop_tokens);
+  read(given, "context", language.context);
+  read(given, "chunk", language.chunk);
+  if (const nb::object format = given.attr("chat"); !format.is_none()) {
+    ChatFormat& chat = language.chat.emplace();
+    read(format, "opening", chat.opening);
+    read(format, "before_system", chat.before_system);
+    read(format, "after_system", chat.after_system);
+    read(format, "after_message", chat.after_message);
+    read(format, "after_reply", chat.after_reply);
+    read(format, "trims", chat.trims);
+  }
+  return language;
+}
+
+void bind_text(nb::module_& module) {
+  bind_model(module);
+  module.def("check_language", [](nb::handle given) { import::convert_language(read_language(given)); });
+  nb::class_<Reply>(module, "Reply")
+      .def("next", &Reply::next, Unlocked())
+      .def("cancel", &Reply::cancel)
+      .def_prop_ro("text", &Reply::text)
+      .def_prop_ro("tokens", &Reply::tokens)
+      .def_prop_ro("end", [](const Reply& reply) { return static_cast<int>(reply.end()); })
+      .def_prop_ro("speed", [](const Reply& reply) {
+        const Reply::Speed speed = reply.speed();
+        return nb::make_tuple(speed.prompt_tokens, speed.prompt_tokens_per_second, speed.tokens_per_second);
+      });
+  nb::class_<Chat>(module, "Chat")
+      .def(
+          "__init__",
+          [](Chat* chat, const LanguageModel& model, const std::optional<std::string>& system,
+             bool drop_oldest) {
+            new (chat) Chat(model, {system, drop_oldest});
+          },
+          nb::arg(), nb::arg().none(), nb::arg())
+      .def("send", [](Chat& chat, std::string_view message,
+                      nb::handle sampling) { return chat.send(message, read_sampling(sampling)); })
+      .def("save", &Chat::save)
+      .def("restore", &Chat::restore)
+      .def_prop_ro("system", &Chat::system)
+      .def_prop_ro("dropped", &Chat::dropped)
+      .def_prop_ro("turns", [](const Chat& chat) {
+        nb::list turns;
+        for (const Chat::Turn& turn : chat.turns()) turns.append(nb::make_tuple(turn.message, turn.reply));
+        return turns;
+      });
+}
+
+}  // namespace rushlight::python

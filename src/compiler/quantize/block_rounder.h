@@ -1,0 +1,69 @@
+#pragma once
+
+// Rounds weights to the format of `kernels/blocks.h`.
+
+#include <span>
+
+#include "ir/list.h"
+#include "kernels/blocks.h"
+
+namespace rushlight::compiler {
+
+/// What calibration shows of a layer's inputs, as the way to pass each weight's error on to the later ones
+/// so that the layer's result changes least. This is GPTQ, within segments of the input channels.
+class ErrorFeedback {
+ public:
+  /// `moments` has for each segment the sums of products of its channels, over `rows` samples.
+  ErrorFeedback(std::span<const float> moments, int64_t segment, double rows);
+
+  /// How many channels a segment has, for a layer of this depth.
+  static int64_t segment_for(int64_t depth);
+
+  /// For the channels after this one in its segment.
+  std::span<const float> shares(int64_t channel) const;
+  /// What an error that remains in each channel costs.
+  const float* costs() const { return costs_.data(); }
+
+ private:
+  int64_t segment_;
+  std::vector<float> shares_;
+  std::vector<float> costs_;
+};
+
+class BlockRounder {
+ public:
+  struct Powers {
+    double signal = 0;
+    double noise = 0;
+  };
+
+  explicit BlockRounder(int bits);
+
+  /// Empty unless a table is stored.
+  ir::Ints table() const { return bits_ == 4 ? levels_ : ir::Ints(); }
+  int64_t block_bytes() const { return kernels::kBlockScaleBytes + bits_ * kernels::kPlaneBytes; }
+
+  /// Rounds up to a panel of columns, whose finite weights lie one column after the other. `feedback` may be
+  /// null.
+  Powers round_panel(std::span<const float> columns, int64_t depth, const ErrorFeedback* feedback,
+                     uint8_t* out) const;
+
+ private:
+  using Row = std::array<float, kernels::kBlockPanel>;
+
+  int half_step_of(float number) const;
+  Row choose_scales(const Row* block, const float* costs) const;
+  void put(int code, int64_t k, int64_t column, uint8_t* planes) const;
+
+  int bits_;
+  ir::Ints levels_;
+  /// The levels that a block's largest weight is tried at.
+  std::vector<float> candidates_;
+  /// The nearest code, and its level, for each half step from the lowest level on.
+  std::vector<uint8_t> codes_;
+  std::vector<float> nearest_;
+  float lowest_;
+  float last_half_step_;
+};
+
+}  // namespace rushlight::compiler

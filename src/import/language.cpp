@@ -1,0 +1,308 @@
+// Reads `tokenizer.json`, so that a device needs no JSON and builds no tables.
+
+#include "import/language.h"
+
+#include <simdjson.h>
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "base/throw.h"
+#include "format/text_generated.h"
+
+namespace rushlight::import {
+namespace {
+
+using flatbuffers::Offset;
+using language::Action;
+using Json = simdjson::dom::element;
+
+constexpr int64_t kMostTokens = 1 << 24;
+constexpr std::string_view kGpt2Words =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+template <class T>
+T field(Json object, std::string_view name, T otherwise) {
+  const auto found = object[name];
+  return found.error() != simdjson::SUCCESS || found.is_null() ? otherwise : found.get<T>().value();
+}
+
+std::string text_of(Json object, std::string_view name, std::string_view otherwise = "") {
+  return std::string(field(object, name, otherwise));
+}
+
+/// The parts of a stage, with sequences spread out.
+std::vector<Json> parts_of(simdjson::simdjson_result<Json> stage, std::string_view list) {
+  if (stage.error() != simdjson::SUCCESS || stage.is_null()) return {};
+  if (text_of(stage.value(), "type") != "Sequence") return {stage.value()};
+  std::vector<Json> parts;
+  for (Json inner : stage[list].get_array())
+    std::ranges::copy(parts_of(simdjson::simdjson_result<Json>(Json(inner)), list),
+                      std::back_inserter(parts));
+  return parts;
+}
+
+std::string literal_pattern(std::string_view text) {
+  std::string pattern;
+  for (const char letter : text)
+    pattern +=
+        letter > 0 && std::isalnum(letter) == 0 ? fmt::format("\\x{:02x}", +letter) : std::string(1, letter);
+  return pattern;
+}
+
+/// PCRE2's own `\s` has one character more than Unicode's white space.
+std::string in_pcre2(std::string_view regex) {
+  std::string pattern;
+  for (size_t i = 0; i < regex.size(); ++i) {
+    const std::string_view next = regex.substr(i, regex[i] == '\\' ? 2 : 1);
+    pattern += next == "\\s" ? "\\p{White_Space}" : next == "\\S" ? "\\P{White_Space}" : next;
+    i += next.size() - 1;
+  }
+  return pattern;
+}
+
+std::string pattern_of(Json part) {
+  const Json pattern = part["pattern"];
+  return pattern["Regex"].is_string() ? in_pcre2(text_of(pattern, "Regex"))
+                                      : literal_pattern(text_of(pattern, "String"));
+}
+
+/// A byte-level vocabulary shows the bytes that do not print as the characters from 256 on.
+std::optional<std::string> from_byte_level(std::string_view shown) {
+  const auto prints = [](int byte) {
+    return (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad && byte < 256);
+  };
+  std::string bytes;
+  for (size_t i = 0; i < shown.size(); ++i) {
+    int character = static_cast<unsigned char>(shown[i]);
+    if (character >= 0xe0) return std::nullopt;
+    if (character >= 0x80) character = (character & 31) << 6 | (shown.at(++i) & 63);
+    int byte = prints(character) ? character : 0;
+    for (int next = 256; !prints(character) && byte < 256 && (prints(byte) || next++ != character);) ++byte;
+    if (byte == 256) return std::nullopt;
+    bytes += static_cast<char>(byte);
+  }
+  return bytes;
+}
+
+class TokenizerWriter {
+ public:
+  TokenizerWriter(flatbuffers::FlatBufferBuilder& builder, Json root)
+      : builder_(builder), root_(root), model_(root["model"]) {}
+
+  Offset<language::Tokenizer> write() {
+    const std::string kind = text_of(model_, "type", model_["merges"].is_array() ? "BPE" : "unknown");
+    if (kind != "BPE") unsupported("the tokenizer's model is {}, and only BPE is supported", kind);
+    for (const char* option : {"continuing_subword_prefix", "end_of_word_suffix"}) {
+      if (!text_of(model_, option).empty())
+        unsupported("the tokenizer has a {}, which is not supported", option);
+    }
+    for (const Json part : parts_of(root_["normalizer"], "normalizers")) read_normalizer(part);
+    const auto normalizers = builder_.CreateVector(steps_);
+    steps_.clear();
+    for (const Json part : parts_of(root_["pre_tokenizer"], "pretokenizers")) read_splitter(part);
+    const auto splitters = builder_.CreateVector(steps_);
+    for (const Json part : parts_of(root_["decoder"], "decoders")) read_decoder(part);
+    read_vocabulary();
+
+    std::vector<uint8_t> all;
+    std::vector<uint32_t> ends;
+    for (const std::string& spelling : spellings_) {
+      all.insert(all.end(), spelling.begin(), spelling.end());
+      ends.push_back(static_cast<uint32_t>(all.size()));
+    }
+    std::vector<int32_t> bytes;
+    for (int byte = 0; byte < 256 && field(model_, "byte_fallback", false); ++byte)
+      bytes.push_back(token_of(fmt::format("<0x{:02X}>", byte)));
+    const auto spellings = builder_.CreateVector(all);
+    const auto end_list = builder_.CreateVector(ends);
+    const auto by_spelling = builder_.CreateVector(plain_);
+    const auto merges = structs(read_merges());
+    const auto added = structs(added_);
+    const auto byte_tokens = builder_.CreateVector(bytes);
+    const auto space = builder_.CreateString(space_);
+    return CreateTokenizer(builder_, spellings, end_list, by_spelling, merges, added, normalizers, splitters,
+                           is_byte_level_, field(model_, "ignore_merges", false), byte_tokens,
+                           token_of(text_of(model_, "unk_token")), field(model_, "fuse_unk", false), space,
+                           drops_first_space_);
+  }
+
+ private:
+  template <class T>
+  Offset<flatbuffers::Vector<const T*>> structs(const std::vector<T>& items) {
+    static const T kNone{};
+    return builder_.CreateVectorOfStructs(items.empty() ? &kNone : items.data(), items.size());
+  }
+
+  void add_step(Action action, const std::string& pattern, const std::string& text = "",
+                bool inverts = false) {
+    const auto stored = builder_.CreateString(pattern);
+    steps_.push_back(CreateStep(builder_, action, stored, builder_.CreateString(text), inverts));
+  }
+
+  void read_normalizer(Json part) {
+    const std::string type = text_of(part, "type");
+    if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD")
+      return add_step(Action::Normalize, "", type);
+    if (type == "Prepend") return add_step(Action::Prepend, "", text_of(part, "prepend"));
+    if (type == "Replace") return add_step(Action::Replace, pattern_of(part), text_of(part, "content"));
+    unsupported(
+        "the tokenizer's normalizer {} is not supported; those that are: NFC, NFD, NFKC, NFKD, Prepend, "
+        "Replace",
+        type);
+  }
+
+  static Action split_action(const std::string& behavior) {
+    constexpr std::array kBehaviors{"Isolated", "Removed", "MergedWithPrevious", "MergedWithNext",
+                                    "Contiguous"};
+    const auto* found = std::ranges::find(kBehaviors, behavior);
+    if (found == kBehaviors.end())
+      unsupported("the tokenizer splits as {}, which is not supported", behavior);
+    return static_cast<Action>(static_cast<int>(Action::Isolate) + (found - kBehaviors.begin()));
+  }
+
+  static std::string prepend_scheme(Json part) {
+    return text_of(part, "prepend_scheme", field(part, "add_prefix_space", true) ? "always" : "never");
+  }
+
+  void read_splitter(Json part) {
+    const std::string type = text_of(part, "type");
+    if (is_byte_level_)
+      unsupported("the tokenizer's pre-tokenizer has {} after ByteLevel, which is not supported", type);
+    if (type == "Split")
+      return add_step(split_action(text_of(part, "behavior")), pattern_of(part), "",
+                      field(part, "invert", false));
+    if (type == "Digits")
+      return add_step(field(part, "individual_digits", false) ? Action::Isolate : Action::IsolateRuns,
+                      "\\p{N}");
+    if (type == "ByteLevel") {
+      is_byte_level_ = true;
+      if (field(part, "add_prefix_space", true)) add_step(Action::PrependIfAbsent, "", " ");
+      if (field(part, "use_regex", true)) add_step(Action::Isolate, in_pcre2(kGpt2Words));
+    } else if (type == "Metaspace") {
+      const std::string space = text_of(part, "replacement");
+      add_step(Action::Replace, " ", space);
+      if (const std::string scheme = prepend_scheme(part); scheme != "never")
+        add_step(scheme == "first" ? Action::PrependToFirst : Action::PrependIfAbsent, "", space);
+      if (field(part, "split", true)) add_step(Action::JoinNext, literal_pattern(space));
+    } else {
+      unsupported(
+          "the tokenizer's pre-tokenizer {} is not supported; those that are: ByteLevel, Digits, Metaspace, "
+          "Split",
+          type);
+    }
+  }
+
+  void read_decoder(Json part) {
+    const std::string type = text_of(part, "type");
+    if (type == "Metaspace") {
+      space_ = text_of(part, "replacement");
+      drops_first_space_ = prepend_scheme(part) != "never";
+    } else if (type == "Replace" && text_of(part, "content") == " " &&
+               part["pattern"]["String"].is_string()) {
+      space_ = text_of(part["pattern"], "String");
+    } else if (type == "Strip" && text_of(part, "content") == " " && field<int64_t>(part, "stop", 0) == 0 &&
+               field<int64_t>(part, "start", 0) <= 1) {
+      drops_first_space_ = field<int64_t>(part, "start", 0) == 1;
+    } else if (type != "ByteFallback" && type != "Fuse" && !(type == "ByteLevel" && is_byte_level_)) {
+      unsupported("the tokenizer's decoder {} is not supported", simdjson::minify(part));
+    }
+  }
+
+  int32_t spell(int64_t token, std::string spelling) {
+    if (token < 0 || token >= kMostTokens) malformed("the tokenizer has a token numbered {}", token);
+    spellings_.resize(std::max<size_t>(spellings_.size(), token + 1));
+    spellings_[token] = std::move(spelling);
+    return static_cast<int32_t>(token);
+  }
+
+  void read_vocabulary() {
+    for (const auto entry : model_["vocab"].get_object()) {
+      const std::optional<std::string> bytes =
+          is_byte_level_ ? from_byte_level(entry.key) : std::string(entry.key);
+      const int32_t token = tokens_[std::string(entry.key)] =
+          spell(entry.value, bytes.value_or(std::string(entry.key)));
+      if (bytes) plain_.push_back(token);
+    }
+    for (const Json entry : root_["added_tokens"].get_array()) {
+      const std::string content = text_of(entry, "content");
+      if (field(entry, "single_word", false))
+        unsupported("the tokenizer's added token '{}' is single_word, which is not supported", content);
+      added_.emplace_back(spell(entry["id"], content), field(entry, "special", false),
+                          field(entry, "normalized", false), field(entry, "lstrip", false),
+                          field(entry, "rstrip", false));
+    }
+    // Neither a word nor a merge may give a special token, or a user's text could become one.
+    is_special_.resize(spellings_.size());
+    for (const language::Added& added : added_) is_special_[added.token()] = added.is_special();
+    std::erase_if(plain_, [&](int32_t token) { return is_special_[token]; });
+    std::ranges::stable_sort(plain_, {},
+                             [&](int32_t token) -> const std::string& { return spellings_[token]; });
+  }
+
+  int32_t token_of(const std::string& shown) const {
+    const auto found = tokens_.find(shown);
+    return found != tokens_.end() ? found->second : -1;
+  }
+
+  std::vector<language::Merge> read_merges() const {
+    std::vector<language::Merge> merges;
+    for (int32_t rank = 0; const Json entry : model_["merges"].get_array()) {
+      const std::string_view both = entry.is_string() ? std::string_view(entry) : "";
+      const std::string left(entry.is_string() ? both.substr(0, both.find(' '))
+                                               : std::string_view(entry.at(0)));
+      const std::string right(entry.is_string() ? both.substr(both.find(' ') + 1)
+                                                : std::string_view(entry.at(1)));
+      const language::Merge merge(token_of(left), token_of(right), rank++, token_of(left + right));
+      if (std::min({merge.left(), merge.right(), merge.result()}) < 0)
+        malformed("the tokenizer merges '{}' and '{}', but its vocabulary lacks one of them or the result",
+                  left, right);
+      if (!is_special_[merge.result()]) merges.push_back(merge);
+    }
+    // Of two for one pair, the later counts.
+    std::ranges::sort(merges, {}, [](const language::Merge& merge) {
+      return std::tuple(merge.left(), merge.right(), -merge.rank());
+    });
+    return merges;
+  }
+
+  flatbuffers::FlatBufferBuilder& builder_;
+  Json root_;
+  Json model_;
+  std::vector<Offset<language::Step>> steps_;
+  std::vector<std::string> spellings_;
+  std::unordered_map<std::string, int32_t> tokens_;
+  std::vector<int32_t> plain_;
+  std::vector<language::Added> added_;
+  std::vector<bool> is_special_;
+  std::string space_;
+  bool is_byte_level_ = false;
+  bool drops_first_space_ = false;
+};
+
+Offset<language::ChatFormat> write_chat(flatbuffers::FlatBufferBuilder& builder, const ChatFormat& chat) {
+  const auto opening = builder.CreateString(chat.opening);
+  const auto before_system = chat.before_system ? builder.CreateString(*chat.before_system) : 0;
+  const auto after_system = chat.before_system ? builder.CreateString(chat.after_system) : 0;
+  const auto after_message = builder.CreateString(chat.after_message);
+  return language::CreateChatFormat(builder, opening, before_system, after_system, after_message,
+                                    builder.CreateString(chat.after_reply), chat.trims);
+}
+
+}  // namespace
+
+Bytes convert_language(const Language& language) try {
+  flatbuffers::FlatBufferBuilder builder;
+  simdjson::dom::parser parser;
+  const auto tokenizer = TokenizerWriter(builder, parser.parse(language.tokenizer)).write();
+  const auto chat = language.chat ? write_chat(builder, *language.chat) : 0;
+  const auto prefix = builder.CreateVector(language.prefix);
+  builder.Finish(CreateLanguage(builder, tokenizer, chat, prefix, builder.CreateVector(language.stop_tokens),
+                                language.context, language.chunk));
+  return Bytes::holding(
+      std::vector<uint8_t>(builder.GetBufferPointer(), builder.GetBufferPointer() + builder.GetSize()));
+} catch (const simdjson::simdjson_error& error) {
+  malformed("the tokenizer is not a valid tokenizer.json: {}", error.what());
+}
+
+}  // namespace rushlight::import

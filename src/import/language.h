@@ -1,0 +1,11 @@
+#pragma once
+
+#include "rushlight/bytes.h"
+#include "rushlight/language.h"
+
+namespace rushlight::import {
+
+/// As a `Language` of `format/text.fbs`.
+Bytes convert_language(const Language& language);
+
+}  // namespace rushlight::import

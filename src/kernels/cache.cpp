@@ -1,0 +1,287 @@
+// Attention over keys and values that stay from call to call.
+//
+// A cache is [heads, pages, width, panel], and position p is at [:, p / panel, :, p % panel]. It holds
+// float32, float16, or bytes that are whole numbers plus `kCacheZeroPoint`. Keys have panels of `kPanel`, and
+// values of 1.
+
+#include <cmath>
+
+#include "kernels/copy.h"
+#include "kernels/denormals.h"
+#include "kernels/gemm.h"
+#include "kernels/row_op.h"
+
+namespace rushlight::kernels {
+namespace {
+
+constexpr std::array kCacheTypes{DType::kFloat32, DType::kFloat16, DType::kUint8};
+
+int64_t kind_of(const Tensor& cache) {
+  return std::ranges::find(kCacheTypes, cache.dtype) - kCacheTypes.begin();
+}
+
+bool is_cache(const Tensor& x) {
+  return x.rank == 4 && x.is_contiguous() && x.element_count() > 0 && kind_of(x) < std::ssize(kCacheTypes);
+}
+
+bool is_float_rows(const Tensor& x) {
+  return x.rank == 3 && x.dtype == DType::kFloat32 && has_unit_stride(x, 2);
+}
+int64_t element(const Tensor& vector, int64_t i) { return vector.as<int64_t>()[i * vector.strides[0]]; }
+
+/// The cache with x[i], of [count, heads, depth], at position index[i], which must be below `length`.
+class CacheWrite {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& x = binding.input(1);
+    const Tensor& out = binding.output();
+    length_ = binding.integer("length");
+    RL_EXPECT(is_cache(out) && same_type(binding.input(0), out) && is_float_rows(x));
+    RL_EXPECT(x.sizes[1] == out.sizes[0] && x.sizes[2] <= out.sizes[2] &&
+              length_ <= out.sizes[1] * out.sizes[3]);
+    RL_EXPECT(is_optional_vector(&binding.input(2), x.sizes[0], DType::kInt64));
+    tuned_ = binding.tuned != nullptr ? binding.tuned : &kTuned_portable;
+    row_ = binding.reserve_per_thread(Checked(round_up(x.sizes[2], kPanel)) * sizeof(uint16_t));
+    return {};
+  }
+
+  void run(Call& call) const {
+    const Tensor& x = call.input(1);
+    const Tensor& index = call.input(2);
+    for (int64_t i = 0; i < x.sizes[0]; ++i) {
+      if (element(index, i) < 0 || element(index, i) >= length_)
+        return call.fail(
+            failure(ErrorKind::kInput, "position {} is outside a cache of {}", element(index, i), length_));
+    }
+    if (call.input(0).data != call.output().data) copy(call, call.input(0), call.output());
+    if (x.element_count() == 0) return;
+    call.for_ranges(x.sizes[1], 4 * x.sizes[0] * x.sizes[2], [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t head = begin; head < end; ++head) {
+        for (int64_t i = 0; i < x.sizes[0]; ++i)
+          write(call, x.as<float>() + i * x.strides[0] + head * x.strides[1], head, element(index, i),
+                thread);
+      }
+    });
+  }
+
+ private:
+  void write(const Call& call, const float* row, int64_t head, int64_t position, int thread) const {
+    const Tensor& out = call.output();
+    const int64_t depth = call.input(1).sizes[2];
+    const int64_t panel = out.sizes[3];
+    const int64_t first = (head * out.sizes[1] + position / panel) * out.sizes[2] * panel + position % panel;
+    const auto spread = [&]<class T>(const T* from) {
+      T* to = out.as<T>() + first;
+      if (panel == 1) std::copy_n(from, depth, to);
+      for (int64_t k = 0; panel > 1 && k < depth; ++k) to[k * panel] = from[k];
+    };
+    if (out.dtype == DType::kFloat32) return spread(row);
+    if (out.dtype == DType::kFloat16) {
+      tuned_->to_float16(row, call.scratch<uint16_t>(row_, thread), depth);
+      return spread(call.scratch<uint16_t>(row_, thread));
+    }
+    tuned_->quantize(row, 1, {call.scratch<uint8_t>(row_, thread), kCacheZeroPoint, 0, 255}, depth);
+    spread(call.scratch<uint8_t>(row_, thread));
+  }
+
+  int64_t length_;
+  const Tuned* tuned_;
+  Scratch row_;
+};
+
+/// As `attention`, for queries as [count, heads, depth]. Query i sees the positions from begin[i] to before
+/// end[i], and neighbouring heads share a head of the cache. The optional scales are caches of width 1, by
+/// which each position's key and value are multiplied.
+class CachedAttention {
+ public:
+  enum Input : uint8_t { kQuery, kKeys, kValues, kBegin, kEnd, kKeyScales, kValueScales };
+
+  Status bind(Binding& binding) {
+    const Tensor& query = binding.input(kQuery);
+    const Tensor& keys = binding.input(kKeys);
+    const Tensor& values = binding.input(kValues);
+    const Tensor& out = binding.output();
+    RL_EXPECT(is_float_rows(query) && is_float_rows(out) && same_shape_but_for(2, query, out));
+    RL_EXPECT(is_cache(keys) && is_cache(values) && keys.sizes[3] == kPanel && values.sizes[3] == 1);
+    heads_ = keys.sizes[0];
+    length_ = values.sizes[1];
+    depth_ = keys.sizes[2];
+    width_ = values.sizes[2];
+    group_ = query.sizes[1] / heads_;
+    RL_EXPECT(values.sizes[0] == heads_ && keys.sizes[1] == ceil_div(length_, kPanel) &&
+              query.sizes[2] == depth_);
+    RL_EXPECT(group_ > 0 && query.sizes[1] == group_ * heads_ && width_ == round_up(out.sizes[2], kPanel));
+    for (const Input bound : {kBegin, kEnd})
+      RL_EXPECT(is_optional_vector(&binding.input(bound), query.sizes[0], DType::kInt64));
+    for (const Tensor* scales : {binding.optional(kKeyScales), binding.optional(kValueScales)}) {
+      RL_EXPECT(scales == nullptr || (is_cache(*scales) && scales->dtype == DType::kFloat32 &&
+                                      scales->element_count() == heads_ * length_));
+      if (scales != nullptr) RL_TRY(multiply_.bind_binary(binding, "mul", DType::kFloat32));
+    }
+    scale_ = static_cast<float>(binding.real("scale", 1));
+    tuned_ = binding.tuned != nullptr ? binding.tuned : &kTuned_portable;
+    rows_ = query.sizes[0] * group_;
+    tile_rows_ = even_part(std::max<int64_t>(rows_, 1), kTileRows, 1);
+    is_split_ = query.sizes[0] == 1;
+    work_ = binding.reserve_per_thread((Checked(depth_) + kScoreStride) * kTileRows * sizeof(float));
+    const Checked part_bytes = Checked(part_floats()) * sizeof(float);
+    parts_ = is_split_ ? binding.reserve_shared(part_bytes * tiles() * ceil_div(length_, kSpan))
+                       : binding.reserve_per_thread(part_bytes);
+    return {};
+  }
+
+  void run(Call& call) const {
+    if (rows_ == 0) return;
+    if (!is_split_) {
+      return call.for_ranges(tiles(), kSpan * depth_, [&](int64_t begin, int64_t end, int thread) {
+        for (int64_t tile = begin; tile < end; ++tile) {
+          attend(call, tile, {0, length_}, call.scratch<float>(parts_, thread), thread);
+          finish(call, tile, call.scratch<float>(parts_, thread), 1);
+        }
+      });
+    }
+    // One query has too few tiles to share out, so its spans are tasks too.
+    const Range seen = visible(call, 0);
+    const int64_t first = seen.begin / kSpan;
+    const int64_t spans = std::max<int64_t>(ceil_div(seen.end, kSpan) - first, 0);
+    auto* parts = call.scratch<float>(parts_);
+    const int64_t cost = std::clamp<int64_t>(seen.end - seen.begin, 1, kSpan) * (depth_ + width_);
+    call.for_ranges(tiles() * spans, cost, [&](int64_t begin, int64_t end, int thread) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t start = (first + task % spans) * kSpan;
+        attend(call, task / spans, {start, start + kSpan}, parts + task * part_floats(), thread);
+      }
+    });
+    for (int64_t tile = 0; tile < tiles(); ++tile)
+      finish(call, tile, parts + tile * spans * part_floats(), spans);
+  }
+
+ private:
+  static constexpr int64_t kSpan = 256;
+  static constexpr int64_t kScoreStride = kSpan + kPanel;
+
+  struct Range {
+    int64_t begin;
+    int64_t end;
+  };
+
+  /// The rows of a head of the cache are its queries, each with all heads of its group.
+  struct Tile {
+    int64_t head;
+    int64_t first;
+    int64_t rows;
+  };
+
+  int64_t tiles() const { return heads_ * ceil_div(rows_, tile_rows_); }
+  Tile tile_at(int64_t index) const {
+    const int64_t first = index % ceil_div(rows_, tile_rows_) * tile_rows_;
+    return {index / ceil_div(rows_, tile_rows_), first, std::min(tile_rows_, rows_ - first)};
+  }
+
+  /// What a tile has of some positions: each row's top score, its sum of weights, and its weighted values.
+  static constexpr int64_t kSums = kPanel / 2;
+  static constexpr int64_t kWeighted = kPanel;
+  int64_t part_floats() const { return kWeighted + tile_rows_ * width_; }
+
+  float* row_of(const Tensor& x, const Tile& tile, int64_t r) const {
+    const int64_t row = tile.first + r;
+    return x.as<float>() + row / group_ * x.strides[0] + (tile.head * group_ + row % group_) * x.strides[1];
+  }
+
+  Range visible(const Call& call, int64_t query) const {
+    return {std::clamp<int64_t>(element(call.input(kBegin), query), 0, length_),
+            std::clamp<int64_t>(element(call.input(kEnd), query), 0, length_)};
+  }
+
+  void attend(const Call& call, int64_t index, Range within, float* part, int thread) const {
+    const FlushDenormals flush;
+    const Tile tile = tile_at(index);
+    const Tensor& keys = call.input(kKeys);
+    const Tensor& values = call.input(kValues);
+    auto* scores = call.scratch<float>(work_, thread);
+    float* queries = scores + kTileRows * kScoreStride;
+    std::array<Range, kTileRows> seen;
+    Range any{length_, 0};
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      tuned_->scale(row_of(call.input(kQuery), tile, r), scale_, queries + r * depth_, depth_);
+      seen[r] = visible(call, (tile.first + r) / group_);
+      any = {std::min(any.begin, seen[r].begin), std::max(any.end, seen[r].end)};
+    }
+    std::fill_n(part, kSums, -HUGE_VALF);
+    std::fill(part + kSums, part + part_floats(), 0.f);
+    const int64_t end = std::min(any.end, within.end);
+    for (int64_t start = std::max(any.begin / kPanel * kPanel, within.begin); start < end; start += kSpan) {
+      const int64_t count = std::min(kSpan, end - start);
+      const auto apply_scales = [&](const Tensor* scales) {
+        if (scales == nullptr) return;
+        const Run all(scores, DType::kFloat32);
+        multiply_.apply(all, Run(*scales, 1).at(tile.head * length_ + start), all, count,
+                        {tile.rows, kScoreStride, 0, kScoreStride});
+      };
+      const Run key = Run(keys, 1).at((tile.head * keys.sizes[1] * kPanel + start) * depth_);
+      tuned_->cache_product[kind_of(keys)][tile.rows - 1]({queries, depth_, depth_, key.data, kPanel,
+                                                           depth_ * kPanel, round_up(count, kPanel), nullptr,
+                                                           scores, kScoreStride});
+      apply_scales(call.optional(kKeyScales));
+      for (int64_t r = 0; r < tile.rows; ++r) {
+        float* row = scores + r * kScoreStride;
+        std::fill_n(row, std::clamp<int64_t>(seen[r].begin - start, 0, count), -HUGE_VALF);
+        std::fill(row + std::clamp<int64_t>(seen[r].end - start, 0, count), row + round_up(count, kPanel),
+                  -HUGE_VALF);
+      }
+      std::array<float, kTileRows> shrinks;
+      tuned_->weigh_scores(
+          {scores, kScoreStride, tile.rows, round_up(count, kPanel), part, part + kSums, shrinks.data()});
+      apply_scales(call.optional(kValueScales));
+      const Run value = Run(values, 1).at((tile.head * length_ + start) * width_);
+      tuned_->cache_product[kind_of(values)][tile.rows - 1]({scores, kScoreStride, count, value.data, width_,
+                                                             kPanel, width_, shrinks.data(), part + kWeighted,
+                                                             width_});
+    }
+  }
+
+  void finish(const Call& call, int64_t index, const float* parts, int64_t count) const {
+    const Tile tile = tile_at(index);
+    const int64_t width = call.output().sizes[2];
+    const float* end = parts + count * part_floats();
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      float* out = row_of(call.output(), tile, r);
+      if (count == 1) {
+        const float sum = parts[kSums + r];
+        tuned_->scale(parts + kWeighted + r * width_, sum == 0 ? 0 : 1 / sum, out, width);
+        continue;
+      }
+      float top = std::numeric_limits<float>::lowest();
+      for (const float* part = parts; part != end; part += part_floats()) top = std::max(top, part[r]);
+      float sum = 0;
+      std::fill_n(out, width, 0.f);
+      for (const float* part = parts; part != end; part += part_floats()) {
+        const float share = std::exp(part[r] - top);
+        sum += share * part[kSums + r];
+        add_scaled(part + kWeighted + r * width_, 1, share, out, width);
+      }
+      tuned_->scale(out, sum == 0 ? 0 : 1 / sum, out, width);
+    }
+  }
+
+  int64_t heads_;
+  int64_t group_;
+  int64_t length_;
+  int64_t depth_;
+  int64_t width_;
+  int64_t rows_;
+  int64_t tile_rows_;
+  bool is_split_;
+  float scale_;
+  const Tuned* tuned_;
+  RowOp multiply_;
+  Scratch work_;
+  Scratch parts_;
+};
+
+}  // namespace
+
+extern const Kernel kCacheWrite = define<CacheWrite>("cache_write", {3});
+extern const Kernel kCachedAttention = define<CachedAttention>("cached_attention", {5, 7});
+
+}  // namespace rushlight::kernels

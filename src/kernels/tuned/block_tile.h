@@ -1,0 +1,226 @@
+#pragma once
+
+// Products with the weights of `blocks.h`. A lone row decodes them in registers, since memory sets its pace.
+// Many rows decode them once, into the first-level cache.
+
+#include "kernels/simd/simd.h"
+#include "kernels/tuned.h"
+
+namespace rushlight::kernels {
+namespace {
+
+/// x86 multiplies unsigned bytes by signed ones, and Arm signed by signed.
+inline constexpr bool kWeightsAreSigned = kMultiplier == Multiplier::kByLane;
+inline constexpr int kBlockTileRows = kLanes == 16 ? 6 : 4;
+inline constexpr int kBlockTileVectors = kWeightsAreSigned ? 4 : 2;
+inline constexpr int64_t kCacheLine = 64;
+
+template <int kBits>
+inline constexpr int64_t kBlockBytes = kBlockScaleBytes + kBits* kPlaneBytes;
+template <int kBits>
+inline constexpr uint8_t kZeroCode = kBits == 8 ? 128 : -kLeastTableLevel;
+
+/// The same in each lane.
+inline Sums quad_of(const int8_t* levels) { return Sums{} + load_as<uint32_t>(levels); }
+
+inline void round_row(const float* x, int64_t blocks, int bits, InputBlock* out, int64_t stride) {
+  constexpr int kVectors = kBlockDepth / kLanes;
+  const float zero_code = kWeightsAreSigned ? 0 : bits == 8 ? kZeroCode<8> : kZeroCode<4>;
+  // Compared as integers, a NaN is the largest of all, and so it reaches the scale.
+  const auto larger = [](Vec a, Vec b) {
+    return from_bits(bits_of(a) > bits_of(b) ? bits_of(a) : bits_of(b));
+  };
+  for (int64_t block = 0; block < blocks; ++block, x += kBlockDepth, out += stride) {
+    Vec top{};
+    RL_UNROLL for (int64_t v = 0; v < kVectors; ++v) top =
+        larger(top, from_bits(bits_of(load(x + v * kLanes)) & 0x7fffffff));
+    const float largest = fold_lanes(top, larger);
+    const bool is_usual = largest > 0x1p-120f && largest < kInfinity;
+    IntVec sum{};
+    RL_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
+      const IntVec levels = is_usual ? round_to_integers(load(x + v * kLanes) * (127 / largest)) : IntVec{};
+      store_bytes(reinterpret_cast<uint8_t*>(out->levels) + v * kLanes, levels & 255);
+      sum += levels;
+    }
+    out->scale = largest * (1.f / 127);
+    out->offset = static_cast<int32_t>(-zero_code * sum_of_lanes(to_floats(sum)));
+  }
+}
+
+/// Gives the weights of a block as `add_products` takes them.
+template <int kBits>
+class BlockReader {
+ public:
+  explicit BlockReader(const int8_t* levels) {
+    if constexpr (kBits == 4) {
+      uint8_t repeated[sizeof table_];
+      for (size_t i = 0; i < sizeof repeated; i += kTableLevels)
+        __builtin_memcpy(repeated + i, levels, kTableLevels);
+      table_ = load_as<Bytes>(repeated) + uint8_t{kWeightsAreSigned ? 0 : kZeroCode<4>};
+    }
+  }
+
+  static Vec scales(const uint8_t* block, int64_t column) {
+    return reinterpret_cast<Vec>(load_halves(block + 2 * column) << 16);
+  }
+
+  Sums quad(const uint8_t* block, int64_t quad, int64_t column) const {
+    const auto plane = [&](int64_t index) {
+      return load_as<Sums>(block + kBlockScaleBytes + index * kPlaneBytes + 4 * column);
+    };
+    if constexpr (kBits == 4) {
+      const Sums codes = plane(quad / 2) >> 4 * (quad % 2) & 0x0f0f0f0f;
+      return reinterpret_cast<Sums>(look_up_nibbles(table_, reinterpret_cast<Bytes>(codes)));
+    }
+    const int64_t first = quad / 4 * 3;
+    const Sums codes = kBits == 8 ? plane(quad)
+                       : quad % 4 < 3
+                           ? plane(first + quad % 4) & 0x3f3f3f3f
+                           : (plane(first) >> 6 & 0x03030303) | (plane(first + 1) >> 4 & 0x0c0c0c0c) |
+                                 (plane(first + 2) >> 2 & 0x30303030);
+    return reinterpret_cast<Sums>(reinterpret_cast<Bytes>(codes) -
+                                  uint8_t{kWeightsAreSigned ? kZeroCode<kBits> : 0});
+  }
+
+ private:
+  Bytes table_{};
+};
+
+/// Adds two quads of weights by two quads of inputs.
+template <bool kHasEightBits, class S>
+inline S add_products(S sums, S first, S second, S x, S y) {
+  if constexpr (kWeightsAreSigned) {
+    return add_signed_quads(add_signed_quads(sums, first, x), second, y);
+  } else if constexpr (kQuadsAreExact) {
+    return add_quads(add_quads(sums, first, x), second, y);
+  } else if constexpr (kHasByteInstructions && !kHasEightBits) {
+    return add_small_quads(sums, first, x, second, y);
+  } else {
+    const auto dot = [](S weights, S inputs) {
+      const auto words = reinterpret_cast<Words>(weights);
+      const auto even = reinterpret_cast<SignedWords>(reinterpret_cast<Words>(inputs) << 8) >> 8;
+      return dot_pairs(reinterpret_cast<S>(words & 255), reinterpret_cast<S>(even)) +
+             dot_pairs(reinterpret_cast<S>(words >> 8),
+                       reinterpret_cast<S>(reinterpret_cast<SignedWords>(inputs) >> 8));
+    };
+    return sums + dot(first, x) + dot(second, y);
+  }
+}
+
+inline Vec add_scaled_sums(Vec total, Sums sums, Vec scales, const InputBlock& input) {
+  return fma(to_floats(reinterpret_cast<IntVec>(sums)), scales * input.scale, total);
+}
+
+template <int kBits>
+inline void block_row(const BlockProduct& arguments) {
+  constexpr int kVectors = kBlockPanel / kLanes;
+  // A mapped file has small pages, at whose ends the CPU's own prefetcher stops.
+  constexpr int64_t kAhead = 4096;
+  const BlockProduct product = arguments;
+  const BlockReader<kBits> reader(product.levels);
+  Vec totals[kVectors]{};
+  for (int64_t index = 0; index < product.blocks; ++index) {
+    const uint8_t* block = product.weights + index * kBlockBytes<kBits>;
+    const InputBlock& input = product.inputs[index];
+    RL_UNROLL for (int64_t line = 0; line < kBlockBytes<kBits>; line += kCacheLine)
+        prefetch<1>(address_of(block) + kAhead + line);
+    RL_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
+      Sums sums = Sums{} + input.offset;
+      RL_UNROLL for (int64_t q = 0; q < kBlockQuads; q += 2) {
+        sums = add_products<kBits == 8>(sums, reader.quad(block, q, v * kLanes),
+                                        reader.quad(block, q + 1, v * kLanes), quad_of(input.levels + 4 * q),
+                                        quad_of(input.levels + 4 * q + 4));
+      }
+      totals[v] = add_scaled_sums(totals[v], sums, reader.scales(block, v * kLanes), input);
+    }
+  }
+  RL_UNROLL for (int64_t v = 0; v < kVectors; ++v) store(product.sums + v * kLanes, totals[v]);
+}
+
+template <bool kHasEightBits, class S = Sums>
+[[gnu::always_inline]] inline void add_block(S (&sums)[kBlockTileRows][kBlockTileVectors],
+                                             const OpenBlock& block, int64_t column,
+                                             const InputBlock* inputs) {
+  const auto weights = [&](int64_t quad, int64_t v) {
+    return load_as<S>(block.quads[quad] + 4 * (column + v * kLanes));
+  };
+  if constexpr (kWeightsAreSigned && kQuadsAreExact) {
+    for_constants<kBlockQuads>([&](auto q) {
+      RL_UNROLL for (int r = 0; r < kBlockTileRows; ++r) {
+        const S x = load_as<S>(inputs[r].levels + q / 4 * sizeof(S));
+        RL_UNROLL for (int v = 0; v < kBlockTileVectors; ++v) sums[r][v] =
+            add_signed_quads(sums[r][v], weights(q, v), x, std::integral_constant<int, q % 4>());
+      }
+    });
+  } else {
+    RL_UNROLL for (int64_t q = 0; q < kBlockQuads; q += 2) {
+      RL_UNROLL for (int r = 0; r < kBlockTileRows; ++r) {
+        const S x = quad_of(inputs[r].levels + 4 * q);
+        const S y = quad_of(inputs[r].levels + 4 * q + 4);
+        RL_UNROLL for (int v = 0; v < kBlockTileVectors; ++v) sums[r][v] =
+            add_products<kHasEightBits>(sums[r][v], weights(q, v), weights(q + 1, v), x, y);
+      }
+      // Left alone, GCC reorders the additions until the sums no longer fit the registers.
+      RL_UNROLL for (auto& row : sums) { RL_UNROLL for (S& sum : row) keep_in_register(sum); }
+    }
+  }
+}
+
+template <bool kHasEightBits>
+[[gnu::noinline]] void block_tile(const BlockProduct& product, const InputBlock* inputs, int64_t column,
+                                  float* out, uintptr_t upcoming) {
+  Vec totals[kBlockTileRows][kBlockTileVectors];
+  const auto for_sums = [](auto body) __attribute__((always_inline)) {
+    RL_UNROLL for (int64_t r = 0; r < kBlockTileRows; ++r) {
+      RL_UNROLL for (int64_t v = 0; v < kBlockTileVectors; ++v) body(r, v);
+    }
+  };
+  const auto place = [&](int64_t r, int64_t v) { return out + r * kBlockPanel + column + v * kLanes; };
+  for_sums([&](int64_t r, int64_t v) { totals[r][v] = product.adds ? load(place(r, v)) : Vec{}; });
+  for (const OpenBlock *block = product.opened, *end = block + product.blocks; block != end;
+       ++block, inputs += kBlockTileRows, upcoming += kCacheLine) {
+    prefetch<2>(upcoming);
+    Sums sums[kBlockTileRows][kBlockTileVectors];
+    for_sums([&](int64_t r, int64_t v) { sums[r][v] = Sums{} + (kWeightsAreSigned ? 0 : inputs[r].offset); });
+    add_block<kHasEightBits>(sums, *block, column, inputs);
+    for_sums([&](int64_t r, int64_t v) {
+      totals[r][v] =
+          add_scaled_sums(totals[r][v], sums[r][v], load(block->scales + column + v * kLanes), inputs[r]);
+    });
+  }
+  for_sums([&](int64_t r, int64_t v) { store(place(r, v), totals[r][v]); });
+}
+
+template <int kBits>
+inline void block_tiles(const BlockProduct& product) {
+  const BlockReader<kBits> reader(product.levels);
+  for (int64_t index = 0; index < product.blocks; ++index) {
+    const uint8_t* block = product.weights + index * kBlockBytes<kBits>;
+    OpenBlock& opened = product.opened[index];
+    for (int64_t column = 0; column < kBlockPanel; column += kLanes) {
+      store(opened.scales + column, reader.scales(block, column));
+      RL_UNROLL for (int q = 0; q < kBlockQuads; ++q)
+          store_as(opened.quads[q] + 4 * column, reader.quad(block, q, column));
+    }
+  }
+  // Each tile fetches a line of the next weights for each of its blocks.
+  const uintptr_t upcoming = address_of(product.weights) + product.blocks * kBlockBytes<kBits>;
+  for (int64_t tile = 0; tile < product.tiles; ++tile) {
+    for (int64_t column = 0; column < kBlockPanel; column += int64_t{kBlockTileVectors} * kLanes) {
+      block_tile<kBits == 8 && !kQuadsAreExact>(
+          product, product.inputs + tile * product.tile_stride, column,
+          product.sums + tile * kBlockTileRows * kBlockPanel,
+          upcoming + tile % (kBlockBytes<kBits> / kCacheLine) * product.blocks * kCacheLine);
+    }
+  }
+}
+
+constexpr BlockKernels block_kernels() {
+  return {kBlockTileRows,
+          round_row,
+          {block_row<4>, block_row<6>, block_row<8>},
+          {block_tiles<4>, block_tiles<6>, block_tiles<8>}};
+}
+
+}  // namespace
+}  // namespace rushlight::kernels

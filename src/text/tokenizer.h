@@ -1,0 +1,73 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "format/text_generated.h"
+#include "text/unicode.h"
+
+namespace rushlight::text {
+
+using Tokens = std::vector<int32_t>;
+
+inline std::string_view view_of(const flatbuffers::String* text) { return {text->c_str(), text->size()}; }
+
+/// Text, and for each byte whether it may be part of a special token.
+struct MarkedText {
+  std::string text;
+  std::vector<bool> may_be_special;
+
+  MarkedText& add(std::string_view more, bool is_special) {
+    text += more;
+    may_be_special.resize(text.size(), is_special);
+    return *this;
+  }
+  MarkedText part(size_t begin, size_t end) const;
+};
+
+/// Byte-pair encoding, as the `tokenizers` library does it.
+class Tokenizer {
+ public:
+  /// Checks the table, which must outlive it.
+  explicit Tokenizer(const language::Tokenizer& table);
+
+  int32_t size() const { return static_cast<int32_t>(table_.ends()->size()); }
+  bool is_special(int32_t token) const { return is_special_[token]; }
+
+  /// Appends the tokens of valid text. Some tokenizers treat the start of all text differently.
+  void encode(const MarkedText& text, bool is_start, Tokens& tokens) const;
+
+  /// They need not be whole characters.
+  std::string bytes_of(int32_t token, bool is_start) const;
+
+ private:
+  struct Step {
+    const language::Step* stored;
+    std::optional<Pattern> pattern;
+  };
+  struct Added {
+    std::string content;
+    const language::Added* stored;
+  };
+
+  std::string_view spelling(int32_t token) const;
+  int32_t find(std::string_view wanted) const;
+  const language::Merge* find_merge(int32_t left, int32_t right) const;
+  std::string normalize(std::string text) const;
+  const Added* added_at(const MarkedText& text, size_t at, bool is_normalized) const;
+  void split_at_added(const MarkedText& text, bool is_normalized, bool is_start, Tokens& tokens) const;
+  void split(std::string piece, std::span<const Step> steps, bool is_start, Tokens& tokens) const;
+  Tokens letters_of(std::string_view word) const;
+  void merge(std::string_view word, Tokens& tokens) const;
+
+  const language::Tokenizer& table_;
+  std::vector<Step> normalizers_;
+  std::vector<Step> splitters_;
+  /// By first byte, the longest first.
+  std::array<std::vector<Added>, 256> added_;
+  std::vector<bool> is_special_;
+  /// For each token, the byte that it stands for, or -1.
+  std::vector<int16_t> fallback_bytes_;
+};
+
+}  // namespace rushlight::text
