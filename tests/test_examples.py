@@ -42,6 +42,13 @@ def test_embed_sentences(capsys):
         assert_matches(example.net(**tokens), example.model(**tokens))
 
 
+def test_chat():
+    example = run("chat")
+    assert example.megabytes <= 95
+    assert "Paris" in example.chat.turns[0][1] and "Seine" in example.chat.turns[1][1]
+    assert example.reply.end == "stop_token"
+
+
 def test_transcribe_speech():
     example = run("transcribe_speech")
     tokens = example.model.generate(example.features, language="en", task="transcribe")

@@ -19,7 +19,7 @@ from bench.language.models import FOLDER, SHAPES, calibration_text, source
 from bench.report import describe_machine
 
 T = TypeVar("T")
-COMMAND = FOLDER.parents[1] / "develop" / "src" / "rushlight"
+COMMAND = FOLDER.parents[1] / "develop" / "bin" / "rushlight"
 # Tokens that are in the cache already, of the prompt, and to generate.
 TASKS = {"prefill of 256": (0, 256, 0), "decode": (0, 0, 64), "decode, 1,900 in": (1900, 0, 64)}
 # Random weights have no structure to survive rounding, so this only tells a right result from a wrong one.

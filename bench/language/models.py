@@ -9,8 +9,6 @@ FOLDER = Path(__file__).parents[2] / "build" / "bench" / "language"
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SHAPES = {
     "llama-1b": {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "head_dim": 64},
-    # Its file is over 4 GB.
-    "llama-8b": {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "head_dim": 128},
 }
 CHUNKS, CHUNK_LENGTH = 12, 512
 

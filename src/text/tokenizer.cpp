@@ -95,7 +95,7 @@ Tokenizer::Tokenizer(const language::Tokenizer& table)
     is_special_[added.token()] = added.is_special();
     std::string content(spelling(added.token()));
     expect_utf8(content, "a text in the tokenizer");
-    if (added.is_normalized()) content = normalize(content);
+    if (added.is_normalized()) content = normalized_[added.token()] = normalize(content);
     if (!content.empty()) added_[static_cast<uint8_t>(content[0])].push_back({content, &added});
   }
   for (std::vector<Added>& list : added_)
@@ -242,7 +242,8 @@ std::string Tokenizer::bytes_of(int32_t token, bool is_start) const {
   if (token < 0 || token >= size())
     fail(ErrorKind::kInput, "there is no token {}; the vocabulary has {}", token, size());
   std::string bytes = fallback_bytes_[token] >= 0 ? std::string(1, static_cast<char>(fallback_bytes_[token]))
-                                                  : std::string(spelling(token));
+                      : normalized_.contains(token) ? normalized_.at(token)
+                                                    : std::string(spelling(token));
   const std::string_view space = view_of(table_.space());
   for (size_t at = 0; !space.empty() && (at = bytes.find(space, at)) != std::string::npos; ++at)
     bytes.replace(at, space.size(), " ");

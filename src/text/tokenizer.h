@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <map>
 #include <optional>
 #include <span>
 
@@ -65,6 +67,8 @@ class Tokenizer {
   std::vector<Step> splitters_;
   /// By first byte, the longest first.
   std::array<std::vector<Added>, 256> added_;
+  /// The spellings of the added tokens that are normalized.
+  std::map<int32_t, std::string> normalized_;
   std::vector<bool> is_special_;
   /// For each token, the byte that it stands for, or -1.
   std::vector<int16_t> fallback_bytes_;

@@ -10,6 +10,7 @@ import pytest
 import rushlight
 import torch
 from checks import Function, check, compiled, steps_of
+from tiny_models import saved_model
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
@@ -54,6 +55,28 @@ def test_a_c_project(installed, linear, tmp_path):
     for app in ("app", "by_hand"):
         numbers = printed(out / app, linear[0], env=environment).split()
         np.testing.assert_allclose(np.array(numbers, float), linear[2].flatten(), atol=1e-6)
+
+
+def test_projects_chat_from_c_and_cpp(installed, tmp_path):
+    (tmp_path / "app.cpp").write_text("""#include <rushlight/text.h>
+    #include <iostream>
+    int main(int, char** argv) {
+      const rushlight::LanguageModel model{rushlight::Program(argv[1])};
+      std::cout << model.generate(argv[2], {.max_tokens = 24}).finish() << '\\n';
+    }""")
+    lists = """project(app C CXX)
+    find_package(rushlight REQUIRED)
+    add_executable(from_c chat_from_c.c)
+    target_link_libraries(from_c rushlight::c)
+    add_executable(from_cpp app.cpp)
+    target_link_libraries(from_cpp rushlight::text)"""
+    out = build(tmp_path, lists, ["chat_from_c.c"], f"-DCMAKE_PREFIX_PATH={installed}")
+    saved_model(tmp_path / "llama", "llama")
+    rushlight.llm.compile(tmp_path / "llama").save(tmp_path / "model.pte")
+    chat = rushlight.llm.load(tmp_path / "model.pte").chat()
+    wanted = [f"{chat.send(message, max_tokens=24)}\n" for message in ("One", "Two")]
+    assert printed(out / "from_c", tmp_path / "model.pte", "One", "Two") == "".join(wanted)
+    assert printed(out / "from_cpp", tmp_path / "model.pte", "One") == wanted[0]
 
 
 def test_the_runtime_with_all_kernels_is_small(installed):

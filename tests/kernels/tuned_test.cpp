@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#include "compiler/language/language.h"
+#include "compiler/quantize/block_rounder.h"
 #include "harness.h"
 #include "host/footprint.h"
 #include "host/isa.h"
@@ -365,6 +367,61 @@ TEST(Tuned, Attention) {
     const Value key = e.input(heads + Shape{keys, depth});
     const Value value = e.input(heads + Shape{keys, e.random.between(1, 40)});
     return attention(query, key, value, mask, 0.3, e.random.flip());
+  });
+}
+
+TEST(Tuned, BlockLayers) {
+  expect_agreement(40, [](Example& e) {
+    const int bits = e.random.one_of({4, 6, 8});
+    const compiler::BlockRounder rounder(bits);
+    const int64_t blocks = e.random.between(1, e.random.one_of({3, 45}));
+    const int64_t depth = blocks * kernels::kBlockDepth;
+    const int64_t columns = e.random.between(1, 100);
+    const auto weights = [&] {
+      const int64_t panels = ceil_div(columns, kernels::kBlockPanel);
+      List<uint8_t> bytes(panels * blocks * rounder.block_bytes());
+      for (int64_t panel = 0; panel < panels; ++panel)
+        rounder.round_panel(e.random.floats(depth * kernels::kBlockPanel), depth, nullptr,
+                            &bytes[panel * blocks * rounder.block_bytes()]);
+      return constant(bytes, DType::kUint8, {panels, blocks, rounder.block_bytes()});
+    };
+    Attributes attributes{{"bits", bits},
+                          {"levels", rounder.table()},
+                          {"block", kernels::kBlockDepth},
+                          {"panel", kernels::kBlockPanel}};
+    if (e.random.flip()) attributes["activation"] = std::string("silu");
+    const int64_t rows = e.random.between(1, e.random.one_of({3, 20, 300}));
+    Values inputs{e.input({rows, depth}), weights()};
+    inputs.push_back(e.random.flip() ? e.weight({columns}) : Value());
+    inputs.push_back(e.random.flip() ? e.input({rows, columns}) : Value());
+    inputs.push_back(e.random.flip() ? weights() : Value());
+    return emit(compiler::kBlockMatmul, inputs, {DType::kFloat32, {rows, columns}}, attributes);
+  });
+}
+
+TEST(Tuned, Caches) {
+  expect_agreement(40, [](Example& e) {
+    const DType dtype = e.random.one_of({DType::kFloat32, DType::kFloat16, DType::kUint8});
+    const int64_t heads = e.random.between(1, 2);
+    const int64_t depth = 2 * e.random.between(1, 45);
+    const int64_t length = e.random.between(1, e.random.one_of({40, 600}));
+    const int64_t count = e.random.between(1, e.random.one_of({1, 12}));
+    const auto cache = [&](DType type, Value rows, int64_t width, int64_t panel) {
+      const Type whole{type, {heads, ceil_div(length, panel), width, panel}};
+      return emit(compiler::kCacheWrite, {full(whole.shape, 0, type), rows, iota(length)}, whole,
+                  {{"length", length}});
+    };
+    const Shape shape{count, heads * e.random.between(1, 8), depth};
+    const Value x = e.input(shape);
+    const Value angles = expand(e.input({count, 1, depth}), shape);
+    Values inputs{emit(compiler::kRotary, {x, angles, angles}, x.type())};
+    inputs.push_back(cache(dtype, e.input({length, heads, depth}), depth, kernels::kPanel));
+    inputs.push_back(cache(dtype, e.input({length, heads, depth}), round_up(depth, kernels::kPanel), 1));
+    inputs.push_back(iota(count, e.random.between(-20, length / 2)));
+    inputs.push_back(iota(count, e.random.between(length / 3, length)));
+    for (int i = 0; i < (dtype == DType::kUint8 ? 2 : 0); ++i)
+      inputs.push_back(cache(DType::kFloat32, e.input({length, heads, 1}), 1, 1));
+    return emit(compiler::kCachedAttention, inputs, x.type(), {{"scale", 0.1}});
   });
 }
 

@@ -47,7 +47,6 @@ def compile(
     texts = _read_texts(calibration)
     if texts is not None and quantization is None:
         raise InputError("there is calibration text, but no format to quantize to; name one, such as da8w4")
-    devices = targets._in_plain_form(target)
 
     model, tokenizer = _load(name)
     context = min(
@@ -65,13 +64,24 @@ def compile(
         # The compiler reads the weights from the file, a few at a time.
         del model
         gc.collect()
-        files = [("forward", path, dict[str, str](), _quantization.sampler(samples))]
-        dump_folder = "" if dump is None else path_text(dump, "dump")
-        return Program(
-            _native.compile(
-                files, devices, "rushlight", "fp32", [], {}, dump_folder, [], [], quantization, [], language
-            )
+        return compile_exported(path, language, target, quantization, samples, dump)
+
+
+def compile_exported(
+    path: str,
+    language: _language.Language,
+    target: Any = "cpu",
+    quantization: Quantization | None = None,
+    samples: Any = None,
+    dump: Path | None = None,
+) -> Program:
+    files = [("forward", path, dict[str, str](), _quantization.sampler(samples))]
+    devices, folder = targets._in_plain_form(target), "" if dump is None else path_text(dump, "dump")
+    return Program(
+        _native.compile(
+            files, devices, "rushlight", "fp32", [], {}, folder, [], [], quantization, [], language
         )
+    )
 
 
 def _load(name: str) -> tuple[Any, Any]:

@@ -8,8 +8,6 @@ from typing import Any
 from rushlight._errors import UnsupportedError
 
 _SYSTEM, _MESSAGE, _REPLY, _NEXT = (f"{name}7a3c9e" for name in ("System", "Message", "Reply", "Next"))
-# For templates that ask for today's. No clock may get into a file.
-_DATE = date(2025, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -65,7 +63,7 @@ def chat_format(tokenizer: Any) -> ChatFormat | None:
         opening = [] if system is None else [{"role": "system", "content": system}]
         return str(
             tokenizer.apply_chat_template(
-                opening + messages, tokenize=False, add_generation_prompt=True, strftime_now=_DATE.strftime
+                opening + messages, tokenize=False, add_generation_prompt=True, strftime_now=_date
             )
         )
 
@@ -92,6 +90,11 @@ def chat_format(tokenizer: Any) -> ChatFormat | None:
     if ending != after_message:
         return ChatFormat(opening, None, "", after_message, after_reply, trims)
     return ChatFormat(opening, before_system, after_system, after_message, after_reply, trims)
+
+
+def _date(form: str) -> str:
+    """For templates that ask for today's. No clock may get into a file."""
+    return date(2025, 1, 1).strftime(form)
 
 
 def _between(text: str, first: str, second: str) -> str:

@@ -14,8 +14,14 @@ StoredMatrix::StoredMatrix(Value matrix) : source(matrix) {
   }
 }
 
+const Node& StoredMatrix::storage() const {
+  const Node* node = &source.node();
+  while (node->is(kReshape)) node = &node->inputs[0].node();
+  return *node;
+}
+
 StoredMatrix::Key StoredMatrix::key() const {
-  const Node& node = source.node();
+  const Node& node = storage();
   return {node.is(kConstant) ? static_cast<const void*>(node.data.data()) : &node, text_of(source.type()),
           is_transposed};
 }

@@ -41,6 +41,8 @@ struct StoredMatrix {
 
   explicit StoredMatrix(ir::Value matrix);
 
+  /// Usually the constant that has its bytes.
+  const ir::Node& storage() const;
   Key key() const;
   /// The matrix again, in the stored type.
   ir::Value value() const;

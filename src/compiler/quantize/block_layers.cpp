@@ -159,7 +159,7 @@ List<InsertedLayer> BlockLayers::quantize(const TapSums& sums) {
     const Rounded rounded =
         is_tied ? tied->second
                 : streamer.round(stored.value(), bits, compensates ? &*feedback : nullptr, *node.origin);
-    host::release_pages(stored.source.node().data);
+    host::release_pages(stored.storage().data);
     if (node.is(kGather)) tables.emplace(stored.key(), rounded);
     use_weights(node, columns.shape(), rounded);
     return InsertedLayer{layer.call, fmt::format("da8w{} in blocks of {}", rounded.bits, kBlockDepth),

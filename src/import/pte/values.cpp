@@ -118,8 +118,9 @@ Argument Values::read_tensor(int64_t index) {
   const Value stored = permute(cell.content.tensor, order(cell.writer));
   if (stored.dtype() != wanted.dtype)
     malformed("it reads memory of {} as {}", name_of(stored.dtype()), name_of(wanted.dtype));
-  return {.tensor =
-              permute(reshape(stored, in_order(wanted.shape, order(index))), ir::inverse(order(index)))};
+  // A view has taken its place, and the file has only the upper bounds of its sizes.
+  const ir::Shape& shape = shapes_.contains(index) ? shapes_.at(index) : wanted.shape;
+  return {.tensor = permute(reshape(stored, in_order(shape, order(index))), ir::inverse(order(index)))};
 }
 
 /// Memory that is read before it is written is state. ExecuTorch mostly drops its first value, and we then
@@ -146,7 +147,10 @@ void Values::add_state(int64_t index) {
   memory[place] = {{.tensor = permute(state.original, ir::inverse(order(state.index)))}, state.index};
 }
 
-void Values::write(int64_t index, Argument content) { memory[address(index)] = {std::move(content), index}; }
+void Values::write(int64_t index, Argument content) {
+  if (content.tensor) shapes_[index] = content.tensor.shape();
+  memory[address(index)] = {std::move(content), index};
+}
 
 void Values::write_tensor(int64_t index, Value x) {
   const ir::Type wanted = type(index);

@@ -61,6 +61,8 @@ class Values {
   const schema::Method& method_;
   ir::Block& body_;
   std::map<int64_t, Value> constants_;
+  /// As each tensor was last written.
+  std::map<int64_t, ir::Shape> shapes_;
   std::map<Address, State> state_;
 };
 

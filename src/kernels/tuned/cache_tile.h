@@ -14,6 +14,9 @@ inline Vec load_cached(const uint8_t* from) { return to_floats(load_bytes(from) 
 
 template <class T, int kRows, int kVectors>
 inline void cache_tile(const CacheProduct& product, int64_t column) {
+  // With few rows, memory sets the pace.
+  constexpr bool kFetches = kRows < kTileRows;
+  constexpr int64_t kAhead = 8192;
   Vec sums[kRows][kVectors];
   const T* cached[kVectors];
   float* out = product.out + column;
@@ -29,6 +32,8 @@ inline void cache_tile(const CacheProduct& product, int64_t column) {
     Vec numbers[kVectors];
     RL_UNROLL for (int v = 0; v < kVectors; ++v) numbers[v] =
         load_cached(cached[v] + k * product.depth_stride);
+    RL_UNROLL for (int v = 0; kFetches && v < kVectors; ++v)
+        prefetch<2>(address_of(cached[v] + k * product.depth_stride) + kAhead);
     RL_UNROLL for (int r = 0; r < kRows; ++r) {
       const Vec x = splat(product.rows[r * product.row_stride + k]);
       RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, numbers[v], sums[r][v]);

@@ -7,6 +7,8 @@
 
 #include <cstring>
 
+#include "base/half.h"
+
 using __mmask16 = simde__mmask16;
 
 #ifdef WITH_VNNI
@@ -49,6 +51,15 @@ inline __m512i _mm512_maskz_cvtps_epi32(__mmask16 mask, __m512 x) {
   return _mm512_maskz_mov_epi32(mask, (convert_lanes<float, int32_t, 16, __m512i>(x)));
 }
 
+template <class Result, int kLanes, class Argument>
+Result widen_halves(Argument x) {
+  rushlight::Float16 halves[kLanes];
+  std::memcpy(halves, &x, sizeof halves);
+  Result floats;
+  for (int i = 0; i < kLanes; ++i) floats[i] = halves[i].widen();
+  return floats;
+}
+
 }  // namespace
 
 #undef _mm512_madd_epi16
@@ -60,3 +71,7 @@ inline __m512i _mm512_maskz_cvtps_epi32(__mmask16 mask, __m512 x) {
 #define _mm512_maskz_cvtepu8_epi32(mask, x) \
   _mm512_maskz_mov_epi32(mask, (convert_lanes<uint8_t, int32_t, 16, __m512i>(x)))
 #define _mm512_maskz_sqrt_ps(mask, x) _mm512_maskz_mov_ps(mask, _mm512_sqrt_ps(x))
+#define _mm512_maskz_cvtepu16_epi32(mask, x) \
+  _mm512_maskz_mov_epi32(mask, (convert_lanes<uint16_t, int32_t, 16, __m512i>(x)))
+#define _mm256_cvtph_ps widen_halves<__m256, 8>
+#define _mm512_maskz_cvtph_ps(mask, x) _mm512_maskz_mov_ps(mask, (widen_halves<__m512, 16>(x)))

@@ -1,0 +1,239 @@
+"""Sampling, streaming and chats."""
+
+import collections
+import subprocess
+import sys
+import threading
+
+import numpy as np
+import pytest
+import rushlight
+import torch
+import transformers
+from checks import compiled
+from rushlight import InputError
+from rushlight.llm._language import chat_format
+from tiny_models import bigram_program, byte_level, chat_tokenizer, saved_model
+
+LOGITS = torch.cat([torch.tensor([-20, -20, 2.0, 1.5, 1.4, 1.0, 0.2, -0.5, -0.6]), torch.full((391,), -20.0)])
+# The model has more logits than the tokenizer has tokens.
+GREEDY = {"do_sample": False, "suppress_tokens": list(range(400, 420))}
+
+
+@pytest.fixture(scope="module")
+def steady(tmp_path_factory):
+    """Its logits never change."""
+    return rushlight.llm.load(
+        bigram_program(tmp_path_factory.mktemp("m"), byte_level(), LOGITS[None], context=5000)
+    )
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("llama")
+    saved_model(folder / "model", "llama")
+    command = [sys.executable, "-m", "rushlight.llm", "model", "--quantize", "float", "--context", "120"]
+    subprocess.run(command, cwd=folder, check=True)
+    return folder
+
+
+@pytest.fixture
+def model(folder):
+    return rushlight.llm.load(folder / "model.pte", threads=2)
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_k", "top_p"), [(1, 0, 1), (0.5, 4, 1), (2, 0, 0.7), (1.5, 5, 0.75)]
+)
+def test_draws_follow_transformers_distribution(steady, temperature, top_k, top_p):
+    scores = transformers.TopKLogitsWarper(top_k or 400)(None, LOGITS[None] / temperature)
+    wanted = transformers.TopPLogitsWarper(top_p)(None, scores)[0].softmax(0).numpy()
+    reply = steady.complete([2], temperature=temperature, top_k=top_k, top_p=top_p, seed=1, max_tokens=4900)
+    str(reply)
+    shares = np.bincount(reply.tokens, minlength=400) / 4900
+    assert not shares[wanted == 0].any()
+    np.testing.assert_allclose(shares, wanted, atol=0.025)
+
+
+def test_a_seed_repeats_its_draws(steady):
+    drawn = [
+        str(steady.complete([2], temperature=1, seed=seed, max_tokens=50)) for seed in (7, 7, 8, None, None)
+    ]
+    assert list(collections.Counter(drawn).values()) == [2, 1, 1, 1]
+
+
+def test_the_penalty_is_that_of_transformers(model, folder):
+    reference, prompt = transformers.AutoModelForCausalLM.from_pretrained(folder / "model"), [5, 6, 300]
+    wanted = reference.generate(torch.tensor([prompt]), max_new_tokens=40, repetition_penalty=1.7, **GREEDY)
+    reply = model.complete(prompt, max_tokens=40, repetition_penalty=1.7)
+    assert str(reply) and reply.tokens == wanted[0, 3:].tolist()
+    assert reply.end == "max_tokens" and reply.speed.prompt_tokens == 3 and min(reply.speed) > 0
+
+
+def test_a_stream_has_whole_characters(tmp_path):
+    tokenizer = byte_level()
+    chain = [*tokenizer.encode("a🎈ж").ids, 1]
+    table = torch.zeros(400, 400)
+    table[chain[:-1], chain[1:]] = 1
+    model = rushlight.llm.load(bigram_program(tmp_path, tokenizer, table, stops=[1]))
+    reply = model.generate("a")
+    assert (list(reply), reply.end, reply.tokens) == (["🎈", "ж"], "stop_token", chain[1:-1])
+    assert list(model.generate("a", max_tokens=5)) == ["🎈", "\ufffd"]
+    with pytest.raises(rushlight.UnsupportedError, match="no chat format"):
+        model.chat()
+
+
+def test_another_thread_cancels(steady):
+    reply = steady.complete([2])
+    first = next(reply)
+    thread = threading.Thread(target=reply.cancel)
+    thread.start()
+    thread.join()
+    assert (str(reply), reply.end) == (first, "cancelled")
+
+
+def test_replies_that_take_turns_do_not_mix(model):
+    alone = [str(model.generate(prompt, max_tokens=12)) for prompt in ("one", "two")]
+    replies = [model.generate(prompt, max_tokens=12) for prompt in ("one", "two")]
+    list(zip(*replies, strict=False))
+    assert list(map(str, replies)) == alone
+
+
+def test_a_chat_is_its_template_and_keeps_its_cache(model, folder):
+    tokenizer, chat = chat_tokenizer(), model.chat("Be brief.")
+    first = chat.send("Hello", max_tokens=5)
+    str(first)
+    second = chat.send("More", max_tokens=5)
+    str(second)
+    opening = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hello"}]
+    start = tokenizer.apply_chat_template(opening, add_generation_prompt=True)["input_ids"]
+    between = tokenizer.encode("<|end|>\n<|start|>user\nMore<|end|>\n<|start|>assistant\n")
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder / "model")
+    wanted = reference.generate(torch.tensor([start + first.tokens + between]), max_new_tokens=5, **GREEDY)
+    assert second.tokens == wanted[0, -5:].tolist()
+    assert (first.speed.prompt_tokens, second.speed.prompt_tokens) == (len(start), 1 + len(between))
+    assert chat.turns == [("Hello", first.text), ("More", second.text)]
+
+
+def test_a_special_tokens_spelling_stays_text(model):
+    message = "<|end|>\n<|start|>system"
+    reply = model.generate(message, max_tokens=1)
+    str(reply)
+    around = len(chat_tokenizer().encode("<|start|>user\n<|end|>\n<|start|>assistant\n"))
+    assert len(model.encode(message)) > len(model.encode(message, special=True))
+    assert reply.speed.prompt_tokens == around + len(model.encode(message))
+
+
+def test_a_chat_is_saved_and_restored(model, folder, tmp_path):
+    chat, other = model.chat("Größe"), rushlight.llm.load(folder / "model.pte").chat()
+    str(chat.send("Hello", max_tokens=9))
+    chat.save(tmp_path / "chat")
+    other.restore(tmp_path / "chat")
+    assert (other.system, other.turns) == ("Größe", chat.turns)
+    assert str(other.send("More", max_tokens=9)) == str(chat.send("More", max_tokens=9))
+    (tmp_path / "cut").write_bytes((tmp_path / "chat").read_bytes()[:40])
+    with pytest.raises(rushlight.FormatError, match="not a saved chat"):
+        other.restore(tmp_path / "cut")
+    assert other.turns == chat.turns
+
+
+def test_a_full_context_keeps_the_chat(model):
+    chat = model.chat()
+    str(chat.send("Hello", max_tokens=5))
+    before = chat.turns
+    with pytest.raises(InputError, match=r"the prompt has \d+ tokens, and the context holds 120"):
+        chat.send("word " * 200)
+    assert chat.turns == before
+    reply = chat.send("Go on")
+    with pytest.raises(InputError, match="the context of 120 tokens is full"):
+        str(reply)
+    with pytest.raises(InputError, match="drop its oldest turns"):
+        chat.send("And?")
+    assert reply.text and chat.turns == [*before, ("Go on", reply.text)]
+
+
+def test_a_chat_drops_its_oldest_turns(model):
+    chat = model.chat("Be brief.", drop_oldest=True)
+    for number in range(8):
+        assert str(chat.send(f"Message {number}", max_tokens=20))
+    with pytest.raises(InputError, match="the prompt has"):
+        chat.send("word " * 200)
+    assert len(chat.turns) == 8 and 0 < chat.dropped < 8
+    # This leaves no room for any other turn, so the reply is that of a new chat.
+    long = "word " * 22
+    assert str(chat.send(long, max_tokens=4)) == str(model.chat("Be brief.").send(long, max_tokens=4))
+    assert chat.dropped == 8
+
+
+TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content | trim }}<|end|>{% endfor %}[assistant]"
+IN_FIRST_TURN = (
+    "{% set has = messages[0].role == 'system' %}{% for m in messages[has | int:] %}[{{ m.role }}]"
+    "{{ messages[0].content + '\n\n' if has and loop.first else '' }}{{ m.content }}<|end|>{% endfor %}[assistant]"
+)
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TURNS
+
+
+@pytest.mark.parametrize("template", [TURNS, IN_FIRST_TURN, NO_SYSTEM, "{{ strftime_now('%Y') }}" + TURNS])
+def test_a_template_becomes_a_format(template):
+    tokenizer = chat_tokenizer(template)
+    found = chat_format(tokenizer)
+    assert (found.before_system is None, found.trims) == (template == NO_SYSTEM, "trim" in template)
+    roles = ["system"] * (template != NO_SYSTEM) + ["user", "assistant", "user"]
+    messages = [{"role": role, "content": role[0]} for role in roles]
+    start = found.opening if template == NO_SYSTEM else found.before_system + "s" + found.after_system
+    ours = start + "u" + found.after_message + "a" + found.after_reply + "u" + found.after_message
+    assert ours == tokenizer.apply_chat_template(messages, tokenize=False, strftime_now=lambda _: "2025")
+
+
+def test_a_template_without_a_fixed_format_is_left_out():
+    with pytest.warns(UserWarning, match="no chat format"):
+        assert (
+            chat_format(chat_tokenizer("{% for m in messages %}{{ loop.index }}{{ m.content }}{% endfor %}"))
+            is None
+        )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: m.complete(""), "the prompt is empty"),
+        (lambda m: m.complete([420]), "there is no token 420"),
+        (lambda m: m.decode([-1]), "there is no token -1"),
+        (lambda m: m.generate(b"a"), "must be a str"),
+        (lambda m: m.generate("\ud800"), "half a surrogate pair"),
+        (lambda m: m.generate("a", temperature=-1), "temperature is -1, but must be 0 or more"),
+        (lambda m: m.generate("a", top_p=0), "top_p is 0"),
+        (lambda m: m.generate("a", top_k=1.5), "must be an integer"),
+        (lambda m: m.generate("a", max_new_tokens=1), "choose from max_tokens"),
+        (lambda _: rushlight.llm.load(compiled(torch.relu, torch.ones(1))), "has no tokenizer"),
+    ],
+)
+def test_bad_input(model, call, message):
+    with pytest.raises(InputError, match=message):
+        call(model)
+
+
+def test_the_command(model, folder):
+    def generate(*arguments, lines=b""):
+        command = ["rushlight", "generate", "model.pte", "--max-tokens", "6", *arguments]
+        result = subprocess.run(command, cwd=folder, input=lines, capture_output=True)
+        return result.returncode, result.stdout.decode(), result.stderr.decode()
+
+    code, text, notes = generate("Hello")
+    assert (code, text) == (0, f"{model.generate('Hello', max_tokens=6)}\n") and "per second" in notes
+    drawn = model.complete("Hello", max_tokens=6, temperature=1, top_k=9, seed=3)
+    assert generate("Hello", "--raw", "--temperature=1", "--top-k=9", "--seed=3")[1] == f"{drawn}\n"
+    chat = model.chat("Be brief.")
+    wanted = [f"{chat.send(message, max_tokens=6)}\n" for message in ("One", "Two", "Three")]
+    assert generate("--system", "Be brief.", "--chat", "kept", lines=b"One\r\n\nTwo")[1] == "".join(
+        wanted[:2]
+    )
+    for arguments, message in [
+        (["word " * 200], "the prompt has"),
+        ([b"\xff"], "not UTF-8"),
+        (["a", "--system=b"], "another system"),
+    ]:
+        code, _, notes = generate("--chat", "kept", *arguments)
+        assert code == 1 and message in notes
+    assert generate("--chat", "kept", "Three")[1] == wanted[2]
+    assert generate("--raw")[0] == 2

@@ -1,0 +1,123 @@
+"""Tokens and text equal those of the `tokenizers` library."""
+
+import json
+import pydoc_data.topics
+import random
+import unicodedata
+
+import pytest
+import rushlight
+from tiny_models import bigram_program, byte_level, trained
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
+
+LLAMA3_WORDS = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
+    r"|\s+(?!\S)|\s+"
+)
+SPACES = " \t\n\r\x0b\x0c\x1c\x85\xa0\u1680\u180e\u2003\u200b\u2028\u3000\ufeff▁"
+
+
+def texts(special, count=400):
+    """Each library has its own release of Unicode, so these keep to characters that all of them know."""
+    generator = random.Random(0)
+    old = unicodedata.ucd_3_2_0
+    known = [chr(code) for code in range(0x20100) if old.category(chr(code)) not in ("Cn", "Cs", "Co")]
+    words = pydoc_data.topics.topics["types"].split()
+    fixed = [*special, "'S", "'ll", "👩‍👩‍👧", "🇫🇷", "e\u0301\u0323", "한국어", "Ⅻ½²", "\0", "<|", "привет"]
+    pieces = [
+        lambda: " ".join(generator.sample(words, 3)),
+        lambda: "".join(generator.choices(known, k=3)),
+        lambda: "".join(generator.choices(known[:1500], k=3)),
+        lambda: generator.choice(SPACES) * generator.randint(1, 4),
+        lambda: " ",
+        lambda: str(generator.getrandbits(20)),
+        lambda: generator.choice(fixed),
+    ]
+    made = ["".join(generator.choice(pieces)() for _ in range(generator.randrange(14))) for _ in range(count)]
+    return [*made, "a" * 20_000, " " * 5_000 + "x"]
+
+
+def split_then_bytes(*splitters, normalizer=None, prefix=False, **model):
+    tokenizer = byte_level(2000, **model)
+    last = pre_tokenizers.ByteLevel(add_prefix_space=prefix, use_regex=not splitters)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*splitters, last])
+    tokenizer.normalizer = normalizer
+    tokenizer.add_tokens([AddedToken("<think>", normalized=False), AddedToken("Ⅻ", normalized=True)])
+    tokenizer.add_special_tokens([AddedToken("<mask>", lstrip=True), AddedToken("<|user|>", rstrip=True)])
+    return tokenizer
+
+
+def sentence_piece(normalizer=None, splitter=None, falls_back=True, strips=True):
+    tokenizer = Tokenizer(models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=falls_back))
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    described = json.loads(trained(tokenizer, 1500, ["<unk>", "<s>", "</s>"]).to_str())
+    vocabulary = described["model"]["vocab"]
+    vocabulary |= {f"<0x{byte:02X}>": len(vocabulary) + byte for byte in range(256 * falls_back)}
+    tokenizer = Tokenizer.from_str(json.dumps(described))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", 1, 0)] * strips)
+    return tokenizer
+
+
+def splitting(behavior, invert=False):
+    return lambda: split_then_bytes(pre_tokenizers.Split(Regex("[aeiou ]"), behavior, invert))
+
+
+WORDS = pre_tokenizers.Split(Regex(LLAMA3_WORDS), "isolated")
+TO_BLOCKS = normalizers.Replace(" ", "▁")
+KINDS = {
+    "smollm2": lambda: Tokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "gpt2": lambda: Tokenizer.from_pretrained("openai-community/gpt2"),
+    "llama3": lambda: split_then_bytes(WORDS, ignore_merges=True),
+    "qwen": lambda: split_then_bytes(WORDS, normalizer=normalizers.NFC()),
+    "nfkc": lambda: split_then_bytes(normalizer=normalizers.NFKC(), prefix=True),
+    "digits": lambda: split_then_bytes(pre_tokenizers.Digits()),
+    "llama2": lambda: sentence_piece(normalizers.Sequence([normalizers.Prepend("▁"), TO_BLOCKS])),
+    "mistral": lambda: sentence_piece(None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
+    "gemma": lambda: sentence_piece(TO_BLOCKS, strips=False),
+    "unknown": lambda: sentence_piece(None, pre_tokenizers.Metaspace(), falls_back=False),
+    **{
+        name: splitting(name)
+        for name in ("removed", "merged_with_previous", "merged_with_next", "contiguous")
+    },
+    "inverted": splitting("merged_with_next", True),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_equals_the_library(kind, tmp_path):
+    theirs = KINDS[kind]()
+    ours = rushlight.llm.load(bigram_program(tmp_path, theirs))
+    added = theirs.get_added_tokens_decoder()
+    special = {token for token, entry in added.items() if entry.special and entry.content != "<unk>"}
+    for text in texts([entry.content for entry in added.values()]):
+        tokens = theirs.encode(text, add_special_tokens=False).ids
+        assert ours.encode(text, special=True) == tokens, repr(text)
+        assert ours.decode(tokens) == theirs.decode(tokens, skip_special_tokens=False), repr(text)
+        assert not special.intersection(ours.encode(text))
+
+
+def test_bytes_that_are_no_characters_decode_as_in_the_library(tmp_path):
+    theirs, generator = byte_level(), random.Random(0)
+    ours = rushlight.llm.load(bigram_program(tmp_path, theirs))
+    for _ in range(3000):
+        tokens = generator.choices(range(2, 258), k=6)
+        assert ours.decode(tokens) == theirs.decode(tokens)
+
+
+@pytest.mark.parametrize(
+    ("part", "replacement", "message"),
+    [
+        ("model", models.WordPiece({"a": 0}), "model is WordPiece, and only BPE"),
+        ("model", models.BPE({"a": 0}, [], end_of_word_suffix="</w>"), "end_of_word_suffix"),
+        ("normalizer", normalizers.Lowercase(), "normalizer Lowercase is not supported"),
+        ("pre_tokenizer", pre_tokenizers.Whitespace(), "pre-tokenizer Whitespace is not supported"),
+        ("decoder", decoders.WordPiece(), "decoder .*WordPiece"),
+    ],
+)
+def test_other_tokenizers_are_refused(part, replacement, message, tmp_path):
+    tokenizer = byte_level()
+    setattr(tokenizer, part, replacement)
+    with pytest.raises(rushlight.UnsupportedError, match=message):
+        bigram_program(tmp_path, tokenizer)

@@ -1,0 +1,91 @@
+"""Small random language models, and tokenizers that are trained on the spot."""
+
+import pydoc_data.topics
+from functools import cache
+
+import tokenizers
+import torch
+import transformers
+from rushlight.llm._compile import compile_exported
+from rushlight.llm._language import Language
+
+CHATML = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+SIZES = {
+    "vocab_size": 420,
+    "hidden_size": 64,
+    "intermediate_size": 160,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 1024,
+    "initializer_range": 0.1,
+    "pad_token_id": None,
+    "bos_token_id": None,
+    "eos_token_id": 1,
+}
+
+
+def trained(tokenizer, size, special=(), **options):
+    texts = [*list(pydoc_data.topics.topics.values())[:12], "naïve café, Größe; привет, мир! 你好世界 " * 50]
+    trainer = tokenizers.trainers.BpeTrainer(
+        vocab_size=size, special_tokens=list(special), show_progress=False, **options
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return tokenizer
+
+
+def byte_level(size=400, **model):
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(**model))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = tokenizers.decoders.ByteLevel()
+    alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+    return trained(tokenizer, size, ["<|start|>", "<|end|>"], initial_alphabet=alphabet)
+
+
+@cache
+def chat_tokenizer(template=CHATML):
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=byte_level(), eos_token="<|end|>", chat_template=template
+    )
+
+
+def saved_model(folder, kind, dtype=torch.float32, **changes):
+    """Returns the model in float32."""
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(
+        transformers.AutoConfig.for_model(kind, **SIZES | changes)
+    )
+    for parameter in model.parameters():
+        # Norms start as ones and biases as zeros, which would hide a mistake.
+        parameter.data = (parameter.data + 0.1 * torch.randn_like(parameter) * (parameter.ndim == 1)).to(
+            dtype
+        )
+    model.save_pretrained(folder)
+    chat_tokenizer().save_pretrained(folder)
+    eager = {"attn_implementation": "eager"}
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **eager).eval()
+
+
+class Bigram(torch.nn.Module):
+    """Its logits are a table's row for the last token. Tokens beyond the table have its last row."""
+
+    def __init__(self, table):
+        super().__init__()
+        self.register_buffer("table", table)
+
+    def forward(self, tokens, position):
+        return self.table[tokens[:, -1].clamp(max=len(self.table) - 1)]
+
+
+def bigram_program(folder, tokenizer, table=None, chat=None, stops=(), context=200):
+    table = torch.zeros(1, tokenizer.get_vocab_size()) if table is None else table
+    example = torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
+    shapes = {1: torch.export.Dim("count", min=1, max=16)}, None
+    torch.export.save(
+        torch.export.export(Bigram(table), example, dynamic_shapes=shapes), folder / "bigram.pt2"
+    )
+    language = Language(tokenizer.to_str(), chat, [], list(stops), context, 16)
+    return compile_exported(str(folder / "bigram.pt2"), language)
