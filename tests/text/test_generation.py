@@ -168,7 +168,8 @@ def test_a_chat_drops_its_oldest_turns(model):
 TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content | trim }}<|end|>{% endfor %}[assistant]"
 IN_FIRST_TURN = (
     "{% set has = messages[0].role == 'system' %}{% for m in messages[has | int:] %}[{{ m.role }}]"
-    "{{ messages[0].content + '\n\n' if has and loop.first else '' }}{{ m.content }}<|end|>{% endfor %}[assistant]"
+    "{{ messages[0].content + '\n\n' if has and loop.first else '' }}"
+    "{{ m.content }}<|end|>{% endfor %}[assistant]"
 )
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TURNS
 
@@ -182,7 +183,8 @@ def test_a_template_becomes_a_format(template):
     messages = [{"role": role, "content": role[0]} for role in roles]
     start = found.opening if template == NO_SYSTEM else found.before_system + "s" + found.after_system
     ours = start + "u" + found.after_message + "a" + found.after_reply + "u" + found.after_message
-    assert ours == tokenizer.apply_chat_template(messages, tokenize=False, strftime_now=lambda _: "2025")
+    undated = template.replace("strftime_now('%Y')", "2025")
+    assert ours == tokenizer.apply_chat_template(messages, tokenize=False, chat_template=undated)
 
 
 def test_a_template_without_a_fixed_format_is_left_out():

@@ -34,7 +34,7 @@ def compile(
     Args:
         name_or_folder: A name on the Hugging Face hub, or a folder that `save_pretrained` wrote.
         quantize: "da8w4", "da8w6", "da8w8", a `Quantization`, or None or "float" for float32.
-        context: How many tokens a prompt and its reply can have together, if the model has that many positions.
+        context: How many tokens a prompt and its reply can have together, up to the model's limit.
         calibration: Texts like those that the model will meet, or the path of a file of text. With them, each
             weight is rounded so as to make up for the errors of others.
         dump: A folder that gets the graph after each stage.
@@ -158,7 +158,8 @@ def _for_language(quantization: Quantization, model: Any) -> Quantization:
         if module is head and quantization.format == "da8w4"
     }
     overrides |= {name: in_blocks(each) for name, each in quantization.overrides.items()}
-    return dataclasses.replace(in_blocks(quantization), overrides=overrides)
+    adapted: Quantization = in_blocks(quantization)
+    return dataclasses.replace(adapted, overrides=overrides)
 
 
 def _read_texts(calibration: Any) -> list[str] | None:
@@ -171,7 +172,8 @@ def _read_texts(calibration: Any) -> list[str] | None:
         except (OSError, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or "it is not UTF-8"
             raise InputError(
-                f"cannot read the calibration file {os.fspath(calibration)!r:.80}: {reason}; text itself goes in a list"
+                f"cannot read the calibration file {os.fspath(calibration)!r:.80}: {reason}; "
+                "text itself goes in a list"
             ) from None
     texts = list(calibration) if isinstance(calibration, Iterable) else [calibration]
     if not all(isinstance(text, str) for text in texts):

@@ -45,7 +45,7 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
 
 
 class Decoder(torch.nn.Module):  # type: ignore[misc]
-    """The method that rushlight/language.h describes. The weights stay in the type that they were saved in."""
+    """The method that rushlight/language.h describes. The weights keep their saved type."""
 
     def __init__(self, model: Any, context: int) -> None:
         super().__init__()
@@ -54,8 +54,8 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
         others = set(getattr(config, "layer_types", None) or ()) - _CACHED_LAYERS
         if others or getattr(model, "_is_stateful", False):
             raise UnsupportedError(
-                f"the architecture {config.model_type} has {', '.join(sorted(others)) or 'recurrent'} layers, "
-                "and only attention with a cache of keys and values is supported"
+                f"the architecture {config.model_type} has {', '.join(sorted(others)) or 'recurrent'} "
+                "layers, and only attention with a cache of keys and values is supported"
             )
         self.layer_count = config.num_hidden_layers
         self.cache_keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"

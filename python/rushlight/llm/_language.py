@@ -1,5 +1,7 @@
 """What a file keeps of transformers' tokenizer and its chat template."""
 
+import json
+import re
 import warnings
 from dataclasses import dataclass
 from datetime import date
@@ -63,11 +65,12 @@ def chat_format(tokenizer: Any) -> ChatFormat | None:
         opening = [] if system is None else [{"role": "system", "content": system}]
         return str(
             tokenizer.apply_chat_template(
-                opening + messages, tokenize=False, add_generation_prompt=True, strftime_now=_date
+                opening + messages, tokenize=False, add_generation_prompt=True, chat_template=template
             )
         )
 
     try:
+        template = _dated(tokenizer.get_chat_template())
         opening, after_message = render(_MESSAGE).split(_MESSAGE)
         after_reply = _between(render(_MESSAGE, _REPLY, _NEXT), _REPLY, _NEXT)
         longer = render("a", "b", _MESSAGE, _REPLY, _NEXT)
@@ -92,9 +95,10 @@ def chat_format(tokenizer: Any) -> ChatFormat | None:
     return ChatFormat(opening, before_system, after_system, after_message, after_reply, trims)
 
 
-def _date(form: str) -> str:
-    """For templates that ask for today's. No clock may get into a file."""
-    return date(2025, 1, 1).strftime(form)
+def _dated(template: str) -> str:
+    """Some ask for today's date, and no clock may get into a file."""
+    call = r"""strftime_now\(\s*(['"])(.*?)\1\s*\)"""
+    return re.sub(call, lambda found: json.dumps(date(2025, 1, 1).strftime(found[2])), template)
 
 
 def _between(text: str, first: str, second: str) -> str:

@@ -63,7 +63,7 @@ std::optional<List<Factors>> factors_of(Value x) {
   if (!std::ranges::all_of(x.shape(), &Size::is_constant) || x.count() == 0) return std::nullopt;
   if (!rearranges(node)) return split_into({{x.count().constant(), 1}}, x.shape());
   const std::optional<List<Factors>> inner = factors_of(node.inputs[0]);
-  if (!inner) return inner;
+  if (!inner) return std::nullopt;
   if (node.is(kReshape)) return split_into(joined(*inner), x.shape());
   if (node.is(kPermute)) return node.integers("order").map([&](int64_t axis) { return (*inner)[axis]; });
   return range(-x.rank(), 0).map([&](int64_t axis) {
@@ -271,7 +271,7 @@ Written write_cache(const Node& scatter, Use use, DType dtype) {
 
 Value attend(const Node& node, const List<Bound>& bounds, const Values& keys, const Values& values) {
   const Value query = node.inputs[0];
-  const Size count = query.size(-2);
+  const Size& count = query.size(-2);
   std::array<Value, 2> range;
   for (const Bound& bound : bounds) {
     const Value position = bound.offset == 0 ? flatten(bound.query) : flatten(bound.query) + bound.offset;

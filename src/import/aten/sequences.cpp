@@ -31,7 +31,7 @@ Value scaled_attention(Value query, Value key, Value value, Value mask, double d
 /// ExecuTorch's, over [batch, positions, heads, depth]. The first query stands at `start`.
 Value attention_at(Value query, Value key, Value value, Value start, Value mask, double dropout, bool causal,
                    std::optional<double> scale) {
-  const Size count = query.size(1);
+  const Size& count = query.size(1);
   const Value last = causal ? along(start + iota(count), 0, 2) : expand(start + (count - 1), {1, 1});
   return transpose(scaled_attention(transpose(query, 1, 2), transpose(key, 1, 2), transpose(value, 1, 2),
                                     mask ? mask : iota(key.size(1)) <= last, dropout, false, scale),
