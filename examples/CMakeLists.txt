@@ -2,8 +2,10 @@ enable_language(C)
 add_executable(run_from_c run_from_c.c)
 target_link_libraries(run_from_c PRIVATE rushlight::c)
 
-add_executable(chat_from_c chat_from_c.c)
-target_link_libraries(chat_from_c PRIVATE rushlight::c)
+if(TARGET rushlight::text)
+  add_executable(chat_from_c chat_from_c.c)
+  target_link_libraries(chat_from_c PRIVATE rushlight::c)
+endif()
 
 add_executable(camera_frames camera_frames.cpp)
 target_link_libraries(camera_frames PRIVATE rushlight::runtime)

@@ -76,14 +76,16 @@ def model_cases(tmp_path_factory):
         (cnn, {"precision": "fp16"}, 1e-2),
         (encoder, {"target": "cpu:aarch64"}, 1e-5),
         (encoder, {"precision": "fp16"}, 1e-2),
-        (mlp, {"quantize": "da8w4"}, 0),
+        (mlp, {"quantize": "da8w8"}, 0),
+        # Blocks are summed in float.
+        ((mlp[0][0], mlp[1]), {"quantize": "da8w4"}, 1e-6),
     ]:
         program, folder = rushlight.compile(module, args, **options), tmp_path_factory.mktemp("model")
         here, eager = rushlight.load(program)(*args), module(*args).detach()
-        assert_matches(here, eager, tolerance or 0.2)
+        assert_matches(here, eager, 0.2 if "quantize" in options else tolerance)
         program.save(folder / "model.pte")
         np.save(folder / "input0.npy", args[0])
-        np.save(folder / "expected.npy", (eager if tolerance else here).flatten())
+        np.save(folder / "expected.npy", (here if "quantize" in options else eager).flatten())
         (folder / "tolerance").write_text(str(tolerance))
         cases.append(folder)
     return cases

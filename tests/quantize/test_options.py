@@ -73,17 +73,19 @@ def test_a_calibrated_format(net, quantization, least):
     assert float(layers_of(program)["head.2"][1]) == pytest.approx(ratio, abs=0.06)
 
 
-@pytest.mark.parametrize(("format", "least"), [("da8w8", 35), ("da8w4", 19)])
-def test_a_dynamic_format_needs_no_samples(net, format, least):
+@pytest.mark.parametrize(
+    ("format", "step", "least"), [("da8w8", "integer_matmul", 35), ("da8w4", "block_matmul", 19)]
+)
+def test_a_dynamic_format_needs_no_samples(net, format, step, least):
     program, ratio = net(format, calibration=None)
-    assert (steps_of(program)["conv"], steps_of(program)["integer_matmul"]) == (3, 2)
+    assert (steps_of(program)["conv"], steps_of(program)[step]) == (3, 2)
     assert ratio > least
     assert f"aten.conv2d.default, because {format} is only for linear layers" in program.report
     assert bytes(net(format)[0]) == bytes(program)
 
 
 @pytest.mark.parametrize(
-    ("format", "bytes_per_weight"), [("a16w16", 2), ("int8", 1), ("a8w4", 0.5), ("da8w4", 0.75)]
+    ("format", "bytes_per_weight"), [("a16w16", 2), ("int8", 1), ("a8w4", 0.5), ("da8w4", 0.5625)]
 )
 def test_weights_take_their_bits(format, bytes_per_weight):
     x = randn(1, 1024)
