@@ -17,7 +17,7 @@ function(rushlight_add_schemas target folder)
   rushlight_borrow_headers(${target} flatbuffers/flatbuffers.h)
   # The schema compiler must match the headers, and some Python packages put another on the path.
   find_program(FLATC flatc HINTS ${FLATBUFFERS_INCLUDE}/../bin NO_CMAKE_FIND_ROOT_PATH REQUIRED)
-  foreach(schema plan pte text xnnpack)
+  foreach(schema plan pte shaders text xnnpack)
     set(source ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../src/format/${schema}.fbs)
     add_custom_command(
       OUTPUT ${folder}/format/${schema}_generated.h

@@ -130,3 +130,10 @@ def test_user_pass():
 
 def test_the_list_of_operators_is_current():
     assert (ROOT / "docs" / "operators.md").read_text() == document(), "run `make operators`"
+
+
+def test_custom_shaders(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run("custom_shaders")
+    errors = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines()]
+    assert len(errors) == 4 and max(errors) <= 1e-6

@@ -3,10 +3,11 @@
 set -eu
 
 packages="ca-certificates ccache clang clang-format clang-tidy cmake dataset-fashion-mnist espeak-ng
-  flatbuffers-compiler g++ g++-aarch64-linux-gnu gcc-arm-none-eabi libcli11-dev libflatbuffers-dev libfmt-dev
+  flatbuffers-compiler g++ g++-aarch64-linux-gnu gcc-arm-none-eabi glslc libcli11-dev libflatbuffers-dev libfmt-dev
   libgmock-dev libgtest-dev libminizip-dev libnewlib-arm-none-eabi libpcre2-dev libsimde-dev libsimdjson-dev
-  libstdc++-arm-none-eabi-dev libutf8proc-dev llvm-19 ninja-build openssh-client openssh-server pkg-config
-  python3-dev python3-venv qemu-system-arm qemu-user time zlib1g-dev"
+  libstdc++-arm-none-eabi-dev libutf8proc-dev libvulkan-dev llvm-19 mesa-vulkan-drivers ninja-build
+  openssh-client openssh-server pkg-config python3-dev python3-venv qemu-system-arm qemu-user spirv-headers
+  spirv-tools time vulkan-validationlayers zlib1g-dev"
 missing=""
 for package in $packages; do
   dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q "ok installed" || missing="$missing $package"

@@ -5,6 +5,7 @@
 #include "rushlight/language.h"
 #include "rushlight/quantization.h"
 #include "rushlight/runtime.h"
+#include "rushlight/shader.h"
 
 namespace rushlight {
 
@@ -20,7 +21,8 @@ namespace experimental {
 
 /// A user's change to each method's graph. See `rushlight/experimental.h`.
 struct Pass {
-  /// It runs after this stage: "imported", "quantized", "partitioned", "simplified" or "fused".
+  /// It runs after this stage: "imported", "quantized", "partitioned", "simplified" or "fused". Or after
+  /// "cut", on each graph that an accelerator is about to lower.
   std::string stage;
   std::function<void(ir::Graph&)> run;
 };
@@ -36,8 +38,8 @@ struct Calibration {
 };
 
 struct Target {
-  /// "cpu", "cpu:aarch64", a TOSA specification such as "tosa:TOSA-1.0+INT", or an NPU such as
-  /// "ethos-u55-128".
+  /// "cpu", "cpu:aarch64", "vgf", "vulkan", a TOSA specification such as "tosa:TOSA-1.0+INT", or an NPU such
+  /// as "ethos-u55-128".
   std::string name;
   /// docs/accelerators.md lists them.
   std::map<std::string, std::string> options;
@@ -61,6 +63,8 @@ struct CompileOptions {
   /// For an operator such as "my.scale" or "aten.gelu.default", the name of the native kernel that runs it.
   /// `ModelOptions::kernels` supplies the kernel. For ExecuTorch it is an operator such as "my::scale.out".
   std::map<std::string, std::string> custom_ops;
+  /// For such an operator, the shader that runs it.
+  std::map<std::string, Shader> shaders;
   /// If not empty, a folder that gets each method's graph after each stage.
   std::filesystem::path dump;
   std::vector<experimental::Pass> passes;

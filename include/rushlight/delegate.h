@@ -47,4 +47,10 @@ const Delegate& tosa_delegate();
 /// Runs "ethos-u" partitions through Arm's core driver. Link `rushlight::ethos_u_runtime`, and the driver.
 const Delegate& ethos_u_delegate();
 
+/// Runs "vgf" partitions on a GPU, or in Arm's emulation layer. Link `rushlight::vgf_runtime`.
+const Delegate& vgf_delegate();
+
+/// Runs "vulkan" partitions on any Vulkan driver. Link `rushlight::vulkan_runtime`.
+const Delegate& vulkan_delegate();
+
 }  // namespace rushlight

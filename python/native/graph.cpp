@@ -1,6 +1,8 @@
 #include "graph.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -69,6 +71,36 @@ nb::object to_python(const ir::Attribute& attribute) {
 
 ir::Ints to_list(const std::vector<int64_t>& numbers) { return {numbers.begin(), numbers.end()}; }
 
+DType dtype_named(std::string_view name) {
+  const auto* found = std::ranges::find(kDTypes, name, &DTypeInfo::name);
+  if (found == std::end(kDTypes))
+    fail(ErrorKind::kInput, "there is no type '{}'; name one such as 'float32'", name);
+  return found->dtype;
+}
+
+ir::Values values_of(nb::handle given) {
+  if (!nb::isinstance<nb::list>(given) && !nb::isinstance<nb::tuple>(given)) return {value_of(given)};
+  ir::Values values;
+  for (const nb::handle each : given) values.push_back(value_of(each));
+  return values;
+}
+
+nb::list make_custom(const std::string& name, const std::string& domain,
+                     const std::variant<nb::bytes, std::string>& payload, nb::handle inputs,
+                     const std::vector<std::pair<std::string, std::vector<int64_t>>>& outputs) {
+  ir::List<ir::Type> types;
+  for (const auto& [dtype, shape] : outputs)
+    types.push_back({dtype_named(dtype), ir::to_shape(to_list(shape))});
+  const auto* bytes = std::get_if<nb::bytes>(&payload);
+  nb::list results;
+  for (const ir::Value x : tosa_custom(
+           name, domain,
+           bytes != nullptr ? std::string(bytes->c_str(), bytes->size()) : std::get<std::string>(payload),
+           values_of(inputs), types))
+    results.append(LentValue(x));
+  return results;
+}
+
 void bind_node(nb::module_& module) {
   nb::class_<LentNode>(module, "Node")
       .def_prop_ro("primitive", [](const LentNode& node) { return std::string((*node)->primitive->name); })
@@ -79,6 +111,14 @@ void bind_node(nb::module_& module) {
                        inputs.append(input ? nb::cast(LentValue(input)) : nb::none());
                      return inputs;
                    })
+      .def_prop_ro(
+          "outputs",
+          [](const LentNode& node) {
+            nb::list outputs;
+            for (const ir::Type& type : (*node)->outputs)
+              outputs.append(nb::make_tuple(std::string(name_of(type.dtype)), to_python(type.shape)));
+            return outputs;
+          })
       .def_prop_ro("attributes",
                    [](const LentNode& node) {
                      nb::dict attributes;
@@ -150,6 +190,7 @@ void bind_graph(nb::module_& module) {
   module.def(
       "permute", [](nb::handle x, Numbers order) { return LentValue(permute(value_of(x), to_list(order))); },
       "x"_a, "order"_a);
+  module.def("tosa_custom", make_custom, "name"_a, "domain"_a, "payload"_a, "inputs"_a, "outputs"_a);
 }
 
 experimental::Pass make_pass(nb::handle rewrite) {
@@ -163,7 +204,7 @@ experimental::Pass make_pass(nb::handle rewrite) {
       ~Call() { current_call.reset(); }
     } const call;
     const nb::object result = rewrite.attr("replace")(LentNode(&node));
-    return result.is_none() ? ir::Values() : ir::Values{value_of(result)};
+    return result.is_none() ? ir::Values() : values_of(result);
   };
   return {nb::cast<std::string>(rewrite.attr("stage")), [=](ir::Graph& graph) {
             ir::rewrite(graph, {{"of " + primitive, nullptr, apply}});

@@ -46,12 +46,28 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   PyErr_SetObject(error.type().ptr(), error.ptr());
 }
 
+Shader read_shader(nb::handle fields) {
+  using Texts = std::vector<std::string>;
+  const auto code = nb::cast<nb::bytes>(fields[0]);
+  Shader shader{{code.c_str(), code.size()},      nb::cast<std::string>(fields[1]),
+                nb::cast<std::string>(fields[2]), nb::cast<Texts>(fields[3]),
+                nb::cast<Texts>(fields[4]),       nb::cast<Texts>(fields[5])};
+  const nb::handle count = fields[6];
+  if (count.is_none()) return shader;
+  shader.invocations = [count](const std::vector<std::vector<int64_t>>& shapes) {
+    const nb::gil_scoped_acquire locked;
+    const auto counts = nb::cast<std::vector<int64_t>>(count(shapes));
+    return std::array{counts[0], counts[1], counts[2]};
+  };
+  return shader;
+}
+
 Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, nb::object>>& files,
                         const nb::list& targets, const std::string& runtime, const std::string& precision,
                         const std::vector<std::string>& keep_on_cpu, const Names& custom_ops,
-                        const std::string& dump, const std::vector<Path>& data, const nb::list& rewrites,
-                        nb::handle quantization, const std::vector<std::string>& quantized_io,
-                        nb::handle language) {
+                        const nb::dict& shaders, const std::string& dump, const std::vector<Path>& data,
+                        const nb::list& rewrites, nb::handle quantization,
+                        const std::vector<std::string>& quantized_io, nb::handle language) {
   std::vector<MethodSource> methods;
   methods.reserve(files.size());
   for (const auto& [name, path, state_names, calibration] : files)
@@ -64,6 +80,7 @@ Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, n
                          .dump = dump,
                          .data = data,
                          .quantized_io = quantized_io};
+  for (const auto& [op, shader] : shaders) options.shaders[nb::cast<std::string>(op)] = read_shader(shader);
   for (const nb::handle rewrite : rewrites) options.passes.push_back(make_pass(rewrite));
   if (!quantization.is_none()) options.quantize = read_quantization(quantization);
   if (!language.is_none()) options.language = read_language(language);
@@ -195,7 +212,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = RUSHLIGHT_VERSION;
   module.attr("default_loop_budget") = rushlight::ModelOptions().loop_budget;
   const nanobind::arg any;
-  module.def("compile", python::compile_methods, any, any, any, any, any, any, any, any, any,
+  module.def("compile", python::compile_methods, any, any, any, any, any, any, any, any, any, any,
              nanobind::arg().none(), any, nanobind::arg().none());
   module.def("operator_families", python::operator_families);
   python::bind_runtime(module);

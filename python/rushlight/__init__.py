@@ -6,6 +6,7 @@ from rushlight._errors import Error, FormatError, InputError, UnsupportedError
 from rushlight._model import LoadedMethod, Model, backends, load
 from rushlight._program import Partition, PartitionPort, Port, Program, Signature
 from rushlight._quantization import Quantization, quantizer
+from rushlight._shader import Shader
 
 __version__ = _native.version
 
@@ -21,6 +22,7 @@ __all__ = [
     "Port",
     "Program",
     "Quantization",
+    "Shader",
     "Signature",
     "UnsupportedError",
     "backends",

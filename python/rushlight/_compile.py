@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from rushlight import _export, _native, _quantization, targets
+from rushlight import _export, _native, _quantization, _shader, targets
 from rushlight._errors import InputError, UnsupportedError
 from rushlight._program import Path, Program, data_paths, path_text
 from rushlight._quantization import Quantization
+from rushlight._shader import Shader
 from rushlight.experimental import Rewrite
 
 
@@ -36,7 +37,7 @@ def compile(
     quantize: Quantization | str | None = None,
     calibration: Iterable[Any] | Path | None = None,
     quantized_io: bool | str | Sequence[str] = False,
-    custom_ops: Mapping[Any, Callable[..., Any] | str] | None = None,
+    custom_ops: Mapping[Any, Callable[..., Any] | str | Shader] | None = None,
     data: Path | Sequence[Path] | None = None,
     dump: Path | None = None,
     passes: Iterable[Rewrite] = (),
@@ -56,7 +57,8 @@ def compile(
             `.npy` or `.npz` file, of a folder of them, or of what `Program.save_statistics` wrote.
         quantized_io: True, or the names of the inputs and outputs that are to be integers.
         custom_ops: For a `torch.library` operator, or an ATen one to override: a function of other operators
-            with the same arguments, or the name of a native kernel. For ExecuTorch, one like "my::op.out".
+            with the same arguments, a `Shader`, or the name of a native kernel. For ExecuTorch, a name is
+            one like "my::op.out".
         data: The `.ptd` files that hold the weights of ExecuTorch's program.
         dump: A folder that gets the graph after each stage.
         passes: Your own changes to the graph. See `rushlight.experimental`.
@@ -69,7 +71,8 @@ def compile(
     if not all(isinstance(rewrite, Rewrite) for rewrite in passes):
         raise InputError("each of the passes must be a rushlight.experimental.Rewrite")
     dump_folder = "" if dump is None else path_text(dump, "dump")
-    kernels, decompositions = _export.sort_custom_ops(custom_ops or {})
+    kernels, shaders, decompositions = _export.sort_custom_ops(custom_ops or {})
+    plain_shaders = {op: _shader.in_plain_form(shader) for op, shader in shaders.items()}
     sources = model if isinstance(model, Mapping) else {"": model}
     if isinstance(model, Mapping) and "" in model:
         raise InputError("each method needs a name of its own, and '' is not one")
@@ -95,7 +98,12 @@ def compile(
             files = [
                 (
                     name,
-                    _as_file(program, os.path.join(folder, f"{index}.pt2"), kernels, runtime == "executorch"),
+                    _as_file(
+                        program,
+                        os.path.join(folder, f"{index}.pt2"),
+                        [*kernels, *shaders],
+                        runtime == "executorch",
+                    ),
                     state_names[name],
                     samplers[name],
                 )
@@ -110,6 +118,7 @@ def compile(
                         str(precision),
                         held,
                         kernels,
+                        plain_shaders,
                         dump_folder,
                         data_paths(data),
                         passes,
@@ -142,7 +151,7 @@ def _as_program(source: Any, decompositions: _export.Decompositions) -> Any:
     return _export.apply_users(_export.with_plain_weights(_export.expect_program(source)), decompositions)
 
 
-def _as_file(program: Any, spare_path: str, kernels: dict[str, str], for_executorch: bool) -> str:
+def _as_file(program: Any, spare_path: str, kernels: list[str], for_executorch: bool) -> str:
     if isinstance(program, str):
         return program
     _export.save(program, spare_path, kernels, for_executorch)

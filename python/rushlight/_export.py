@@ -4,11 +4,12 @@ import copy
 import operator
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from rushlight._errors import Error, InputError, UnsupportedError
+from rushlight._shader import Shader
 
 Decompositions = dict[Any, Callable[..., Any]]
 
@@ -73,26 +74,41 @@ def with_plain_weights(program: Any) -> Any:
         return _run(program, {})
 
 
-def save(program: Any, path: str, kernels: Mapping[str, str], for_executorch: bool) -> None:
+def save(program: Any, path: str, kernels: Collection[str], for_executorch: bool) -> None:
     from rushlight import _save
 
     with _failing_as("torch.export cannot save the model"):
         _save.save(program, path, kernels, for_executorch)
 
 
-def sort_custom_ops(custom_ops: Mapping[Any, Any]) -> tuple[dict[str, str], Decompositions]:
-    """Returns the kernels' names by operator name, and the decompositions by operator."""
+def sort_custom_ops(
+    custom_ops: Mapping[Any, Any],
+) -> tuple[dict[str, str], dict[str, Shader], Decompositions]:
+    """Returns the kernels' names and the shaders by operator name, and the decompositions by operator."""
     kernels: dict[str, str] = {}
+    shaders: dict[str, Shader] = {}
     decompositions: Decompositions = {}
     for key, replacement in custom_ops.items():
         name = str(getattr(key, "_opoverload", key)).replace("::", ".")
         if isinstance(replacement, str):
             kernels[name] = replacement
+        elif isinstance(replacement, Shader):
+            shaders[name] = replacement
         elif callable(replacement):
             decompositions |= dict.fromkeys(_overloads(name), replacement)
         else:
-            raise InputError(f"custom_ops must give {name} a function or the name of a native kernel")
-    return kernels, decompositions
+            raise InputError(
+                f"custom_ops must give {name} a function, a Shader or the name of a native kernel"
+            )
+    return kernels, shaders, decompositions
+
+
+def copy_of(graph_module: Any) -> Any:
+    """A deep copy would rename a node such as `input`, which the signature still calls so."""
+    copied = copy.deepcopy(graph_module)
+    for old, new in zip(graph_module.graph.nodes, copied.graph.nodes, strict=True):
+        new.name = old.name
+    return copied
 
 
 def apply_users(program: Any, decompositions: Decompositions) -> Any:
@@ -100,7 +116,7 @@ def apply_users(program: Any, decompositions: Decompositions) -> Any:
         return program
     # PyTorch would wrap an operator that writes to an argument before it looked in the table.
     program = copy.copy(program)
-    program._graph_module = copy.deepcopy(program.graph_module)
+    program._graph_module = copy_of(program.graph_module)
     for module in program.graph_module.modules():
         for node in module.graph.nodes:
             if node.target in decompositions and node.target._schema.is_mutable:

@@ -100,6 +100,7 @@ def compile(
     precision: str,
     keep_on_cpu: list[str],
     custom_ops: dict[str, str],
+    shaders: dict[str, tuple[Any, ...]],
     dump: str,
     data: list[str],
     passes: list[Rewrite],
@@ -120,6 +121,7 @@ _Operand: TypeAlias = Value | float | NDArray[Any]
 class Node:
     primitive: str
     inputs: list[Value]
+    outputs: list[tuple[str, list[int | str]]]
     attributes: dict[str, Any]
     origin: dict[str, str]
 
@@ -143,3 +145,10 @@ def where(condition: _Operand, a: _Operand, b: _Operand) -> Value: ...
 def reduce(kind: str, x: _Operand, axes: Sequence[int], keep_axes: bool = False) -> Value: ...
 def reshape(x: _Operand, shape: Sequence[int]) -> Value: ...
 def permute(x: _Operand, order: Sequence[int]) -> Value: ...
+def tosa_custom(
+    name: str,
+    domain: str,
+    payload: str | bytes,
+    inputs: Sequence[_Operand],
+    outputs: Sequence[tuple[str, Sequence[int | str]]],
+) -> list[Value]: ...

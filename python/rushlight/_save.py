@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection
 from functools import cache
 from typing import Any
 
@@ -11,9 +11,10 @@ from torch.export import graph_signature
 from torch.utils import _pytree as pytree
 
 from rushlight._errors import UnsupportedError
+from rushlight._export import copy_of
 
 
-def save(program: Any, path: str, kernels: Mapping[str, str], for_executorch: bool) -> None:
+def save(program: Any, path: str, kernels: Collection[str], for_executorch: bool) -> None:
     """Leaves `program` as it is."""
     program = copy.copy(program)
     # The example inputs would be pickled, and not every class allows that.
@@ -22,7 +23,7 @@ def save(program: Any, path: str, kernels: Mapping[str, str], for_executorch: bo
     _register_named_tuples(program.call_spec.in_spec)
     _register_named_tuples(program.call_spec.out_spec)
     if kernels or any(program.graph_module.children()):
-        program._graph_module = copy.deepcopy(program.graph_module)
+        program._graph_module = copy_of(program.graph_module)
         for module in program.graph_module.modules():
             for node in list(module.graph.nodes):
                 _repair(module, node, kernels, for_executorch)
@@ -51,7 +52,7 @@ def _register_named_tuples(spec: Any) -> None:
         _register_named_tuples(child)
 
 
-def _repair(module: Any, node: Any, kernels: Mapping[str, str], for_executorch: bool) -> None:
+def _repair(module: Any, node: Any, kernels: Collection[str], for_executorch: bool) -> None:
     name = str(node.target)
     if node.op == "get_attr" and torch.is_tensor(tensor := getattr(module, node.target)):
         _spell_out_constant(node, tensor)

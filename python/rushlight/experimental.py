@@ -1,11 +1,22 @@
 """Direct access to the graph. Unlike the rest of the package, this may change between releases."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rushlight._native import Node, Value, binary, permute, reduce, reshape, unary, where
+from rushlight._native import Node, Value, binary, permute, reduce, reshape, tosa_custom, unary, where
 
-__all__ = ["Node", "Rewrite", "Value", "binary", "permute", "reduce", "reshape", "unary", "where"]
+__all__ = [
+    "Node",
+    "Rewrite",
+    "Value",
+    "binary",
+    "permute",
+    "reduce",
+    "reshape",
+    "tosa_custom",
+    "unary",
+    "where",
+]
 
 
 @dataclass(frozen=True)
@@ -13,8 +24,9 @@ class Rewrite:
     """One of `compile`'s `passes`. It reaches into branches and loops, and repeats until nothing matches."""
 
     stage: str
-    """It runs after this stage: "imported", "quantized", "partitioned", "simplified" or "fused"."""
+    """It runs after this stage: "imported", "quantized", "partitioned", "simplified" or "fused". Or after
+    "cut", on each graph that an accelerator is about to lower."""
     primitive: str
     """The nodes that it sees, by their name in a dump, such as "unary"."""
-    replace: Callable[[Node], Value | None]
-    """Builds a value of the node's type and shape, or returns None to keep the node."""
+    replace: Callable[[Node], Value | Sequence[Value] | None]
+    """Builds a value of the type and shape of each of the node's outputs, or returns None to keep the node."""

@@ -1,12 +1,13 @@
 """Targets with options. `compile` takes one, a plain name, or a list of those in order of preference."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from rushlight._errors import InputError
 
-__all__ = ["EthosU", "Target", "Tosa"]
+__all__ = ["EthosU", "Target", "Tosa", "Vgf", "Vulkan"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,9 +18,11 @@ class Target:
     """Cuts each partition into at most this many, of about equal size."""
     channels_last: bool | None = None
     """Whether a partition's inputs and outputs of rank 4 are NHWC. The model's own stay as they are."""
+    accepts: Sequence[str] | str | None = None
+    """The names of kernels in `custom_ops` that the target is to take, through a pass at the stage "cut"."""
 
     def _name(self) -> str:
-        raise InputError("Target is only the base of Tosa and EthosU; choose one of those")
+        raise InputError("Target is only the base of the other targets; choose one of those")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,18 @@ class EthosU(Target):
         return f"ethos-{self.npu}-{self.macs}"
 
 
+@dataclass(frozen=True)
+class Vgf(Target):
+    def _name(self) -> str:
+        return "vgf"
+
+
+@dataclass(frozen=True)
+class Vulkan(Target):
+    def _name(self) -> str:
+        return "vulkan"
+
+
 def _in_plain_form(given: Any) -> list[tuple[str, dict[str, str]]]:
     if isinstance(given, list | tuple):
         return [plain for each in given for plain in _in_plain_form(each)]
@@ -61,4 +76,6 @@ def _in_plain_form(given: Any) -> list[tuple[str, dict[str, str]]]:
 
 
 def _text_of(value: Any) -> str:
+    if isinstance(value, list | tuple | set):
+        return "+".join(map(str, value))
     return str(value).lower() if isinstance(value, bool) else str(value)

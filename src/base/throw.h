@@ -28,4 +28,15 @@ inline void throw_if_failed(const Status& status) {
   if (!status.ok()) throw Error(status.kind(), std::string(status.message()));
 }
 
+/// For what the core calls.
+template <class Body>
+Status without_throwing(Body body) try {
+  body();
+  return {};
+} catch (const Error& error) {
+  return failure(error.kind(), "{}", std::string_view(error.what()));
+} catch (const std::exception& error) {
+  return failure(ErrorKind::kFailure, "{}", std::string_view(error.what()));
+}
+
 }  // namespace rushlight

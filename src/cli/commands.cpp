@@ -78,13 +78,18 @@ std::string compile_command(const Request& request) {
                          .calibration = {request.calibration},
                          .quantized_io = request.quantized_io};
   std::ranges::transform(request.targets, std::back_inserter(options.targets), Target::parse);
+  for (const auto& [op, shader] : request.shaders) {
+    options.shaders[op] = Shader::parse(shader);
+    refuse_overwriting(output, options.shaders[op].path.string());
+  }
   if (!request.format.format.empty()) {
     options.quantize = {request.format};
     for (const auto& [name, format] : request.overrides)
       options.quantize->overrides.emplace_back(name, NumberFormat{format});
   }
   for (const std::string& written :
-       {output, output.ends_with(".tosa") ? output + ".json" : "", request.statistics}) {
+       {output, output.ends_with(".tosa") || output.ends_with(".vgf") ? output + ".json" : "",
+        request.statistics}) {
     for (const std::string& input : {request.model, request.calibration}) refuse_overwriting(written, input);
   }
   const Program program = compile(request.model, options);

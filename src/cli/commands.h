@@ -22,6 +22,7 @@ struct Request {
   std::string dump;
   std::vector<std::filesystem::path> data;
   std::vector<std::pair<std::string, std::string>> custom_ops;
+  std::vector<std::pair<std::string, std::string>> shaders;
   NumberFormat format;
   std::vector<std::pair<std::string, std::string>> overrides;
   std::string calibration;

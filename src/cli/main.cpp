@@ -95,11 +95,12 @@ int run(int argc, char** argv) {
   CLI::App* compile = command("compile", "Turn an exported program into a .pte file",
                               "A .pt2 file from torch.export.save, or ExecuTorch's .pte", compile_command);
   compile->add_option("-o,--output", request.output,
-                      "The .pte file to write, by default beside the model; or a bare .tosa file");
+                      "The .pte file to write, by default beside the model; or a bare .tosa or .vgf file");
   compile
       ->add_option(
           "--target", request.targets,
-          "cpu, or one such as tosa:TOSA-1.0+INT or ethos-u55-128,shards=2; repeat it in order of preference")
+          "cpu, vgf, vulkan, or one such as tosa:TOSA-1.0+INT or ethos-u55-128,shards=2; repeat it in order "
+          "of preference")
       ->allow_extra_args(false);
   compile
       ->add_option("--keep-on-cpu", request.keep_on_cpu,
@@ -115,6 +116,11 @@ int run(int argc, char** argv) {
       ->add_option("--custom-op", request.custom_ops,
                    "An operator, and the name of the native kernel that runs it")
       ->type_name("OP KERNEL")
+      ->allow_extra_args(false);
+  compile
+      ->add_option("--shader", request.shaders,
+                   "An operator, and the GLSL or SPIR-V file that runs it, such as blur.comp,filter=linear")
+      ->type_name("OP FILE")
       ->allow_extra_args(false);
 
   add_quantization_options(*compile, request);

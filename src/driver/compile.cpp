@@ -3,10 +3,12 @@
 #include <deque>
 #include <set>
 
+#include "backends/vulkan/compile/shaders.h"
 #include "base/text.h"
 #include "compiler/language/language.h"
 #include "compiler/passes.h"
 #include "compiler/write_file.h"
+#include "driver/custom.h"
 #include "driver/samples.h"
 #include "driver/sources.h"
 #include "driver/targets.h"
@@ -14,6 +16,7 @@
 #include "executorch/write/lower.h"
 #include "host/files.h"
 #include "import/language.h"
+#include "import/pte/delegates.h"
 #include "ir/ops.h"
 #include "rushlight/compiler.h"
 #include "text/engine.h"
@@ -22,6 +25,8 @@ namespace rushlight {
 namespace {
 
 constexpr std::string_view kStages[] = {"imported", "quantized", "partitioned", "simplified", "fused"};
+/// That of each graph that an accelerator is shown.
+constexpr std::string_view kCutStage = "cut";
 
 bool is_for_executorch(const CompileOptions& options) { return options.runtime == "executorch"; }
 
@@ -40,8 +45,9 @@ void check_request(const std::vector<MethodSource>& methods, const CompileOption
       fail(ErrorKind::kInput, "each method needs a name of its own, and '{}' is not one", method.name);
   }
   for (const experimental::Pass& pass : options.passes) {
-    if (std::ranges::count(kStages, pass.stage) == 0)
-      fail(ErrorKind::kInput, "there is no stage '{}'; choose from {}", pass.stage, join(kStages));
+    if (std::ranges::count(kStages, pass.stage) == 0 && pass.stage != kCutStage)
+      fail(ErrorKind::kInput, "there is no stage '{}'; choose from {}, {}", pass.stage, join(kStages),
+           kCutStage);
   }
 }
 
@@ -55,10 +61,14 @@ void dump(const ir::Graph& graph, std::string_view ending, std::string_view cont
   host::write_file(options.dump / name, content);
 }
 
-void finish_stage(std::string_view stage, ir::Graph& graph, const CompileOptions& options) {
+void run_passes(std::string_view stage, ir::Graph& graph, const CompileOptions& options) {
   for (const experimental::Pass& pass : options.passes) {
     if (pass.stage == stage) pass.run(graph);
   }
+}
+
+void finish_stage(std::string_view stage, ir::Graph& graph, const CompileOptions& options) {
+  run_passes(stage, graph, options);
   if (!options.dump.empty())
     dump(graph, fmt::format("{}-{}.txt", std::ranges::find(kStages, stage) - kStages + 1, stage),
          text_of(graph), options);
@@ -98,9 +108,9 @@ host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSo
            "there is calibration data, but no format to quantize to; name one, such as int8");
     sources.push_back(driver::open_calibration(calibration, method.name));
   }
-  host::Findings findings = options.quantize
-                                ? quantize_methods(graphs, rules, *options.quantize, sources, ports)
-                                : host::Findings();
+  host::Findings findings = options.quantize ? quantize_methods(graphs, rules, *options.quantize, sources,
+                                                                ports, driver::shader_stand_ins())
+                                             : host::Findings();
   for (int64_t index = 0; ir::Graph & graph : graphs) make_integer(graph, ports[index++]);
   return findings;
 }
@@ -134,6 +144,9 @@ void try_loading(const Program& program, const CompileOptions& options,
   for (const auto& [op, kernel] : options.custom_ops) trial.kernels[kernel] = [](const KernelCall&) {};
   for (const compiler::Accelerator& accelerator : accelerators)
     trial.delegates.push_back(&delegates.emplace_back(accelerator.backend->delegate()));
+  // An imported program brings partitions of its own.
+  for (const Delegate* delegate : builtin_delegates())
+    trial.delegates.push_back(&delegates.emplace_back(delegate->name()));
   if (options.language) {
     const text::Engine engine(program, trial);
   } else {
@@ -144,6 +157,7 @@ void try_loading(const Program& program, const CompileOptions& options,
 /// By the names of our delegates.
 std::map<std::string, std::string> executorch_delegates(const ir::List<compiler::Accelerator>& accelerators) {
   std::map<std::string, std::string> names;
+  for (const auto& [theirs, ours] : import::pte::kSharedBackends) names.emplace(ours, theirs);
   for (const compiler::Accelerator& accelerator : accelerators) {
     if (accelerator.backend->executorch_delegate().empty())
       unsupported("stock ExecuTorch has no back end for the target {}", accelerator.name);
@@ -156,16 +170,22 @@ std::map<std::string, std::string> executorch_delegates(const ir::List<compiler:
 
 Program compile(const std::vector<MethodSource>& methods, const CompileOptions& options) {
   const std::vector<MethodSource> named = driver::name_methods(methods);
-  const ir::List<compiler::Accelerator> accelerators = driver::open_targets(options.targets);
+  ir::List<compiler::Accelerator> accelerators = driver::open_targets(options.targets);
+  for (compiler::Accelerator& accelerator : accelerators)
+    accelerator.after_cut = [&](ir::Graph& graph) { run_passes(kCutStage, graph, options); };
   check_request(named, options);
   const Bytes language = checked_language(options);
   const bool is_theirs = is_for_executorch(options);
   const auto their_delegates =
       executorch_delegates(is_theirs ? accelerators : ir::List<compiler::Accelerator>());
+  const vulkan::Shaders shaders(options.shaders);
   std::list<ir::Graph> graphs;
   for (const MethodSource& source : named) driver::import_method(source, options, graphs.emplace_back());
   compiler::find_state(graphs);
-  for (ir::Graph& graph : graphs) finish_stage("imported", graph, options);
+  for (ir::Graph& graph : graphs) {
+    shaders.bind(graph);
+    finish_stage("imported", graph, options);
+  }
   compiler::hold_on_cpu(graphs, options.keep_on_cpu);
   compiler::TargetRules rules = driver::quantization_of(options.targets, accelerators);
   rules.has_block_kernels &= !is_theirs;
@@ -180,6 +200,7 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
       });
     }
     finish_stage("partitioned", graph, options);
+    driver::refuse_unplaced(graph);
   }
   if (!is_theirs) compiler::find_caches(graphs, cache);
   ir::List<compiler::Schedule> schedules;

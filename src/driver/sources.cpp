@@ -1,6 +1,7 @@
 #include "driver/sources.h"
 
 #include "base/text.h"
+#include "driver/custom.h"
 #include "format/identify.h"
 #include "host/files.h"
 #include "host/heap.h"
@@ -60,7 +61,7 @@ void import_method(const MethodSource& source, const CompileOptions& options, ir
     if (identity.kind == format::FileKind::kOther)
       malformed("it is no .pt2 file; it is {}", identity.description);
     if (identity.kind == format::FileKind::kPte) return import_executorchs(file, options, graph);
-    import::pt2::import_program(file, options.custom_ops, graph);
+    import::pt2::import_program(file, kernel_names(options), graph);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kFormat && identity.kind != format::FileKind::kPte) throw;
     fail(error.kind(), "cannot compile {}: {}", source.path.string(), error.what());

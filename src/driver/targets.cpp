@@ -2,6 +2,8 @@
 
 #include "backends/ethos_u/compile/backend.h"
 #include "backends/tosa/compile/backend.h"
+#include "backends/vgf/compile/backend.h"
+#include "backends/vulkan/compile/backend.h"
 #include "base/text.h"
 #include "compiler/options.h"
 
@@ -16,8 +18,11 @@ std::shared_ptr<const compiler::Backend> open_backend(const Target& target, comp
   if (target.name.starts_with(kTosa))
     return std::make_shared<tosa::Backend>(tosa::Specification::parse(target.name.substr(kTosa.size())));
   if (target.name.starts_with("ethos-u")) return ethos_u::make_backend(target.name, options);
+  if (target.name == "vgf") return vgf::make_backend();
+  if (target.name == "vulkan") return vulkan::make_backend();
   unsupported(
-      "there is no target '{}'; choose 'cpu', 'cpu:aarch64', or one such as 'tosa:TOSA-1.0+INT' or "
+      "there is no target '{}'; choose 'cpu', 'cpu:aarch64', 'vgf', 'vulkan', or one such as "
+      "'tosa:TOSA-1.0+INT' or "
       "'ethos-u55-128'",
       target.name);
 }
@@ -35,7 +40,9 @@ Target Target::parse(std::string_view text) {
   return target;
 }
 
-std::vector<const Delegate*> builtin_delegates() { return {&ethos_u_delegate(), &tosa_delegate()}; }
+std::vector<const Delegate*> builtin_delegates() {
+  return {&ethos_u_delegate(), &tosa_delegate(), &vgf_delegate(), &vulkan_delegate()};
+}
 
 bool driver::is_cpu(const Target& target) {
   return !target.backend && (target.name == "cpu" || target.name == kArmCpu);
@@ -48,6 +55,9 @@ ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& 
     if (!is_cpu(target)) {
       accelerators.push_back({target.name, open_backend(target, options), options.count("shards").value_or(1),
                               options.flag("channels_last")});
+      const std::string accepted = options.text("accepts").value_or("");
+      for (const std::string_view kernel : split(accepted, "+"))
+        accelerators.back().accepts.emplace_back(kernel);
     } else if (&target != &targets.back()) {
       fail(ErrorKind::kInput, "the CPU takes everything, so it must be the last target");
     }

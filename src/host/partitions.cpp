@@ -61,13 +61,15 @@ std::vector<Partition> read_partitions(const Program::Contents& contents, const 
 void save_bare_graph(const Program& program, const std::filesystem::path& path) {
   const Signature& method = program.methods()[0];
   const plan::Plan& plan = program.contents().container.plan(0);
+  const std::string kind = path.extension().string().substr(1);
   if (program.methods().size() != 1 || plan.state_bytes() != 0)
-    unsupported("a .tosa file holds one method with no state; save a .pte file");
-  if (method.partitions.size() != 1 || !method.partitions[0].target.starts_with("tosa:") ||
+    unsupported("a .{} file holds one method with no state; save a .pte file", kind);
+  if (method.partitions.size() != 1 || !method.partitions[0].target.starts_with(kind) ||
       !is_whole_method(method.partitions[0], method)) {
     const std::string reasons = describe_cpu_calls(plan);
     unsupported(
-        "a .tosa file needs the whole model in one partition for a target such as tosa:TOSA-1.0+INT{}{}",
+        "a .{} file needs the whole model in one partition for a target such as {}{}{}", kind,
+        kind == "tosa" ? "tosa:TOSA-1.0+INT" : kind,
         reasons.empty() ? ", with every output computed from the inputs" : "; these are not in one:\n",
         reasons);
   }

@@ -23,6 +23,12 @@ std::string search_path() {
   return program_path().parent_path().string() + ":" + (path != nullptr ? path : "");
 }
 
+std::string advice_for(const Tool& tool) {
+  if (!tool.extra.empty()) return fmt::format("; run: pip install 'rushlight[{}]'", tool.extra);
+  return tool.debian_package.empty() ? ""
+                                     : fmt::format("; on Debian, run: apt install {}", tool.debian_package);
+}
+
 [[noreturn]] void fail_to(std::string_view what, int code) {
   fail(ErrorKind::kFailure, "cannot {}: {}", what, std::generic_category().message(code));
 }
@@ -35,8 +41,18 @@ fs::path Tool::find() const {
     const fs::path file = fs::path(folder) / name;
     if (access(file.c_str(), X_OK) == 0) return fs::absolute(file);
   }
-  unsupported("the program '{}' is not installed, or not on the PATH{}", name,
-              extra.empty() ? "" : fmt::format("; run: pip install 'rushlight[{}]'", extra));
+  unsupported("the program '{}' is not installed, or not on the PATH{}", name, advice_for(*this));
+}
+
+fs::path Tool::find_in_package(const fs::path& file) const {
+  std::error_code absent;
+  for (const fs::directory_entry& python : fs::directory_iterator(find().parent_path() / "../lib", absent)) {
+    for (const char* packages : {"site-packages", "dist-packages"}) {
+      if (fs::exists(python.path() / packages / file, absent)) return python.path() / packages / file;
+    }
+  }
+  unsupported("{} is not installed with the program '{}'{}", file.filename().string(), name,
+              advice_for(*this));
 }
 
 Workspace::Workspace() {

@@ -12,10 +12,13 @@ struct Tool {
   std::string_view name;
   /// The extra of our Python package that installs it, if one does.
   std::string_view extra;
+  std::string_view debian_package;
 
   /// Looks beside this program, which finds a virtual environment that is not active, and then on the `PATH`.
   /// `RUSHLIGHT_TOOLS` names the folders instead. Throws, with the install command, if it is in none.
   std::filesystem::path find() const;
+  /// A file of the Python package that installed it, by its path in `site-packages`.
+  std::filesystem::path find_in_package(const std::filesystem::path& file) const;
 };
 
 /// The files of a tool's standard input and output. Without the second, it goes with the errors.

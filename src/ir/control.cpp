@@ -122,4 +122,12 @@ void require(const Size& condition, const std::string& message) {
   if (!condition.is_constant()) add_node(kCheck, {}, {}, {{"condition", condition}, {"message", message}});
 }
 
+Values tosa_custom(std::string name, std::string domain, std::string payload, Values inputs,
+                   List<Type> outputs) {
+  if (outputs.empty()) fail(ErrorKind::kInput, "a custom operator needs an output");
+  return add_node(kTosaCustom, std::move(inputs), std::move(outputs),
+                  {{"name", std::move(name)}, {"domain", std::move(domain)}, {"payload", std::move(payload)}})
+      .results();
+}
+
 }  // namespace rushlight::ir

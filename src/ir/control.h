@@ -41,4 +41,10 @@ inline constexpr Primitive kDelegate{"delegate", Role::kCompute, Layout::kRowMaj
 inline constexpr Primitive kCustom{"custom", Role::kCompute, Layout::kRowMajor};
 inline constexpr std::string_view kKernelName = "(kernel)";
 
+/// TOSA's `CUSTOM`, whose meaning a back end finds in its `name`, `domain` and `payload`. The CPU cannot run
+/// it.
+inline constexpr Primitive kTosaCustom{"tosa_custom"};
+Values tosa_custom(std::string name, std::string domain, std::string payload, Values inputs,
+                   List<Type> outputs);
+
 }  // namespace rushlight::ir

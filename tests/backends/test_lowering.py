@@ -413,3 +413,18 @@ def test_indices_are_checked_before_they_reach_a_partition(options):
     for wrong in (-1, 30, 2**32):
         with pytest.raises(rushlight.InputError, match=f"{wrong}.*aten.embedding"):
             net(torch.full((4, 5), wrong), args[1])
+
+
+@pytest.mark.parametrize("format", [None, "int8", "a16w8"])
+@pytest.mark.parametrize(
+    "family", [pytest.param(each, marks=pytest.mark.sweep) for each in [*FAMILIES, float_only]]
+)
+def test_vgf(family, format):
+    exported, args = build(family, 0)
+    if format is None or family is float_only:
+        program = rushlight.compile(exported, target="vgf")
+        assert_matches(rushlight.load(program)(*args), exported.module()(*args))
+    else:
+        program, reference = (on_both(exported, args, target, format)[0] for target in ("vgf", INTEGERS))
+        assert_within_steps((program, reference), args, 0)
+    assert_all_delegated(program)

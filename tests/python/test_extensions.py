@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import rushlight
 import torch
-from checks import assert_matches, check, compiled
+from checks import Function, assert_matches, check, compiled
 from rushlight.experimental import Rewrite, unary
 from torch import randn
 
@@ -101,3 +101,9 @@ def test_a_node_cannot_be_used_after_its_call():
     compiled(torch.cos, randn(4), passes=[Rewrite("imported", "unary", kept.append)])
     with pytest.raises(rushlight.Error, match="only in the call"):
         _ = kept[0].inputs
+
+
+@pytest.mark.parametrize("replacement", ["own_kernel", lambda x, factor=3.0: x * factor])
+def test_an_input_that_is_named_like_a_builtin(replacement):
+    program = compiled(torch.nn.Sequential(Function(scaling)), randn(4), custom_ops={scale: replacement})
+    assert "input: float32[4]" in program.report

@@ -81,7 +81,8 @@ def test_a_dynamic_format_needs_no_samples(net, format, step, least):
     assert (steps_of(program)["conv"], steps_of(program)[step]) == (3, 2)
     assert ratio > least
     assert f"aten.conv2d.default, because {format} is only for linear layers" in program.report
-    assert bytes(net(format)[0]) == bytes(program)
+    # Only the rounding of blocks has a use for samples.
+    assert (bytes(net(format)[0]) == bytes(program)) == (step != "block_matmul")
 
 
 @pytest.mark.parametrize(

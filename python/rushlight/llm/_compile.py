@@ -79,7 +79,7 @@ def compile_exported(
     devices, folder = targets._in_plain_form(target), "" if dump is None else path_text(dump, "dump")
     return Program(
         _native.compile(
-            files, devices, "rushlight", "fp32", [], {}, folder, [], [], quantization, [], language
+            files, devices, "rushlight", "fp32", [], {}, {}, folder, [], [], quantization, [], language
         )
     )
 

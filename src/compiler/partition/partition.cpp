@@ -17,9 +17,10 @@ std::string general_obstacle(const Group& group) {
   for (const Node* node : group.nodes) {
     if (node->origin && !node->origin->held_because.empty() && !node->is(kQuantize))
       return node->origin->held_because;
+    if (node->is(kDelegate)) return "it came compiled for a delegate";
     if (!node->blocks.empty()) return "the CPU steers branches and loops";
     if (node->primitive->role == Role::kEffect) return "it checks or reads a size at run time";
-    if (node->is(kCustom)) return "it is a native kernel";
+
     const auto varies = [](const Shape& sizes) { return !std::ranges::all_of(sizes, &Size::is_constant); };
     for (const Type& type : node->outputs + sources_of(*node).map([](Value x) { return x.type(); })) {
       if (varies(type.shape)) return fmt::format("the shape {} varies", text_of(type.shape));
@@ -30,6 +31,13 @@ std::string general_obstacle(const Group& group) {
       return "it depends on a size that varies";
   }
   return {};
+}
+
+void refuse_native_kernels(const Group& group, const Accelerator& accelerator) {
+  for (const Node* node : group.nodes) {
+    if (node->is(kCustom) && !accelerator.accepts.contains(node->text(kKernelName)))
+      unsupported("it is a native kernel");
+  }
 }
 
 /// Mostly how many weights it has. Its results count a little, so that a model with none divides evenly too.
@@ -143,7 +151,8 @@ class Partitioner {
           device != device_of(group.nodes[0]->inputs[0].node()))
         continue;
       try {
-        accelerators_[device].backend->check(Region(graph_, readers_, {&group}, false).graph);
+        refuse_native_kernels(group, accelerators_[device]);
+        accelerators_[device].backend->check(Region(graph_, readers_, {&group}, accelerators_[device]).graph);
         for (const Node* node : group.nodes) devices_[node] = device;
         return;
       } catch (const Error& error) {
@@ -205,7 +214,7 @@ class Partitioner {
   }
 
   void delegate(const Groups& groups, const Accelerator& accelerator) {
-    Region region(graph_, readers_, groups, accelerator.channels_last);
+    Region region(graph_, readers_, groups, accelerator);
     const int64_t number = graph_.partitions.size();
     const Dump numbered = [&](std::string_view extension, std::string_view content) {
       dump_(fmt::format("{}.{}", number, extension), content);
@@ -232,8 +241,7 @@ class Partitioner {
     for (const Groups& half : {groups.before(groups.size() / 2), groups.from(groups.size() / 2)}) {
       if (groups.size() == 1) break;
       try {
-        accelerator.backend->compile(Region(graph_, readers_, half, accelerator.channels_last).graph,
-                                     [](auto...) {});
+        accelerator.backend->compile(Region(graph_, readers_, half, accelerator).graph, [](auto...) {});
       } catch (const Error& error) {
         if (error.kind() != ErrorKind::kUnsupported) throw;
         blame(half, accelerator, error);

@@ -10,6 +10,10 @@ struct Accelerator {
   std::shared_ptr<const Backend> backend;
   int64_t shards = 1;
   bool channels_last = false;
+  /// The kernels of `custom_ops` that it is shown. Any other is a native one, for the CPU.
+  ir::List<std::string> accepts;
+  /// The user's passes, for each graph that is cut out for it.
+  std::function<void(ir::Graph&)> after_cut = [](ir::Graph&) {};
 };
 
 /// Sets `held_because` in the origins that `keep_on_cpu` names. Throws if a name matches none.

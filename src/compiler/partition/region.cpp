@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "ir/copy.h"
+#include "ir/ops.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -34,20 +35,21 @@ Affine find_affine(Value x, const Readers& readers) {
 }  // namespace
 
 Region::Region(const Graph& method, const Readers& readers, const List<const Group*>& groups,
-               bool channels_last)
-    : graph{.name = method.name}, channels_last_(channels_last) {
+               const Accelerator& accelerator)
+    : graph{.name = method.name}, channels_last_(accelerator.channels_last) {
   find_ports(method, readers, groups);
   name_ports(method, readers);
   const Cursor cursor(graph, graph.body, graph.body.nodes.end(), nullptr);
   ValueMap<Value> given;
   for (const Value x : inputs) {
-    const Shape shape = channels_last && x.rank() == 4 ? x.shape().without(1) + Shape{x.size(1)} : x.shape();
+    const Shape shape = channels_last_ && x.rank() == 4 ? x.shape().without(1) + Shape{x.size(1)} : x.shape();
     graph.input_types.push_back({x.dtype(), shape});
     given[x] =
         from_delegate(emit(kInput, {}, graph.input_types.back(), {{"index", graph.input_types.size() - 1}}));
   }
   add_node(kYield, copy_with_ancestors(outputs, given).map([this](Value x) { return to_delegate(x); }), {});
   graph.output_count = outputs.size();
+  accelerator.after_cut(graph);
 }
 
 void Region::find_ports(const Graph& method, const Readers& readers, const List<const Group*>& groups) {
@@ -71,8 +73,10 @@ void Region::find_ports(const Graph& method, const Readers& readers, const List<
     }
     for (const Value x : node->results()) {
       const auto is_outside = [&](const Node* reader) { return !inside.contains(reader); };
-      if (readers.contains(x) && std::ranges::any_of(readers.at(x), is_outside) && !outputs.contains(x))
-        outputs.push_back(x);
+      // A shader needs a place for each result, wanted or not.
+      const bool leaves =
+          readers.contains(x) ? std::ranges::any_of(readers.at(x), is_outside) : node->is(kTosaCustom);
+      if (leaves && !outputs.contains(x)) outputs.push_back(x);
     }
   }
   std::ranges::stable_sort(inputs, {}, [](Value x) { return static_cast<uint64_t>(input_position(x)); });

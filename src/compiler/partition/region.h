@@ -1,15 +1,17 @@
 #pragma once
 
 #include "compiler/partition/groups.h"
+#include "compiler/partition/partition.h"
 
 namespace rushlight::compiler {
 
 /// Some groups of a method, cut out as a graph of their own. The method's inputs and outputs come first, in
 /// their order. An output that the method gives twice is there twice.
 struct Region {
-  /// With `channels_last`, each input and output of rank 4 has its second axis moved to the end.
+  /// With the accelerator's `channels_last`, each input and output of rank 4 has its second axis moved to the
+  /// end.
   Region(const ir::Graph& method, const Readers& readers, const List<const Group*>& groups,
-         bool channels_last);
+         const Accelerator& accelerator);
   Region(const Region&) = delete;
   Region& operator=(const Region&) = delete;
 

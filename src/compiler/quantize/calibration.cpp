@@ -145,7 +145,7 @@ List<std::map<int64_t, double>> Calibration::compare(std::list<ir::Graph>& quant
                                                      const List<Taps>& taps) {
   host::Progress progress;
   progress.show("measuring the error of each layer");
-  Trial trial(quantized, taps);
+  Trial trial(quantized, taps, stand_ins_);
   float_.reset();
   List<std::map<int64_t, std::array<double, 2>>> powers(taps.size());
   for (const Sample& sample : first_samples_) {

@@ -20,7 +20,8 @@ using TapSums = std::map<int64_t, std::vector<float>>;
 class Calibration {
  public:
   /// Each method's taps are numbered by the tensors of its outline.
-  Calibration(std::list<ir::Graph>& methods, const List<Taps>& taps) : taps_(taps), float_(methods, taps) {}
+  Calibration(std::list<ir::Graph>& methods, const List<Taps>& taps, const StandIns& stand_ins)
+      : taps_(taps), stand_ins_(stand_ins), float_(methods, taps, stand_ins) {}
 
   /// Throws unless there is a sample.
   Statistics observe(int64_t method, const Sampler& sampler, const CallGraph& outline,
@@ -38,6 +39,7 @@ class Calibration {
 
  private:
   List<Taps> taps_;
+  const StandIns& stand_ins_;
   Trial float_;
   List<Sample> first_samples_;
 };

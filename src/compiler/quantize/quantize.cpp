@@ -127,7 +127,7 @@ struct Job {
 
 host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& rules,
                                 const Quantization& wanted, const List<CalibrationSource>& sources,
-                                const List<IntegerPorts>& ports) {
+                                const List<IntegerPorts>& ports, const StandIns& stand_ins) {
   if (std::ranges::any_of(methods, has_conversions))
     fail(ErrorKind::kInput,
          "the model is quantized already, and its scales are never changed; compile it without quantize");
@@ -156,7 +156,7 @@ host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& ru
 
   std::optional<Calibration> calibration;
   if (std::ranges::any_of(sources, [](const CalibrationSource& source) { return bool(source.sampler); }))
-    calibration.emplace(methods, taps);
+    calibration.emplace(methods, taps, stand_ins);
   StatisticsByMethod statistics;
   // A method that only reads state should find there what the others write.
   Ints order = range(0, sources.size());

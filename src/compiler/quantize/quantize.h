@@ -16,6 +16,6 @@ struct CalibrationSource {
 /// have an entry for each method.
 host::Findings quantize_methods(std::list<ir::Graph>& methods, const TargetRules& rules,
                                 const Quantization& wanted, const List<CalibrationSource>& sources,
-                                const List<IntegerPorts>& ports);
+                                const List<IntegerPorts>& ports, const StandIns& stand_ins);
 
 }  // namespace rushlight::compiler

@@ -31,7 +31,7 @@ void remove_taps(Block& block) {
   for (Node& node : block.nodes) std::ranges::for_each(node.blocks, remove_taps);
 }
 
-Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps) {
+Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const StandIns& stand_ins) {
   std::list<Graph> copies;
   for (Graph& method : methods) {
     std::multimap<const Node*, Taps::value_type> by_node;
@@ -39,6 +39,7 @@ Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps) {
     add_taps(method, method.body, by_node);
     copy_graph(method, copies.emplace_back());
     remove_taps(method.body);
+    stand_ins.place(copies.back());
   }
   find_caches(copies, DType::kFloat32);
   for (Graph& copy : copies) lower_for_cpu(copy);
@@ -59,7 +60,7 @@ Trial::TapKernel::TapKernel(const Listener& listener)
   };
 }
 
-Trial::Trial(std::list<Graph>& methods, const List<Taps>& taps)
-    : model_(compile_copies(methods, taps), {}, &kernel_) {}
+Trial::Trial(std::list<Graph>& methods, const List<Taps>& taps, const StandIns& stand_ins)
+    : model_(compile_copies(methods, taps, stand_ins), {.delegates = stand_ins.delegates}, &kernel_) {}
 
 }  // namespace rushlight::compiler

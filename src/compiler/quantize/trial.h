@@ -8,6 +8,12 @@ namespace rushlight::compiler {
 /// By the number under which each shows itself.
 using Taps = std::map<int64_t, ir::Value>;
 
+/// How a trial runs what the CPU cannot.
+struct StandIns {
+  std::function<void(ir::Graph&)> place = [](ir::Graph&) {};
+  std::vector<const Delegate*> delegates;
+};
+
 /// Copies of some methods, compiled for this CPU and ready to run, which show the values of their taps.
 class Trial {
  public:
@@ -15,7 +21,7 @@ class Trial {
   using Listener = std::function<void(int64_t tap, const Tensor& value, const kernels::Call& call)>;
 
   /// There are taps for each method. The methods end up as they were.
-  Trial(std::list<ir::Graph>& methods, const ir::List<Taps>& taps);
+  Trial(std::list<ir::Graph>& methods, const ir::List<Taps>& taps, const StandIns& stand_ins);
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
 

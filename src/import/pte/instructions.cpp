@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "import/pte/delegates.h"
 #include "import/pte/kernels.h"
 #include "import/pte/xnnpack.h"
 
@@ -48,10 +49,11 @@ Instructions::Instructions(const File& file, const schema::Method& method, Value
     if (const schema::JumpIfFalse* jump = jump_at(position); jump != nullptr && jump->to() <= position)
       loops_[jump->to()] = position;
     const std::string op = op_at(position);
-    if (code_[position]->operation_as_DelegateCall() != nullptr && op != kXnnpack)
+    if (code_[position]->operation_as_DelegateCall() != nullptr && op != kXnnpack &&
+        our_delegate_for(op).empty())
       unsupported(
           "it has a partition for the back end '{}', which Rushlight cannot read; compile the model itself, "
-          "or lower it for XNNPACK or for none",
+          "or lower it for XNNPACK, VGF, Ethos-U or none",
           op);
     const Kernel* kernel = find_kernel(op);
     if (code_[position]->operation_as_KernelCall() != nullptr && primitive_name(op).empty() &&
@@ -100,9 +102,11 @@ void Instructions::run_call(int64_t position) {
       .op = op,
       .sharing = kernel != nullptr ? match_of(*kernel)->definition->sharing : ir::Sharing::kNone});
   try {
-    if (const schema::DelegateCall* call = instruction.operation_as_DelegateCall())
-      return import_xnnpack(file_, file_.payload(*item(method_.delegates(), call->delegate())),
-                            items(call->values()), values_);
+    if (const schema::DelegateCall* call = instruction.operation_as_DelegateCall()) {
+      const Bytes payload = file_.payload(*item(method_.delegates(), call->delegate()));
+      return op == kXnnpack ? import_xnnpack(file_, payload, items(call->values()), values_)
+                            : import_partition(our_delegate_for(op), payload, items(call->values()), values_);
+    }
     const ir::Ints arguments = items(instruction.operation_as_KernelCall()->values());
     if (updates_cache(op)) return update_caches(op, arguments);
     kernel != nullptr ? call_kernel(op, arguments) : call_primitive(primitive_name(op), arguments);

@@ -35,6 +35,8 @@ class Values {
   bool is_static(int64_t index) const { return tensor(index).dynamism() == schema::Dynamism::Static; }
   ir::Ints order(int64_t index) const;
   Address address(int64_t index) const;
+  /// Whether it is a tensor that has been given no elements so far.
+  bool is_unset(int64_t index) const { return !constants_.contains(index) && !shapes_.contains(index); }
 
   Argument read(int64_t index);
   void write(int64_t index, Argument content);

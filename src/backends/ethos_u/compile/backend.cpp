@@ -68,6 +68,7 @@ std::shared_ptr<const compiler::Backend> make_backend(const std::string& name, c
     arguments.push_back(fmt::format("--arena-cache-size={}", *bytes));
   tosa::Specification specification = tosa::Specification::parse(npu.specification);
   specification.name = name;
+  specification.has_custom = false;
   return std::make_shared<Backend>(std::move(specification), std::move(arguments));
 }
 

@@ -74,10 +74,13 @@ void Builder::output(const std::string& name, const Tensor& x) {
 
 Program Builder::finish() {
   std::set<int64_t> needed(program_.outputs.begin(), program_.outputs.end());
+  const auto is_needed = [&](const Operator& op) {
+    return std::ranges::any_of(op.outputs, [&](int64_t id) { return needed.contains(id); });
+  };
   std::for_each(program_.operators.rbegin(), program_.operators.rend(), [&](const Operator& op) {
-    if (needed.contains(op.output)) needed.insert(op.inputs.begin(), op.inputs.end());
+    if (is_needed(op)) needed.insert(op.inputs.begin(), op.inputs.end());
   });
-  std::erase_if(program_.operators, [&](const Operator& op) { return !needed.contains(op.output); });
+  std::erase_if(program_.operators, std::not_fn(is_needed));
   return std::move(program_);
 }
 
@@ -138,8 +141,27 @@ Tensor Builder::emit(std::string_view name, Ints inputs, Element type, const Int
                      List<Field> fields) {
   if (order.empty()) order = ir::range(0, shape.size());
   const int64_t id = add_operand(type, in_order(shape, order));
-  program_.operators.push_back({name, std::move(inputs), id, std::move(fields)});
+  program_.operators.push_back({name, std::move(inputs), {id}, std::move(fields)});
   return {id, {}, type, shape, order};
+}
+
+List<Tensor> Builder::custom(const List<Tensor>& inputs, const List<ir::Type>& types, List<Field> fields) {
+  // Arm's converter binds by position, after it has merged repeated operands and moved the results that are
+  // also the graph's to the front. Copies keep both in place.
+  const auto copied = [this](int64_t id, const Tensor& x) { return emit("IDENTITY", {id}, x.type, x.shape); };
+  Ints operands;
+  for (const Tensor& x : inputs) {
+    const int64_t id = place(x);
+    operands.push_back(operands.contains(id) ? copied(id, x).id : id);
+  }
+  const List<Tensor> results = types.map([this](const ir::Type& type) {
+    const Ints shape = sizes_of(type.shape);
+    return Tensor{
+        add_operand(type_of(type.dtype), shape), {}, type_of(type.dtype), shape, ir::range(0, shape.size())};
+  });
+  program_.operators.push_back(
+      {"CUSTOM", operands, results.map([](const Tensor& x) { return x.id; }), std::move(fields)});
+  return results.size() == 1 ? results : results.map([&](const Tensor& x) { return copied(x.id, x); });
 }
 
 Tensor Builder::map(std::string_view name, const List<Tensor>& inputs, Element type, List<Field> fields,

@@ -44,6 +44,8 @@ class Builder {
   /// The result has the axes of `shape` in `order`, which by default is row-major.
   Tensor emit(std::string_view name, Ints inputs, Element type, const Ints& shape, Ints order = {},
               List<Field> fields = {});
+  /// Its operands and results are row-major.
+  List<Tensor> custom(const List<Tensor>& inputs, const List<ir::Type>& types, List<Field> fields);
   /// With one rank, and in the order of the largest.
   List<Tensor> align(const List<Tensor>& tensors);
   /// An elementwise operator, which broadcasts `inputs`. It follows the order of the largest.

@@ -24,11 +24,11 @@ class Checker {
       : program_(program),
         specification_(specification),
         op_(op),
-        x_(input(0)),
-        out_(program.operands[op.output]) {}
+        x_(program.operands[(op.inputs + op.outputs)[0]]),
+        out_(program.operands[op.outputs[0]]) {}
 
   void check_profile() const {
-    for (const int64_t id : op_.inputs + Ints{op_.output}) {
+    for (const int64_t id : op_.inputs + op_.outputs) {
       const Operand& operand = program_.operands[id];
       if (is_floating(operand.type) && !specification_.has_floats)
         unsupported("it computes in float, and {} has only integers", specification_.name);
@@ -36,6 +36,7 @@ class Checker {
       need(operand.shape.size() <= kMostRank, "on more than 6 axes");
       need(product(operand.shape) * size_of(dtype_of(operand.type)) <= INT32_MAX, "on 2 GB");
     }
+    if (is("CUSTOM")) return need(specification_.has_custom, "operators");
     const bool is_in_both_profiles =
         (is("CAST") && is_floating(out_.type)) || (x_.type == Element::kInt32 && is("ADD SUB MUL"));
     const Element type = is("SELECT") || (is("CAST") && x_.type == Element::kBool) ? out_.type : x_.type;

@@ -39,6 +39,7 @@ class Lowering {
   Tensor plain_binary(const Node& node);
   Tensor plain_reduction(const Node& node);
   Tensor plain_layer(const Node& node);
+  void lower_custom(Node& node);
 
   // quantized.cpp: a float between `dequantize` and `quantize`, on the grid that its reader gives.
   Tensor quantized(Value x, const Grid& grid);

@@ -79,6 +79,9 @@ Program Lowering::run(const Graph& graph) {
     const Value result(const_cast<Node&>(node), 0);
     const bool is_plain_float = is_float(result.dtype()) && !node.is_in_integers && !node.is(kDequantize);
     if (node.is(kInput)) tensors_[result] = inputs[node.integer("index")];
+    if (node.is(kCustom))
+      unsupported("no pass has replaced its kernel '{}' by a tosa_custom", node.text(kKernelName));
+    if (node.is(kTosaCustom)) lower_custom(const_cast<Node&>(node));
     if (node.is(kQuantize) || is_plain_float) plain(result);
   }
   for (int64_t i = 0; i < graph.output_count; ++i)
@@ -86,6 +89,12 @@ Program Lowering::run(const Graph& graph) {
   Program program = b_.finish();
   check_limits(program, b_.specification);
   return program;
+}
+
+void Lowering::lower_custom(Node& node) {
+  const List<Tensor> results = b_.custom(node.inputs.map([this](Value x) { return plain(x); }), node.outputs,
+                                         {node.text("name"), node.text("domain"), node.text("payload")});
+  for (int64_t i = 0; i < results.size(); ++i) tensors_[Value(node, i)] = results[i];
 }
 
 Tensor Lowering::plain(Value x) {

@@ -32,7 +32,7 @@ Element type_of(DType dtype);
 /// What holds its elements in our graph.
 DType dtype_of(Element type);
 
-/// One field of an operator's attributes: a number or an enumerator, a flag, a list, or bytes.
+/// One field of an operator's attributes: a number or an enumerator, a flag, a list, or bytes or text.
 using Field = std::variant<int64_t, bool, Ints, std::string>;
 
 struct Operand {
@@ -46,7 +46,7 @@ struct Operator {
   std::string_view name;
   /// Positions among the operands.
   Ints inputs;
-  int64_t output;
+  Ints outputs;
   List<Field> fields;  ///< In the order of the file's table.
 
   const Ints& list(int64_t field) const { return std::get<Ints>(fields[field]); }

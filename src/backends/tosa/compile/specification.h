@@ -13,6 +13,7 @@ struct Specification {
   bool has_int4 = false;
   /// Whether it keeps to what the Ethos-U55 and U65 can do.
   bool is_u55 = false;
+  bool has_custom = true;
 
   /// From a text such as "TOSA-1.0+INT+int16".
   static Specification parse(std::string_view text);

@@ -53,11 +53,11 @@ class Writer {
     std::set<int64_t> used(program_.inputs.begin(), program_.inputs.end());
     List<Table> operators;
     for (const Operator& op : program_.operators) {
-      for (const int64_t id : op.inputs + Ints{op.output}) {
+      for (const int64_t id : op.inputs + op.outputs) {
         const Operand& operand = program_.operands[id];
         if (used.insert(id).second && operand.constant)
           operators.push_back(
-              write_operator({operand.type == Element::kShape ? "CONST_SHAPE" : "CONST", {}, id}));
+              write_operator({operand.type == Element::kShape ? "CONST_SHAPE" : "CONST", {}, {id}}));
       }
       operators.push_back(write_operator(op));
     }
@@ -94,8 +94,9 @@ class Writer {
     // The builder counts in 31 bits.
     if (builder_.GetSize() + bytes.size() > INT32_MAX - (int64_t{1} << 26))
       fail(ErrorKind::kInput, "a TOSA graph cannot hold 2 GB of weights; give the target more shards");
-    builder_.ForceVectorAlignment(bytes.size(), 1, sizeof(int64_t));
-    return builder_.CreateVector(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size()).Union();
+    builder_.ForceStringAlignment(bytes.size(), sizeof(int64_t));
+    // A string is a vector of bytes with a zero after it, so this serves for both.
+    return builder_.CreateString(bytes).Union();
   }
 
   Slot text(const std::string& text) { return builder_.CreateSharedString(text).Union(); }
@@ -124,7 +125,7 @@ class Writer {
       return std::visit([this](const auto& value) { return this->slot(value); }, field);
     }));
     return table(
-        {slot(number), static_cast<uint8_t>(number), fields.Union(), names(op.inputs), names({op.output})});
+        {slot(number), static_cast<uint8_t>(number), fields.Union(), names(op.inputs), names(op.outputs)});
   }
 
   const Program& program_;

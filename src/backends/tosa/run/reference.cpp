@@ -15,16 +15,6 @@ namespace {
 
 constexpr host::Tool kReferenceModel{"tosa_reference_model", "tosa"};
 
-template <class Body>
-Status without_throwing(Body body) try {
-  body();
-  return {};
-} catch (const Error& error) {
-  return failure(error.kind(), "{}", std::string_view(error.what()));
-} catch (const std::exception& error) {
-  return failure(ErrorKind::kFailure, "{}", std::string_view(error.what()));
-}
-
 std::vector<std::string> file_names(std::string_view role, size_t count) {
   std::vector<std::string> names;
   while (names.size() < count) names.push_back(fmt::format("{}{}.npy", role, names.size()));

@@ -1,0 +1,66 @@
+#include "backends/vgf/compile/backend.h"
+
+#include "backends/tosa/compile/backend.h"
+#include "backends/vgf/run/decode.h"
+#include "backends/vulkan/compile/dispatch.h"
+#include "base/text.h"
+#include "host/files.h"
+
+#include "host/tools.h"
+#include "ir/ops.h"
+
+namespace rushlight::vgf {
+namespace {
+
+constexpr host::Tool kConverter{"model-converter", "vgf"};
+
+tosa::Specification specification() {
+  tosa::Specification specification = tosa::Specification::parse("TOSA-1.0+FP+INT+int16+int4");
+  specification.name = "vgf";
+  return specification;
+}
+
+/// It prints whole graphs too.
+std::string reason_in(std::string_view output) {
+  constexpr size_t kLongest = 400;
+  for (const std::string_view line : split(output, "\n")) {
+    if (line.find("error") != std::string_view::npos) return std::string(line.substr(0, kLongest));
+  }
+  return std::string(output.substr(output.size() - std::min(output.size(), kLongest)));
+}
+
+class Backend final : public tosa::Backend {
+ public:
+  Backend() : tosa::Backend(specification()) {}
+
+  std::string_view delegate() const override { return "vgf"; }
+  std::string_view executorch_delegate() const override { return "VgfBackend"; }
+
+  void check(const ir::Graph& group) const override {
+    for (const ir::Node& node : group.body.nodes) {
+      if (node.is(ir::kTosaCustom)) vulkan::Dispatch::of(node);
+    }
+    tosa::Backend::check(group);
+  }
+
+  compiler::Payload compile(const ir::Graph& partition, const compiler::Dump& dump) const override {
+    const host::Workspace workspace;
+    host::write_file(workspace / "graph.tosa", tosa::Backend::compile(partition, dump).bytes.text());
+    const auto [status, output] = workspace.run(kConverter, {"-i", "graph.tosa", "-o", "graph.vgf"});
+    if (status != 0)
+      unsupported("Arm's model converter failed with status {}: {}", status, reason_in(output));
+    const Bytes file = host::map_file(workspace / "graph.vgf");
+    dump("vgf", file.text());
+    if (has_decoder()) {
+      for (int64_t number = 0; const vulkan::Segment& segment : decode(file.span).segments)
+        dump(fmt::format("{}.spv", number++), Bytes{segment.code}.text());
+    }
+    return {file};
+  }
+};
+
+}  // namespace
+
+std::shared_ptr<const compiler::Backend> make_backend() { return std::make_shared<Backend>(); }
+
+}  // namespace rushlight::vgf

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/vulkan/run/workload.h"
+
+namespace rushlight::vgf {
+
+/// Whether this build has Arm's decoder.
+bool has_decoder();
+
+vulkan::Workload decode(std::span<const std::byte> file);
+
+}  // namespace rushlight::vgf

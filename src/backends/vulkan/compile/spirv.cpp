@@ -1,0 +1,260 @@
+#include "backends/vulkan/compile/spirv.h"
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <set>
+#include <spirv/unified1/spirv.hpp>
+
+#include "base/throw.h"
+
+namespace rushlight::vulkan {
+namespace {
+
+using namespace spv;  // NOLINT(google-build-using-namespace)
+
+constexpr size_t kHeaderWords = 5;
+
+constexpr std::pair<ImageFormat, VkFormat> kImageFormats[] = {
+    {ImageFormatUnknown, VK_FORMAT_UNDEFINED},
+    {ImageFormatRgba32f, VK_FORMAT_R32G32B32A32_SFLOAT},
+    {ImageFormatRg32f, VK_FORMAT_R32G32_SFLOAT},
+    {ImageFormatR32f, VK_FORMAT_R32_SFLOAT},
+    {ImageFormatRgba16f, VK_FORMAT_R16G16B16A16_SFLOAT},
+    {ImageFormatRg16f, VK_FORMAT_R16G16_SFLOAT},
+    {ImageFormatR16f, VK_FORMAT_R16_SFLOAT},
+    {ImageFormatRgba32i, VK_FORMAT_R32G32B32A32_SINT},
+    {ImageFormatRg32i, VK_FORMAT_R32G32_SINT},
+    {ImageFormatR32i, VK_FORMAT_R32_SINT},
+    {ImageFormatRgba16i, VK_FORMAT_R16G16B16A16_SINT},
+    {ImageFormatRg16i, VK_FORMAT_R16G16_SINT},
+    {ImageFormatR16i, VK_FORMAT_R16_SINT},
+    {ImageFormatRgba8i, VK_FORMAT_R8G8B8A8_SINT},
+    {ImageFormatRg8i, VK_FORMAT_R8G8_SINT},
+    {ImageFormatR8i, VK_FORMAT_R8_SINT},
+    {ImageFormatRgba8ui, VK_FORMAT_R8G8B8A8_UINT},
+    {ImageFormatRg8ui, VK_FORMAT_R8G8_UINT},
+    {ImageFormatR8ui, VK_FORMAT_R8_UINT},
+    {ImageFormatRgba16Snorm, VK_FORMAT_R16G16B16A16_SNORM},
+    {ImageFormatRg16Snorm, VK_FORMAT_R16G16_SNORM},
+    {ImageFormatR16Snorm, VK_FORMAT_R16_SNORM},
+    {ImageFormatRgba8Snorm, VK_FORMAT_R8G8B8A8_SNORM},
+    {ImageFormatRg8Snorm, VK_FORMAT_R8G8_SNORM},
+    {ImageFormatR8Snorm, VK_FORMAT_R8_SNORM},
+    {ImageFormatRgba8, VK_FORMAT_R8G8B8A8_UNORM},
+    {ImageFormatRg8, VK_FORMAT_R8G8_UNORM},
+    {ImageFormatR8, VK_FORMAT_R8_UNORM}};
+
+[[noreturn]] void invalid(std::string_view why) { fail(ErrorKind::kInput, "the SPIR-V is invalid: {}", why); }
+
+[[noreturn]] void refuse(const Slot& slot, std::string_view what) {
+  fail(ErrorKind::kInput, "binding {} is {}; bind a storage buffer, a sampler2D or an image2D", slot.number,
+       what);
+}
+
+}  // namespace
+
+bool Spirv::is_one(std::string_view bytes) { return bytes.starts_with("\x03\x02\x23\x07"); }
+
+Spirv::Spirv(std::string_view bytes) : words_(bytes.size() / sizeof(uint32_t)) {
+  if (!is_one(bytes) || bytes.size() % sizeof(uint32_t) != 0 || words_.size() < kHeaderWords)
+    invalid("it has no header, or ends inside a word");
+  std::memcpy(words_.data(), bytes.data(), bytes.size());
+  for (size_t start = kHeaderWords, count = 0; start < words_.size(); start += count) {
+    count = words_[start] >> WordCountShift;
+    if (count == 0 || count > words_.size() - start) invalid("an instruction runs past its end");
+    const Instruction& each =
+        instructions_.emplace_back(Instruction{words_[start] & OpCodeMask, start, count - 1});
+    if (each.op >= OpTypeVoid && each.op <= OpTypeFunction) definitions_[operand(each, 0)] = each;
+    if (each.op >= OpConstantTrue && each.op <= OpSpecConstantOp) definitions_[operand(each, 1)] = each;
+    const size_t kind = each.op == OpDecorate                                  ? 1
+                        : each.op == OpMemberDecorate && operand(each, 1) == 0 ? 2
+                                                                               : 0;
+    if (kind > 0)
+      decorations_[{operand(each, 0), operand(each, kind)}] =
+          each.operand_count > kind + 1 ? operand(each, kind + 1) : 0;
+  }
+  if (instructions_.empty() || instructions_.back().op != OpFunctionEnd)
+    invalid("it does not end with a function");
+}
+
+uint32_t Spirv::operand(const Instruction& instruction, size_t index) const {
+  if (index >= instruction.operand_count) invalid("an instruction lacks an operand");
+  return words_[instruction.start + 1 + index];
+}
+
+const Spirv::Instruction& Spirv::definition(uint32_t id) const {
+  if (!definitions_.contains(id)) invalid("it uses a type or constant that it does not define");
+  return definitions_.at(id);
+}
+
+std::optional<uint32_t> Spirv::decoration(uint32_t id, uint32_t kind) const {
+  const auto found = decorations_.find({id, kind});
+  return found != decorations_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+int64_t Spirv::constant(uint32_t id) const {
+  const Instruction& made = definition(id);
+  if (made.op != OpConstant && made.op != OpSpecConstant)
+    fail(ErrorKind::kInput, "a local size or an array's length is computed; make it a plain constant");
+  return operand(made, 2);
+}
+
+std::optional<Scalar> Spirv::scalar(uint32_t type) const {
+  const Instruction& made = definition(type);
+  if (made.op != OpTypeFloat && made.op != OpTypeInt) return std::nullopt;
+  return Scalar{made.op == OpTypeFloat  ? Format::kFloat
+                : operand(made, 2) != 0 ? Format::kSigned
+                                        : Format::kUnsigned,
+                operand(made, 1) / 8};
+}
+
+void Spirv::specialize(uint32_t constant_id, double value) {
+  bool is_declared = false;
+  for (auto& [id, made] : definitions_) {
+    if (made.op < OpSpecConstantTrue || made.op > OpSpecConstant ||
+        decoration(id, DecorationSpecId) != constant_id)
+      continue;
+    is_declared = true;
+    if (made.op != OpSpecConstant) {
+      words_[made.start] =
+          (words_[made.start] & ~OpCodeMask) | (value != 0 ? OpSpecConstantTrue : OpSpecConstantFalse);
+      continue;
+    }
+    const std::optional<Scalar> type = scalar(operand(made, 0));
+    if (!type || type->bytes != 4 || made.operand_count != 3)
+      fail(ErrorKind::kInput, "constant_id {} must have 32 bits", constant_id);
+    const double low = type->number == Format::kSigned ? INT32_MIN : 0;
+    if (type->number != Format::kFloat &&
+        !(value == std::trunc(value) && value >= low && value <= low + UINT32_MAX))
+      fail(ErrorKind::kInput, "constant_id {} is an integer, which cannot hold the argument {}", constant_id,
+           value);
+    words_[made.start + 3] = type->number == Format::kFloat
+                                 ? std::bit_cast<uint32_t>(static_cast<float>(value))
+                                 : static_cast<uint32_t>(static_cast<int64_t>(value));
+  }
+  if (!is_declared)
+    fail(ErrorKind::kInput,
+         "the shader has no place for the argument {}; declare it with layout(constant_id = {}) const", value,
+         constant_id);
+}
+
+void Spirv::describe_buffer(uint32_t block, Slot& slot) const {
+  slot.may_read &= !decoration(block, DecorationNonReadable);
+  slot.may_write &= !decoration(block, DecorationNonWritable);
+  const Instruction& members = definition(block);
+  if (members.operand_count != 2 || decoration(block, DecorationOffset).value_or(0) != 0) return;
+  const Instruction& array = definition(operand(members, 1));
+  if (array.op != OpTypeRuntimeArray && array.op != OpTypeArray) return;
+  const Instruction& item = definition(operand(array, 1));
+  slot.scalar = scalar(item.op == OpTypeVector ? operand(item, 1) : operand(array, 1));
+  if (item.op == OpTypeVector) slot.lanes = std::max(1u, operand(item, 2));
+  slot.stride = decoration(operand(array, 0), DecorationArrayStride).value_or(0);
+  if (array.op == OpTypeArray) slot.length = constant(operand(array, 2));
+}
+
+void Spirv::describe_image(const Instruction& image, Slot& slot) const {
+  constexpr uint32_t kUnsampled = 2;
+  if (image.op != OpTypeImage || operand(image, 2) != Dim2D || operand(image, 4) != 0 ||
+      operand(image, 5) != 0)
+    refuse(slot, "no plain image of two axes");
+  if (slot.type == VK_DESCRIPTOR_TYPE_STORAGE_IMAGE && operand(image, 6) != kUnsampled)
+    refuse(slot, "a texture apart from its sampler");
+  slot.may_write &= slot.type == VK_DESCRIPTOR_TYPE_STORAGE_IMAGE;
+  slot.scalar = scalar(operand(image, 1));
+  if (!slot.scalar) invalid("an image's texels are no numbers");
+  const auto* format = std::ranges::find(kImageFormats, operand(image, 7),
+                                         [](const auto& each) { return static_cast<uint32_t>(each.first); });
+  if (format == std::end(kImageFormats))
+    fail(ErrorKind::kInput, "the image at binding {} has a format that no tensor has", slot.number);
+  slot.format = format->second;
+}
+
+std::optional<Slot> Spirv::slot_of(const Instruction& variable) const {
+  const uint32_t id = operand(variable, 1);
+  const uint32_t storage = operand(variable, 2);
+  if (storage == StorageClassPushConstant)
+    fail(ErrorKind::kInput,
+         "a file cannot carry push constants; declare each with layout(constant_id = N) const");
+  if (storage != StorageClassUniform && storage != StorageClassUniformConstant &&
+      storage != StorageClassStorageBuffer)
+    return std::nullopt;
+  Slot slot{decoration(id, DecorationDescriptorSet).value_or(0),
+            decoration(id, DecorationBinding).value_or(0), VK_DESCRIPTOR_TYPE_STORAGE_BUFFER,
+            !decoration(id, DecorationNonReadable), !decoration(id, DecorationNonWritable)};
+  const uint32_t type = operand(definition(operand(variable, 0)), 2);
+  const Instruction& made = definition(type);
+  if (made.op == OpTypeStruct) {
+    if (storage != StorageClassStorageBuffer && !decoration(type, DecorationBufferBlock))
+      refuse(slot, "a uniform buffer");
+    describe_buffer(type, slot);
+  } else {
+    const bool is_sampled = made.op == OpTypeSampledImage;
+    slot.type = is_sampled ? VK_DESCRIPTOR_TYPE_COMBINED_IMAGE_SAMPLER : VK_DESCRIPTOR_TYPE_STORAGE_IMAGE;
+    describe_image(is_sampled ? definition(operand(made, 1)) : made, slot);
+  }
+  return slot;
+}
+
+void Spirv::find_local_size(std::string_view entry_point, Interface& interface) const {
+  const auto entry = std::ranges::find_if(instructions_, [&](const Instruction& each) {
+    if (each.op != OpEntryPoint || operand(each, 0) != ExecutionModelGLCompute || each.operand_count < 3)
+      return false;
+    const std::string_view rest(reinterpret_cast<const char*>(&words_[each.start + 3]),
+                                (each.operand_count - 2) * sizeof(uint32_t));
+    return rest.substr(0, rest.find('\0')) == entry_point;
+  });
+  if (entry == instructions_.end())
+    fail(ErrorKind::kInput, "there is no compute shader named '{}'", entry_point);
+  // The built-in constant comes later, and wins.
+  for (const Instruction& each : instructions_) {
+    const bool is_mode = (each.op == OpExecutionMode || each.op == OpExecutionModeId) &&
+                         operand(each, 0) == operand(*entry, 1);
+    const bool is_literal = is_mode && operand(each, 1) == ExecutionModeLocalSize;
+    const bool is_built_in = (each.op == OpConstantComposite || each.op == OpSpecConstantComposite) &&
+                             decoration(operand(each, 1), DecorationBuiltIn) == BuiltInWorkgroupSize;
+    if (!is_literal && !is_built_in && !(is_mode && operand(each, 1) == ExecutionModeLocalSizeId)) continue;
+    for (size_t axis = 0; axis < 3; ++axis)
+      interface.local_size[axis] = is_literal ? operand(each, 2 + axis) : constant(operand(each, 2 + axis));
+  }
+  if (std::ranges::min(interface.local_size) < 1) invalid("a local size is 0");
+}
+
+void Spirv::find_axes(Interface& interface) const {
+  const auto is_position = [this](uint32_t id) {
+    const std::optional<uint32_t> kind = decoration(id, DecorationBuiltIn);
+    return kind == BuiltInGlobalInvocationId || kind == BuiltInWorkgroupId;
+  };
+  const auto use = [&](int64_t axis) { interface.axes = std::max(interface.axes, axis < 3 ? axis + 1 : 1); };
+  for (int64_t axis = 0; axis < 3; ++axis) use(interface.local_size[axis] > 1 ? axis : 0);
+  std::set<uint32_t> loaded;
+  std::set<uint32_t> taken_apart;
+  for (const Instruction& each : instructions_) {
+    if (each.op == OpLoad && is_position(operand(each, 2))) loaded.insert(operand(each, 1));
+    if ((each.op == OpAccessChain || each.op == OpInBoundsAccessChain) && is_position(operand(each, 2)))
+      use(definitions_.contains(operand(each, 3)) ? constant(operand(each, 3)) : 2);
+    if ((each.op != OpCompositeExtract && each.op != OpVectorShuffle) || !loaded.contains(operand(each, 2)))
+      continue;
+    taken_apart.insert(operand(each, 2));
+    for (size_t i = each.op == OpVectorShuffle ? 4 : 3; i < each.operand_count; ++i) use(operand(each, i));
+  }
+  interface.may_use_more_axes = loaded != taken_apart;
+}
+
+Interface Spirv::reflect(std::string_view entry_point) const {
+  Interface interface;
+  find_local_size(entry_point, interface);
+  find_axes(interface);
+  for (const Instruction& each : instructions_) {
+    if (const std::optional<Slot> slot = each.op == OpVariable ? slot_of(each) : std::nullopt)
+      interface.slots.push_back(*slot);
+  }
+  const auto place = [](const Slot& slot) { return std::pair(slot.set, slot.number); };
+  std::ranges::sort(interface.slots, {}, place);
+  if (const auto twice = std::ranges::adjacent_find(interface.slots, {}, place);
+      twice != interface.slots.end())
+    fail(ErrorKind::kInput, "binding {} is declared twice", twice->number);
+  return interface;
+}
+
+}  // namespace rushlight::vulkan

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "backends/vulkan/run/loader.h"
+
+namespace rushlight::vulkan {
+
+/// Throws unless the result is a success.
+void check(VkResult result, std::string_view doing);
+
+class Instance {
+ public:
+  explicit Instance(const Loader& loader);
+  Instance(const Instance&) = delete;
+  Instance& operator=(const Instance&) = delete;
+  ~Instance();
+
+  PFN_vkVoidFunction function(const char* name) const { return loader.find_in_instance(handle, name); }
+
+  const Loader& loader;
+  VkInstance handle = nullptr;
+};
+
+/// A GPU with one queue, which the models of a process share.
+class Device {
+ public:
+  /// The best that the machine has. Throws, saying what to do, if it has none.
+  static std::shared_ptr<Device> open(bool with_graphs);
+
+  Device(std::unique_ptr<Instance> instance, VkPhysicalDevice physical, uint32_t family, bool with_graphs);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  /// Throws if there is none of the name.
+  PFN_vkVoidFunction function(const char* name) const;
+  VkFormatProperties support_of(VkFormat format) const;
+  /// A driver's threads do not survive a fork.
+  bool is_inherited() const;
+  /// Runs the commands, and waits for them.
+  void run(VkCommandBuffer commands, VkFence fence);
+
+  VkDevice handle = nullptr;
+  uint32_t family;
+  VkPhysicalDeviceProperties properties{};
+  VkPhysicalDeviceMemoryProperties memory{};
+  /// For making and destroying objects, which the emulation layer cannot do in two threads at once.
+  std::mutex turn;
+
+ private:
+  std::unique_ptr<Instance> instance_;
+  VkPhysicalDevice physical_;
+  VkQueue queue_ = nullptr;
+  PFN_vkQueueSubmit submit_;
+  PFN_vkWaitForFences wait_;
+  PFN_vkResetFences reset_;
+  int process_;
+};
+
+/// Makes a device's objects, and destroys them in reverse order when it goes.
+class Objects {
+ public:
+  explicit Objects(Device& device) : device(device) {}
+  Objects(const Objects&) = delete;
+  Objects& operator=(const Objects&) = delete;
+  ~Objects();
+
+  /// `kind` is what follows "vkCreate" and "vkDestroy".
+  template <class Handle, class Info>
+  Handle make(const std::string& kind, const Info& info) {
+    using Create = VkResult(VKAPI_PTR*)(VkDevice, const Info*, const VkAllocationCallbacks*, Handle*);
+    const std::string name = "vkCreate" + kind;
+    Handle made{};
+    check(reinterpret_cast<Create>(device.function(name.c_str()))(device.handle, &info, nullptr, &made),
+          name);
+    return adopt("vkDestroy" + kind, made);
+  }
+
+  template <class Handle>
+  Handle adopt(const std::string& destroyer, Handle made) {
+    using Destroy = void(VKAPI_PTR*)(VkDevice, Handle, const VkAllocationCallbacks*);
+    const auto destroy = reinterpret_cast<Destroy>(device.function(destroyer.c_str()));
+    undo_.emplace_back([this, destroy, made] { destroy(device.handle, made, nullptr); });
+    return made;
+  }
+
+  VkDeviceMemory allocate(const VkMemoryRequirements& needs, bool for_host);
+
+  Device& device;
+
+ private:
+  std::vector<std::function<void()>> undo_;
+};
+
+}  // namespace rushlight::vulkan

@@ -1,0 +1,66 @@
+#include "driver/custom.h"
+
+#include "backends/vulkan/compile/backend.h"
+#include "base/text.h"
+#include "compiler/options.h"
+#include "compiler/partition/partition.h"
+#include "ir/ops.h"
+
+namespace rushlight {
+namespace {
+
+const ir::Node* find_custom(const ir::Graph& method) {
+  const ir::Node* found = nullptr;
+  for_each_node(method.body, [&](const ir::Node& node) {
+    if (found == nullptr && node.is(ir::kTosaCustom)) found = &node;
+  });
+  return found;
+}
+
+}  // namespace
+
+Shader Shader::parse(std::string_view text) {
+  const Target parts = Target::parse(text);
+  compiler::Options options("the shader " + parts.name, parts.options);
+  Shader shader{.path = parts.name};
+  shader.entry_point = options.text("entry_point").value_or(shader.entry_point);
+  for (const auto& [name, list] :
+       {std::pair("filter", &shader.filter), std::pair("address_mode", &shader.address_mode),
+        std::pair("border_color", &shader.border_color)}) {
+    const std::string given = options.text(name).value_or(list->front());
+    const std::vector<std::string_view> entries = split(given, "+");
+    list->assign(entries.begin(), entries.end());
+  }
+  options.refuse_others();
+  return shader;
+}
+
+std::map<std::string, std::string> driver::kernel_names(const CompileOptions& options) {
+  std::map<std::string, std::string> names = options.custom_ops;
+  for (const auto& [op, shader] : options.shaders) {
+    if (!names.emplace(op, op).second)
+      fail(ErrorKind::kInput, "{} has both a kernel and a shader; give it one", op);
+  }
+  return names;
+}
+
+compiler::StandIns driver::shader_stand_ins() {
+  const auto place = [](ir::Graph& method) {
+    if (find_custom(method) == nullptr) return;
+    compiler::partition(method, {{"vulkan", vulkan::make_backend()}}, [](auto...) {});
+    refuse_unplaced(method);
+  };
+  return {place, {&vulkan_delegate()}};
+}
+
+void driver::refuse_unplaced(const ir::Graph& method) {
+  const ir::Node* node = find_custom(method);
+  if (node == nullptr) return;
+  const auto note = std::ranges::find(method.cpu_calls, node->origin, &ir::Note::origin);
+  unsupported("the CPU cannot run {} ({}), and {}", node->text("name"),
+              node->origin ? place_of(*node->origin) : "of a pass",
+              note != method.cpu_calls.end() ? "no target takes it: " + note->text
+                                             : "it has no other target; choose vgf or vulkan");
+}
+
+}  // namespace rushlight

@@ -1,0 +1,46 @@
+#include "import/pte/delegates.h"
+
+#include "ir/strides.h"
+
+namespace rushlight::import::pte {
+
+std::string_view our_delegate_for(std::string_view backend) {
+  for (const auto& [theirs, ours] : kSharedBackends) {
+    if (theirs == backend) return ours;
+  }
+  return {};
+}
+
+void import_partition(std::string_view delegate, const Bytes& payload, const ir::Ints& arguments,
+                      Values& values) {
+  // Only the payload says how many are outputs, and the delegate holds this count against it.
+  int64_t input_count = arguments.size();
+  while (input_count > 0 && values.is_unset(arguments[input_count - 1])) --input_count;
+  if (input_count == arguments.size()) malformed("it has no output");
+  if (!std::ranges::all_of(arguments, [&](int64_t index) { return values.is_static(index); }))
+    unsupported("its sizes vary");
+
+  const ir::Cursor& cursor = ir::Cursor::current();
+  ir::Partition partition{.target = std::string(delegate), .calls = {cursor.origin}};
+  ir::Values inputs{ir::constant(payload, {DType::kUint8, {payload.size()}})};
+  List<ir::Type> types;
+  for (const int64_t index : arguments.before(input_count)) {
+    partition.inputs.push_back({fmt::format("input{}", partition.inputs.size())});
+    inputs.push_back(permute(values.read(index).tensor, values.order(index)));
+  }
+  for (const int64_t index : arguments.from(input_count)) {
+    partition.outputs.push_back({ir::output_name(partition.outputs.size())});
+    const ir::Type type = values.type(index);
+    types.push_back({type.dtype, values.order(index).map([&](int64_t axis) { return type.shape[axis]; })});
+  }
+  const ir::Values results =
+      add_node(
+          ir::kDelegate, inputs, types,
+          {{"backend", delegate}, {"options", std::string()}, {"partition", cursor.graph.partitions.size()}})
+          .results();
+  cursor.graph.partitions.push_back(partition);
+  for (int64_t i = 0; const int64_t index : arguments.from(input_count))
+    values.write_tensor(index, permute(results[i++], ir::inverse(values.order(index))));
+}
+
+}  // namespace rushlight::import::pte
