@@ -215,7 +215,7 @@ def test_quantized_weights_stay_integers():
     assert decibels(their_method(content)(x)[0], rushlight.load(compiled(module, x, **options))(x)) > 45
 
 
-def test_ethos_u_partitions_have_its_name():
+def test_ethos_u_partitions_have_its_name(tmp_path):
     module, x = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU()), randn(1, 3, 8, 8)
     options = {"target": "ethos-u55-128", "quantize": "int8", "calibration": [(x,)]}
     program = compiled(module, x, runtime="executorch", **options)
@@ -224,6 +224,8 @@ def test_ethos_u_partitions_have_its_name():
     assert delegate.id == "EthosUBackend"
     payload = read.backend_delegate_data[delegate.processed.index].data
     assert payload == program.partitions[0].payload == compiled(module, x, **options).partitions[0].payload
+    program.save(tmp_path / "theirs.pte")
+    assert rushlight.compile(tmp_path / "theirs.pte").partitions[0].payload == payload
     assert calls_in(bytes(program)) == [
         "quantized_decomposed::quantize_per_tensor.out",
         schema.DelegateCall,
