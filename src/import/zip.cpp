@@ -1,7 +1,10 @@
 #include "import/zip.h"
 
-#include <minizip/unzip.h>
 #include <minizip/zip.h>
+#include <zlib.h>
+
+#include <cstring>
+#include <utility>
 
 #include "base/throw.h"
 
@@ -14,7 +17,6 @@ constexpr size_t kLargestPiece = 1 << 30;
 
 /// Shows memory to minizip as a file.
 struct MemoryFile {
-  std::string_view given;
   std::string written;
   uint64_t position = 0;
 
@@ -22,8 +24,7 @@ struct MemoryFile {
 
   zlib_filefunc64_def functions() {
     return {.zopen64_file = [](voidpf self, const void*, int) { return self; },
-            .zread_file = [](voidpf self, voidpf, void* to,
-                             uLong count) { return of(self).read(static_cast<char*>(to), count); },
+            .zread_file = [](voidpf, voidpf, void*, uLong) { return uLong{0}; },
             .zwrite_file = [](voidpf self, voidpf, const void* from,
                               uLong count) { return of(self).write(static_cast<const char*>(from), count); },
             .ztell64_file = [](voidpf self, voidpf) -> ZPOS64_T { return of(self).position; },
@@ -34,12 +35,6 @@ struct MemoryFile {
             .opaque = this};
   }
 
-  uLong read(char* to, uLong count) {
-    count = position < given.size() ? given.copy(to, count, position) : 0;
-    position += count;
-    return count;
-  }
-
   uLong write(const char* from, uLong count) {
     written.replace(position, count, from, count);
     position += count;
@@ -47,50 +42,97 @@ struct MemoryFile {
   }
 
   long seek(uint64_t offset, int origin) {
-    const uint64_t end = std::max(given.size(), written.size());
     position = offset + (origin == ZLIB_FILEFUNC_SEEK_CUR   ? position
-                         : origin == ZLIB_FILEFUNC_SEEK_END ? end
+                         : origin == ZLIB_FILEFUNC_SEEK_END ? written.size()
                                                             : 0);
-    return position <= end ? 0 : -1;
+    return position <= written.size() ? 0 : -1;
   }
 };
+
+// We read archives ourselves, since Debian's minizip cannot find an entry that lies beyond 4 GB.
 
 void expect(bool condition) {
   if (!condition) malformed("its zip archive is damaged or truncated");
 }
 
-ZipEntry read_entry(unzFile zip, const Bytes& archive) {
-  unz_file_info64 info{};
-  expect(unzGetCurrentFileInfo64(zip, &info, nullptr, 0, nullptr, 0, nullptr, 0) == UNZ_OK);
-  std::string name(info.size_filename, '\0');
-  expect(unzGetCurrentFileInfo64(zip, &info, name.data(), name.size(), nullptr, 0, nullptr, 0) == UNZ_OK);
-  expect(unzOpenCurrentFile(zip) == UNZ_OK);
-  const uint64_t start = unzGetCurrentFileZStreamPos64(zip);
-  expect(start <= archive.size() && info.compressed_size <= archive.size() - start);
-  if (info.compression_method == 0) return {name, archive.slice(start, info.compressed_size)};
+std::string_view part_of(std::string_view bytes, uint64_t start, uint64_t size) {
+  expect(start <= bytes.size() && size <= bytes.size() - start);
+  return bytes.substr(start, size);
+}
 
-  expect(info.uncompressed_size / kBestCompression <= info.compressed_size);
-  std::string content(info.uncompressed_size, '\0');
-  for (size_t done = 0; done < content.size(); done += kLargestPiece) {
-    const size_t count = std::min(kLargestPiece, content.size() - done);
-    expect(unzReadCurrentFile(zip, &content[done], count) == count);
+uint64_t number_at(std::string_view bytes, uint64_t start, uint64_t size) {
+  uint64_t number = 0;
+  std::memcpy(&number, part_of(bytes, start, size).data(), size);
+  return number;
+}
+
+std::string inflated(std::string_view packed, uint64_t size, uint64_t checksum) {
+  expect(size / kBestCompression <= packed.size());
+  std::string content(size, '\0');
+  z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data())),
+                  .next_out = reinterpret_cast<Bytef*>(content.data())};
+  int status = inflateInit2(&stream, -MAX_WBITS);
+  while (status == Z_OK) {
+    stream.avail_in = std::min(kLargestPiece, packed.size() - stream.total_in);
+    stream.avail_out = std::min(kLargestPiece, size - stream.total_out);
+    status = inflate(&stream, Z_NO_FLUSH);
   }
-  expect(unzCloseCurrentFile(zip) == UNZ_OK);
-  return {name, Bytes::holding(std::move(content))};
+  inflateEnd(&stream);
+  expect(status == Z_STREAM_END && stream.total_out == size &&
+         crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), size) == checksum);
+  return content;
+}
+
+/// Takes one record off the front of the directory.
+ZipEntry read_entry(std::string_view& directory, const Bytes& archive) {
+  constexpr uint64_t kRecordBytes = 46;
+  constexpr uint64_t kLocalBytes = 30;
+  const std::string_view record = directory;
+  expect(record.starts_with("PK\1\2") && (number_at(record, 8, 2) & 1) == 0);
+  const std::string_view name = part_of(record, kRecordBytes, number_at(record, 28, 2));
+  std::string_view extras = part_of(record, kRecordBytes + name.size(), number_at(record, 30, 2));
+  directory.remove_prefix(
+      part_of(record, 0, kRecordBytes + name.size() + extras.size() + number_at(record, 32, 2)).size());
+
+  // Those that do not fit 32 bits follow in the extra field number 1.
+  while (extras.size() >= 4 && number_at(extras, 0, 2) != 1)
+    extras.remove_prefix(part_of(extras, 0, 4 + number_at(extras, 2, 2)).size());
+  uint64_t next = 4;
+  const auto wide = [&](uint64_t place) {
+    return number_at(record, place, 4) != UINT32_MAX ? number_at(record, place, 4)
+                                                     : number_at(extras, std::exchange(next, next + 8), 8);
+  };
+  const uint64_t size = wide(24);
+  const uint64_t packed_size = wide(20);
+  const uint64_t offset = wide(42);
+  const std::string_view local = part_of(archive.text(), offset, kLocalBytes);
+  expect(local.starts_with("PK\3\4"));
+  const uint64_t start = offset + kLocalBytes + number_at(local, 26, 2) + number_at(local, 28, 2);
+  const std::string_view packed = part_of(archive.text(), start, packed_size);
+  const uint64_t method = number_at(record, 10, 2);
+  expect(method == Z_DEFLATED || (method == 0 && size == packed_size));
+  return {std::string(name), method == 0 ? archive.slice(start, size)
+                                         : Bytes::holding(inflated(packed, size, number_at(record, 16, 4)))};
+}
+
+std::string_view directory_of(std::string_view archive) {
+  constexpr uint64_t kLocatorBytes = 20;
+  const size_t tail = archive.size() - std::min<size_t>(archive.size(), UINT16_MAX + 22);
+  const size_t found = archive.substr(tail).rfind("PK\5\6");
+  expect(found != std::string_view::npos);
+  const size_t end = tail + found;
+  if (end < kLocatorBytes || !archive.substr(end - kLocatorBytes).starts_with("PK\6\7"))
+    return part_of(archive, number_at(archive, end + 16, 4), number_at(archive, end + 12, 4));
+  const std::string_view wide_end = part_of(archive, number_at(archive, end - kLocatorBytes + 8, 8), 56);
+  return part_of(archive, number_at(wide_end, 48, 8), number_at(wide_end, 40, 8));
 }
 
 }  // namespace
 
 std::vector<ZipEntry> read_zip(const Bytes& archive) {
-  MemoryFile file{.given = archive.text()};
-  zlib_filefunc64_def functions = file.functions();
-  const std::unique_ptr<void, int (*)(unzFile)> zip(unzOpen2_64("", &functions), unzClose);
-  expect(zip != nullptr);
   std::vector<ZipEntry> entries;
-  int status = unzGoToFirstFile(zip.get());
-  for (; status == UNZ_OK; status = unzGoToNextFile(zip.get()))
-    entries.push_back(read_entry(zip.get(), archive));
-  expect(status == UNZ_END_OF_LIST_OF_FILE);
+  for (std::string_view directory = directory_of(archive.text()); !directory.empty();)
+    entries.push_back(read_entry(directory, archive));
   return entries;
 }
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import zipfile
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
@@ -152,3 +153,17 @@ def test_a_lower_instruction_set_can_be_forced(conv, monkeypatch, isa):
     net, x = rushlight.load(program), randn(2, 3, 6, 5)
     assert net.isa == isa
     assert_matches(net(x), module(x))
+
+
+def test_an_archive_with_wide_offsets(tmp_path, monkeypatch):
+    """As one of over 4 GB has them."""
+    model, x = torch.nn.Linear(3, 2), torch.randn(3)
+    torch.export.save(torch.export.export(model, (x,)), tmp_path / "plain.pt2")
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 0)
+    with (
+        zipfile.ZipFile(tmp_path / "plain.pt2") as plain,
+        zipfile.ZipFile(tmp_path / "wide.pt2", "w") as wide,
+    ):
+        for index, name in enumerate(plain.namelist()):
+            wide.writestr(name, plain.read(name), zipfile.ZIP_DEFLATED if index % 2 else zipfile.ZIP_STORED)
+    assert_matches(rushlight.load(rushlight.compile(tmp_path / "wide.pt2"))(x), model(x))

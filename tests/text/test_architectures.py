@@ -32,7 +32,8 @@ OTHERS = {
     "gemma2": {"head_dim": 16, **WINDOWS},
     "gpt_neox": {},
     "gptj": {"rotary_dim": 8},
-    "granite": {},
+    # Its default leaves the scores unscaled, as no trained one does.
+    "granite": {"attention_multiplier": 0.2},
     "mistral": {"sliding_window": 33},
     "olmo2": {},
     "opt": {"ffn_dim": 96, "word_embed_proj_dim": 64},
