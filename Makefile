@@ -28,7 +28,7 @@ aarch64: .venv/installed
 	cmake --preset aarch64 --log-level=WARNING -DRUSHLIGHT_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 	cmake --build --preset aarch64
 
-test-python: build aarch64
+test-python: build aarch64 $(if $(filter 1,$(QNN)),.venv/qnn-installed)
 	$(PYTEST)
 
 conformance: build
@@ -59,6 +59,11 @@ operators: build
 
 .venv/installed: tools/setup.sh pyproject.toml
 	tools/setup.sh
+	touch $@
+
+# Installing Qualcomm's libraries accepts their licence, so it takes QNN=1.
+.venv/qnn-installed: .venv/installed
+	UV_SYSTEM_CERTS=1 uv pip install --quiet --python .venv/bin/python --group dev --group qnn
 	touch $@
 
 # LiteRT's converter wants an older PyTorch, so it gets an environment of its own.

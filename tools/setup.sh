@@ -4,7 +4,8 @@ set -eu
 
 packages="ca-certificates ccache clang clang-format clang-tidy cmake dataset-fashion-mnist espeak-ng
   flatbuffers-compiler g++ g++-aarch64-linux-gnu gcc-arm-none-eabi glslc libcli11-dev libflatbuffers-dev libfmt-dev
-  libgmock-dev libgtest-dev libminizip-dev libnewlib-arm-none-eabi libpcre2-dev libsimde-dev libsimdjson-dev
+  libgmock-dev libgtest-dev libminizip-dev libnewlib-arm-none-eabi libpcre2-dev libprotozero-dev libsimde-dev
+  libsimdjson-dev
   libstdc++-arm-none-eabi-dev libutf8proc-dev libvulkan-dev llvm-19 mesa-vulkan-drivers ninja-build
   openssh-client openssh-server pkg-config python3-dev python3-venv qemu-system-arm qemu-user spirv-headers
   spirv-tools time vulkan-validationlayers zlib1g-dev"
@@ -24,4 +25,4 @@ UV_SYSTEM_CERTS=1 .venv/bin/uv pip install --quiet --python .venv/bin/python --c
 
 # The environment sees the package and the command where `make build` leaves them.
 echo "$PWD/python" > "$(.venv/bin/python -c 'import site; print(site.getsitepackages()[0])')/rushlight.pth"
-ln -sf "$PWD/build/develop/bin/rushlight" .venv/bin/rushlight
+ln -sf "$PWD/build/develop/bin/rushlight" "$PWD/build/develop/bin/rushlight-qnn" .venv/bin/

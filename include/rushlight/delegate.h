@@ -8,6 +8,19 @@
 
 namespace rushlight {
 
+/// Hears, during a run, what delegates can tell of their insides, by the names of the model's nodes. It must
+/// not throw.
+class DelegateTracer {
+ public:
+  /// The node took this many of a unit, such as "cycles". It may be told in several parts.
+  virtual void event(std::string_view node, int64_t count, std::string_view unit) = 0;
+  /// The tensor lasts only for this call.
+  virtual void value(std::string_view node, const Tensor& result) = 0;
+
+ protected:
+  ~DelegateTracer() = default;
+};
+
 /// One partition of one loaded model.
 struct DelegateCall {
   /// What the back end's compile half wrote. Both last as long as the model. The payload is aligned to 64.
@@ -16,6 +29,8 @@ struct DelegateCall {
   /// Row-major, of fixed shapes, and in the partition's order. They have data only during `run`.
   std::span<const Tensor* const> inputs;
   std::span<const Tensor* const> outputs;
+  /// Null, or the same from `init` on.
+  DelegateTracer* tracer = nullptr;
 
   /// For `init` to set.
   void* handle = nullptr;
@@ -52,5 +67,8 @@ const Delegate& vgf_delegate();
 
 /// Runs "vulkan" partitions on any Vulkan driver. Link `rushlight::vulkan_runtime`.
 const Delegate& vulkan_delegate();
+
+/// Runs "qnn" partitions on Qualcomm's HTP, or on its emulator. Link `rushlight::qnn_runtime`.
+const Delegate& qnn_delegate();
 
 }  // namespace rushlight

@@ -35,6 +35,8 @@ struct Language {
   std::vector<int32_t> stop_tokens;
   int64_t context = 0;
   int64_t chunk = 0;
+  /// Whether the method takes only one token or a whole chunk.
+  bool has_fixed_chunks = false;
 };
 
 }  // namespace rushlight

@@ -134,6 +134,8 @@ struct ModelOptions {
   std::map<std::string, CustomKernel> kernels;
   /// The back ends that may run partitions. They must outlive the model.
   std::vector<const Delegate*> delegates;
+  /// It must outlive the model.
+  DelegateTracer* tracer = nullptr;
 };
 
 /// One entry point of a model. Inputs may have any strides. After a failure the model is still usable.

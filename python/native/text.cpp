@@ -65,6 +65,7 @@ Language read_language(nb::handle given) {
   read(given, "stop_tokens", language.stop_tokens);
   read(given, "context", language.context);
   read(given, "chunk", language.chunk);
+  read(given, "has_fixed_chunks", language.has_fixed_chunks);
   if (const nb::object format = given.attr("chat"); !format.is_none()) {
     ChatFormat& chat = language.chat.emplace();
     read(format, "opening", chat.opening);

@@ -8,8 +8,10 @@
 #include "base/throw.h"
 #include "cli/device.h"
 #include "driver/arrays.h"
+#include "host/partitions.h"
 #include "host/program.h"
 #include "host/timing.h"
+#include "host/trace.h"
 #include "kernels/run.h"
 #include "rushlight/compiler.h"
 
@@ -88,8 +90,7 @@ std::string compile_command(const Request& request) {
       options.quantize->overrides.emplace_back(name, NumberFormat{format});
   }
   for (const std::string& written :
-       {output, output.ends_with(".tosa") || output.ends_with(".vgf") ? output + ".json" : "",
-        request.statistics}) {
+       {output, host::is_bare(output) ? output + ".json" : "", request.statistics}) {
     for (const std::string& input : {request.model, request.calibration}) refuse_overwriting(written, input);
   }
   const Program program = compile(request.model, options);
@@ -104,17 +105,23 @@ std::string run_command(const Request& request) {
   const Program program = open_program(request.model, request.data);
   const Signature& signature = program.methods()[host::find_method(program, request.method)];
   const std::vector<Array> inputs = read_inputs(request, signature);
+  host::Trace trace;
   std::optional<Model> model;
   std::vector<Array> outputs;
   if (!request.device.empty()) {
     outputs = run_on_device(request, program, signature, inputs);
   } else {
-    model.emplace(program, ModelOptions{.threads = request.threads, .delegates = builtin_delegates()});
+    model.emplace(program, ModelOptions{.threads = request.threads,
+                                        .delegates = builtin_delegates(),
+                                        .tracer = request.traces ? &trace : nullptr});
     for (const Tensor& result : model->method(request.method).run(host::tensors_of(inputs)))
       outputs.push_back({signature.outputs[outputs.size()].name, result});
   }
+  outputs.insert(outputs.end(), trace.values.begin(), trace.values.end());
   if (!request.output.empty()) driver::write_arrays(request.output, outputs);
-  return join(outputs, "", describe);
+  return join(outputs, "", describe) + join(trace.events, "", [](const host::Trace::Event& event) {
+           return fmt::format("{}: {} {}\n", event.node, event.count, event.unit);
+         });
 }
 
 std::string bench_command(const Request& request) {

@@ -34,6 +34,7 @@ struct Request {
   int threads = 0;
   double seconds = 1;
   bool json = false;
+  bool traces = false;
   std::optional<std::string> prompt;
   Sampling sampling;
   ChatOptions chat;

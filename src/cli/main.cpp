@@ -94,13 +94,14 @@ int run(int argc, char** argv) {
 
   CLI::App* compile = command("compile", "Turn an exported program into a .pte file",
                               "A .pt2 file from torch.export.save, or ExecuTorch's .pte", compile_command);
-  compile->add_option("-o,--output", request.output,
-                      "The .pte file to write, by default beside the model; or a bare .tosa or .vgf file");
+  compile->add_option(
+      "-o,--output", request.output,
+      "The .pte file to write, by default beside the model; or a bare .tosa, .vgf or .bin file");
   compile
-      ->add_option(
-          "--target", request.targets,
-          "cpu, vgf, vulkan, or one such as tosa:TOSA-1.0+INT or ethos-u55-128,shards=2; repeat it in order "
-          "of preference")
+      ->add_option("--target", request.targets,
+                   "cpu, vgf, vulkan, or one such as qnn:SM8650, tosa:TOSA-1.0+INT or "
+                   "ethos-u55-128,shards=2; repeat it in order "
+                   "of preference")
       ->allow_extra_args(false);
   compile
       ->add_option("--keep-on-cpu", request.keep_on_cpu,
@@ -128,6 +129,8 @@ int run(int argc, char** argv) {
   CLI::App* run = command("run", "Run a program once", "A .pte file", run_command);
   run->add_option("-o,--output", request.output,
                   "A .npz file for the outputs, or a .npy file for the only one");
+  run->add_flag("--trace", request.traces,
+                "Also give what delegates tell of their nodes: costs, and intermediate values");
   CLI::App* bench = command("bench", "Time a program", "A .pte file", bench_command);
   bench->add_option("--seconds", request.seconds, "How long to keep running")
       ->check(CLI::Range(0.0, 86400.0))

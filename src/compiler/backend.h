@@ -12,7 +12,8 @@ namespace rushlight::compiler {
 
 struct Payload {
   Bytes bytes;
-  std::string options;  ///< Reaches the delegate beside the bytes.
+  /// Reaches the delegate beside the bytes. For ExecuTorch it is one compile spec, as KEY=VALUE.
+  std::string options;
   std::map<std::string, int64_t> estimates;
 };
 
@@ -29,6 +30,8 @@ class Backend {
   virtual std::string_view executorch_delegate() const { return {}; }
   virtual TargetRules quantization() const { return TargetRules::of_cpu(); }
   virtual bool has_floats() const { return true; }
+  /// Whether one partition may compute both in floats and in integers.
+  virtual bool mixes_floats() const { return true; }
 
   /// Changes the whole method before it is partitioned. The CPU must still be able to run all of it.
   virtual void prepare(ir::Graph& /*method*/) const {}
@@ -39,6 +42,16 @@ class Backend {
   /// The partition is made of groups that passed. If this throws `ErrorKind::kUnsupported`, it is tried on
   /// parts of the partition, to find the call to blame.
   virtual Payload compile(const ir::Graph& partition, const Dump& dump) const = 0;
+
+  /// Sees at last the payloads of one shard's number, from all methods and sizes, and may make them share
+  /// their bytes.
+  virtual void link(const ir::List<Payload*>& /*payloads*/, const Dump& /*dump*/) const {}
+
+  /// Takes bytes that were compiled earlier, with the names of their inputs and outputs.
+  virtual Payload adopt(const Bytes& bytes, const ir::List<std::string>& /*inputs*/,
+                        const ir::List<std::string>& /*outputs*/) const {
+    return {bytes};
+  }
 };
 
 }  // namespace rushlight::compiler

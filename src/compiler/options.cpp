@@ -29,6 +29,15 @@ bool Options::flag(const std::string& name) {
   return given == "true";
 }
 
+std::map<std::string, std::string> Options::with_prefix(const std::string& prefix) {
+  known_.push_back(prefix + "NAME");
+  std::map<std::string, std::string> found;
+  for (const auto& [name, value] : given_) {
+    if (name.starts_with(prefix)) found[name.substr(prefix.size())] = *text(name);
+  }
+  return found;
+}
+
 void Options::refuse_others() const {
   for (const auto& [name, value] : given_) {
     if (!known_.contains(name))

@@ -18,6 +18,8 @@ class Options {
   /// At least 1.
   std::optional<int64_t> count(const std::string& name);
   bool flag(const std::string& name);
+  /// All whose names start so, by the rest of their names.
+  std::map<std::string, std::string> with_prefix(const std::string& prefix);
 
   void refuse_others() const;
 

@@ -130,6 +130,14 @@ void Scheduler::add_computation(const Node& node) {
   inputs = range(0, node.inputs.size()).map([&](int64_t i) {
     return node.inputs[i] ? operand(node.inputs[i], need_of(node, i, order)) : View();
   });
+  // A delegate is bound at load, so neither its buffers nor even the stride of an axis of size 1 may vary.
+  const auto varies = [this](const View& view) {
+    return !view.offset.is_constant() || !schedule_.buffers[view.buffer].bytes.is_constant();
+  };
+  for (View& input : node.is(kDelegate) ? std::span(inputs) : std::span<View>()) {
+    if (varies(input)) input = copy_to_meet(input, {Need::Kind::kDense, range(0, input.shape.size())});
+    input.strides = dense_strides(input.shape);
+  }
   std::optional<View> given =
       wholes_.contains(&node) ? wholes_.at(&node).first : part_of_concatenation(node, order);
   if (!given) given = overwritable(node, inputs, order);

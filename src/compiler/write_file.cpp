@@ -50,7 +50,7 @@ Offset<pte::Method> write_method(FlatBufferBuilder& builder, const std::string& 
   const auto no_values = list<int32_t>(builder);
   const auto chains =
       list(builder, std::vector{pte::CreateChain(builder, no_values, no_values, instructions)});
-  const auto nothing = list<Offset<pte::Opaque>>(builder);
+  const auto nothing = list<Offset<pte::Option>>(builder);
   const auto backend = builder.CreateString(format::kBackendName.data(), format::kBackendName.size());
   const auto delegates =
       list(builder, std::vector{pte::CreateDelegate(

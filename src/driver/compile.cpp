@@ -9,6 +9,7 @@
 #include "compiler/passes.h"
 #include "compiler/write_file.h"
 #include "driver/custom.h"
+#include "driver/parts.h"
 #include "driver/samples.h"
 #include "driver/sources.h"
 #include "driver/targets.h"
@@ -36,9 +37,12 @@ void check_request(const std::vector<MethodSource>& methods, const CompileOption
     fail(ErrorKind::kInput, "there is no runtime '{}'; choose from rushlight, executorch", options.runtime);
   if (options.precision != "fp32" && options.precision != "fp16")
     fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", options.precision);
+  const auto has_halves = [](const Target& target) {
+    return driver::is_cpu(target) || target.name.starts_with("qnn:");
+  };
   if (options.precision == "fp16" &&
-      (is_for_executorch(options) || !std::ranges::all_of(options.targets, driver::is_cpu)))
-    unsupported("the precision fp16 is only for the CPU in Rushlight's own runtime");
+      (is_for_executorch(options) || !std::ranges::all_of(options.targets, has_halves)))
+    unsupported("the precision fp16 is only for the CPU and Qualcomm's HTP, in Rushlight's own runtime");
   std::set<std::string_view> names;
   for (const MethodSource& method : methods) {
     if (method.name.empty() || !names.insert(method.name).second)
@@ -115,6 +119,26 @@ host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSo
   return findings;
 }
 
+void partition(std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerator>& accelerators,
+               const CompileOptions& options) {
+  const auto dump_as = [&](const ir::Graph& graph, std::string_view kind) {
+    return [&, kind](std::string_view extension, std::string_view content) {
+      dump(graph, fmt::format("{}-{}", kind, extension), content, options);
+    };
+  };
+  const auto sized = std::ranges::find_if(accelerators, [](const auto& each) { return !each.sizes.empty(); });
+  for (ir::Graph& graph : graphs) {
+    finish_stage("quantized", graph, options);
+    if (sized != accelerators.end()) compiler::fix_sizes(graph, sized->sizes);
+    if (!accelerators.empty()) compiler::partition(graph, accelerators, dump_as(graph, "partition"));
+  }
+  compiler::link_partitions(graphs, accelerators, dump_as(graphs.front(), "shard"));
+  for (ir::Graph& graph : graphs) {
+    finish_stage("partitioned", graph, options);
+    driver::refuse_unplaced(graph);
+  }
+}
+
 /// It comes first, so that a tokenizer is refused before the long work.
 Bytes checked_language(const CompileOptions& options) {
   if (!options.language) return {};
@@ -170,7 +194,8 @@ std::map<std::string, std::string> executorch_delegates(const ir::List<compiler:
 
 Program compile(const std::vector<MethodSource>& methods, const CompileOptions& options) {
   const std::vector<MethodSource> named = driver::name_methods(methods);
-  ir::List<compiler::Accelerator> accelerators = driver::open_targets(options.targets);
+  ir::List<compiler::Accelerator> accelerators =
+      driver::open_targets(options.targets, is_for_executorch(options));
   for (compiler::Accelerator& accelerator : accelerators)
     accelerator.after_cut = [&](ir::Graph& graph) { run_passes(kCutStage, graph, options); };
   check_request(named, options);
@@ -192,16 +217,7 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   const DType cache = cache_type(options);
   host::Findings findings = quantize(graphs, named, rules, options);
   if (!options.quantize) refuse_floats(graphs, accelerators);
-  for (ir::Graph& graph : graphs) {
-    finish_stage("quantized", graph, options);
-    if (!accelerators.empty()) {
-      compiler::partition(graph, accelerators, [&](std::string_view extension, std::string_view content) {
-        dump(graph, fmt::format("partition-{}", extension), content, options);
-      });
-    }
-    finish_stage("partitioned", graph, options);
-    driver::refuse_unplaced(graph);
-  }
+  partition(graphs, accelerators, options);
   if (!is_theirs) compiler::find_caches(graphs, cache);
   ir::List<compiler::Schedule> schedules;
   for (ir::Graph& graph : graphs) {
@@ -227,8 +243,9 @@ Program compile(const std::filesystem::path& path, const CompileOptions& options
 
 Program open_program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data) {
   const Bytes file = host::map_file(path);
-  return driver::is_executorchs(file) ? compile(path, {.data = data})
-                                      : host::open_program(file, path.string(), data);
+  return driver::is_executorchs(file) || driver::names_parts(path)
+             ? compile(path, {.data = data})
+             : host::open_program(file, path.string(), data);
 }
 
 }  // namespace rushlight

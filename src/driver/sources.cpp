@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "driver/custom.h"
+#include "driver/parts.h"
 #include "format/identify.h"
 #include "host/files.h"
 #include "host/heap.h"
@@ -54,12 +55,16 @@ std::vector<MethodSource> name_methods(const std::vector<MethodSource>& sources)
 }
 
 void import_method(const MethodSource& source, const CompileOptions& options, ir::Graph& graph) {
+  graph.name = source.name;
+  if (names_parts(source.path)) return import_parts(source.path, options, graph);
   const Bytes file = host::map_file(source.path);
   const format::Identity identity = format::identify(file.text());
-  graph.name = source.name;
   try {
     if (identity.kind == format::FileKind::kOther)
-      malformed("it is no .pt2 file; it is {}", identity.description);
+      malformed("it is no .pt2 file; it is {}{}", identity.description,
+                source.path.extension() == ".bin"
+                    ? "; a context binary needs a .bin.json file of its ports beside it"
+                    : "");
     if (identity.kind == format::FileKind::kPte) return import_executorchs(file, options, graph);
     import::pt2::import_program(file, kernel_names(options), graph);
   } catch (const Error& error) {

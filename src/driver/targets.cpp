@@ -1,6 +1,7 @@
 #include "driver/targets.h"
 
 #include "backends/ethos_u/compile/backend.h"
+#include "backends/qnn/compile/backend.h"
 #include "backends/tosa/compile/backend.h"
 #include "backends/vgf/compile/backend.h"
 #include "backends/vulkan/compile/backend.h"
@@ -12,19 +13,35 @@ namespace {
 
 constexpr std::string_view kArmCpu = "cpu:aarch64";
 
-std::shared_ptr<const compiler::Backend> open_backend(const Target& target, compiler::Options& options) {
+std::shared_ptr<const compiler::Backend> open_backend(const Target& target, compiler::Options& options,
+                                                      bool is_for_executorch) {
   constexpr std::string_view kTosa = "tosa:";
+  constexpr std::string_view kQnn = "qnn:";
   if (target.backend) return target.backend;
   if (target.name.starts_with(kTosa))
     return std::make_shared<tosa::Backend>(tosa::Specification::parse(target.name.substr(kTosa.size())));
   if (target.name.starts_with("ethos-u")) return ethos_u::make_backend(target.name, options);
+  if (target.name.starts_with(kQnn))
+    return qnn::make_backend(target.name.substr(kQnn.size()), options, is_for_executorch);
   if (target.name == "vgf") return vgf::make_backend();
   if (target.name == "vulkan") return vulkan::make_backend();
   unsupported(
-      "there is no target '{}'; choose 'cpu', 'cpu:aarch64', 'vgf', 'vulkan', or one such as "
-      "'tosa:TOSA-1.0+INT' or "
-      "'ethos-u55-128'",
+      "there is no target '{}'; choose 'cpu', 'cpu:aarch64', 'vgf', 'vulkan', or one such as 'qnn:SM8650', "
+      "'tosa:TOSA-1.0+INT' or 'ethos-u55-128'",
       target.name);
+}
+
+/// Such as "1x16+4x16".
+ir::List<ir::Ints> read_sizes(const Target& target, compiler::Options& options) {
+  const std::string text = options.text("sizes").value_or("");
+  ir::List<ir::Ints> sets;
+  for (const std::string_view set : split(text, "+")) {
+    sets.emplace_back();
+    for (const std::string_view size : split(set, "x"))
+      sets.back().push_back(
+          compiler::Options(target.name, {{"sizes", std::string(size)}}).count("sizes").value_or(0));
+  }
+  return sets;
 }
 
 }  // namespace
@@ -41,20 +58,22 @@ Target Target::parse(std::string_view text) {
 }
 
 std::vector<const Delegate*> builtin_delegates() {
-  return {&ethos_u_delegate(), &tosa_delegate(), &vgf_delegate(), &vulkan_delegate()};
+  return {&ethos_u_delegate(), &qnn_delegate(), &tosa_delegate(), &vgf_delegate(), &vulkan_delegate()};
 }
 
 bool driver::is_cpu(const Target& target) {
   return !target.backend && (target.name == "cpu" || target.name == kArmCpu);
 }
 
-ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& targets) {
+ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& targets,
+                                                     bool is_for_executorch) {
   ir::List<compiler::Accelerator> accelerators;
   for (const Target& target : targets) {
     compiler::Options options(target.name, target.options);
     if (!is_cpu(target)) {
-      accelerators.push_back({target.name, open_backend(target, options), options.count("shards").value_or(1),
-                              options.flag("channels_last")});
+      accelerators.push_back({target.name, open_backend(target, options, is_for_executorch),
+                              options.count("shards").value_or(1), options.flag("channels_last"),
+                              read_sizes(target, options)});
       const std::string accepted = options.text("accepts").value_or("");
       for (const std::string_view kernel : split(accepted, "+"))
         accelerators.back().accepts.emplace_back(kernel);

@@ -10,7 +10,8 @@ namespace rushlight::driver {
 bool is_cpu(const Target& target);
 
 /// Those before the CPU. Throws on a name or an option that does not exist.
-ir::List<compiler::Accelerator> open_targets(const std::vector<Target>& targets);
+ir::List<compiler::Accelerator> open_targets(const std::vector<Target>& targets,
+                                             bool is_for_executorch = false);
 
 /// One model is quantized one way: that of the first accelerator that has integers.
 compiler::TargetRules quantization_of(const std::vector<Target>& targets,

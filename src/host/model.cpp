@@ -21,6 +21,7 @@ void host::lend(runtime::Environment& environment, ThreadPool& pool, const Model
   environment.tuned = isa_from_environment().tuned;
   environment.threads = pool.count() > 1 ? &pool : nullptr;
   environment.loop_budget = options.loop_budget;
+  environment.delegate_tracer = options.tracer;
 }
 
 Model::Instance::Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra)

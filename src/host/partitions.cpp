@@ -58,18 +58,23 @@ std::vector<Partition> read_partitions(const Program::Contents& contents, const 
   return partitions;
 }
 
+bool is_bare(const std::filesystem::path& path) {
+  return path.extension() == ".tosa" || path.extension() == ".vgf" || path.extension() == ".bin";
+}
+
 void save_bare_graph(const Program& program, const std::filesystem::path& path) {
   const Signature& method = program.methods()[0];
   const plan::Plan& plan = program.contents().container.plan(0);
   const std::string kind = path.extension().string().substr(1);
+  const std::string_view target = kind == "tosa" ? "tosa:TOSA-1.0+INT" : kind == "bin" ? "qnn:SM8650" : "vgf";
   if (program.methods().size() != 1 || plan.state_bytes() != 0)
     unsupported("a .{} file holds one method with no state; save a .pte file", kind);
-  if (method.partitions.size() != 1 || !method.partitions[0].target.starts_with(kind) ||
+  if (method.partitions.size() != 1 ||
+      !method.partitions[0].target.starts_with(target.substr(0, target.find(':'))) ||
       !is_whole_method(method.partitions[0], method)) {
     const std::string reasons = describe_cpu_calls(plan);
     unsupported(
-        "a .{} file needs the whole model in one partition for a target such as {}{}{}", kind,
-        kind == "tosa" ? "tosa:TOSA-1.0+INT" : kind,
+        "a .{} file needs the whole model in one partition for a target such as {}{}{}", kind, target,
         reasons.empty() ? ", with every output computed from the inputs" : "; these are not in one:\n",
         reasons);
   }

@@ -16,4 +16,7 @@ std::string json_of(const Partition& partition);
 /// A line for each call that runs on the CPU.
 std::string describe_cpu_calls(const plan::Plan& plan);
 
+/// Whether the ending is that of a target's payload.
+bool is_bare(const std::filesystem::path& path);
+
 }  // namespace rushlight::host

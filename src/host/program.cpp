@@ -66,7 +66,7 @@ const std::vector<Signature>& Program::methods() const { return contents_->metho
 
 void Program::save(const std::filesystem::path& path, const std::filesystem::path& data) const {
   if (!data.empty()) return host::save_apart(*this, path, data);
-  if (path.extension() == ".tosa" || path.extension() == ".vgf") return host::save_bare_graph(*this, path);
+  if (host::is_bare(path)) return host::save_bare_graph(*this, path);
   host::write_file(path, bytes().text());
 }
 

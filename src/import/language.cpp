@@ -298,7 +298,7 @@ Bytes convert_language(const Language& language) try {
   const auto chat = language.chat ? write_chat(builder, *language.chat) : 0;
   const auto prefix = builder.CreateVector(language.prefix);
   builder.Finish(CreateLanguage(builder, tokenizer, chat, prefix, builder.CreateVector(language.stop_tokens),
-                                language.context, language.chunk));
+                                language.context, language.chunk, language.has_fixed_chunks));
   return Bytes::holding(
       std::vector<uint8_t>(builder.GetBufferPointer(), builder.GetBufferPointer() + builder.GetSize()));
 } catch (const simdjson::simdjson_error& error) {

@@ -28,6 +28,7 @@ struct Environment {
   const kernels::Tuned* tuned = nullptr;  ///< Null for the generic kernels.
   kernels::Threads* threads = nullptr;
   Tracer* tracer = nullptr;
+  DelegateTracer* delegate_tracer = nullptr;
   /// How many times one run may go round its loops, all counted together.
   int64_t loop_budget = 0;
   /// Setting it, from any thread, stops a run before its next step.

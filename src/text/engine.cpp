@@ -75,11 +75,20 @@ int64_t Engine::advance(std::span<const int32_t> tokens, std::vector<float>& log
   cached_.erase(std::mismatch(cached_.begin(), cached_.end(), tokens.begin(), tokens.end() - 1).first,
                 cached_.end());
   int64_t position = std::ssize(cached_);
-  const int64_t count = std::min(std::ssize(tokens) - position, language_.chunk());
+  int64_t count = std::min(std::ssize(tokens) - position, language_.chunk());
+  int64_t length = count;
+  if (language_.has_fixed_chunks() && count > 1 && count < language_.chunk()) {
+    // What pads a chunk spoils only later positions, and its logits, so the last token waits for its own
+    // call.
+    const bool has_room = position + language_.chunk() <= language_.context();
+    count = has_room ? count - 1 : 1;
+    length = count > 1 ? language_.chunk() : 1;
+  }
   const std::span<const int32_t> fresh = tokens.subspan(position, count);
   chunk_.assign(fresh.begin(), fresh.end());
+  chunk_.resize(length, fresh.back());
   logits.resize(vocabulary_);
-  const std::array inputs{Tensor::contiguous(chunk_.data(), DType::kInt64, std::array<int64_t, 2>{1, count}),
+  const std::array inputs{Tensor::contiguous(chunk_.data(), DType::kInt64, std::array<int64_t, 2>{1, length}),
                           Tensor::contiguous(&position, DType::kInt64, std::array<int64_t, 1>{1})};
   const std::array outputs{
       Tensor::contiguous(logits.data(), DType::kFloat32, std::array<int64_t, 2>{1, vocabulary_})};

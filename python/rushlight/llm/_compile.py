@@ -16,7 +16,10 @@ from rushlight.llm import _language
 
 # Longer chunks of a prompt are no faster, and a reply can be cancelled only between two.
 _CHUNK = 256
+# An NPU pads a short prompt to a whole chunk.
+_FIXED_CHUNK = 32
 _CALIBRATED_LENGTH = 512
+_OWN_LENGTH = 96
 _BLOCK = 32
 
 
@@ -53,10 +56,16 @@ def compile(
         context, getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
     )
     stops = getattr(model.generation_config, "eos_token_id", None)
-    language = _language.describe(tokenizer, stops, context, min(_CHUNK, context))
+    is_fixed = any(name.startswith("qnn:") for name, _ in targets._in_plain_form(target))
+    language = _language.describe(
+        tokenizer, stops, context, min(_FIXED_CHUNK if is_fixed else _CHUNK, context)
+    )
+    language = dataclasses.replace(language, has_fixed_chunks=is_fixed)
     _native.check_language(language)
     if quantization is not None:
         quantization = _for_language(quantization, model)
+    if texts is None and quantization is not None and is_fixed:
+        texts = [_own_text(model, tokenizer, language)]
     samples = None if texts is None else _samples(texts, tokenizer, language)
     with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
         path = os.path.join(folder, "model.pt2")
@@ -77,6 +86,9 @@ def compile_exported(
 ) -> Program:
     files = [("forward", path, dict[str, str](), _quantization.sampler(samples))]
     devices, folder = targets._in_plain_form(target), "" if dump is None else path_text(dump, "dump")
+    for name, options in devices:
+        if language.has_fixed_chunks and name.startswith("qnn:"):
+            options["sizes"] = f"1+{language.chunk}"
     return Program(
         _native.compile(
             files, devices, "rushlight", "fp32", [], {}, {}, folder, [], [], quantization, [], language
@@ -179,6 +191,25 @@ def _read_texts(calibration: Any) -> list[str] | None:
     if not all(isinstance(text, str) for text in texts):
         raise InputError("calibration must be the path of a file of text, or a list of texts")
     return texts
+
+
+def _own_text(model: Any, tokenizer: Any, language: _language.Language) -> str:
+    """Without the user's text, activations are observed on some that the model writes."""
+    import torch
+
+    start = torch.tensor([language.prefix + tokenizer.encode("The", add_special_tokens=False)])
+    count = max(1, min(_OWN_LENGTH, language.context - start.shape[1]))
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        tokens = model.generate(
+            start,
+            attention_mask=torch.ones_like(start),
+            do_sample=True,
+            min_new_tokens=count,
+            max_new_tokens=count,
+            pad_token_id=0,
+        )
+    return str(tokenizer.decode(tokens[0], skip_special_tokens=True))
 
 
 def _samples(texts: list[str], tokenizer: Any, language: _language.Language) -> Iterator[tuple[Any, Any]]:

@@ -32,6 +32,7 @@ class Language:
     stop_tokens: list[int]
     context: int
     chunk: int
+    has_fixed_chunks: bool = False
 
 
 def describe(tokenizer: Any, model_stops: Any, context: int, chunk: int) -> Language:

@@ -133,8 +133,13 @@ List<std::shared_ptr<const Origin>> Group::calls() const {
 Values sources_of(const Node& node) {
   Values sources;
   add_sources(node, sources);
+  std::unordered_set<const Node*> inside;
   for (const Block& block : node.blocks)
-    for_each_node(block, [&](const Node& inner) { add_sources(inner, sources); });
+    for_each_node(block, [&](const Node& inner) {
+      add_sources(inner, sources);
+      inside.insert(&inner);
+    });
+  std::erase_if(sources, [&](Value x) { return inside.contains(&x.node()); });
   return sources;
 }
 

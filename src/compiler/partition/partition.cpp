@@ -1,5 +1,7 @@
 #include "compiler/partition/partition.h"
 
+#include <set>
+
 #include "base/text.h"
 #include "compiler/partition/order.h"
 #include "compiler/partition/region.h"
@@ -117,11 +119,11 @@ class Partitioner {
     const List<Work> work = divide_work(block, groups);
     const List<Task> tasks = tasks_of(work);
     for (const Ints& run : order_in_runs(tasks)) {
-      const int64_t device = tasks[run[0]].device;
+      const int64_t device = device_of(*work[run[0]].nodes[0]);
       const List<double> weights =
           run.map([&](int64_t task) { return device != kCpu ? weight_of(*work[task].group) : 1; });
-      for (const Ints& shard :
-           cut_into_shards(run, weights, device != kCpu ? accelerators_[device].shards : 1)) {
+      for (int64_t number = 0; const Ints& shard : cut_into_shards(
+                                   run, weights, device != kCpu ? accelerators_[device].shards : 1)) {
         for (const int64_t task : shard) {
           for (const auto& node : work[task].nodes) {
             arranger.move_to_end(node);
@@ -132,7 +134,7 @@ class Partitioner {
         const Groups members = shard.map([&](int64_t task) { return work[task].group; });
         const Cursor cursor(graph_, block, end, members[0]->nodes[0]->origin);
         if (std::ranges::any_of(members, computes) || (only_reshapes && &block == &graph_.body)) {
-          delegate(members, accelerators_[device]);
+          delegate(members, accelerators_[device], number++);
         } else {
           for (const Group* group : members) leave(*group, "a partition of its own would have nothing to do");
         }
@@ -189,6 +191,21 @@ class Partitioner {
     return work;
   }
 
+  /// An accelerator that keeps floats apart from integers counts as two. Groups without floats go with
+  /// integers.
+  int64_t unit_of(const Group* group) const {
+    if (group == nullptr) return kCpu;
+    const int64_t device = device_of(*group->nodes[0]);
+    const bool has_floats = std::ranges::any_of(group->nodes, [](const Node* node) {
+      return is_float(node->outputs[0].dtype) ||
+             std::ranges::any_of(node->inputs, [](Value x) { return x && is_float(x.dtype()); });
+    });
+    return 2 * device + (is_quantized_ && !accelerators_[device].backend->mixes_floats() && has_floats &&
+                                 !group->is_in_integers
+                             ? 1
+                             : 0);
+  }
+
   List<Task> tasks_of(const List<Work>& work) const {
     std::unordered_map<const Node*, int64_t> task_of;
     for (int64_t task = 0; task < work.size(); ++task) {
@@ -198,7 +215,7 @@ class Partitioner {
     Ints last_effect;
     return range(0, work.size()).map([&](int64_t index) {
       const Node& first = *work[index].nodes[0];
-      Task task{device_of(first)};
+      Task task{unit_of(work[index].group)};
       for (const auto& node : work[index].nodes) {
         for (const Value source : sources_of(*node)) {
           const auto found = task_of.find(&source.node());
@@ -213,7 +230,7 @@ class Partitioner {
     });
   }
 
-  void delegate(const Groups& groups, const Accelerator& accelerator) {
+  void delegate(const Groups& groups, const Accelerator& accelerator, int64_t shard) {
     Region region(graph_, readers_, groups, accelerator);
     const int64_t number = graph_.partitions.size();
     const Dump numbered = [&](std::string_view extension, std::string_view content) {
@@ -230,9 +247,11 @@ class Partitioner {
     region.partition.target = accelerator.name;
     region.partition.estimates = payload.estimates;
     graph_.partitions.push_back(region.partition);
-    const Values results = region.call(
-        constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}}),
-        {{"backend", accelerator.backend->delegate()}, {"options", payload.options}, {"partition", number}});
+    const Values results = region.call(constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}}),
+                                       {{"backend", accelerator.backend->delegate()},
+                                        {"options", payload.options},
+                                        {"partition", number},
+                                        {"(shard)", shard}});
     for (int64_t i = 0; i < results.size(); ++i) replacements_.emplace(region.outputs[i], results[i]);
   }
 
@@ -260,9 +279,17 @@ class Partitioner {
   const List<Accelerator>& accelerators_;
   const Dump& dump_;
   Readers readers_;
+  bool is_quantized_ = has_conversions(graph_);
   std::unordered_map<const Node*, int64_t> devices_;
   ValueMap<Value> replacements_;
 };
+
+/// A call that was opened has many origins.
+template <class Item, class Key>
+void drop_repeats(List<Item>& items, Key key_of) {
+  std::set<std::string> seen;
+  std::erase_if(items, [&](const Item& item) { return !seen.insert(key_of(item)).second; });
+}
 
 }  // namespace
 
@@ -291,6 +318,12 @@ void partition(Graph& method, const List<Accelerator>& accelerators, const Dump&
           Merge::kWithinCalls);
   for (const Accelerator& accelerator : accelerators) accelerator.backend->prepare(method);
   Partitioner(method, accelerators, dump).run();
+  const auto name_of = [](const std::shared_ptr<const Origin>& origin) {
+    return origin->node + "\n" + origin->op + origin->source;
+  };
+  for (Partition& each : method.partitions) drop_repeats(each.calls, name_of);
+  for (List<Note>* notes : {&method.cpu_calls, &method.float_calls})
+    drop_repeats(*notes, [&](const Note& note) { return name_of(note.origin) + note.text; });
 }
 
 }  // namespace rushlight::compiler

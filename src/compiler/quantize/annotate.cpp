@@ -269,14 +269,16 @@ bool CallGraph::Call::takes_constants() const {
 Policy::Policy(TargetRules rules, const Quantization& wanted, const Origins& origins)
     : rules_(std::move(rules)), model_format_(rules_.resolve(wanted, wanted)) {
   for (const auto& [name, format] : wanted.overrides)
-    overrides_.push_back({name, Selector(name, origins, "the override for"), rules_.resolve(format, wanted)});
+    overrides_.push_back({name, Selector(name, origins, "the override for"), rules_.resolve(format, wanted),
+                          rules_.has_fp16 && format.format == "float"});
 }
 
 Policy::Choice Policy::choose(const ir::Origin& origin) const {
   Choice choice{model_format_};
   for (const Override& each : overrides_) {
     const int64_t strength = each.selector.strength(origin);
-    if (strength > 0 && strength >= choice.strength) choice = {each.format, strength, each.name};
+    if (strength > 0 && strength >= choice.strength)
+      choice = {each.format, strength, each.name, each.is_for_cpu};
   }
   return choice;
 }

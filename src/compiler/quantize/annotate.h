@@ -48,6 +48,7 @@ class Policy {
     std::optional<Format> format;
     int64_t strength = 0;  ///< Of the override that chose it, if any.
     std::string_view override;
+    bool is_for_cpu = false;
   };
 
   Policy(TargetRules rules, const Quantization& wanted, const Origins& origins);
@@ -63,6 +64,7 @@ class Policy {
     std::string name;
     Selector selector;
     std::optional<Format> format;
+    bool is_for_cpu;
   };
 
   TargetRules rules_;

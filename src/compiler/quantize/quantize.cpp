@@ -123,6 +123,23 @@ struct Job {
   }
 };
 
+void prepare(Graph& method, const Policy& policy) {
+  std::map<std::shared_ptr<const Origin>, std::shared_ptr<Origin>> held;
+  for_each_node(method.body, [&](Node& node) {
+    const Policy::Choice choice =
+        node.origin && policy.rules().has_fp16 ? policy.choose(*node.origin) : Policy::Choice();
+    if (!choice.is_for_cpu) return;
+    const auto [entry, is_new] = held.try_emplace(node.origin, std::make_shared<Origin>(*node.origin));
+    entry->second->held_because =
+        fmt::format("the override for '{}' is float, and not fp16", choice.override);
+    node.origin = entry->second;
+  });
+  rewrite(method,
+          {norm_folding([&](const Origin& norm, const Origin& layer) { return policy.joins(norm, layer); })},
+          Merge::kWithinCalls);
+  if (policy.rules().open != nullptr) policy.rules().open(method);
+}
+
 }  // namespace
 
 host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& rules,
@@ -135,10 +152,7 @@ host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& ru
   std::deque<Job> jobs;
   List<Taps> taps;
   for (Graph& graph : methods) {
-    rewrite(
-        graph,
-        {norm_folding([&](const Origin& norm, const Origin& layer) { return policy.joins(norm, layer); })},
-        Merge::kWithinCalls);
+    prepare(graph, policy);
     const CalibrationSource& source = sources[taps.size()];
     Job& job = jobs.emplace_back(graph, ports[taps.size()]);
     job.annotations = annotate(job.calls.outline, policy);

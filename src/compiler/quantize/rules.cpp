@@ -64,7 +64,9 @@ TargetRules TargetRules::of_cpu() {
 }
 
 std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const NumberFormat& model) const {
-  if (wanted.format == "float") return std::nullopt;
+  if (wanted.format == "fp16" && !has_fp16)
+    unsupported("{} has no format 'fp16'; for the CPU, it is a precision", name);
+  if (wanted.format == "float" || wanted.format == "fp16") return std::nullopt;
   const Preset* preset = std::ranges::find(kPresets, wanted.format, &Preset::name);
   if (preset == std::end(kPresets))
     fail(ErrorKind::kInput, "there is no format '{}'; choose from {}", wanted.format,
@@ -73,7 +75,7 @@ std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const Num
     unsupported("{} has no format '{}'; it has {}", name, preset->name,
                 formats.empty() ? "only float" : join(formats));
 
-  const bool is_signed = wanted.is_signed.value_or(model.is_signed.value_or(true)) && !preset->is_dynamic;
+  const bool has_sign = wanted.is_signed.value_or(model.is_signed.value_or(is_signed)) && !preset->is_dynamic;
   const bool per_channel = wanted.per_channel.value_or(model.per_channel.value_or(true));
   const std::optional<int64_t> blocks =
       wanted.block_size || wanted.format != model.format ? wanted.block_size : model.block_size;
@@ -88,11 +90,11 @@ std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const Num
   const int64_t block_size = blocks.value_or(per_channel ? preset->block_size : 0);
   return Format{preset->name,
                 preset->is_dynamic,
-                activation_encoding(*this, preset->activation_bits, is_signed,
+                activation_encoding(*this, preset->activation_bits, has_sign,
                                     wanted.observer.value_or(model.observer.value_or("histogram"))),
                 {symmetric_levels(preset->weight_bits), least_scales[2], per_channel, block_size,
                  // Rounding may add one to a pair's sum.
-                 limits ? kernels::kSafePairSum - 1 : 0, method == "balanced"},
+                 limits ? kernels::kSafePairSum - 1 : 0, method == "balanced", scale_steps},
                 has_block_kernels && preset->is_dynamic && block_size == kernels::kBlockDepth};
 }
 

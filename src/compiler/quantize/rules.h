@@ -35,6 +35,8 @@ struct WeightEncoding {
   /// If not 0, no two neighbours along the input channels add up to more than this before rounding.
   int64_t pair_limit = 0;
   bool is_balanced = false;  ///< See `Rounder::balance`.
+  /// If not 0, a block's scale is 1 to this many steps of its channel's, and windows have no blocks.
+  int64_t scale_steps = 0;
 
   bool operator==(const WeightEncoding&) const = default;
 };
@@ -74,6 +76,13 @@ struct TargetRules {
   /// Whether float costs little. Then layers may give float results, and other calls are quantized only where
   /// that spares a conversion.
   bool mixes_float = false;
+  /// Of activations, unless the user says otherwise.
+  bool is_signed = true;
+  int64_t scale_steps = 0;
+  /// Whether an override chooses between "float", on the CPU, and "fp16", on the target.
+  bool has_fp16 = false;
+  /// Changes a method before it is observed, where the target needs scales inside calls.
+  void (*open)(ir::Graph& method) = nullptr;
 
   static TargetRules of_cpu();
 

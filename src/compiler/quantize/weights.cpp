@@ -51,6 +51,14 @@ class Weights {
     });
   }
 
+  void round_scales() {
+    for (int64_t channel = 0; encoding_.scale_steps > 0 && blocks > 1 && channel < channels; ++channel) {
+      const auto steps = static_cast<float>(encoding_.scale_steps);
+      const float unit = std::ranges::max(scales_of(channel)) / steps;
+      for (float& scale : scales_of(channel)) scale = std::min(std::ceil(scale / unit), steps) * unit;
+    }
+  }
+
   template <class T>
   Value round(const Shape& shape) {
     List<T> integers(all_.size());
@@ -123,7 +131,8 @@ QuantizedLayer quantize_layer(const Node& layer, const WeightEncoding& encoding,
   const Ints order = by_output(layer);
   const Value ordered = permute(layer.inputs[1], order);
   WeightEncoding fitted = encoding;
-  if (layer.is(kConvTranspose)) fitted.block_size = 0;
+  if (layer.is(kConvTranspose) || (encoding.scale_steps > 0 && product(layer.inputs[1].shape().from(2)) != 1))
+    fitted.block_size = 0;
   Weights weights(ordered, fitted);
   Value bias = layer.optional(2);
   const Bytes bias_bytes = input_scale && bias && bias.node().is_static ? evaluate(bias) : Bytes();
@@ -133,6 +142,7 @@ QuantizedLayer quantize_layer(const Node& layer, const WeightEncoding& encoding,
     fail(ErrorKind::kInput, "the weights of {} hold NaN or infinity; mend them, or leave it in float",
          place_of(*layer.origin));
   weights.choose_scales();
+  weights.round_scales();
   if (!biases.empty()) bias = quantize_bias(biases, *input_scale, weights);
 
   const Value integers = size_of(encoding.levels.dtype) == 1 ? weights.round<int8_t>(ordered.shape())

@@ -256,10 +256,16 @@ class MethodWriter {
     builder.ForceVectorAlignment(payload.size(), 1, kPayloadAlignment);
     segments_.payloads.push_back(pte::CreatePayload(
         builder, builder.CreateVector(reinterpret_cast<const uint8_t*>(payload.data()), payload.size())));
-    const std::vector<Offset<pte::Opaque>> no_options;
+    std::vector<Offset<pte::Option>> options;
+    if (const std::string& text = step.attributes.at("options").text; text.find('=') != std::string::npos) {
+      const std::vector<uint8_t> value(text.begin() + static_cast<int64_t>(text.find('=')) + 1, text.end());
+      const auto key = builder.CreateString(text.substr(0, text.find('=')));
+      builder.ForceVectorAlignment(value.size(), 1, kPayloadAlignment);
+      options.push_back(pte::CreateOption(builder, key, builder.CreateVector(value)));
+    }
     delegates_.push_back(pte::CreateDelegateDirect(
         builder, backends_.at(step.attributes.at("backend").text).c_str(),
-        pte::CreatePayloadReference(builder, 0, segments_.payloads.size() - 1), &no_options));
+        pte::CreatePayloadReference(builder, 0, segments_.payloads.size() - 1), &options));
     return static_cast<int32_t>(delegates_.size() - 1);
   }
 

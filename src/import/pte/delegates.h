@@ -6,7 +6,7 @@ namespace rushlight::import::pte {
 
 /// ExecuTorch's back ends whose payloads a delegate of ours runs as they are, and that delegate.
 inline constexpr std::pair<std::string_view, std::string_view> kSharedBackends[] = {
-    {"EthosUBackend", "ethos-u"}, {"VgfBackend", "vgf"}};
+    {"EthosUBackend", "ethos-u"}, {"QnnBackend", "qnn"}, {"VgfBackend", "vgf"}};
 
 /// Empty if there is none.
 std::string_view our_delegate_for(std::string_view backend);

@@ -53,7 +53,7 @@ Instructions::Instructions(const File& file, const schema::Method& method, Value
         our_delegate_for(op).empty())
       unsupported(
           "it has a partition for the back end '{}', which Rushlight cannot read; compile the model itself, "
-          "or lower it for XNNPACK, VGF, Ethos-U or none",
+          "or lower it for XNNPACK, QNN, VGF, Ethos-U or none",
           op);
     const Kernel* kernel = find_kernel(op);
     if (code_[position]->operation_as_KernelCall() != nullptr && primitive_name(op).empty() &&

@@ -73,7 +73,12 @@ compiler::Payload Backend::compile(const Graph& partition, const compiler::Dump&
   Lowering lowering(specification_);
   const Bytes bytes = write_program(lowering.run(partition));
   dump("tosa", bytes.text());
-  return {bytes, join(partition.input_names, ",") + ";" + join(partition.output_names, ",")};
+  return adopt(bytes, partition.input_names, partition.output_names);
+}
+
+compiler::Payload Backend::adopt(const Bytes& bytes, const List<std::string>& inputs,
+                                 const List<std::string>& outputs) const {
+  return {bytes, join(inputs, ",") + ";" + join(outputs, ",")};
 }
 
 }  // namespace rushlight::tosa

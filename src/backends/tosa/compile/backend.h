@@ -17,6 +17,8 @@ class Backend : public compiler::Backend {
   void prepare(ir::Graph& method) const override;
   void check(const ir::Graph& group) const override;
   compiler::Payload compile(const ir::Graph& partition, const compiler::Dump& dump) const override;
+  compiler::Payload adopt(const Bytes& bytes, const ir::List<std::string>& inputs,
+                          const ir::List<std::string>& outputs) const override;
 
  private:
   Specification specification_;

@@ -4,8 +4,19 @@
 
 #include "backends/tosa/compile/layers.h"
 #include "backends/tosa/compile/numbers.h"
+#include "compiler/simpler.h"
 
 namespace rushlight::tosa {
+
+using compiler::as_arithmetic;
+using compiler::as_concatenation;
+using compiler::as_floats;
+using compiler::as_gather;
+using compiler::as_products;
+using compiler::as_slices;
+using compiler::as_weighted_sum;
+using compiler::index_vector;
+using compiler::truncated;
 
 /// Widens int32 indices that are known to be in range.
 inline constexpr ir::Primitive kCheckedIndex{.name = "checked_index", .decompose = [](const ir::Node& node) {
@@ -77,11 +88,5 @@ class Lowering {
   ir::ValueMap<Tensor> tensors_;
   ir::ValueMap<Number> numbers_;
 };
-
-/// The index of a `gather` as a vector if it varies only along the axis, and else null.
-ir::Value index_vector(const ir::Node& gather);
-
-/// A unary node in terms of additions, products and clamps, or null.
-ir::Value as_arithmetic(const ir::Node& node);
 
 }  // namespace rushlight::tosa

@@ -7,34 +7,6 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-// More runs than this are better gathered.
-constexpr int64_t kMostRuns = 8;
-
-/// Constant indices that mostly count up, as those of reflecting and rolling do, are a few slices. Those of
-/// enlarging are too, once each element is repeated.
-Value as_slices(const Node& node) {
-  const Value index = index_vector(node);
-  if (!index || !index.node().is_static) return {};
-  const Bytes bytes = compiler::evaluate(index);
-  const std::span<const int64_t> places = compiler::elements_of<int64_t>(bytes);
-  const int64_t axis = node.integer("axis");
-  if (std::ranges::min(places) < 0 || std::ranges::max(places) >= node.inputs[0].size(axis).constant())
-    return {};
-  const int64_t times =
-      std::ranges::is_sorted(places) ? std::ranges::count(places, places[places.size() / 2]) : 1;
-  const Value x = times > 1 ? repeat_each(node.inputs[0], axis, times) : node.inputs[0];
-  Values parts;
-  for (auto begin = places.begin(), end = begin; begin != places.end(); begin = end) {
-    if (parts.size() == kMostRuns) return {};
-    const int64_t repeats =
-        std::find_if(begin, places.end(), [&](int64_t place) { return place != *begin; }) - begin;
-    const int64_t first = (*begin + 1) * times - (repeats % times != 0 ? repeats % times : times);
-    while (end != places.end() && *end == (first + (end - begin)) / times) ++end;
-    parts.push_back(slice(x, axis, first, end - begin));
-  }
-  return concat(parts, axis);
-}
-
 /// Takes one axis whose step is neither 1 nor -1, as the first column of a matrix.
 Value without_step(const Node& node) {
   const Shape& steps = node.sizes("step");
@@ -52,57 +24,17 @@ Value without_step(const Node& node) {
               axis + 1, 0);
 }
 
-/// Puts the rest of the base around the values, one axis at a time.
-Value as_concatenation(const Node& node) {
-  Value values = node.inputs[1];
-  Shape starts = node.sizes("start");
-  const Shape ones(values.rank(), 1);
-  if (node.sizes("step") != ones) unsupported("TOSA cannot write to a slice with a step");
-  for (const int64_t axis : all_axes(values)) {
-    const Size start = std::exchange(starts[axis], 0);
-    const Size end = start + values.size(axis);
-    const Value strip =
-        slice(node.inputs[0], starts, values.shape().with(axis, node.inputs[0].size(axis)), ones);
-    values =
-        concat({slice(strip, axis, 0, start), values, slice(strip, axis, end, strip.size(axis) - end)}, axis);
-  }
-  return values;
-}
-
-Value as_weighted_sum(const Node& node) {
-  const int64_t axis = node.integer("axis");
-  Value total;
-  for (const int64_t tap : range(0, node.inputs[1].size(1).constant())) {
-    const Value term = take(node.inputs[0], axis, pick(node.inputs[1], 1, tap)) *
-                       along(pick(node.inputs[2], 1, tap), axis, node.inputs[0].rank());
-    total = total ? total + term : term;
-  }
-  return total;
-}
-
 }  // namespace
-
-Value index_vector(const Node& gather) {
-  const int64_t axis = gather.integer("axis");
-  const Value index = unexpanded(gather.inputs[1]);
-  const Shape& shape = gather.outputs[0].shape;
-  const bool is_vector = index.rank() == shape.size() && index.count() == index.size(axis) &&
-                         shape == gather.inputs[0].shape().with(axis, index.count());
-  return is_vector ? flatten(index) : Value();
-}
 
 Value Lowering::simpler(const Node& node) const {
   if (node.is(kIdentity)) return node.inputs[0];
   if (node.is(kSlice)) return without_step(node);
   if (node.is(kGather)) return as_slices(node);
+  if (node.is(kUpdate) && node.sizes("step") != Shape(node.inputs[0].rank(), 1))
+    unsupported("TOSA cannot write to a slice with a step");
   if (node.is(kUpdate)) return as_concatenation(node);
   if (node.is(kResample)) return as_weighted_sum(node);
-  if (node.is(kStrided)) {
-    const Value x = node.inputs[0];
-    return take(
-        x, 0,
-        strided(iota(x.count()), node.outputs[0].shape, node.sizes("strides"), node.sizes("offset")[0]));
-  }
+  if (node.is(kStrided)) return as_gather(node);
   const bool decomposes = (node.is(kConvTranspose) && !is_plain_transpose(node, b_.specification)) ||
                           (node.is(kResize) && !Resize::of(node, b_.specification));
   return decomposes ? node.primitive->decompose(node)[0] : Value();

@@ -1,7 +1,5 @@
 #include "backends/tosa/compile/lowering.h"
 
-#include <numbers>
-
 namespace rushlight::tosa {
 namespace {
 
@@ -13,59 +11,16 @@ std::string_view find(const Names& names, std::string_view kind) {
   return names.contains(kind) ? names.at(kind) : "";
 }
 
-Value sigmoid(Value x) { return unary("sigmoid", x); }
-Value truncated(Value x) { return where(x < 0, unary("ceil", x), floor(x)); }
-
-/// A unary node in terms of those that TOSA has for floats, or null.
-Value as_floats(const Node& node) {
-  const Value x = node.inputs[0];
-  const std::string& kind = node.text("kind");
-  if (kind == "sqrt") return 1 / unary("rsqrt", x);
-  if (kind == "silu") return x * sigmoid(x);
-  if (kind == "gelu") return x * (unary("erf", x * std::sqrt(0.5)) * 0.5 + 0.5);
-  if (kind == "gelu_tanh") return x * sigmoid(x * (x * x * 0.07135481627 + 1.595769122));
-  if (kind == "erfc") return 1 - unary("erf", x);
-  if (kind == "log2" || kind == "log10")
-    return log(x) * (kind == "log2" ? std::numbers::log2e : std::numbers::log10e);
-  // Near zero, these two would lose their digits beside the 1.
-  if (kind == "expm1") return unary("tanh", x * 0.5) * (exp(x) + 1);
-  if (kind == "log1p") return where(abs(x) < 0.01, x * (1 + x * (x * (1.0 / 3) - 0.5)), log(x + 1));
-  if (kind == "tan") return unary("sin", x) / unary("cos", x);
-  // Halving afterwards would overflow too soon.
-  if (kind == "cosh") return exp(x - std::numbers::ln2) + exp(-x - std::numbers::ln2);
-  if (kind == "sinh") return unary("tanh", x) * unary("cosh", x);
-  if (kind == "trunc") return truncated(x);
-  if (kind == "round") {
-    const Value up = floor(x + 0.5);
-    return where(equal(up - x, 0.5), floor(up * 0.5) * 2, where((up - x > 0.5), up - 1, up));
-  }
-  return as_arithmetic(node);
-}
-
 /// TOSA's own `POW` is unpredictable for a negative base.
 Value as_power(Value base, Value exponent) {
-  constexpr double kMostMultiplied = 16;
   const std::optional<double> power = literal_of(exponent);
-  if (power && *power == std::round(*power) && *power != 0 && std::abs(*power) <= kMostMultiplied) {
-    Value result = base;
-    for (int count = 1; count < std::abs(*power); ++count) result = result * base;
-    return *power > 0 ? result : 1 / result;
-  }
+  if (const Value product = as_products(base, power)) return product;
   if (power ? *power == std::round(*power) : !(literal_of(base) > 0 && literal_of(base) != 1))
     unsupported("TOSA has no power of a base that may be negative");
   return exp(log(base) * exponent);
 }
 
 }  // namespace
-
-Value as_arithmetic(const Node& node) {
-  const Value x = node.inputs[0];
-  const std::string& kind = node.text("kind");
-  if (kind == "leaky_relu") return clamp(x, 0, {}) + clamp(x, {}, 0) * node.real("alpha");
-  if (kind != "hardsigmoid" && kind != "hardswish") return {};
-  const Value gate = clamp(x + 3, 0, 6) * (1.0 / 6);
-  return kind == "hardswish" ? x * gate : gate;
-}
 
 Program Lowering::run(const Graph& graph) {
   Cursor cursor(scratch_, scratch_.body, scratch_.body.nodes.end(), nullptr);

@@ -1,0 +1,179 @@
+#include "backends/qnn/compile/backend.h"
+
+#include "backends/qnn/compile/executorch.h"
+#include "backends/qnn/compile/lowering.h"
+#include "backends/qnn/compile/prepare.h"
+#include "base/text.h"
+#include "host/files.h"
+#include "host/tools.h"
+
+namespace rushlight::qnn {
+namespace {
+
+using compiler::Payload;
+
+constexpr host::Tool kCompiler{"rushlight-qnn"};
+
+const Soc& find_soc(std::string_view name) {
+  const Soc* found = std::ranges::find(kSocs, name, &Soc::name);
+  if (found == std::end(kSocs))
+    unsupported("there is no SoC '{}'; choose from {}", name,
+                join(kSocs, ", ", [](const Soc& soc) { return soc.name; }));
+  return *found;
+}
+
+/// Its last lines, without the colours, times and places of its log.
+std::string reason_in(std::string_view output) {
+  constexpr size_t kMostLines = 3;
+  constexpr size_t kLongest = 300;
+  std::vector<std::string_view> lines = split(output, "\n");
+  std::erase_if(lines,
+                [](std::string_view line) { return line.find("LIBNATIVE") != std::string_view::npos; });
+  return join(std::span(lines).last(std::min(lines.size(), kMostLines)), "; ", [&](std::string_view line) {
+    if (line.starts_with('\x1b')) line = line.substr(std::min(line.find("] "), line.size() - 2) + 2);
+    return line.substr(0, std::min(line.find('\x1b'), kLongest));
+  });
+}
+
+class Backend final : public compiler::Backend {
+ public:
+  Backend(const Soc& soc, compiler::Options& options, bool is_for_executorch)
+      : soc_(soc),
+        common_{.settings = options.with_prefix("htp."),
+                .is_source = options.flag("prepare_on_device"),
+                .shares_buffers = options.flag("shared_buffers")},
+        shares_weights_(options.flag("share_weights")),
+        adds_probes_(options.flag("intermediates")),
+        is_for_executorch_(is_for_executorch) {
+    common_.settings.insert(
+        {{"soc_model", std::to_string(soc.model)}, {"htp_arch", std::to_string(soc.architecture)}});
+    for (const auto& [key, value] : common_.settings) {
+      if (value.empty() || (key + value).find_first_of("\t\n") != std::string::npos)
+        fail(ErrorKind::kInput, "the option htp.{} needs a value of one line", key);
+    }
+    if (shares_weights_ && common_.is_source)
+      fail(ErrorKind::kInput, "graphs that are prepared on the device cannot share weights");
+    if (is_for_executorch && (shares_weights_ || common_.is_source || common_.shares_buffers || adds_probes_))
+      unsupported(
+          "share_weights, prepare_on_device, shared_buffers and intermediates are only for Rushlight's own "
+          "runtime");
+  }
+
+  std::string_view delegate() const override { return "qnn"; }
+  std::string_view executorch_delegate() const override { return "QnnBackend"; }
+  bool mixes_floats() const override { return false; }
+
+  compiler::TargetRules quantization() const override {
+    using enum ir::Sharing;
+    using compiler::Scales;
+    compiler::TargetRules rules{.name = "the HTP",
+                                .formats = {"int8", "a8w4", "a16w8", "a16w16", "a16w4"},
+                                .least_scales = {1e-4f / UINT8_MAX, 1e-4f / UINT16_MAX, 1e-4f / UINT16_MAX},
+                                .has_unsigned = true,
+                                .has_blocks = true,
+                                .rounding = "balanced",
+                                .is_signed = false,
+                                .scale_steps = 15,
+                                .has_fp16 = true,
+                                .open = qnn::prepare};
+    rules.set(Scales::kSeparate,
+              {kLayer, kBatchNorm, kAdd, kArithmetic, kCurve, kComposite, kAverage, kRectifier});
+    rules.set(Scales::kShared, {kRearrange, kPassThrough, kClamp, kBounded, kJoin, kChoice});
+    return rules;
+  }
+
+  void prepare(ir::Graph& method) const override { qnn::prepare(method); }
+
+  void check(const ir::Graph& group) const override {
+    constexpr int32_t kFirstWithFloats = 69;
+    for (const ir::Node& node : group.body.nodes) {
+      if (soc_.architecture < kFirstWithFloats && !node.is_static && !node.is_in_integers &&
+          !node.is(ir::kDequantize) && !node.outputs.empty() && is_float(node.outputs[0].dtype))
+        unsupported("{} has no floats", soc_.name);
+    }
+    Manifest manifest{group.input_names, group.output_names};
+    Lowering("", true).run(group, manifest, false);
+  }
+
+  Payload compile(const ir::Graph& partition, const compiler::Dump& dump) const override {
+    // Graphs in one context need names of their own. ExecuTorch knows the ports by theirs.
+    const std::string prefix = shares_weights_ ? fmt::format("g{}_", graph_count_++) : "";
+    Manifest manifest = common_;
+    for (const std::string& name : partition.input_names)
+      manifest.inputs.push_back(
+          (is_for_executorch_ ? fmt::format("input_{}_", manifest.inputs.size()) : prefix) + name);
+    manifest.outputs = partition.output_names.map(
+        [&](const std::string& name) { return (is_for_executorch_ ? "output_" : prefix) + name; });
+    std::string model = Lowering(prefix, false).run(partition, manifest, adds_probes_).write();
+    dump("onnx", model);
+    Payload payload{Bytes::holding(std::move(model)), manifest.write()};
+    if (shares_weights_) return payload;
+    // One for the device to prepare is compiled too, so that a refusal comes now.
+    Payload compiled = payload;
+    const std::string graph = make_context({&compiled}, dump)[0];
+    return is_for_executorch_  ? for_executorch(compiled.bytes, graph, partition.name, soc_)
+           : common_.is_source ? payload
+                               : compiled;
+  }
+
+  void link(const List<Payload*>& payloads, const compiler::Dump& dump) const override {
+    if (shares_weights_) make_context(payloads, dump);
+  }
+
+  Payload adopt(const Bytes& bytes, const List<std::string>& inputs,
+                const List<std::string>& outputs) const override {
+    Manifest manifest = common_;
+    manifest.inputs = inputs;
+    manifest.outputs = outputs;
+    return {bytes, manifest.write()};
+  }
+
+ private:
+  /// Replaces the models by one context binary, and returns the names of their graphs.
+  List<std::string> make_context(const List<Payload*>& payloads, const compiler::Dump& dump) const {
+    find_libraries();
+    const host::Workspace workspace;
+    std::vector<std::string> arguments{"enable_htp_spill_fill_buffer=1", "dump_json_qnn_graph=1",
+                                       "json_qnn_graph_dir=."};
+    for (const auto& [key, value] : common_.settings) arguments.push_back(fmt::format("{}={}", key, value));
+    for (int64_t i = 0; i < payloads.size(); ++i)
+      host::write_file(workspace / arguments.emplace_back(fmt::format("{}.onnx", i)),
+                       payloads[i]->bytes.text());
+    const auto [status, output] = workspace.run(kCompiler, arguments);
+    dump("log", output);
+    if (status != 0)
+      unsupported("Qualcomm's compiler {}: {}", status == 1 ? "refuses it" : "crashed", reason_in(output));
+
+    const Bytes context = host::map_file(workspace / "compiled_0_qnn.bin");
+    return ir::range(0, payloads.size()).map([&](int64_t i) {
+      const std::vector<onnx::Node> nodes =
+          onnx::read_nodes(host::map_file(workspace / fmt::format("compiled_{}.onnx", i)).text());
+      if (nodes.size() != 1) unsupported("Qualcomm's compiler makes {} graphs of it", nodes.size());
+      if (const auto described = workspace / (nodes[0].name + ".json"); exists(described))
+        dump(payloads.size() == 1 ? "qnn.json" : fmt::format("{}.qnn.json", i),
+             host::map_file(described).text());
+      Manifest manifest = Manifest::read(payloads[i]->options);
+      if (payloads.size() > 1) manifest.graph = nodes[0].name;
+      if (nodes[0].attributes.contains("max_size"))
+        manifest.spill_fill_bytes = std::get<int64_t>(nodes[0].attributes.at("max_size"));
+      *payloads[i] = {context, manifest.write(), {{"spill_fill_bytes", manifest.spill_fill_bytes}}};
+      return nodes[0].name;
+    });
+  }
+
+  const Soc& soc_;
+  Manifest common_;
+  bool shares_weights_;
+  bool adds_probes_;
+  bool is_for_executorch_;
+  mutable int64_t graph_count_ = 0;
+};
+
+}  // namespace
+
+std::shared_ptr<const compiler::Backend> make_backend(std::string_view soc, compiler::Options& options,
+                                                      bool is_for_executorch) {
+  return std::make_shared<Backend>(find_soc(soc), options, is_for_executorch);
+}
+
+}  // namespace rushlight::qnn

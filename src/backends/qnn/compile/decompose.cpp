@@ -1,0 +1,305 @@
+// What the HTP refuses or gets wrong, in terms of what it does right.
+
+#include "backends/qnn/compile/prepare.h"
+
+#include "backends/qnn/run/manifest.h"
+#include "compiler/evaluate.h"
+#include "compiler/simpler.h"
+#include "ir/rewrite.h"
+
+namespace rushlight::qnn {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+
+/// A mask of less than this hides a key.
+constexpr double kHidden = -1e4;
+/// So far below a row's least score, a hidden key's weight is nothing in 16 bits.
+constexpr double kMargin = 20;
+
+bool is_fixed(const Node& node) {
+  const auto fixed = [](const Shape& shape) { return std::ranges::all_of(shape, &Size::is_constant); };
+  return fixed(node.outputs[0].shape) &&
+         std::ranges::all_of(node.inputs, [&](Value x) { return !x || fixed(x.shape()); });
+}
+
+bool is_view(const Node& node) { return node.primitive->role == Role::kView && !node.is(kBitcast); }
+
+/// The view `node`, of something else.
+Value view_of(const Node& node, Value x) {
+  return emit(*node.primitive, {x}, {x.dtype(), node.outputs[0].shape}, node.attributes);
+}
+
+Value widened_top(Value index) {
+  const Node& node = index.node();
+  if (node.is(kConvert)) return node.inputs[0].node().is(kTop) ? node.inputs[0] : Value();
+  const Value inner = is_view(node) ? widened_top(node.inputs[0]) : Value();
+  return inner ? view_of(node, inner) : inner;
+}
+
+Value checked(Value index, const Size& size) {
+  if (const Value found = widened_top(index)) return found;
+  const OnCpu on_cpu("its indices must be checked first");
+  return convert(emit(kWrapIndex, {index}, index.type(), {{"size", size}, {"only_check", true}}),
+                 DType::kInt32);
+}
+
+/// The same as `compiler::index_vector`, but the views that it passes are not left to the HTP.
+Value vector_of(const Node& node, const Shape& shape) {
+  const int64_t axis = node.integer("axis");
+  const Value index = unexpanded(node.inputs[1]);
+  const bool is_vector = index.rank() == shape.size() && index.count() == index.size(axis) &&
+                         shape == node.inputs[0].shape().with(axis, index.count());
+  return is_vector ? checked(flatten(index), node.inputs[0].size(axis)) : Value();
+}
+
+Value gather_by_int32(const Node& node) {
+  const Value x = node.inputs[0];
+  if (!is_float(x.dtype())) return {};
+  if (const Value slices = is_fixed(node) ? compiler::as_slices(node) : Value()) return slices;
+  const Value vector = vector_of(node, node.outputs[0].shape);
+  return emit(vector ? kTake : kTakeAlong,
+              {x, vector ? vector : checked(node.inputs[1], x.size(node.integer("axis")))}, node.outputs[0],
+              node.attributes);
+}
+
+Value scatter_by_int32(const Node& node) {
+  const Value vector = is_float(node.outputs[0].dtype) && !node.has("kind")
+                           ? vector_of(node, node.inputs[2].shape())
+                           : Value();
+  if (!vector) return {};
+  const int64_t axis = node.integer("axis");
+  const Value base = move_axis(node.inputs[0], axis, 0);
+  return move_axis(emit(kPutRows, {base, vector, move_axis(node.inputs[2], axis, 0)}, base.type()), 0, axis);
+}
+
+/// The condition of a mask that is 0 where it holds and hides the rest, or null.
+Value condition_of(Value mask) {
+  const Node& node = mask.node();
+  if (node.is(kSelect) && literal_of(node.inputs[1]) == 0 && literal_of(node.inputs[2]).value_or(0) < kHidden)
+    return node.inputs[0];
+  const Value inner = is_view(node) ? condition_of(node.inputs[0]) : Value();
+  return inner ? view_of(node, inner) : inner;
+}
+
+bool always(Value condition) { return condition.node().is_static && compiler::holds_everywhere(condition); }
+
+/// No infinity appears, since neither integers nor the HTP's floats have one.
+Value attention_without_infinities(const Node& node) {
+  Value scores = matmul(node.inputs[0] * node.real("scale"), transpose(node.inputs[1]));
+  const Value mask = node.optional(3) ? unexpanded(node.inputs[3]) : Value();
+  Value seen = mask ? condition_of(mask) : Value();
+  if (mask && !seen) {
+    std::optional<OnCpu> on_cpu("a mask may hold infinities");
+    seen = mask > kHidden;
+    const Value bias = where(seen, mask, 0);
+    on_cpu.reset();
+    if (!always(equal(bias, 0))) scores = scores + bias;
+  }
+  if (node.integer("causal") != 0) {
+    const Value is_past = iota(scores.size(-1)) <= unsqueeze(iota(scores.size(-2)), 1);
+    seen = seen ? seen & is_past : is_past;
+  }
+  if (!seen || always(seen)) return matmul(softmax(scores, -1), node.inputs[2]);
+  const Value result =
+      matmul(softmax(where(seen, scores, reduce("min", scores, {-1}, true) - kMargin), -1), node.inputs[2]);
+  const Value sees_any = reduce("max", seen, {-1}, true);
+  return always(sees_any) ? result : where(sees_any, result, 0);
+}
+
+Value simpler_unary(const Node& node) {
+  const Value x = node.inputs[0];
+  const std::string& kind = node.text("kind");
+  if (kind == "rsqrt") return 1 / sqrt(x);
+  if (kind == "expm1") return exp(x) - 1;
+  if (kind == "log1p") return log(x + 1);
+  const List<std::string> own{"sqrt", "gelu", "gelu_tanh", "leaky_relu", "hardsigmoid", "hardswish", "erfc"};
+  return own.contains(kind) ? Value() : compiler::as_floats(node);
+}
+
+Value simpler_power(const Node& node) {
+  const Value x = unexpanded(node.inputs[0]);
+  const std::optional<double> power = literal_of(node.inputs[1]);
+  if (power == 0.5) return sqrt(x);
+  if (power == -0.5) return 1 / sqrt(x);
+  return compiler::as_products(x, power);
+}
+
+/// `value` with another `x`, if it is made from that alone within the call.
+Value substituted(Value value, Value x, Value other, const Node& call) {
+  const Node& node = value.node();
+  if (value == x || node.is_static) return value == x ? other : value;
+  if (node.origin != call.origin || (!node.is(kUnary) && !node.is(kBinary))) return {};
+  const Values inputs = node.inputs.map([&](Value input) { return substituted(input, x, other, call); });
+  return inputs.contains(Value()) ? Value() : remake(node, inputs);
+}
+
+/// In `where(x > 0, x, f(x))`, what f makes of the positive inputs is unused, but would widen its range.
+Value with_negative_side_clamped(const Node& node) {
+  const Node* test = of_kind(kBinary, "less", node.inputs[0]);
+  if (test == nullptr || literal_of(test->inputs[0]) != 0 || !is_float(test->inputs[1].dtype())) return {};
+  const Value x = test->inputs[1];
+  if (node.inputs[1] != x || node.inputs[2].node().is_static || node.inputs[2] == x) return {};
+  const Value lower = substituted(node.inputs[2], x, clamp(x, {}, 0), node);
+  const Value at_zero =
+      substituted(node.inputs[2], x, is_fixed(node) ? full(x.shape(), 0, x.dtype()) : x, node);
+  return lower && always(equal(at_zero, 0)) ? clamp(x, 0, {}) + lower : Value();
+}
+
+/// A product with a matrix whose columns are the windows.
+Value as_averaging_products(const Node& node) {
+  Value x = node.inputs[0];
+  for (const int64_t axis : range(2, x.rank())) {
+    const Size in = x.size(axis);
+    const Size& out = node.outputs[0].shape[axis];
+    const Value position = unsqueeze(iota(in), 1);
+    const Value inside =
+        convert(((position + 1) * out > iota(out) * in) & (position * out < (iota(out) + 1) * in), x.dtype());
+    x = move_axis(matmul(move_axis(x, axis, -1), inside / sum(inside, {0}, true)), -1, axis);
+  }
+  return x;
+}
+
+Value simpler_conversion(const Node& node) {
+  const Value x = node.inputs[0];
+  const DType to = node.outputs[0].dtype;
+  if (x.dtype() == DType::kBool && to == DType::kFloat32) return where(x, convert(1, to), 0);
+  if (x.dtype() != DType::kFloat32 || is_float(to)) return {};
+  if (to == DType::kBool) return not_equal(x, 0);
+  return to == DType::kInt64 ? to_index(convert(x, DType::kInt32)) : Value();
+}
+
+bool is_plain_resize(const Node& node) {
+  const List<double>& factors = node.attribute("factors").reals;
+  const Value x = node.inputs[0];
+  const bool is_nearest = node.text("mode").starts_with("nearest");
+  return x.rank() == 4 && factors.size() == 2 && node.integer("antialias") == 0 &&
+         node.text("mode") != "cubic" && std::ranges::all_of(Ints{-2, -1}, [&](int64_t axis) {
+           const int64_t in = x.size(axis).constant();
+           const int64_t out = node.outputs[0].shape[axis].constant();
+           // At other ratios, the nearest pixel depends on how PyTorch rounds.
+           return (factors[axis] == 0 ||
+                   factors[axis] * static_cast<double>(in) == static_cast<double>(out)) &&
+                  (!is_nearest || out % in == 0);
+         });
+}
+
+/// In integers, the HTP divides every window by its full size, whatever it is told.
+Value with_full_windows(const Node& node) {
+  const Value x = node.inputs[0];
+  const Shape& size = node.sizes("size");
+  Window window = Window::of(node);
+  for (int64_t axis = 0; axis < size.size(); ++axis)
+    window.after[axis] = max(window.after[axis], (node.outputs[0].shape[2 + axis] - 1) * window.stride[axis] +
+                                                     size[axis] - window.before[axis] - x.size(2 + axis));
+  const bool is_padded =
+      std::ranges::any_of(window.before + window.after, [](const Size& amount) { return amount != 0; });
+  if (node.integer("divisor") == 0 && window.after == node.sizes("pad_after") &&
+      (!is_padded || node.integer("count_padding") != 0))
+    return {};
+  const auto in_full = [&](Value images) {
+    return pool(images, size, window, {.kind = "mean", .count_padding = true})[0];
+  };
+  const Value ones = full(Shape{1, 1} + x.shape().from(2), 1, x.dtype());
+  return in_full(x) *
+         (emit(kPool, {ones}, {x.dtype(), Shape{1, 1} + node.outputs[0].shape.from(2)}, node.attributes) /
+          in_full(ones));
+}
+
+/// The HTP cannot compile 16 bits with both a stride and a dilation.
+Value without_stride(const Node& node) {
+  Window window = Window::of(node);
+  const Shape strides = std::exchange(window.stride, Shape(window.stride.size(), 1));
+  if (strides == window.stride || window.dilation == window.stride) return {};
+  const Value dense = conv(node.inputs[0], node.inputs[1], node.optional(2), window, node.integer("groups"));
+  return slice(dense, Shape(dense.rank(), 0), node.outputs[0].shape, Shape{1, 1} + strides);
+}
+
+/// Merges two axes that the node treats alike.
+Value with_fewer_axes(const Node& node) {
+  const Shape& shape = node.outputs[0].shape;
+  const bool broadcasts = node.is(kBinary) || node.is(kSelect) || node.is(kExpand);
+  if (!broadcasts && !node.is(kSlice) && !node.is(kPad) && !node.is(kConcat) && !node.is(kReduce)) return {};
+  const Values inputs = broadcasts      ? node.inputs.map(unexpanded)
+                        : node.is(kPad) ? node.inputs.before(1)
+                                        : node.inputs;
+  const auto padded = [&](Value x) { return Shape(shape.size() - x.rank(), 1) + x.shape(); };
+  for (int64_t axis = 0; axis + 1 < shape.size(); ++axis) {
+    const auto all = [&](auto holds) {
+      return std::ranges::all_of(inputs, [&](Value x) { return holds(padded(x)); });
+    };
+    const bool is_unit = shape[axis] == 1 && all([&](const Shape& given) { return given[axis] == 1; });
+    const bool is_whole =
+        (!node.is(kSlice) || (node.sizes("step")[axis] == 1 && node.sizes("step")[axis + 1] == 1)) &&
+        all([&](const Shape& given) {
+          const Size both = given[axis] * given[axis + 1];
+          return (given[axis] == shape[axis] && given[axis + 1] == shape[axis + 1]) ||
+                 (broadcasts && both == 1);
+        });
+    if (!is_unit && !is_whole) continue;
+    const auto merged = [&](const Shape& sizes) {
+      return sizes.with(axis + 1, sizes[axis] * sizes[axis + 1]).without(axis);
+    };
+    Attributes attributes = node.attributes;
+    for (auto& [name, attribute] : attributes) {
+      if (attribute.integers.size() == shape.size()) attribute.integers = attribute.integers.without(axis);
+    }
+    if (node.has("axis") && node.integer("axis") > axis) attributes["axis"] = node.integer("axis") - 1;
+    Values fewer = inputs.map([&](Value x) { return reshape(x, merged(padded(x))); });
+    if (broadcasts) fewer = fewer.map([&](Value x) { return expand(x, merged(shape)); });
+    return reshape(node.is(kExpand) ? fewer[0]
+                                    : emit(*node.primitive, fewer + node.inputs.from(fewer.size()),
+                                           {node.outputs[0].dtype, merged(shape)}, attributes),
+                   shape);
+  }
+  return {};
+}
+
+Value simpler_with_fixed_sizes(const Node& node) {
+  if (node.is(kUpdate) && std::ranges::all_of(node.sizes("step"), [](const Size& step) { return step == 1; }))
+    return compiler::as_concatenation(node);
+  if (node.is(kConv)) return without_stride(node);
+  if (node.is(kResample)) return compiler::as_weighted_sum(node);
+  if (node.is(kStrided)) return compiler::as_gather(node);
+  if (node.is(kPool) && !node.has("size") && node.text("kind") == "mean") return as_averaging_products(node);
+  if (node.is(kPool) && node.text("kind") == "mean") return with_full_windows(node);
+  const bool is_dilated = node.is(kConvTranspose) && std::ranges::max(node.integers("dilation")) > 1;
+  return is_dilated || (node.is(kResize) && !is_plain_resize(node)) ? node.primitive->decompose(node)[0]
+                                                                    : Value();
+}
+
+Value simpler(const Node& node) {
+  if (node.is(kAttention)) return attention_without_infinities(node);
+  if (const Value fewer = node.outputs[0].shape.size() > kMostRank ? with_fewer_axes(node) : Value())
+    return fewer;
+  if (node.is(kGather)) return gather_by_int32(node);
+  if (node.is(kScatter)) return scatter_by_int32(node);
+  if (node.is(kConvert)) return simpler_conversion(node);
+  if (node.is(kSort) && is_float(node.inputs[0].dtype())) {
+    const bool is_turned = node.integer("descending") == 0 && node.outputs[0].shape[-1] != 1;
+    Attributes attributes = node.attributes;
+    if (is_turned) attributes["descending"] = true;
+    return to_index(emit(kTop, {is_turned ? -node.inputs[0] : node.inputs[0]},
+                         {DType::kInt32, node.outputs[0].shape}, attributes));
+  }
+  if (node.is(kReduce) && node.outputs[0].dtype == DType::kBool) {
+    const bool is_any = node.text("kind") == "max" || node.text("kind") == "sum";
+    const Value ones = convert(node.inputs[0], DType::kFloat32);
+    return emit(kReduce, {ones}, {DType::kFloat32, node.outputs[0].shape},
+                {{"kind", std::string(is_any ? "max" : "min")}}) > 0.5;
+  }
+  if (node.outputs[0].dtype != DType::kFloat32) return {};
+  if (node.is(kUnary)) return simpler_unary(node);
+  if (node.is(kBinary) && node.text("kind") == "pow") return simpler_power(node);
+  if (node.is(kSelect)) return with_negative_side_clamped(node);
+  return is_fixed(node) ? simpler_with_fixed_sizes(node) : Value();
+}
+
+}  // namespace
+
+Values decompose(const Node& node) {
+  const Value result = node.outputs.size() == 1 ? simpler(node) : Value();
+  return result ? Values{expand(result, node.outputs[0].shape)} : Values();
+}
+
+}  // namespace rushlight::qnn

@@ -1,0 +1,187 @@
+#include "driver/parts.h"
+
+#include <simdjson.h>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+#include "driver/targets.h"
+#include "host/files.h"
+#include "host/partitions.h"
+#include "import/pt2/structure.h"
+#include "ir/ops.h"
+
+namespace rushlight::driver {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace ir;  // NOLINT(google-build-using-namespace)
+using Json = simdjson::dom::element;
+
+struct Port {
+  std::string name;
+  std::string source;  ///< The name of the output that feeds it.
+  Type type;
+  Affine affine{.scale = 0};
+};
+
+struct Part {
+  fs::path path;
+  std::string target;
+  List<Port> inputs;
+  List<Port> outputs;
+};
+
+template <class T>
+T field(Json object, std::string_view key, std::optional<T> otherwise = std::nullopt) {
+  T value{};
+  const simdjson::error_code error = object[key].get(value);
+  if (error == simdjson::SUCCESS) return value;
+  if (otherwise && (error == simdjson::NO_SUCH_FIELD || object[key].is_null())) return *otherwise;
+  malformed("'{}' {}", key, error == simdjson::NO_SUCH_FIELD ? "is missing" : "has the wrong type");
+}
+
+List<Port> read_ports(Json part, std::string_view key) {
+  List<Port> ports;
+  for (const Json port : field<simdjson::dom::array>(part, key)) {
+    const auto name = field<std::string_view>(port, "name");
+    const auto* type = std::ranges::find(kDTypes, field<std::string_view>(port, "dtype"), &DTypeInfo::name);
+    if (type == std::end(kDTypes)) malformed("the dtype of '{}' is none such as float32 or uint8", name);
+    if (name.empty() || name.find_first_of("\t\n") != std::string_view::npos)
+      malformed("a tensor's name is empty, or has a tab or a line break");
+    Ints sizes;
+    for (const Json size : field<simdjson::dom::array>(port, "shape"))
+      sizes.push_back(size.is_int64() ? int64_t{size} : 0);
+    if (sizes.size() > kMaxRank || sizes.contains(0) || !is_valid_shape(sizes))
+      malformed("the shape of '{}' must be a list of sizes from 1", name);
+    const Affine affine{static_cast<float>(field<double>(port, "scale", 0)),
+                        field<int64_t>(port, "zero_point", 0)};
+    if (affine.scale < 0 || (affine.scale > 0 && category_of(type->dtype) != Category::kInteger))
+      malformed("'{}' cannot have the scale {}", name, affine.scale);
+    ports.push_back({std::string(name),
+                     std::string(field<std::string_view>(port, "from", name)),
+                     {type->dtype, to_shape(sizes)},
+                     affine});
+  }
+  return ports;
+}
+
+void read_parts(const fs::path& path, bool may_list, List<Part>& parts) try {
+  simdjson::dom::parser parser;
+  Json root;
+  if (parser.parse(std::string(host::map_file(path).text())).get(root) != simdjson::SUCCESS ||
+      !root.is_object())
+    malformed("it is no JSON object");
+  const auto add = [&](Json part, const fs::path& payload) {
+    parts.push_back({payload, std::string(field<std::string_view>(part, "target")),
+                     read_ports(part, "inputs"), read_ports(part, "outputs")});
+    if (parts.back().outputs.empty()) malformed("a part has no outputs");
+  };
+  if (!may_list || root["parts"].error() != simdjson::SUCCESS)
+    return add(root, fs::path(path).replace_extension());
+  for (const Json part : field<simdjson::dom::array>(root, "parts")) {
+    const fs::path payload =
+        path.parent_path() /
+        (part.is_string() ? std::string_view(part) : field<std::string_view>(part, "payload"));
+    part.is_string() ? read_parts(payload.string() + ".json", false, parts) : add(part, payload);
+  }
+  if (parts.empty()) malformed("it lists no parts");
+} catch (const Error& error) {
+  fail(error.kind(), "{}: {}", path.string(), error.what());
+}
+
+/// Floats go between the parts, and in and out, wherever a port has a scale.
+class Chain {
+ public:
+  Chain(Graph& graph, const CompileOptions& options)
+      : graph_(graph), options_(options), cursor_(graph, graph.body, graph.body.nodes.end(), nullptr) {}
+
+  void add(const Part& part) {
+    // A target of the same name lends its options.
+    const auto given = std::ranges::find(options_.targets, part.target, &Target::name);
+    const List<compiler::Accelerator> opened =
+        open_targets({given != options_.targets.end() ? *given : Target::parse(part.target)});
+    if (opened.empty()) malformed("the target of a part cannot be the CPU");
+    const auto name_of = [](const Port& port) { return port.name; };
+    const compiler::Payload payload = opened[0].backend->adopt(
+        host::map_file(part.path), part.inputs.map(name_of), part.outputs.map(name_of));
+    cursor_.origin =
+        std::make_shared<Origin>(Origin{.node = part.path.filename().string(), .op = opened[0].name});
+    const Values inputs = Values{constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}})} +
+                          part.inputs.map([&](const Port& port) { return feed(port, part); });
+    const auto link = [](const Port& port) {
+      return ir::Partition::Link{.name = port.name, .affine = port.affine};
+    };
+    const Values results =
+        add_node(kDelegate, inputs, part.outputs.map([](const Port& port) { return port.type; }),
+                 {{"backend", opened[0].backend->delegate()},
+                  {"options", payload.options},
+                  {"partition", graph_.partitions.size()}})
+            .results();
+    graph_.partitions.push_back(
+        {opened[0].name, part.inputs.map(link), part.outputs.map(link), {cursor_.origin}});
+    for (int64_t i = 0; const Port& port : part.outputs) {
+      const Value x = results[i++];
+      unread_.push_back(named_[port.name] = port.affine.scale != 0
+                                                ? dequantize(x, port.affine, Levels::all_of(x.dtype()))
+                                                : x);
+    }
+  }
+
+  void finish() {
+    using namespace import::pt2;  // NOLINT(google-build-using-namespace)
+    graph_.output_count = unread_.size();
+    add_node(kYield, unread_, {});
+    const auto tuple_of = [](int64_t count) { return Tree{"builtins.tuple", {}, List<Tree>(count)}; };
+    const Archive trees{
+        .arguments = {"builtins.tuple", {}, {tuple_of(graph_.input_names.size()), {"builtins.dict"}}},
+        .results = unread_.size() == 1 ? Tree() : tuple_of(unread_.size())};
+    const auto tensor = [](const std::string& name) {
+      return import::pt2::Operand{.name = name, .is_tensor = true};
+    };
+    graph_.structure = describe_structure(trees, graph_.input_names.map(tensor),
+                                          List<std::string>(unread_.size(), "output").map(tensor));
+  }
+
+ private:
+  Value feed(const Port& port, const Part& part) {
+    const Type type{port.affine.scale != 0 ? DType::kFloat32 : port.type.dtype, port.type.shape};
+    if (!named_.contains(port.source)) {
+      if (port.source != port.name)
+        malformed("'{}' of {} is to come from '{}', which no earlier part has", port.name, part.path.string(),
+                  port.source);
+      named_[port.name] = emit(kInput, {}, type, {{"index", graph_.input_names.size()}});
+      graph_.input_names.push_back(port.name);
+      graph_.input_types.push_back(type);
+    }
+    const Value x = named_.at(port.source);
+    if (x.type() != type)
+      malformed("'{}' of {} is {}, but '{}' is {}", port.name, part.path.string(), text_of(type), port.source,
+                text_of(x.type()));
+    std::erase(unread_, x);
+    return port.affine.scale != 0 ? quantize(x, port.affine, Levels::all_of(port.type.dtype)) : x;
+  }
+
+  Graph& graph_;
+  const CompileOptions& options_;
+  Cursor cursor_;
+  std::map<std::string, Value> named_;
+  Values unread_;
+};
+
+}  // namespace
+
+bool names_parts(const fs::path& path) {
+  return path.extension() == ".json" || (host::is_bare(path) && fs::exists(path.string() + ".json"));
+}
+
+void import_parts(const fs::path& path, const CompileOptions& options, Graph& graph) {
+  if (options.runtime != "rushlight")
+    unsupported("parts that are compiled already are only for Rushlight's own runtime");
+  List<Part> parts;
+  read_parts(path.extension() == ".json" ? path : fs::path(path.string() + ".json"), true, parts);
+  Chain chain(graph, options);
+  for (const Part& part : parts) chain.add(part);
+  chain.finish();
+}
+
+}  // namespace rushlight::driver
