@@ -29,4 +29,4 @@ class Rewrite:
     primitive: str
     """The nodes that it sees, by their name in a dump, such as "unary"."""
     replace: Callable[[Node], Value | Sequence[Value] | None]
-    """Builds a value of the type and shape of each of the node's outputs, or returns None to keep the node."""
+    """Builds a value like each of the node's outputs, or returns None to keep the node."""

@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string search_path() {
-  // NOLINTBEGIN(concurrency-mt-unsafe): we never set a variable.
+  // NOLINTBEGIN(concurrency-mt-unsafe): only the start of ONNX Runtime sets a variable, once.
   if (const char* given = std::getenv("RUSHLIGHT_TOOLS")) return given;
   const char* path = std::getenv("PATH");
   // NOLINTEND(concurrency-mt-unsafe)

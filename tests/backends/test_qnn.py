@@ -176,7 +176,8 @@ def test_the_command_traces_events_and_values(tmp_path):
     np.save(tmp_path / "x.npy", x)
     np.save(tmp_path / "samples.npy", x[None])
     command(
-        "compile model.pt2 --target qnn:SM8650,intermediates,htp.htp_graph_finalization_optimization_mode=3 --quantize a16w8 --calibration samples.npy",
+        "compile model.pt2 --target qnn:SM8650,intermediates,htp.vtcm_mb=4"
+        " --quantize a16w8 --calibration samples.npy",
         tmp_path,
     )
     lines = command("run model.pte x.npy --trace -o out.npz", tmp_path).splitlines()
@@ -276,8 +277,10 @@ from executorch.backends.qualcomm.utils import utils
 class Model(torch.nn.Linear):
     def forward(self, a, b): return super().forward(b).relu() - a, b.tanh()
 model, args = Model(8, 8).eval(), (torch.randn(2, 8), torch.randn(2, 8))
-spec = utils.generate_qnn_executorch_compiler_spec(QcomChipset.SM8650, utils.generate_htp_compiler_spec(use_fp16=True))
-open("model.pte", "wb").write(utils.to_edge_transform_and_lower_to_qnn(model, args, spec).to_executorch().buffer)
+htp = utils.generate_htp_compiler_spec(use_fp16=True)
+spec = utils.generate_qnn_executorch_compiler_spec(QcomChipset.SM8650, htp)
+edge = utils.to_edge_transform_and_lower_to_qnn(model, args, spec)
+open("model.pte", "wb").write(edge.to_executorch().buffer)
 torch.save((args, model(*args)), "case.pt")"""
     with_executorch(code, tmp_path)
     args, wanted = torch.load(tmp_path / "case.pt")
@@ -290,6 +293,7 @@ def test_a_language_model_follows_the_cpu(shards, tmp_path):
     saved_model(tmp_path, "llama")
     program = rushlight.llm.compile(tmp_path, "a16w4", 64, target=Qnn(shards=shards), calibration=[TEXT])
     assert len(program.partitions) == 2 * shards, program.report
+    assert "CPU     aten.cos" in program.report
     on_htp = rushlight.llm.load(program)
     on_cpu = rushlight.llm.load(
         rushlight.llm.compile(tmp_path, Quantization("a16w4", signed=False), 64, calibration=[TEXT])

@@ -84,6 +84,17 @@ def test_layers_in_other_formats(format):
     )
 
 
+@pytest.mark.parametrize("format", [None, "int8", "a16w8"])
+def test_a_window_too_large_for_the_htps_memory(format):
+    layer = nn.Conv2d(2048, 8, 3, padding=36, dilation=36)
+    nn.init.normal_(layer.bias)
+    model, args = side_by_side([(layer, [(1, 2048, 6, 6)])])
+    options = {"quantize": format, "calibration": [args]} if format else {}
+    assert_within(
+        on_the_htp(rushlight.compile(model, args, target=TARGET, **options), args), model(*args), 0.01
+    )
+
+
 @pytest.mark.parametrize("length", range(1, 9))
 def test_a_16_bit_add_of_any_length(length):
     model, args = side_by_side([(torch.add, [(length,), (length,)])])

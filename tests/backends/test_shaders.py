@@ -231,7 +231,8 @@ def test_sources_and_the_command(tmp_path):
     torch.export.save(torch.export.export(Function(ops.bordered), (x,)), tmp_path / "model.pt2")
     np.save(tmp_path / "x.npy", x)
     for line in (
-        "compile model.pt2 --target vulkan --shader shaded.bordered around.comp,filter=linear,address_mode=clamp_to_border",
+        "compile model.pt2 --target vulkan --shader shaded.bordered "
+        "around.comp,filter=linear,address_mode=clamp_to_border",
         "run model.pte x.npy -o y.npy",
     ):
         subprocess.run(["rushlight", *line.split()], cwd=tmp_path, check=True, capture_output=True)
@@ -421,7 +422,8 @@ for target in ("vgf", "vulkan"):
         rushlight.load(target + ".pte")
         assert target not in {unavailable} and rushlight.backends()[target] is None
     except rushlight.UnsupportedError as error:
-        assert target in {unavailable} and {fix!r} in str(error) and {fix!r} in rushlight.backends()[target], error"""
+        assert target in {unavailable} and {fix!r} in str(error), error
+        assert {fix!r} in rushlight.backends()[target]"""
     in_a_new_process(code, saved, **environment)
 
 
@@ -433,7 +435,8 @@ if os.fork() == 0:
     try:
         net(x)
     except rushlight.Error as error:
-        os._exit(0 if "load the model again" in str(error) and (rushlight.load("vulkan.pte")(x) == wanted).all() else 1)
+        is_right = (rushlight.load("vulkan.pte")(x) == wanted).all()
+        os._exit(0 if "load the model again" in str(error) and is_right else 1)
     os._exit(1)
 assert os.wait()[1] == 0"""
     in_a_new_process(code, saved)

@@ -87,6 +87,16 @@ def test_dump_and_the_bare_file(tmp_path):
     assert len(codes) >= 4 and all(code.startswith(b"\x03\x02\x23\x07") for code in codes)
 
 
+def test_bare_files_in_a_chain(tmp_path):
+    first, second, x = nn.Linear(3, 4), nn.Linear(4, 2), randn(5, 3)
+    whole(first, x).save(tmp_path / "first.vgf")
+    whole(second, first(x).detach(), target=REFERENCE).save(tmp_path / "second.tosa")
+    part = json.loads((tmp_path / "second.tosa.json").read_text()) | {"payload": "second.tosa"}
+    part["inputs"][0]["from"] = "output0"
+    (tmp_path / "chain.json").write_text(json.dumps({"parts": ["first.vgf", part]}))
+    assert_matches(rushlight.load(rushlight.compile(tmp_path / "chain.json"))(x), second(first(x)))
+
+
 def test_compiling_twice_gives_the_same_bytes():
     case = with_shaders()
     assert len({bytes(whole(*case, custom_ops=ops.SHADERS)) for _ in range(2)}) == 1

@@ -75,14 +75,14 @@ class Backend final : public compiler::Backend {
                                 .is_signed = false,
                                 .scale_steps = 15,
                                 .has_fp16 = true,
-                                .open = qnn::prepare};
+                                .open = [](ir::Graph& method) { qnn::prepare(method, true); }};
     rules.set(Scales::kSeparate,
               {kLayer, kBatchNorm, kAdd, kArithmetic, kCurve, kComposite, kAverage, kRectifier});
     rules.set(Scales::kShared, {kRearrange, kPassThrough, kClamp, kBounded, kJoin, kChoice});
     return rules;
   }
 
-  void prepare(ir::Graph& method) const override { qnn::prepare(method); }
+  void prepare(ir::Graph& method) const override { qnn::prepare(method, false); }
 
   void check(const ir::Graph& group) const override {
     constexpr int32_t kFirstWithFloats = 69;

@@ -9,6 +9,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 namespace {
 
 constexpr int64_t kMostScaleSteps = 15;
+/// The HTP may split a larger window by channels, and in floats it then adds the bias once for each part.
+constexpr int64_t kLargestWholeReach = 1 << 16;
 
 /// Constant integers with no zero point, and scales of the same rank.
 struct Quantized {
@@ -41,6 +43,15 @@ Bytes as_nibbles(const Bytes& bytes) {
   for (size_t i = 0; i < wide.size(); ++i)
     packed[i / 2] = static_cast<char>(packed[i / 2] | (wide[i] & 15) << (i % 2 * 4));
   return Bytes::holding(std::move(packed));
+}
+
+/// How many inputs one window spans, with its gaps.
+int64_t reach_of(const Node& convolution) {
+  const Ints weight = sizes_of(convolution.inputs[1].shape());
+  int64_t count = weight[convolution.is(kConv) ? 1 : 0];
+  for (int64_t axis = 2; axis < weight.size(); ++axis)
+    count *= (weight[axis] - 1) * convolution.integers("dilation")[axis - 2] + 1;
+  return count;
 }
 
 Ints both_ends(const Node& node) { return node.integers("pad_before") + node.integers("pad_after"); }
@@ -143,8 +154,14 @@ Tensor Lowering::lower_convolution(const Node& node, const MaybeGrid& wanted) {
     unsupported("the HTP has no negative padding");
   }
   List<Tensor> inputs{x, weights.tensor};
-  if (node.optional(2)) inputs.push_back(bias_of(node.inputs[2], x, weights.scales));
-  return b_.emit(node.is(kConv) ? "Conv" : "ConvTranspose", inputs, node.outputs[0], wanted, attributes);
+  const Value bias = node.optional(2);
+  const bool adds_bias_apart = bias && !x.grid && reach_of(node) > kLargestWholeReach;
+  if (bias && !adds_bias_apart) inputs.push_back(bias_of(bias, x, weights.scales));
+  const Tensor sums =
+      b_.emit(node.is(kConv) ? "Conv" : "ConvTranspose", inputs, node.outputs[0], wanted, attributes);
+  // An addition would be folded in again.
+  return adds_bias_apart ? b_.emit("Sub", {sums, lower(along(-bias, 1, x.shape.size()))}, node.outputs[0], {})
+                         : sums;
 }
 
 Tensor Lowering::lower_product(const Node& node, const MaybeGrid& wanted) {

@@ -70,7 +70,10 @@ onnx::Model Lowering::run(const Graph& graph, Manifest& manifest, bool adds_prob
 /// The last value that each call has made.
 void Lowering::add_probes(const Graph& graph, Manifest& manifest) {
   std::set<std::string> seen;
-  for (auto node = graph.body.nodes.rbegin(); node != graph.body.nodes.rend(); ++node) {
+  List<const Node*> backwards;
+  for (const Node& node : graph.body.nodes) backwards.push_back(&node);
+  std::ranges::reverse(backwards);
+  for (const Node* node : backwards) {
     if (!node->origin || node->is_static || node->outputs.empty() || node->is(kDequantize)) continue;
     const Value result(const_cast<Node&>(*node), 0);
     if (!tensors_.contains(result) || !seen.insert(node->origin->node).second) continue;

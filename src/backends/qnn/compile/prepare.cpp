@@ -57,19 +57,25 @@ void hold_integer_work(Graph& method) {
     const bool derives =
         node.is(kIota) || node.primitive->role == Role::kSource ||
         std::ranges::any_of(node.inputs, [&](Value x) { return x && early.contains(&x.node()); });
-    if (!is_early || !derives) return;
+    if (!is_early) return;
     early.insert(&node);
-    if (!is_a_call(node) || !node.origin->held_because.empty()) return;
+    if (!derives || !is_a_call(node)) return;
     OriginPointer& copy = copies[node.origin.get()];
-    if (!copy) copy = held(node.origin, "it follows from integers alone");
+    const std::string& reason = node.origin->held_because;
+    if (!copy) copy = held(node.origin, reason.empty() ? "it follows from integers alone" : reason);
     node.origin = copy;
   });
 }
 
-void open_calls(Graph& method) {
+bool may_open(const Node& node, bool with_held) {
+  return is_a_call(node) &&
+         (node.origin->held_because.empty() || (with_held && node.origin->sharing != Sharing::kNone));
+}
+
+void open_calls(Graph& method, bool with_held) {
   List<Node*> nodes;
   for_each_node(method.body, [&](Node& node) {
-    if (is_a_call(node) && node.origin->held_because.empty()) nodes.push_back(&node);
+    if (may_open(node, with_held)) nodes.push_back(&node);
   });
   std::unordered_map<const Origin*, std::string> in_float;
   for (const Note& note : method.float_calls) in_float[note.origin.get()] = note.text;
@@ -96,13 +102,13 @@ void open_calls(Graph& method) {
 
 OnCpu::OnCpu(std::string reason) { Cursor::current().origin = held(outer_, std::move(reason)); }
 
-void prepare(Graph& method) {
-  const auto unless_held = [](const Node& node) {
-    return is_a_call(node) && node.origin->held_because.empty() ? decompose(node) : Values();
+void prepare(Graph& method, bool with_held) {
+  const auto unless_held = [&](const Node& node) {
+    return may_open(node, with_held) ? decompose(node) : Values();
   };
   rewrite(method, {{"decompose for the HTP", nullptr, unless_held}}, Merge::kWithinCalls);
   hold_integer_work(method);
-  open_calls(method);
+  open_calls(method, with_held);
 }
 
 }  // namespace rushlight::qnn

@@ -30,7 +30,10 @@ inline constexpr ir::Primitive kTop{
 
 /// Rewrites what the HTP lacks in terms of what it has. Then it makes each node a call of its own, since the
 /// HTP wants a scale for every tensor, and so that what it cannot take holds back no more than itself.
-void prepare(ir::Graph& method);
+///
+/// `with_held` includes the calls that `keep_on_cpu` names, so that they are quantized as the HTP would have
+/// them.
+void prepare(ir::Graph& method, bool with_held);
 
 /// The rules of the first step.
 ir::Values decompose(const ir::Node& node);

@@ -222,7 +222,7 @@ void Spirv::find_local_size(std::string_view entry_point, Interface& interface) 
 
 void Spirv::find_axes(Interface& interface) const {
   const auto is_position = [this](uint32_t id) {
-    const std::optional<uint32_t> kind = decoration(id, DecorationBuiltIn);
+    const uint32_t kind = decoration(id, DecorationBuiltIn).value_or(BuiltInMax);
     return kind == BuiltInGlobalInvocationId || kind == BuiltInWorkgroupId;
   };
   const auto use = [&](int64_t axis) { interface.axes = std::max(interface.axes, axis < 3 ? axis + 1 : 1); };
