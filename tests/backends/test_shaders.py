@@ -226,7 +226,8 @@ def test_sources_and_the_command(tmp_path):
     x = randn(1, 4, 5, 7)
     (tmp_path / "around.comp").write_text(ops.AROUND)
     (tmp_path / "around.spv").write_bytes(spirv_of(ops.AROUND))
-    for source in (spirv_of(ops.AROUND), tmp_path / "around.spv", str(tmp_path / "around.comp")):
+    (tmp_path / "windows.comp").write_text(ops.AROUND, "utf-8-sig", newline="\r\n")
+    for source in (spirv_of(ops.AROUND), tmp_path / "around.spv", str(tmp_path / "windows.comp")):
         check(ops.clamped, x, target="vulkan", custom_ops={ops.clamped: Shader(source)})
     torch.export.save(torch.export.export(Function(ops.bordered), (x,)), tmp_path / "model.pt2")
     np.save(tmp_path / "x.npy", x)
@@ -253,6 +254,7 @@ IMAGE = (1, 4, 3, 5)
         (lambda: b"\x03\x02\x23\x07 and so on", (4,), "SPIR-V is invalid: it has no header"),
         (lambda: spirv_of(ops.SCALE_ADD)[:-12], (4,), "SPIR-V is invalid"),
         (lambda: (code := spirv_of(ops.SCALE_ADD))[:-8] + code[-4:], (4,), "SPIR-V is invalid: error"),
+        (lambda: ops.SCALE_ADD.encode("utf-16"), (4,), "save it as UTF-8"),
         ("missing.comp", (4,), "missing.comp"),
         (Shader(ops.SCALE_ADD, entry_point="other"), (4,), "no compute shader named 'other'"),
         (glsl(buffer(0, "", "float x[]"), body=""), (4,), r"\.py:.*1 bindings.*takes 1 tensors and gives 1"),
