@@ -65,7 +65,7 @@ Value as_products(Value base, std::optional<double> power) {
 Value index_vector(const Node& gather) {
   const int64_t axis = gather.integer("axis");
   const Value index = unexpanded(gather.inputs[1]);
-  const Shape& shape = gather.outputs[0].shape;
+  const Shape& shape = gather.inputs[1].shape();
   const bool is_vector = index.rank() == shape.size() && index.count() == index.size(axis) &&
                          shape == gather.inputs[0].shape().with(axis, index.count());
   return is_vector ? flatten(index) : Value();

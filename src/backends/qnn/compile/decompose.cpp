@@ -44,29 +44,23 @@ Value checked(Value index, const Size& size) {
                  DType::kInt32);
 }
 
-/// The same as `compiler::index_vector`, but the views that it passes are not left to the HTP.
-Value vector_of(const Node& node, const Shape& shape) {
-  const int64_t axis = node.integer("axis");
-  const Value index = unexpanded(node.inputs[1]);
-  const bool is_vector = index.rank() == shape.size() && index.count() == index.size(axis) &&
-                         shape == node.inputs[0].shape().with(axis, index.count());
-  return is_vector ? checked(flatten(index), node.inputs[0].size(axis)) : Value();
+Value vector_of(const Node& node) {
+  const Value vector = compiler::index_vector(node);
+  return vector ? checked(vector, node.inputs[0].size(node.integer("axis"))) : vector;
 }
 
 Value gather_by_int32(const Node& node) {
   const Value x = node.inputs[0];
   if (!is_float(x.dtype())) return {};
   if (const Value slices = is_fixed(node) ? compiler::as_slices(node) : Value()) return slices;
-  const Value vector = vector_of(node, node.outputs[0].shape);
+  const Value vector = vector_of(node);
   return emit(vector ? kTake : kTakeAlong,
               {x, vector ? vector : checked(node.inputs[1], x.size(node.integer("axis")))}, node.outputs[0],
               node.attributes);
 }
 
 Value scatter_by_int32(const Node& node) {
-  const Value vector = is_float(node.outputs[0].dtype) && !node.has("kind")
-                           ? vector_of(node, node.inputs[2].shape())
-                           : Value();
+  const Value vector = is_float(node.outputs[0].dtype) && !node.has("kind") ? vector_of(node) : Value();
   if (!vector) return {};
   const int64_t axis = node.integer("axis");
   const Value base = move_axis(node.inputs[0], axis, 0);
