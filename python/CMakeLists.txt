@@ -3,9 +3,9 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp native/graph.cpp native/quantization.cpp
-                    native/text.cpp)
-target_link_libraries(_native PRIVATE rushlight::compiler)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp native/compile.cpp native/debug.cpp native/errors.cpp
+                    native/graph.cpp native/quantization.cpp native/text.cpp)
+target_link_libraries(_native PRIVATE rushlight_debug)
 if(SKBUILD)
   install(TARGETS _native DESTINATION rushlight)
 else()

@@ -117,6 +117,22 @@ void rushlight_reset(rushlight_model* model);
 /* Makes the run in progress, on another thread or under an interrupt, fail before its next step. */
 void rushlight_cancel(rushlight_model* model);
 
+/* Where and how to record the time of each step, for `rushlight profile --recording`. */
+typedef struct {
+  /* It never goes back. */
+  uint64_t (*clock)(void);
+  uint64_t ticks_per_second;
+  /* Aligned to 8. It takes 128 bytes, and 24 more for each run and each step of it. */
+  void* memory;
+  size_t size;
+} rushlight_recorder;
+
+/* Records each later run that fits. Neither of these two may be called during a run. */
+rushlight_status rushlight_start_recording(rushlight_model* model, const rushlight_recorder* recorder,
+                                           rushlight_error* error);
+/* Returns how many bytes, from the start of the memory, are the recording. */
+size_t rushlight_stop_recording(rushlight_model* model);
+
 /* A row-major view. */
 rushlight_tensor rushlight_contiguous(void* data, int32_t dtype, int32_t rank, const int64_t* sizes);
 

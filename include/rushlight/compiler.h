@@ -37,6 +37,17 @@ struct Calibration {
   std::function<void(Method&)> run_samples;
 };
 
+/// Samples to keep in the file, for `Model::check`.
+struct Checks {
+  Calibration inputs;
+  /// By default those of the float model on this CPU. A function gets a method that takes the outputs.
+  Calibration outputs;
+  /// The lowest signal-to-noise ratio that passes. By default it follows from the formats and the target.
+  std::optional<double> least_db;
+  /// By default `forward`, or else the only one.
+  std::string method;
+};
+
 struct Target {
   /// "cpu", "cpu:aarch64", "vgf", "vulkan", a TOSA specification such as "tosa:TOSA-1.0+INT", or an NPU such
   /// as "ethos-u55-128".
@@ -78,6 +89,14 @@ struct CompileOptions {
   std::vector<std::string> quantized_io;
   /// Makes the program one that `rushlight/text.h` generates text with.
   std::optional<Language> language;
+
+  std::optional<Checks> checks;
+  /// Lets a `Tracer` see the result of every call, inside delegates too. That stops most fusion.
+  bool intermediates = false;
+  /// Leaves the names of nodes and modules, and source lines, out of the file.
+  bool strip = false;
+  /// Makes each load read all the weights, and refuse damaged ones.
+  bool checksum = false;
 };
 
 /// A `.pt2` file from `torch.export.save`, or a `.pte` file that ExecuTorch wrote, and the name of the method

@@ -8,17 +8,16 @@
 
 namespace rushlight {
 
-/// Hears, during a run, what delegates can tell of their insides, by the names of the model's nodes. It must
-/// not throw.
-class DelegateTracer {
+/// Hears, during a run, what can be told of the model's nodes, by their names. It must not throw.
+class Tracer {
  public:
-  /// The node took this many of a unit, such as "cycles". It may be told in several parts.
+  /// From a delegate: the node took this many of a unit, such as "cycles". It may be told in several parts.
   virtual void event(std::string_view node, int64_t count, std::string_view unit) = 0;
-  /// The tensor lasts only for this call.
+  /// The node's result, as floats if it is quantized. It is contiguous, and lasts only for this call.
   virtual void value(std::string_view node, const Tensor& result) = 0;
 
  protected:
-  ~DelegateTracer() = default;
+  ~Tracer() = default;
 };
 
 /// One partition of one loaded model.
@@ -30,7 +29,7 @@ struct DelegateCall {
   std::span<const Tensor* const> inputs;
   std::span<const Tensor* const> outputs;
   /// Null, or the same from `init` on.
-  DelegateTracer* tracer = nullptr;
+  Tracer* tracer = nullptr;
 
   /// For `init` to set.
   void* handle = nullptr;

@@ -30,6 +30,9 @@ struct Quantization : NumberFormat {
   std::vector<std::pair<std::string, NumberFormat>> overrides;
   /// Of the keys and values that attention keeps between calls: "float32", "float16" or "int8".
   std::string cache = "float16";
+  /// Keeps as few layers wider as it takes for each output to have this cosine with the float model's, on
+  /// the first calibration samples.
+  std::optional<double> least_cosine;
 };
 
 }  // namespace rushlight

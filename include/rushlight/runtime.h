@@ -134,8 +134,10 @@ struct ModelOptions {
   std::map<std::string, CustomKernel> kernels;
   /// The back ends that may run partitions. They must outlive the model.
   std::vector<const Delegate*> delegates;
-  /// It must outlive the model.
-  DelegateTracer* tracer = nullptr;
+  /// It must outlive the model. See docs/debugging.md.
+  Tracer* tracer = nullptr;
+  /// The most bytes of state and working memory that the model may take. 0 means the machine's memory.
+  int64_t memory_limit = 0;
 };
 
 /// One entry point of a model. Inputs may have any strides. After a failure the model is still usable.
@@ -170,6 +172,10 @@ class Model {
 
   /// Without a name: `forward`, or else the only method. The reference lasts as long as the model.
   Method& method(std::string_view name = {});
+
+  /// Runs the samples that were compiled into the program, and throws unless there are some and all give the
+  /// outputs that they should. Returns how near they came, for people. It resets the state.
+  std::string check();
 
   /// Puts the state back to its exported values.
   void reset();

@@ -10,7 +10,6 @@
 
 #include "base/dtype.h"
 #include "base/throw.h"
-#include "host/heap.h"
 
 namespace rushlight::python {
 namespace {
@@ -45,16 +44,11 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
           static_cast<uint8_t>(8 * type.bytes), 1};
 }
 
-struct Result {
-  Tensor tensor;
-  host::Allocation memory;
-};
-
-nb::object to_numpy(std::unique_ptr<Result> result) {
-  const Tensor& x = result->tensor;
+nb::object to_numpy(const host::Array& array) {
+  const Tensor& x = array.tensor;
   std::array<size_t, kMaxRank> shape{};
   std::ranges::copy(x.shape(), shape.begin());
-  const nb::capsule owner(result.release(), [](void* owned) noexcept { delete static_cast<Result*>(owned); });
+  const nb::capsule owner(new Bytes(array.memory), [](void* owned) noexcept { delete static_cast<Bytes*>(owned); });
   return nb::ndarray<nb::numpy>(x.data, x.rank, shape.data(), owner, nullptr, dlpack_type(x.dtype))
       .cast(nb::rv_policy::reference);
 }
@@ -150,19 +144,29 @@ nb::list run_method(Method& method, const nb::list& inputs, const nb::object& ou
     return {};
   }
 
-  std::vector<std::unique_ptr<Result>> results(signature.outputs.size());
+  host::Arrays results(signature.outputs.size());
   {
     const nb::gil_scoped_release unlocked;
-    method.run(given, [&](size_t index, Tensor wanted) {
-      const host::Allocation memory(std::max<int64_t>(static_cast<int64_t>(wanted.byte_count()), 1));
-      wanted.data = memory.data();
-      results[index] = std::make_unique<Result>(Result{wanted, memory});
-      return wanted;
+    method.run(given, [&](size_t index, const Tensor& wanted) {
+      return (results[index] = host::new_array("", wanted.dtype, wanted.shape())).tensor;
     });
   }
-  nb::list arrays;
-  for (std::unique_ptr<Result>& result : results) arrays.append(to_numpy(std::move(result)));
-  return arrays;
+  return to_numpy(results);
+}
+
+void feed_method(Method& method, const nb::list& inputs) {
+  std::deque<Borrowed> borrowed;
+  std::vector<Tensor> tensors;
+  for (const nb::handle array : inputs)
+    tensors.push_back(borrowed.emplace_back(array, method.signature().inputs.at(tensors.size()).name, false).tensor());
+  const nb::gil_scoped_release unlocked;
+  method.run(tensors);
+}
+
+nb::list to_numpy(const host::Arrays& arrays) {
+  nb::list all;
+  for (const host::Array& array : arrays) all.append(to_numpy(array));
+  return all;
 }
 
 }  // namespace rushlight::python

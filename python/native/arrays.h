@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "rushlight/runtime.h"
+#include "host/array.h"
 
 namespace rushlight::python {
 
@@ -29,9 +29,15 @@ class Borrowed {
   Tensor tensor_;
 };
 
+/// They share the memory. In them bfloat16 is uint16.
+nanobind::list to_numpy(const host::Arrays& arrays);
+
 /// Runs without the interpreter's lock. Gives new NumPy arrays, in which bfloat16 is uint16, unless `outputs`
 /// is a list of arrays to write to.
 nanobind::list run_method(Method& method, const nanobind::list& inputs, const nanobind::object& outputs);
+
+/// For a method that takes samples: it writes to no input, and its results are of no use.
+void feed_method(Method& method, const nanobind::list& inputs);
 
 /// The shortest way to call a method whose outputs have fixed shapes, and types that NumPy has.
 class QuickCall {

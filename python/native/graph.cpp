@@ -72,10 +72,9 @@ nb::object to_python(const ir::Attribute& attribute) {
 ir::Ints to_list(const std::vector<int64_t>& numbers) { return {numbers.begin(), numbers.end()}; }
 
 DType dtype_named(std::string_view name) {
-  const auto* found = std::ranges::find(kDTypes, name, &DTypeInfo::name);
-  if (found == std::end(kDTypes))
-    fail(ErrorKind::kInput, "there is no type '{}'; name one such as 'float32'", name);
-  return found->dtype;
+  const std::optional<DType> found = find_dtype(name);
+  if (!found) fail(ErrorKind::kInput, "there is no type '{}'; name one such as 'float32'", name);
+  return *found;
 }
 
 ir::Values values_of(nb::handle given) {

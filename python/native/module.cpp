@@ -2,7 +2,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -11,8 +11,8 @@
 #include "host/heap.h"
 #include "host/program.h"
 #include "import/aten/table.h"
-#include "import/pt2/import.h"
 #include "import/pte/file.h"
+#include "parts.h"
 #include "quantization.h"
 #include "text.h"
 
@@ -22,71 +22,6 @@ namespace {
 namespace nb = nanobind;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Path = std::filesystem::path;
-using Names = std::map<std::string, std::string>;
-
-/// A message may quote a damaged file, so it need not be UTF-8.
-nb::object make_error(ErrorKind kind, std::string_view message) {
-  constexpr const char* kClasses[] = {"Error", "UnsupportedError", "FormatError", "InputError"};
-  const nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), std::ssize(message), "replace"));
-  return nb::module_::import_("rushlight._errors").attr(kClasses[static_cast<int>(kind)])(text);
-}
-
-void translate(const std::exception_ptr& thrown, void* /*payload*/) {
-  nb::object error;
-  try {
-    std::rethrow_exception(thrown);
-  } catch (const import::pt2::MissingOperators& missing) {
-    error = make_error(missing.kind(), missing.what());
-    error.attr("operators") = nb::tuple(nb::cast(missing.operators));
-  } catch (const Error& ours) {
-    error = make_error(ours.kind(), ours.what());
-  } catch (const std::bad_alloc&) {
-    error = make_error(ErrorKind::kFailure, "out of memory");
-  }
-  PyErr_SetObject(error.type().ptr(), error.ptr());
-}
-
-Shader read_shader(nb::handle fields) {
-  using Texts = std::vector<std::string>;
-  const auto code = nb::cast<nb::bytes>(fields[0]);
-  Shader shader{{code.c_str(), code.size()},      nb::cast<std::string>(fields[1]),
-                nb::cast<std::string>(fields[2]), nb::cast<Texts>(fields[3]),
-                nb::cast<Texts>(fields[4]),       nb::cast<Texts>(fields[5])};
-  const nb::handle count = fields[6];
-  if (count.is_none()) return shader;
-  shader.invocations = [count](const std::vector<std::vector<int64_t>>& shapes) {
-    const nb::gil_scoped_acquire locked;
-    const auto counts = nb::cast<std::vector<int64_t>>(count(shapes));
-    return std::array{counts[0], counts[1], counts[2]};
-  };
-  return shader;
-}
-
-Program compile_methods(const std::vector<std::tuple<std::string, Path, Names, nb::object>>& files,
-                        const nb::list& targets, const std::string& runtime, const std::string& precision,
-                        const std::vector<std::string>& keep_on_cpu, const Names& custom_ops,
-                        const nb::dict& shaders, const std::string& dump, const std::vector<Path>& data,
-                        const nb::list& rewrites, nb::handle quantization,
-                        const std::vector<std::string>& quantized_io, nb::handle language) {
-  std::vector<MethodSource> methods;
-  methods.reserve(files.size());
-  for (const auto& [name, path, state_names, calibration] : files)
-    methods.push_back({name, path, state_names, read_calibration(calibration)});
-  CompileOptions options{.targets = read_targets(targets),
-                         .runtime = runtime,
-                         .precision = precision,
-                         .keep_on_cpu = keep_on_cpu,
-                         .custom_ops = custom_ops,
-                         .dump = dump,
-                         .data = data,
-                         .quantized_io = quantized_io};
-  for (const auto& [op, shader] : shaders) options.shaders[nb::cast<std::string>(op)] = read_shader(shader);
-  for (const nb::handle rewrite : rewrites) options.passes.push_back(make_pass(rewrite));
-  if (!quantization.is_none()) options.quantize = read_quantization(quantization);
-  if (!language.is_none()) options.language = read_language(language);
-  const nb::gil_scoped_release unlocked;
-  return compile(methods, options);
-}
 
 Program program_from_bytes(const nb::bytes& content, const std::vector<Path>& data) {
   const host::Allocation copy(static_cast<int64_t>(content.size()));
@@ -171,11 +106,12 @@ void bind_runtime(nb::module_& module) {
       .def("save", &Program::save, Unlocked())
       .def("save_statistics", &Program::save_statistics, Unlocked())
       .def("report", &Program::report)
-      .def("report_json", &Program::report_json);
+      .def("overrides", [](const Program& program) { return program.contents().findings.overrides; });
 
   nb::class_<Method>(module, "Method")
       .def_prop_ro("signature", &Method::signature, nb::rv_policy::copy)
-      .def("run", run_method, nb::arg(), nb::arg().none());
+      .def("run", run_method, nb::arg(), nb::arg().none())
+      .def("feed", feed_method);
 
   nb::class_<QuickCall>(module, "QuickCall")
       .def(nb::init<Method&>(), nb::keep_alive<1, 2>())
@@ -183,11 +119,14 @@ void bind_runtime(nb::module_& module) {
 
   nb::class_<Model>(module, "Model")
       .def("__init__",
-           [](Model* model, const Program& program, int threads, int64_t loop_budget) {
-             new (model) Model(
-                 program, {.threads = threads, .loop_budget = loop_budget, .delegates = builtin_delegates()});
-           })
+           [](Model* model, const Program& program, int threads, int64_t loop_budget, int64_t memory_limit) {
+             new (model) Model(program, {.threads = threads,
+                                         .loop_budget = loop_budget,
+                                         .delegates = builtin_delegates(),
+                                         .memory_limit = memory_limit});
+           }, Unlocked())
       .def("method", &Model::method, nb::rv_policy::reference_internal)
+      .def("check", &Model::check, Unlocked())
       .def("reset", &Model::reset, Unlocked())
       .def("cancel", &Model::cancel)
       .def_prop_ro("threads", &Model::threads)
@@ -208,14 +147,13 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   namespace python = rushlight::python;
   // A model that is still alive when the interpreter exits is no fault.
   nanobind::set_leak_warnings(false);
-  nanobind::register_exception_translator(python::translate);
+  python::bind_errors();
   module.attr("version") = RUSHLIGHT_VERSION;
   module.attr("default_loop_budget") = rushlight::ModelOptions().loop_budget;
-  const nanobind::arg any;
-  module.def("compile", python::compile_methods, any, any, any, any, any, any, any, any, any, any,
-             nanobind::arg().none(), any, nanobind::arg().none());
   module.def("operator_families", python::operator_families);
   python::bind_runtime(module);
+  python::bind_compiler(module);
+  python::bind_debugging(module);
   python::bind_graph(module);
   python::bind_annotation(module);
   python::bind_text(module);

@@ -10,6 +10,7 @@
 #include "compiler/quantize/annotate.h"
 #include "driver/targets.h"
 #include "import/aten/table.h"
+#include "parts.h"
 
 namespace rushlight::python {
 namespace {
@@ -17,10 +18,7 @@ namespace {
 namespace nb = nanobind;
 using compiler::CallGraph;
 
-template <class T>
-void read(nb::handle object, const char* name, T& field) {
-  field = nb::cast<T>(object.attr(name));
-}
+using python::read;
 
 template <class T>
 void read(nb::handle object, const char* name, ir::List<T>& field) {
@@ -137,6 +135,7 @@ std::vector<Target> read_targets(const nb::list& targets) {
 Quantization read_quantization(nb::handle quantization) {
   Quantization result{read_format(quantization)};
   read(quantization, "cache", result.cache);
+  read(quantization, "least_cosine", result.least_cosine);
   for (const auto [name, format] : nb::cast<nb::dict>(quantization.attr("overrides")))
     result.overrides.emplace_back(nb::cast<std::string>(name), read_format(format));
   return result;

@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "import/language.h"
+#include "parts.h"
 #include "rushlight/compiler.h"
 #include "rushlight/text.h"
 
@@ -17,11 +18,6 @@ namespace {
 namespace nb = nanobind;
 using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Tokens = std::vector<int32_t>;
-
-template <class T>
-void read(nb::handle object, const char* name, T& field) {
-  field = nb::cast<T>(object.attr(name));
-}
 
 Sampling read_sampling(nb::handle given) {
   Sampling sampling;

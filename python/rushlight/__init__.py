@@ -1,7 +1,8 @@
 """Compiles a PyTorch model into one file, and runs it. PyTorch is needed only to export."""
 
 from rushlight import _native, experimental, llm, runtime, targets
-from rushlight._compile import Method, compile
+from rushlight._compile import Checks, Method, compile
+from rushlight._debug import Report, compare, inspect, profile
 from rushlight._errors import Error, FormatError, InputError, UnsupportedError
 from rushlight._model import LoadedMethod, Model, backends, load
 from rushlight._program import Partition, PartitionPort, Port, Program, Signature
@@ -11,6 +12,7 @@ from rushlight._shader import Shader
 __version__ = _native.version
 
 __all__ = [
+    "Checks",
     "Error",
     "FormatError",
     "InputError",
@@ -22,14 +24,18 @@ __all__ = [
     "Port",
     "Program",
     "Quantization",
+    "Report",
     "Shader",
     "Signature",
     "UnsupportedError",
     "backends",
+    "compare",
     "compile",
     "experimental",
+    "inspect",
     "llm",
     "load",
+    "profile",
     "quantizer",
     "runtime",
     "targets",

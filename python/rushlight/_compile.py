@@ -1,12 +1,13 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from rushlight import _export, _native, _quantization, _shader, targets
+from rushlight import _export, _native, _quantization, _samples, _shader, targets
 from rushlight._errors import InputError, UnsupportedError
-from rushlight._program import Path, Program, data_paths, path_text
+from rushlight._model import checked_number
+from rushlight._program import Path, Program, data_paths, optional_path, path_text
 from rushlight._quantization import Quantization
 from rushlight._shader import Shader
 from rushlight.experimental import Rewrite
@@ -22,6 +23,43 @@ class Method:
     kwargs: Mapping[str, Any] | None = None
     dynamic_shapes: Any = None
     calibration: Iterable[Any] | Path | None = None
+
+
+@dataclass(frozen=True)
+class Checks:
+    """Samples to keep in the file, so that `rushlight run --check` can prove a deployment."""
+
+    inputs: Any
+    """As for `calibration`."""
+    outputs: Any = None
+    """What the model gives for each, or a path. By default those of the float model on this CPU."""
+    _: KW_ONLY
+    least_db: float | None = None
+    """The lowest signal-to-noise ratio that passes. By default it follows from the formats and the target."""
+    method: str = ""
+    """By default `forward`, or else the only one."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """As the native module reads them."""
+
+    targets: list[tuple[str, dict[str, str]]]
+    runtime: str = "rushlight"
+    precision: str = "fp32"
+    keep_on_cpu: Sequence[str] = ()
+    custom_ops: Mapping[str, str] = field(default_factory=dict)
+    shaders: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    dump: str = ""
+    data: Sequence[str] = ()
+    passes: Sequence[Rewrite] = ()
+    quantize: Quantization | None = None
+    quantized_io: Sequence[str] = ()
+    language: object = None
+    checks: Checks | None = None
+    intermediates: bool = False
+    strip: bool = False
+    checksum: bool = False
 
 
 def compile(
@@ -41,6 +79,10 @@ def compile(
     data: Path | Sequence[Path] | None = None,
     dump: Path | None = None,
     passes: Iterable[Rewrite] = (),
+    checks: Checks | Iterable[Any] | Path | None = None,
+    intermediates: bool = False,
+    strip: bool = False,
+    checksum: bool = False,
 ) -> Program:
     """Compiles a model into a program.
 
@@ -62,6 +104,10 @@ def compile(
         data: The `.ptd` files that hold the weights of ExecuTorch's program.
         dump: A folder that gets the graph after each stage.
         passes: Your own changes to the graph. See `rushlight.experimental`.
+        checks: Samples, as for `calibration`, or a `Checks`.
+        intermediates: Lets `compare` see the result of every call, inside delegates too. It stops most fusion.
+        strip: Leaves the names of nodes and modules, and source lines, out of the file.
+        checksum: Makes each load read all the weights, and refuse damaged ones.
     """
     if args is not None or kwargs is not None:
         model = Method(model, () if args is None else args, kwargs=kwargs, dynamic_shapes=dynamic_shapes)
@@ -70,22 +116,33 @@ def compile(
     passes = list(passes)
     if not all(isinstance(rewrite, Rewrite) for rewrite in passes):
         raise InputError("each of the passes must be a rushlight.experimental.Rewrite")
-    dump_folder = "" if dump is None else path_text(dump, "dump")
     kernels, shaders, decompositions = _export.sort_custom_ops(custom_ops or {})
-    plain_shaders = {op: _shader.in_plain_form(shader) for op, shader in shaders.items()}
     sources = model if isinstance(model, Mapping) else {"": model}
     if isinstance(model, Mapping) and "" in model:
         raise InputError("each method needs a name of its own, and '' is not one")
-    quantization = None if quantize is None else _quantization.in_plain_form(quantize)
-    devices = targets._in_plain_form(target)
     is_several = isinstance(keep_on_cpu, list | tuple | set | frozenset)
-    held = sorted(map(_quantization.name_of, keep_on_cpu if is_several else [keep_on_cpu]))
-    integer_ports = _quantization.port_names(quantized_io)
+    options = Options(
+        targets=targets._in_plain_form(target),
+        runtime=str(runtime),
+        precision=str(precision),
+        keep_on_cpu=sorted(map(_quantization.name_of, keep_on_cpu if is_several else [keep_on_cpu])),
+        custom_ops=kernels,
+        shaders={op: _shader.in_plain_form(shader) for op, shader in shaders.items()},
+        dump=optional_path(dump, "dump"),
+        data=data_paths(data),
+        passes=passes,
+        quantize=None if quantize is None else _quantization.in_plain_form(quantize),
+        quantized_io=_quantization.port_names(quantized_io),
+        checks=None if checks is None else _plain_checks(checks),
+        intermediates=bool(intermediates),
+        strip=bool(strip),
+        checksum=bool(checksum),
+    )
     if isinstance(calibration, Iterator) and len(sources) > 1:
         calibration = list(calibration)
     own_samples = {str(name): getattr(source, "calibration", None) for name, source in sources.items()}
     samplers = {
-        name: _quantization.sampler(calibration if own is None else own) for name, own in own_samples.items()
+        name: _samples.sampler(calibration if own is None else own, "calibration") for name, own in own_samples.items()
     }
     programs = {str(name): _as_program(source, decompositions) for name, source in sources.items()}
 
@@ -110,23 +167,7 @@ def compile(
                 for index, (name, program) in enumerate(programs.items())
             ]
             try:
-                return Program(
-                    _native.compile(
-                        files,
-                        devices,
-                        str(runtime),
-                        str(precision),
-                        held,
-                        kernels,
-                        plain_shaders,
-                        dump_folder,
-                        data_paths(data),
-                        passes,
-                        quantization,
-                        integer_ports,
-                        None,
-                    )
-                )
+                return Program(_native.compile(files, options))
             except UnsupportedError as error:
                 # A decomposition may itself use operators that we lack, so this can take a few rounds.
                 if tried.issuperset(error.operators):
@@ -138,6 +179,16 @@ def compile(
                     else _export.decompose_missing(program, error, decompositions)
                     for name, program in programs.items()
                 }
+
+
+def _plain_checks(given: Any) -> Checks:
+    checks = given if isinstance(given, Checks) else Checks(given)
+    return Checks(
+        _samples.sampler(checks.inputs, "check"),
+        _samples.results_sampler(checks.outputs),
+        least_db=None if checks.least_db is None else checked_number("least_db", checks.least_db),
+        method=str(checks.method),
+    )
 
 
 def _as_program(source: Any, decompositions: _export.Decompositions) -> Any:

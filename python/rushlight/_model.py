@@ -1,4 +1,5 @@
 import json
+import math
 import operator
 import tempfile
 from collections.abc import Sequence
@@ -43,17 +44,29 @@ class LoadedMethod:
                 return made
             return _structure.rebuild(self._result, made if type(made) is list else [made])
         out = None if self._takes_out else kwargs.pop("out", None)
+        leaves = self._leaves(args, kwargs)
+        if out is None:
+            return _structure.rebuild(self._result, self._run(leaves))
+        destinations = self._result_leaves(out, "out")
+        self._native.run(self._arrays(leaves), [as_array(*leaf, written=True) for leaf in destinations])
+        return _structure.rebuild(self._result, [value for _, value in destinations])
+
+    def _leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
         leaves: list[tuple[str, Any]] = []
         for parameter, given in zip(
             self._parameters, _structure.bind(self._parameters, args, kwargs), strict=True
         ):
             _structure.flatten(parameter["value"], given, parameter["name"], leaves)
-        if out is None:
-            return _structure.rebuild(self._result, self._run(leaves))
-        destinations: list[tuple[str, Any]] = []
-        _structure.flatten(self._result, out, "out", destinations)
-        self._native.run(self._arrays(leaves), [as_array(*leaf, written=True) for leaf in destinations])
-        return _structure.rebuild(self._result, [value for _, value in destinations])
+        return leaves
+
+    def _result_leaves(self, result: Any, name: str) -> list[tuple[str, Any]]:
+        leaves: list[tuple[str, Any]] = []
+        _structure.flatten(self._result, result, name, leaves)
+        return leaves
+
+    def _feed(self, leaves: list[tuple[str, Any]]) -> None:
+        """For a method that only takes samples, and writes to none."""
+        self._native.feed([as_array(*leaf, written=False) for leaf in leaves])
 
     def _arrays(self, leaves: list[tuple[str, Any]]) -> list[Any]:
         return [as_array(*leaf, written) for leaf, written in zip(leaves, self._written, strict=True)]
@@ -70,8 +83,8 @@ class Model:
     Calling it calls `forward`, or else its only method. Calls from several threads take turns.
     """
 
-    def __init__(self, program: _native.Program, threads: int, loop_budget: int) -> None:
-        self._native = _native.Model(program, threads, loop_budget)
+    def __init__(self, program: _native.Program, threads: int, loop_budget: int, memory_limit: int = 0) -> None:
+        self._native = _native.Model(program, threads, loop_budget, memory_limit)
         self._methods: dict[str, LoadedMethod] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -90,6 +103,12 @@ class Model:
     @property
     def outputs(self) -> tuple[Port, ...]:
         return self.method("").outputs
+
+    def check(self) -> str:
+        """Runs the samples that were compiled into the program, and raises unless there are some and all give
+        the outputs that they should. Returns how near they came, for people. It resets the state.
+        """
+        return self._native.check()
 
     def reset(self) -> None:
         """Puts the state back to its exported values."""
@@ -114,6 +133,7 @@ def load(
     threads: int | None = None,
     *,
     loop_budget: int = _native.default_loop_budget,
+    memory_limit: int | None = None,
     data: Path | Sequence[Path] | None = None,
 ) -> Model:
     """Makes a program ready to run. A file is mapped, so replace it by renaming and never in place.
@@ -122,12 +142,14 @@ def load(
     Args:
         threads: By default one for each core that this process may use, up to 8.
         loop_budget: How many times one call may go round its loops, all counted together.
+        memory_limit: The most bytes of state and working memory to take. By default the machine's memory.
         data: The `.ptd` files that hold its weights, if they were saved apart.
     """
     return Model(
         open_program(program, data),
         checked_integer("threads", 0 if threads is None else threads, 32),
         checked_integer("loop_budget", loop_budget, 64),
+        checked_integer("memory_limit", 0 if memory_limit is None else memory_limit, 64),
     )
 
 
@@ -156,3 +178,9 @@ def checked_integer(name: str, value: Any, bits: int) -> int:
     if not hasattr(value, "__index__") or operator.index(value).bit_length() >= bits:
         raise InputError(f"{name} is {value!r}, but must be an integer of {bits} bits")
     return operator.index(value)
+
+
+def checked_number(name: str, value: Any) -> float:
+    if isinstance(value, str) or not hasattr(value, "__float__") or not math.isfinite(value):
+        raise InputError(f"{name} is {value!r}, but must be a finite number")
+    return float(value)

@@ -17,6 +17,10 @@ def path_text(path: object, role: str) -> str:
     return os.fsdecode(path)
 
 
+def optional_path(path: object, role: str) -> str:
+    return "" if path is None else path_text(path, role)
+
+
 def data_paths(data: Any) -> list[str]:
     given = data if isinstance(data, list | tuple) else [] if data is None else [data]
     return [path_text(path, "data") for path in given]
@@ -124,7 +128,7 @@ class Program:
         ones once.
         """
         self._native.save(
-            path_text(path, "the file to save to"), "" if data is None else path_text(data, "data")
+            path_text(path, "the file to save to"), optional_path(data, "data")
         )
 
     def save_statistics(self, path: Path) -> None:
@@ -154,6 +158,11 @@ class Program:
     def report(self) -> str:
         """Signatures, steps, memory, file size and what quantizing cost, for people."""
         return self._native.report()
+
+    @property
+    def overrides(self) -> dict[str, str]:
+        """What `least_cosine` chose to keep wider. As a `Quantization`'s overrides they give the same file."""
+        return dict(self._native.overrides())
 
     def __bytes__(self) -> bytes:
         return self._native.to_bytes()

@@ -1,13 +1,11 @@
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from os import PathLike
 from typing import Any
 
-from rushlight import _native, targets
+from rushlight import targets
 from rushlight._errors import InputError
-from rushlight._model import LoadedMethod
-from rushlight._program import path_text
+from rushlight._model import checked_number
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,8 @@ class Quantization:
     """By module path, module type, ATen operator or exported node: another format, or None for float."""
     cache: str = "float16"
     """Of the keys and values that attention keeps between calls: "float32", "float16" or "int8"."""
+    least_cosine: float | None = None
+    """Keeps as few layers wider as it takes for each output to have this cosine with the float model's."""
 
 
 def quantizer(
@@ -66,10 +66,11 @@ def in_plain_form(given: Any, *, is_override: bool = False) -> Quantization:
             raise InputError(f"a Quantization's {name} must be a {kind.__name__}, and {value!r} is not one")
     if abs(given.block_size or 0) >= 2**63:
         raise InputError(f"block_size is {given.block_size}, which is more than any layer has")
-    if is_override and given.overrides:
-        raise InputError("an override cannot have overrides of its own")
+    if is_override and (given.overrides or given.least_cosine is not None):
+        raise InputError("an override cannot have overrides or a least_cosine of its own")
+    cosine = None if given.least_cosine is None else checked_number("least_cosine", given.least_cosine)
     overrides = {name_of(key): in_plain_form(each, is_override=True) for key, each in given.overrides.items()}
-    return dataclasses.replace(given, overrides=overrides)
+    return dataclasses.replace(given, overrides=overrides, least_cosine=cosine)
 
 
 def name_of(key: Any) -> str:
@@ -94,36 +95,3 @@ def port_names(quantized_io: Any) -> list[str]:
             f"quantized_io must be True or names of inputs and outputs, and not {quantized_io!r}"
         )
     return names
-
-
-def sampler(calibration: Any) -> str | Callable[[_native.Method], None] | None:
-    """Returns a path, or a function that runs the float method on each sample."""
-    if calibration is None:
-        return None
-    if isinstance(calibration, str | PathLike):
-        return path_text(calibration, "calibration")
-    # Iterating over these would give their rows or keys, which is never what was meant.
-    if hasattr(calibration, "dtype") or isinstance(calibration, Mapping) or not _is_iterable(calibration):
-        raise InputError(
-            "calibration must be a path or an iterable of argument tuples, such as [(x1,), (x2,)], "
-            f"and not a {type(calibration).__name__}"
-        )
-
-    def run_samples(native: _native.Method) -> None:
-        method = LoadedMethod(native)
-        for number, sample in enumerate(calibration, 1):
-            try:
-                if isinstance(sample, Mapping):
-                    method(**sample)
-                else:
-                    method(*sample) if isinstance(sample, tuple | list) else method(sample)
-            except InputError as error:
-                if str(error).startswith("calibration sample"):
-                    raise
-                raise InputError(f"calibration sample {number}: {error}") from None
-
-    return run_samples
-
-
-def _is_iterable(given: Any) -> bool:
-    return isinstance(given, Iterable) or hasattr(given, "__getitem__")

@@ -61,8 +61,6 @@ class Qnn(Target):
     prepare_on_device: bool | None = None
     """Whether the file holds the graph, which is then compiled at each load."""
     shared_buffers: bool | None = None
-    intermediates: bool | None = None
-    """Whether each call's result can be traced."""
     htp: Mapping[str, Any] | None = None
     """Options of Qualcomm's plug-in for ONNX Runtime, such as {"vtcm_mb": 4}."""
 

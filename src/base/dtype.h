@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "rushlight/tensor.h"
 
 namespace rushlight {
@@ -35,6 +37,13 @@ constexpr DTypeInfo info_of(DType dtype) {
     if (info.dtype == dtype) return info;
   }
   return {dtype, "unknown", 0, Category::kBool, false};
+}
+
+constexpr std::optional<DType> find_dtype(std::string_view name) {
+  for (const DTypeInfo& info : kDTypes) {
+    if (info.name == name) return info.dtype;
+  }
+  return std::nullopt;
 }
 
 constexpr Category category_of(DType dtype) { return info_of(dtype).category; }

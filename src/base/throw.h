@@ -4,6 +4,7 @@
 
 #include <fmt/core.h>
 
+#include "base/interrupt.h"
 #include "base/status.h"
 
 namespace rushlight {
@@ -26,6 +27,10 @@ template <class... Arguments>
 
 inline void throw_if_failed(const Status& status) {
   if (!status.ok()) throw Error(status.kind(), std::string(status.message()));
+}
+
+inline void throw_if_interrupted() {
+  if (is_interrupted()) throw Error(ErrorKind::kFailure, "the work was interrupted");
 }
 
 /// For what the core calls.

@@ -1,17 +1,18 @@
 #include "cli/commands.h"
 
 #include <algorithm>
-#include <random>
 
 #include "base/dtype.h"
-#include "base/text.h"
 #include "base/throw.h"
 #include "cli/device.h"
+#include "debug/compare.h"
+#include "debug/inspect.h"
+#include "debug/profile.h"
 #include "driver/arrays.h"
+#include "driver/samples.h"
+#include "host/files.h"
 #include "host/partitions.h"
-#include "host/program.h"
 #include "host/timing.h"
-#include "host/trace.h"
 #include "kernels/run.h"
 #include "rushlight/compiler.h"
 
@@ -20,36 +21,42 @@ namespace {
 
 using driver::Array;
 
-void refuse_overwriting(const std::string& output, const std::string& input) {
-  std::error_code absent;
-  if (std::filesystem::equivalent(output, input, absent))
-    fail(ErrorKind::kInput, "{} is also an input; name another output file", output);
-}
-
-std::vector<Array> read_inputs(const Request& request, const Signature& signature) {
-  std::vector<Array> arrays;
-  for (const std::string& path : request.inputs)
-    std::ranges::move(driver::read_arrays(path), std::back_inserter(arrays));
-  return driver::in_order_of(signature.inputs, arrays);
-}
-
-/// Floats are random. Integers are zero, the one value that is safe as an index.
-std::vector<Array> invent_inputs(const Signature& signature) {
-  std::mt19937 random;  // NOLINT(cert-msc51-cpp): every run should see the same inputs.
-  std::normal_distribution<float> normal;
-  std::vector<Array> arrays;
-  for (const Port& port : signature.inputs) {
-    if (std::ranges::count(port.shape, -1) > 0)
-      fail(ErrorKind::kInput, "input '{}' has the varying shape {}; give the inputs as .npy files", port.name,
-           port.shape_text);
-    const Tensor& x = arrays.emplace_back(driver::new_array(port.name, port.dtype, port.shape)).tensor;
-    std::fill_n(x.as<char>(), x.byte_count(), 0);
-    for (int64_t i = 0; is_float(x.dtype) && i < x.element_count(); ++i) {
-      const float number = normal(random);
-      kernels::copy_run({&number, DType::kFloat32}, kernels::Run(x, 1).at(i), 1);
+void refuse_overwriting(const Request& request) {
+  std::vector<std::filesystem::path> read{request.model,        request.reference,     request.calibration,
+                                          request.check_inputs, request.check_outputs, request.recording,
+                                          request.labels};
+  read.insert(read.end(), request.inputs.begin(), request.inputs.end());
+  read.insert(read.end(), request.data.begin(), request.data.end());
+  for (const auto& [op, shader] : request.shaders) read.push_back(Shader::parse(shader).path);
+  for (const std::string& written : {request.output, host::is_bare(request.output) ? request.output + ".json" : "",
+                                     request.statistics, request.html, request.graph, request.trace, request.values}) {
+    for (const std::filesystem::path& input : read) {
+      if (std::error_code absent; std::filesystem::equivalent(written, input, absent))
+        fail(ErrorKind::kInput, "{} is also an input; name another output file", written);
     }
   }
-  return arrays;
+}
+
+const Signature& method_of(const Request& request, const Program& program) {
+  return program.methods()[host::find_method(program, request.method)];
+}
+
+host::Arrays read_inputs(const Request& request, const Signature& signature) {
+  return driver::in_order_of(signature.inputs, driver::read_arrays(request.inputs));
+}
+
+host::Arrays inputs_to_time(const Request& request, const Signature& signature) {
+  return request.inputs.empty() ? debug::invent_inputs(signature) : read_inputs(request, signature);
+}
+
+debug::Options options_of(const Request& request) {
+  refuse_overwriting(request);
+  return {std::filesystem::path(request.model).filename(), request.method, request.threads, request.seconds,
+          request.html, request.graph};
+}
+
+std::string text_of(const debug::Report& report, const Request& request) {
+  return request.json ? report.json.text() + "\n" : report.text();
 }
 
 std::string describe(const Array& array) {
@@ -59,18 +66,19 @@ std::string describe(const Array& array) {
   std::vector<double> first(std::min(x.element_count() * (is_complex ? 2 : 1), kMostShown));
   kernels::copy_run({x.data, is_complex ? DType::kFloat32 : x.dtype}, {first.data(), DType::kFloat64},
                     std::ssize(first));
-  return fmt::format("{}: {}[{}] {}{}\n", array.name, name_of(x.dtype), join(x.shape()),
+  return fmt::format("{}: {}[{}] {}{}\n", printable(array.name), name_of(x.dtype), join(x.shape()),
                      join(first, " ", [](double number) { return fmt::format("{:g}", number); }),
                      x.element_count() > kMostShown ? " ..." : "");
 }
 
 }  // namespace
 
-std::string compile_command(const Request& request) {
+std::string compile_command(const Request& given) {
+  Request request = given;
   std::filesystem::path beside = request.model;
   beside.replace_extension(beside.extension() == ".pte" ? ".rushlight.pte" : ".pte");
-  const std::string output = request.output.empty() ? beside.string() : request.output;
-  for (const std::filesystem::path& data : request.data) refuse_overwriting(output, data.string());
+  if (request.output.empty()) request.output = beside.string();
+  refuse_overwriting(request);
   CompileOptions options{.runtime = request.runtime,
                          .precision = request.precision,
                          .keep_on_cpu = request.keep_on_cpu,
@@ -78,60 +86,59 @@ std::string compile_command(const Request& request) {
                          .dump = request.dump,
                          .data = request.data,
                          .calibration = {request.calibration},
-                         .quantized_io = request.quantized_io};
+                         .quantized_io = request.quantized_io,
+.intermediates = request.intermediates,
+.strip = request.strip,
+.checksum = request.checksum};
   std::ranges::transform(request.targets, std::back_inserter(options.targets), Target::parse);
-  for (const auto& [op, shader] : request.shaders) {
-    options.shaders[op] = Shader::parse(shader);
-    refuse_overwriting(output, options.shaders[op].path.string());
-  }
+  for (const auto& [op, shader] : request.shaders) options.shaders[op] = Shader::parse(shader);
+  if (!request.check_inputs.empty())
+    options.checks = {{request.check_inputs}, {request.check_outputs}, request.least_db, request.method};
   if (!request.format.format.empty()) {
     options.quantize = {request.format};
+    options.quantize->least_cosine = request.least_cosine;
     for (const auto& [name, format] : request.overrides)
       options.quantize->overrides.emplace_back(name, NumberFormat{format});
   }
-  for (const std::string& written :
-       {output, host::is_bare(output) ? output + ".json" : "", request.statistics}) {
-    for (const std::string& input : {request.model, request.calibration}) refuse_overwriting(written, input);
-  }
   const Program program = compile(request.model, options);
-  program.save(output, request.save_data);
+  program.save(request.output, request.save_data);
   if (!request.statistics.empty()) program.save_statistics(request.statistics);
   return program.report();
 }
 
 std::string run_command(const Request& request) {
-  refuse_overwriting(request.output, request.model);
-  for (const std::string& input : request.inputs) refuse_overwriting(request.output, input);
+  refuse_overwriting(request);
   const Program program = open_program(request.model, request.data);
-  const Signature& signature = program.methods()[host::find_method(program, request.method)];
-  const std::vector<Array> inputs = read_inputs(request, signature);
-  host::Trace trace;
+  debug::ValueKeeper keeper;
+  const ModelOptions options{.threads = request.threads,
+                             .delegates = builtin_delegates(),
+                             .tracer = request.intermediates ? &keeper : nullptr};
+  if (request.checks)
+    return printable(request.device.empty() ? Model(program, options).check()
+ : std::string(report_from_device("check", request, program, {}).text()),
+                     true);
+  const Signature& signature = method_of(request, program);
+  const host::Arrays inputs = read_inputs(request, signature);
   std::optional<Model> model;
-  std::vector<Array> outputs;
+  host::Arrays outputs;
   if (!request.device.empty()) {
     outputs = run_on_device(request, program, signature, inputs);
   } else {
-    model.emplace(program, ModelOptions{.threads = request.threads,
-                                        .delegates = builtin_delegates(),
-                                        .tracer = request.traces ? &trace : nullptr});
-    for (const Tensor& result : model->method(request.method).run(host::tensors_of(inputs)))
+    for (const Tensor& result : model.emplace(program, options).method(request.method).run(host::tensors_of(inputs)))
       outputs.push_back({signature.outputs[outputs.size()].name, result});
   }
-  outputs.insert(outputs.end(), trace.values.begin(), trace.values.end());
+  for (const Array& value : keeper.take()) outputs.emplace_back(value).name.insert(0, "values/");
   if (!request.output.empty()) driver::write_arrays(request.output, outputs);
-  return join(outputs, "", describe) + join(trace.events, "", [](const host::Trace::Event& event) {
-           return fmt::format("{}: {} {}\n", event.node, event.count, event.unit);
-         });
+  return join(outputs, "", describe);
 }
 
 std::string bench_command(const Request& request) {
   const host::Stopwatch opening;
   const Program program = open_program(request.model, request.data);
   const double opened = opening.milliseconds();
-  const Signature& signature = program.methods()[host::find_method(program, request.method)];
-  const std::vector<Array> inputs =
-      request.inputs.empty() ? invent_inputs(signature) : read_inputs(request, signature);
-  if (!request.device.empty()) return bench_on_device(request, program, signature, inputs);
+  const host::Arrays inputs = inputs_to_time(request, method_of(request, program));
+  if (!request.device.empty())
+    return std::string(report_from_device(request.json ? "bench-json" : "bench", request, program, inputs).text());
   const host::Stopwatch loading;
   Model model(program, {.threads = request.threads, .delegates = builtin_delegates()});
   const double loaded = opened + loading.milliseconds();
@@ -140,8 +147,33 @@ std::string bench_command(const Request& request) {
 }
 
 std::string inspect_command(const Request& request) {
-  const Program program(request.model, request.data);
-  return request.json ? program.report_json() + "\n" : program.report();
+  return text_of(debug::inspect(request.model, request.data, {options_of(request), request.extract}), request);
+}
+
+std::string profile_command(const Request& request) {
+  debug::ProfileOptions options{options_of(request), {}, request.trace};
+  const Program program = debug::open_any(request.model, request.data);
+  const Signature& signature = method_of(request, program);
+  const host::Arrays inputs =
+      request.recording.empty() ? inputs_to_time(request, signature) : read_inputs(request, signature);
+  if (!request.recording.empty()) options.recording = host::map_file(request.recording);
+  if (!request.device.empty()) options.recording = report_from_device("record", request, program, inputs);
+  return text_of(debug::profile(program, inputs, options), request);
+}
+
+std::string compare_command(const Request& request) {
+  debug::CompareOptions options{options_of(request)};
+  options.least_db = request.least_db.value_or(options.least_db);
+  options.values = request.values;
+  if (!request.labels.empty()) {
+    const host::Arrays labels = driver::read_arrays(request.labels);
+    if (labels.size() != 1)
+      fail(ErrorKind::kInput, "{} has {} arrays, but labels are one", request.labels, labels.size());
+    options.metrics = debug::accuracies(labels[0]);
+  }
+  const Program program = debug::open_any(request.model, request.data, true);
+  const Program reference = debug::open_any(request.reference, request.data, true);
+  return text_of(debug::compare(program, reference, driver::open_samples(request.inputs), options), request);
 }
 
 }  // namespace rushlight::cli

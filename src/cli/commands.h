@@ -12,7 +12,8 @@ namespace rushlight::cli {
 /// The command line. Each command reads its part.
 struct Request {
   std::string model;
-  std::vector<std::string> inputs;
+  std::string reference;
+  std::vector<std::filesystem::path> inputs;
   std::string output;
   std::vector<std::string> targets;
   std::string runtime = "rushlight";
@@ -27,14 +28,28 @@ struct Request {
   std::vector<std::pair<std::string, std::string>> overrides;
   std::string calibration;
   std::string statistics;
+  std::optional<double> least_cosine;
   std::vector<std::string> quantized_io;
+  std::string check_inputs;
+  std::string check_outputs;
+  std::optional<double> least_db;
+  bool checks = false;
+  bool intermediates = false;
+  bool strip = false;
+  bool checksum = false;
   std::string method;
   std::string device;
   std::string runner;
   int threads = 0;
   double seconds = 1;
   bool json = false;
-  bool traces = false;
+  std::string html;
+  std::string graph;
+  std::string extract;
+  std::string trace;
+  std::string recording;
+  std::string labels;
+  std::string values;
   std::optional<std::string> prompt;
   Sampling sampling;
   ChatOptions chat;
@@ -42,11 +57,16 @@ struct Request {
   bool is_raw = false;
 };
 
+/// To the standard error.
+void print_error(std::string_view message);
+
 // Each returns what to print.
 std::string compile_command(const Request& request);
 std::string run_command(const Request& request);
 std::string bench_command(const Request& request);
 std::string inspect_command(const Request& request);
+std::string profile_command(const Request& request);
+std::string compare_command(const Request& request);
 /// It prints its text as it comes.
 std::string generate_command(const Request& request);
 

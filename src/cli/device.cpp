@@ -12,13 +12,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// One word for the device's shell.
-std::string as_word(std::string_view text) {
-  std::string word = "'";
-  for (const char letter : text) word += letter == '\'' ? std::string(R"('\'')") : std::string(1, letter);
-  return word + "'";
-}
-
 std::string trimmed(std::string text) { return text.erase(text.find_last_not_of(" \r\n") + 1); }
 
 /// A new folder on the device, which goes when this does.
@@ -44,7 +37,7 @@ class Visit {
 
   ~Visit() {
     try {
-      shell("rm -rf " + as_word(folder_));
+      shell("rm -rf " + shell_word(folder_));
     } catch (const std::exception&) {  // A device that has gone keeps the folder.
     }
   }
@@ -54,7 +47,7 @@ class Visit {
   void send(const fs::path& file, const std::string& name) const {
     const std::string there = folder_ + "/" + name;
     is_adb_ ? call({"push", fs::absolute(file), there})
-            : call({"cat > " + as_word(there)}, {.in = fs::absolute(file)});
+            : call({"cat > " + shell_word(there)}, {.in = fs::absolute(file)});
   }
 
   void send_content(std::string_view content, const std::string& name) const {
@@ -64,12 +57,12 @@ class Visit {
 
   Bytes fetch(const std::string& name) const {
     const std::string there = folder_ + "/" + name;
-    is_adb_ ? call({"pull", there, here_ / name}) : call({"cat " + as_word(there)}, {.out = here_ / name});
+    is_adb_ ? call({"pull", there, here_ / name}) : call({"cat " + shell_word(there)}, {.out = here_ / name});
     return host::map_file(here_ / name);
   }
 
   void run_there(const std::string& command) const {
-    shell(fmt::format("cd {} && {}", as_word(folder_), command));
+    shell(fmt::format("cd {} && {}", shell_word(folder_), command));
   }
 
  private:
@@ -113,13 +106,13 @@ fs::path find_runner(const Request& request, const std::string& machine) {
 }
 
 void start(const Visit& visit, std::string_view action, const Request& request, const Program& program,
-           const Signature& method, const std::vector<host::Array>& inputs) {
+           const std::vector<host::Array>& inputs) {
   visit.send(find_runner(request, visit.machine()), "runner");
   visit.send_content(program.bytes().text(), "model.pte");
   for (size_t i = 0; i < request.data.size(); ++i) visit.send(request.data[i], fmt::format("data{}.ptd", i));
   for (size_t i = 0; i < inputs.size(); ++i)
     visit.send_content(host::write_npy(inputs[i].tensor), fmt::format("input{}.npy", i));
-  visit.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, as_word(method.name),
+  visit.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, shell_word(request.method),
                               request.threads, request.seconds));
 }
 
@@ -128,7 +121,7 @@ void start(const Visit& visit, std::string_view action, const Request& request, 
 std::vector<host::Array> run_on_device(const Request& request, const Program& program,
                                        const Signature& method, const std::vector<host::Array>& inputs) {
   const Visit visit(request.device);
-  start(visit, "run", request, program, method, inputs);
+  start(visit, "run", request, program, inputs);
   std::vector<host::Array> outputs;
   outputs.reserve(method.outputs.size());
   for (const Port& port : method.outputs)
@@ -137,11 +130,11 @@ std::vector<host::Array> run_on_device(const Request& request, const Program& pr
   return outputs;
 }
 
-std::string bench_on_device(const Request& request, const Program& program, const Signature& method,
-                            const std::vector<host::Array>& inputs) {
+Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
+                         const std::vector<host::Array>& inputs) {
   const Visit visit(request.device);
-  start(visit, request.json ? "bench-json" : "bench", request, program, method, inputs);
-  return std::string(visit.fetch("report").text());
+  start(visit, action, request, program, inputs);
+  return visit.fetch("report");
 }
 
 }  // namespace rushlight::cli

@@ -11,8 +11,8 @@ namespace rushlight::cli {
 std::vector<host::Array> run_on_device(const Request& request, const Program& program,
                                        const Signature& method, const std::vector<host::Array>& inputs);
 
-/// Returns what to print.
-std::string bench_on_device(const Request& request, const Program& program, const Signature& method,
-                            const std::vector<host::Array>& inputs);
+/// What the runner reports for `check`, `record`, `bench` or `bench-json`.
+Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
+                         const std::vector<host::Array>& inputs);
 
 }  // namespace rushlight::cli

@@ -9,17 +9,17 @@
 namespace rushlight::cli {
 namespace {
 
-volatile std::sig_atomic_t is_interrupted = 0;
+volatile std::sig_atomic_t is_stopped = 0;
 
 /// While it lives, an interrupt ends only the reply.
 class InterruptGuard {
  public:
-  InterruptGuard() : earlier_(std::signal(SIGINT, [](int /*signal*/) { is_interrupted = 1; })) {}
+  InterruptGuard() : earlier_(std::signal(SIGINT, [](int /*signal*/) { is_stopped = 1; })) {}
   InterruptGuard(const InterruptGuard&) = delete;
   InterruptGuard& operator=(const InterruptGuard&) = delete;
   ~InterruptGuard() {
     std::ignore = std::signal(SIGINT, earlier_);
-    is_interrupted = 0;
+    is_stopped = 0;
     std::cout << std::endl;
   }
 
@@ -28,7 +28,7 @@ class InterruptGuard {
 };
 
 /// A terminal would take some control characters in the model's text as commands.
-std::string printable(std::string text) {
+std::string without_controls(std::string text) {
   static const bool kIsTerminal = isatty(STDOUT_FILENO) != 0;
   if (kIsTerminal)
     std::erase_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
@@ -39,7 +39,7 @@ void print(Reply reply) {
   {
     const InterruptGuard guard;
     while (const std::optional<std::string> piece = reply.next()) {
-      if (!(std::cout << printable(*piece) << std::flush) || is_interrupted != 0) reply.cancel();
+      if (!(std::cout << without_controls(*piece) << std::flush) || is_stopped != 0) reply.cancel();
     }
   }
   const Reply::Speed speed = reply.speed();
@@ -86,7 +86,7 @@ std::string generate_command(const Request& request) {
       if (!line.empty()) take_turn(chat, line, request);
     } catch (const Error& error) {
       if (!is_interactive) throw;
-      std::cerr << "rushlight: " << error.what() << '\n';
+      print_error(error.what());
     }
   }
   return {};

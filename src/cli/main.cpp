@@ -1,6 +1,9 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "base/text.h"
 #include "cli/commands.h"
 
 namespace rushlight::cli {
@@ -25,6 +28,8 @@ void add_quantization_options(CLI::App& compile, Request& request) {
                        "A module, node, operator or module type, and its format or 'float'")
           ->type_name("NAME FORMAT")
           ->allow_extra_args(false),
+      group->add_option("--least-cosine", request.least_cosine,
+                        "Keep as few layers wider as it takes for the outputs to have this cosine with float's"),
       group->add_option("--observer", format.observer, "histogram (the default), min_max or moving_average"),
       group->add_option("--rounding", format.rounding, "Of weights: nearest or balanced"),
       group->add_option("--block-size", format.block_size, "How many input channels share a weight scale"),
@@ -44,11 +49,30 @@ void add_quantization_options(CLI::App& compile, Request& request) {
       ->allow_extra_args(false);
 }
 
+void add_shipping_options(CLI::App& compile, Request& request) {
+  CLI::App* group = compile.add_option_group("Checks and debugging");
+  CLI::Option* check = group->add_option("--check", request.check_inputs,
+                                         "Samples, as for --calibration, to keep in the file for `run --check`");
+  const std::array details{
+      group->add_option("--expect", request.check_outputs, "Their outputs; by default the float model's"),
+      group->add_option("--least-db", request.least_db, "The lowest signal-to-noise ratio that passes the check"),
+      group->add_option("--method", request.method, "That the samples are for")};
+  for (CLI::Option* detail : details) detail->needs(check);
+  group->add_flag("--checksum", request.checksum, "Make each load refuse damaged weights");
+  group->add_flag("--strip", request.strip, "Leave the names of nodes and modules, and source lines, out");
+  group->add_flag("--intermediates", request.intermediates,
+                  "Let `compare` see the result of every call, inside delegates too");
+  group->add_option("--dump", request.dump, "A folder for the graph after each stage");
+}
+
 void add_running_options(CLI::App& runs, Request& request) {
-  runs.add_option("inputs", request.inputs, ".npy or .npz files, in the order of the model's inputs");
+  runs.add_option("inputs", request.inputs, ".npy or .npz files, by the names of the model's inputs or in their order");
   runs.add_option("--method", request.method, "By default forward, or the only one");
   runs.add_option("--threads", request.threads, "By default one for each fast core, up to 8")
       ->check(CLI::NonNegativeNumber);
+}
+
+void add_device_options(CLI::App& runs, Request& request) {
   CLI::Option* device = runs.add_option("--device", request.device, "ssh:HOST or adb:SERIAL, to run there");
   runs.add_option("--runner", request.runner,
                   "A rushlight-runner built for the device; by default rushlight-runner-MACHINE on the PATH")
@@ -79,73 +103,134 @@ void add_generation_options(CLI::App& generate, Request& request) {
   for (CLI::Option* option : chat) raw->excludes(option);
 }
 
+void add_compiling_options(CLI::App& compile, Request& request) {
+  compile.add_option(
+      "-o,--output", request.output,
+      "The .pte file to write, by default beside the model; or a bare .tosa, .vgf or .bin file");
+  compile
+      .add_option("--target", request.targets,
+                   "cpu, vgf, vulkan, or one such as qnn:SM8650, tosa:TOSA-1.0+INT or "
+                   "ethos-u55-128,shards=2; repeat it in order "
+                   "of preference")
+      ->allow_extra_args(false);
+  compile
+      .add_option("--keep-on-cpu", request.keep_on_cpu,
+                   "A module, node, operator or module type that no delegate may take")
+      ->allow_extra_args(false);
+  compile.add_option("--runtime", request.runtime,
+                      "rushlight, or executorch for a file that a stock ExecuTorch runs");
+  compile.add_option("--precision", request.precision, "fp32, or fp16 for AArch64 CPUs that compute in it");
+  compile.add_option("--save-data", request.save_data,
+                      "A .ptd file for the weights, which programs can share");
+  compile
+      .add_option("--custom-op", request.custom_ops,
+                   "An operator, and the name of the native kernel that runs it")
+      ->type_name("OP KERNEL")
+      ->allow_extra_args(false);
+  compile
+      .add_option("--shader", request.shaders,
+                   "An operator, and the GLSL or SPIR-V file that runs it, such as blur.comp,filter=linear")
+      ->type_name("OP FILE")
+      ->allow_extra_args(false);
+  add_quantization_options(compile, request);
+  add_shipping_options(compile, request);
+}
+
+void add_debugging_options(CLI::App& inspect, CLI::App& profile, CLI::App& compare, Request& request) {
+  inspect.add_option("--method", request.method, "The one to draw; by default forward, or the only one");
+  inspect.add_option("--extract", request.extract, "A folder for the delegates' payloads");
+  profile.add_option("--trace", request.trace, "A .json file for a Chrome trace, which Perfetto opens");
+  profile.add_option("--recording", request.recording, "Read what rushlight_start_recording made, and run nothing")
+      ->excludes("--device");
+  compare.get_option("inputs")->required()->description(".npy or .npz files of samples, or a folder of them");
+  compare.add_option("--labels", request.labels, "A .npy file of each sample's class, for top-1 and top-5");
+  compare.add_option("--least-db", request.least_db, "A layer below this has diverged; by default 20");
+  compare.add_option("--values", request.values, "A .npz file for both programs' values on the first sample");
+  for (CLI::App* any : {&inspect, &profile, &compare}) {
+    any->add_option("--html", request.html, "A file for a page with all of it, which needs no network");
+    any->add_option("--graph", request.graph, "A .svg or .dot file for a drawing of the graph");
+  }
+}
+
+struct Command {
+  const char* name;
+  const char* summary;
+  const char* model;
+  std::string (*function)(const Request&);
+  /// Each follows "rushlight NAME".
+  std::vector<std::string_view> examples;
+};
+
+const Command kCommands[] = {
+    {"compile", "Turn an exported program into a .pte file",
+     "A .pt2 file from torch.export.save, or ExecuTorch's .pte", compile_command,
+     {"model.pt2 -o model.pte", "model.pt2 --quantize int8 --calibration samples.npz --least-cosine 0.99",
+      "model.pt2 --target qnn:SM8650 --check sample.npz --strip"}},
+    {"run", "Run a program once", "A .pte file", run_command,
+     {"model.pte x.npy -o out.npz", "model.pte --check --device ssh:board"}},
+    {"bench", "Time a program", "A .pte file", bench_command, {"model.pte --threads 2 --seconds 5"}},
+    {"inspect", "Show a file's methods, placement, size and memory", "A .pte or .pt2 file", inspect_command,
+     {"model.pte", "model.pte --graph model.svg --extract payloads"}},
+    {"profile", "Show where a program's time goes", "A .pte or .pt2 file", profile_command,
+     {"model.pte x.npy --html report.html", "model.pte --device adb:SERIAL --trace trace.json"}},
+    {"compare", "Show where a program's numbers leave those of another", "A .pte file", compare_command,
+     {"model.pte model.pt2 x.npy", "model.pte model.pt2 images.npy --labels labels.npy --html report.html"}},
+    {"generate", "Answer a prompt, or chat, with a language model",
+     "A .pte file from: python -m rushlight.llm NAME", generate_command,
+     {"model.pte 'Why is the sky blue?'", "model.pte --chat chat.json --temperature 0.7"}}};
+
+void add_options(CLI::App& app, Request& request) {
+  const auto command = [&](const char* name) -> CLI::App& { return *app.get_subcommand(name); };
+  add_compiling_options(command("compile"), request);
+  add_generation_options(command("generate"), request);
+  command("compare")
+      .add_option("reference", request.reference, "Its float source, a .pt2 file; or another .pte file")
+      ->required();
+  for (const char* name : {"run", "bench", "profile", "compare"}) add_running_options(command(name), request);
+  for (const char* name : {"run", "bench", "profile"}) add_device_options(command(name), request);
+  for (const char* name : {"bench", "profile"})
+    command(name)
+        .add_option("--seconds", request.seconds, "How long to keep running")
+        ->check(CLI::Range(0.0, 86400.0))
+        ->capture_default_str();
+  CLI::App& run = command("run");
+  run.add_option("-o,--output", request.output, "A .npz file for the outputs, or a .npy file for the only one");
+  run.add_flag("--intermediates", request.intermediates, "Also give each value that can be seen on the way")
+      ->excludes("--device");
+  run.add_flag("--check", request.checks, "Run the samples that the file holds, and fail unless all pass")
+      ->excludes("inputs", "--output", "--intermediates", "--method");
+  add_debugging_options(command("inspect"), command("profile"), command("compare"), request);
+  for (const char* name : {"bench", "inspect", "profile", "compare"})
+    command(name).add_flag("--json", request.json, "Print JSON");
+  for (const Command& any : kCommands)
+    command(any.name)
+        .add_option("--data", request.data, "A .ptd file with the program's weights")
+        ->allow_extra_args(false);
+}
+
 int run(int argc, char** argv) {
   Request request;
   std::string (*chosen)(const Request&) = nullptr;
   CLI::App app("Compiles a PyTorch model into one file, and runs it.", "rushlight");
   app.set_version_flag("--version", RUSHLIGHT_VERSION);
   app.require_subcommand(1);
-  const auto command = [&](const char* name, const char* summary, const char* model,
-                           decltype(chosen) function) {
-    CLI::App* added = app.add_subcommand(name, summary)->callback([&chosen, function] { chosen = function; });
-    added->add_option("model", request.model, model)->required();
-    return added;
-  };
-
-  CLI::App* compile = command("compile", "Turn an exported program into a .pte file",
-                              "A .pt2 file from torch.export.save, or ExecuTorch's .pte", compile_command);
-  compile->add_option(
-      "-o,--output", request.output,
-      "The .pte file to write, by default beside the model; or a bare .tosa, .vgf or .bin file");
-  compile
-      ->add_option("--target", request.targets,
-                   "cpu, vgf, vulkan, or one such as qnn:SM8650, tosa:TOSA-1.0+INT or "
-                   "ethos-u55-128,shards=2; repeat it in order "
-                   "of preference")
-      ->allow_extra_args(false);
-  compile
-      ->add_option("--keep-on-cpu", request.keep_on_cpu,
-                   "A module, node, operator or module type that no delegate may take")
-      ->allow_extra_args(false);
-  compile->add_option("--runtime", request.runtime,
-                      "rushlight, or executorch for a file that a stock ExecuTorch runs");
-  compile->add_option("--precision", request.precision, "fp32, or fp16 for AArch64 CPUs that compute in it");
-  compile->add_option("--save-data", request.save_data,
-                      "A .ptd file for the weights, which programs can share");
-  compile->add_option("--dump", request.dump, "A folder for the graph after each stage");
-  compile
-      ->add_option("--custom-op", request.custom_ops,
-                   "An operator, and the name of the native kernel that runs it")
-      ->type_name("OP KERNEL")
-      ->allow_extra_args(false);
-  compile
-      ->add_option("--shader", request.shaders,
-                   "An operator, and the GLSL or SPIR-V file that runs it, such as blur.comp,filter=linear")
-      ->type_name("OP FILE")
-      ->allow_extra_args(false);
-
-  add_quantization_options(*compile, request);
-
-  CLI::App* run = command("run", "Run a program once", "A .pte file", run_command);
-  run->add_option("-o,--output", request.output,
-                  "A .npz file for the outputs, or a .npy file for the only one");
-  run->add_flag("--trace", request.traces,
-                "Also give what delegates tell of their nodes: costs, and intermediate values");
-  CLI::App* bench = command("bench", "Time a program", "A .pte file", bench_command);
-  bench->add_option("--seconds", request.seconds, "How long to keep running")
-      ->check(CLI::Range(0.0, 86400.0))
-      ->capture_default_str();
-  for (CLI::App* runs : {run, bench}) add_running_options(*runs, request);
-  CLI::App* inspect =
-      command("inspect", "Show a program's methods, steps and memory", "A .pte file", inspect_command);
-  CLI::App* generate = command("generate", "Answer a prompt, or chat, with a language model",
-                               "A .pte file from: python -m rushlight.llm NAME", generate_command);
-  add_generation_options(*generate, request);
-  for (CLI::App* any : {compile, run, bench, inspect, generate})
-    any->add_option("--data", request.data, "A .ptd file with the program's weights")
-        ->allow_extra_args(false);
-  for (CLI::App* reports : {bench, inspect}) reports->add_flag("--json", request.json, "Print JSON");
-
+  std::string first_examples = "Examples:";
+  for (const Command& command : kCommands) {
+    const auto line = [&](std::string_view example) {
+      return std::string("\n  rushlight ") + command.name + " " + std::string(example);
+    };
+    first_examples += line(command.examples[0]);
+    app.add_subcommand(command.name, command.summary)
+        ->callback([&] { chosen = command.function; })
+        ->footer("Examples:" + join(command.examples, "", line))
+        ->add_option("model", request.model, command.model)
+        ->required();
+  }
+  app.footer(first_examples);
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    return printable(CLI::FailureMessage::simple(failed, error), true);
+  });
+  add_options(app, request);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -157,6 +242,13 @@ int run(int argc, char** argv) {
 }
 
 }  // namespace
+
+void print_error(std::string_view message) {
+  const char* refusal = std::getenv("NO_COLOR");  // NOLINT(concurrency-mt-unsafe)
+  const bool has_colour = isatty(STDERR_FILENO) != 0 && (refusal == nullptr || *refusal == '\0');
+  std::cerr << (has_colour ? "\033[1;31mrushlight:\033[0m " : "rushlight: ") << printable(message, true) << '\n';
+}
+
 }  // namespace rushlight::cli
 
 int main(int argc, char** argv) {
@@ -165,7 +257,7 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     std::cerr << "rushlight: out of memory\n";
   } catch (const std::exception& error) {
-    std::cerr << "rushlight: " << error.what() << '\n';
+    rushlight::cli::print_error(error.what());
   }
   return rushlight::cli::kFailed;
 }

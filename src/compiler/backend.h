@@ -32,6 +32,8 @@ class Backend {
   virtual bool has_floats() const { return true; }
   /// Whether one partition may compute both in floats and in integers.
   virtual bool mixes_floats() const { return true; }
+  /// Whether its floats are float16.
+  virtual bool computes_in_halves() const { return false; }
 
   /// Changes the whole method before it is partitioned. The CPU must still be able to run all of it.
   virtual void prepare(ir::Graph& /*method*/) const {}

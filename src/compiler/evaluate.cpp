@@ -50,4 +50,12 @@ Bytes evaluate(ir::Value value) {
   return memory.first(bytes);
 }
 
+Bytes as_nibbles(const Bytes& bytes) {
+  const std::string_view wide = bytes.text();
+  std::string packed((wide.size() + 1) / 2, '\0');
+  for (size_t i = 0; i < wide.size(); ++i)
+    packed[i / 2] = static_cast<char>(packed[i / 2] | (wide[i] & 15) << (i % 2 * 4));
+  return Bytes::holding(std::move(packed));
+}
+
 }  // namespace rushlight::compiler

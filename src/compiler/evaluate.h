@@ -15,6 +15,9 @@ Bytes evaluate(ir::Value value);
 /// Whether each element of a static bool is true.
 bool holds_everywhere(ir::Value condition);
 
+/// The low halves of the bytes, two to a byte, with the earlier in the low half.
+Bytes as_nibbles(const Bytes& bytes);
+
 template <class T>
 std::span<const T> elements_of(const Bytes& bytes) {
   return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};

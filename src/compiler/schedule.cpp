@@ -55,7 +55,8 @@ Schedule schedule_method(const Graph& graph, bool folds_all) {
                     .structure = graph.structure,
                     .float_calls = graph.float_calls,
                     .cpu_calls = graph.cpu_calls,
-                    .partitions = graph.partitions};
+                    .partitions = graph.partitions,
+                    .outline = graph.outline};
   Facts facts = analyse(graph);
   for (auto& [node, fact] : facts) fact.is_folded |= folds_all && node->is_static;
   Scheduler scheduler(schedule, std::move(facts));
@@ -88,6 +89,22 @@ Schedule schedule_method(const Graph& graph, bool folds_all) {
   for (const auto& [index, affine] : graph.output_affines) schedule.outputs[index].affine = affine;
   plan_memory(schedule);
   return schedule;
+}
+
+void strip(Schedule& schedule) {
+  for (Step& step : schedule.steps) step.origin = nullptr;
+  for (ir::Partition& partition : schedule.partitions) {
+    partition.calls.clear();
+    for (auto* links : {&partition.inputs, &partition.outputs}) {
+      for (int64_t i = 0; i < links->size(); ++i) {
+        if ((*links)[i].position < 0) (*links)[i].name = fmt::format("value{}", i);
+      }
+    }
+  }
+  schedule.float_calls.clear();
+  schedule.cpu_calls.clear();
+  schedule.outline = {};
+  schedule.sights.clear();
 }
 
 Schedule schedule_weights(const Graph& graph, const List<Weight>& weights, List<const Node*>& sources) {

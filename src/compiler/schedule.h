@@ -3,6 +3,7 @@
 // A plan while it is being made: steps over views of buffers, with sizes still as expressions.
 
 #include "format/plan_generated.h"
+#include "host/array.h"
 #include "ir/graph.h"
 
 namespace rushlight::compiler {
@@ -55,6 +56,20 @@ struct Port {
   Affine affine{.scale = 0};
 };
 
+/// A label, and where its value lies after a step.
+struct Sight {
+  ir::Label label;
+  int64_t step;
+  View view;
+};
+
+/// See `Sample` in format/plan.fbs.
+struct Sample {
+  host::Arrays inputs;
+  host::Arrays outputs;
+  List<float> least_db;
+};
+
 struct Schedule {
   List<ir::Symbol> symbols;
   List<Buffer> buffers;
@@ -72,6 +87,10 @@ struct Schedule {
   List<ir::Note> cpu_calls;
   List<ir::Partition> partitions;
   Bytes language;
+  ir::Outline outline;
+  List<Sight> sights;
+  List<Sample> samples;
+  uint64_t checksum = 0;
 };
 
 /// The steps of a method, with its working memory planned. Weights and state have no offsets yet. With
@@ -81,6 +100,9 @@ Schedule schedule_method(const ir::Graph& graph, bool folds_all = false);
 /// Steps that compute each weight into an output. `sources` gets the constants that are its inputs.
 Schedule schedule_weights(const ir::Graph& graph, const List<Weight>& weights,
                           List<const ir::Node*>& sources);
+
+/// Drops all that names a part of the user's model, apart from its inputs, outputs and sizes.
+void strip(Schedule& schedule);
 
 /// Gives each working buffer a place in the arena, or a heap slot if its size has no useful bound.
 void plan_memory(Schedule& schedule);

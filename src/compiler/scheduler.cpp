@@ -11,7 +11,24 @@ using plan::Action;
 using plan::Region;
 
 void Scheduler::add(const Node& node) {
-  if (is_folded(node)) return;
+  if (is_folded(node) || node.is(kKeep)) return;
+  add_steps(node);
+  if (!node.blocks.empty()) last_kernel_ = -1;
+  if (last_kernel_ >= 0) add_sights(node);
+}
+
+void Scheduler::add_sights(const Node& node) {
+  for (const Label& label : node.labels) {
+    const View& view = places_.at(&node)[label.result];
+    if (!sighted_.insert(label.name).second) continue;
+    // A view comes with no step, so it may be all that still wants its buffer.
+    Buffer& buffer = schedule_.buffers[view.buffer];
+    buffer.last_step = std::max(buffer.last_step, last_kernel_);
+    schedule_.sights.push_back({label, last_kernel_, view});
+  }
+}
+
+void Scheduler::add_steps(const Node& node) {
   origin_ = node.origin;
   if (node.primitive->role == Role::kView) return add_view(node);
   if (node.is(kIf)) return add_branch(node);
@@ -110,6 +127,7 @@ void Scheduler::touch(const View& view) {
 int64_t Scheduler::add_step(Step step) {
   for (const View& view : step.inputs + step.outputs) touch(view);
   step.origin = origin_;
+  last_kernel_ = step.action == Action::Kernel ? schedule_.steps.size() : -1;
   schedule_.steps.push_back(std::move(step));
   return schedule_.steps.size() - 1;
 }
@@ -218,6 +236,8 @@ void Scheduler::add_concat(const Node& node, const List<View>& parts, const View
 }
 
 List<View> Scheduler::add_block(const Block& block, const List<View>& parameters) {
+  last_kernel_ = -1;
+  sighted_.clear();
   // All of them must count as live before any step can think of overwriting one.
   for (const Node& node : block.nodes) {
     if (node.is(kParameter)) place(node, {parameters[node.integer("index")]});

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include "compiler/analysis.h"
 #include "compiler/layout.h"
 
@@ -41,6 +43,8 @@ class Scheduler {
 
   View locate(ir::Value value, const ir::Ints& order);
   View copy_to_meet(const View& view, const Need& need);
+  void add_steps(const ir::Node& node);
+  void add_sights(const ir::Node& node);
   void add_view(const ir::Node& node);
   void add_computation(const ir::Node& node);
   std::optional<View> overwritable(const ir::Node& node, const List<View>& inputs,
@@ -60,6 +64,10 @@ class Scheduler {
   std::unordered_map<const ir::Node*, std::pair<View, ir::Ints>> wholes_;
   std::map<std::tuple<const ir::Node*, int, ir::Ints>, View> weights_;
   std::shared_ptr<const ir::Origin> origin_;
+  /// The last step, if it is a kernel that runs whenever the next node does; or -1.
+  int64_t last_kernel_ = -1;
+  /// The names of the labels in this block.
+  std::unordered_set<std::string> sighted_;
 };
 
 }  // namespace rushlight::compiler

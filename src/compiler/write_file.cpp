@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/fingerprint.h"
 #include "compiler/weights.h"
 #include "format/container.h"
 #include "format/pte_generated.h"
@@ -106,12 +107,15 @@ std::string with_header(const FlatBufferBuilder& builder, int64_t segments_bytes
   return head;
 }
 
-Bytes write_file(const std::list<ir::Graph>& methods, List<Schedule>& schedules) {
+Bytes write_file(const std::list<ir::Graph>& methods, List<Schedule>& schedules, bool with_checksum) {
   WeightStore weights(schedules);
   // The head is written once to learn where the weights start, so that they are never copied.
   const int64_t head_bytes = std::ssize(write_head(methods, schedules, 0));
   const host::Allocation file(head_bytes + weights.most_bytes());
   const int64_t weight_bytes = weights.fill(methods, file.data() + head_bytes);
+  const uint64_t checksum =
+      with_checksum ? Fingerprint::of({file.data() + head_bytes, static_cast<size_t>(weight_bytes)}) : 0;
+  for (Schedule& schedule : schedules) schedule.checksum = checksum;
   std::memcpy(file.data(), write_head(methods, schedules, weight_bytes).data(), head_bytes);
   return file.first(head_bytes + weight_bytes);
 }

@@ -5,7 +5,7 @@
 namespace rushlight::compiler {
 
 /// Computes the weights of the methods, gives their schedules the offsets, and returns the `.pte` file.
-Bytes write_file(const std::list<ir::Graph>& methods, List<Schedule>& schedules);
+Bytes write_file(const std::list<ir::Graph>& methods, List<Schedule>& schedules, bool with_checksum = false);
 /// Schedules them first. Only primitives that have a CPU kernel may be left in them.
 Bytes write_file(const std::list<ir::Graph>& methods);
 

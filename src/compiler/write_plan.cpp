@@ -2,6 +2,7 @@
 
 #include "compiler/schedule.h"
 #include "format/container.h"
+#include "host/npy.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -19,8 +20,11 @@ class PlanWriter {
   Bytes write() {
     const auto symbols = tables(schedule_.symbols, &PlanWriter::symbol);
     const auto steps = tables(schedule_.steps, &PlanWriter::step);
-    const auto inputs = tables(schedule_.inputs, &PlanWriter::port);
-    const auto outputs = tables(schedule_.outputs, &PlanWriter::port);
+    const auto inputs = tables(schedule_.inputs, &PlanWriter::input);
+    const auto outputs = tables(ir::range(0, schedule_.outputs.size()), &PlanWriter::output);
+    const auto outline = tables(schedule_.outline.calls, &PlanWriter::call);
+    const auto labels = tables(schedule_.sights, &PlanWriter::label);
+    const auto samples = tables(schedule_.samples, &PlanWriter::sample);
     const auto float_calls = tables(schedule_.float_calls, &PlanWriter::note);
     const auto cpu_calls = tables(schedule_.cpu_calls, &PlanWriter::note);
     ir::Ints delegated = ir::range(0, schedule_.steps.size());
@@ -40,13 +44,13 @@ class PlanWriter {
         words.size() == 0
             ? 0
             : builder_.CreateVector(reinterpret_cast<const uint8_t*>(words.data()), words.size());
-    // So that `weights_id` can be set in place.
+    // So that `weights_id` can be set in place, and the length does not depend on the checksum.
     builder_.ForceDefaults(true);
-    plan::FinishPlanBuffer(
-        builder_,
-        CreatePlan(builder_, format::kPlanVersion, symbols, sizes, buffers, views, steps, origins, inputs,
-                   outputs, schedule_.arena_bytes, schedule_.heap_slots, schedule_.state_bytes, initial_state,
-                   text(schedule_.structure), float_calls, partitions, cpu_calls, 0, language));
+    plan::FinishPlanBuffer(builder_, CreatePlan(builder_, format::kPlanVersion, symbols, sizes, buffers,
+                                                views, steps, origins, inputs, outputs, schedule_.arena_bytes,
+                                                schedule_.heap_slots, schedule_.state_bytes, initial_state,
+                                                text(schedule_.structure), float_calls, partitions, cpu_calls,
+                                                0, language, outline, labels, samples, schedule_.checksum));
     return Bytes::holding(
         std::vector<uint8_t>(builder_.GetBufferPointer(), builder_.GetBufferPointer() + builder_.GetSize()));
   }
@@ -99,12 +103,16 @@ class PlanWriter {
                               static_cast<int32_t>(symbol.input), symbol.axis, symbol.scale, symbol.offset);
   }
 
-  int32_t view(const View& view) {
-    if (view.buffer < 0) return -1;
+  Offset<plan::View> view_table(const View& view) {
     const auto shape = size_list(view.shape);
     const auto strides = size_list(view.strides);
-    views_.push_back(plan::CreateView(builder_, view.buffer, static_cast<uint8_t>(view.dtype), shape, strides,
-                                      size(view.offset)));
+    return plan::CreateView(builder_, view.buffer, static_cast<uint8_t>(view.dtype), shape, strides,
+                            size(view.offset));
+  }
+
+  int32_t view(const View& view) {
+    if (view.buffer < 0) return -1;
+    views_.push_back(view_table(view));
     return static_cast<int32_t>(views_.size() - 1);
   }
 
@@ -112,11 +120,49 @@ class PlanWriter {
     return builder_.CreateVector(list.map([this](const View& one) { return view(one); }));
   }
 
-  Offset<plan::Port> port(const Port& port) {
+  Offset<plan::Port> port(const Port& port, int64_t source) {
     const auto name = text(port.name);
     const int32_t number = view(port.view);
     return plan::CreatePort(builder_, name, number, text(text_of(port.view.shape)), port.mutated,
-                            port.affine.scale, static_cast<int32_t>(port.affine.zero_point));
+                            port.affine.scale, static_cast<int32_t>(port.affine.zero_point),
+                            static_cast<int32_t>(source));
+  }
+
+  Offset<plan::Port> input(const Port& input) { return port(input, -1); }
+
+  Offset<plan::Port> output(const int64_t& index) {
+    const ir::Ints& sources = schedule_.outline.outputs;
+    return port(schedule_.outputs[index], index < sources.size() ? sources[index] : -1);
+  }
+
+  Offset<plan::Call> call(const ir::Outline::Call& call) {
+    const int32_t number = origin(call.origin.get());
+    const auto inputs =
+        builder_.CreateVector(call.inputs.map([](int64_t input) { return static_cast<uint32_t>(input); }));
+    const std::array texts{text(call.results), text(call.quantization), text(call.weights)};
+    return plan::CreateCall(builder_, number, inputs, texts[0], texts[1], texts[2]);
+  }
+
+  Offset<plan::Label> label(const Sight& sight) {
+    const ir::Label& label = sight.label;
+    const int32_t number = origin(label.origin.get());
+    const auto name = text(label.name);
+    return plan::CreateLabel(builder_, name, number, sight.step, view_table(sight.view), label.affine.scale,
+                             static_cast<int32_t>(label.affine.zero_point));
+  }
+
+  Offset<plan::Array> array(const host::Array& array) {
+    const std::string file = host::write_npy(array.tensor);
+    return plan::CreateArray(
+        builder_, builder_.CreateVector(reinterpret_cast<const uint8_t*>(file.data()), file.size()));
+  }
+
+  Offset<plan::Sample> sample(const Sample& sample) {
+    const auto inputs =
+        tables(List<host::Array>(sample.inputs.begin(), sample.inputs.end()), &PlanWriter::array);
+    const auto outputs =
+        tables(List<host::Array>(sample.outputs.begin(), sample.outputs.end()), &PlanWriter::array);
+    return plan::CreateSample(builder_, inputs, outputs, builder_.CreateVector(sample.least_db));
   }
 
   Offset<plan::Note> note(const ir::Note& note) {
@@ -145,7 +191,7 @@ class PlanWriter {
 
   int32_t origin(const ir::Origin* origin) {
     if (origin == nullptr) return -1;
-    const auto [entry, is_new] = origin_numbers_.try_emplace(origin, origins_.size());
+    const auto [entry, is_new] = origin_numbers_.try_emplace(identity_of(*origin), origins_.size());
     if (is_new) {
       const std::array parts{text(origin->node), text(origin->op), text(origin->module_path),
                              text(origin->module_type), text(origin->source)};
@@ -198,7 +244,7 @@ class PlanWriter {
   List<Offset<plan::Origin>> origins_;
   std::map<std::tuple<SizeOp, int64_t, uint32_t>, uint32_t> size_numbers_;
   std::unordered_map<std::string, uint32_t> symbol_numbers_;
-  std::unordered_map<const ir::Origin*, int32_t> origin_numbers_;
+  std::map<decltype(ir::identity_of({})), int32_t> origin_numbers_;
 };
 
 }  // namespace

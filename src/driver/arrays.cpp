@@ -27,6 +27,13 @@ std::vector<Array> read_arrays(const std::filesystem::path& path) {
   }
 }
 
+std::vector<Array> read_arrays(const std::vector<std::filesystem::path>& paths) {
+  std::vector<Array> arrays;
+  for (const std::filesystem::path& path : paths)
+    std::ranges::move(read_arrays(path), std::back_inserter(arrays));
+  return arrays;
+}
+
 std::vector<Array> in_order_of(const std::vector<Port>& ports, std::vector<Array> arrays) {
   std::vector<Array> by_name;
   for (const Port& port : ports) {

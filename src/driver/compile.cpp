@@ -6,8 +6,11 @@
 #include "backends/vulkan/compile/shaders.h"
 #include "base/text.h"
 #include "compiler/language/language.h"
+#include "compiler/outline.h"
 #include "compiler/passes.h"
+#include "compiler/quantize/widen.h"
 #include "compiler/write_file.h"
+#include "driver/checks.h"
 #include "driver/custom.h"
 #include "driver/parts.h"
 #include "driver/samples.h"
@@ -16,6 +19,7 @@
 #include "executorch/write/file.h"
 #include "executorch/write/lower.h"
 #include "host/files.h"
+#include "host/progress.h"
 #include "import/language.h"
 #include "import/pte/delegates.h"
 #include "ir/ops.h"
@@ -31,18 +35,23 @@ constexpr std::string_view kCutStage = "cut";
 
 bool is_for_executorch(const CompileOptions& options) { return options.runtime == "executorch"; }
 
-void check_request(const std::vector<MethodSource>& methods, const CompileOptions& options) {
+void check_request(const std::vector<MethodSource>& methods, const CompileOptions& options,
+                   const ir::List<compiler::Accelerator>& accelerators) {
   if (methods.empty()) fail(ErrorKind::kInput, "there is no method to compile");
   if (options.runtime != "rushlight" && !is_for_executorch(options))
     fail(ErrorKind::kInput, "there is no runtime '{}'; choose from rushlight, executorch", options.runtime);
   if (options.precision != "fp32" && options.precision != "fp16")
     fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", options.precision);
-  const auto has_halves = [](const Target& target) {
-    return driver::is_cpu(target) || target.name.starts_with("qnn:");
+  const auto has_halves = [](const compiler::Accelerator& each) {
+    return each.backend->computes_in_halves();
   };
   if (options.precision == "fp16" &&
-      (is_for_executorch(options) || !std::ranges::all_of(options.targets, has_halves)))
+      (is_for_executorch(options) || !std::ranges::all_of(accelerators, has_halves)))
     unsupported("the precision fp16 is only for the CPU and Qualcomm's HTP, in Rushlight's own runtime");
+  if (is_for_executorch(options) && (options.checks || options.intermediates || options.checksum))
+    unsupported("checks, intermediates and a checksum are only for Rushlight's own runtime");
+  if (options.intermediates && options.strip)
+    fail(ErrorKind::kInput, "intermediates go by the names that strip removes; choose one of the two");
   std::set<std::string_view> names;
   for (const MethodSource& method : methods) {
     if (method.name.empty() || !names.insert(method.name).second)
@@ -76,6 +85,20 @@ void finish_stage(std::string_view stage, ir::Graph& graph, const CompileOptions
   if (!options.dump.empty())
     dump(graph, fmt::format("{}-{}.txt", std::ranges::find(kStages, stage) - kStages + 1, stage),
          text_of(graph), options);
+}
+
+std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, const CompileOptions& options) {
+  const vulkan::Shaders shaders(options.shaders);
+  std::list<ir::Graph> graphs;
+  for (const MethodSource& source : methods) driver::import_method(source, options, graphs.emplace_back());
+  compiler::find_state(graphs);
+  for (ir::Graph& graph : graphs) {
+    shaders.bind(graph);
+    compiler::label_calls(graph);
+    finish_stage("imported", graph, options);
+  }
+  compiler::hold_on_cpu(graphs, options.keep_on_cpu);
+  return graphs;
 }
 
 void refuse_floats(const std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerator>& accelerators) {
@@ -112,9 +135,14 @@ host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSo
            "there is calibration data, but no format to quantize to; name one, such as int8");
     sources.push_back(driver::open_calibration(calibration, method.name));
   }
-  host::Findings findings = options.quantize ? quantize_methods(graphs, rules, *options.quantize, sources,
-                                                                ports, driver::shader_stand_ins())
-                                             : host::Findings();
+  const compiler::StandIns stand_ins = driver::shader_stand_ins();
+  host::Findings findings;
+  if (options.quantize && options.quantize->least_cosine) {
+    findings = quantize_to_reach(graphs, rules, *options.quantize, sources, ports, stand_ins);
+  } else if (options.quantize) {
+    findings = quantize_methods(graphs, prepare_methods(graphs, rules, *options.quantize), sources, ports,
+                                stand_ins);
+  }
   for (int64_t index = 0; ir::Graph & graph : graphs) make_integer(graph, ports[index++]);
   return findings;
 }
@@ -129,6 +157,9 @@ void partition(std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerato
   const auto sized = std::ranges::find_if(accelerators, [](const auto& each) { return !each.sizes.empty(); });
   for (ir::Graph& graph : graphs) {
     finish_stage("quantized", graph, options);
+    compiler::label_integers(graph);
+    graph.outline = compiler::outline_of(graph);
+    if (options.intermediates) compiler::keep_labelled(graph);
     if (sized != accelerators.end()) compiler::fix_sizes(graph, sized->sizes);
     if (!accelerators.empty()) compiler::partition(graph, accelerators, dump_as(graph, "partition"));
   }
@@ -198,26 +229,25 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
       driver::open_targets(options.targets, is_for_executorch(options));
   for (compiler::Accelerator& accelerator : accelerators)
     accelerator.after_cut = [&](ir::Graph& graph) { run_passes(kCutStage, graph, options); };
-  check_request(named, options);
+  check_request(named, options, accelerators);
   const Bytes language = checked_language(options);
   const bool is_theirs = is_for_executorch(options);
   const auto their_delegates =
       executorch_delegates(is_theirs ? accelerators : ir::List<compiler::Accelerator>());
-  const vulkan::Shaders shaders(options.shaders);
-  std::list<ir::Graph> graphs;
-  for (const MethodSource& source : named) driver::import_method(source, options, graphs.emplace_back());
-  compiler::find_state(graphs);
-  for (ir::Graph& graph : graphs) {
-    shaders.bind(graph);
-    finish_stage("imported", graph, options);
-  }
-  compiler::hold_on_cpu(graphs, options.keep_on_cpu);
+  host::Progress progress;
+  progress.show("importing");
+  std::list<ir::Graph> graphs = import_methods(named, options);
+  std::optional<driver::CheckMaker> checks;
+  if (options.checks) checks.emplace(graphs, options);
   compiler::TargetRules rules = driver::quantization_of(options.targets, accelerators);
   rules.has_block_kernels &= !is_theirs;
   const DType cache = cache_type(options);
   host::Findings findings = quantize(graphs, named, rules, options);
   if (!options.quantize) refuse_floats(graphs, accelerators);
+  if (checks) checks->set_limits(graphs, accelerators);
+  if (!accelerators.empty()) progress.show("compiling for " + accelerators[0].name);
   partition(graphs, accelerators, options);
+  progress.show("packing the weights");
   if (!is_theirs) compiler::find_caches(graphs, cache);
   ir::List<compiler::Schedule> schedules;
   for (ir::Graph& graph : graphs) {
@@ -226,9 +256,11 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
               : compiler::lower_for_cpu(graph, finish,
                                         options.precision == "fp16" ? DType::kFloat16 : DType::kFloat32);
     schedules.push_back(compiler::schedule_method(graph, is_theirs));
+    if (options.strip) strip(schedules.back());
   }
   schedules[0].language = language;
-  Program::Contents contents = Program(compiler::write_file(graphs, schedules)).contents();
+  if (checks) checks->store(schedules);
+  Program::Contents contents = Program(compiler::write_file(graphs, schedules, options.checksum)).contents();
   contents.findings = std::move(findings);
   if (is_theirs)
     contents.for_executorch = executorch::write_file(graphs, schedules, contents.weights, their_delegates);

@@ -49,7 +49,6 @@ compiler::StandIns driver::shader_stand_ins() {
     if (find_custom(method) == nullptr) return;
     compiler::partition(method, {{"vulkan", vulkan::make_backend()}}, [](auto...) {});
     refuse_unplaced(method);
-    for_each_node(method.body, [](ir::Node& node) { node.attributes.erase("(shard)"); });
   };
   return {place, {&vulkan_delegate()}};
 }

@@ -1,8 +1,7 @@
 #include "driver/parts.h"
 
-#include <simdjson.h>
-
 #include "base/arithmetic.h"
+#include "base/json_fields.h"
 #include "base/text.h"
 #include "driver/targets.h"
 #include "host/files.h"
@@ -15,7 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace ir;  // NOLINT(google-build-using-namespace)
-using Json = simdjson::dom::element;
 
 struct Port {
   std::string name;
@@ -31,35 +29,26 @@ struct Part {
   List<Port> outputs;
 };
 
-template <class T>
-T field(Json object, std::string_view key, std::optional<T> otherwise = std::nullopt) {
-  T value{};
-  const simdjson::error_code error = object[key].get(value);
-  if (error == simdjson::SUCCESS) return value;
-  if (otherwise && (error == simdjson::NO_SUCH_FIELD || object[key].is_null())) return *otherwise;
-  malformed("'{}' {}", key, error == simdjson::NO_SUCH_FIELD ? "is missing" : "has the wrong type");
-}
-
-List<Port> read_ports(Json part, std::string_view key) {
+List<Port> read_ports(JsonElement part, std::string_view key) {
   List<Port> ports;
-  for (const Json port : field<simdjson::dom::array>(part, key)) {
+  for (const JsonElement port : field<simdjson::dom::array>(part, key)) {
     const auto name = field<std::string_view>(port, "name");
-    const auto* type = std::ranges::find(kDTypes, field<std::string_view>(port, "dtype"), &DTypeInfo::name);
-    if (type == std::end(kDTypes)) malformed("the dtype of '{}' is none such as float32 or uint8", name);
+    const std::optional<DType> type = find_dtype(field<std::string_view>(port, "dtype"));
+    if (!type) malformed("the dtype of '{}' is none such as float32 or uint8", name);
     if (name.empty() || name.find_first_of("\t\n") != std::string_view::npos)
       malformed("a tensor's name is empty, or has a tab or a line break");
     Ints sizes;
-    for (const Json size : field<simdjson::dom::array>(port, "shape"))
+    for (const JsonElement size : field<simdjson::dom::array>(port, "shape"))
       sizes.push_back(size.is_int64() ? int64_t{size} : 0);
     if (sizes.size() > kMaxRank || sizes.contains(0) || !is_valid_shape(sizes))
       malformed("the shape of '{}' must be a list of sizes from 1", name);
     const Affine affine{static_cast<float>(field<double>(port, "scale", 0)),
                         field<int64_t>(port, "zero_point", 0)};
-    if (affine.scale < 0 || (affine.scale > 0 && category_of(type->dtype) != Category::kInteger))
+    if (affine.scale < 0 || (affine.scale > 0 && category_of(*type) != Category::kInteger))
       malformed("'{}' cannot have the scale {}", name, affine.scale);
     ports.push_back({std::string(name),
                      std::string(field<std::string_view>(port, "from", name)),
-                     {type->dtype, to_shape(sizes)},
+                     {*type, to_shape(sizes)},
                      affine});
   }
   return ports;
@@ -67,18 +56,18 @@ List<Port> read_ports(Json part, std::string_view key) {
 
 void read_parts(const fs::path& path, bool may_list, List<Part>& parts) try {
   simdjson::dom::parser parser;
-  Json root;
+  JsonElement root;
   if (parser.parse(std::string(host::map_file(path).text())).get(root) != simdjson::SUCCESS ||
       !root.is_object())
     malformed("it is no JSON object");
-  const auto add = [&](Json part, const fs::path& payload) {
+  const auto add = [&](JsonElement part, const fs::path& payload) {
     parts.push_back({payload, std::string(field<std::string_view>(part, "target")),
                      read_ports(part, "inputs"), read_ports(part, "outputs")});
     if (parts.back().outputs.empty()) malformed("a part has no outputs");
   };
   if (!may_list || root["parts"].error() != simdjson::SUCCESS)
     return add(root, fs::path(path).replace_extension());
-  for (const Json part : field<simdjson::dom::array>(root, "parts")) {
+  for (const JsonElement part : field<simdjson::dom::array>(root, "parts")) {
     const fs::path payload =
         path.parent_path() /
         (part.is_string() ? std::string_view(part) : field<std::string_view>(part, "payload"));

@@ -31,27 +31,34 @@ Tensor pick_sample(Tensor x, const Port& port, int64_t index, int64_t count) {
   return x;
 }
 
-void run_file(const Path& path, Method& method) {
+void run_arrays(const host::Arrays& given, Method& method) {
   const std::vector<Port>& ports = method.signature().inputs;
-  const std::vector<Array> arrays = in_order_of(ports, read_arrays(path));
+  const host::Arrays arrays = in_order_of(ports, given);
+  if (arrays.size() != ports.size() || ports.empty())
+    fail(ErrorKind::kInput, "it has {} arrays, but the model takes {} inputs ({})", arrays.size(),
+         ports.size(), join(ports, ", ", [](const Port& port) { return port.name; }));
+  const int64_t count = count_samples(arrays[0].tensor, ports[0]);
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (const int64_t own = count_samples(arrays[i].tensor, ports[i]); own != count)
+      fail(ErrorKind::kInput, "it has {} samples of '{}', but {} of '{}'", count, ports[0].name, own,
+           ports[i].name);
+  }
+  std::vector<Tensor> sample(ports.size());
+  for (int64_t index = 0; index < count; ++index) {
+    for (size_t i = 0; i < ports.size(); ++i)
+      sample[i] = pick_sample(arrays[i].tensor, ports[i], index, count);
+    method.run(sample);
+  }
+}
+
+/// Together they have an array for each input.
+void run_files(const std::vector<Path>& paths, Method& method) {
+  const host::Arrays arrays = read_arrays(paths);
   try {
-    if (arrays.size() != ports.size() || ports.empty())
-      fail(ErrorKind::kInput, "it has {} arrays, but the model takes {} inputs ({})", arrays.size(),
-           ports.size(), join(ports, ", ", [](const Port& port) { return port.name; }));
-    const int64_t count = count_samples(arrays[0].tensor, ports[0]);
-    for (size_t i = 0; i < ports.size(); ++i) {
-      if (const int64_t own = count_samples(arrays[i].tensor, ports[i]); own != count)
-        fail(ErrorKind::kInput, "it has {} samples of '{}', but {} of '{}'", count, ports[0].name, own,
-             ports[i].name);
-    }
-    std::vector<Tensor> sample(ports.size());
-    for (int64_t index = 0; index < count; ++index) {
-      for (size_t i = 0; i < ports.size(); ++i)
-        sample[i] = pick_sample(arrays[i].tensor, ports[i], index, count);
-      method.run(sample);
-    }
+    run_arrays(arrays, method);
   } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", path.string(), error.what());
+    fail(error.kind(), "{}: {}", join(paths, " ", [](const Path& path) { return path.string(); }),
+         error.what());
   }
 }
 
@@ -88,9 +95,14 @@ compiler::CalibrationSource open_calibration(const Calibration& calibration, con
   if (calibration.run_samples)
     fail(ErrorKind::kInput, "calibration takes a path or a function, and not both");
   if (calibration.path.extension() == ".json") return {.statistics = statistics_at(calibration.path, method)};
-  return {[files = files_at(calibration.path)](Method& float_method) {
-    for (const Path& file : files) run_file(file, float_method);
-  }};
+  return {open_samples({calibration.path})};
+}
+
+compiler::Sampler open_samples(const std::vector<Path>& paths) {
+  if (paths.size() != 1) return [paths](Method& method) { run_files(paths, method); };
+  return [files = files_at(paths[0])](Method& method) {
+    for (const Path& file : files) run_files({file}, method);
+  };
 }
 
 }  // namespace rushlight::driver

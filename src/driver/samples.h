@@ -8,4 +8,7 @@ namespace rushlight::driver {
 /// Statistics are read at once, and files of samples one at a time as they are run.
 compiler::CalibrationSource open_calibration(const Calibration& calibration, const std::string& method);
 
+/// A folder with a file for each sample or batch, or files that together have an array for each input.
+compiler::Sampler open_samples(const std::vector<std::filesystem::path>& paths);
+
 }  // namespace rushlight::driver

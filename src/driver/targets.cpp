@@ -13,6 +13,10 @@ namespace {
 
 constexpr std::string_view kArmCpu = "cpu:aarch64";
 
+bool is_cpu(const Target& target) {
+  return !target.backend && (target.name == "cpu" || target.name == kArmCpu);
+}
+
 std::shared_ptr<const compiler::Backend> open_backend(const Target& target, compiler::Options& options,
                                                       bool is_for_executorch) {
   constexpr std::string_view kTosa = "tosa:";
@@ -59,10 +63,6 @@ Target Target::parse(std::string_view text) {
 
 std::vector<const Delegate*> builtin_delegates() {
   return {&ethos_u_delegate(), &qnn_delegate(), &tosa_delegate(), &vgf_delegate(), &vulkan_delegate()};
-}
-
-bool driver::is_cpu(const Target& target) {
-  return !target.backend && (target.name == "cpu" || target.name == kArmCpu);
 }
 
 ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& targets,

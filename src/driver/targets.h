@@ -7,8 +7,6 @@
 
 namespace rushlight::driver {
 
-bool is_cpu(const Target& target);
-
 /// Those before the CPU. Throws on a name or an option that does not exist.
 ir::List<compiler::Accelerator> open_targets(const std::vector<Target>& targets,
                                              bool is_for_executorch = false);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/fingerprint.h"
 #include "base/size_op.h"
 #include "format/container.h"
 
@@ -32,6 +33,7 @@ class PlanVerifier {
       for (const plan::Note* note : *notes) RL_EXPECT(note->origin() < plan_.origins()->size());
     }
     for (const plan::Partition* partition : *plan_.partitions()) RL_TRY(verify_partition(*partition));
+    RL_TRY(verify_descriptions());
     for (const plan::Symbol* symbol : *plan_.symbols()) {
       if (symbol->input() < 0) continue;
       RL_EXPECT(static_cast<uint32_t>(symbol->input()) < plan_.inputs()->size() && symbol->axis() < kMaxRank);
@@ -74,6 +76,33 @@ class PlanVerifier {
     return {};
   }
 
+  Status verify_descriptions() const {
+    int64_t sources = plan_.inputs()->size();
+    for (const plan::Call* call : *plan_.outline()) {
+      RL_EXPECT(call->origin() < plan_.origins()->size());
+      for (uint32_t input : *call->inputs()) RL_EXPECT(input < sources);
+      ++sources;
+    }
+    for (const plan::Port* output : *plan_.outputs()) RL_EXPECT(output->source() < sources);
+    for (const plan::Label* label : *plan_.labels()) {
+      RL_EXPECT(label->origin() < plan_.origins()->size() && label->step() < plan_.steps()->size());
+      RL_TRY(verify_view(*label->view()));
+    }
+    for (const plan::Sample* sample : *plan_.samples()) {
+      RL_EXPECT(sample->inputs()->size() == plan_.inputs()->size() &&
+                sample->outputs()->size() == plan_.outputs()->size() &&
+                sample->least_db()->size() == plan_.outputs()->size());
+    }
+    return {};
+  }
+
+  Status verify_view(const plan::View& view) const {
+    RL_EXPECT(view.buffer() < plan_.buffers()->size() && size_of(DType{view.dtype()}) > 0);
+    RL_EXPECT(view.sizes()->size() <= kMaxRank && view.strides()->size() == view.sizes()->size());
+    RL_EXPECT(are_sizes(view.sizes()) && are_sizes(view.strides()) && is_size(view.offset()));
+    return {};
+  }
+
   Status verify_sizes() const {
     for (uint32_t i = 0; i < plan_.sizes()->size(); ++i) {
       const plan::Size& size = *plan_.sizes()->Get(i);
@@ -95,11 +124,7 @@ class PlanVerifier {
       RL_EXPECT(region <= plan::Region::MAX && buffer->index() < choices && is_size(buffer->bytes()));
       RL_EXPECT(is_count(buffer->offset()) && buffer->offset() % kAlignment == 0);
     }
-    for (const plan::View* view : *plan_.views()) {
-      RL_EXPECT(view->buffer() < plan_.buffers()->size() && size_of(DType{view->dtype()}) > 0);
-      RL_EXPECT(view->sizes()->size() <= kMaxRank && view->strides()->size() == view->sizes()->size());
-      RL_EXPECT(are_sizes(view->sizes()) && are_sizes(view->strides()) && is_size(view->offset()));
-    }
+    for (const plan::View* view : *plan_.views()) RL_TRY(verify_view(*view));
     for (const plan::InitialState* part : *plan_.initial_state()) {
       RL_EXPECT(is_count(part->state_offset()) && is_count(part->weights_offset()) &&
                 is_count(part->bytes()));
@@ -163,6 +188,12 @@ Status open_plan(std::span<const std::byte> bytes, const plan::Plan*& opened) {
              "it has format version {}, and this release reads up to {}; upgrade Rushlight",
              opened->version(), kPlanVersion);
   return PlanVerifier(*opened).verify();
+}
+
+Status verify_weights(const plan::Plan& plan, std::span<const std::byte> weights) {
+  RL_REQUIRE(plan.checksum() == 0 || plan.checksum() == Fingerprint::of(weights), kFormat,
+             "its weights are damaged, since they do not match their checksum; copy it again");
+  return {};
 }
 
 }  // namespace rushlight::format

@@ -7,7 +7,7 @@
 #include "base/throw.h"
 #include "host/guarded.h"
 #include "host/heap.h"
-#include "host/program.h"
+#include "host/model.h"
 
 namespace rushlight::host {
 
@@ -30,7 +30,8 @@ class HostedModel final : public rushlight_model {
  public:
   HostedModel(Program program, int threads) : model_(std::move(program), {.threads = threads}) {}
 
-  const format::Container& container() const override { return model_.program().contents().container; }
+  const format::Container& container() const override { return model_.program.contents().container; }
+  runtime::Environment& environment() override { return model_.environment; }
 
   rushlight_status run(size_t number, std::span<const rushlight_tensor> inputs,
                        std::span<rushlight_tensor> outputs, rushlight_error* error) override {
@@ -41,24 +42,23 @@ class HostedModel final : public rushlight_model {
       // The last results may be coming back as inputs, so their memory is used only every other time.
       std::swap(results_, earlier_results_);
       while (results_.size() < outputs.size()) results_.push_back(std::make_unique<runtime::Block>());
-      model_.method(container().method_name(number))
-          .run(inputs_, [this, &outputs](size_t index, Tensor wanted) {
-            if (outputs[index].data != nullptr) return runtime::from_c(outputs[index]);
-            rushlight::throw_if_failed(
-                results_[index]->reserve(heap(), static_cast<int64_t>(wanted.byte_count())));
-            wanted.data = results_[index]->data();
-            outputs[index] = runtime::to_c(wanted);
-            return wanted;
-          });
+      model_.methods[number].run(inputs_, [this, &outputs](size_t index, Tensor wanted) {
+        if (outputs[index].data != nullptr) return runtime::from_c(outputs[index]);
+        rushlight::throw_if_failed(
+            results_[index]->reserve(heap(), static_cast<int64_t>(wanted.byte_count())));
+        wanted.data = results_[index]->data();
+        outputs[index] = runtime::to_c(wanted);
+        return wanted;
+      });
     });
   }
 
   void reset() override { model_.reset(); }
-  void cancel() override { model_.cancel(); }
+  void cancel() override { model_.environment.cancelled = true; }
   void destroy() override { delete this; }
 
  private:
-  Model model_;
+  Model::Instance model_;
   std::mutex turn_;
   std::vector<Tensor> inputs_;
   std::vector<std::unique_ptr<runtime::Block>> results_;

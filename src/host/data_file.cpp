@@ -6,6 +6,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "base/fingerprint.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "format/data_file.h"
@@ -26,19 +27,6 @@ format::DataFile open_data(const Bytes& file, const std::filesystem::path& path)
   if (const Status status = data.open(file.span); !status.ok())
     fail(status.kind(), "cannot use {}: {}", path.string(), status.message());
   return data;
-}
-
-/// Never 0. The bytes are a multiple of 8.
-uint64_t fingerprint(std::string_view bytes) {
-  constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
-  uint64_t hash = bytes.size();
-  for (size_t at = 0; at < bytes.size(); at += sizeof hash) {
-    uint64_t word = 0;
-    std::memcpy(&word, &bytes[at], sizeof word);
-    hash = (hash ^ word) * kGoldenRatio;
-    hash ^= hash >> 29;
-  }
-  return hash | 1;
 }
 
 class DataWriter {
@@ -78,7 +66,7 @@ class DataWriter {
 
   /// Names the bytes that hold all that was added, and returns their id.
   uint64_t name_added() {
-    const uint64_t id = fingerprint(std::string_view(content_).substr(0, end_));
+    const uint64_t id = Fingerprint::of(std::as_bytes(std::span(content_).first(end_)));
     if (names_.emplace(weights_name(id), segments_.size()).second) segments_.emplace_back(0, end_);
     return id;
   }
@@ -182,6 +170,7 @@ void save_apart(const Program& program, const std::filesystem::path& path,
   for (size_t method = 0; method < container.method_count(); ++method) {
     if (!plan(method).mutate_weights_id(id))
       malformed("the program has no place for the name of its weights");
+    if (plan(method).checksum() != 0) plan(method).mutate_checksum(id);
   }
   write_file(data, writer.file());
   write_file(path, head.first(head_bytes).text());

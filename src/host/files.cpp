@@ -103,7 +103,9 @@ void write_file(const std::filesystem::path& path, std::string_view content) {
   const Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (file.number < 0) fail_to("write", path);
   if (exists) fchmod(file.number, existing.st_mode & 0777);
-  if (!write_all(file, content) || rename(temporary.c_str(), target.c_str()) != 0) {
+  // A disk may own up to being full only when flushed. That is worth waiting for if there is a file to lose.
+  if (!write_all(file, content) || (exists && fsync(file.number) != 0 && errno != EINVAL) ||
+      rename(temporary.c_str(), target.c_str()) != 0) {
     const int code = errno;
     unlink(temporary.c_str());
     fail_to("write", path, code);

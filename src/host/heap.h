@@ -8,6 +8,21 @@ namespace rushlight::host {
 /// The process's heap. Pages of a large block cost nothing until they are touched.
 runtime::Memory& heap();
 
+/// The heap, up to so many bytes at a time. It is for one thread at a time.
+class LimitedMemory final : public runtime::Memory {
+ public:
+  explicit LimitedMemory(int64_t limit);
+
+  std::byte* allocate(size_t bytes) override;
+  void release(std::byte* data, size_t bytes) override;
+  /// Throws if so much could never fit.
+  void admit(int64_t bytes, std::string_view what) const;
+
+ private:
+  int64_t limit_;
+  int64_t used_ = 0;
+};
+
 /// Aligned memory that is filled in, and then shared as `Bytes`.
 class Allocation {
  public:

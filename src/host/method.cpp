@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "base/throw.h"
-#include "host/heap.h"
+
 #include "kernels/copy.h"
 
 namespace rushlight::host {
@@ -28,12 +28,6 @@ bool has_distinct_elements(const Tensor& x) {
   return true;
 }
 
-/// A row-major tensor like `x`, in `block`.
-Tensor place_like(const Tensor& x, runtime::Block& block) {
-  rushlight::throw_if_failed(block.reserve(heap(), static_cast<int64_t>(x.byte_count())));
-  return Tensor::contiguous(block.data(), x.dtype, x.shape());
-}
-
 /// The bytes of `x` along one more axis, which need no alignment.
 Tensor as_bytes(Tensor x) {
   if (x.rank == kMaxRank) fail(ErrorKind::kInput, "a tensor of rank {} must be aligned", kMaxRank);
@@ -53,9 +47,10 @@ std::string names_of(const std::vector<Port>& ports) {
 }  // namespace
 
 LoadedMethod::LoadedMethod(const Program& program, size_t index, std::span<std::byte> state,
-                           runtime::Environment& environment, std::mutex& turn)
+                           runtime::Environment& environment, LimitedMemory& memory, std::mutex& turn)
     : signature_(program.methods()[index]),
       environment_(environment),
+      memory_(memory),
       turn_(turn),
       given_(signature_.inputs.size()),
       inputs_(signature_.inputs.size()),
@@ -149,6 +144,7 @@ void LoadedMethod::take_inputs(std::span<const Tensor> inputs) {
 Tensor LoadedMethod::ask_for_output(size_t index, const OutputProvider& provide) const {
   const Tensor wanted =
       Tensor::contiguous(nullptr, executor_.output(index).dtype, executor_.output(index).shape());
+  memory_.admit(static_cast<int64_t>(wanted.byte_count()), "an output");
   const Tensor given = provide(index, wanted);
   const std::string& name = signature_.outputs[index].name;
   if (!is_well_formed(given))
@@ -168,6 +164,11 @@ bool LoadedMethod::can_write_directly(size_t output) const {
   return destination.is_contiguous() && runtime::is_aligned(destination) &&
          std::ranges::none_of(inputs_, is_in_the_way) &&
          std::ranges::none_of(std::span(outputs_).first(output), is_in_the_way);
+}
+
+Tensor LoadedMethod::place_like(const Tensor& x, runtime::Block& block) const {
+  rushlight::throw_if_failed(block.reserve(memory_, static_cast<int64_t>(x.byte_count())));
+  return Tensor::contiguous(block.data(), x.dtype, x.shape());
 }
 
 void LoadedMethod::copy(const Tensor& from, const Tensor& to) const {

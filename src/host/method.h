@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "host/heap.h"
 #include "host/program.h"
 
 namespace rushlight::host {
@@ -10,7 +11,7 @@ namespace rushlight::host {
 class LoadedMethod final : public Method {
  public:
   LoadedMethod(const Program& program, size_t index, std::span<std::byte> state,
-               runtime::Environment& environment, std::mutex& turn);
+               runtime::Environment& environment, LimitedMemory& memory, std::mutex& turn);
 
   const Signature& signature() const override { return signature_; }
   std::span<const Tensor> run(std::span<const Tensor> inputs) override;
@@ -23,10 +24,13 @@ class LoadedMethod final : public Method {
   void take_inputs(std::span<const Tensor> inputs);
   Tensor ask_for_output(size_t index, const OutputProvider& provide) const;
   bool can_write_directly(size_t output) const;
+  /// A row-major tensor like `x`, in `block`.
+  Tensor place_like(const Tensor& x, runtime::Block& block) const;
   void copy(const Tensor& from, const Tensor& to) const;
 
   const Signature& signature_;
   runtime::Environment& environment_;
+  LimitedMemory& memory_;
   std::mutex& turn_;
   runtime::Executor executor_;
   std::vector<Tensor> given_;         ///< The inputs as the caller gave them.

@@ -3,7 +3,8 @@
 #include <cstdlib>
 
 #include "base/throw.h"
-#include "host/heap.h"
+#include "host/checks.h"
+#include "host/platform.h"
 
 namespace rushlight {
 
@@ -21,7 +22,7 @@ void host::lend(runtime::Environment& environment, ThreadPool& pool, const Model
   environment.tuned = isa_from_environment().tuned;
   environment.threads = pool.count() > 1 ? &pool : nullptr;
   environment.loop_budget = options.loop_budget;
-  environment.delegate_tracer = options.tracer;
+  environment.tracer = options.tracer;
 }
 
 Model::Instance::Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra)
@@ -29,6 +30,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
       isa(host::isa_from_environment()),
       operators(runtime::all_operators().begin(), runtime::all_operators().end()),
       delegates(options.delegates),
+      memory(options.memory_limit != 0 ? options.memory_limit : host::machine_memory()),
       pool(options.threads != 0 ? options.threads : host::ThreadPool::default_count()) {
   if (program.contents().is_for_executorch())
     unsupported("this program is for ExecuTorch's runtime; to run it here, save it and use open_program");
@@ -40,10 +42,17 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
   host::lend(environment, pool, options);
   environment.operators = operators;
   environment.delegates = delegates;
+  environment.memory = &memory;
+  if (options.tracer != nullptr) environment.hook = &teller.emplace(*options.tracer);
 
-  throw_if_failed(state.reserve(host::heap(), program.contents().container.plan(0).state_bytes()));
+  const format::Container& container = program.contents().container;
+  Checked claimed = container.plan(0).state_bytes();
+  for (size_t index = 0; index < container.method_count(); ++index)
+    claimed = claimed + container.plan(index).arena_bytes();
+  memory.admit(claimed.ok() ? claimed.value() : kInt64Max, "the model");
+  throw_if_failed(state.reserve(memory, container.plan(0).state_bytes()));
   for (size_t index = 0; index < program.methods().size(); ++index)
-    methods.emplace_back(program, index, std::span(state.data(), state.bytes()), environment, turn);
+    methods.emplace_back(program, index, std::span(state.data(), state.bytes()), environment, memory, turn);
   reset();
 }
 
@@ -67,6 +76,8 @@ std::string_view Model::isa() const { return instance_->isa.name; }
 Method& Model::method(std::string_view name) {
   return instance_->methods[host::find_method(program(), name)];
 }
+
+std::string Model::check() { return host::run_checks(*this); }
 
 void Model::reset() { instance_->reset(); }
 

@@ -3,7 +3,9 @@
 #include <deque>
 
 #include "host/custom_kernel.h"
+#include "host/heap.h"
 #include "host/isa.h"
+#include "host/labels.h"
 #include "host/method.h"
 #include "host/thread_pool.h"
 
@@ -30,6 +32,8 @@ struct Model::Instance {
   std::deque<host::CustomOperator> custom_operators;
   std::vector<const kernels::Kernel*> operators;
   std::vector<const Delegate*> delegates;
+  host::LimitedMemory memory;
+  std::optional<host::LabelTeller> teller;
   runtime::Environment environment;
   runtime::Block state;
   std::mutex turn;

@@ -8,7 +8,6 @@
 #include "base/text.h"
 #include "base/throw.h"
 #include "format/identify.h"
-#include "host/heap.h"
 
 namespace rushlight::host {
 namespace {
@@ -38,9 +37,16 @@ std::string_view field(std::string_view header, std::string_view key, char open,
 
 DType read_dtype(std::string_view code) {
   for (const DTypeInfo& type : kDTypes) {
-    if (code == "<" + code_of(type) || code == "|" + code_of(type)) return type.dtype;
+    if (code.find_first_of("<>|=") == 0 && code.substr(1) == code_of(type)) return type.dtype;
   }
-  malformed("its type is '{}', but must be a little-endian one that PyTorch has", code);
+  malformed("its type is '{}', but must be one that PyTorch has{}", code,
+            code.ends_with('O') ? "; pickles are never run" : "");
+}
+
+void swap_bytes(const Tensor& x) {
+  const int width = size_of(x.dtype) / (x.dtype == DType::kComplex64 ? 2 : 1);
+  for (size_t start = 0; start < x.byte_count(); start += width)
+    std::reverse(x.as<char>() + start, x.as<char>() + start + width);
 }
 
 std::vector<int64_t> read_shape(std::string_view text) {
@@ -55,12 +61,6 @@ std::vector<int64_t> read_shape(std::string_view text) {
 }
 
 }  // namespace
-
-Array new_array(std::string name, DType dtype, std::span<const int64_t> shape) {
-  const size_t bytes = Tensor::contiguous(nullptr, dtype, shape).byte_count();
-  const host::Allocation memory(static_cast<int64_t>(bytes));
-  return {std::move(name), Tensor::contiguous(memory.data(), dtype, shape), memory.first(bytes)};
-}
 
 std::string_view elements_of_npy(std::string_view file) {
   if (!file.starts_with(kMagic))
@@ -77,7 +77,8 @@ std::string_view elements_of_npy(std::string_view file) {
 Array read_npy(std::string name, std::string_view file) {
   const std::string_view data = elements_of_npy(file);
   const std::string_view header = file.substr(0, file.size() - data.size());
-  const DType dtype = read_dtype(field(header, "descr", '\'', '\''));
+  const std::string_view code = field(header, "descr", '\'', '\'');
+  const DType dtype = read_dtype(code);
   const std::vector<int64_t> shape = read_shape(field(header, "shape", '(', ')'));
   const size_t bytes = Tensor::contiguous(nullptr, dtype, shape).byte_count();
   if (data.size() < bytes)
@@ -85,11 +86,11 @@ Array read_npy(std::string name, std::string_view file) {
 
   Array array = new_array(std::move(name), dtype, shape);
   data.copy(array.tensor.as<char>(), bytes);
-  if (field(header, "fortran_order", ':', ',').ends_with("True")) {
-    for (int64_t axis = 0, stride = 1; axis < array.tensor.rank; stride *= shape[axis++])
-      array.tensor.strides[axis] = stride;
-  }
-  return array;
+  if (code.starts_with('>')) swap_bytes(array.tensor);
+  if (!field(header, "fortran_order", ':', ',').ends_with("True")) return array;
+  for (int64_t axis = 0, stride = 1; axis < array.tensor.rank; stride *= shape[axis++])
+    array.tensor.strides[axis] = stride;
+  return copy_array(array.name, array.tensor);
 }
 
 std::string write_npy(const Tensor& x) {

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/throw.h"
 #include "host/files.h"
+#include "host/report.h"
 
 namespace rushlight::host {
 namespace {
@@ -79,7 +80,7 @@ void save_bare_graph(const Program& program, const std::filesystem::path& path) 
         reasons);
   }
   write_file(path, method.partitions[0].payload.text());
-  write_file(path.string() + ".json", json_of(method.partitions[0]) + "\n");
+  write_file(path.string() + ".json", json_of(method.partitions[0]).text() + "\n");
 }
 
 }  // namespace rushlight::host

@@ -11,11 +11,6 @@ std::vector<Partition> read_partitions(const Program::Contents& contents, const 
 /// Writes the payload of a program that is one TOSA partition, and beside it the JSON that describes it.
 void save_bare_graph(const Program& program, const std::filesystem::path& path);
 
-// These two are in report.cpp.
-std::string json_of(const Partition& partition);
-/// A line for each call that runs on the CPU.
-std::string describe_cpu_calls(const plan::Plan& plan);
-
 /// Whether the ending is that of a target's payload.
 bool is_bare(const std::filesystem::path& path);
 

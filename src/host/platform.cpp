@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
@@ -97,6 +98,17 @@ const CpuFeatures& cpu_features() {
 
 int usable_cores(const fs::path& root) {
   return static_cast<int>(std::max<int64_t>(std::min<int64_t>(fast_cores(root), quota(root)), 1));
+}
+
+int64_t machine_memory() {
+  static const int64_t kBytes = [] {
+    int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+    for (const char* file : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+      if (const int64_t limit = first_number(file); limit > 0) bytes = std::min(bytes, limit);
+    }
+    return bytes;
+  }();
+  return kBytes;
 }
 
 void prefer_huge_pages(void* data, size_t bytes) { madvise(data, bytes, MADV_HUGEPAGE); }

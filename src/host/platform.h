@@ -21,6 +21,9 @@ const CpuFeatures& cpu_features();
 /// How many of the fast cores this process may use, within its cgroup's quota. `root` holds `sys` and `proc`.
 int usable_cores(const std::filesystem::path& root = "/");
 
+/// In bytes, within its cgroup's limit.
+int64_t machine_memory();
+
 void prefer_huge_pages(void* data, size_t bytes);
 
 /// The path that this program was started by, before any link was followed. It may be empty.

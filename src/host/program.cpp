@@ -37,6 +37,8 @@ std::shared_ptr<const Program::Contents> open(Bytes bytes, std::string_view name
   const uint64_t id = container.plan(0).weights_id();
   contents->weights =
       id != 0 ? host::find_weights(id, data) : Bytes{container.weights(), contents->bytes.owner};
+  if (const Status status = format::verify_weights(container.plan(0), contents->weights.span); !status.ok())
+    fail(status.kind(), "cannot load {}: {}", name, status.message());
   for (size_t method = 0; method < container.method_count(); ++method) {
     const plan::Plan& plan = container.plan(method);
     contents->methods.push_back({std::string(container.method_name(method)), read_ports(plan, *plan.inputs()),

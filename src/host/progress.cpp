@@ -4,14 +4,18 @@
 
 #include <cstdio>
 
+#include "base/text.h"
+#include "base/throw.h"
+
 namespace rushlight::host {
 
 Progress::~Progress() {
-  if (is_shown_) show("");
+  if (is_shown_) std::fputs("\r\033[K", stderr);
 }
 
 void Progress::show(const std::string& text) {
-  is_shown_ = isatty(STDERR_FILENO) != 0 && std::fprintf(stderr, "\r%s\033[K", text.c_str()) > 0;
+  throw_if_interrupted();
+  is_shown_ = isatty(STDERR_FILENO) != 0 && std::fprintf(stderr, "\r%s\033[K", printable(text).c_str()) > 0;
 }
 
 void Progress::show_bar(const std::string& text, double share) {

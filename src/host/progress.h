@@ -5,7 +5,7 @@
 namespace rushlight::host {
 
 /// One line of the standard error that says how far some long work is, if that is a terminal. It is wiped at
-/// the end.
+/// the end. Showing it throws if the user has interrupted the work.
 class Progress {
  public:
   Progress() = default;

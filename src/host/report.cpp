@@ -1,12 +1,7 @@
-// What `inspect` and `Program::report` say about a file.
+#include "host/report.h"
 
-#include <cmath>
-
-#include "base/json.h"
-#include "base/text.h"
+#include "host/deviation.h"
 #include "host/footprint.h"
-#include "host/partitions.h"
-#include "host/program.h"
 
 namespace rushlight {
 namespace {
@@ -24,11 +19,7 @@ std::map<std::string, int> count_steps(const plan::Plan& plan) {
   return counts;
 }
 
-std::string readable(int64_t bytes) {
-  if (bytes < 10'000) return fmt::format("{} bytes", bytes);
-  return bytes < 1'000'000 ? fmt::format("{} kB", bytes / 1000)
-                           : fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6);
-}
+using host::bytes_text;
 
 std::string describe(const Port& port) {
   return fmt::format(
@@ -52,15 +43,12 @@ std::string describe_float_calls(const plan::Plan& plan) {
 
 std::string describe(std::span<const host::LayerFinding> layers) {
   if (layers.empty()) return {};
-  const auto decibels = [](double ratio) {
-    return std::isnan(ratio) ? "-" : std::isinf(ratio) && ratio > 0 ? "exact" : fmt::format("{:.1f}", ratio);
-  };
   std::string text =
       "  layers  signal-to-noise ratio against the float model on the CPU, in dB, of the weights and of the "
       "result\n";
   for (const host::LayerFinding& layer : layers) {
-    text += fmt::format("          {:>6} {:>6}  {}  {}{}\n", decibels(layer.weight_ratio),
-                        decibels(layer.output_ratio), layer.format, layer.node,
+    text += fmt::format("          {:>6} {:>6}  {}  {}{}\n", host::decibels_text(layer.weight_ratio),
+                        host::decibels_text(layer.output_ratio), layer.format, layer.node,
                         layer.module_path.empty() ? "" : " in " + layer.module_path);
   }
   return text;
@@ -75,7 +63,7 @@ std::string describe(std::span<const Partition> partitions) {
   std::string text;
   for (size_t index = 0; const Partition& partition : partitions) {
     text += fmt::format("  partition {} on {}: {} calls, {}\n", index++, partition.target,
-                        partition.nodes.size(), readable(std::ssize(partition.payload.span)));
+                        partition.nodes.size(), bytes_text(std::ssize(partition.payload.span)));
     for (const Port& port : partition.inputs) text += "          takes " + describe(port);
     for (const Port& port : partition.outputs) text += "          gives " + describe(port);
     for (const auto& [name, value] : partition.estimates)
@@ -97,60 +85,118 @@ std::string describe(const Signature& method, const plan::Plan& plan) {
       fmt::format("  steps   {} on the CPU: {}\n", std::ssize(*plan.steps()) - std::ssize(method.partitions),
                   join(count_steps(plan), ", ",
                        [](const auto& entry) { return fmt::format("{} {}", entry.second, entry.first); }));
-  return text + fmt::format("  memory  {} of arena{}\n", readable(plan.arena_bytes()),
+  if (plan.samples()->size() > 0) text += fmt::format("  checks  {} samples\n", plan.samples()->size());
+  return text + fmt::format("  memory  {} of arena{}\n", bytes_text(plan.arena_bytes()),
                             plan.heap_slots() > 0 ? ", and more as unbounded sizes need it" : "");
 }
 
-/// JSON has no infinity, so an exact result shows as a ratio that no rounding could give.
-std::string number_json(double number) {
-  constexpr double kExact = 999;
-  return std::isnan(number) ? "null"
-                            : fmt::format("{}", std::isinf(number) ? std::copysign(kExact, number) : number);
+std::string describe_search(const host::Findings& findings) {
+  if (!findings.cosines) return {};
+  const auto [before, after] = *findings.cosines;
+  if (findings.overrides.empty())
+    return fmt::format("the cosine is {:.4f} with no layer kept wider\n", after);
+  const auto as_option = [](const auto& entry) {
+    return fmt::format("--override {} {}", shell_word(entry.first), entry.second);
+  };
+  return fmt::format(
+      "the cosine is {:.4f} with {} kept wider, and {:.4f} without; to pin them, give\n  overrides={}\nor\n  "
+      "{}\n",
+      after, findings.overrides.size(), before, Json::map(findings.overrides).text(),
+      join(findings.overrides, " ", as_option));
 }
 
 template <class P>
-std::string ports_json(const std::vector<P>& ports) {
-  return join(ports, ", ", [](const P& port) {
-    std::string role = fmt::format(R"("mutated": {})", port.mutated);
-    if constexpr (std::is_same_v<P, PartitionPort>)
-      role = R"("position": )" + (port.position >= 0 ? std::to_string(port.position) : "null");
-    return fmt::format(R"({{"name": {}, "dtype": "{}", "shape": [{}], {}, "scale": {}, "zero_point": {}}})",
-                       json_string(port.name), name_of(port.dtype), join(port.shape), role,
-                       port.scale != 0 ? number_json(port.scale) : "null",
-                       port.scale != 0 ? std::to_string(port.zero_point) : "null");
+Json ports_json(const std::vector<P>& ports) {
+  return Json::list(ports, [](const P& port) {
+    Json fields = Json::object({{"name", port.name},
+                                {"dtype", name_of(port.dtype)},
+                                {"shape", Json::list(port.shape)},
+                                {"scale", port.scale != 0 ? port.scale : Json()},
+                                {"zero_point", port.scale != 0 ? port.zero_point : Json()}});
+    if constexpr (std::is_same_v<P, PartitionPort>) {
+      return std::move(fields).with({{"position", port.position >= 0 ? port.position : Json()}});
+    } else {
+      return std::move(fields).with({{"mutated", port.mutated}, {"shape_text", port.shape_text}});
+    }
   });
 }
 
-std::string notes_json(const plan::Plan& plan,
-                       const flatbuffers::Vector<flatbuffers::Offset<plan::Note>>& notes) {
-  return join(notes, ", ", [&](const plan::Note* note) {
-    const plan::Origin& origin = *plan.origins()->Get(note->origin());
-    return fmt::format(R"({{"node": {}, "op": {}, "module": {}, "source": {}, "reason": {}}})",
-                       json_string(origin.node()->str()), json_string(origin.op()->str()),
-                       json_string(origin.module_path()->str()), json_string(origin.source()->str()),
-                       json_string(note->text()->str()));
+Json notes_json(const plan::Plan& plan, const flatbuffers::Vector<flatbuffers::Offset<plan::Note>>& notes) {
+  return Json::list(notes, [&](const plan::Note* note) {
+    return host::json_of(*plan.origins()->Get(note->origin())).with({{"reason", note->text()->str()}});
   });
 }
 
-std::string layers_json(std::span<const host::LayerFinding> layers) {
-  return join(layers, ", ", [](const host::LayerFinding& layer) {
-    return fmt::format(
-        R"({{"node": {}, "module": {}, "format": {}, "weight_snr_db": {}, "output_snr_db": {}}})",
-        json_string(layer.node), json_string(layer.module_path), json_string(layer.format),
-        number_json(layer.weight_ratio), number_json(layer.output_ratio));
-  });
+Json layer_json(const host::LayerFinding& layer) {
+  return Json::object({{"node", layer.node},
+                       {"module", layer.module_path},
+                       {"format", layer.format},
+                       {"weight_snr_db", host::decibels_json(layer.weight_ratio)},
+                       {"output_snr_db", host::decibels_json(layer.output_ratio)}});
+}
+
+Json method_json(const Program& program, size_t index) {
+  const Signature& method = program.methods()[index];
+  const plan::Plan& plan = program.contents().container.plan(index);
+  std::vector<Json> sizes;
+  for (const plan::Symbol* symbol : *plan.symbols()) {
+    if (symbol->input() >= 0)
+      sizes.push_back(Json::object({{"name", symbol->name()->str()},
+                                    {"low", symbol->low()},
+                                    {"high", symbol->high() != kInt64Max ? symbol->high() : Json()}}));
+  }
+  return Json::object({{"name", method.name},
+                       {"inputs", ports_json(method.inputs)},
+                       {"outputs", ports_json(method.outputs)},
+                       {"sizes", Json::list(sizes)},
+                       {"steps", Json::map(count_steps(plan))},
+                       {"arena_bytes", plan.arena_bytes()},
+                       {"check_samples", plan.samples()->size()},
+                       {"float_calls", notes_json(plan, *plan.float_calls())},
+                       {"layers", Json::list(layers_of(program, index), layer_json)},
+                       {"partitions", Json::list(method.partitions,
+                                                 [](const Partition& each) { return host::json_of(each); })},
+                       {"cpu_calls", notes_json(plan, *plan.cpu_calls())}});
 }
 
 }  // namespace
 
-std::string host::json_of(const Partition& partition) {
-  const std::string estimates = join(partition.estimates, ", ", [](const auto& entry) {
-    return fmt::format("{}: {}", json_string(entry.first), entry.second);
-  });
-  return fmt::format(
-      R"({{"target": {}, "payload_bytes": {}, "inputs": [{}], "outputs": [{}], "nodes": [{}], "estimates": {{{}}}}})",
-      json_string(partition.target), partition.payload.size(), ports_json(partition.inputs),
-      ports_json(partition.outputs), join(partition.nodes, ", ", json_string), estimates);
+std::string host::bytes_text(int64_t bytes) {
+  if (bytes < 10'000) return fmt::format("{} bytes", bytes);
+  return bytes < 1'000'000 ? fmt::format("{} kB", bytes / 1000)
+                           : fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6);
+}
+
+Json host::json_of(const plan::Origin& origin) {
+  return Json::object({{"node", origin.node()->str()},
+                       {"op", origin.op()->str()},
+                       {"module", origin.module_path()->str()},
+                       {"source", origin.source()->str()}});
+}
+
+Json host::json_of(const Partition& partition) {
+  return Json::object({{"target", partition.target},
+                       {"payload_bytes", partition.payload.size()},
+                       {"inputs", ports_json(partition.inputs)},
+                       {"outputs", ports_json(partition.outputs)},
+                       {"nodes", Json::list(partition.nodes)},
+                       {"estimates", Json::map(partition.estimates)}});
+}
+
+Json host::json_of(const Program& program) {
+  const Program::Contents& contents = program.contents();
+  const plan::Plan& first = contents.container.plan(0);
+  std::vector<Json> methods;
+  while (methods.size() < program.methods().size()) methods.push_back(method_json(program, methods.size()));
+  return Json::object({{"format_version", first.version()},
+                       {"file_bytes", program.bytes().size()},
+                       {"weight_bytes", contents.weights.size()},
+                       {"state_bytes", first.state_bytes()},
+                       {"has_checksum", first.checksum() != 0},
+                       {"static_arena_bytes", static_arena_bytes(program)},
+                       {"uses", Json::list(parts_used_by(program))},
+                       {"overrides", Json::map(contents.findings.overrides)},
+                       {"methods", Json::list(methods)}});
 }
 
 std::string host::describe_cpu_calls(const plan::Plan& plan) {
@@ -164,41 +210,19 @@ std::string host::describe_cpu_calls(const plan::Plan& plan) {
 
 std::string Program::report() const {
   const format::Container& container = contents_->container;
-  std::string text =
-      fmt::format("file {}, {} {}; state {}\n", readable(std::ssize(bytes().span)),
-                  container.plan(0).weights_id() != 0 ? "and apart from it weights" : "of which weights",
-                  readable(std::ssize(contents_->weights.span)), readable(container.plan(0).state_bytes()));
+  std::string text = fmt::format(
+      "file {}, {} {}; state {}\n", bytes_text(std::ssize(bytes().span)),
+      container.plan(0).weights_id() != 0 ? "and apart from it weights" : "of which weights",
+      bytes_text(std::ssize(contents_->weights.span)), bytes_text(container.plan(0).state_bytes()));
   for (size_t index = 0; index < methods().size(); ++index)
     text += describe(methods()[index], container.plan(index)) + describe(methods()[index].partitions) +
             host::describe_cpu_calls(container.plan(index)) + describe_float_calls(container.plan(index)) +
             describe(layers_of(*this, index));
   if (const std::optional<int64_t> bytes = host::static_arena_bytes(*this))
     text += fmt::format("on a microcontroller, an arena of {} bytes holds it all\n", *bytes);
-  return text;
+  return printable(text + describe_search(contents_->findings), true);
 }
 
-std::string Program::report_json() const {
-  const format::Container& container = contents_->container;
-  std::vector<std::string> entries;
-  for (size_t index = 0; index < methods().size(); ++index) {
-    const Signature& method = methods()[index];
-    const plan::Plan& plan = container.plan(index);
-    const std::string steps = join(count_steps(plan), ", ", [](const auto& entry) {
-      return fmt::format("{}: {}", json_string(entry.first), entry.second);
-    });
-    entries.push_back(fmt::format(
-        R"({{"name": {}, "inputs": [{}], "outputs": [{}], "steps": {{{}}}, "arena_bytes": {}, "float_calls": [{}], )"
-        R"("layers": [{}], "partitions": [{}], "cpu_calls": [{}]}})",
-        json_string(method.name), ports_json(method.inputs), ports_json(method.outputs), steps,
-        plan.arena_bytes(), notes_json(plan, *plan.float_calls()), layers_json(layers_of(*this, index)),
-        join(method.partitions, ", ", host::json_of), notes_json(plan, *plan.cpu_calls())));
-  }
-  const std::optional<int64_t> arena = host::static_arena_bytes(*this);
-  return fmt::format(R"({{"format_version": {}, "file_bytes": {}, "weight_bytes": {}, "state_bytes": {}, )"
-                     R"("static_arena_bytes": {}, "uses": [{}], "methods": [{}]}})",
-                     container.plan(0).version(), bytes().size(), contents_->weights.size(),
-                     container.plan(0).state_bytes(), arena ? std::to_string(*arena) : "null",
-                     join(host::parts_used_by(*this), ", ", json_string), join(entries));
-}
+std::string Program::report_json() const { return host::json_of(*this).text(); }
 
 }  // namespace rushlight

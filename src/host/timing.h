@@ -1,10 +1,9 @@
 #pragma once
 
-// What `rushlight bench` does, here or on a device.
+// What `rushlight bench` and `profile` do, here or on a device.
 
 #include <chrono>
 
-#include "host/npy.h"
 #include "rushlight/runtime.h"
 
 namespace rushlight::host {
@@ -20,10 +19,12 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
-std::vector<Tensor> tensors_of(const std::vector<Array>& arrays);
-
 /// Runs a method for so many seconds, and says how long it took, for people or as JSON.
 std::string time_runs(const Model& model, Method& method, std::span<const Tensor> inputs,
                       double load_milliseconds, double seconds, bool as_json);
+
+/// Runs a method for so many seconds, and returns a recording that holds this machine's limits too.
+std::string record_runs(const Program& program, const ModelOptions& options, size_t method,
+                        std::span<const Tensor> inputs, double seconds);
 
 }  // namespace rushlight::host

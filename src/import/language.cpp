@@ -2,12 +2,10 @@
 
 #include "import/language.h"
 
-#include <simdjson.h>
-
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/throw.h"
+#include "base/json_fields.h"
 #include "format/text_generated.h"
 
 namespace rushlight::import {
@@ -15,29 +13,22 @@ namespace {
 
 using flatbuffers::Offset;
 using language::Action;
-using Json = simdjson::dom::element;
 
 constexpr int64_t kMostTokens = 1 << 24;
 constexpr std::string_view kGpt2Words =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-template <class T>
-T field(Json object, std::string_view name, T otherwise) {
-  const auto found = object[name];
-  return found.error() != simdjson::SUCCESS || found.is_null() ? otherwise : found.get<T>().value();
-}
-
-std::string text_of(Json object, std::string_view name, std::string_view otherwise = "") {
-  return std::string(field(object, name, otherwise));
+std::string text_of(JsonElement object, std::string_view name, std::string_view otherwise = "") {
+  return std::string(field<std::string_view>(object, name, otherwise));
 }
 
 /// The parts of a stage, with sequences spread out.
-std::vector<Json> parts_of(simdjson::simdjson_result<Json> stage, std::string_view list) {
+std::vector<JsonElement> parts_of(simdjson::simdjson_result<JsonElement> stage, std::string_view list) {
   if (stage.error() != simdjson::SUCCESS || stage.is_null()) return {};
   if (text_of(stage.value(), "type") != "Sequence") return {stage.value()};
-  std::vector<Json> parts;
-  for (Json inner : stage[list].get_array())
-    std::ranges::copy(parts_of(simdjson::simdjson_result<Json>(Json(inner)), list),
+  std::vector<JsonElement> parts;
+  for (JsonElement inner : stage[list].get_array())
+    std::ranges::copy(parts_of(simdjson::simdjson_result<JsonElement>(JsonElement(inner)), list),
                       std::back_inserter(parts));
   return parts;
 }
@@ -61,8 +52,8 @@ std::string in_pcre2(std::string_view regex) {
   return pattern;
 }
 
-std::string pattern_of(Json part) {
-  const Json pattern = part["pattern"];
+std::string pattern_of(JsonElement part) {
+  const JsonElement pattern = part["pattern"];
   return pattern["Regex"].is_string() ? in_pcre2(text_of(pattern, "Regex"))
                                       : literal_pattern(text_of(pattern, "String"));
 }
@@ -87,7 +78,7 @@ std::optional<std::string> from_byte_level(std::string_view shown) {
 
 class TokenizerWriter {
  public:
-  TokenizerWriter(flatbuffers::FlatBufferBuilder& builder, Json root)
+  TokenizerWriter(flatbuffers::FlatBufferBuilder& builder, JsonElement root)
       : builder_(builder), root_(root), model_(root["model"]) {}
 
   Offset<language::Tokenizer> write() {
@@ -97,12 +88,12 @@ class TokenizerWriter {
       if (!text_of(model_, option).empty())
         unsupported("the tokenizer has a {}, which is not supported", option);
     }
-    for (const Json part : parts_of(root_["normalizer"], "normalizers")) read_normalizer(part);
+    for (const JsonElement part : parts_of(root_["normalizer"], "normalizers")) read_normalizer(part);
     const auto normalizers = builder_.CreateVector(steps_);
     steps_.clear();
-    for (const Json part : parts_of(root_["pre_tokenizer"], "pretokenizers")) read_splitter(part);
+    for (const JsonElement part : parts_of(root_["pre_tokenizer"], "pretokenizers")) read_splitter(part);
     const auto splitters = builder_.CreateVector(steps_);
-    for (const Json part : parts_of(root_["decoder"], "decoders")) read_decoder(part);
+    for (const JsonElement part : parts_of(root_["decoder"], "decoders")) read_decoder(part);
     read_vocabulary();
 
     std::vector<uint8_t> all;
@@ -112,7 +103,7 @@ class TokenizerWriter {
       ends.push_back(static_cast<uint32_t>(all.size()));
     }
     std::vector<int32_t> bytes;
-    for (int byte = 0; byte < 256 && field(model_, "byte_fallback", false); ++byte)
+    for (int byte = 0; byte < 256 && field<bool>(model_, "byte_fallback", false); ++byte)
       bytes.push_back(token_of(fmt::format("<0x{:02X}>", byte)));
     const auto spellings = builder_.CreateVector(all);
     const auto end_list = builder_.CreateVector(ends);
@@ -122,9 +113,9 @@ class TokenizerWriter {
     const auto byte_tokens = builder_.CreateVector(bytes);
     const auto space = builder_.CreateString(space_);
     return CreateTokenizer(builder_, spellings, end_list, by_spelling, merges, added, normalizers, splitters,
-                           is_byte_level_, field(model_, "ignore_merges", false), byte_tokens,
-                           token_of(text_of(model_, "unk_token")), field(model_, "fuse_unk", false), space,
-                           drops_first_space_);
+                           is_byte_level_, field<bool>(model_, "ignore_merges", false), byte_tokens,
+                           token_of(text_of(model_, "unk_token")), field<bool>(model_, "fuse_unk", false),
+                           space, drops_first_space_);
   }
 
  private:
@@ -140,7 +131,7 @@ class TokenizerWriter {
     steps_.push_back(CreateStep(builder_, action, stored, builder_.CreateString(text), inverts));
   }
 
-  void read_normalizer(Json part) {
+  void read_normalizer(JsonElement part) {
     const std::string type = text_of(part, "type");
     if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD")
       return add_step(Action::Normalize, "", type);
@@ -161,30 +152,30 @@ class TokenizerWriter {
     return static_cast<Action>(static_cast<int>(Action::Isolate) + (found - kBehaviors.begin()));
   }
 
-  static std::string prepend_scheme(Json part) {
-    return text_of(part, "prepend_scheme", field(part, "add_prefix_space", true) ? "always" : "never");
+  static std::string prepend_scheme(JsonElement part) {
+    return text_of(part, "prepend_scheme", field<bool>(part, "add_prefix_space", true) ? "always" : "never");
   }
 
-  void read_splitter(Json part) {
+  void read_splitter(JsonElement part) {
     const std::string type = text_of(part, "type");
     if (is_byte_level_)
       unsupported("the tokenizer's pre-tokenizer has {} after ByteLevel, which is not supported", type);
     if (type == "Split")
       return add_step(split_action(text_of(part, "behavior")), pattern_of(part), "",
-                      field(part, "invert", false));
+                      field<bool>(part, "invert", false));
     if (type == "Digits")
-      return add_step(field(part, "individual_digits", false) ? Action::Isolate : Action::IsolateRuns,
+      return add_step(field<bool>(part, "individual_digits", false) ? Action::Isolate : Action::IsolateRuns,
                       "\\p{N}");
     if (type == "ByteLevel") {
       is_byte_level_ = true;
-      if (field(part, "add_prefix_space", true)) add_step(Action::PrependIfAbsent, "", " ");
-      if (field(part, "use_regex", true)) add_step(Action::Isolate, in_pcre2(kGpt2Words));
+      if (field<bool>(part, "add_prefix_space", true)) add_step(Action::PrependIfAbsent, "", " ");
+      if (field<bool>(part, "use_regex", true)) add_step(Action::Isolate, in_pcre2(kGpt2Words));
     } else if (type == "Metaspace") {
       const std::string space = text_of(part, "replacement");
       add_step(Action::Replace, " ", space);
       if (const std::string scheme = prepend_scheme(part); scheme != "never")
         add_step(scheme == "first" ? Action::PrependToFirst : Action::PrependIfAbsent, "", space);
-      if (field(part, "split", true)) add_step(Action::JoinNext, literal_pattern(space));
+      if (field<bool>(part, "split", true)) add_step(Action::JoinNext, literal_pattern(space));
     } else {
       unsupported(
           "the tokenizer's pre-tokenizer {} is not supported; those that are: ByteLevel, Digits, Metaspace, "
@@ -193,7 +184,7 @@ class TokenizerWriter {
     }
   }
 
-  void read_decoder(Json part) {
+  void read_decoder(JsonElement part) {
     const std::string type = text_of(part, "type");
     if (type == "Metaspace") {
       space_ = text_of(part, "replacement");
@@ -224,13 +215,13 @@ class TokenizerWriter {
           spell(entry.value, bytes.value_or(std::string(entry.key)));
       if (bytes) plain_.push_back(token);
     }
-    for (const Json entry : root_["added_tokens"].get_array()) {
+    for (const JsonElement entry : root_["added_tokens"].get_array()) {
       const std::string content = text_of(entry, "content");
-      if (field(entry, "single_word", false))
+      if (field<bool>(entry, "single_word", false))
         unsupported("the tokenizer's added token '{}' is single_word, which is not supported", content);
-      added_.emplace_back(spell(entry["id"], content), field(entry, "special", false),
-                          field(entry, "normalized", false), field(entry, "lstrip", false),
-                          field(entry, "rstrip", false));
+      added_.emplace_back(spell(entry["id"], content), field<bool>(entry, "special", false),
+                          field<bool>(entry, "normalized", false), field<bool>(entry, "lstrip", false),
+                          field<bool>(entry, "rstrip", false));
     }
     // Neither a word nor a merge may give a special token, or a user's text could become one.
     is_special_.resize(spellings_.size());
@@ -247,7 +238,7 @@ class TokenizerWriter {
 
   std::vector<language::Merge> read_merges() const {
     std::vector<language::Merge> merges;
-    for (int32_t rank = 0; const Json entry : model_["merges"].get_array()) {
+    for (int32_t rank = 0; const JsonElement entry : model_["merges"].get_array()) {
       const std::string_view both = entry.is_string() ? std::string_view(entry) : "";
       const std::string left(entry.is_string() ? both.substr(0, both.find(' '))
                                                : std::string_view(entry.at(0)));
@@ -267,8 +258,8 @@ class TokenizerWriter {
   }
 
   flatbuffers::FlatBufferBuilder& builder_;
-  Json root_;
-  Json model_;
+  JsonElement root_;
+  JsonElement model_;
   std::vector<Offset<language::Step>> steps_;
   std::vector<std::string> spellings_;
   std::unordered_map<std::string, int32_t> tokens_;

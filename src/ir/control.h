@@ -34,6 +34,9 @@ Size read(Value number, int64_t low = kInt64Min, int64_t high = kInt64Max);
 inline constexpr Primitive kCheck{"check", Role::kEffect};
 void require(const Size& condition, const std::string& message);
 
+/// Uses its inputs, so that no fusion or delegate hides them. It becomes no step.
+inline constexpr Primitive kKeep{"keep", Role::kEffect};
+
 /// Its first input is the payload, and the attribute `partition` is its place among the graph's partitions.
 inline constexpr Primitive kDelegate{"delegate", Role::kCompute, Layout::kRowMajor};
 

@@ -17,6 +17,7 @@ class Copier {
     made.data = node.data;
     made.origin = node.origin;
     made.is_in_integers = node.is_in_integers;
+    made.labels = node.labels;
     for (const Value result : made.results())
       copies_.emplace(Value(const_cast<Node&>(node), result.index()), result);
     for (const Block& block : node.blocks) {

@@ -103,6 +103,22 @@ Value emit(const Primitive& primitive, Values inputs, Type output, Attributes at
   return {add_node(primitive, std::move(inputs), {std::move(output)}, std::move(attributes)), 0};
 }
 
+std::shared_ptr<Origin> held_on_cpu(const Origin& origin, std::string reason) {
+  auto copy = std::make_shared<Origin>(origin);
+  copy->held_because = std::move(reason);
+  return copy;
+}
+
+void move_labels(Value from, Value to, std::optional<Affine> affine) {
+  List<Label> moved;
+  std::erase_if(from.node().labels, [&](const Label& label) {
+    if (label.result == from.index())
+      moved.push_back({label.name, label.origin, to.index(), affine.value_or(label.affine)});
+    return label.result == from.index();
+  });
+  to.node().labels = std::move(to.node().labels) + moved;
+}
+
 void refresh_static(Node& node) { node.is_static = can_be_computed_now(node); }
 
 }  // namespace rushlight::ir

@@ -5,6 +5,7 @@
 
 #include <list>
 #include <map>
+#include <optional>
 #include <unordered_map>
 
 #include "base/affine.h"
@@ -38,10 +39,27 @@ struct Origin {
   std::string held_because;
 };
 
+/// Equal for all the origins of one call, of which it has several once it is opened or held.
+inline auto identity_of(const Origin& origin) {
+  return std::tuple(origin.node, origin.op, origin.module_path, origin.source);
+}
+
+/// A copy that no delegate may take.
+std::shared_ptr<Origin> held_on_cpu(const Origin& origin, std::string reason);
+
 /// Something to tell the user about a call.
 struct Note {
   std::shared_ptr<const Origin> origin;
   std::string text;
+};
+
+/// Says that a result of a node is that of one of the user's calls. It follows the value through rewrites.
+struct Label {
+  std::string name;
+  std::shared_ptr<const Origin> origin;
+  int result = 0;
+  /// If the scale is not 0, the result is integers that stand for the call's.
+  Affine affine{.scale = 0};
 };
 
 /// One result of a node, or nothing.
@@ -169,6 +187,7 @@ struct Node {
   /// For back ends: it stands between `dequantize` and `quantize` nodes, or is one of the latter, and is
   /// meant to run on their integers. Any other node runs in its own types.
   bool is_in_integers = false;
+  List<Label> labels;
 
   // These belong to the rewrite driver.
   int64_t uses = 0;
@@ -201,6 +220,21 @@ struct Partition {
   List<Link> outputs;
   List<std::shared_ptr<const Origin>> calls;
   std::map<std::string, int64_t> estimates;
+  /// Its number among the pieces that one run of calls was cut into, or -1 if it came compiled.
+  int64_t shard = -1;
+};
+
+/// What the user is told of a method's calls. See `Call` in format/plan.fbs.
+struct Outline {
+  struct Call {
+    std::shared_ptr<const Origin> origin;
+    Ints inputs;
+    std::string results;
+    std::string quantization;
+    std::string weights;
+  };
+  List<Call> calls;
+  Ints outputs;
 };
 
 /// One method. Its body yields the outputs, and then for each input or piece of state that it changes, that
@@ -223,6 +257,7 @@ struct Graph {
   /// In a method for an accelerator, the calls that no delegate took, and why.
   List<Note> cpu_calls;
   List<Partition> partitions;
+  Outline outline;
 
   /// Whether this input of a node only says where a new value goes.
   bool is_destination(const Node& node, int64_t input) const {
@@ -255,6 +290,9 @@ class Cursor {
 /// Adds a node at the cursor. The functions of `ops.h` also check their arguments and work out the types.
 Node& add_node(const Primitive& primitive, Values inputs, List<Type> outputs, Attributes attributes = {});
 Value emit(const Primitive& primitive, Values inputs, Type output, Attributes attributes = {});
+
+/// Gives the labels of one value to another, which is equal to it, or which holds the integers of `affine`.
+void move_labels(Value from, Value to, std::optional<Affine> affine = std::nullopt);
 
 /// Works out `is_static` again, from that of the inputs.
 void refresh_static(Node& node);

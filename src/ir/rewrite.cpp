@@ -65,6 +65,7 @@ class Driver {
   void run() {
     for_each_node(graph_.body, [&](const Node&) { budget_ += kMostRewritesPerNode; });
     do {
+      throw_if_interrupted();
       changed_ = false;
       tidy();
       sweep(graph_.body, {});
@@ -151,6 +152,7 @@ class Driver {
   void replace(Node& node, const Values& results) {
     // Which result each use is of is not kept, so each replacement takes them all until the next count.
     for (const Value result : results) result.node().uses += node.uses;
+    for (int64_t i = 0; i < results.size() && !node.labels.empty(); ++i) move_labels({node, i}, results[i]);
     node.replacements = results;
     node.is_dead = true;
     release_inputs(node);
@@ -196,13 +198,16 @@ class Driver {
 
 void rewrite(Graph& graph, const List<Rule>& rules, Merge merge) { Driver(graph, rules, merge).run(); }
 
-void replace_uses(Graph& graph, const ValueMap<Value>& replacements) {
+void replace_uses(Graph& graph, const ValueMap<Value>& replacements, Merge merge) {
   for_each_node(graph.body, [&](Node& node) {
+    for (const Value result : node.labels.empty() ? Values() : node.results()) {
+      if (replacements.contains(result)) move_labels(result, replacements.at(result));
+    }
     for (Value& input : node.inputs) {
       if (input && replacements.contains(input)) input = replacements.at(input);
     }
   });
-  rewrite(graph, {});
+  rewrite(graph, {}, merge);
 }
 
 const Node* made_by(const Primitive& primitive, Value x) {

@@ -23,7 +23,7 @@ enum class Merge : uint8_t {
 void rewrite(Graph& graph, const List<Rule>& rules, Merge merge = Merge::kAll);
 
 /// For changes that span several nodes. Each replacement must stand before the users of what it replaces.
-void replace_uses(Graph& graph, const ValueMap<Value>& replacements);
+void replace_uses(Graph& graph, const ValueMap<Value>& replacements, Merge merge = Merge::kAll);
 
 /// The node behind `x` if it is of this primitive, and else null.
 const Node* made_by(const Primitive& primitive, Value x);

@@ -1,10 +1,12 @@
 // What `--device` starts on the device. In its folder it reads model.pte, data0.ptd ... and input0.npy ...,
-// and writes output0.npy ... or a file named report.
+// and writes output0.npy ... or, for any other action than `run`, a file named report.
 
 #include <iostream>
 
 #include "base/throw.h"
 #include "host/files.h"
+#include "host/npy.h"
+#include "host/program.h"
 #include "host/timing.h"
 
 namespace rushlight {
@@ -24,7 +26,12 @@ void run(std::string_view action, std::string_view name, int threads, double sec
     arrays.push_back(host::read_npy(path, host::map_file(path).text()));
   const std::vector<Tensor> inputs = host::tensors_of(arrays);
   const host::Stopwatch loading;
-  Model model(Program("model.pte", numbered("data", ".ptd")), {.threads = threads});
+  const Program program("model.pte", numbered("data", ".ptd"));
+  if (action == "record")
+    return host::write_file("report", host::record_runs(program, {.threads = threads},
+                                                        host::find_method(program, name), inputs, seconds));
+  Model model(program, {.threads = threads});
+  if (action == "check") return host::write_file("report", model.check());
   Method& method = model.method(name);
   if (action != "run")
     return host::write_file("report", host::time_runs(model, method, inputs, loading.milliseconds(), seconds,
@@ -38,7 +45,7 @@ void run(std::string_view action, std::string_view name, int threads, double sec
 
 int main(int argc, char** argv) try {
   if (argc != 5) {
-    std::cerr << "usage: rushlight-runner run|bench|bench-json METHOD THREADS SECONDS\n";
+    std::cerr << "usage: rushlight-runner run|check|record|bench|bench-json METHOD THREADS SECONDS\n";
     return 2;
   }
   rushlight::run(argv[1], argv[2], std::stoi(argv[3]), std::stod(argv[4]));

@@ -42,10 +42,8 @@ Status Executor::value_of(uint32_t size, int64_t& value) const {
   return {};
 }
 
-Status Executor::bind_view(uint32_t view) {
-  const plan::View& entry = *plan_->views()->Get(view);
-  const plan::Buffer& buffer = format::buffer_of(*plan_, view);
-  Operand& operand = views_[view];
+Status Executor::bind(const plan::View& entry, Operand& operand) const {
+  const plan::Buffer& buffer = *plan_->buffers()->Get(entry.buffer());
   int64_t offset = 0;
   int64_t bytes = 0;
   RL_TRY(value_of(entry.offset(), offset));
@@ -111,6 +109,9 @@ Status Executor::set_inputs(std::span<const Tensor> inputs) {
     const Tensor& wanted = views_[port.view()];
     RL_REQUIRE(0 <= given.rank && given.rank <= kMaxRank && is_valid_shape(given.shape()), kInput,
                "input '{}' has no valid shape", text_of(port.name()));
+    RL_REQUIRE(given.dtype != DType::kFloat64 || wanted.dtype != DType::kFloat32, kInput,
+               "input '{}' is float64, but the model wants float32; in NumPy, give x.astype('float32')",
+               text_of(port.name()));
     RL_REQUIRE(given.dtype == wanted.dtype, kInput, "input '{}' is {}, but the model wants {}",
                text_of(port.name()), given.dtype, wanted.dtype);
     RL_REQUIRE(given.rank == wanted.rank, kInput, "input '{}' has shape {}, but the model wants {}",

@@ -5,8 +5,13 @@
 #include "format/container.h"
 #include "rushlight/c.h"
 
+namespace rushlight::runtime {
+struct Environment;
+}
+
 struct rushlight_model {
   virtual const rushlight::format::Container& container() const = 0;
+  virtual rushlight::runtime::Environment& environment() = 0;
   /// The counts are those of the method's ports.
   virtual rushlight_status run(size_t method, std::span<const rushlight_tensor> inputs,
                                std::span<rushlight_tensor> outputs, rushlight_error* error) = 0;

@@ -44,7 +44,7 @@ Status Executor::start_delegate(Step& step) {
   RL_REQUIRE(found != environment_->delegates.end(), kUnsupported,
              "the back end '{}' is not registered; add its delegate to ModelOptions::delegates",
              state.backend);
-  state.call.tracer = environment_->delegate_tracer;
+  state.call.tracer = environment_->tracer;
   RL_TRY((*found)->availability());
   RL_TRY((*found)->init(state.call));
   state.delegate = *found;

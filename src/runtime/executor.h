@@ -3,6 +3,7 @@
 #include <atomic>
 #include <optional>
 
+#include "base/interrupt.h"
 #include "format/plan.h"
 #include "runtime/memory.h"
 #include "runtime/operators.h"
@@ -10,14 +11,19 @@
 
 namespace rushlight::runtime {
 
-/// Sees each kernel step of a run, by its position in the plan.
-class Tracer {
+class Executor;
+
+/// Sees each kernel step of a run, by its position in the plan, and around them the whole run.
+class StepHook {
  public:
-  virtual void before(uint32_t step) = 0;
-  virtual void after(uint32_t step, const kernels::Operands& operands) = 0;
+  static constexpr uint32_t kWholeRun = UINT32_MAX;
+
+  virtual void before(const Executor& executor, uint32_t step) = 0;
+  /// It is not called for what fails.
+  virtual void after(const Executor& executor, uint32_t step) = 0;
 
  protected:
-  ~Tracer() = default;
+  ~StepHook() = default;
 };
 
 /// What the embedding program lends to the core. It must outlive the executors that use it.
@@ -27,12 +33,14 @@ struct Environment {
   std::span<const Delegate* const> delegates;
   const kernels::Tuned* tuned = nullptr;  ///< Null for the generic kernels.
   kernels::Threads* threads = nullptr;
-  Tracer* tracer = nullptr;
-  DelegateTracer* delegate_tracer = nullptr;
+  StepHook* hook = nullptr;
+  Tracer* tracer = nullptr;  ///< For delegates.
   /// How many times one run may go round its loops, all counted together.
   int64_t loop_budget = 0;
   /// Setting it, from any thread, stops a run before its next step.
   std::atomic<bool> cancelled = false;
+
+  bool must_stop() const { return cancelled.load(std::memory_order_relaxed) || is_interrupted(); }
 };
 
 /// It needs no place in the operator table.
@@ -82,6 +90,10 @@ class Executor {
   /// Where in the user's model the last failure arose, or null.
   const plan::Origin* failed_origin() const;
 
+  const plan::Plan& plan() const { return *plan_; }
+  /// For a hook: what any of the plan's verified views shows now.
+  Status look_at(const plan::View& view, Tensor& seen) const;
+
  private:
   /// The symbols that something depends on, each as bit number `symbol % 64`.
   using SymbolSet = uint64_t;
@@ -115,7 +127,7 @@ class Executor {
   // load.cpp
   Status lay_out(Carver& carver);
   Status lay_out_step(Carver& carver, const plan::Kernel& action, Step& step);
-  void connect_views();
+  void connect(const plan::View& view, Operand& operand) const;
   SymbolSet symbols_of(const flatbuffers::Vector<uint32_t>* sizes) const;
   SymbolSet symbols_of_view(uint32_t view) const;
 
@@ -124,7 +136,8 @@ class Executor {
   void set_symbol(uint32_t symbol, int64_t value);
   void apply_symbols();
   Status value_of(uint32_t size, int64_t& value) const;
-  Status bind_view(uint32_t view);
+  Status bind_view(uint32_t view) { return bind(*plan_->views()->Get(view), views_[view]); }
+  Status bind(const plan::View& entry, Operand& operand) const;
   Status bind_step(uint32_t index);
   Status take_symbol(uint32_t index, const Tensor& given);
   Status take_input(uint32_t index, const Tensor& given);
@@ -145,9 +158,10 @@ class Executor {
   const plan::Plan* plan_ = nullptr;
   const Environment* environment_ = nullptr;
   Block tables_;  ///< Holds all of the spans below.
-  Block weights_;
-  Block state_;
-  Block arena_;
+  // Operands point at these.
+  mutable Block weights_;
+  mutable Block state_;
+  mutable Block arena_;
   Block scratch_;
   std::span<Block> heap_;
   std::span<Block> inputs_;

@@ -82,7 +82,8 @@ Status Executor::lay_out(Carver& carver) {
   views_ = carver.take<Operand>(plan_->views()->size());
   steps_ = carver.take<Step>(plan_->steps()->size());
   evaluate_sizes();
-  connect_views();
+  for (uint32_t index = 0; index < views_.size(); ++index)
+    connect(*plan_->views()->Get(index), views_[index]);
   for (uint32_t index = 0; index < plan_->steps()->size(); ++index) {
     const plan::Kernel* action = plan_->steps()->Get(index)->action_as_Kernel();
     Step unused;
@@ -114,7 +115,7 @@ Status Executor::lay_out_step(Carver& carver, const plan::Kernel& action, Step& 
              kFormat, "kernel '{}' lacks an operand", name);
 
   step.state = carver.take<std::byte>(step.kernel->state_bytes).data();
-  const auto connect = [&](const flatbuffers::Vector<int32_t>& views) {
+  const auto tensors_of = [&](const flatbuffers::Vector<int32_t>& views) {
     const std::span<Tensor*> tensors = carver.take<Tensor*>(views.size());
     for (uint32_t i = 0; i < tensors.size(); ++i) {
       if (views[i] < 0) continue;
@@ -123,7 +124,7 @@ Status Executor::lay_out_step(Carver& carver, const plan::Kernel& action, Step& 
     }
     return tensors;
   };
-  step.operands = {connect(inputs), connect(outputs)};
+  step.operands = {tensors_of(inputs), tensors_of(outputs)};
   step.attributes = carver.take<kernels::Attribute>(action.attributes()->size());
   for (uint32_t i = 0; i < action.attributes()->size(); ++i) {
     const plan::Attribute& attribute = *action.attributes()->Get(i);
@@ -138,22 +139,18 @@ Status Executor::lay_out_step(Carver& carver, const plan::Kernel& action, Step& 
   return {};
 }
 
-void Executor::connect_views() {
-  for (uint32_t index = 0; index < views_.size(); ++index) {
-    const plan::View& view = *plan_->views()->Get(index);
-    const plan::Buffer& buffer = format::buffer_of(*plan_, index);
-    Operand& operand = views_[index];
-    operand.dtype = DType{view.dtype()};
-    operand.rank = static_cast<int>(view.sizes()->size());
-    operand.can_grow = buffer.region() == plan::Region::Heap;
-    switch (buffer.region()) {
-      case plan::Region::Constant: operand.block = &weights_; break;
-      case plan::Region::State: operand.block = &state_; break;
-      case plan::Region::Arena: operand.block = &arena_; break;
-      case plan::Region::Heap: operand.block = &heap_[buffer.index()]; break;
-      case plan::Region::Input: operand.block = &inputs_[buffer.index()]; break;
-      case plan::Region::Output: operand.block = &outputs_[buffer.index()]; break;
-    }
+void Executor::connect(const plan::View& view, Operand& operand) const {
+  const plan::Buffer& buffer = *plan_->buffers()->Get(view.buffer());
+  operand.dtype = DType{view.dtype()};
+  operand.rank = static_cast<int>(view.sizes()->size());
+  operand.can_grow = buffer.region() == plan::Region::Heap;
+  switch (buffer.region()) {
+    case plan::Region::Constant: operand.block = &weights_; break;
+    case plan::Region::State: operand.block = &state_; break;
+    case plan::Region::Arena: operand.block = &arena_; break;
+    case plan::Region::Heap: operand.block = &heap_[buffer.index()]; break;
+    case plan::Region::Input: operand.block = &inputs_[buffer.index()]; break;
+    case plan::Region::Output: operand.block = &outputs_[buffer.index()]; break;
   }
 }
 

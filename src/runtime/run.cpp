@@ -23,7 +23,10 @@ Status Executor::run() {
   RL_REQUIRE(inputs_set_, kInput, "the inputs have not been set");
   inputs_set_ = false;
   loop_rounds_ = 0;
+  StepHook* hook = environment_->hook;
+  if (hook != nullptr) hook->before(*this, StepHook::kWholeRun);
   RL_TRY(run_steps(0, steps_.size()));
+  if (hook != nullptr) hook->after(*this, StepHook::kWholeRun);
   current_step_ = -1;
   for (uint32_t index = 0; index < outputs_.size(); ++index) {
     if (wants_memory(index)) continue;
@@ -47,7 +50,7 @@ Status Executor::run_steps(uint32_t begin, uint32_t end) {
   for (uint32_t next = begin; next < end;) {
     const uint32_t index = next++;
     current_step_ = index;
-    RL_REQUIRE(!environment_->cancelled.load(std::memory_order_relaxed), kFailure, "the run was cancelled");
+    RL_REQUIRE(!environment_->must_stop(), kFailure, "the run was cancelled");
     RL_TRY(steps_[index].kernel != nullptr ? run_kernel(index) : run_control(index, next));
   }
   return {};
@@ -63,12 +66,22 @@ Status Executor::run_kernel(uint32_t index) {
       if (tensor != nullptr) RL_TRY(locate(static_cast<Operand&>(*tensor)));
     }
   }
-  Tracer* tracer = environment_->tracer;
+  StepHook* hook = environment_->hook;
   kernels::Call call(step.operands, environment_->threads, scratch_.data());
-  if (tracer != nullptr) tracer->before(index);
+  if (hook != nullptr) hook->before(*this, index);
   step.kernel->run(step.state, call);
-  if (tracer != nullptr) tracer->after(index, step.operands);
   if (!call.status().ok()) return call.status();
+  if (hook != nullptr) hook->after(*this, index);
+  return {};
+}
+
+Status Executor::look_at(const plan::View& view, Tensor& seen) const {
+  Operand operand;
+  connect(view, operand);
+  operand.can_grow = false;
+  RL_TRY(bind(view, operand));
+  RL_TRY(locate(operand));
+  seen = operand;
   return {};
 }
 
@@ -119,7 +132,7 @@ Status Executor::run_loop(uint32_t index, const plan::While& loop) {
     current_step_ = index;
     RL_TRY(read_number(loop.condition(), condition));
     if (condition == 0) return {};
-    RL_REQUIRE(!environment_->cancelled.load(std::memory_order_relaxed), kFailure, "the run was cancelled");
+    RL_REQUIRE(!environment_->must_stop(), kFailure, "the run was cancelled");
     RL_REQUIRE(++loop_rounds_ <= environment_->loop_budget, kInput,
                "a loop is still running after its budget of {} rounds; raise loop_budget if it is meant to",
                environment_->loop_budget);

@@ -32,6 +32,7 @@ Status StaticModel::load(std::span<const std::byte> program, std::span<std::byte
   RL_TRY(container.open(program));
   RL_REQUIRE(container.plan(0).weights_id() == 0, kUnsupported,
              "its weights were saved apart; save it as one file");
+  RL_TRY(format::verify_weights(container.plan(0), container.weights()));
   FixedMemory memory(arena);
   Status status = failure(ErrorKind::kFailure, "out of memory");
   if (std::byte* place = memory.allocate(sizeof(StaticModel))) {

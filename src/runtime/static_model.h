@@ -14,6 +14,7 @@ class StaticModel final : public rushlight_model {
                      std::span<const Delegate* const> delegates, StaticModel*& model, int64_t& needed);
 
   const format::Container& container() const override { return container_; }
+  Environment& environment() override { return environment_; }
   rushlight_status run(size_t method, std::span<const rushlight_tensor> inputs,
                        std::span<rushlight_tensor> outputs, rushlight_error* error) override;
   void reset() override;

@@ -176,16 +176,17 @@ def test_the_command_traces_events_and_values(tmp_path):
     np.save(tmp_path / "x.npy", x)
     np.save(tmp_path / "samples.npy", x[None])
     command(
-        "compile model.pt2 --target qnn:SM8650,intermediates,htp.vtcm_mb=4"
+        "compile model.pt2 --target qnn:SM8650,htp.vtcm_mb=4 --intermediates"
         " --quantize a16w8 --calibration samples.npy",
         tmp_path,
     )
-    lines = command("run model.pte x.npy --trace -o out.npz", tmp_path).splitlines()
-    cycles = {line.split(":")[0]: int(line.split()[1]) for line in lines if line.endswith(" cycles")}
+    events = json.loads(command("profile model.pte x.npy --seconds 0 --json", tmp_path))["events"]
+    cycles = {event["node"]: event["count"] for event in events if event["unit"] == "cycles"}
     assert {"linear", "linear_1"} <= set(cycles) and sum(cycles.values()) > 0
+    command("run model.pte x.npy --intermediates -o out.npz", tmp_path)
     values = np.load(tmp_path / "out.npz")
     for count, name in enumerate(["linear", "tanh", "linear_1", "tanh_1"], 1):
-        assert decibels(values[name], model[:count](x)) > 35
+        assert decibels(values[f"values/{name}"], model[:count](x)) > 35
 
 
 def test_context_binaries_alone_and_chained(tmp_path):

@@ -46,6 +46,7 @@ def test_inspect(folder):
         "name": "x",
         "dtype": "float32",
         "shape": [3, 4],
+        "shape_text": "[3, 4]",
         "mutated": False,
         "scale": None,
         "zero_point": None,

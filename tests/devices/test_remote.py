@@ -85,6 +85,14 @@ def test_run_and_bench(device, tools, linear, tmp_path):
     assert (figures["isa"] == "dotprod") == device.startswith("adb")
 
 
+def test_profile_and_check(tools, tmp_path):
+    module, x, path = torch.nn.Sequential(torch.nn.Linear(3, 2)).eval(), torch.randn(1, 3), tmp_path / "a.pte"
+    rushlight.compile(module, (x,), checks=rushlight.Checks([(x,)], [module(x)])).save(path)
+    assert "pass" in command(tools, "run", path, "--check", "--device", "adb:board").stdout
+    report = command(tools, "profile", path, "--device", "ssh:board", "--seconds", "0", "--json").stdout
+    assert json.loads(report)["modules"][0]["name"] == "0"
+
+
 def test_names_stay_text_and_weights_may_be_apart(tools, tmp_path):
     name, module, x = "it's $(exit 1); *", torch.nn.Linear(3, 2).eval(), torch.randn(1, 3)
     rushlight.compile({name: rushlight.Method(module, (x,))}).save(

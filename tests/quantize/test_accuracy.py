@@ -55,3 +55,19 @@ def test_minilm_keeps_its_embeddings_in_da8w8():
         for net in (rushlight.load(program), model)
     )
     assert torch.cosine_similarity(got, want).min() >= 0.99
+
+
+@pytest.mark.sweep
+def test_mixed_precision_mends_what_int8_harms():
+    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval().requires_grad_(False)
+    like = timm.create_model("resnet18")
+    samples, unseen = views_of(["astronaut", "coffee"], like), views_of(["chelsea", "rocket"], like)
+    exported = torch.export.export(model, samples[0])
+    plain, mixed = (
+        rushlight.load(rushlight.compile(exported, quantize=quantization, calibration=samples))
+        for quantization in ("int8", rushlight.Quantization("int8", least_cosine=0.99))
+    )
+    want, harmed, mended = (
+        torch.cat([net(*args)["last_hidden_state"].flatten() for args in unseen]) for net in (model, plain, mixed)
+    )
+    assert torch.cosine_similarity(harmed, want, 0) < 0.9 and torch.cosine_similarity(mended, want, 0) >= 0.99

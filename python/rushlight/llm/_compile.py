@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from rushlight import _export, _native, _quantization, targets
+from rushlight import _export, _native, _quantization, _samples, targets
+from rushlight._compile import Options
 from rushlight._errors import Error, InputError, UnsupportedError
 from rushlight._model import checked_integer
-from rushlight._program import Path, Program, path_text
+from rushlight._program import Path, Program, optional_path, path_text
 from rushlight._quantization import Quantization
 from rushlight.llm import _language
 
@@ -84,16 +85,12 @@ def compile_exported(
     samples: Any = None,
     dump: Path | None = None,
 ) -> Program:
-    files = [("forward", path, dict[str, str](), _quantization.sampler(samples))]
-    devices, folder = targets._in_plain_form(target), "" if dump is None else path_text(dump, "dump")
+    files = [("forward", path, dict[str, str](), _samples.sampler(samples, "calibration"))]
+    devices, folder = targets._in_plain_form(target), optional_path(dump, "dump")
     for name, options in devices:
         if language.has_fixed_chunks and name.startswith("qnn:"):
             options["sizes"] = f"1+{language.chunk}"
-    return Program(
-        _native.compile(
-            files, devices, "rushlight", "fp32", [], {}, {}, folder, [], [], quantization, [], language
-        )
-    )
+    return Program(_native.compile(files, Options(devices, dump=folder, quantize=quantization, language=language)))
 
 
 def _load(name: str) -> tuple[Any, Any]:

@@ -21,8 +21,13 @@ Values make_unsigned(const Node& node) {
   const Levels levels{DType::kUint8, node.integer("low") + kShift, node.integer("high") + kShift};
   const std::optional<double> literal = literal_of(node.inputs[2]);
   const Value zero_point = literal ? Value(static_cast<int64_t>(*literal) + kShift) : node.inputs[2] + kShift;
-  if (node.is(kQuantize)) return {flip_sign(quantize(node.inputs[0], node.inputs[1], zero_point, levels))};
-  return {dequantize(flip_sign(node.inputs[0]), node.inputs[1], zero_point, levels)};
+  if (node.is(kDequantize))
+    return {dequantize(flip_sign(node.inputs[0]), node.inputs[1], zero_point, levels)};
+  const Value bytes = quantize(node.inputs[0], node.inputs[1], zero_point, levels);
+  // The flip will cancel with the next one, and its labels would go with it.
+  bytes.node().labels = node.labels;
+  for (Label& label : bytes.node().labels) label.affine.zero_point += kShift;
+  return {flip_sign(bytes)};
 }
 
 Values flip_after_view(const Node& node) {

@@ -15,11 +15,11 @@ void link_partitions(std::list<Graph>& methods, const List<Accelerator>& acceler
   std::map<std::pair<std::string, int64_t>, List<Call>> by_shard;
   for (Graph& method : methods) {
     for_each_node(method.body, [&](Node& node) {
-      if (!node.is(kDelegate) || !node.has("(shard)")) return;
+      if (!node.is(kDelegate)) return;
       Partition& partition = method.partitions[node.integer("partition")];
-      by_shard[{partition.target, node.integer("(shard)")}].push_back(
+      if (partition.shard < 0) return;
+      by_shard[{partition.target, partition.shard}].push_back(
           {&node, &partition, {node.inputs[0].node().data, node.text("options"), partition.estimates}});
-      node.attributes.erase("(shard)");
     });
   }
   for (auto& [key, calls] : by_shard) {

@@ -94,12 +94,7 @@ class Partitioner {
 
   void run() {
     visit(graph_.body);
-    for_each_node(graph_.body, [&](Node& node) {
-      for (Value& input : node.inputs) {
-        if (input && replacements_.contains(input)) input = replacements_.at(input);
-      }
-    });
-    rewrite(graph_, {}, Merge::kWithinCalls);
+    replace_uses(graph_, replacements_, Merge::kWithinCalls);
   }
 
  private:
@@ -144,6 +139,7 @@ class Partitioner {
   }
 
   void place(const Group& group) {
+    throw_if_interrupted();
     const std::string general = general_obstacle(group);
     List<std::string> reasons(general.empty() ? 0 : 1, general);
     for (Node* node : group.nodes) node->is_in_integers = group.is_in_integers;
@@ -246,12 +242,11 @@ class Partitioner {
     }
     region.partition.target = accelerator.name;
     region.partition.estimates = payload.estimates;
+    region.partition.shard = shard;
     graph_.partitions.push_back(region.partition);
-    const Values results = region.call(constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}}),
-                                       {{"backend", accelerator.backend->delegate()},
-                                        {"options", payload.options},
-                                        {"partition", number},
-                                        {"(shard)", shard}});
+    const Values results = region.call(
+        constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}}),
+        {{"backend", accelerator.backend->delegate()}, {"options", payload.options}, {"partition", number}});
     for (int64_t i = 0; i < results.size(); ++i) replacements_.emplace(region.outputs[i], results[i]);
   }
 
@@ -287,7 +282,7 @@ class Partitioner {
 /// A call that was opened has many origins.
 template <class Item, class Key>
 void drop_repeats(List<Item>& items, Key key_of) {
-  std::set<std::string> seen;
+  std::set<decltype(key_of(items[0]))> seen;
   std::erase_if(items, [&](const Item& item) { return !seen.insert(key_of(item)).second; });
 }
 
@@ -300,8 +295,7 @@ void hold_on_cpu(std::list<Graph>& methods, const std::vector<std::string>& name
     const Selector selector(name, origins, "keep_on_cpu's");
     for (const Origin* origin : origins) {
       if (selector.strength(*origin) == 0) continue;
-      held[origin] = std::make_shared<Origin>(*origin);
-      held[origin]->held_because = fmt::format("keep_on_cpu names '{}'", name);
+      held[origin] = held_on_cpu(*origin, fmt::format("keep_on_cpu names '{}'", name));
     }
   }
   for (Graph& method : methods) {
@@ -318,12 +312,10 @@ void partition(Graph& method, const List<Accelerator>& accelerators, const Dump&
           Merge::kWithinCalls);
   for (const Accelerator& accelerator : accelerators) accelerator.backend->prepare(method);
   Partitioner(method, accelerators, dump).run();
-  const auto name_of = [](const std::shared_ptr<const Origin>& origin) {
-    return origin->node + "\n" + origin->op + origin->source;
-  };
-  for (Partition& each : method.partitions) drop_repeats(each.calls, name_of);
+  for (Partition& each : method.partitions)
+    drop_repeats(each.calls, [](const auto& origin) { return identity_of(*origin); });
   for (List<Note>* notes : {&method.cpu_calls, &method.float_calls})
-    drop_repeats(*notes, [&](const Note& note) { return name_of(note.origin) + note.text; });
+    drop_repeats(*notes, [](const Note& note) { return std::pair(identity_of(*note.origin), note.text); });
 }
 
 }  // namespace rushlight::compiler

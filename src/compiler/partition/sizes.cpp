@@ -70,6 +70,7 @@ class Fixer {
                           attributes);
     made.data = node.data;
     made.origin = node.origin;
+    made.labels = node.labels;
     for (const Value result : made.results()) copies_[Value(node, result.index())] = result;
     for (Block& block : node.blocks) {
       const Cursor cursor(made.blocks.emplace_back());

@@ -3,13 +3,12 @@
 // Runs the user's samples through the float model, and later through the quantized one beside it.
 
 #include "compiler/quantize/calls.h"
+#include "compiler/quantize/sampler.h"
 #include "compiler/quantize/statistics.h"
 #include "compiler/quantize/trial.h"
+#include "host/deviation.h"
 
 namespace rushlight::compiler {
-
-/// Runs a method on each sample.
-using Sampler = std::function<void(Method&)>;
 
 /// Taps from this number on are only compared.
 inline constexpr int64_t kOutputs = int64_t{1} << 40;
@@ -27,21 +26,16 @@ class Calibration {
   Statistics observe(int64_t method, const Sampler& sampler, const CallGraph& outline,
                      const Annotations& annotations, TapSums& sums);
 
-  /// For each method and tap, the ratio of the float values' power to that of their difference from the
-  /// quantized ones, over the first few samples.
-  List<std::map<int64_t, double>> compare(std::list<ir::Graph>& quantized, const List<Taps>& taps);
-
-  struct Sample {
-    int64_t method;
-    std::vector<Tensor> inputs;
-    List<Bytes> memory;
-  };
+  /// For each method and tap, how far the quantized values are from the float ones, over the first few
+  /// samples.
+  List<std::map<int64_t, host::Deviation>> compare(std::list<ir::Graph>& quantized, const List<Taps>& taps);
 
  private:
   List<Taps> taps_;
   const StandIns& stand_ins_;
   Trial float_;
-  List<Sample> first_samples_;
+  /// Each with the number of its method.
+  List<std::pair<int64_t, host::Arrays>> first_samples_;
 };
 
 }  // namespace rushlight::compiler

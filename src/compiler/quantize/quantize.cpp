@@ -108,17 +108,16 @@ struct Job {
     }
   }
 
-  std::vector<host::LayerFinding> findings(const std::map<int64_t, double>& ratios) const {
+  std::vector<host::LayerFinding> findings(const std::map<int64_t, host::Deviation>& ratios) const {
     std::vector<host::LayerFinding> found = layers.map([&](const InsertedLayer& layer) {
       const Origin& origin = *calls.outline.calls[layer.call].origin;
       const auto measured = ratios.find(result_of(layer.call).value_or(-1));
       return host::LayerFinding{origin.node, origin.module_path, layer.format,
                                 10 * std::log10(layer.weight_signal_to_noise),
-                                measured != ratios.end() ? 10 * std::log10(measured->second) : NAN};
+                                measured != ratios.end() ? measured->second.decibels() : NAN};
     });
     for (auto entry = ratios.lower_bound(kOutputs); entry != ratios.end(); ++entry)
-      found.push_back(
-          {output_name(entry->first - kOutputs), "", "output", NAN, 10 * std::log10(entry->second)});
+      found.push_back({output_name(entry->first - kOutputs), "", "output", NAN, entry->second.decibels()});
     return found;
   }
 };
@@ -129,10 +128,11 @@ void prepare(Graph& method, const Policy& policy) {
     const Policy::Choice choice =
         node.origin && policy.rules().has_fp16 ? policy.choose(*node.origin) : Policy::Choice();
     if (!choice.is_for_cpu) return;
-    const auto [entry, is_new] = held.try_emplace(node.origin, std::make_shared<Origin>(*node.origin));
-    entry->second->held_because =
-        fmt::format("the override for '{}' is float, and not fp16", choice.override);
-    node.origin = entry->second;
+    std::shared_ptr<Origin>& copy = held[node.origin];
+    if (!copy)
+      copy = held_on_cpu(*node.origin,
+                         fmt::format("the override for '{}' is float, and not fp16", choice.override));
+    node.origin = copy;
   });
   rewrite(method,
           {norm_folding([&](const Origin& norm, const Origin& layer) { return policy.joins(norm, layer); })},
@@ -142,25 +142,28 @@ void prepare(Graph& method, const Policy& policy) {
 
 }  // namespace
 
-host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& rules,
-                                const Quantization& wanted, const List<CalibrationSource>& sources,
-                                const List<IntegerPorts>& ports, const StandIns& stand_ins) {
+Policy prepare_methods(std::list<Graph>& methods, const TargetRules& rules, const Quantization& wanted) {
   if (std::ranges::any_of(methods, has_conversions))
     fail(ErrorKind::kInput,
          "the model is quantized already, and its scales are never changed; compile it without quantize");
-  const Policy policy(rules, wanted, origins_of(methods));
+  Policy policy(rules, wanted, origins_of(methods));
+  for (Graph& graph : methods) prepare(graph, policy);
+  return policy;
+}
+
+host::Findings quantize_methods(std::list<Graph>& methods, const Policy& policy,
+                                const List<CalibrationSource>& sources, const List<IntegerPorts>& ports,
+                                const StandIns& stand_ins) {
   std::deque<Job> jobs;
   List<Taps> taps;
   for (Graph& graph : methods) {
-    prepare(graph, policy);
     const CalibrationSource& source = sources[taps.size()];
     Job& job = jobs.emplace_back(graph, ports[taps.size()]);
     job.annotations = annotate(job.calls.outline, policy);
     if (!job.annotations.groups.empty() && !source.sampler && !source.statistics) {
       fail(ErrorKind::kInput,
            "method '{}' needs calibration data, which shows the ranges of its activations; give some samples "
-           "of "
-           "real inputs, or use a dynamic format such as da8w8",
+           "of real inputs, or use a dynamic format such as da8w8",
            graph.name);
     }
     taps.push_back(job.float_taps());
@@ -188,8 +191,8 @@ host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& ru
     taps[index] = job.quantized_taps();
   }
 
-  const auto ratios =
-      calibration ? calibration->compare(methods, taps) : List<std::map<int64_t, double>>(jobs.size());
+  const auto ratios = calibration ? calibration->compare(methods, taps)
+                                  : List<std::map<int64_t, host::Deviation>>(jobs.size());
   host::Findings findings{.statistics = write_statistics(statistics)};
   for (const Job& job : jobs) {
     findings.layers.push_back(job.findings(ratios[std::ssize(findings.layers)]));

@@ -12,10 +12,13 @@ struct CalibrationSource {
   std::optional<Statistics> statistics;
 };
 
-/// Puts `quantize` and `dequantize` nodes into the methods, and lists the calls that stay in float. The lists
-/// have an entry for each method.
-host::Findings quantize_methods(std::list<ir::Graph>& methods, const TargetRules& rules,
-                                const Quantization& wanted, const List<CalibrationSource>& sources,
-                                const List<IntegerPorts>& ports, const StandIns& stand_ins);
+/// Folds batch norms, and opens the calls that the target wants opened.
+Policy prepare_methods(std::list<ir::Graph>& methods, const TargetRules& rules, const Quantization& wanted);
+
+/// Puts `quantize` and `dequantize` nodes into prepared methods, and lists the calls that stay in float. The
+/// lists have an entry for each method.
+host::Findings quantize_methods(std::list<ir::Graph>& methods, const Policy& policy,
+                                const List<CalibrationSource>& sources, const List<IntegerPorts>& ports,
+                                const StandIns& stand_ins);
 
 }  // namespace rushlight::compiler

@@ -22,10 +22,13 @@ class Trial {
 
   /// There are taps for each method. The methods end up as they were.
   Trial(std::list<ir::Graph>& methods, const ir::List<Taps>& taps, const StandIns& stand_ins);
+  Trial(std::list<ir::Graph>& methods, const StandIns& stand_ins)
+      : Trial(methods, ir::List<Taps>(methods.size()), stand_ins) {}
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
 
   Method& method(int64_t index) { return model_.methods[index]; }
+  const Program& program() const { return model_.program; }
   void reset() { model_.reset(); }
 
   Listener listener;

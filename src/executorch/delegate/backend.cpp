@@ -79,6 +79,7 @@ class Instance {
         plan_bytes_(host::aligned({{static_cast<const std::byte*>(payload.data()), payload.size()}})) {
     throw_if_failed(format::open_plan(plan_bytes_.span, plan_));
     shared_ = join_program(context.get_named_data_map(), name_, plan_->weights_id());
+    throw_if_failed(format::verify_weights(*plan_, shared_->weights.span));
     const std::lock_guard lock(shared_->turn);
     runtime::Block& state = shared_->state;
     if (state.bytes() == 0) {

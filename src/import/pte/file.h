@@ -56,13 +56,13 @@ class File {
   /// Whether Rushlight wrote it for its own runtime.
   bool is_ours() const;
 
+  Bytes segment(int64_t index) const;
   Bytes payload(const schema::Delegate& delegate) const;
   Bytes named(std::string_view name) const;
   /// Of a constant, or the first value of state. It is empty for any other tensor.
   Bytes data_of(const schema::Tensor& tensor, uint64_t size) const;
 
  private:
-  Bytes segment(int64_t index) const;
   void add_data_file(const Bytes& file);
 
   Bytes bytes_;

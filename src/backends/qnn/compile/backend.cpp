@@ -43,7 +43,7 @@ class Backend final : public compiler::Backend {
                 .is_source = options.flag("prepare_on_device"),
                 .shares_buffers = options.flag("shared_buffers")},
         shares_weights_(options.flag("share_weights")),
-        adds_probes_(options.flag("intermediates")),
+
         is_for_executorch_(is_for_executorch) {
     common_.settings.insert(
         {{"soc_model", std::to_string(soc.model)}, {"htp_arch", std::to_string(soc.architecture)}});
@@ -53,15 +53,14 @@ class Backend final : public compiler::Backend {
     }
     if (shares_weights_ && common_.is_source)
       fail(ErrorKind::kInput, "graphs that are prepared on the device cannot share weights");
-    if (is_for_executorch && (shares_weights_ || common_.is_source || common_.shares_buffers || adds_probes_))
-      unsupported(
-          "share_weights, prepare_on_device, shared_buffers and intermediates are only for Rushlight's own "
-          "runtime");
+    if (is_for_executorch && (shares_weights_ || common_.is_source || common_.shares_buffers))
+      unsupported("share_weights, prepare_on_device and shared_buffers are only for Rushlight's own runtime");
   }
 
   std::string_view delegate() const override { return "qnn"; }
   std::string_view executorch_delegate() const override { return "QnnBackend"; }
   bool mixes_floats() const override { return false; }
+  bool computes_in_halves() const override { return true; }
 
   compiler::TargetRules quantization() const override {
     using enum ir::Sharing;
@@ -91,8 +90,8 @@ class Backend final : public compiler::Backend {
           !node.is(ir::kDequantize) && !node.outputs.empty() && is_float(node.outputs[0].dtype))
         unsupported("{} has no floats", soc_.name);
     }
-    Manifest manifest{group.input_names, group.output_names};
-    Lowering("", true).run(group, manifest, false);
+    const Manifest manifest{group.input_names, group.output_names};
+    Lowering("", true).run(group, manifest);
   }
 
   Payload compile(const ir::Graph& partition, const compiler::Dump& dump) const override {
@@ -104,7 +103,7 @@ class Backend final : public compiler::Backend {
           (is_for_executorch_ ? fmt::format("input_{}_", manifest.inputs.size()) : prefix) + name);
     manifest.outputs = partition.output_names.map(
         [&](const std::string& name) { return (is_for_executorch_ ? "output_" : prefix) + name; });
-    std::string model = Lowering(prefix, false).run(partition, manifest, adds_probes_).write();
+    std::string model = Lowering(prefix, false).run(partition, manifest).write();
     dump("onnx", model);
     Payload payload{Bytes::holding(std::move(model)), manifest.write()};
     if (shares_weights_) return payload;
@@ -164,7 +163,6 @@ class Backend final : public compiler::Backend {
   const Soc& soc_;
   Manifest common_;
   bool shares_weights_;
-  bool adds_probes_;
   bool is_for_executorch_;
   mutable int64_t graph_count_ = 0;
 };

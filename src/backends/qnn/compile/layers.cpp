@@ -37,14 +37,6 @@ std::optional<Quantized> as_quantized(Value weight) {
                    permute(inner->scales, node.integers("order")), inner->largest};
 }
 
-Bytes as_nibbles(const Bytes& bytes) {
-  const std::string_view wide = bytes.text();
-  std::string packed((wide.size() + 1) / 2, '\0');
-  for (size_t i = 0; i < wide.size(); ++i)
-    packed[i / 2] = static_cast<char>(packed[i / 2] | (wide[i] & 15) << (i % 2 * 4));
-  return Bytes::holding(std::move(packed));
-}
-
 /// How many inputs one window spans, with its gaps.
 int64_t reach_of(const Node& convolution) {
   const Ints weight = sizes_of(convolution.inputs[1].shape());
@@ -89,7 +81,8 @@ Lowering::Weights Lowering::weights_of(Value weight, const Tensor& x) {
   const int32_t type = is_narrow ? onnx::kInt4 : onnx::type_of(found->integers.dtype());
   const Bytes integers = compiler::evaluate(found->integers);
   const std::string stored =
-      b_.constant(type, found->integers.dtype(), shape, is_narrow ? as_nibbles(integers) : integers).name;
+      b_.constant(type, found->integers.dtype(), shape, is_narrow ? compiler::as_nibbles(integers) : integers)
+          .name;
   const auto floats = [this](Value values, const Ints& sizes) {
     return b_.constant(onnx::type_of(DType::kFloat32), DType::kFloat32, sizes, compiler::evaluate(values))
         .name;

@@ -1,7 +1,5 @@
 #include "backends/qnn/compile/lowering.h"
 
-#include <set>
-
 #include "backends/qnn/compile/prepare.h"
 #include "compiler/evaluate.h"
 #include "ir/rewrite.h"
@@ -42,7 +40,7 @@ std::pair<float, float> range_of(Value x) {
   return {std::min(least, 0.0f), std::max(greatest, 0.0f)};
 }
 
-onnx::Model Lowering::run(const Graph& graph, Manifest& manifest, bool adds_probes) {
+onnx::Model Lowering::run(const Graph& graph, const Manifest& manifest) {
   Cursor cursor(scratch_, scratch_.body, scratch_.body.nodes.end(), nullptr);
   const List<Tensor> inputs = range(0, graph.input_types.size()).map([&](int64_t i) {
     check_port(graph.input_types[i]);
@@ -63,26 +61,7 @@ onnx::Model Lowering::run(const Graph& graph, Manifest& manifest, bool adds_prob
     const Tensor x = lower(result);
     b_.output(manifest.outputs[i], is_float(result.dtype()) ? b_.convert(x, {}) : x);
   }
-  if (adds_probes) add_probes(graph, manifest);
   return b_.finish();
-}
-
-/// The last value that each call has made.
-void Lowering::add_probes(const Graph& graph, Manifest& manifest) {
-  std::set<std::string> seen;
-  List<const Node*> backwards;
-  for (const Node& node : graph.body.nodes) backwards.push_back(&node);
-  std::ranges::reverse(backwards);
-  for (const Node* node : backwards) {
-    if (!node->origin || node->is_static || node->outputs.empty() || node->is(kDequantize)) continue;
-    const Value result(const_cast<Node&>(*node), 0);
-    if (!tensors_.contains(result) || !seen.insert(node->origin->node).second) continue;
-    const Tensor& x = tensors_.at(result);
-    const std::string name = fmt::format("{}_probe{}", manifest.outputs[0], manifest.probes.size());
-    b_.output(name, x);
-    manifest.probes.insert(manifest.probes.begin(), {name, node->origin->node, x.dtype,
-                                                     x.grid ? x.grid->affine : Affine{.scale = 0}, x.shape});
-  }
 }
 
 Tensor Lowering::lower(Value x, const MaybeGrid& wanted) {

@@ -13,8 +13,8 @@ class Lowering {
   /// With `only_checks`, weights are not computed, and the model is of no use.
   Lowering(const std::string& prefix, bool only_checks) : b_(prefix), only_checks_(only_checks) {}
 
-  /// The manifest names the inputs and outputs. With `adds_probes`, it gets one for each call.
-  onnx::Model run(const ir::Graph& graph, Manifest& manifest, bool adds_probes);
+  /// The manifest names the inputs and outputs.
+  onnx::Model run(const ir::Graph& graph, const Manifest& manifest);
 
  private:
   using Value = ir::Value;
@@ -31,7 +31,6 @@ class Lowering {
   Tensor lower_unary(const Node& node, const MaybeGrid& wanted);
   Tensor lower_binary(const Node& node, const MaybeGrid& wanted);
   Tensor lower_reduction(const Node& node, const MaybeGrid& wanted);
-  void add_probes(const ir::Graph& graph, Manifest& manifest);
 
   // movement.cpp: what only moves or picks elements, and so keeps their grid.
   static bool is_movement(const Node& node);

@@ -12,8 +12,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 using OriginPointer = std::shared_ptr<const Origin>;
 
 OriginPointer held(const OriginPointer& origin, std::string reason) {
-  const auto changed = std::make_shared<Origin>(origin ? *origin : Origin());
-  changed->held_because = std::move(reason);
+  const auto changed = held_on_cpu(origin ? *origin : Origin(), std::move(reason));
   changed->sharing = Sharing::kNone;
   return changed;
 }

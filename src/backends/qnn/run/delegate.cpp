@@ -10,7 +10,7 @@
 #include "base/throw.h"
 #include "host/files.h"
 #include "host/tools.h"
-#include "kernels/run.h"
+
 #include "rushlight/delegate.h"
 
 namespace rushlight {
@@ -100,8 +100,6 @@ class Partition {
       check_names(payload, manifest_.is_source ? std::vector<std::string>() : *names);
     onnx::Model model{.inputs = describe(call.inputs, manifest_.inputs, "input"),
                       .outputs = describe(call.outputs, manifest_.outputs, "output")};
-    for (const Manifest::Probe& probe : manifest_.probes)
-      model.outputs.push_back({probe.name, onnx::type_of(probe.dtype), probe.shape});
     Settings settings = manifest_.settings;
     if (manifest_.shares_buffers) settings["enable_htp_shared_memory_allocator"] = "1";
     if (!manifest_.graph.empty()) settings["ep.share_ep_contexts"] = "1";
@@ -129,15 +127,12 @@ class Partition {
            error.what());
     }
     for (const Tensor* y : call.outputs) std::memcpy(y->data, graph_->memory_of(port++), y->byte_count());
-    if (call.tracer == nullptr) return;
-    tell_events(*call.tracer);
-    for (const Manifest::Probe& probe : manifest_.probes)
-      tell_value(probe, graph_->memory_of(port++), *call.tracer);
+    if (call.tracer != nullptr) tell_events(*call.tracer);
   }
 
  private:
   /// Each run adds rows: a time, a message, a count, its unit, a source, a level, and what the event is of.
-  void tell_events(DelegateTracer& tracer) {
+  void tell_events(Tracer& tracer) {
     const Bytes file = host::map_file(*workspace_ / "profile.csv");
     for (const std::string_view row : split(file.text().substr(std::min(read_, file.size())), "\n")) {
       const std::vector<std::string_view> cells = split(row, ",");
@@ -147,16 +142,6 @@ class Partition {
       tracer.event(cells[6].substr(0, cells[6].find('#')), count, cells[3] == "CYCLES" ? "cycles" : cells[3]);
     }
     read_ = file.size();
-  }
-
-  static void tell_value(const Manifest::Probe& probe, void* data, DelegateTracer& tracer) {
-    const Tensor value = Tensor::contiguous(data, probe.dtype, probe.shape);
-    if (probe.affine.scale == 0) return tracer.value(probe.node, value);
-    std::vector<float> floats(value.element_count());
-    kernels::copy_run({data, probe.dtype}, {floats.data(), DType::kFloat32}, std::ssize(floats));
-    for (float& number : floats)
-      number = (number - static_cast<float>(probe.affine.zero_point)) * probe.affine.scale;
-    tracer.value(probe.node, Tensor::contiguous(floats.data(), DType::kFloat32, probe.shape));
   }
 
   Manifest manifest_;

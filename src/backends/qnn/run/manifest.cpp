@@ -2,7 +2,6 @@
 
 #include <charconv>
 
-#include "base/arithmetic.h"
 #include "base/text.h"
 #include "base/throw.h"
 
@@ -17,18 +16,6 @@ T number_in(std::string_view word) {
   return number;
 }
 
-Manifest::Probe read_probe(const std::vector<std::string>& words) {
-  if (words.size() < 5) malformed("the options of a QNN partition are damaged");
-  Manifest::Probe probe{words[0],
-                        words[1],
-                        DType{number_in<uint8_t>(words[2])},
-                        {number_in<float>(words[3]), number_in<int64_t>(words[4])}};
-  for (const std::string& size : std::span(words).subspan(5)) probe.shape.push_back(number_in<int64_t>(size));
-  if (size_of(probe.dtype) == 0 || probe.shape.size() > kMaxRank || !is_valid_shape(probe.shape))
-    malformed("the options of a QNN partition are damaged");
-  return probe;
-}
-
 }  // namespace
 
 Manifest Manifest::read(std::string_view text) {
@@ -40,7 +27,6 @@ Manifest Manifest::read(std::string_view text) {
     const std::vector<std::string> words(all.begin() + 1, all.end());
     if (key == "inputs") manifest.inputs = words;
     if (key == "outputs") manifest.outputs = words;
-    if (key == "probe") manifest.probes.push_back(read_probe(words));
     if (key == "set") manifest.settings[words.front()] = words.back();
     if (key == "source") manifest.is_source = words[0] == "1";
     if (key == "graph") manifest.graph = words[0];
@@ -55,10 +41,6 @@ std::string Manifest::write() const {
       "inputs\t{}\noutputs\t{}\nsource\t{:d}\ngraph\t{}\nshared_buffers\t{:d}\nspill_fill\t{}\n",
       join(inputs, "\t"), join(outputs, "\t"), is_source, graph, shares_buffers, spill_fill_bytes);
   for (const auto& [key, value] : settings) text += fmt::format("set\t{}\t{}\n", key, value);
-  for (const Probe& probe : probes)
-    text +=
-        fmt::format("probe\t{}\t{}\t{}\t{}\t{}\t{}\n", probe.name, probe.node, static_cast<int>(probe.dtype),
-                    probe.affine.scale, probe.affine.zero_point, join(probe.shape, "\t"));
   return text;
 }
 

@@ -1,25 +1,15 @@
 #pragma once
 
 #include "backends/qnn/run/libraries.h"
-#include "base/affine.h"
 
 namespace rushlight::qnn {
 
 /// What the delegate must know beside a payload. As text, it is a line of tab-separated words for each entry.
 struct Manifest {
-  /// A value from inside the graph, which is one more output.
-  struct Probe {
-    std::string name;
-    std::string node;  ///< Of the user's model.
-    DType dtype;
-    Affine affine;  ///< Its scale is 0 unless it is quantized.
-    std::vector<int64_t> shape;
-  };
-
   /// A partition of ExecuTorch's has none.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::vector<Probe> probes;
+
   Settings settings;
   /// Whether the payload is ONNX, for the device to compile, and not a context binary.
   bool is_source = false;

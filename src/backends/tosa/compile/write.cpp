@@ -34,8 +34,7 @@ std::string data_of(const Operand& operand) {
   const std::string_view bytes = elements.text();
   std::string packed;
   if (operand.type == Element::kInt4) {
-    for (size_t i = 0; i < bytes.size(); i += 2)
-      packed += static_cast<char>((bytes[i] & 15) | (i + 1 < bytes.size() ? (bytes[i + 1] & 15) << 4 : 0));
+    packed = compiler::as_nibbles(elements).text();
   } else if (operand.type == Element::kInt48) {
     for (size_t i = 0; i < bytes.size(); i += sizeof(int64_t)) packed += bytes.substr(i, 6);
   } else {

@@ -1,9 +1,7 @@
 #include "backends/vulkan/compile/dispatch.h"
 
-#include <simdjson.h>
-
+#include "base/json_fields.h"
 #include "base/text.h"
-#include "base/throw.h"
 
 namespace rushlight::vulkan {
 namespace {
@@ -98,16 +96,7 @@ void check_buffer(const Slot& slot, const ir::Type& type, const std::string& bot
     fail(ErrorKind::kInput, "{} has {} items of {} bytes", both, slot.length, item);
 }
 
-template <class T>
-T field(simdjson::dom::element object, const std::string& key) {
-  T value{};
-  if (const simdjson::error_code error = object[key].get(value))
-    fail(ErrorKind::kInput, "the payload's '{}' {}", key,
-         error == simdjson::NO_SUCH_FIELD ? "is missing" : "has the wrong type");
-  return value;
-}
-
-Sampler read_sampler(simdjson::dom::element sampler) {
+Sampler read_sampler(JsonElement sampler) {
   const auto text = [&](const char* key) { return field<std::string_view>(sampler, key); };
   return {filter_named(text("min_filter")), filter_named(text("mag_filter")),
           address_mode_named(text("address_mode_u")), address_mode_named(text("address_mode_v")),
@@ -115,7 +104,7 @@ Sampler read_sampler(simdjson::dom::element sampler) {
 }
 
 /// It takes the operand's slot out of the list.
-Dispatch::Operand read_operand(simdjson::dom::element payload, const std::string& side, int64_t index,
+Dispatch::Operand read_operand(JsonElement payload, const std::string& side, int64_t index,
                                const ir::Type& type, List<Slot>& slots) {
   const std::string key = fmt::format("{}_{}_", side, index);
   const std::string role = fmt::format("{} {}", side, index);
@@ -160,7 +149,7 @@ std::string write_operand(const std::string& key, const Dispatch::Operand& opera
 
 Dispatch read_dispatch(const ir::Node& node) {
   simdjson::dom::parser parser;
-  simdjson::dom::element payload;
+  JsonElement payload;
   if (parser.parse(node.text("payload")).get(payload) != simdjson::SUCCESS || !payload.is_object())
     fail(ErrorKind::kInput, "the payload is no JSON object");
   if (field<std::string_view>(payload, "shader_language") != "SPIR-V")

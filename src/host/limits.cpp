@@ -1,4 +1,4 @@
-#include "probe.h"
+#include "host/limits.h"
 
 #include <algorithm>
 #include <chrono>
@@ -6,9 +6,11 @@
 #include <cstring>
 #include <vector>
 
+#include "base/arithmetic.h"
 #include "host/heap.h"
+#include "host/platform.h"
 
-namespace rushlight::bench {
+namespace rushlight::host {
 namespace {
 
 using kernels::kPanel;
@@ -16,7 +18,7 @@ using kernels::kPanel;
 /// How often a second each thread can do `work`, at best.
 double rate(kernels::Threads& threads, int repeats, FunctionRef<void(int64_t part)> work) {
   // A new thread may share a core for a while.
-  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(300);
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(120);
   double best = 0;
   while (std::chrono::steady_clock::now() < end) {
     const auto start = std::chrono::steady_clock::now();
@@ -32,15 +34,16 @@ double rate(kernels::Threads& threads, int repeats, FunctionRef<void(int64_t par
 }  // namespace
 
 /// Arithmetic is that of the largest tiles, over many taps that all lie in the first cache.
-Limits probe(const kernels::Tuned& tuned, kernels::Threads& threads) {
-  constexpr int64_t kPartBytes = 256 << 20;
+format::MachineLimits measure_limits(const kernels::Tuned& tuned, kernels::Threads& threads) {
   constexpr int64_t kCachedBytes = 2 << 20;
   constexpr int64_t kDepth = 256;
   constexpr int kRepeats = 2000;
-  const host::Allocation memory(kPartBytes * threads.count());
-  std::memset(memory.data(), 0, kPartBytes * threads.count());
+  const int64_t all_bytes = std::min<int64_t>(256 << 20, machine_memory() / 8);
+  const int64_t part_bytes = round_up(std::max(all_bytes / threads.count(), 2 * kCachedBytes), kCachedBytes);
+  const Allocation memory(part_bytes * threads.count());
+  std::memset(memory.data(), 0, part_bytes * threads.count());
   const auto floats = [&](int64_t part) {
-    return reinterpret_cast<float*>(memory.data() + part * kPartBytes);
+    return reinterpret_cast<float*>(memory.data() + part * part_bytes);
   };
   const std::vector<const void*> rows(kernels::kTileRows * kernels::kIntegerTileRows, memory.data());
   const int64_t columns = int64_t{tuned.lanes} * tuned.tile_vectors;
@@ -74,13 +77,14 @@ Limits probe(const kernels::Tuned& tuned, kernels::Threads& threads) {
          .epilogue = {.scale = floats(0), .out = floats(part) + results}});
   });
   const double reads =
-      rate(threads, 1, [&](int64_t part) { tuned.largest(floats(part), kPartBytes / sizeof(float)); });
+      rate(threads, 1, [&](int64_t part) { tuned.largest(floats(part), part_bytes / sizeof(float)); });
   const double copies =
       rate(threads, 20, [&](int64_t part) { tuned.scale(floats(part), 1, floats(part) + results, results); });
   const auto operations = static_cast<double>(2 * kDepth * columns);
-  return {tiles * operations * kernels::kTileRows,
-          blocks * operations * kernels::kQuad * static_cast<double>(rows.size()), reads * kPartBytes,
-          copies * 2 * kCachedBytes};
+  return {static_cast<float>(tiles * operations * kernels::kTileRows),
+          static_cast<float>(blocks * operations * kernels::kQuad * static_cast<double>(rows.size())),
+          static_cast<float>(reads * static_cast<double>(part_bytes)),
+          static_cast<float>(copies * 2 * kCachedBytes)};
 }
 
-}  // namespace rushlight::bench
+}  // namespace rushlight::host

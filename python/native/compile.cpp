@@ -1,0 +1,73 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "graph.h"
+#include "parts.h"
+#include "quantization.h"
+#include "text.h"
+
+namespace rushlight::python {
+namespace {
+
+namespace nb = nanobind;
+using Source = std::tuple<std::string, std::filesystem::path, std::map<std::string, std::string>, nb::object>;
+
+Shader read_shader(nb::handle fields) {
+  using Texts = std::vector<std::string>;
+  const auto code = nb::cast<nb::bytes>(fields[0]);
+  Shader shader{{code.c_str(), code.size()},      nb::cast<std::string>(fields[1]),
+                nb::cast<std::string>(fields[2]), nb::cast<Texts>(fields[3]),
+                nb::cast<Texts>(fields[4]),       nb::cast<Texts>(fields[5])};
+  const nb::handle count = fields[6];
+  if (count.is_none()) return shader;
+  shader.invocations = [count](const std::vector<std::vector<int64_t>>& shapes) {
+    const nb::gil_scoped_acquire locked;
+    const auto counts = nb::cast<std::vector<int64_t>>(count(shapes));
+    return std::array{counts[0], counts[1], counts[2]};
+  };
+  return shader;
+}
+
+Checks read_checks(nb::handle given) {
+  Checks checks{read_calibration(given.attr("inputs")), read_calibration(given.attr("outputs"))};
+  read(given, "least_db", checks.least_db);
+  read(given, "method", checks.method);
+  return checks;
+}
+
+/// `given` is a `_compile.Options`.
+Program compile_methods(const std::vector<Source>& files, nb::handle given) {
+  std::vector<MethodSource> methods;
+  methods.reserve(files.size());
+  for (const auto& [name, path, state_names, calibration] : files)
+    methods.push_back({name, path, state_names, read_calibration(calibration)});
+  CompileOptions options{.targets = read_targets(given.attr("targets"))};
+  read(given, "runtime", options.runtime);
+  read(given, "precision", options.precision);
+  read(given, "keep_on_cpu", options.keep_on_cpu);
+  read(given, "custom_ops", options.custom_ops);
+  read(given, "dump", options.dump);
+  read(given, "data", options.data);
+  read(given, "quantized_io", options.quantized_io);
+  read(given, "intermediates", options.intermediates);
+  read(given, "strip", options.strip);
+  read(given, "checksum", options.checksum);
+  for (const auto& [op, shader] : nb::cast<nb::dict>(given.attr("shaders")))
+    options.shaders[nb::cast<std::string>(op)] = read_shader(shader);
+  for (const nb::handle rewrite : given.attr("passes")) options.passes.push_back(make_pass(rewrite));
+  if (!given.attr("quantize").is_none()) options.quantize = read_quantization(given.attr("quantize"));
+  if (!given.attr("language").is_none()) options.language = read_language(given.attr("language"));
+  if (!given.attr("checks").is_none()) options.checks = read_checks(given.attr("checks"));
+  const nb::gil_scoped_release unlocked;
+  return compile(methods, options);
+}
+
+}  // namespace
+
+void bind_compiler(nb::module_& module) { module.def("compile", compile_methods); }
+
+}  // namespace rushlight::python

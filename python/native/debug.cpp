@@ -1,0 +1,96 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "arrays.h"
+#include "debug/compare.h"
+#include "debug/inspect.h"
+#include "debug/profile.h"
+#include "driver/samples.h"
+#include "host/files.h"
+#include "parts.h"
+#include "quantization.h"
+
+namespace rushlight::python {
+namespace {
+
+namespace nb = nanobind;
+using Path = std::filesystem::path;
+using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+compiler::Sampler read_samples(nb::handle given) {
+  const Calibration samples = read_calibration(given);
+  return samples.path.empty() ? samples.run_samples : driver::open_samples({samples.path});
+}
+
+/// `inputs` are None, or samples of which the first counts.
+debug::Report profile(const Program& program, nb::handle inputs, const debug::Options& common,
+                      const Path& recording, const Path& trace) {
+  const compiler::Sampler samples = read_samples(inputs);
+  const nb::gil_scoped_release unlocked;
+  const Signature& signature = program.methods()[host::find_method(program, common.method)];
+  debug::ProfileOptions options{common, {}, trace};
+  if (!recording.empty()) options.recording = host::map_file(recording);
+  std::optional<host::Arrays> first;
+  if (samples) {
+    compiler::take_samples(samples, signature, "profile", [&](const host::Arrays& sample) {
+      if (!first) first = host::as_inputs_of(signature, sample);
+      return host::Arrays();
+    });
+  }
+  if (!first) first = options.recording ? host::Arrays() : debug::invent_inputs(signature);
+  return debug::profile(program, *first, options);
+}
+
+/// The function gets a list for each sample, of its outputs.
+debug::Metric read_metric(nb::handle name, nb::handle function) {
+  return {nb::cast<std::string>(name), [function](const std::vector<host::Arrays>& outputs) {
+            const nb::gil_scoped_acquire locked;
+            nb::list samples;
+            for (const host::Arrays& sample : outputs) samples.append(to_numpy(sample));
+            return nb::cast<double>(function(samples));
+          }};
+}
+
+debug::Report compare(const Program& program, const Program& reference, nb::handle inputs,
+                      const debug::Options& common, double least_db, nb::handle labels, const nb::dict& metrics,
+                      const Path& values) {
+  const compiler::Sampler samples = read_samples(inputs);
+  debug::CompareOptions options{common, least_db, {}, values};
+  if (!labels.is_none())
+    options.metrics = debug::accuracies(host::copy_array("", Borrowed(labels, "labels", false).tensor()));
+  for (const auto& [name, function] : metrics) options.metrics.push_back(read_metric(name, function));
+  const nb::gil_scoped_release unlocked;
+  return debug::compare(program, reference, samples, options);
+}
+
+}  // namespace
+
+void bind_debugging(nb::module_& module) {
+  nb::class_<debug::Options>(module, "DebugOptions")
+      .def("__init__", [](debug::Options* options, const std::string& name, const std::string& method, int threads,
+                          double seconds, const Path& html, const Path& graph) {
+        new (options) debug::Options{name, method, threads, seconds, html, graph};
+      });
+  nb::class_<debug::Report>(module, "Report")
+      .def("text", &debug::Report::text)
+      .def("json", [](const debug::Report& report) { return report.json.text(); });
+  const nb::arg any;
+  module.def("open_any", debug::open_any, Unlocked());
+  module.def(
+      "inspect",
+      [](const Program& program, const debug::Options& options, const Path& extract) {
+        return debug::inspect(program, {options, extract});
+      },
+      Unlocked());
+  module.def(
+      "inspect_file",
+      [](const Path& path, const std::vector<Path>& data, const debug::Options& options, const Path& extract) {
+        return debug::inspect(path, data, {options, extract});
+      },
+      Unlocked());
+  module.def("profile", profile, any, nb::arg().none(), any, any, any);
+  module.def("compare", compare, any, any, any, any, any, nb::arg().none(), any, any);
+}
+
+}  // namespace rushlight::python

@@ -1,0 +1,66 @@
+#include "compiler/quantize/sampler.h"
+
+#include "base/throw.h"
+#include "host/progress.h"
+#include "kernels/copy.h"
+
+namespace rushlight::compiler {
+namespace {
+
+class SampledMethod final : public Method {
+ public:
+  SampledMethod(const Signature& signature, std::string_view role,
+                FunctionRef<host::Arrays(const host::Arrays&)> run)
+      : signature_(signature), role_(role), run_(run) {}
+
+  int64_t count() const { return count_; }
+  const Signature& signature() const override { return signature_; }
+
+  std::span<const Tensor> run(std::span<const Tensor> inputs) override try {
+    progress_.show(fmt::format("{} of {}: sample {}", role_, signature_.name, count_ + 1));
+    results_ = run_(host::copy_arrays(signature_.inputs, inputs));
+    ++count_;
+    return tensors_ = host::tensors_of(results_);
+  } catch (const Error& error) {
+    fail(error.kind(), "{} sample {}: {}", role_, count_ + 1, error.what());
+  }
+
+  void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override {
+    if (outputs.size() != signature_.outputs.size())
+      fail(ErrorKind::kInput, "got {} outputs, but the model has {}", outputs.size(),
+           signature_.outputs.size());
+    run(inputs, [&outputs](size_t index, const Tensor&) { return outputs[index]; });
+  }
+
+  void run(std::span<const Tensor> inputs, const OutputProvider& provide) override {
+    for (size_t index = 0; const Tensor& result : run(inputs)) {
+      const Tensor given = provide(index, Tensor::contiguous(nullptr, result.dtype, result.shape()));
+      if (!kernels::same_type(given, result))
+        fail(ErrorKind::kInput, "the tensor for '{}' has another type or shape than the result",
+             signature_.outputs[index].name);
+      if (result.element_count() > 0) kernels::copy(kernels::Call({}, nullptr, nullptr), result, given);
+      ++index;
+    }
+  }
+
+ private:
+  const Signature& signature_;
+  std::string_view role_;
+  FunctionRef<host::Arrays(const host::Arrays&)> run_;
+  int64_t count_ = 0;
+  host::Arrays results_;
+  std::vector<Tensor> tensors_;
+  host::Progress progress_;
+};
+
+}  // namespace
+
+void take_samples(const Sampler& sampler, const Signature& signature, std::string_view role,
+                  FunctionRef<host::Arrays(const host::Arrays& inputs)> run) {
+  SampledMethod method(signature, role, run);
+  sampler(method);
+  if (method.count() == 0)
+    fail(ErrorKind::kInput, "the {} data of method '{}' holds no samples", role, signature.name);
+}
+
+}  // namespace rushlight::compiler

@@ -1,0 +1,17 @@
+#pragma once
+
+// Samples come as a function of the user's, which calls a method with each. So Python can bind its arguments.
+
+#include "base/function_ref.h"
+#include "host/array.h"
+
+namespace rushlight::compiler {
+
+using Sampler = std::function<void(Method&)>;
+
+/// Gives the sampler a method that calls `run` with a copy of each sample. `role` is for messages. Throws
+/// unless there is a sample.
+void take_samples(const Sampler& sampler, const Signature& signature, std::string_view role,
+                  FunctionRef<host::Arrays(const host::Arrays& inputs)> run);
+
+}  // namespace rushlight::compiler

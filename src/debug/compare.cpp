@@ -1,0 +1,296 @@
+#include "debug/compare.h"
+
+#include <set>
+
+#include "base/throw.h"
+#include "debug/page.h"
+#include "debug/profile.h"
+#include "driver/arrays.h"
+#include "host/deviation.h"
+#include "host/report.h"
+#include "rushlight/compiler.h"
+
+namespace rushlight::debug {
+namespace {
+
+/// Copying every value is slow, and a few samples say as much as many.
+constexpr size_t kSamplesWithLayers = 16;
+
+struct Layer {
+  std::string name;
+  const plan::Origin* origin;
+  host::Deviation deviation;
+  /// The lowest ratio among the nearest values before it that were seen.
+  double inputs_db = std::numeric_limits<double>::infinity();
+
+  double decibels() const { return deviation.decibels(); }
+  /// Rounding to 8 bits leaves about 40 dB, so losing what is above that is no news.
+  double drop() const { return std::min(inputs_db, 40.0) - decibels(); }
+
+  std::string text() const {
+    const auto spoken = [](double ratio) { return host::decibels_text(ratio) + (std::isinf(ratio) ? "" : " dB"); };
+    return fmt::format("{}, from {} to {}", describe(*origin), spoken(inputs_db), spoken(decibels()));
+  }
+};
+
+/// One of the two programs, as it runs.
+struct Side {
+  Side(const Program& program, const Options& options)
+      : index(host::find_method(program, program.methods().size() > 1 ? options.method : "")),
+        plan(program.contents().container.plan(index)),
+        model(program, {.threads = options.threads, .delegates = builtin_delegates(), .tracer = &keeper}),
+        method(model.method(program.methods()[index].name)) {
+    for (const plan::Label* label : *plan.labels())
+      labels.emplace(label->name()->str(), plan.origins()->Get(label->origin()));
+  }
+
+  const plan::Origin& origin_of(const plan::Call& call) const { return *plan.origins()->Get(call.origin()); }
+
+  size_t index;
+  const plan::Plan& plan;
+  ValueKeeper keeper;
+  Model model;
+  Method& method;
+  std::map<std::string, const plan::Origin*> labels;
+  std::vector<host::Arrays> outputs;
+};
+
+/// For each of our labels, the reference's. PyTorch folds a batch norm before it quantizes, and the layer
+/// before it then gives the batch norm's result under its own name.
+std::map<std::string, std::string> pair_labels(const Side& ours, const Side& theirs) {
+  std::map<std::string, std::string> pairs;
+  std::set<std::string> known;
+  for (const auto& [name, origin] : ours.labels) {
+    known.insert(name);
+    if (theirs.labels.contains(name) && theirs.labels.at(name)->op()->str() == origin->op()->str())
+      pairs[name] = name;
+  }
+  for (const plan::Call* call : *ours.plan.outline()) known.insert(ours.origin_of(*call).node()->str());
+  const uint32_t input_count = theirs.plan.inputs()->size();
+  for (const plan::Call* call : *theirs.plan.outline()) {
+    const plan::Origin& origin = theirs.origin_of(*call);
+    if (origin.op()->str().find("batch_norm") == std::string::npos || known.contains(origin.node()->str()) ||
+        call->inputs()->size() != 1 || call->inputs()->Get(0) < input_count)
+      continue;
+    const plan::Call& before = *theirs.plan.outline()->Get(call->inputs()->Get(0) - input_count);
+    if (const auto pair = pairs.find(theirs.origin_of(before).node()->str()); pair != pairs.end())
+      pair->second = origin.node()->str();
+  }
+  return pairs;
+}
+
+class Comparison {
+ public:
+  Comparison(const Program& program, const Program& reference, const CompareOptions& options)
+      : options_(options),
+        ours_(program, options),
+        theirs_(reference, options),
+        pairs_(pair_labels(ours_, theirs_)),
+        outputs_(ours_.plan.outputs()->size()) {
+    const auto counts = [](const Side& side) {
+      return fmt::format("{} inputs and {} outputs", side.plan.inputs()->size(), side.plan.outputs()->size());
+    };
+    if (counts(ours_) != counts(theirs_))
+      fail(ErrorKind::kInput, "the program has {}, but the reference has {}", counts(ours_), counts(theirs_));
+  }
+
+  const Signature& signature() const { return theirs_.method.signature(); }
+
+  host::Arrays run(const host::Arrays& inputs) {
+    ours_.keeper.is_listening = theirs_.keeper.is_listening = samples_ < kSamplesWithLayers;
+    const host::Arrays wanted = host::run_on_copies(theirs_.method, inputs);
+    host::Arrays got = host::run_on_copies(ours_.method, inputs);
+    for (size_t i = 0; i < got.size(); ++i) outputs_[i].add(got[i].tensor, wanted[i].tensor);
+    if (!options_.metrics.empty()) {
+      ours_.outputs.push_back(got);
+      theirs_.outputs.push_back(wanted);
+    }
+    const host::Arrays our_values = ours_.keeper.take();
+    const host::Arrays their_values = theirs_.keeper.take();
+    add_layers(our_values, their_values);
+    if (samples_++ == 0) keep_first(inputs, our_values, their_values);
+    return got;
+  }
+
+  /// In the form that the program takes.
+  host::Arrays first_inputs() const { return host::as_inputs_of(ours_.method.signature(), first_inputs_); }
+
+  Report report() {
+    Report report{"Errors"};
+    order_layers();
+    report.json = Json::object({{"samples", samples_},
+                                {"outputs", add_outputs(report)},
+                                {"metrics", add_metrics(report)},
+                                {"layers", add_layer_table(report)}});
+    add_verdict(report);
+    if (!options_.values.empty()) driver::write_arrays(options_.values, first_values_);
+    return report;
+  }
+
+ private:
+  void add_layers(const host::Arrays& ours, const host::Arrays& theirs) {
+    std::map<std::string_view, const Tensor*> wanted;
+    for (const host::Array& value : theirs) wanted[value.name] = &value.tensor;
+    for (const host::Array& value : ours) {
+      const std::string name = value.name.substr(0, value.name.rfind('#'));
+      const auto pair = pairs_.find(name);
+      const auto other = pair != pairs_.end() ? wanted.find(pair->second + value.name.substr(name.size())) : wanted.end();
+      if (other == wanted.end()) continue;
+      const auto [place, is_new] = places_.try_emplace(name, layers_.size());
+      if (is_new) layers_.push_back({name, ours_.labels.at(name)});
+      layers_[place->second].deviation.add(value.tensor, *other->second);
+    }
+  }
+
+  void keep_first(const host::Arrays& inputs, const host::Arrays& ours, const host::Arrays& theirs) {
+    first_inputs_ = inputs;
+    if (options_.values.empty()) return;
+    first_values_ = ours;
+    for (const host::Array& value : theirs) first_values_.emplace_back(value).name.insert(0, "reference/");
+  }
+
+  /// Puts them in the model's order, which a partition's outputs are not, and finds what each was given.
+  void order_layers() {
+    std::vector<double> nearest;
+    std::map<std::string, size_t> order;
+    const auto visit = [&](const std::string& name, double inputs_db) {
+      order.emplace(name, nearest.size());
+      Layer* layer = places_.contains(name) ? &layers_[places_.at(name)] : nullptr;
+      if (layer != nullptr) layer->inputs_db = inputs_db;
+      nearest.push_back(layer != nullptr ? layer->decibels() : inputs_db);
+    };
+    // The reference's has the calls that ours may have folded away.
+    const double exact = std::numeric_limits<double>::infinity();
+    for (const plan::Port* port : *theirs_.plan.inputs()) visit(port->name()->str(), exact);
+    for (const plan::Call* call : *theirs_.plan.outline()) {
+      double lowest = exact;
+      for (const uint32_t input : *call->inputs()) lowest = std::min(lowest, nearest[input]);
+      visit(theirs_.origin_of(*call).node()->str(), lowest);
+    }
+    std::ranges::stable_sort(layers_, {}, [&](const Layer& layer) { return order[layer.origin->node()->str()]; });
+  }
+
+  static Json json_of(Json fields, const host::Deviation& deviation) {
+    return std::move(fields).with({{"snr_db", host::decibels_json(deviation.decibels())},
+                                   {"cosine", deviation.cosine()},
+                                   {"largest_error", deviation.largest()}});
+  }
+
+  static std::vector<std::string> cells(const host::Deviation& deviation, std::initializer_list<std::string> more) {
+    std::vector<std::string> all{host::decibels_text(deviation.decibels()), fmt::format("{:.5f}", deviation.cosine()),
+                                 fmt::format("{:.3g}", deviation.largest())};
+    all.insert(all.end(), more);
+    return all;
+  }
+
+  Json add_outputs(Report& report) const {
+    Table table{fmt::format("Outputs, over {} samples", samples_), {"dB", "cosine", "largest error", "output"}, 3};
+    std::vector<Json> all;
+    for (const Port& port : signature().outputs) {
+      table.rows.push_back(cells(outputs_[all.size()], {port.name}));
+      all.push_back(json_of(Json::object({{"name", port.name}}), outputs_[all.size()]));
+    }
+    report.tables.push_back(std::move(table));
+    return Json::list(all);
+  }
+
+  Json add_metrics(Report& report) const {
+    Table table{"Metrics", {"program", "reference", "metric"}, 2};
+    std::vector<std::pair<std::string, Json>> all;
+    for (const Metric& metric : options_.metrics) {
+      const double ours = metric.measure(ours_.outputs);
+      const double theirs = metric.measure(theirs_.outputs);
+      table.rows.push_back({fmt::format("{:.4f}", ours), fmt::format("{:.4f}", theirs), metric.name});
+      all.emplace_back(metric.name, Json::object({{"program", ours}, {"reference", theirs}}));
+    }
+    report.tables.push_back(std::move(table));
+    return Json::map(all);
+  }
+
+  Json add_layer_table(Report& report) const {
+    Table table{fmt::format("Layers, over {} samples", std::min(samples_, kSamplesWithLayers)),
+                {"dB", "cosine", "largest error", "inputs' dB", "node", "operator", "module"}, 4, {}, 500};
+    for (const Layer& layer : layers_) {
+      table.rows.push_back(cells(layer.deviation, {host::decibels_text(layer.inputs_db), layer.name,
+                                                   layer.origin->op()->str(), layer.origin->module_path()->str()}));
+      report.decibels[layer.name] = layer.decibels();
+    }
+    report.tables.push_back(std::move(table));
+    return Json::list(layers_, json_of_layer);
+  }
+
+  static Json json_of_layer(const Layer& layer) {
+    return json_of(host::json_of(*layer.origin)
+                       .with({{"name", layer.name}, {"inputs_snr_db", host::decibels_json(layer.inputs_db)}}),
+                   layer.deviation);
+  }
+
+  void add_verdict(Report& report) const {
+    const auto first =
+        std::ranges::find_if(layers_, [this](const Layer& layer) { return layer.decibels() < options_.least_db; });
+    auto steepest = std::ranges::max_element(layers_, {}, &Layer::drop);
+    if (steepest != layers_.end() && !(steepest->drop() > 0)) steepest = layers_.end();
+    if (first != layers_.end()) {
+      report.diverging = first->origin->node()->str();
+      report.summary = fmt::format("first below {:g} dB: {}\n", options_.least_db, first->text());
+    } else {
+      report.summary = layers_.empty() ? "the two have no layer of the same name, so only the outputs are compared\n"
+                                       : fmt::format("no layer is below {:g} dB\n", options_.least_db);
+    }
+    if (steepest != layers_.end()) report.summary += fmt::format("steepest drop: {}\n", steepest->text());
+    int64_t hidden = 0;
+    for (const Partition& partition : ours_.method.signature().partitions)
+      hidden += std::ranges::count_if(partition.nodes, [this](const std::string& node) {
+        return theirs_.labels.contains(node) && !ours_.labels.contains(node);
+      });
+    if (hidden > 0)
+      report.summary += fmt::format(
+          "{} calls inside partitions were not seen; compiling with intermediates shows those that have a result "
+          "of their own\n",
+          hidden);
+    const auto json_at = [this](auto layer) { return layer != layers_.end() ? json_of_layer(*layer) : Json(); };
+    report.json = std::move(report.json).with({{"first_diverging", json_at(first)}, {"steepest_drop", json_at(steepest)}});
+  }
+
+  const CompareOptions& options_;
+  Side ours_;
+  Side theirs_;
+  std::map<std::string, std::string> pairs_;
+  size_t samples_ = 0;
+  std::vector<host::Deviation> outputs_;
+  std::vector<Layer> layers_;
+  std::map<std::string, size_t> places_;
+  host::Arrays first_inputs_;
+  host::Arrays first_values_;
+};
+
+}  // namespace
+
+void ValueKeeper::value(std::string_view node, const Tensor& result) {
+  if (is_listening) values_.push_back(host::copy_array(std::string(node), result));
+}
+
+host::Arrays ValueKeeper::take() {
+  std::map<std::string, int> counts;
+  for (host::Array& value : values_) {
+    if (const int earlier = counts[value.name]++; earlier > 0) value.name += fmt::format("#{}", earlier);
+  }
+  return std::exchange(values_, {});
+}
+
+Report compare(const Program& program, const Program& reference, const compiler::Sampler& samples,
+               const CompareOptions& options) {
+  Comparison comparison(program, reference, options);
+  compiler::take_samples(samples, comparison.signature(), "comparison",
+                         [&](const host::Arrays& inputs) { return comparison.run(inputs); });
+  Report report = comparison.report();
+  std::optional<Report> times;
+  std::vector<const Report*> shown{&report};
+  if (!options.html.empty())
+    shown.push_back(&times.emplace(
+        profile(program, comparison.first_inputs(), {{"", options.method, options.threads, options.seconds}})));
+  write_pictures(program, options, shown);
+  return report;
+}
+
+}  // namespace rushlight::debug

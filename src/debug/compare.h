@@ -1,0 +1,43 @@
+#pragma once
+
+#include "compiler/quantize/sampler.h"
+#include "debug/report.h"
+
+namespace rushlight::debug {
+
+/// A score for one model, from its outputs for each sample.
+struct Metric {
+  std::string name;
+  std::function<double(const std::vector<host::Arrays>& outputs)> measure;
+};
+
+/// Top-1 and top-5. There is a label for each row of the first output, through all the samples.
+std::vector<Metric> accuracies(const host::Array& labels);
+
+struct CompareOptions : Options {
+  /// A layer below this has diverged.
+  double least_db = 20;
+  std::vector<Metric> metrics;
+  /// A `.npz` file for both programs' values on the first sample, unless empty.
+  std::filesystem::path values;
+};
+
+Report compare(const Program& program, const Program& reference, const compiler::Sampler& samples,
+               const CompareOptions& options);
+
+/// Keeps a copy of each value.
+class ValueKeeper final : public Tracer {
+ public:
+  void event(std::string_view /*node*/, int64_t /*count*/, std::string_view /*unit*/) override {}
+  void value(std::string_view node, const Tensor& result) override;
+
+  /// Each name once: what a loop gives again gets "#1" added, and so on. It starts anew.
+  host::Arrays take();
+
+  bool is_listening = true;
+
+ private:
+  host::Arrays values_;
+};
+
+}  // namespace rushlight::debug

@@ -1,0 +1,179 @@
+#include "debug/inspect.h"
+
+#include "base/throw.h"
+#include "debug/contents.h"
+#include "debug/page.h"
+#include "debug/sizes.h"
+#include "debug/timeline.h"
+#include "driver/parts.h"
+#include "driver/sources.h"
+#include "format/identify.h"
+#include "host/files.h"
+#include "host/report.h"
+
+namespace rushlight::debug {
+namespace {
+
+/// A piece of the file's weights, and the first step that reads it.
+struct Constant {
+  int64_t bytes;
+  bool is_payload;
+  std::string kernel;
+  const plan::Origin* origin;
+};
+
+/// By offset.
+void find_constants(const plan::Plan& plan, std::map<int64_t, Constant>& constants) {
+  const Sizes sizes = Sizes::at_most(plan);
+  for (uint32_t step = 0; step < plan.steps()->size(); ++step) {
+    const plan::Kernel* kernel = plan.steps()->Get(step)->action_as_Kernel();
+    for (uint32_t i = 0; kernel != nullptr && i < kernel->inputs()->size(); ++i) {
+      const int32_t view = kernel->inputs()->Get(i);
+      if (view < 0 || format::buffer_of(plan, view).region() != plan::Region::Constant) continue;
+      const plan::Buffer& buffer = format::buffer_of(plan, view);
+      const int64_t bytes = std::clamp<int64_t>(sizes[buffer.bytes()].value_or(0), 0, int64_t{1} << 40);
+      constants.try_emplace(buffer.offset(), Constant{bytes, i == 0 && kernel->name()->str() == format::kDelegateStep,
+                                                      name_of_step(plan, step), origin_of_step(plan, step)});
+    }
+  }
+}
+
+/// What stripping would save, leaving out the tables that hold the texts.
+int64_t bytes_of_names(const plan::Plan& plan) {
+  std::map<const void*, int64_t> texts;
+  const auto add = [&](std::initializer_list<const flatbuffers::String*> some) {
+    for (const flatbuffers::String* text : some) texts[text] = text->size() + sizeof(uint32_t);
+  };
+  for (const plan::Origin* each : *plan.origins())
+    add({each->node(), each->op(), each->module_path(), each->module_type(), each->source()});
+  for (const plan::Call* each : *plan.outline()) add({each->results(), each->quantization(), each->weights()});
+  for (const plan::Label* each : *plan.labels()) add({each->name()});
+  int64_t sum = 0;
+  for (const auto& [text, bytes] : texts) sum += bytes;
+  return sum;
+}
+
+int64_t bytes_of_samples(const plan::Plan& plan) {
+  int64_t sum = 0;
+  for (const plan::Sample* sample : *plan.samples()) {
+    for (const auto* arrays : {sample->inputs(), sample->outputs()}) {
+      for (const plan::Array* array : *arrays) sum += array->content()->size();
+    }
+  }
+  return sum;
+}
+
+Json add_largest(Report& report, const std::map<int64_t, Constant>& constants) {
+  constexpr size_t kShown = 8;
+  std::vector<Constant> sorted;
+  for (const auto& [offset, constant] : constants) sorted.push_back(constant);
+  std::ranges::stable_sort(sorted, std::greater(), &Constant::bytes);
+  sorted.resize(std::min(sorted.size(), kShown));
+  Table table{"Largest weights", {"size", "kernel", "for"}, 1};
+  for (const Constant& each : sorted)
+    table.rows.push_back({host::bytes_text(each.bytes), each.kernel, each.origin != nullptr ? describe(*each.origin) : ""});
+  report.tables.push_back(std::move(table));
+  return Json::list(sorted, [](const Constant& each) {
+    return (each.origin != nullptr ? host::json_of(*each.origin) : Json::object())
+        .with({{"kernel", each.kernel}, {"bytes", each.bytes}});
+  });
+}
+
+std::vector<Payload> payloads_of(const Program& program) {
+  std::vector<Payload> payloads;
+  for (const Signature& method : program.methods()) {
+    for (const Partition& partition : method.partitions)
+      payloads.push_back({method.name, partition.target, partition.payload});
+  }
+  return payloads;
+}
+
+/// As METHOD-NUMBER-BACKEND.bin, or .tosa or .vgf.
+void extract(const std::vector<Payload>& payloads, const std::filesystem::path& folder, Report& report) {
+  if (folder.empty()) return;
+  if (payloads.empty()) fail(ErrorKind::kInput, "the program has no partition to extract");
+  const auto plain = [](std::string name) {
+    std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+    return name.substr(0, 100);
+  };
+  std::error_code reported_by_the_write;
+  std::filesystem::create_directories(folder, reported_by_the_write);
+  std::map<std::string, int> counts;
+  std::vector<std::string> written;
+  for (const Payload& payload : payloads) {
+    const std::string method = plain(payload.method);
+    const std::string kind = payload.backend.substr(0, payload.backend.find(':'));
+    written.push_back(folder / fmt::format("{}-{}-{}.{}", method, counts[method]++, plain(payload.backend),
+                                           kind == "tosa" || kind == "vgf" ? kind : "bin"));
+    host::write_file(written.back(), payload.bytes.text());
+    report.summary += fmt::format("wrote {}\n", written.back());
+  }
+  report.json = std::move(report.json).with({{"extracted", Json::list(written)}});
+}
+
+/// A file that we cannot compile can still be looked into.
+Report with_compiled(Report report, const std::function<Program()>& compile, const Options& options) {
+  std::optional<Program> program;
+  std::optional<std::string> failure;
+  try {
+    program = compile();
+  } catch (const Error& error) {
+    if (!options.graph.empty() || !options.html.empty()) throw;
+    failure = error.what();
+  }
+  report.summary += program ? "\ncompiled by Rushlight, it is a " + program->report()
+                            : fmt::format("\nRushlight cannot compile it: {}\n", *failure);
+  report.json = std::move(report.json).with({{"compiled", program ? host::json_of(*program) : Json()}, {"error", failure}});
+  if (program) write_pictures(*program, options, {});
+  return report;
+}
+
+}  // namespace
+
+Report summarize(const Program& program) {
+  const Program::Contents& contents = program.contents();
+  std::map<int64_t, Constant> constants;
+  std::map<std::string, int64_t> spending;
+  for (size_t method = 0; method < program.methods().size(); ++method) {
+    const plan::Plan& plan = contents.container.plan(method);
+    find_constants(plan, constants);
+    spending["names and source lines"] += bytes_of_names(plan);
+    spending["samples for checks"] += bytes_of_samples(plan);
+    spending["the tokenizer"] += format::length_of(plan.language());
+  }
+  if (const auto weights = std::ssize(contents.container.weights()); contents.container.plan(0).weights_id() == 0) {
+    for (const auto& [offset, constant] : constants) spending["payloads"] += constant.is_payload ? constant.bytes : 0;
+    spending["weights"] = weights - spending["payloads"];
+  }
+  Report report{"Summary", program.report()};
+  report.json = host::json_of(program).with(
+      {{"format", "rushlight"},
+       {"bytes", add_spending(report, {spending.begin(), spending.end()}, "steps, tables and padding", program.bytes().size())},
+       {"largest_weights", add_largest(report, constants)}});
+  return report;
+}
+
+Report inspect(const Program& program, const InspectOptions& options) {
+  std::vector<Payload> payloads;
+  const Program::Contents& contents = program.contents();
+  Report report = contents.is_for_executorch() ? describe_executorchs(contents.for_executorch, {}, payloads)
+                                               : summarize(program);
+  extract(contents.is_for_executorch() ? payloads : payloads_of(program), options.extract, report);
+  write_pictures(program, options, {});
+  return report;
+}
+
+Report inspect(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data,
+               const InspectOptions& options) {
+  const Bytes file = host::map_file(path);
+  const bool is_exported = format::identify(file.text()).kind == format::FileKind::kPt2;
+  if (driver::names_parts(path)) return inspect(open_any(path, data), options);
+  if (!is_exported && !driver::is_executorchs(file))
+    return inspect(host::open_program(file, path.string(), data), options);
+  std::vector<Payload> payloads;
+  Report report = is_exported ? describe_exported(file) : describe_executorchs(file, data, payloads);
+  extract(payloads, options.extract, report);
+  return with_compiled(std::move(report), [&] { return open_any(path, data); }, options);
+}
+
+}  // namespace rushlight::debug

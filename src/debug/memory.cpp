@@ -1,0 +1,62 @@
+#include "debug/memory.h"
+
+#include "debug/report.h"
+#include "debug/sizes.h"
+#include "host/report.h"
+
+namespace rushlight::debug {
+namespace {
+
+constexpr int kWidth = 1000;
+constexpr int kHeight = 300;
+
+struct Life {
+  uint32_t first;
+  uint32_t last;
+};
+
+/// By buffer.
+std::map<uint32_t, Life> lives_in_arena(const plan::Plan& plan) {
+  std::map<uint32_t, Life> lives;
+  for (uint32_t step = 0; step < plan.steps()->size(); ++step) {
+    const plan::Kernel* kernel = plan.steps()->Get(step)->action_as_Kernel();
+    if (kernel == nullptr) continue;
+    for (const auto* views : {kernel->inputs(), kernel->outputs()}) {
+      for (const int32_t view : *views) {
+        if (view >= 0 && format::buffer_of(plan, view).region() == plan::Region::Arena)
+          lives.try_emplace(plan.views()->Get(view)->buffer(), Life{step}).first->second.last = step;
+      }
+    }
+  }
+  return lives;
+}
+
+}  // namespace
+
+std::string draw_arena(const plan::Plan& plan) {
+  if (plan.arena_bytes() == 0) return {};
+  const Sizes sizes = Sizes::at_most(plan);
+  const double across = static_cast<double>(kWidth) / plan.steps()->size();
+  const double up = kHeight / static_cast<double>(plan.arena_bytes());
+  std::string boxes;
+  for (const auto& [index, life] : lives_in_arena(plan)) {
+    const plan::Buffer& buffer = *plan.buffers()->Get(index);
+    const int64_t bytes = sizes[buffer.bytes()].value_or(0);
+    const int origin = plan.steps()->Get(life.first)->origin();
+    const double height = static_cast<double>(bytes) * up;
+    boxes += fmt::format(
+        R"svg(<rect x="{:.2f}" y="{:.2f}" width="{:.2f}" height="{:.2f}" fill="hsl({} 55% 62%)">)svg"
+        "<title>{}, in steps {} to {}\n{}</title></rect>\n",
+        life.first * across, kHeight - static_cast<double>(buffer.offset()) * up - height,
+        (life.last - life.first + 1) * across, height, life.first * 47 % 360, host::bytes_text(bytes), life.first,
+        life.last, origin >= 0 ? markup(describe(*plan.origins()->Get(origin))) : "");
+  }
+  return fmt::format(
+      R"(<svg class="arena" viewBox="-80 -10 {0} {1}"><rect class="ground" width="{2}" height="{3}"/>{4})"
+      R"(<g text-anchor="end"><text x="-6" y="8">{5}</text><text x="-6" y="{3}">0</text>)"
+      R"(<text x="{2}" y="{6}">step {7}</text></g><text y="{6}">step 0</text></svg>)",
+      kWidth + 90, kHeight + 34, kWidth, kHeight, boxes, host::bytes_text(plan.arena_bytes()), kHeight + 16,
+      plan.steps()->size() - 1);
+}
+
+}  // namespace rushlight::debug

@@ -1,0 +1,236 @@
+#include "debug/profile.h"
+
+#include <random>
+
+#include "base/dtype.h"
+#include "base/throw.h"
+#include "debug/page.h"
+#include "debug/timeline.h"
+#include "debug/work.h"
+#include "host/files.h"
+#include "host/progress.h"
+#include "host/report.h"
+#include "host/timing.h"
+#include "kernels/run.h"
+#include "rushlight/compiler.h"
+
+namespace rushlight::debug {
+namespace {
+
+/// Of a step or of several, in one run.
+struct Cost {
+  double milliseconds = 0;
+  double calls = 0;
+  /// The least time that the machine allows, and the time of the steps for which that is known.
+  double floor = 0;
+  double judged = 0;
+
+  void operator+=(const Cost& other) {
+    *this = {milliseconds + other.milliseconds, calls + other.calls, floor + other.floor,
+             judged + other.judged};
+  }
+
+  std::vector<std::string> cells(double whole, std::initializer_list<std::string> more) const {
+    std::vector<std::string> all{fmt::format("{:.3f}", milliseconds), percent(milliseconds, whole),
+                                 percent(floor, judged)};
+    all.insert(all.end(), more);
+    return all;
+  }
+
+  Json json(Json fields) const {
+    return std::move(fields).with(
+        {{"ms", milliseconds}, {"calls", calls}, {"share_of_limit", judged > 0 ? floor / judged : Json()}});
+  }
+};
+
+struct Step {
+  uint32_t index;
+  Cost cost;
+  std::string_view bound;
+  std::string kernel;
+  std::string shapes;
+  const plan::Origin* origin;
+};
+
+std::string shapes_of(const plan::Plan& plan, const plan::Kernel& kernel, const Sizes& sizes) {
+  std::vector<std::string> taken;
+  for (const int32_t view : *kernel.inputs()) {
+    if (view >= 0 && taken.size() < 2 && format::buffer_of(plan, view).region() != plan::Region::Constant)
+      taken.push_back(sizes.text_of(*plan.views()->Get(view)));
+  }
+  return join(taken) + " -> " +
+         join(*kernel.outputs(), ", ", [&](int32_t view) { return sizes.text_of(*plan.views()->Get(view)); });
+}
+
+/// The slowest first.
+std::vector<Step> steps_in(const Timeline& timeline, const Sizes& sizes, double& run_milliseconds) {
+  const plan::Plan& plan = timeline.plan;
+  const std::vector<const Timeline::Run*> runs = timeline.faster_half();
+  const auto count = static_cast<double>(runs.size());
+  std::map<uint32_t, Cost> sums;
+  for (const Timeline::Run* run : runs) {
+    for (const format::Span& span : *run) sums[span.step] += {timeline.milliseconds(span), 1};
+  }
+  run_milliseconds = sums.extract(format::Span::kWholeRun).mapped().milliseconds / count;
+  std::vector<Step> steps;
+  for (const auto& [index, sum] : sums) {
+    const plan::Kernel& kernel = *plan.steps()->Get(index)->action_as_Kernel();
+    const Floor floor = floor_of(plan, kernel, sizes, timeline.header.limits);
+    const Cost cost{sum.milliseconds / count, sum.calls / count, 1000 * floor.seconds * sum.calls / count,
+                    floor.bound.empty() ? 0 : sum.milliseconds / count};
+    steps.push_back({index, cost, floor.bound, name_of_step(plan, index), shapes_of(plan, kernel, sizes),
+                     origin_of_step(plan, index)});
+  }
+  std::ranges::stable_sort(steps, std::greater(), [](const Step& step) { return step.cost.milliseconds; });
+  return steps;
+}
+
+Json add_steps(Report& report, const std::vector<Step>& steps, double whole) {
+  Table table{"By step", {"ms", "share", "of limit", "limit", "kernel", "shapes", "node", "module"}, 3};
+  for (const Step& step : steps) {
+    const std::string node = step.origin != nullptr ? step.origin->node()->str() : "";
+    table.rows.push_back(
+        step.cost.cells(whole, {std::string(step.bound), step.kernel, step.shapes, node,
+                                step.origin != nullptr ? step.origin->module_path()->str() : ""}));
+    report.milliseconds[step.origin != nullptr ? node : step.kernel] += step.cost.milliseconds;
+  }
+  report.tables.push_back(std::move(table));
+  return Json::list(steps, [](const Step& step) {
+    return step.cost.json((step.origin != nullptr ? host::json_of(*step.origin) : Json::object())
+                              .with({{"step", step.index},
+                                     {"kernel", step.kernel},
+                                     {"shapes", step.shapes},
+                                     {"limit", step.bound.empty() ? Json() : step.bound}}));
+  });
+}
+
+Json add_groups(Report& report, const std::string& kind, const std::map<std::string, Cost>& costs,
+                double whole) {
+  std::vector<std::pair<std::string, Cost>> sorted(costs.begin(), costs.end());
+  std::ranges::stable_sort(sorted, std::greater(), [](const auto& each) { return each.second.milliseconds; });
+  Table table{"By " + kind, {"ms", "share", "of limit", "steps", kind}, 4};
+  for (const auto& [name, cost] : sorted)
+    table.rows.push_back(cost.cells(whole, {fmt::format("{:g}", cost.calls), name}));
+  report.tables.push_back(std::move(table));
+  return Json::list(sorted, [](const auto& each) { return each.second.json(Json::object({{"name", each.first}})); });
+}
+
+class EventCounter final : public Tracer {
+ public:
+  void event(std::string_view node, int64_t count, std::string_view unit) override {
+    counts[{std::string(node), std::string(unit)}] += count;
+  }
+  void value(std::string_view /*node*/, const Tensor& /*result*/) override {}
+
+  std::map<std::pair<std::string, std::string>, int64_t> counts;
+};
+
+/// Telling them slows a delegate, so they come from a run of their own.
+Json add_events(Report& report, const Program& program, size_t method, const host::Arrays& inputs,
+                const ProfileOptions& options) {
+  EventCounter counter;
+  if (!options.recording && !program.methods()[method].partitions.empty()) {
+    Model model(program, {.threads = options.threads, .delegates = builtin_delegates(), .tracer = &counter});
+    model.method(options.method).run(host::tensors_of(inputs));
+  }
+  std::map<std::string, std::string> modules;
+  for (const plan::Origin* origin : *program.contents().container.plan(method).origins())
+    modules.emplace(origin->node()->str(), origin->module_path()->str());
+  std::vector<std::pair<std::pair<std::string, std::string>, int64_t>> sorted(counter.counts.begin(),
+                                                                              counter.counts.end());
+  std::ranges::stable_sort(sorted, std::greater(), [](const auto& each) { return each.second; });
+  Table table{"As the delegates tell it", {"count", "unit", "node", "module"}, 1};
+  std::vector<Json> events;
+  for (const auto& [key, count] : sorted) {
+    const auto& [node, unit] = key;
+    table.rows.push_back({std::to_string(count), unit, node, modules[node]});
+    events.push_back(
+        Json::object({{"node", node}, {"module", modules[node]}, {"count", count}, {"unit", unit}}));
+  }
+  report.tables.push_back(std::move(table));
+  return Json::list(events);
+}
+
+std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps, const Cost& all, double whole) {
+  std::string text = fmt::format(
+      "{} takes {:.3f} ms, of which its steps take {}; threads: {}; the mean of the faster half of {} runs\n",
+      timeline.name, whole, percent(all.milliseconds, whole), timeline.header.threads, timeline.runs.size());
+  if (const format::MachineLimits& limits = timeline.header.limits; all.judged > 0)
+    text += fmt::format(
+        "the CPU's steps reach {} of its limits, which in a second are {:.0f} G float or {:.0f} G integer "
+        "operations, {:.1f} GB from memory and {:.1f} GB within the cache\n",
+        percent(all.floor, all.judged), limits.float_operations / 1e9, limits.integer_operations / 1e9,
+        limits.memory_bytes / 1e9, limits.cache_bytes / 1e9);
+  if (!steps.empty())
+    text += fmt::format("slowest: {}, with {}\n",
+                        steps[0].origin != nullptr ? describe(*steps[0].origin) : steps[0].kernel,
+                        percent(steps[0].cost.milliseconds, whole));
+  return text;
+}
+
+Timeline timeline_of(const Program& program, size_t method, std::span<const Tensor> inputs,
+                     const ProfileOptions& options) {
+  if (options.recording) return {options.recording->text(), program, method};
+  host::Progress progress;
+  progress.show("profiling");
+  const ModelOptions model{.threads = options.threads, .delegates = builtin_delegates()};
+  return {host::record_runs(program, model, method, inputs, options.seconds), program, method};
+}
+
+}  // namespace
+
+host::Arrays invent_inputs(const Signature& signature) {
+  std::mt19937 random;  // NOLINT(cert-msc51-cpp): every run should see the same inputs.
+  std::normal_distribution<float> normal;
+  host::Arrays arrays;
+  for (const Port& port : signature.inputs) {
+    if (std::ranges::count(port.shape, -1) > 0)
+      fail(ErrorKind::kInput, "input '{}' has the varying shape {}; give the inputs", port.name,
+           port.shape_text);
+    const Tensor& x = arrays.emplace_back(host::new_array(port.name, port.dtype, port.shape)).tensor;
+    std::fill_n(x.as<char>(), x.byte_count(), 0);
+    for (int64_t i = 0; is_float(x.dtype) && i < x.element_count(); ++i) {
+      const float number = normal(random);
+      kernels::copy_run({&number, DType::kFloat32}, kernels::Run(x, 1).at(i), 1);
+    }
+  }
+  return arrays;
+}
+
+Report profile(const Program& program, const host::Arrays& inputs, const ProfileOptions& options) {
+  const size_t method = host::find_method(program, options.method);
+  const std::vector<Tensor> tensors = host::tensors_of(inputs);
+  const Timeline timeline = timeline_of(program, method, tensors, options);
+  double whole = 0;
+  const std::vector<Step> steps = steps_in(timeline, Sizes::for_inputs(timeline.plan, tensors), whole);
+  Cost all;
+  std::map<std::string, Cost> operators;
+  std::map<std::string, Cost> modules;
+  for (const Step& step : steps) {
+    all += step.cost;
+    operators[step.origin != nullptr ? step.origin->op()->str() : step.kernel] += step.cost;
+    const std::string path = step.origin != nullptr ? step.origin->module_path()->str() + "." : "";
+    for (size_t end = 0; (end = path.find('.', end + 1)) != std::string::npos;)
+      modules[path.substr(0, end)] += step.cost;
+  }
+  Report report{"Profile", summary_of(timeline, steps, all, whole)};
+  const format::MachineLimits& limits = timeline.header.limits;
+  report.json = Json::object({{"method", timeline.name},
+                              {"run_ms", whole},
+                              {"steps_ms", all.milliseconds},
+                              {"runs", timeline.runs.size()},
+                              {"threads", timeline.header.threads},
+                              {"limits", Json::object({{"float_operations", limits.float_operations},
+                                                       {"integer_operations", limits.integer_operations},
+                                                       {"memory_bytes", limits.memory_bytes},
+                                                       {"cache_bytes", limits.cache_bytes}})},
+                              {"steps", add_steps(report, steps, whole)},
+                              {"operators", add_groups(report, "operator", operators, whole)},
+                              {"modules", add_groups(report, "module", modules, whole)},
+                              {"events", add_events(report, program, method, inputs, options)}});
+  if (!options.trace.empty()) host::write_file(options.trace, timeline.chrome_trace());
+  write_pictures(program, options, {&report});
+  return report;
+}
+
+}  // namespace rushlight::debug

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "debug/sizes.h"
+#include "format/recording.h"
+
+namespace rushlight::debug {
+
+/// The least time that a step could take on a machine, and which of its limits sets that.
+struct Floor {
+  double seconds = 0;
+  /// "arithmetic", "cache" or "memory"; or empty if there is no telling.
+  std::string_view bound;
+};
+
+Floor floor_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes,
+               const format::MachineLimits& limits);
+
+}  // namespace rushlight::debug

@@ -1,0 +1,62 @@
+#include "host/checks.h"
+
+#include "base/throw.h"
+#include "host/deviation.h"
+#include "host/npy.h"
+#include "host/program.h"
+
+namespace rushlight::host {
+namespace {
+
+Arrays read_arrays(const flatbuffers::Vector<flatbuffers::Offset<plan::Array>>& stored) {
+  Arrays arrays;
+  for (const plan::Array* array : stored) {
+    const auto& content = *array->content();
+    arrays.push_back(read_npy("", {reinterpret_cast<const char*>(content.data()), content.size()}));
+  }
+  return arrays;
+}
+
+struct Verdicts {
+  std::string lines;
+  int failures = 0;
+};
+
+void run_samples(Method& method, const plan::Plan& plan, Verdicts& verdicts) {
+  const Signature& signature = method.signature();
+  for (int number = 1; const plan::Sample* sample : *plan.samples()) {
+    const Arrays got = run_on_copies(method, read_arrays(*sample->inputs()));
+    for (size_t i = 0; const Array& wanted : read_arrays(*sample->outputs())) {
+      Deviation deviation;
+      deviation.add(got[i].tensor, wanted.tensor);
+      const float least = sample->least_db()->Get(i);
+      const bool passes = deviation.decibels() >= least;
+      verdicts.failures += passes ? 0 : 1;
+      verdicts.lines +=
+          fmt::format("{} {}, sample {}, {}: signal-to-noise ratio {}, and it needs {:.1f} dB\n",
+                      passes ? "ok    " : "FAILED", printable(signature.name), number, printable(got[i].name),
+                      decibels_text(deviation.decibels()), least);
+      ++i;
+    }
+    ++number;
+  }
+}
+
+}  // namespace
+
+std::string run_checks(Model& model) {
+  Verdicts verdicts;
+  for (size_t index = 0; const Signature& method : model.program().methods()) {
+    model.reset();
+    run_samples(model.method(method.name), model.program().contents().container.plan(index++), verdicts);
+  }
+  model.reset();
+  if (verdicts.lines.empty())
+    fail(ErrorKind::kInput, "the program holds no samples; compile it with checks=, or with --check");
+  if (verdicts.failures > 0)
+    fail(ErrorKind::kFailure, "the check failed with the {} kernels:\n{}", model.isa(),
+         verdicts.lines.substr(0, verdicts.lines.size() - 1));
+  return verdicts.lines + fmt::format("the check passed with the {} kernels\n", model.isa());
+}
+
+}  // namespace rushlight::host
