@@ -103,6 +103,7 @@ def cases():
             "vector_norm": (lambda x: torch.linalg.vector_norm(x, 2, -1), x),
             "vector_norm_3": (lambda x: torch.linalg.vector_norm(x, 3, 1, True), [lambda: positive() + 3]),
             "softmax": (lambda x: x.softmax(1), x),
+            "flat_softmax": (lambda x: x.softmax(-1), [lambda: torch.randn(2, 4, 1000) / 2]),
             "log_softmax": (lambda x: x.log_softmax(-1), x),
             "batch_norm": (trained(nn.BatchNorm2d(4)), x),
             "group_norm": (trained(nn.GroupNorm(2, 4)), x),

@@ -48,7 +48,8 @@ nb::object to_numpy(const host::Array& array) {
   const Tensor& x = array.tensor;
   std::array<size_t, kMaxRank> shape{};
   std::ranges::copy(x.shape(), shape.begin());
-  const nb::capsule owner(new Bytes(array.memory), [](void* owned) noexcept { delete static_cast<Bytes*>(owned); });
+  const nb::capsule owner(new Bytes(array.memory),
+                          [](void* owned) noexcept { delete static_cast<Bytes*>(owned); });
   return nb::ndarray<nb::numpy>(x.data, x.rank, shape.data(), owner, nullptr, dlpack_type(x.dtype))
       .cast(nb::rv_policy::reference);
 }
@@ -158,7 +159,8 @@ void feed_method(Method& method, const nb::list& inputs) {
   std::deque<Borrowed> borrowed;
   std::vector<Tensor> tensors;
   for (const nb::handle array : inputs)
-    tensors.push_back(borrowed.emplace_back(array, method.signature().inputs.at(tensors.size()).name, false).tensor());
+    tensors.push_back(
+        borrowed.emplace_back(array, method.signature().inputs.at(tensors.size()).name, false).tensor());
   const nb::gil_scoped_release unlocked;
   method.run(tensors);
 }

@@ -53,8 +53,8 @@ debug::Metric read_metric(nb::handle name, nb::handle function) {
 }
 
 debug::Report compare(const Program& program, const Program& reference, nb::handle inputs,
-                      const debug::Options& common, double least_db, nb::handle labels, const nb::dict& metrics,
-                      const Path& values) {
+                      const debug::Options& common, double least_db, nb::handle labels,
+                      const nb::dict& metrics, const Path& values) {
   const compiler::Sampler samples = read_samples(inputs);
   debug::CompareOptions options{common, least_db, {}, values};
   if (!labels.is_none())
@@ -68,8 +68,8 @@ debug::Report compare(const Program& program, const Program& reference, nb::hand
 
 void bind_debugging(nb::module_& module) {
   nb::class_<debug::Options>(module, "DebugOptions")
-      .def("__init__", [](debug::Options* options, const std::string& name, const std::string& method, int threads,
-                          double seconds, const Path& html, const Path& graph) {
+      .def("__init__", [](debug::Options* options, const std::string& name, const std::string& method,
+                          int threads, double seconds, const Path& html, const Path& graph) {
         new (options) debug::Options{name, method, threads, seconds, html, graph};
       });
   nb::class_<debug::Report>(module, "Report")
@@ -85,7 +85,8 @@ void bind_debugging(nb::module_& module) {
       Unlocked());
   module.def(
       "inspect_file",
-      [](const Path& path, const std::vector<Path>& data, const debug::Options& options, const Path& extract) {
+      [](const Path& path, const std::vector<Path>& data, const debug::Options& options,
+         const Path& extract) {
         return debug::inspect(path, data, {options, extract});
       },
       Unlocked());

@@ -1,8 +1,8 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
@@ -118,13 +118,15 @@ void bind_runtime(nb::module_& module) {
       .def("run", &QuickCall::run);
 
   nb::class_<Model>(module, "Model")
-      .def("__init__",
-           [](Model* model, const Program& program, int threads, int64_t loop_budget, int64_t memory_limit) {
-             new (model) Model(program, {.threads = threads,
-                                         .loop_budget = loop_budget,
-                                         .delegates = builtin_delegates(),
-                                         .memory_limit = memory_limit});
-           }, Unlocked())
+      .def(
+          "__init__",
+          [](Model* model, const Program& program, int threads, int64_t loop_budget, int64_t memory_limit) {
+            new (model) Model(program, {.threads = threads,
+                                        .loop_budget = loop_budget,
+                                        .delegates = builtin_delegates(),
+                                        .memory_limit = memory_limit});
+          },
+          Unlocked())
       .def("method", &Model::method, nb::rv_policy::reference_internal)
       .def("check", &Model::check, Unlocked())
       .def("reset", &Model::reset, Unlocked())

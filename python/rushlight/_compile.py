@@ -142,7 +142,8 @@ def compile(
         calibration = list(calibration)
     own_samples = {str(name): getattr(source, "calibration", None) for name, source in sources.items()}
     samplers = {
-        name: _samples.sampler(calibration if own is None else own, "calibration") for name, own in own_samples.items()
+        name: _samples.sampler(calibration if own is None else own, "calibration")
+        for name, own in own_samples.items()
     }
     programs = {str(name): _as_program(source, decompositions) for name, source in sources.items()}
 

@@ -61,7 +61,9 @@ def inspect(
     if isinstance(program, Program):
         return Report(_native.inspect(program._native, options, folder))
     if not isinstance(program, _Content):
-        return Report(_native.inspect_file(path_text(program, "the program"), data_paths(data), options, folder))
+        return Report(
+            _native.inspect_file(path_text(program, "the program"), data_paths(data), options, folder)
+        )
     with tempfile.NamedTemporaryFile(prefix="rushlight-") as file:
         file.write(program)
         file.flush()
@@ -146,7 +148,11 @@ def compare(
             _options(program, method, html, graph, threads),
             checked_number("least_db", least_db),
             None if labels is None or metric else _flat(labels),
-            {str(name): _on_results(each, theirs, method, labels) for name, each in metrics.items() if metric},
+            {
+                str(name): _on_results(each, theirs, method, labels)
+                for name, each in metrics.items()
+                if metric
+            },
             optional_path(values, "values"),
         )
     )
@@ -175,7 +181,9 @@ def _options(
 def _flat(labels: Any) -> Any:
     """They may come in batches."""
     parts = [labels] if hasattr(labels, "dtype") or not isinstance(labels, Iterable) else labels
-    arrays = [as_array("labels", part if is_torch(part) else np.asarray(part), False).ravel() for part in parts]
+    arrays = [
+        as_array("labels", part if is_torch(part) else np.asarray(part), False).ravel() for part in parts
+    ]
     return np.concatenate(arrays) if arrays else np.zeros(0, np.int64)
 
 
@@ -187,7 +195,10 @@ def _on_results(metric: Any, program: _native.Program, method: str, labels: Any)
     is_bfloat16 = [port[1] == "bfloat16" for port in signature.outputs]
 
     def measure(samples: list[list[Any]]) -> float:
-        flat = [[as_result(*each, False) for each in zip(outputs, is_bfloat16, strict=True)] for outputs in samples]
+        flat = [
+            [as_result(*each, False) for each in zip(outputs, is_bfloat16, strict=True)]
+            for outputs in samples
+        ]
         results = [_structure.rebuild(structure, outputs) for outputs in flat]
         return float(metric(results) if labels is None else metric(results, labels))
 

@@ -83,7 +83,9 @@ class Model:
     Calling it calls `forward`, or else its only method. Calls from several threads take turns.
     """
 
-    def __init__(self, program: _native.Program, threads: int, loop_budget: int, memory_limit: int = 0) -> None:
+    def __init__(
+        self, program: _native.Program, threads: int, loop_budget: int, memory_limit: int = 0
+    ) -> None:
         self._native = _native.Model(program, threads, loop_budget, memory_limit)
         self._methods: dict[str, LoadedMethod] = {}
 

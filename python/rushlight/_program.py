@@ -127,9 +127,7 @@ class Program:
         With `data`, the weights go to that `.ptd` file. It keeps those of other programs, and holds equal
         ones once.
         """
-        self._native.save(
-            path_text(path, "the file to save to"), optional_path(data, "data")
-        )
+        self._native.save(path_text(path, "the file to save to"), optional_path(data, "data"))
 
     def save_statistics(self, path: Path) -> None:
         """Writes the ranges that calibration chose to a `.json` file, which `calibration=` takes."""

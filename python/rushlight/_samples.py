@@ -21,7 +21,9 @@ def sampler(samples: Any, role: str) -> Sampler:
 
 def results_sampler(results: Any) -> Sampler:
     """For a method whose inputs are the model's outputs."""
-    return _sampler(results, "expected", lambda method, result: method._feed(method._result_leaves(result, "result")))
+    return _sampler(
+        results, "expected", lambda method, result: method._feed(method._result_leaves(result, "result"))
+    )
 
 
 def arguments_of(sample: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:

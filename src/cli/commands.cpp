@@ -28,8 +28,9 @@ void refuse_overwriting(const Request& request) {
   read.insert(read.end(), request.inputs.begin(), request.inputs.end());
   read.insert(read.end(), request.data.begin(), request.data.end());
   for (const auto& [op, shader] : request.shaders) read.push_back(Shader::parse(shader).path);
-  for (const std::string& written : {request.output, host::is_bare(request.output) ? request.output + ".json" : "",
-                                     request.statistics, request.html, request.graph, request.trace, request.values}) {
+  for (const std::string& written :
+       {request.output, host::is_bare(request.output) ? request.output + ".json" : "", request.statistics,
+        request.html, request.graph, request.trace, request.values}) {
     for (const std::filesystem::path& input : read) {
       if (std::error_code absent; std::filesystem::equivalent(written, input, absent))
         fail(ErrorKind::kInput, "{} is also an input; name another output file", written);
@@ -51,8 +52,12 @@ host::Arrays inputs_to_time(const Request& request, const Signature& signature) 
 
 debug::Options options_of(const Request& request) {
   refuse_overwriting(request);
-  return {std::filesystem::path(request.model).filename(), request.method, request.threads, request.seconds,
-          request.html, request.graph};
+  return {std::filesystem::path(request.model).filename(),
+          request.method,
+          request.threads,
+          request.seconds,
+          request.html,
+          request.graph};
 }
 
 std::string text_of(const debug::Report& report, const Request& request) {
@@ -87,9 +92,9 @@ std::string compile_command(const Request& given) {
                          .data = request.data,
                          .calibration = {request.calibration},
                          .quantized_io = request.quantized_io,
-.intermediates = request.intermediates,
-.strip = request.strip,
-.checksum = request.checksum};
+                         .intermediates = request.intermediates,
+                         .strip = request.strip,
+                         .checksum = request.checksum};
   std::ranges::transform(request.targets, std::back_inserter(options.targets), Target::parse);
   for (const auto& [op, shader] : request.shaders) options.shaders[op] = Shader::parse(shader);
   if (!request.check_inputs.empty())
@@ -114,8 +119,9 @@ std::string run_command(const Request& request) {
                              .delegates = builtin_delegates(),
                              .tracer = request.intermediates ? &keeper : nullptr};
   if (request.checks)
-    return printable(request.device.empty() ? Model(program, options).check()
- : std::string(report_from_device("check", request, program, {}).text()),
+    return printable(request.device.empty()
+                         ? Model(program, options).check()
+                         : std::string(report_from_device("check", request, program, {}).text()),
                      true);
   const Signature& signature = method_of(request, program);
   const host::Arrays inputs = read_inputs(request, signature);
@@ -124,7 +130,8 @@ std::string run_command(const Request& request) {
   if (!request.device.empty()) {
     outputs = run_on_device(request, program, signature, inputs);
   } else {
-    for (const Tensor& result : model.emplace(program, options).method(request.method).run(host::tensors_of(inputs)))
+    for (const Tensor& result :
+         model.emplace(program, options).method(request.method).run(host::tensors_of(inputs)))
       outputs.push_back({signature.outputs[outputs.size()].name, result});
   }
   for (const Array& value : keeper.take()) outputs.emplace_back(value).name.insert(0, "values/");
@@ -138,7 +145,8 @@ std::string bench_command(const Request& request) {
   const double opened = opening.milliseconds();
   const host::Arrays inputs = inputs_to_time(request, method_of(request, program));
   if (!request.device.empty())
-    return std::string(report_from_device(request.json ? "bench-json" : "bench", request, program, inputs).text());
+    return std::string(
+        report_from_device(request.json ? "bench-json" : "bench", request, program, inputs).text());
   const host::Stopwatch loading;
   Model model(program, {.threads = request.threads, .delegates = builtin_delegates()});
   const double loaded = opened + loading.milliseconds();
@@ -147,7 +155,8 @@ std::string bench_command(const Request& request) {
 }
 
 std::string inspect_command(const Request& request) {
-  return text_of(debug::inspect(request.model, request.data, {options_of(request), request.extract}), request);
+  return text_of(debug::inspect(request.model, request.data, {options_of(request), request.extract}),
+                 request);
 }
 
 std::string profile_command(const Request& request) {

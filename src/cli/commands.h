@@ -57,6 +57,8 @@ struct Request {
   bool is_raw = false;
 };
 
+/// To the standard output. Returns whether that worked.
+bool print_result(std::string_view text);
 /// To the standard error.
 void print_error(std::string_view message);
 

@@ -20,26 +20,18 @@ class InterruptGuard {
   ~InterruptGuard() {
     std::ignore = std::signal(SIGINT, earlier_);
     is_stopped = 0;
-    std::cout << std::endl;
+    print_result("\n");
   }
 
  private:
   void (*earlier_)(int);
 };
 
-/// A terminal would take some control characters in the model's text as commands.
-std::string without_controls(std::string text) {
-  static const bool kIsTerminal = isatty(STDOUT_FILENO) != 0;
-  if (kIsTerminal)
-    std::erase_if(text, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
-  return text;
-}
-
 void print(Reply reply) {
   {
     const InterruptGuard guard;
     while (const std::optional<std::string> piece = reply.next()) {
-      if (!(std::cout << without_controls(*piece) << std::flush) || is_stopped != 0) reply.cancel();
+      if (!print_result(*piece) || is_stopped != 0) reply.cancel();
     }
   }
   const Reply::Speed speed = reply.speed();

@@ -12,6 +12,9 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 
+/// The descriptor that was the standard output.
+int results = -1;
+
 void add_quantization_options(CLI::App& compile, Request& request) {
   NumberFormat& format = request.format;
   CLI::App* group = compile.add_option_group("Quantization");
@@ -28,8 +31,9 @@ void add_quantization_options(CLI::App& compile, Request& request) {
                        "A module, node, operator or module type, and its format or 'float'")
           ->type_name("NAME FORMAT")
           ->allow_extra_args(false),
-      group->add_option("--least-cosine", request.least_cosine,
-                        "Keep as few layers wider as it takes for the outputs to have this cosine with float's"),
+      group->add_option(
+          "--least-cosine", request.least_cosine,
+          "Keep as few layers wider as it takes for the outputs to have this cosine with float's"),
       group->add_option("--observer", format.observer, "histogram (the default), min_max or moving_average"),
       group->add_option("--rounding", format.rounding, "Of weights: nearest or balanced"),
       group->add_option("--block-size", format.block_size, "How many input channels share a weight scale"),
@@ -51,11 +55,13 @@ void add_quantization_options(CLI::App& compile, Request& request) {
 
 void add_shipping_options(CLI::App& compile, Request& request) {
   CLI::App* group = compile.add_option_group("Checks and debugging");
-  CLI::Option* check = group->add_option("--check", request.check_inputs,
-                                         "Samples, as for --calibration, to keep in the file for `run --check`");
+  CLI::Option* check =
+      group->add_option("--check", request.check_inputs,
+                        "Samples, as for --calibration, to keep in the file for `run --check`");
   const std::array details{
       group->add_option("--expect", request.check_outputs, "Their outputs; by default the float model's"),
-      group->add_option("--least-db", request.least_db, "The lowest signal-to-noise ratio that passes the check"),
+      group->add_option("--least-db", request.least_db,
+                        "The lowest signal-to-noise ratio that passes the check"),
       group->add_option("--method", request.method, "That the samples are for")};
   for (CLI::Option* detail : details) detail->needs(check);
   group->add_flag("--checksum", request.checksum, "Make each load refuse damaged weights");
@@ -66,7 +72,8 @@ void add_shipping_options(CLI::App& compile, Request& request) {
 }
 
 void add_running_options(CLI::App& runs, Request& request) {
-  runs.add_option("inputs", request.inputs, ".npy or .npz files, by the names of the model's inputs or in their order");
+  runs.add_option("inputs", request.inputs,
+                  ".npy or .npz files, by the names of the model's inputs or in their order");
   runs.add_option("--method", request.method, "By default forward, or the only one");
   runs.add_option("--threads", request.threads, "By default one for each fast core, up to 8")
       ->check(CLI::NonNegativeNumber);
@@ -109,27 +116,27 @@ void add_compiling_options(CLI::App& compile, Request& request) {
       "The .pte file to write, by default beside the model; or a bare .tosa, .vgf or .bin file");
   compile
       .add_option("--target", request.targets,
-                   "cpu, vgf, vulkan, or one such as qnn:SM8650, tosa:TOSA-1.0+INT or "
-                   "ethos-u55-128,shards=2; repeat it in order "
-                   "of preference")
+                  "cpu, vgf, vulkan, or one such as qnn:SM8650, tosa:TOSA-1.0+INT or "
+                  "ethos-u55-128,shards=2; repeat it in order "
+                  "of preference")
       ->allow_extra_args(false);
   compile
       .add_option("--keep-on-cpu", request.keep_on_cpu,
-                   "A module, node, operator or module type that no delegate may take")
+                  "A module, node, operator or module type that no delegate may take")
       ->allow_extra_args(false);
   compile.add_option("--runtime", request.runtime,
-                      "rushlight, or executorch for a file that a stock ExecuTorch runs");
+                     "rushlight, or executorch for a file that a stock ExecuTorch runs");
   compile.add_option("--precision", request.precision, "fp32, or fp16 for AArch64 CPUs that compute in it");
   compile.add_option("--save-data", request.save_data,
-                      "A .ptd file for the weights, which programs can share");
+                     "A .ptd file for the weights, which programs can share");
   compile
       .add_option("--custom-op", request.custom_ops,
-                   "An operator, and the name of the native kernel that runs it")
+                  "An operator, and the name of the native kernel that runs it")
       ->type_name("OP KERNEL")
       ->allow_extra_args(false);
   compile
       .add_option("--shader", request.shaders,
-                   "An operator, and the GLSL or SPIR-V file that runs it, such as blur.comp,filter=linear")
+                  "An operator, and the GLSL or SPIR-V file that runs it, such as blur.comp,filter=linear")
       ->type_name("OP FILE")
       ->allow_extra_args(false);
   add_quantization_options(compile, request);
@@ -140,7 +147,9 @@ void add_debugging_options(CLI::App& inspect, CLI::App& profile, CLI::App& compa
   inspect.add_option("--method", request.method, "The one to draw; by default forward, or the only one");
   inspect.add_option("--extract", request.extract, "A folder for the delegates' payloads");
   profile.add_option("--trace", request.trace, "A .json file for a Chrome trace, which Perfetto opens");
-  profile.add_option("--recording", request.recording, "Read what rushlight_start_recording made, and run nothing")
+  profile
+      .add_option("--recording", request.recording,
+                  "Read what rushlight_start_recording made, and run nothing")
       ->excludes("--device");
   compare.get_option("inputs")->required()->description(".npy or .npz files of samples, or a folder of them");
   compare.add_option("--labels", request.labels, "A .npy file of each sample's class, for top-1 and top-5");
@@ -162,21 +171,37 @@ struct Command {
 };
 
 const Command kCommands[] = {
-    {"compile", "Turn an exported program into a .pte file",
-     "A .pt2 file from torch.export.save, or ExecuTorch's .pte", compile_command,
+    {"compile",
+     "Turn an exported program into a .pte file",
+     "A .pt2 file from torch.export.save, or ExecuTorch's .pte",
+     compile_command,
      {"model.pt2 -o model.pte", "model.pt2 --quantize int8 --calibration samples.npz --least-cosine 0.99",
       "model.pt2 --target qnn:SM8650 --check sample.npz --strip"}},
-    {"run", "Run a program once", "A .pte file", run_command,
+    {"run",
+     "Run a program once",
+     "A .pte file",
+     run_command,
      {"model.pte x.npy -o out.npz", "model.pte --check --device ssh:board"}},
     {"bench", "Time a program", "A .pte file", bench_command, {"model.pte --threads 2 --seconds 5"}},
-    {"inspect", "Show a file's methods, placement, size and memory", "A .pte or .pt2 file", inspect_command,
+    {"inspect",
+     "Show a file's methods, placement, size and memory",
+     "A .pte or .pt2 file",
+     inspect_command,
      {"model.pte", "model.pte --graph model.svg --extract payloads"}},
-    {"profile", "Show where a program's time goes", "A .pte or .pt2 file", profile_command,
+    {"profile",
+     "Show where a program's time goes",
+     "A .pte or .pt2 file",
+     profile_command,
      {"model.pte x.npy --html report.html", "model.pte --device adb:SERIAL --trace trace.json"}},
-    {"compare", "Show where a program's numbers leave those of another", "A .pte file", compare_command,
+    {"compare",
+     "Show where a program's numbers leave those of another",
+     "A .pte file",
+     compare_command,
      {"model.pte model.pt2 x.npy", "model.pte model.pt2 images.npy --labels labels.npy --html report.html"}},
-    {"generate", "Answer a prompt, or chat, with a language model",
-     "A .pte file from: python -m rushlight.llm NAME", generate_command,
+    {"generate",
+     "Answer a prompt, or chat, with a language model",
+     "A .pte file from: python -m rushlight.llm NAME",
+     generate_command,
      {"model.pte 'Why is the sky blue?'", "model.pte --chat chat.json --temperature 0.7"}}};
 
 void add_options(CLI::App& app, Request& request) {
@@ -194,7 +219,8 @@ void add_options(CLI::App& app, Request& request) {
         ->check(CLI::Range(0.0, 86400.0))
         ->capture_default_str();
   CLI::App& run = command("run");
-  run.add_option("-o,--output", request.output, "A .npz file for the outputs, or a .npy file for the only one");
+  run.add_option("-o,--output", request.output,
+                 "A .npz file for the outputs, or a .npy file for the only one");
   run.add_flag("--intermediates", request.intermediates, "Also give each value that can be seen on the way")
       ->excludes("--device");
   run.add_flag("--check", request.checks, "Run the samples that the file holds, and fail unless all pass")
@@ -236,17 +262,34 @@ int run(int argc, char** argv) {
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kWrongUsage;
   }
-  if (!(std::cout << chosen(request) << std::flush))
-    throw std::runtime_error("cannot write to the standard output");
+  // Vendors' libraries print to the standard output, where only results belong.
+  results = dup(STDOUT_FILENO);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  if (!print_result(chosen(request))) throw std::runtime_error("cannot write to the standard output");
   return 0;
 }
 
 }  // namespace
 
+bool print_result(std::string_view text) {
+  static const bool kIsTerminal = isatty(results) != 0;
+  // A terminal would take some control characters in a model's text as commands.
+  std::string shown(text);
+  if (kIsTerminal)
+    std::erase_if(shown, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
+  for (std::string_view rest = shown; !rest.empty();) {
+    const ssize_t count = write(results, rest.data(), rest.size());
+    if (count < 0 && errno != EINTR) return false;
+    rest.remove_prefix(std::max<ssize_t>(count, 0));
+  }
+  return true;
+}
+
 void print_error(std::string_view message) {
   const char* refusal = std::getenv("NO_COLOR");  // NOLINT(concurrency-mt-unsafe)
   const bool has_colour = isatty(STDERR_FILENO) != 0 && (refusal == nullptr || *refusal == '\0');
-  std::cerr << (has_colour ? "\033[1;31mrushlight:\033[0m " : "rushlight: ") << printable(message, true) << '\n';
+  std::cerr << (has_colour ? "\033[1;31mrushlight:\033[0m " : "rushlight: ") << printable(message, true)
+            << '\n';
 }
 
 }  // namespace rushlight::cli

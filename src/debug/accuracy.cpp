@@ -28,13 +28,15 @@ double accuracy(const std::vector<host::Arrays>& outputs, const std::vector<int6
         fail(ErrorKind::kInput, "label {} is {}, but the model has {} classes", rows, label, classes);
       // Of equal scores the first wins, as in argmax. NaN never does.
       const double own = row[label];
-      const int64_t ahead = std::count_if(row, row + label, [own](double other) { return !(other < own); }) +
-                            std::count_if(row + label, row + classes, [own](double other) { return other > own; });
+      const int64_t ahead =
+          std::count_if(row, row + label, [own](double other) { return !(other < own); }) +
+          std::count_if(row + label, row + classes, [own](double other) { return other > own; });
       right += ahead < best && !std::isnan(own) ? 1 : 0;
     }
   }
   if (rows != labels.size())
-    fail(ErrorKind::kInput, "there are {} labels, but the samples give {} rows of scores", labels.size(), rows);
+    fail(ErrorKind::kInput, "there are {} labels, but the samples give {} rows of scores", labels.size(),
+         rows);
   return right / static_cast<double>(rows);
 }
 

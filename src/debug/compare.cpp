@@ -28,8 +28,8 @@ struct Layer {
   double drop() const { return std::min(inputs_db, 40.0) - decibels(); }
 
   std::string text() const {
-    const auto spoken = [](double ratio) { return host::decibels_text(ratio) + (std::isinf(ratio) ? "" : " dB"); };
-    return fmt::format("{}, from {} to {}", describe(*origin), spoken(inputs_db), spoken(decibels()));
+    return fmt::format("{}, from {} to {}", describe(*origin), host::decibels_phrase(inputs_db),
+                       host::decibels_phrase(decibels()));
   }
 };
 
@@ -134,7 +134,8 @@ class Comparison {
     for (const host::Array& value : ours) {
       const std::string name = value.name.substr(0, value.name.rfind('#'));
       const auto pair = pairs_.find(name);
-      const auto other = pair != pairs_.end() ? wanted.find(pair->second + value.name.substr(name.size())) : wanted.end();
+      const auto other =
+          pair != pairs_.end() ? wanted.find(pair->second + value.name.substr(name.size())) : wanted.end();
       if (other == wanted.end()) continue;
       const auto [place, is_new] = places_.try_emplace(name, layers_.size());
       if (is_new) layers_.push_back({name, ours_.labels.at(name)});
@@ -167,7 +168,8 @@ class Comparison {
       for (const uint32_t input : *call->inputs()) lowest = std::min(lowest, nearest[input]);
       visit(theirs_.origin_of(*call).node()->str(), lowest);
     }
-    std::ranges::stable_sort(layers_, {}, [&](const Layer& layer) { return order[layer.origin->node()->str()]; });
+    std::ranges::stable_sort(layers_, {},
+                             [&](const Layer& layer) { return order[layer.origin->node()->str()]; });
   }
 
   static Json json_of(Json fields, const host::Deviation& deviation) {
@@ -176,15 +178,18 @@ class Comparison {
                                    {"largest_error", deviation.largest()}});
   }
 
-  static std::vector<std::string> cells(const host::Deviation& deviation, std::initializer_list<std::string> more) {
-    std::vector<std::string> all{host::decibels_text(deviation.decibels()), fmt::format("{:.5f}", deviation.cosine()),
+  static std::vector<std::string> cells(const host::Deviation& deviation,
+                                        std::initializer_list<std::string> more) {
+    std::vector<std::string> all{host::decibels_text(deviation.decibels()),
+                                 fmt::format("{:.5f}", deviation.cosine()),
                                  fmt::format("{:.3g}", deviation.largest())};
     all.insert(all.end(), more);
     return all;
   }
 
   Json add_outputs(Report& report) const {
-    Table table{fmt::format("Outputs, over {} samples", samples_), {"dB", "cosine", "largest error", "output"}, 3};
+    Table table{
+        fmt::format("Outputs (samples: {})", samples_), {"dB", "cosine", "largest error", "output"}, 3};
     std::vector<Json> all;
     for (const Port& port : signature().outputs) {
       table.rows.push_back(cells(outputs_[all.size()], {port.name}));
@@ -208,11 +213,15 @@ class Comparison {
   }
 
   Json add_layer_table(Report& report) const {
-    Table table{fmt::format("Layers, over {} samples", std::min(samples_, kSamplesWithLayers)),
-                {"dB", "cosine", "largest error", "inputs' dB", "node", "operator", "module"}, 4, {}, 500};
+    Table table{fmt::format("Layers (samples: {})", std::min(samples_, kSamplesWithLayers)),
+                {"dB", "cosine", "largest error", "inputs' dB", "node", "operator", "module"},
+                4,
+                {},
+                500};
     for (const Layer& layer : layers_) {
-      table.rows.push_back(cells(layer.deviation, {host::decibels_text(layer.inputs_db), layer.name,
-                                                   layer.origin->op()->str(), layer.origin->module_path()->str()}));
+      table.rows.push_back(
+          cells(layer.deviation, {host::decibels_text(layer.inputs_db), layer.name, layer.origin->op()->str(),
+                                  layer.origin->module_path()->str()}));
       report.decibels[layer.name] = layer.decibels();
     }
     report.tables.push_back(std::move(table));
@@ -226,16 +235,17 @@ class Comparison {
   }
 
   void add_verdict(Report& report) const {
-    const auto first =
-        std::ranges::find_if(layers_, [this](const Layer& layer) { return layer.decibels() < options_.least_db; });
+    const auto first = std::ranges::find_if(
+        layers_, [this](const Layer& layer) { return layer.decibels() < options_.least_db; });
     auto steepest = std::ranges::max_element(layers_, {}, &Layer::drop);
     if (steepest != layers_.end() && !(steepest->drop() > 0)) steepest = layers_.end();
     if (first != layers_.end()) {
       report.diverging = first->origin->node()->str();
       report.summary = fmt::format("first below {:g} dB: {}\n", options_.least_db, first->text());
     } else {
-      report.summary = layers_.empty() ? "the two have no layer of the same name, so only the outputs are compared\n"
-                                       : fmt::format("no layer is below {:g} dB\n", options_.least_db);
+      report.summary = layers_.empty()
+                           ? "the two have no layer of the same name, so only the outputs are compared\n"
+                           : fmt::format("no layer is below {:g} dB\n", options_.least_db);
     }
     if (steepest != layers_.end()) report.summary += fmt::format("steepest drop: {}\n", steepest->text());
     int64_t hidden = 0;
@@ -245,11 +255,15 @@ class Comparison {
       });
     if (hidden > 0)
       report.summary += fmt::format(
-          "{} calls inside partitions were not seen; compiling with intermediates shows those that have a result "
+          "{} calls inside partitions were not seen; compiling with intermediates shows those that have a "
+          "result "
           "of their own\n",
           hidden);
-    const auto json_at = [this](auto layer) { return layer != layers_.end() ? json_of_layer(*layer) : Json(); };
-    report.json = std::move(report.json).with({{"first_diverging", json_at(first)}, {"steepest_drop", json_at(steepest)}});
+    const auto json_at = [this](auto layer) {
+      return layer != layers_.end() ? json_of_layer(*layer) : Json();
+    };
+    report.json = std::move(report.json)
+                      .with({{"first_diverging", json_at(first)}, {"steepest_drop", json_at(steepest)}});
   }
 
   const CompareOptions& options_;
@@ -287,8 +301,8 @@ Report compare(const Program& program, const Program& reference, const compiler:
   std::optional<Report> times;
   std::vector<const Report*> shown{&report};
   if (!options.html.empty())
-    shown.push_back(&times.emplace(
-        profile(program, comparison.first_inputs(), {{"", options.method, options.threads, options.seconds}})));
+    shown.push_back(&times.emplace(profile(program, comparison.first_inputs(),
+                                           {{"", options.method, options.threads, options.seconds}})));
   write_pictures(program, options, shown);
   return report;
 }

@@ -29,10 +29,12 @@ struct Listing {
 
   std::string text() const {
     const auto lines = [](std::string_view kind, const std::vector<Operand>& operands) {
-      return join(operands, "", [&](const Operand& x) { return fmt::format("  {:<7} {}: {}\n", kind, x.name, x.type); });
+      return join(operands, "",
+                  [&](const Operand& x) { return fmt::format("  {:<7} {}: {}\n", kind, x.name, x.type); });
     };
-    return fmt::format("method {}\n{}{}  calls   {}\n", name, lines("input", inputs), lines("output", outputs),
-                       join(calls, ", ", [](const auto& each) { return fmt::format("{} {}", each.second, each.first); }));
+    return fmt::format(
+        "method {}\n{}{}  calls   {}\n", name, lines("input", inputs), lines("output", outputs),
+        join(calls, ", ", [](const auto& each) { return fmt::format("{} {}", each.second, each.first); }));
   }
 
   Json json() const {
@@ -65,7 +67,8 @@ Listing list_method(const pte::schema::Method& method) {
         const pte::schema::Operator& op = *pte::item(method.operators(), kernel->op());
         ++listing.calls[fmt::format("{}.{}", pte::text_of(op.name()), pte::text_of(op.overload()))];
       } else if (const auto* call = instruction->operation_as_DelegateCall()) {
-        ++listing.calls[std::string(pte::text_of(pte::item(method.delegates(), call->delegate())->backend()))];
+        ++listing
+              .calls[std::string(pte::text_of(pte::item(method.delegates(), call->delegate())->backend()))];
       }
     }
   }
@@ -78,7 +81,8 @@ Operand operand_of(const pt2::ExportedGraph& graph, const pt2::Operand& given) {
   const auto size_text = [](const pt2::RecordedSize& size) {
     return size.expression.empty() ? std::to_string(size.example.value_or(0)) : "?";
   };
-  return {given.name, fmt::format("{}[{}]", x.dtype ? name_of(*x.dtype) : "unknown", join(x.sizes, ", ", size_text))};
+  return {given.name,
+          fmt::format("{}[{}]", x.dtype ? name_of(*x.dtype) : "unknown", join(x.sizes, ", ", size_text))};
 }
 
 }  // namespace
@@ -91,7 +95,8 @@ Json add_spending(Report& report, Spending spending, std::string rest, size_t wh
   std::ranges::stable_sort(spending, std::greater(), &Spending::value_type::second);
   Table table{"Where the bytes go", {"size", "share", "for"}, 2};
   for (const auto& [use, bytes] : spending)
-    table.rows.push_back({host::bytes_text(bytes), percent(static_cast<double>(bytes), static_cast<double>(whole)), use});
+    table.rows.push_back(
+        {host::bytes_text(bytes), percent(static_cast<double>(bytes), static_cast<double>(whole)), use});
   report.tables.push_back(std::move(table));
   return Json::map(spending);
 }
@@ -99,9 +104,11 @@ Json add_spending(Report& report, Spending spending, std::string rest, size_t wh
 Report describe_executorchs(const Bytes& file, const std::vector<std::filesystem::path>& data,
                             std::vector<Payload>& payloads) {
   std::vector<Bytes> data_files(data.size());
-  std::ranges::transform(data, data_files.begin(), [](const auto& path) { return host::aligned(host::map_file(path)); });
+  std::ranges::transform(data, data_files.begin(),
+                         [](const auto& path) { return host::aligned(host::map_file(path)); });
   const pte::File opened(host::aligned(file), data_files);
-  Report report{"Summary", fmt::format("ExecuTorch's program, {}\n", host::bytes_text(std::ssize(file.span)))};
+  Report report{"Summary",
+                fmt::format("ExecuTorch's program, {}\n", host::bytes_text(std::ssize(file.span)))};
   std::vector<Json> methods;
   std::map<const std::byte*, int64_t> distinct_payloads;
   for (const pte::schema::Method* method : pte::items(opened.program().methods())) {
@@ -114,11 +121,13 @@ Report describe_executorchs(const Bytes& file, const std::vector<std::filesystem
       distinct_payloads[payload.bytes.data()] = std::ssize(payload.bytes.span);
       report.summary += fmt::format("  partition {} on {}: {}\n", partitions.size(), payload.backend,
                                     host::bytes_text(std::ssize(payload.bytes.span)));
-      partitions.push_back(Json::object({{"target", payload.backend}, {"payload_bytes", payload.bytes.size()}}));
+      partitions.push_back(
+          Json::object({{"target", payload.backend}, {"payload_bytes", payload.bytes.size()}}));
     }
     // The first entry stands for no arena.
     Checked arenas = 0;
-    for (uint32_t i = 1; i < format::length_of(method->arena_bytes()); ++i) arenas = arenas + method->arena_bytes()->Get(i);
+    for (uint32_t i = 1; i < format::length_of(method->arena_bytes()); ++i)
+      arenas = arenas + method->arena_bytes()->Get(i);
     const int64_t arena = arenas.ok() ? arenas.value() : kInt64Max;
     report.summary += fmt::format("  memory  {} of arena\n", host::bytes_text(arena));
     methods.push_back(listing.json().with({{"partitions", Json::list(partitions)}, {"arena_bytes", arena}}));
@@ -129,10 +138,11 @@ Report describe_executorchs(const Bytes& file, const std::vector<std::filesystem
     const Bytes segment = opened.segment(index);
     if (!distinct_payloads.contains(segment.data())) spending[1].second += std::ssize(segment.span);
   }
-  report.json = Json::object({{"format", "executorch"},
-                              {"file_bytes", file.size()},
-                              {"methods", Json::list(methods)},
-                              {"bytes", add_spending(report, spending, "instructions and padding", file.size())}});
+  report.json =
+      Json::object({{"format", "executorch"},
+                    {"file_bytes", file.size()},
+                    {"methods", Json::list(methods)},
+                    {"bytes", add_spending(report, spending, "instructions and padding", file.size())}});
   return report;
 }
 
@@ -151,8 +161,8 @@ Report describe_exported(const Bytes& file) {
   int64_t weights = 0;
   for (const auto& [name, weight] : archive.weights)
     weights += files.insert(weight.file).second ? std::ssize(weight.storage.span) : 0;
-  Report report{"Summary", fmt::format("PyTorch's exported program, {}\n{}", host::bytes_text(std::ssize(file.span)),
-                                       listing.text())};
+  Report report{"Summary", fmt::format("PyTorch's exported program, {}\n{}",
+                                       host::bytes_text(std::ssize(file.span)), listing.text())};
   report.json = Json::object(
       {{"format", "pt2"},
        {"file_bytes", file.size()},

@@ -32,8 +32,9 @@ void find_constants(const plan::Plan& plan, std::map<int64_t, Constant>& constan
       if (view < 0 || format::buffer_of(plan, view).region() != plan::Region::Constant) continue;
       const plan::Buffer& buffer = format::buffer_of(plan, view);
       const int64_t bytes = std::clamp<int64_t>(sizes[buffer.bytes()].value_or(0), 0, int64_t{1} << 40);
-      constants.try_emplace(buffer.offset(), Constant{bytes, i == 0 && kernel->name()->str() == format::kDelegateStep,
-                                                      name_of_step(plan, step), origin_of_step(plan, step)});
+      constants.try_emplace(buffer.offset(),
+                            Constant{bytes, i == 0 && kernel->name()->str() == format::kDelegateStep,
+                                     name_of_step(plan, step), origin_of_step(plan, step)});
     }
   }
 }
@@ -46,7 +47,8 @@ int64_t bytes_of_names(const plan::Plan& plan) {
   };
   for (const plan::Origin* each : *plan.origins())
     add({each->node(), each->op(), each->module_path(), each->module_type(), each->source()});
-  for (const plan::Call* each : *plan.outline()) add({each->results(), each->quantization(), each->weights()});
+  for (const plan::Call* each : *plan.outline())
+    add({each->results(), each->quantization(), each->weights()});
   for (const plan::Label* each : *plan.labels()) add({each->name()});
   int64_t sum = 0;
   for (const auto& [text, bytes] : texts) sum += bytes;
@@ -71,7 +73,8 @@ Json add_largest(Report& report, const std::map<int64_t, Constant>& constants) {
   sorted.resize(std::min(sorted.size(), kShown));
   Table table{"Largest weights", {"size", "kernel", "for"}, 1};
   for (const Constant& each : sorted)
-    table.rows.push_back({host::bytes_text(each.bytes), each.kernel, each.origin != nullptr ? describe(*each.origin) : ""});
+    table.rows.push_back(
+        {host::bytes_text(each.bytes), each.kernel, each.origin != nullptr ? describe(*each.origin) : ""});
   report.tables.push_back(std::move(table));
   return Json::list(sorted, [](const Constant& each) {
     return (each.origin != nullptr ? host::json_of(*each.origin) : Json::object())
@@ -93,7 +96,8 @@ void extract(const std::vector<Payload>& payloads, const std::filesystem::path& 
   if (folder.empty()) return;
   if (payloads.empty()) fail(ErrorKind::kInput, "the program has no partition to extract");
   const auto plain = [](std::string name) {
-    std::ranges::replace_if(name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+    std::ranges::replace_if(
+        name, [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
     return name.substr(0, 100);
   };
   std::error_code reported_by_the_write;
@@ -123,7 +127,8 @@ Report with_compiled(Report report, const std::function<Program()>& compile, con
   }
   report.summary += program ? "\ncompiled by Rushlight, it is a " + program->report()
                             : fmt::format("\nRushlight cannot compile it: {}\n", *failure);
-  report.json = std::move(report.json).with({{"compiled", program ? host::json_of(*program) : Json()}, {"error", failure}});
+  report.json = std::move(report.json)
+                    .with({{"compiled", program ? host::json_of(*program) : Json()}, {"error", failure}});
   if (program) write_pictures(*program, options, {});
   return report;
 }
@@ -141,14 +146,17 @@ Report summarize(const Program& program) {
     spending["samples for checks"] += bytes_of_samples(plan);
     spending["the tokenizer"] += format::length_of(plan.language());
   }
-  if (const auto weights = std::ssize(contents.container.weights()); contents.container.plan(0).weights_id() == 0) {
-    for (const auto& [offset, constant] : constants) spending["payloads"] += constant.is_payload ? constant.bytes : 0;
+  if (const auto weights = std::ssize(contents.container.weights());
+      contents.container.plan(0).weights_id() == 0) {
+    for (const auto& [offset, constant] : constants)
+      spending["payloads"] += constant.is_payload ? constant.bytes : 0;
     spending["weights"] = weights - spending["payloads"];
   }
   Report report{"Summary", program.report()};
   report.json = host::json_of(program).with(
       {{"format", "rushlight"},
-       {"bytes", add_spending(report, {spending.begin(), spending.end()}, "steps, tables and padding", program.bytes().size())},
+       {"bytes", add_spending(report, {spending.begin(), spending.end()}, "steps, tables and padding",
+                              program.bytes().size())},
        {"largest_weights", add_largest(report, constants)}});
   return report;
 }
@@ -173,7 +181,8 @@ Report inspect(const std::filesystem::path& path, const std::vector<std::filesys
   std::vector<Payload> payloads;
   Report report = is_exported ? describe_exported(file) : describe_executorchs(file, data, payloads);
   extract(payloads, options.extract, report);
-  return with_compiled(std::move(report), [&] { return open_any(path, data); }, options);
+  return with_compiled(
+      std::move(report), [&] { return open_any(path, data); }, options);
 }
 
 }  // namespace rushlight::debug

@@ -48,8 +48,8 @@ std::string draw_arena(const plan::Plan& plan) {
         R"svg(<rect x="{:.2f}" y="{:.2f}" width="{:.2f}" height="{:.2f}" fill="hsl({} 55% 62%)">)svg"
         "<title>{}, in steps {} to {}\n{}</title></rect>\n",
         life.first * across, kHeight - static_cast<double>(buffer.offset()) * up - height,
-        (life.last - life.first + 1) * across, height, life.first * 47 % 360, host::bytes_text(bytes), life.first,
-        life.last, origin >= 0 ? markup(describe(*plan.origins()->Get(origin))) : "");
+        (life.last - life.first + 1) * across, height, life.first * 47 % 360, host::bytes_text(bytes),
+        life.first, life.last, origin >= 0 ? markup(describe(*plan.origins()->Get(origin))) : "");
   }
   return fmt::format(
       R"(<svg class="arena" viewBox="-80 -10 {0} {1}"><rect class="ground" width="{2}" height="{3}"/>{4})"

@@ -28,9 +28,10 @@ std::string page_of(const Program& program, size_t method, const std::string& na
   };
   add("Summary", html_of(summarize(program)));
   for (const Report* report : reports) add(report->title, html_of(*report));
-  add("Graph", is_stripped(plan) ? "<p>The file was stripped of its graph.</p>"
-                                 : fmt::format(R"(<div id="tools"></div><div id="view" tabindex="0">{}</div>)",
-                                               as_svg(Sketch(program, method, reports))));
+  add("Graph", is_stripped(plan)
+                   ? "<p>The file was stripped of its graph.</p>"
+                   : fmt::format(R"(<div id="tools"></div><div id="view" tabindex="0">{}</div>)",
+                                 as_svg(Sketch(program, method, reports))));
   const std::string arena = draw_arena(plan);
   add("Memory", arena.empty() ? "<p>The method needs no arena.</p>"
                               : "<p>Each box is a buffer in the arena, from the step that first writes it to "
@@ -48,13 +49,15 @@ std::string page_of(const Program& program, size_t method, const std::string& na
 
 }  // namespace
 
-void write_pictures(const Program& program, const Options& options, const std::vector<const Report*>& reports) {
+void write_pictures(const Program& program, const Options& options,
+                    const std::vector<const Report*>& reports) {
   if (options.graph.empty() && options.html.empty()) return;
   const size_t method = host::find_method(program, options.method);
   if (!options.graph.empty()) {
     const bool is_dot = options.graph.extension() == ".dot";
     if (!is_dot && options.graph.extension() != ".svg")
-      fail(ErrorKind::kInput, "a graph goes to a .svg or .dot file, and {} is neither", options.graph.string());
+      fail(ErrorKind::kInput, "a graph goes to a .svg or .dot file, and {} is neither",
+           options.graph.string());
     if (is_stripped(program.contents().container.plan(method)))
       fail(ErrorKind::kInput, "the file was stripped of its graph; compile it again without stripping");
     const Sketch sketch(program, method, reports);

@@ -112,7 +112,9 @@ Json add_groups(Report& report, const std::string& kind, const std::map<std::str
   for (const auto& [name, cost] : sorted)
     table.rows.push_back(cost.cells(whole, {fmt::format("{:g}", cost.calls), name}));
   report.tables.push_back(std::move(table));
-  return Json::list(sorted, [](const auto& each) { return each.second.json(Json::object({{"name", each.first}})); });
+  return Json::list(sorted, [](const auto& each) {
+    return each.second.json(Json::object({{"name", each.first}}));
+  });
 }
 
 class EventCounter final : public Tracer {
@@ -151,7 +153,8 @@ Json add_events(Report& report, const Program& program, size_t method, const hos
   return Json::list(events);
 }
 
-std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps, const Cost& all, double whole) {
+std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps, const Cost& all,
+                       double whole) {
   std::string text = fmt::format(
       "{} takes {:.3f} ms, of which its steps take {}; threads: {}; the mean of the faster half of {} runs\n",
       timeline.name, whole, percent(all.milliseconds, whole), timeline.header.threads, timeline.runs.size());
@@ -161,6 +164,10 @@ std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps,
         "operations, {:.1f} GB from memory and {:.1f} GB within the cache\n",
         percent(all.floor, all.judged), limits.float_operations / 1e9, limits.integer_operations / 1e9,
         limits.memory_bytes / 1e9, limits.cache_bytes / 1e9);
+  if (std::ranges::any_of(steps, [](const Step& step) { return step.cost.floor > step.cost.milliseconds; }))
+    text +=
+        "a step passes 100% if it needs fewer products than its definition, or its weights stay in the "
+        "cache\n";
   if (!steps.empty())
     text += fmt::format("slowest: {}, with {}\n",
                         steps[0].origin != nullptr ? describe(*steps[0].origin) : steps[0].kernel,

@@ -27,7 +27,8 @@ std::vector<Sketch::Node> placed_origins(const plan::Plan& plan) {
   const auto note = [&](const auto& notes, std::string_view where) {
     for (const plan::Note* each : notes) {
       Sketch::Node& node = nodes[each->origin()];
-      node.reason += fmt::format("{}{}, because {}", node.reason.empty() ? "" : "; ", where, each->text()->str());
+      node.reason +=
+          fmt::format("{}{}, because {}", node.reason.empty() ? "" : "; ", where, each->text()->str());
       node.place = kLeftBehind;
     }
   };
@@ -68,7 +69,8 @@ class Framer {
   size_t end_of_run(size_t begin, size_t limit, size_t level) const {
     const auto has_part = [&](size_t node) { return paths_[node].size() > level; };
     size_t end = begin + 1;
-    while (end < limit && has_part(begin) && has_part(end) && paths_[end][level] == paths_[begin][level]) ++end;
+    while (end < limit && has_part(begin) && has_part(end) && paths_[end][level] == paths_[begin][level])
+      ++end;
     return end;
   }
 
@@ -80,12 +82,13 @@ class Framer {
 std::string Sketch::Node::figures() const {
   std::vector<std::string> parts;
   if (milliseconds) parts.push_back(fmt::format("{:.3f} ms", *milliseconds));
-  if (decibels) parts.push_back(host::decibels_text(*decibels) + (std::isinf(*decibels) ? "" : " dB"));
+  if (decibels) parts.push_back(host::decibels_phrase(*decibels));
   return join(parts);
 }
 
 Sketch::Sketch(const Program& program, size_t method, std::span<const Report* const> reports)
-    : places{{"input or output", "#ffffff"}, {"CPU", "#dde6f2"}, {"left on the CPU, or in float", "#ffe1a8"}} {
+    : places{
+          {"input or output", "#ffffff"}, {"CPU", "#dde6f2"}, {"left on the CPU, or in float", "#ffe1a8"}} {
   const plan::Plan& plan = program.contents().container.plan(method);
   const Signature& signature = program.methods()[method];
   for (size_t index = 0; const Partition& partition : signature.partitions) {

@@ -27,7 +27,7 @@ constexpr std::string_view kStyle = R"svg(<style>
 .graph .box { stroke: #8793a3 }
 .graph .diverges .box { stroke: #d11a2a; stroke-width: 3 }
 .graph .heat { fill: #e8590c }
-.graph .frame { fill: #5b6b8008; stroke: #b4bdc9 }
+.graph .frame { fill: none; stroke: #b4bdc9 }
 .graph .edge { fill: none; stroke: #5b6b80; marker-end: url(#head) }
 .graph .folded { display: none }
 </style><marker id="head" viewBox="0 0 6 6" refX="6" refY="3" markerWidth="6" markerHeight="6" orient="auto">
@@ -90,10 +90,11 @@ class Painter {
     used.erase(used.upper_bound(kMostShown), used.end());
     for (int column = 0; const size_t place : used) {
       y_ += column > 0 && column % 3 == 0 ? kHeading : 0;
-      text_ += fmt::format(R"svg(<g transform="translate({} {})"><rect class="box" width="12" height="12" )svg"
-                           R"(fill="{}"/><text x="17" y="10">{}</text></g>)",
-                           left_ + column++ % 3 * kBoxWidth / 3, y_, sketch_.places[place].colour,
-                           shortened(sketch_.places[place].name, kLetters / 3 - 2));
+      text_ +=
+          fmt::format(R"svg(<g transform="translate({} {})"><rect class="box" width="12" height="12" )svg"
+                      R"(fill="{}"/><text x="17" y="10">{}</text></g>)",
+                      left_ + column++ % 3 * kBoxWidth / 3, y_, sketch_.places[place].colour,
+                      shortened(sketch_.places[place].name, kLetters / 3 - 2));
     }
     y_ += kHeading + kGap;
   }
@@ -104,7 +105,8 @@ class Painter {
     const std::string name = shortened(node.name, kLetters / 2);
     const size_t room = kLetters - 2 - std::min(node.name.size(), kLetters / 2) - figures.size();
     const double share = all_milliseconds_ > 0 ? node.milliseconds.value_or(0) / all_milliseconds_ : 0;
-    std::vector<std::string> lines{node.name, node.op, node.module, node.source, node.types, place.name, node.reason};
+    std::vector<std::string> lines{node.name,  node.op,    node.module, node.source,
+                                   node.types, place.name, node.reason};
     std::erase(lines, "");
     text_ += fmt::format(
         R"svg(<g class="{}{}" transform="translate({} {})"><title>{}</title>)svg"
@@ -147,7 +149,7 @@ class Painter {
     paint_inside(frame, margin - 1);
     text_ += fmt::format(
         R"svg(</g><g class="border" transform="translate({} {})"><rect class="frame" x="{}" width="{}" )svg"
-        R"(height="{}" rx="7" pointer-events="none"/><text class="faint" x="{}" y="14">{}</text></g></g>)",
+        R"(height="{}" rx="7"/><text class="faint" x="{}" y="14">{}</text></g></g>)",
         left_, top, -margin * kInset, kBoxWidth + 2 * margin * kInset, y_ - top - kGap / 2, 2 * kArrowIndent,
         shortened(frame.name, kLetters - 5));
     y_ += kGap / 2;
@@ -172,9 +174,10 @@ class Painter {
       for (const size_t from : sketch_.nodes[to].inputs) {
         const int lane = kGap + (lane_count_ - 1 - lanes_[from]) * kLaneWidth;
         const std::string path =
-            to == from + 1 ? fmt::format("M{} {}V{}", left_ + kArrowIndent, tops_[from] + kBoxHeight, tops_[to])
-                           : fmt::format("M{0} {1}H{2}V{3}H{0}", left_, tops_[from] + kBoxHeight - kGap, lane,
-                                         tops_[to] + kGap);
+            to == from + 1
+                ? fmt::format("M{} {}V{}", left_ + kArrowIndent, tops_[from] + kBoxHeight, tops_[to])
+                : fmt::format("M{0} {1}H{2}V{3}H{0}", left_, tops_[from] + kBoxHeight - kGap, lane,
+                              tops_[to] + kGap);
         text_ += fmt::format(R"(<path class="edge" data-way="{} {} {}" d="{}"/>)", from, to, lane, path);
       }
     }

@@ -17,7 +17,8 @@ std::string Table::text() const {
   constexpr size_t kWidest = 60;
   if (rows.empty()) return {};
   std::vector<std::vector<std::string>> lines{headings};
-  lines.insert(lines.end(), rows.begin(), rows.begin() + static_cast<int64_t>(std::min(rows.size(), most_rows)));
+  lines.insert(lines.end(), rows.begin(),
+               rows.begin() + static_cast<int64_t>(std::min(rows.size(), most_rows)));
   std::vector<size_t> widths(headings.size());
   for (std::vector<std::string>& line : lines) {
     for (size_t i = 0; i < line.size(); ++i) {
@@ -41,12 +42,13 @@ std::string Table::html() const {
   const auto line = [this](const std::vector<std::string>& cells, std::string_view tag) {
     std::string html = "<tr>";
     for (size_t i = 0; i < cells.size(); ++i)
-      html += fmt::format("<{0}{1}>{2}</{0}>", tag, i < number_count ? R"( class="n")" : "", markup(cells[i]));
+      html +=
+          fmt::format("<{0}{1}>{2}</{0}>", tag, i < number_count ? R"( class="n")" : "", markup(cells[i]));
     return html + "</tr>\n";
   };
-  return fmt::format(R"(<h3>{}</h3><div class="table"><table><thead>{}</thead><tbody>{}</tbody></table></div>)",
-                     markup(title), line(headings, "th"),
-                     join(rows, "", [&](const auto& row) { return line(row, "td"); }));
+  return fmt::format(
+      R"(<h3>{}</h3><div class="table"><table><thead>{}</thead><tbody>{}</tbody></table></div>)",
+      markup(title), line(headings, "th"), join(rows, "", [&](const auto& row) { return line(row, "td"); }));
 }
 
 }  // namespace rushlight::debug

@@ -45,7 +45,8 @@ double products(std::string_view kernel, std::vector<Tensor> inputs, const Tenso
 Floor floor_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes,
                const format::MachineLimits& limits) {
   const std::string_view kernel = format::text_of(step.name());
-  if (limits.float_operations <= 0 || step.outputs()->size() == 0 || kernel == format::kDelegateStep) return {};
+  if (limits.float_operations <= 0 || step.outputs()->size() == 0 || kernel == format::kDelegateStep)
+    return {};
   const std::optional<Tensor> out = sizes.tensor_of(*plan.views()->Get(step.outputs()->Get(0)));
   if (!out) return {};
   std::vector<Tensor> inputs;

@@ -35,7 +35,7 @@ void run_samples(Method& method, const plan::Plan& plan, Verdicts& verdicts) {
       verdicts.lines +=
           fmt::format("{} {}, sample {}, {}: signal-to-noise ratio {}, and it needs {:.1f} dB\n",
                       passes ? "ok    " : "FAILED", printable(signature.name), number, printable(got[i].name),
-                      decibels_text(deviation.decibels()), least);
+                      decibels_phrase(deviation.decibels()), least);
       ++i;
     }
     ++number;

@@ -52,6 +52,10 @@ std::string decibels_text(double decibels) {
   return std::isnan(decibels) ? "-" : decibels == HUGE_VAL ? "exact" : fmt::format("{:.1f}", decibels);
 }
 
+std::string decibels_phrase(double decibels) {
+  return decibels_text(decibels) + (std::isinf(decibels) && decibels > 0 ? "" : " dB");
+}
+
 Json decibels_json(double decibels) { return std::isinf(decibels) ? std::copysign(999, decibels) : decibels; }
 
 }  // namespace rushlight::host

@@ -27,6 +27,8 @@ class Deviation {
 
 /// Such as "31.2" or "exact". NaN stands for one that was not measured.
 std::string decibels_text(double decibels);
+/// The same, with the unit.
+std::string decibels_phrase(double decibels);
 /// JSON has no infinity, so that is 999, which no rounding could give.
 Json decibels_json(double decibels);
 

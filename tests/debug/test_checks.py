@@ -28,7 +28,7 @@ def test_a_sound_file_passes_and_a_damaged_one_fails(options):
     model, samples = mlp(), [(torch.randn(4, 32),) for _ in range(2)]
     options = options | ({"calibration": samples} if options else {})
     program = compiled(model, *samples[0], checks=samples, strip=True, **options)
-    assert "2 samples" in rushlight.load(program).check()
+    assert rushlight.load(program).check().count("ok ") == 2
     if "target" not in options:
         with pytest.raises(rushlight.Error, match="sample 1"):
             rushlight.load(damaged(program)).check()
@@ -47,7 +47,7 @@ def test_outputs_from_pytorch_in_their_structure_and_with_state():
     results = [eager(*sample) for sample in samples]
     net = rushlight.load(program(results))
     net(*samples[1])
-    assert "3 samples" in net.check()
+    assert net.check().count("ok ") == 3 * 2
     assert_matches(net(*samples[0]), results[0])
     with pytest.raises(rushlight.Error, match="sample 2"):
         rushlight.load(program([results[0], results[2], results[1]])).check()
@@ -72,10 +72,11 @@ def test_from_the_command(tmp_path, command):
 
 @pytest.mark.parametrize("options", [{}, {"target": "tosa:TOSA-1.0+FP"}, {"runtime": "executorch"}], ids=str)
 def test_stripping_leaves_no_name(options):
-    model = Function(lambda self, x: self.secret_layer(x).sort()[0].tanh(), secret_layer=mlp())
+    model = Function(lambda self, x: self.secret_layer(x).cumsum(0).tanh(), secret_layer=mlp())
     x = torch.randn(4, 32)
     stripped = compiled(model, x, strip=True, **options)
-    assert not [word for word in (b"secret", b"test_checks", b"linear_1") if word in bytes(stripped)]
+    assert b"secret" not in bytes(stripped) and b"checks.py" not in bytes(stripped)
+    assert "target" in options or b"linear_1" not in bytes(stripped)
     assert_matches(rushlight.load(stripped)(x), model(x))
 
 

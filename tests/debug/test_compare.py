@@ -46,7 +46,9 @@ def test_its_figures_and_values_are_those_of_eager_pytorch(tmp_path):
     report = rushlight.compare(program, model, (x,), values=tmp_path / "values.npz")
     got = program.outputs[0].dequantize(rushlight.load(program)(program.inputs[0].quantize(x)))
     assert report["outputs"][0]["snr_db"] == pytest.approx(decibels(got, model(x)), abs=0.01)
-    assert report["outputs"][0]["largest_error"] == pytest.approx((got - model(x)).abs().max().item(), rel=1e-3)
+    assert report["outputs"][0]["largest_error"] == pytest.approx(
+        (got - model(x)).abs().max().item(), rel=1e-3
+    )
     values, layers = np.load(tmp_path / "values.npz"), {layer["name"]: layer for layer in report["layers"]}
     for count, name in enumerate(["relu", "relu_1", "relu_2", "relu_3"], 1):
         assert_matches(values[f"reference/{name}"], model[:count](x))
@@ -79,16 +81,23 @@ def test_accuracy_and_metrics(tmp_path, command):
     assert metrics["top-1"]["program"] == pytest.approx((ours.argmax(1) == labels).float().mean())
 
     def loss(results, labels):
-        return nn.functional.cross_entropy(torch.tensor(np.concatenate(results)), labels)
+        return nn.functional.cross_entropy(torch.tensor(np.concatenate(results)), labels).item()
 
     assert rushlight.compare(program, model, samples, labels=labels, metric=loss)["metrics"] == {
-        "loss": pytest.approx({"program": loss([ours], labels), "reference": loss([scores], labels)}, rel=1e-4)
+        "loss": pytest.approx(
+            {"program": loss([ours], labels), "reference": loss([scores], labels)}, rel=1e-4
+        )
     }
 
     program.save(tmp_path / "model.pte")
     torch.export.save(torch.export.export(model, samples[0]), tmp_path / "model.pt2")
     np.save(tmp_path / "x.npy", torch.cat([x for (x,) in samples]))
-    for name, classes in {"labels": labels, "few": labels[1:], "high": labels + 10, "real": labels / 1}.items():
+    for name, classes in {
+        "labels": labels,
+        "few": labels[1:],
+        "high": labels + 10,
+        "real": labels / 1,
+    }.items():
         np.save(tmp_path / name, classes)
     line = "compare model.pte model.pt2 x.npy --json --labels"
     assert json.loads(command(f"{line} labels.npy"))["metrics"] == metrics
@@ -104,7 +113,9 @@ def test_state_loops_and_what_is_not_finite():
     x = torch.randn(5)
     same = rushlight.compare(compiled(looping, x), compiled(looping, x, intermediates=True), (x,))
     assert same["first_diverging"] is None and "sin" in {layer["name"] for layer in same["layers"]}
-    report = rushlight.compare(compiled(lambda x: (x - 9).sqrt(), x), compiled(lambda x: (x + 9).sqrt(), x), (x,))
+    report = rushlight.compare(
+        compiled(lambda x: (x - 9).sqrt(), x), compiled(lambda x: (x + 9).sqrt(), x), (x,)
+    )
     assert report["first_diverging"]["name"] == "sqrt" and report["outputs"][0]["snr_db"] < 0
 
 

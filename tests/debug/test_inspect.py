@@ -48,7 +48,7 @@ def test_executorchs_file(tmp_path):
     assert method["inputs"] == [{"name": "0", "type": "float32[1, 64]"}]
     assert report["bytes"]["weights"] == 4 * (65 * 512 + 513 * 16)
     assert (tmp_path / "forward-0-XnnpackBackend.bin").read_bytes()[4:8] == b"XH00"
-    assert (tmp_path / "graph.dot").read_text().count("xnnpack.FullyConnected") == 2
+    assert (tmp_path / "graph.dot").read_text().count("xnnpack.linear") == 2
     assert report["compiled"]["methods"][0]["outputs"][0]["shape"] == [1, 16]
 
 
@@ -58,7 +58,9 @@ def test_an_exported_program_even_if_we_cannot_compile_it(tmp_path, command):
             return torch.linalg.svdvals(x)
 
     rows = ({0: torch.export.Dim("rows", max=9)},)
-    torch.export.save(torch.export.export(mlp(), (torch.randn(2, 64),), dynamic_shapes=rows), tmp_path / "a.pt2")
+    torch.export.save(
+        torch.export.export(mlp(), (torch.randn(2, 64),), dynamic_shapes=rows), tmp_path / "a.pt2"
+    )
     torch.export.save(torch.export.export(Random(), (torch.randn(2, 2),)), tmp_path / "b.pt2")
     report = json.loads(command("inspect a.pt2 --json"))
     assert report["methods"][0]["calls"] == {"aten.linear.default": 2, "aten.relu.default": 1}

@@ -12,7 +12,7 @@ import torch
 from checks import Function, compiled
 from torch import nn
 
-HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;\\N{}%s 模型 نموذج"
+HOSTILE = "</script><img src=x onerror=alert(1)>\"'&amp;\\N{}%s,; 模型 نموذج"
 
 # It uses the page as a person would, and leaves what it saw in the title.
 PROBE = """<script>
@@ -65,7 +65,9 @@ class Block(nn.Module):
 @pytest.fixture(scope="module")
 def model():
     blocks = nn.Sequential(Block(), Block(), Block())
-    return Function(lambda self, x: getattr(self, "blocks")[HOSTILE](x).sort()[0], blocks=nn.ModuleDict({HOSTILE: blocks}))
+    return Function(
+        lambda self, x: self.blocks[HOSTILE](x).sort()[0], blocks=nn.ModuleDict({HOSTILE: blocks})
+    )
 
 
 def partitioned(model):
@@ -80,9 +82,13 @@ def test_the_drawings(model, tmp_path):
     subprocess.run(["dot", "-Tsvg", "graph.dot", "-o", "theirs.svg"], cwd=tmp_path, check=True)
     for name in ("ours.svg", "theirs.svg"):
         drawing = ElementTree.parse(tmp_path / name).getroot()
-        text = "\n".join("".join(each.itertext()) for each in drawing.iterfind(".//{*}text")).replace("\xa0", " ")
+        text = "\n".join("".join(each.itertext()) for each in drawing.iterfind(".//{*}text")).replace(
+            "\xa0", " "
+        )
         assert f"blocks.{HOSTILE}.2" in text
-        assert re.search(r"float32\[2, 8\] as int8, scale [\d.]+, zero point -?\d+; weights int8\[8, 8\]", text)
+        assert re.search(
+            r"float32\[2, 8\] as int8, scale [\d.]+, zero point -?\d+; weights int8\[8, 8\]", text
+        )
         assert "on the CPU, because" in text
         assert sum(each.get("class") == "edge" for each in drawing.iter()) == 3 * 4 + 2
     boxes = ElementTree.parse(tmp_path / "ours.svg").iterfind(".//{*}g[@class='call']")

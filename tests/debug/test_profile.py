@@ -23,16 +23,24 @@ def test_it_names_the_slow_layer_and_the_steps_add_up(tmp_path):
     program = compiled(with_a_slow_layer(), torch.randn(256, 64))
     report = rushlight.profile(program, threads=1, seconds=0.3, trace=tmp_path / "trace.json")
     slowest = report["steps"][0]
-    assert (slowest["module"], slowest["op"], slowest["limit"]) == ("0.2.1", "aten.linear.default", "arithmetic")
+    assert (slowest["module"], slowest["op"], slowest["limit"]) == (
+        "0.2.1",
+        "aten.linear.default",
+        "arithmetic",
+    )
     assert slowest["shapes"] == "256x4096 -> 256x1024" and slowest["share_of_limit"] > 0
     assert "slowest: linear_5 (aten.linear.default) in 0.2.1" in str(report)
     assert [module["name"] for module in report["modules"][:3]] == ["0", "0.2", "0.2.1"]
     for parts in ("steps", "operators"):
         assert sum(part["ms"] for part in report[parts]) == pytest.approx(report["run_ms"], rel=0.05)
 
-    run, *events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"][: len(report["steps"]) + 1]
+    run, *events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"][
+        : len(report["steps"]) + 1
+    ]
     assert max(events, key=lambda event: event["dur"])["args"]["module"] == "0.2.1"
-    assert all(run["ts"] <= each["ts"] <= each["ts"] + each["dur"] <= run["ts"] + run["dur"] for each in events)
+    assert all(
+        run["ts"] <= each["ts"] <= each["ts"] + each["dur"] <= run["ts"] + run["dur"] for each in events
+    )
 
 
 def test_loops_varying_sizes_and_partitions():
@@ -41,7 +49,9 @@ def test_loops_varying_sizes_and_partitions():
 
     program = compiled(looping, torch.randn(4, 3), shapes=[{0: torch.export.Dim("rows", max=99)}])
     steps = rushlight.profile(program, (torch.randn(7, 3),), seconds=0)["steps"]
-    assert [(step["calls"], step["shapes"]) for step in steps if "sin" in step.get("op", "")] == [(5, "7x3 -> 7x3")]
+    assert [(step["calls"], step["shapes"]) for step in steps if "sin" in step.get("op", "")] == [
+        (5, "7x3 -> 7x3")
+    ]
     with pytest.raises(rushlight.InputError, match="has the varying shape"):
         rushlight.profile(program)
     program = compiled(lambda x: (x + x).sort()[0], torch.randn(4, 3), target="tosa:TOSA-1.0+FP")
@@ -51,7 +61,12 @@ def test_loops_varying_sizes_and_partitions():
 
 class Recorder(ctypes.Structure):
     Clock = ctypes.CFUNCTYPE(ctypes.c_uint64)
-    _fields_ = (("clock", Clock), ("rate", ctypes.c_uint64), ("memory", ctypes.c_void_p), ("size", ctypes.c_size_t))
+    _fields_ = (
+        ("clock", Clock),
+        ("rate", ctypes.c_uint64),
+        ("memory", ctypes.c_void_p),
+        ("size", ctypes.c_size_t),
+    )
 
 
 def record(path, recording):

@@ -10,7 +10,7 @@
 
 #include "base/throw.h"
 #include "host/files.h"
-#include "host/timing.h"
+#include "host/npy.h"
 
 namespace rushlight {
 namespace {

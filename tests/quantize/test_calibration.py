@@ -110,7 +110,7 @@ def test_progress_shows_only_on_a_terminal(case):
     assert command(folder, line, capture_output=True, check=True).stderr == ""
     screen, terminal = pty.openpty()
     command(folder, line, stderr=terminal, check=True)
-    assert b"calibrating forward: sample 2" in os.read(screen, 4096)
+    assert b"calibration of forward: sample 2" in os.read(screen, 4096)
 
 
 def test_statistics_serve_other_formats(case, tmp_path):
@@ -130,7 +130,7 @@ def test_statistics_serve_other_formats(case, tmp_path):
     [
         (None, "needs calibration data"),
         ([], "holds no samples"),
-        (randn(2, 8), r"iterable of argument tuples, such as \[\(x1,\), \(x2,\)\], and not a Tensor"),
+        (randn(2, 8), r"iterable of samples, such as \[\(x1,\), \(x2,\)\], and not a Tensor"),
         ([(randn(2, 8),)], "sample 1: got 1 inputs, but the model wants 2"),
         (
             [(randn(2, 8), randn(2, 4)), (randn(3, 8), randn(2, 4))],

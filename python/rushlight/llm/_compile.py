@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from rushlight import _export, _native, _quantization, _samples, targets
+from rushlight import _export, _native, _quantization, targets
 from rushlight._compile import Options
 from rushlight._errors import Error, InputError, UnsupportedError
 from rushlight._model import checked_integer
 from rushlight._program import Path, Program, optional_path, path_text
 from rushlight._quantization import Quantization
+from rushlight._samples import sampler
 from rushlight.llm import _language
 
 # Longer chunks of a prompt are no faster, and a reply can be cancelled only between two.
@@ -85,12 +86,14 @@ def compile_exported(
     samples: Any = None,
     dump: Path | None = None,
 ) -> Program:
-    files = [("forward", path, dict[str, str](), _samples.sampler(samples, "calibration"))]
+    files = [("forward", path, dict[str, str](), sampler(samples, "calibration"))]
     devices, folder = targets._in_plain_form(target), optional_path(dump, "dump")
     for name, options in devices:
         if language.has_fixed_chunks and name.startswith("qnn:"):
             options["sizes"] = f"1+{language.chunk}"
-    return Program(_native.compile(files, Options(devices, dump=folder, quantize=quantization, language=language)))
+    return Program(
+        _native.compile(files, Options(devices, dump=folder, quantize=quantization, language=language))
+    )
 
 
 def _load(name: str) -> tuple[Any, Any]:

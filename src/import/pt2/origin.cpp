@@ -31,6 +31,15 @@ std::string source_line(std::string_view stack_trace) {
   return users.empty() ? pytorchs : users;
 }
 
+/// From "key,path". Both may hold commas, and then the key is a number or ends with the path.
+std::string_view path_in(std::string_view head) {
+  size_t comma = head.find(',');
+  for (size_t next = comma; next != std::string_view::npos; next = head.find(',', next + 1)) {
+    if (head.substr(0, next).ends_with(head.substr(next + 1)) && next + 1 < head.size()) comma = next;
+  }
+  return head.substr(comma + 1);
+}
+
 }  // namespace
 
 ir::Origin make_origin(std::string_view node, std::string_view target, std::string_view module_stack,
@@ -38,14 +47,18 @@ ir::Origin make_origin(std::string_view node, std::string_view target, std::stri
   ir::Origin origin{.node = std::string(node),
                     .op = std::string(after_last(target, "torch.ops.")),
                     .source = source_line(stack_trace)};
-  // Each entry is a key, the path and the type, with commas between.
-  for (const std::string_view entry : split(module_stack, ";")) {
-    const size_t first = entry.find(',');
-    const size_t last = entry.rfind(',');
-    if (first == last) continue;
+  // Each entry is "key,path,module.Type", with semicolons between, which a path may hold too.
+  for (size_t start = 0, end = 0; end < module_stack.size(); ++end) {
+    end = std::min(module_stack.find(';', end), module_stack.size());
+    const std::string_view entry = module_stack.substr(start, end - start);
+    const std::string_view type = after_last(entry, ",");
+    if (entry.find(',') == entry.rfind(',') || type.find('.') == std::string_view::npos ||
+        type.find_first_of(";&'\"()= ") != std::string_view::npos)
+      continue;
     if (!origin.module_type.empty()) origin.outer_module_types.push_back(origin.module_type);
-    origin.module_path = entry.substr(first + 1, last - first - 1);
-    origin.module_type = entry.substr(last + 1);
+    origin.module_path = path_in(entry.substr(0, entry.rfind(',')));
+    origin.module_type = type;
+    start = end + 1;
   }
   return origin;
 }

@@ -259,10 +259,18 @@ Tensor Lowering::lower_reduction(const Node& node, const MaybeGrid& wanted) {
     const Shape rows =
         type.shape.size() > 4 ? Shape{product(type.shape.before(-3))} + type.shape.from(-3) : to_shape(shape);
     x = b_.reshape(x, sizes_of(rows));
-    if (node.is(kSoftmax))
+    if (node.is(kSoftmax)) {
+      const bool is_log = node.integer("log") != 0;
+      const auto widened = [](const Grid& grid) {
+        return Grid::covering(grid.least(), grid.greatest(), DType::kUint16);
+      };
+      // In 8 bits it is too large on flat rows: those of 200 add up to 1.05, and those of 1000 to 1.8.
+      const bool widens = !is_log && x.grid && wanted && size_of(wanted->dtype) == 1;
       return b_.reshape(
-          b_.emit(node.integer("log") != 0 ? "LogSoftmax" : "Softmax", {x}, {type.dtype, rows}, wanted),
+          b_.emit(is_log ? "LogSoftmax" : "Softmax", {widens ? b_.convert(x, widened(*x.grid)) : x},
+                  {type.dtype, rows}, widens ? widened(*wanted) : wanted),
           shape);
+    }
     if (kind != "add") unsupported("the HTP has no running '{}'", kind);
     return b_.reshape(
         b_.emit("CumSum",
