@@ -14,6 +14,7 @@ option(RUSHLIGHT_VULKAN "Run shaders and VGF files, which needs Vulkan's headers
 option(RUSHLIGHT_QNN "Run Qualcomm's context binaries, which needs protozero. The compiler always does" OFF)
 option(RUSHLIGHT_PYTHON "Build the Python package's native module" OFF)
 option(RUSHLIGHT_TESTS "Build the C++ tests and examples" OFF)
+option(RUSHLIGHT_FUZZER "Instrument the libraries for libFuzzer, which needs Clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -33,13 +34,13 @@ if(RUSHLIGHT_TESTS AND RUSHLIGHT_PYTHON)
   execute_process(COMMAND ${Python_EXECUTABLE} -c "import executorch; print(executorch.__path__[0], end='')"
                   OUTPUT_VARIABLE executorch_folder COMMAND_ERROR_IS_FATAL ANY)
   find_package(executorch CONFIG REQUIRED PATHS ${executorch_folder}/share/cmake NO_DEFAULT_PATH)
-  # It defines its targets only for CMake 3.28 and later.
-  if(NOT TARGET executorch::runtime)
-    add_library(executorch::runtime INTERFACE IMPORTED)
-    target_include_directories(executorch::runtime INTERFACE ${EXECUTORCH_INCLUDE_DIRS})
-    target_compile_definitions(executorch::runtime INTERFACE ${EXECUTORCH_COMPILE_DEFINITIONS})
-    target_link_libraries(executorch::runtime INTERFACE ${executorch_folder}/lib/libexecutorch.so)
-  endif()
+endif()
+# The wheel defines its targets only for CMake 3.28 and later.
+if(executorch_FOUND AND NOT TARGET executorch::runtime AND EXISTS ${executorch_DIR}/../../lib/libexecutorch.so)
+  add_library(executorch::runtime INTERFACE IMPORTED GLOBAL)
+  target_include_directories(executorch::runtime INTERFACE ${EXECUTORCH_INCLUDE_DIRS})
+  target_compile_definitions(executorch::runtime INTERFACE ${EXECUTORCH_COMPILE_DEFINITIONS})
+  target_link_libraries(executorch::runtime INTERFACE ${executorch_DIR}/../../lib/libexecutorch.so)
 endif()
 
 add_subdirectory(src)

@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp')
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile
 
-.PHONY: aarch64 build demo test test-all test-cpp test-python conformance zoo lint format bench operators
+.PHONY: aarch64 build demo test test-all test-cpp test-python conformance zoo fuzz lint format bench operators wheel
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -21,14 +21,14 @@ test-all: test conformance
 
 test-cpp: .venv/installed
 	cmake --preset sanitize --log-level=WARNING
-	cmake --build --preset sanitize --target rushlight_tests
+	cmake --build --preset sanitize --target rushlight_tests rushlight_fuzz thread_pool_races
 	ctest --preset sanitize --parallel 2
 
 aarch64: .venv/installed
 	cmake --preset aarch64 --log-level=WARNING -DRUSHLIGHT_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 	cmake --build --preset aarch64
 
-test-python: build aarch64 $(if $(filter 1,$(QNN)),.venv/qnn-installed)
+test-python: build aarch64 test-cpp $(if $(filter 1,$(QNN)),.venv/qnn-installed)
 	$(PYTEST)
 
 conformance: build
@@ -37,6 +37,9 @@ conformance: build
 
 zoo: build
 	pytest -m '' tests/zoo
+
+fuzz: build test-cpp
+	OMP_NUM_THREADS=1 pytest -n 2 -m sweep tests/fuzz
 
 lint: build
 	@clang-format --dry-run --Werror $(CXX_FILES)
@@ -52,6 +55,12 @@ format: .venv/installed
 
 bench: build build/bench/litert-torch/installed
 	python -m bench
+
+# auditwheel copies in the libraries that a machine without Debian's packages lacks.
+wheel: .venv/installed
+	UV_SYSTEM_CERTS=1 uv build --quiet --clear --python .venv/bin/python --out-dir build/wheel
+	auditwheel repair --wheel-dir dist build/wheel/*.whl
+	cp build/wheel/*.tar.gz dist
 
 operators: build
 	python tools/list_operators.py > docs/operators.md.new

@@ -1,14 +1,15 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
+# A wheel has the libraries, the headers and the CMake package in the Python package's folder.
+set(programs ${CMAKE_INSTALL_BINDIR})
 if(SKBUILD)
-  install(TARGETS rushlight_command rushlight-qnn DESTINATION ${SKBUILD_SCRIPTS_DIR})
-  return()
+  set(programs ${SKBUILD_SCRIPTS_DIR})
 endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rushlight)
 install(DIRECTORY include/rushlight TYPE INCLUDE)
-install(TARGETS rushlight_runner)
+install(TARGETS rushlight_runner DESTINATION ${programs})
 set_target_properties(rushlight_c PROPERTIES EXPORT_NAME c)
 install(TARGETS rushlight_c EXPORT c INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 
@@ -41,12 +42,13 @@ if(TARGET rushlight_text)
   set_target_properties(rushlight_text PROPERTIES EXPORT_NAME text)
 endif()
 if(RUSHLIGHT_COMPILER)
-  install(TARGETS rushlight_command rushlight-qnn)
+  install(TARGETS rushlight_command rushlight-qnn DESTINATION ${programs})
   install_layers(compiler ir import compiler tosa ethos_u vulkan vgf qnn executorch_writer driver)
   set_target_properties(rushlight_driver PROPERTIES EXPORT_NAME compiler)
   # For rushlight/experimental.h.
   set(internal ${CMAKE_INSTALL_INCLUDEDIR}/rushlight/internal)
-  install(DIRECTORY src/ ${PROJECT_BINARY_DIR}/src/format DESTINATION ${internal} FILES_MATCHING PATTERN *.h)
+  install(DIRECTORY src/ ${PROJECT_BINARY_DIR}/src/format DESTINATION ${internal} FILES_MATCHING PATTERN *.h
+          PATTERN cli EXCLUDE PATTERN debug EXCLUDE)
   target_include_directories(rushlight_driver INTERFACE $<INSTALL_INTERFACE:${internal}>)
 endif()
 

@@ -7,7 +7,7 @@ nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/module.cpp native/arrays
                     native/graph.cpp native/quantization.cpp native/text.cpp)
 target_link_libraries(_native PRIVATE rushlight_debug)
 if(SKBUILD)
-  install(TARGETS _native DESTINATION rushlight)
+  install(TARGETS _native DESTINATION .)
 else()
   # Beside the package's sources, so that they can be imported where they are.
   set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/rushlight)

@@ -9,10 +9,27 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
-# The one file of the importers that these need spares building the others with the sanitizers.
-add_executable(rushlight_tests harness.cpp ${sources} ${PROJECT_SOURCE_DIR}/src/import/language.cpp)
+add_executable(rushlight_tests harness.cpp ${sources})
 target_include_directories(rushlight_tests PRIVATE .)
-target_link_libraries(rushlight_tests PRIVATE rushlight_compiler rushlight_text GTest::gmock GTest::gtest_main)
+target_link_libraries(rushlight_tests PRIVATE rushlight_compiler rushlight_import rushlight_text GTest::gmock GTest::gtest_main)
 gtest_discover_tests(rushlight_tests DISCOVERY_MODE PRE_TEST)
 
 add_library(recording_driver MODULE backends/recording_driver.cpp)
+
+# Every build compiles it, so that the linter sees it.
+add_library(fuzz_targets OBJECT fuzz/targets.cpp)
+target_link_libraries(fuzz_targets PUBLIC rushlight_debug)
+if(RUSHLIGHT_FUZZER)
+  add_executable(rushlight_fuzz)
+  target_link_libraries(rushlight_fuzz PRIVATE fuzz_targets -fsanitize=fuzzer)
+
+  # The thread sanitizer cannot share a program with the others, so this has its own copy of the pool.
+  add_executable(thread_pool_races runtime/thread_pool_races.cpp ../src/host/thread_pool.cpp ../src/host/platform.cpp
+                                   ../src/host/turn.cpp)
+  target_include_directories(thread_pool_races PRIVATE ../src ../include)
+  find_package(fmt REQUIRED)
+  target_link_libraries(thread_pool_races PRIVATE fmt::fmt)
+  target_compile_options(thread_pool_races PRIVATE -fno-sanitize=all -fsanitize=thread)
+  target_link_options(thread_pool_races PRIVATE -fno-sanitize=all -fsanitize=thread)
+  add_test(NAME ThreadPool.HasNoRaces COMMAND thread_pool_races)
+endif()

@@ -1,5 +1,8 @@
 """Operators, each with a shader that should equal it."""
 
+import base64
+import subprocess
+
 import torch
 import torch.nn.functional as F
 from rushlight import Shader
@@ -33,6 +36,31 @@ def on_images(value, format="rgba32f", kind=""):
         f"layout(binding = 1, {format}) writeonly uniform {kind}image2D y;",
         body=f"{EACH_TEXEL} imageStore(y, p, {value});",
     )
+
+
+def spirv_of(source):
+    command = ["glslc", "-fshader-stage=compute", "-o", "-", "-"]
+    return subprocess.run(command, input=source.encode(), capture_output=True, check=True).stdout
+
+
+def payload_of(source, groups, is_image=False):
+    """For a shader with one input and one output, as Arm's converter takes it."""
+    payload = {
+        "entry_point": "main",
+        "workgroup_sizes": groups,
+        "shader_language": "SPIR-V",
+        "shader_code": base64.b64encode(spirv_of(source)).decode(),
+    }
+    for binding, (side, image) in enumerate(
+        [("input", "COMBINED_IMAGE_SAMPLER"), ("output", "STORAGE_IMAGE")]
+    ):
+        payload |= {
+            f"{side}_0_binding": binding,
+            f"{side}_0_descriptorset": 0,
+            f"{side}_0_vkdescriptortype": f"VK_DESCRIPTOR_TYPE_{image if is_image else 'STORAGE_BUFFER'}",
+            f"{side}_0_vkformat": f"VK_FORMAT_{'R32G32B32A32' if is_image else 'R32'}_SFLOAT",
+        }
+    return payload
 
 
 def define(name, schema, function, source, **options):

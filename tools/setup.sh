@@ -2,13 +2,13 @@
 # Installs what building and testing need on Debian 12. Run it from the repository's root.
 set -eu
 
-packages="ca-certificates ccache chromium clang clang-format clang-tidy cmake dataset-fashion-mnist espeak-ng
-  flatbuffers-compiler fonts-dejavu-core g++ g++-aarch64-linux-gnu gcc-arm-none-eabi glslc graphviz
-  libclang-rt-dev libcli11-dev libflatbuffers-dev libfmt-dev libgmock-dev libgtest-dev libminizip-dev
-  libnewlib-arm-none-eabi libpcre2-dev libprotozero-dev libsimde-dev libsimdjson-dev
-  libstdc++-arm-none-eabi-dev libutf8proc-dev libvulkan-dev llvm-19 mesa-vulkan-drivers ninja-build
-  openssh-client openssh-server pkg-config python3-dev python3-venv qemu-system-arm qemu-user spirv-headers
-  spirv-tools time vulkan-validationlayers zlib1g-dev"
+packages="ca-certificates ccache chromium clang clang-22 clang-format clang-tidy-22 cmake dataset-fashion-mnist
+  espeak-ng flatbuffers-compiler fonts-dejavu-core g++ g++-aarch64-linux-gnu gcc-arm-none-eabi git glslc graphviz
+  libclang-rt-22-dev libcli11-dev libflatbuffers-dev libfmt-dev libgmock-dev libgtest-dev libminizip-dev
+  libnewlib-arm-none-eabi libpcre2-dev libprotozero-dev libsimde-dev libsimdjson-dev libstdc++-arm-none-eabi-dev
+  libutf8proc-dev libvulkan-dev llvm-19 mesa-vulkan-drivers ninja-build openssh-client openssh-server patchelf
+  pkg-config python3-dev python3-venv qemu-system-arm qemu-user spirv-headers spirv-tools time
+  vulkan-validationlayers zlib1g-dev"
 missing=""
 for package in $packages; do
   dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q "ok installed" || missing="$missing $package"

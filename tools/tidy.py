@@ -9,6 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+# Earlier versions also search the standard headers, which takes four times as long.
+TIDY = "clang-tidy-22"
 
 
 def fingerprint(build: Path, entry: dict[str, str]) -> str:
@@ -26,9 +28,7 @@ def fingerprint(build: Path, entry: dict[str, str]) -> str:
 def passes(build: Path, entry: dict[str, str]) -> bool:
     stamp = build / "tidy" / fingerprint(build, entry)
     if not stamp.exists():
-        result = subprocess.run(
-            ["clang-tidy", "--quiet", "-p", build, entry["file"]], capture_output=True, text=True
-        )
+        result = subprocess.run([TIDY, "--quiet", "-p", build, entry["file"]], capture_output=True, text=True)
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)
             return False

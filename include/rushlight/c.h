@@ -69,6 +69,10 @@ typedef struct {
   int32_t threads;
   /* The .ptd file with the program's weights, if they were saved apart. */
   const char* data;
+  /* The most bytes of state and working memory that the model may take. By default the machine's memory. */
+  int64_t memory_limit;
+  /* For later options. They must be zero. */
+  int64_t reserved[6];
 } rushlight_options;
 
 /* A program with its own working memory and state. */

@@ -2,14 +2,21 @@
 
 #include "runtime/c_model.h"
 
-#include <mutex>
-
 #include "base/throw.h"
-#include "host/guarded.h"
+#include "host/c_interface.h"
 #include "host/heap.h"
 #include "host/model.h"
 
 namespace rushlight::host {
+
+LoadOptions::LoadOptions(const rushlight_options* given) {
+  if (given == nullptr) return;
+  if (std::ranges::any_of(given->reserved, std::identity()))
+    unsupported("an option is set that this release lacks; start the options as zeros, or upgrade Rushlight");
+  if (given->data != nullptr) data.emplace_back(given->data);
+  model.threads = given->threads;
+  model.memory_limit = given->memory_limit;
+}
 
 rushlight_status guarded(rushlight_error* error, FunctionRef<void()> body) {
   try {
@@ -28,7 +35,7 @@ namespace {
 
 class HostedModel final : public rushlight_model {
  public:
-  HostedModel(Program program, int threads) : model_(std::move(program), {.threads = threads}) {}
+  HostedModel(Program program, const ModelOptions& options) : model_(std::move(program), options) {}
 
   const format::Container& container() const override { return model_.program.contents().container; }
   runtime::Environment& environment() override { return model_.environment; }
@@ -53,13 +60,16 @@ class HostedModel final : public rushlight_model {
     });
   }
 
-  void reset() override { model_.reset(); }
+  // A model that refuses this refuses every run too.
+  void reset() override {
+    guarded(nullptr, [this] { model_.reset(); });
+  }
   void cancel() override { model_.environment.cancelled = true; }
   void destroy() override { delete this; }
 
  private:
   Model::Instance model_;
-  std::mutex turn_;
+  Turn turn_;
   std::vector<Tensor> inputs_;
   std::vector<std::unique_ptr<runtime::Block>> results_;
   std::vector<std::unique_ptr<runtime::Block>> earlier_results_;
@@ -69,10 +79,10 @@ using Paths = std::vector<std::filesystem::path>;
 
 rushlight_status load(FunctionRef<Program(const Paths& data)> open, const rushlight_options* given,
                       rushlight_model** model, rushlight_error* error) {
-  const rushlight_options options = given != nullptr ? *given : rushlight_options{};
   *model = nullptr;
   return guarded(error, [&] {
-    *model = new HostedModel(open(options.data != nullptr ? Paths{options.data} : Paths()), options.threads);
+    const LoadOptions options(given);
+    *model = new HostedModel(open(options.data), options.model);
   });
 }
 

@@ -47,7 +47,7 @@ std::string names_of(const std::vector<Port>& ports) {
 }  // namespace
 
 LoadedMethod::LoadedMethod(const Program& program, size_t index, std::span<std::byte> state,
-                           runtime::Environment& environment, LimitedMemory& memory, std::mutex& turn)
+                           runtime::Environment& environment, LimitedMemory& memory, Turn& turn)
     : signature_(program.methods()[index]),
       environment_(environment),
       memory_(memory),

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <mutex>
-
 #include "host/heap.h"
 #include "host/program.h"
+#include "host/turn.h"
 
 namespace rushlight::host {
 
@@ -11,7 +10,7 @@ namespace rushlight::host {
 class LoadedMethod final : public Method {
  public:
   LoadedMethod(const Program& program, size_t index, std::span<std::byte> state,
-               runtime::Environment& environment, LimitedMemory& memory, std::mutex& turn);
+               runtime::Environment& environment, LimitedMemory& memory, Turn& turn);
 
   const Signature& signature() const override { return signature_; }
   std::span<const Tensor> run(std::span<const Tensor> inputs) override;
@@ -31,7 +30,7 @@ class LoadedMethod final : public Method {
   const Signature& signature_;
   runtime::Environment& environment_;
   LimitedMemory& memory_;
-  std::mutex& turn_;
+  Turn& turn_;
   runtime::Executor executor_;
   std::vector<Tensor> given_;         ///< The inputs as the caller gave them.
   std::vector<Tensor> inputs_;        ///< As the executor sees them.

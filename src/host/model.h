@@ -36,7 +36,7 @@ struct Model::Instance {
   std::optional<host::LabelTeller> teller;
   runtime::Environment environment;
   runtime::Block state;
-  std::mutex turn;
+  host::Turn turn;
   std::deque<host::LoadedMethod> methods;
   host::ThreadPool pool;
 };

@@ -84,7 +84,7 @@ std::string inflated(std::string_view packed, uint64_t size, uint64_t checksum) 
 }
 
 /// Takes one record off the front of the directory.
-ZipEntry read_entry(std::string_view& directory, const Bytes& archive) {
+ZipEntry read_entry(std::string_view& directory, const Bytes& archive, uint64_t& unclaimed) {
   constexpr uint64_t kRecordBytes = 46;
   constexpr uint64_t kLocalBytes = 30;
   const std::string_view record = directory;
@@ -109,6 +109,9 @@ ZipEntry read_entry(std::string_view& directory, const Bytes& archive) {
   expect(local.starts_with("PK\3\4"));
   const uint64_t start = offset + kLocalBytes + number_at(local, 26, 2) + number_at(local, 28, 2);
   const std::string_view packed = part_of(archive.text(), start, packed_size);
+  // Entries that share their bytes could each inflate them again.
+  expect(packed_size <= unclaimed);
+  unclaimed -= packed_size;
   const uint64_t method = number_at(record, 10, 2);
   expect(method == Z_DEFLATED || (method == 0 && size == packed_size));
   return {std::string(name), method == 0 ? archive.slice(start, size)
@@ -131,8 +134,9 @@ std::string_view directory_of(std::string_view archive) {
 
 std::vector<ZipEntry> read_zip(const Bytes& archive) {
   std::vector<ZipEntry> entries;
+  uint64_t unclaimed = archive.size();
   for (std::string_view directory = directory_of(archive.text()); !directory.empty();)
-    entries.push_back(read_entry(directory, archive));
+    entries.push_back(read_entry(directory, archive, unclaimed));
   return entries;
 }
 

@@ -1,7 +1,7 @@
 #include "rushlight/c_text.h"
 
 #include "base/throw.h"
-#include "host/guarded.h"
+#include "host/c_interface.h"
 #include "rushlight/text.h"
 
 using rushlight::host::guarded;
@@ -39,11 +39,9 @@ rushlight_status create(Handle** handle, rushlight_error* error, Make make) {
 template <class Open>
 rushlight_status load(const rushlight_options* wanted, rushlight_language_model** model,
                       rushlight_error* error, Open open) {
-  using Paths = std::vector<std::filesystem::path>;
-  const rushlight_options options = wanted != nullptr ? *wanted : rushlight_options{};
   return create(model, error, [&] {
-    return rushlight::LanguageModel(open(options.data != nullptr ? Paths{options.data} : Paths()),
-                                    {.threads = options.threads});
+    const rushlight::host::LoadOptions options(wanted);
+    return rushlight::LanguageModel(open(options.data), options.model);
   });
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <mutex>
-
+#include "host/turn.h"
 #include "rushlight/runtime.h"
 #include "text/tokenizer.h"
 
@@ -30,7 +29,7 @@ class Engine {
   Tokenizer tokenizer_;
   Model model_;
   int64_t vocabulary_;
-  std::mutex turn_;
+  host::Turn turn_;
   Tokens cached_;
   std::vector<int64_t> chunk_;
 };

@@ -1,6 +1,5 @@
 """Shader operators equal eager PyTorch, in VGF files and on plain Vulkan."""
 
-import base64
 import json
 import math
 import os
@@ -15,7 +14,7 @@ import shader_ops as ops
 import torch
 from checks import Function, assert_matches, check, compiled, decibels, steps_of
 from rushlight import Shader, experimental, targets
-from shader_ops import SHADERS, buffer, glsl, on_buffers, on_images
+from shader_ops import SHADERS, buffer, glsl, on_buffers, on_images, spirv_of
 from torch import nn, randn
 
 BOTH = pytest.mark.parametrize("target", ["vgf", "vulkan"])
@@ -25,11 +24,6 @@ SIZES += [(ops.rgba_bias, (1, 4, 3, width)) for width in (5, 16, 131)]
 
 def shaders_for(*operators):
     return {op: SHADERS[str(op).replace(".", "::")] for op in operators}
-
-
-def spirv_of(source):
-    command = ["glslc", "-fshader-stage=compute", "-o", "-", "-"]
-    return subprocess.run(command, input=source.encode(), capture_output=True, check=True).stdout
 
 
 def reloaded(program, folder):
@@ -54,21 +48,9 @@ def by_hand(node, **changes):
     is_image = node.attributes["(kernel)"] == "rgba_bias"
     x = experimental.permute(node.inputs[0], [0, 2, 3, 1]) if is_image else node.inputs[0]
     threads = [x.shape[2] / 8, x.shape[1] / 8, 1] if is_image else [math.prod(x.shape) / 64, 1, 1]
-    payload = {
-        "entry_point": "main",
-        "workgroup_sizes": [math.ceil(count) for count in threads],
-        "shader_language": "SPIR-V",
-        "shader_code": base64.b64encode(spirv_of(ops.RGBA_BIAS if is_image else ops.SCALE_ADD)).decode(),
-    }
-    for binding, (side, image) in enumerate(
-        [("input", "COMBINED_IMAGE_SAMPLER"), ("output", "STORAGE_IMAGE")]
-    ):
-        payload |= {
-            f"{side}_0_binding": binding,
-            f"{side}_0_descriptorset": 0,
-            f"{side}_0_vkdescriptortype": f"VK_DESCRIPTOR_TYPE_{image if is_image else 'STORAGE_BUFFER'}",
-            f"{side}_0_vkformat": f"VK_FORMAT_{'R32G32B32A32' if is_image else 'R32'}_SFLOAT",
-        }
+    payload = ops.payload_of(
+        ops.RGBA_BIAS if is_image else ops.SCALE_ADD, list(map(math.ceil, threads)), is_image
+    )
     domain = changes.pop("domain", "com.arm.VulkanCustomShader")
     [y] = experimental.tosa_custom("mine", domain, json.dumps(payload | changes), [x], [(x.dtype, x.shape)])
     return experimental.permute(y, [0, 3, 1, 2]) if is_image else y

@@ -19,6 +19,12 @@ def boxes(count):
     return torch.cat([corners, corners + 1 + torch.rand(count, 2) * 10], 1)
 
 
+def test_logit():
+    check(
+        lambda x: [x.logit(margin) for margin in (None, 0.1, 0.6)], torch.tensor([-1, 0, 0.3, 0.5, 1, 2, NAN])
+    )
+
+
 def test_pooling_sizes_and_defaults():
     def pools(x):
         rounded_up = [

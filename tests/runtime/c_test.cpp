@@ -46,6 +46,15 @@ class CInterface : public ::testing::Test {
   rushlight_error error;
 };
 
+TEST_F(CInterface, HeedsItsOptionsAndRefusesLaterOnes) {
+  rushlight_options options{.memory_limit = 1};
+  EXPECT_EQ(rushlight_load_memory(bytes.data(), bytes.size(), &options, &model, &error), RUSHLIGHT_FAILURE);
+  EXPECT_THAT(error.message, HasSubstr("out of memory"));
+  options = {.reserved = {0, 1}};
+  EXPECT_EQ(rushlight_load_memory(bytes.data(), bytes.size(), &options, &model, &error),
+            RUSHLIGHT_UNSUPPORTED);
+}
+
 TEST_F(CInterface, LoadsFromPartOfAnOpenFile) {
   const host::Workspace folder;
   host::write_file(folder / "app", std::string(5003, 'x') + std::string(bytes.text()) + "more");

@@ -48,6 +48,10 @@ void define_activations(Table& t) {
   t.math(kCurve, "softplus(self, beta=1, threshold=20)", softplus);
   t.math(kCurve, "mish(self)", [](Value x) { return x * unary("tanh", unary("log1p", exp(x))); });
   t.math(kCurve, "log_sigmoid(self)", log_sigmoid);
+  t.math(kCurve, "logit(self, eps=None)", [](Value x, std::optional<double> margin) {
+    if (margin) x = where(x < *margin, *margin, minimum(x, 1 - *margin));
+    return unary("log", x / (1 - x));
+  });
   t.exact(kCurve, "threshold(self, threshold, value)", [](Value x, Value threshold, Value value) {
     return where(x <= convert(threshold, x.dtype()), value, x);
   });

@@ -1,0 +1,64 @@
+"""Prints the public names: PYTHONPATH=tests python -m compatibility.names > tests/compatibility/names.txt"""
+
+import dataclasses
+import inspect
+import re
+import subprocess
+from pathlib import Path
+
+import rushlight
+
+ROOT = Path(__file__).parents[2]
+
+
+def parameters_of(name, function):
+    """A line for each, with its position if it can be given by one."""
+    for place, each in enumerate(inspect.signature(function).parameters.values()):
+        position = "" if each.kind in (each.KEYWORD_ONLY, each.VAR_KEYWORD) else f" at {place}"
+        is_optional = each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        if each.name != "self" and not each.name.startswith("_"):
+            yield f"{name}({each.name}{position}{', optional' if is_optional else ''})"
+
+
+def python_names(name, thing):
+    yield name
+    if inspect.ismodule(thing):
+        for member in set(thing.__all__) - {"experimental"}:
+            yield from python_names(f"{name}.{member}", getattr(thing, member))
+    elif inspect.isfunction(thing):
+        yield from parameters_of(name, thing)
+    elif inspect.isclass(thing) and thing.__module__.startswith("rushlight"):
+        # Users make only the dataclasses.
+        if dataclasses.is_dataclass(thing) and thing is not rushlight.Signature:
+            yield from parameters_of(name, thing)
+        ours = [each for each in thing.__mro__ if each.__module__.startswith("rushlight")]
+        for member in {key for each in ours for key in [*vars(each), *vars(each).get("__annotations__", {})]}:
+            if not member.startswith("_"):
+                yield from python_names(f"{name}.{member}", inspect.getattr_static(thing, member, None))
+
+
+def c_names():
+    """Each declaration whole, since a field or a number that moves breaks built programs."""
+    for header in sorted((ROOT / "include/rushlight").glob("c*.h")):
+        text = header.read_text()
+        if 'extern "C" {' in text:
+            text = re.sub(r'/\*.*?\*/|^#.*?$|extern "C" {', "", text, flags=re.DOTALL | re.MULTILINE)
+            for declaration in re.findall(r"(?:[^;{}]|{[^}]*})+;", text):
+                yield f"{header.name}: {' '.join(declaration.split())}"
+
+
+def command_names():
+    def help_of(*words):
+        return subprocess.check_output(["rushlight", *words, "--help"], text=True).partition("Examples:")[0]
+
+    for command in ["", *re.findall(r"^  (\w+) ", help_of().partition("Subcommands:")[2], re.MULTILINE)]:
+        for flags in re.findall(r"^ {2,4}(-[-\w,]+)", help_of(*command.split()), re.MULTILINE):
+            yield from (" ".join(["rushlight", *command.split(), flag]) for flag in flags.split(","))
+
+
+def public_names():
+    return sorted({*python_names("rushlight", rushlight), *c_names(), *command_names()})
+
+
+if __name__ == "__main__":
+    print("\n".join(public_names()))

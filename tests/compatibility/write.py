@@ -1,0 +1,82 @@
+"""Adds the files that this format version lacks: PYTHONPATH=tests python -m compatibility.write
+
+It changes none that is there. Each program has a `.npz` file with its inputs, eager PyTorch's outputs, and how
+near this release comes to them.
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import rushlight
+import shader_ops
+import torch
+from checks import Function, decibels
+from their_files import flat
+from tiny_models import saved_model
+
+from compatibility.models import Case, cases, exported
+
+# Other instruction sets add in another order, and so round some integers the other way.
+MARGIN_DB, FLOAT_DB = 3, 90
+
+
+def nearness(got, want):
+    return min(decibels(got, want) - MARGIN_DB, FLOAT_DB)
+
+
+def write_case(path, case):
+    program = rushlight.compile(exported(case), **case.options)
+    program.save(path, data=path.with_suffix(".ptd") if path.stem == "shipped" else None)
+    if path.stem == "cnn_int8":
+        program.save_statistics(path.with_suffix(".json"))
+    got, want = flat(rushlight.load(program)(*case.args)), flat(case.module(*case.args))
+    arrays = {f"input{i}": x for i, x in enumerate(case.args)}
+    arrays |= {f"output{i}": y.detach() for i, y in enumerate(want)}
+    np.savez(path.with_suffix(".npz"), least_db=list(map(nearness, got, want)), **arrays)
+
+
+def write_language_model(path, quantize):
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = {
+            "hidden_size": 32,
+            "intermediate_size": 32,
+            "num_attention_heads": 2,
+            "num_key_value_heads": 1,
+        }
+        model = saved_model(folder, "llama", num_hidden_layers=1, tie_word_embeddings=True, **sizes)
+        rushlight.llm.compile(folder, quantize, context=64).save(path)
+    tokens, position = torch.tensor([[5, 300, 71, 9]]), torch.tensor([0])
+    got, want = rushlight.load(path)(tokens, position), model(tokens).logits[:, -1].detach()
+    np.savez(
+        path.with_suffix(".npz"), least_db=[nearness(got, want)], input0=tokens, input1=position, output0=want
+    )
+    chat = rushlight.llm.load(path).chat("Be brief.")
+    str(chat.send("Hello", max_tokens=3))
+    chat.save(path.with_suffix(".chat"))
+
+
+def main():
+    version = rushlight.inspect(rushlight.compile(Function(torch.sin), (torch.ones(1),)))["format_version"]
+    folder = Path(__file__).parent / f"version_{version}"
+    folder.mkdir(exist_ok=True)
+    shaded = {
+        "target": "vulkan",
+        "custom_ops": {shader_ops.scale_add: shader_ops.SHADERS["shaded::scale_add"]},
+    }
+    for name, case in (
+        cases() | {"vulkan": Case(Function(shader_ops.scale_add), (torch.randn(4),), shaded)}
+    ).items():
+        if not (path := folder / f"{name}.pte").exists():
+            write_case(path, case)
+    for name, quantize in {
+        "llama": "da8w4",
+        "llama_da8w8": rushlight.Quantization("da8w8", block_size=32, cache="int8"),
+        "llama_float": None,
+    }.items():
+        if not (path := folder / f"{name}.pte").exists():
+            write_language_model(path, quantize)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,109 @@
+"""Sound files of each kind that we parse, by fuzz target."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import rushlight
+import shader_ops
+import tokenizers
+import torch
+from compatibility.models import cases, exported
+from their_files import in_int8, lowered
+from tiny_models import byte_level, trained
+
+RELEASED = Path(__file__).parents[1] / "compatibility"
+
+
+def written(save, *arguments, **keywords):
+    save(buffer := io.BytesIO(), *arguments, **keywords)
+    return buffer.getvalue()
+
+
+def plans():
+    return [path.read_bytes() for path in sorted(RELEASED.glob("version_*/*.pte"))]
+
+
+def programs():
+    chosen = ["cnn", "images", "transformer", "indexing", "control", "detection"]
+    return [exported(case) for name, case in cases().items() if name in chosen]
+
+
+def archives():
+    cnn = cases()["cnn"]
+    return [
+        written(lambda file, program: torch.export.save(program, file), program)
+        for program in [*programs(), in_int8(cnn.module, cnn.args)]
+    ]
+
+
+def unpacked_archives():
+    """In the form that `fuzz_pt2` takes, and without the texts that nothing depends on."""
+
+    def part(archive, name):
+        content = archive.read(name)
+        if name.endswith("model.json"):
+            model = json.loads(content)
+            for node in model["graph_module"]["graph"]["nodes"]:
+                node["metadata"] = {"nn_module_stack": node["metadata"].get("nn_module_stack", "")}
+            content = json.dumps(model, separators=(",", ":")).encode()
+        return b"\n=====" + name.encode() + b"\n" + content
+
+    opened = [zipfile.ZipFile(io.BytesIO(archive)) for archive in archives()]
+    return [b"".join(part(each, name) for name in each.namelist() if "sample" not in name) for each in opened]
+
+
+def executorch_files():
+    cnn, images, transformer = programs()[:3]
+    quantized = in_int8(cases()["cnn"].module, cases()["cnn"].args, is_per_channel=True)
+    choices = [(images, False), (transformer, False), (cnn, True), (transformer, True), (quantized, True)]
+    return [lowered(program, xnnpack).buffer for program, xnnpack in choices]
+
+
+def arrays():
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    singles = [x, np.asfortranarray(x.astype(">i2")), np.array(True), x.astype(np.complex64), x[:0]]
+    return [
+        *(written(np.save, each) for each in singles),
+        written(np.savez, x, y=x),
+        written(np.savez_compressed, x),
+    ]
+
+
+def tokenizer_files():
+    pieces = tokenizers.Tokenizer(tokenizers.models.BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    pieces.normalizer = tokenizers.normalizers.Sequence(
+        [tokenizers.normalizers.NFKC(), tokenizers.normalizers.Replace("e", "é")]
+    )
+    words = tokenizers.pre_tokenizers.Split(tokenizers.Regex(r"\p{L}+|\s+(?!\S)"), "isolated")
+    pieces.pre_tokenizer = tokenizers.pre_tokenizers.Sequence([words, tokenizers.pre_tokenizers.Metaspace()])
+    pieces.decoder = tokenizers.decoders.Metaspace()
+    return [each.to_str().encode() for each in (byte_level(270), trained(pieces, 130, ["<unk>", "<|end|>"]))]
+
+
+def shaders():
+    sized = shader_ops.on_buffers(
+        "y[0] = x[1] * k;",
+        "layout(local_size_x_id = 1) in;",
+        "vec4",
+        "layout(constant_id = 0) const float k = 2;",
+    )
+    payload = (
+        rushlight._model.open_program(RELEASED / "version_1/vulkan.pte", None)
+        .signature("")
+        .partitions[0]
+        .payload
+    )
+    return [*map(shader_ops.spirv_of, [shader_ops.SCALE_ADD, shader_ops.RGBA_BIAS, sized]), payload]
+
+
+SEEDS = {
+    "plan": plans,
+    "executorch": executorch_files,
+    "pt2": unpacked_archives,
+    "arrays": arrays,
+    "tokenizer": tokenizer_files,
+    "spirv": shaders,
+}

@@ -1,0 +1,152 @@
+// libFuzzer's targets, of which FUZZ_TARGET chooses one. Any failure but a `rushlight::Error` is a finding.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "backends/vulkan/compile/spirv.h"
+#include "base/dtype.h"
+#include "base/throw.h"
+#include "debug/contents.h"
+#include "debug/inspect.h"
+#include "debug/memory.h"
+#include "debug/sketch.h"
+#include "driver/arrays.h"
+#include "host/files.h"
+#include "host/heap.h"
+#include "import/language.h"
+#include "import/zip.h"
+#include "rushlight/compiler.h"
+#include "text/engine.h"
+
+namespace rushlight {
+namespace {
+
+/// Small, so that whatever a model can make of it is quick even under the sanitizers.
+constexpr int64_t kModelBytes = 256 << 10;
+constexpr size_t kLargestAllocation = 32 << 20;
+
+Bytes bytes_of(std::string_view content) { return host::aligned(Bytes::holding(std::string(content))); }
+
+std::string file_with(std::string_view content) {
+  static const int kDescriptor = memfd_create("input", 0);
+  if (ftruncate(kDescriptor, 0) != 0 || pwrite(kDescriptor, content.data(), content.size(), 0) < 0)
+    std::abort();
+  return fmt::format("/proc/self/fd/{}", kDescriptor);
+}
+
+/// A refusal of one use leaves the others to try.
+void attempt(FunctionRef<void()> use) try { use(); } catch (const Error&) {
+} catch (const std::bad_alloc&) {
+}
+
+/// Every element is 0 or 1, and sizes that vary are `size`.
+void run_with(Method& method, int64_t size) {
+  host::Arrays inputs;
+  for (Port port : method.signature().inputs) {
+    std::ranges::replace(port.shape, -1, size);
+    if (!is_valid_shape(port.shape) ||
+        Tensor::contiguous(nullptr, port.dtype, port.shape).byte_count() > kModelBytes)
+      return;
+    const Tensor& x = inputs.emplace_back(host::new_array("", port.dtype, port.shape)).tensor;
+    for (size_t i = 0; i < x.byte_count(); ++i)
+      x.as<char>()[i] = static_cast<char>(i % (3 * size_of(x.dtype)) == 0);
+  }
+  method.run(host::tensors_of(inputs));
+}
+
+void load_and_run(const Program& program) {
+  Model model(program, {.threads = 1, .loop_budget = 8, .memory_limit = kModelBytes});
+  for (const Signature& method : program.methods()) {
+    for (const int64_t size : {2, 5}) attempt([&] { run_with(model.method(method.name), size); });
+  }
+  model.check();
+}
+
+void use_tokenizer(std::span<const std::byte> language) {
+  const text::Tokenizer tokenizer(*text::open_language(language).tokenizer());
+  text::Tokens tokens;
+  tokenizer.encode(text::MarkedText().add(" The <|end|>naïve  café's 12 世界\n", true), true, tokens);
+  for (const int32_t token : tokens) tokenizer.bytes_of(token, true);
+}
+
+void fuzz_plan(std::string_view content) {
+  const Program program(bytes_of(content));
+  const plan::Plan& plan = program.contents().container.plan(0);
+  attempt([&] { load_and_run(program); });
+  if (const auto* language = plan.language())
+    attempt([&] { use_tokenizer(std::as_bytes(std::span(language->data(), language->size()))); });
+  debug::summarize(program);
+  debug::draw_arena(plan);
+  as_svg(debug::Sketch(program, 0, {}));
+}
+
+void fuzz_executorch(std::string_view content) {
+  std::vector<debug::Payload> payloads;
+  attempt([&] { debug::describe_executorchs(bytes_of(content), {}, payloads); });
+  load_and_run(compile(file_with(content)));
+}
+
+/// The input is the archive's names and contents between marks, so that a mutation may change a length.
+void fuzz_pt2(std::string_view content) {
+  std::vector<import::ZipEntry> entries;
+  for (const std::string_view entry : split(content, "\n=====")) {
+    const size_t end = std::min(entry.find('\n'), entry.size() - 1);
+    entries.push_back(
+        {std::string(entry.substr(0, std::min<size_t>(end, 99))), bytes_of(entry.substr(end + 1))});
+  }
+  const std::string archive = import::write_zip(entries);
+  attempt([&] { debug::describe_exported(bytes_of(archive)); });
+  load_and_run(compile(file_with(archive)));
+}
+
+void fuzz_arrays(std::string_view content) {
+  for (const host::Array& array : driver::read_arrays(file_with(content))) host::write_npy(array.tensor);
+}
+
+void fuzz_tokenizer(std::string_view content) {
+  if (!content.starts_with('{')) return use_tokenizer(bytes_of(content).span);
+  use_tokenizer(import::convert_language({.tokenizer = std::string(content), .context = 9, .chunk = 1}).span);
+}
+
+void fuzz_spirv(std::string_view content) {
+  attempt([&] { vulkan::read_shaders(bytes_of(content).span).check(); });
+  vulkan::Spirv shader(content);
+  attempt([&] { shader.specialize(0, 3); });
+  shader.reflect("main");
+}
+
+auto* chosen_target() {
+  const std::map<std::string_view, void (*)(std::string_view)> targets{
+      {"plan", fuzz_plan},     {"executorch", fuzz_executorch}, {"pt2", fuzz_pt2},
+      {"arrays", fuzz_arrays}, {"tokenizer", fuzz_tokenizer},   {"spirv", fuzz_spirv}};
+  const char* name = std::getenv("FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe)
+  return targets.at(name != nullptr ? name : "");
+}
+
+}  // namespace
+}  // namespace rushlight
+
+// The machine is a small one, so that a claim of much memory meets the path that refuses it.
+// NOLINTBEGIN(misc-new-delete-overloads)
+void* operator new(size_t bytes) {
+  return bytes <= rushlight::kLargestAllocation ? std::malloc(bytes) : throw std::bad_alloc();
+}
+void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  return bytes <= rushlight::kLargestAllocation ? std::malloc(bytes) : nullptr;
+}
+void* operator new(size_t bytes, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
+  void* data = nullptr;
+  const bool fits = bytes <= rushlight::kLargestAllocation;
+  return fits && posix_memalign(&data, static_cast<size_t>(alignment), bytes) == 0 ? data : nullptr;
+}
+
+extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {  // NOLINT
+  return "alloc_dealloc_mismatch=0:new_delete_type_mismatch=0";
+}
+// NOLINTEND(misc-new-delete-overloads)
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
+  static auto* const kTarget = rushlight::chosen_target();
+  rushlight::attempt([&] { kTarget({data, size}); });
+  return 0;
+}
