@@ -100,6 +100,7 @@ def cases():
             "mean": (lambda x: x.mean(-1, True), x),
             "sum": (lambda x: x.sum((0, 2)), x),
             "cumsum": (lambda x: x.cumsum(2), x),
+            "long_cumsum": (lambda x: x.cumsum(-1), [(4, 500)]),
             "vector_norm": (lambda x: torch.linalg.vector_norm(x, 2, -1), x),
             "vector_norm_3": (lambda x: torch.linalg.vector_norm(x, 3, 1, True), [lambda: positive() + 3]),
             "softmax": (lambda x: x.softmax(1), x),

@@ -19,7 +19,8 @@ ALONE = [
 ]
 TOGETHER = [(family, "") for family in FAMILIES]
 # Each of the five steps of attention may be one off, and the later ones carry the earlier errors.
-STEPS = {"attention": 4}
+# The root in cdist turns one step of a small sum into several.
+STEPS = {"attention": 4, "cdist": 4}
 
 
 def exported(family, name):
@@ -65,7 +66,9 @@ def test_fp16(family, name):
 
 @pytest.mark.parametrize(("family", "name"), TOGETHER + ALONE)
 def test_int8(family, name):
-    assert_within(*on_both(*exported(family, name), "int8"), (STEPS.get(family, 2) + 0.1) / 255)
+    assert_within(
+        *on_both(*exported(family, name), "int8"), (STEPS.get(name, STEPS.get(family, 2)) + 0.1) / 255
+    )
 
 
 @pytest.mark.parametrize("family", [each for each in FAMILIES if each != "logic"])

@@ -1,6 +1,7 @@
 // For the thread sanitizer: two callers take turns with one pool, whose tasks write plain memory that the
 // next job reads. Workers are met spinning, asleep, and as the pool is destroyed.
 
+#include <algorithm>
 #include <numeric>
 
 #include "host/thread_pool.h"

@@ -259,25 +259,19 @@ Tensor Lowering::lower_reduction(const Node& node, const MaybeGrid& wanted) {
     const Shape rows =
         type.shape.size() > 4 ? Shape{product(type.shape.before(-3))} + type.shape.from(-3) : to_shape(shape);
     x = b_.reshape(x, sizes_of(rows));
-    if (node.is(kSoftmax)) {
-      const bool is_log = node.integer("log") != 0;
-      const auto widened = [](const Grid& grid) {
-        return Grid::covering(grid.least(), grid.greatest(), DType::kUint16);
-      };
-      // In 8 bits it is too large on flat rows: those of 200 add up to 1.05, and those of 1000 to 1.8.
-      const bool widens = !is_log && x.grid && wanted && size_of(wanted->dtype) == 1;
-      return b_.reshape(
-          b_.emit(is_log ? "LogSoftmax" : "Softmax", {widens ? b_.convert(x, widened(*x.grid)) : x},
-                  {type.dtype, rows}, widens ? widened(*wanted) : wanted),
-          shape);
-    }
-    if (kind != "add") unsupported("the HTP has no running '{}'", kind);
-    return b_.reshape(
-        b_.emit("CumSum",
-                {x, b_.constant(onnx::type_of(DType::kInt32), DType::kInt32, {},
-                                Bytes::holding(std::array{static_cast<int32_t>(rows.size() - 1)}))},
-                {type.dtype, rows}, wanted),
-        shape);
+    if (node.is(kCumulate) && kind != "add") unsupported("the HTP has no running '{}'", kind);
+    const bool is_log = node.is(kSoftmax) && node.integer("log") != 0;
+    // In 8 bits a running sum rounds at each element, and a softmax of 1000 equal ones adds up to 1.8.
+    const bool widens = !is_log && x.grid && wanted && size_of(wanted->dtype) == 1;
+    const auto widened = [](const Grid& grid) {
+      return Grid::covering(grid.least(), grid.greatest(), DType::kUint16);
+    };
+    List<Tensor> inputs{widens ? b_.convert(x, widened(*x.grid)) : x};
+    if (node.is(kCumulate))
+      inputs.push_back(b_.constant(onnx::type_of(DType::kInt32), DType::kInt32, {},
+                                   Bytes::holding(std::array{static_cast<int32_t>(rows.size() - 1)})));
+    const std::string op = node.is(kCumulate) ? "CumSum" : is_log ? "LogSoftmax" : "Softmax";
+    return b_.reshape(b_.emit(op, inputs, {type.dtype, rows}, widens ? widened(*wanted) : wanted), shape);
   }
   if (!kNames.contains(kind)) unsupported("the HTP has no '{}'", kind);
   Ints axes = range(0, shape.size());

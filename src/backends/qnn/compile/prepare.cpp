@@ -66,15 +66,14 @@ void hold_integer_work(Graph& method) {
   });
 }
 
-bool may_open(const Node& node, bool with_held) {
-  return is_a_call(node) &&
-         (node.origin->held_because.empty() || (with_held && node.origin->sharing != Sharing::kNone));
+bool may_open(const Node& node, const std::unordered_set<OriginPointer>& also_held) {
+  return is_a_call(node) && (node.origin->held_because.empty() || also_held.contains(node.origin));
 }
 
-void open_calls(Graph& method, bool with_held) {
+void open_calls(Graph& method, const std::unordered_set<OriginPointer>& also_held) {
   List<Node*> nodes;
   for_each_node(method.body, [&](Node& node) {
-    if (may_open(node, with_held)) nodes.push_back(&node);
+    if (may_open(node, also_held)) nodes.push_back(&node);
   });
   std::unordered_map<const Origin*, std::string> in_float;
   for (const Note& note : method.float_calls) in_float[note.origin.get()] = note.text;
@@ -102,12 +101,15 @@ void open_calls(Graph& method, bool with_held) {
 OnCpu::OnCpu(std::string reason) { Cursor::current().origin = held(outer_, std::move(reason)); }
 
 void prepare(Graph& method, bool with_held) {
+  // What the user holds back is opened too, so that it is quantized alike. What we hold back stays in float.
+  std::unordered_set<OriginPointer> also_held;
+  if (with_held) for_each_node(method.body, [&](const Node& node) { also_held.insert(node.origin); });
   const auto unless_held = [&](const Node& node) {
-    return may_open(node, with_held) ? decompose(node) : Values();
+    return may_open(node, also_held) ? decompose(node) : Values();
   };
   rewrite(method, {{"decompose for the HTP", nullptr, unless_held}}, Merge::kWithinCalls);
   hold_integer_work(method);
-  open_calls(method, with_held);
+  open_calls(method, also_held);
 }
 
 }  // namespace rushlight::qnn
