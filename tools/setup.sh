@@ -16,6 +16,12 @@ done
 if [ -n "$missing" ]; then
   as_root=$([ "$(id -u)" = 0 ] || echo sudo)
   $as_root apt-get update -qq
+  # Clang 22 comes with Debian's security updates, which only the barest systems leave out.
+  if ! apt-cache show clang-22 >/dev/null 2>&1; then
+    echo "deb http://deb.debian.org/debian-security bookworm-security main" |
+      $as_root tee /etc/apt/sources.list.d/bookworm-security.list
+    $as_root apt-get update -qq
+  fi
   $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing
 fi
 

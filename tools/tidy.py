@@ -11,6 +11,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # Earlier versions also search the standard headers, which takes four times as long.
 TIDY = "clang-tidy-22"
+# GCC 12's own stable_sort calls a function that is deprecated.
+OPTIONS = ["--quiet", "--extra-arg=-Wno-deprecated-declarations"]
 
 
 def fingerprint(build: Path, entry: dict[str, str]) -> str:
@@ -28,7 +30,7 @@ def fingerprint(build: Path, entry: dict[str, str]) -> str:
 def passes(build: Path, entry: dict[str, str]) -> bool:
     stamp = build / "tidy" / fingerprint(build, entry)
     if not stamp.exists():
-        result = subprocess.run([TIDY, "--quiet", "-p", build, entry["file"]], capture_output=True, text=True)
+        result = subprocess.run([TIDY, *OPTIONS, "-p", build, entry["file"]], capture_output=True, text=True)
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)
             return False

@@ -76,6 +76,7 @@ void bind_debugging(nb::module_& module) {
       .def("text", &debug::Report::text)
       .def("json", [](const debug::Report& report) { return report.json.text(); });
   const nb::arg any;
+  module.def("refuse_overwriting", host::refuse_overwriting);
   module.def("open_any", debug::open_any, Unlocked());
   module.def(
       "inspect",

@@ -105,7 +105,7 @@ def compile(
         dump: A folder that gets the graph after each stage.
         passes: Your own changes to the graph. See `rushlight.experimental`.
         checks: Samples, as for `calibration`, or a `Checks`.
-        intermediates: Lets `compare` see the result of every call, inside delegates too. It stops most fusion.
+        intermediates: Lets `compare` see the result of every call, inside delegates too. It is slower.
         strip: Leaves the names of nodes and modules, and source lines, out of the file.
         checksum: Makes each load read all the weights, and refuse damaged ones.
     """

@@ -57,6 +57,7 @@ def inspect(
         graph: A `.svg` or `.dot` file for a drawing of the graph.
         extract: A folder for the delegates' payloads.
     """
+    _refuse_overwriting([html, graph], [program, *data_paths(data)])
     options, folder = _options(program, method, html, graph), optional_path(extract, "extract")
     if isinstance(program, Program):
         return Report(_native.inspect(program._native, options, folder))
@@ -90,6 +91,7 @@ def profile(
         recording: What `rushlight_start_recording` made on a device. Then nothing runs here.
         trace: A `.json` file for a Chrome trace, which Perfetto opens.
     """
+    _refuse_overwriting([html, graph, trace], [program, args, recording, *data_paths(data)])
     return Report(
         _native.profile(
             _open(program, data, intermediates=False),
@@ -120,13 +122,17 @@ def compare(
 
     Args:
         reference: Another program, or the float source: a module, a `Method`, an `ExportedProgram` or a path.
+            A module is exported with the first sample's shapes, so for sizes that vary give a `Method`.
         inputs: A tuple of the model's arguments; or samples, as for `calibration`.
         labels: The class of each row of the first output, through all the samples, for top-1 and top-5.
-        metric: A function, or a dict of them by name, that scores a list of a model's results for each sample.
+        metric: A function, or a dict of them by name, that scores the list of a model's results.
             With `labels` it gets those too, and takes the place of top-1 and top-5.
         least_db: A layer with a lower signal-to-noise ratio has diverged.
         values: A `.npz` file for both programs' values on the first sample.
     """
+    _refuse_overwriting([html, graph, values], [program, reference, inputs, *data_paths(data)])
+    if isinstance(labels, str | os.PathLike):
+        raise InputError("labels must be an array or a list; read the file with numpy.load")
     samples: Any = [inputs] if isinstance(inputs, tuple) else inputs
     if hasattr(reference, "named_modules") and _samples.sampler(samples, "comparison") is not None:
         rest = iter([] if isinstance(samples, str | os.PathLike) else samples)
@@ -158,6 +164,13 @@ def compare(
     )
 
 
+def _refuse_overwriting(*sides: list[Any]) -> None:
+    written, read = (
+        [path_text(each, "a file") for each in side if isinstance(each, str | os.PathLike)] for side in sides
+    )
+    _native.refuse_overwriting(written, read)
+
+
 def _open(program: Any, data: Any, intermediates: bool) -> _native.Program:
     if isinstance(program, str | os.PathLike):
         return _native.open_any(path_text(program, "the program"), data_paths(data), intermediates)
@@ -181,9 +194,12 @@ def _options(
 def _flat(labels: Any) -> Any:
     """They may come in batches."""
     parts = [labels] if hasattr(labels, "dtype") or not isinstance(labels, Iterable) else labels
-    arrays = [
-        as_array("labels", part if is_torch(part) else np.asarray(part), False).ravel() for part in parts
-    ]
+    try:
+        arrays = [
+            as_array("labels", each if is_torch(each) else np.asarray(each), False).ravel() for each in parts
+        ]
+    except ValueError as error:
+        raise InputError(f"labels must be integers, or batches of them: {error}") from None
     return np.concatenate(arrays) if arrays else np.zeros(0, np.int64)
 
 
@@ -200,6 +216,9 @@ def _on_results(metric: Any, program: _native.Program, method: str, labels: Any)
             for outputs in samples
         ]
         results = [_structure.rebuild(structure, outputs) for outputs in flat]
-        return float(metric(results) if labels is None else metric(results, labels))
+        score = metric(results) if labels is None else metric(results, labels)
+        if not hasattr(score, "__float__"):
+            raise InputError(f"a metric must give a number, and one gave {score!r}")
+        return float(score)
 
     return measure

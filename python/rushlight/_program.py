@@ -159,7 +159,7 @@ class Program:
 
     @property
     def overrides(self) -> dict[str, str]:
-        """What `least_cosine` chose to keep wider. As a `Quantization`'s overrides they give the same file."""
+        """What `least_cosine` chose to keep wider. Given as overrides, they make the same file."""
         return dict(self._native.overrides())
 
     def __bytes__(self) -> bytes:

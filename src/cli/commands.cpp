@@ -28,14 +28,9 @@ void refuse_overwriting(const Request& request) {
   read.insert(read.end(), request.inputs.begin(), request.inputs.end());
   read.insert(read.end(), request.data.begin(), request.data.end());
   for (const auto& [op, shader] : request.shaders) read.push_back(Shader::parse(shader).path);
-  for (const std::string& written :
-       {request.output, host::is_bare(request.output) ? request.output + ".json" : "", request.statistics,
-        request.html, request.graph, request.trace, request.values}) {
-    for (const std::filesystem::path& input : read) {
-      if (std::error_code absent; std::filesystem::equivalent(written, input, absent))
-        fail(ErrorKind::kInput, "{} is also an input; name another output file", written);
-    }
-  }
+  host::refuse_overwriting({request.output, host::is_bare(request.output) ? request.output + ".json" : "",
+                            request.statistics, request.html, request.graph, request.trace, request.values},
+                           read);
 }
 
 const Signature& method_of(const Request& request, const Program& program) {

@@ -67,7 +67,7 @@ struct Sight {
 struct Sample {
   host::Arrays inputs;
   host::Arrays outputs;
-  List<float> least_db;
+  List<float> limits;
 };
 
 struct Schedule {

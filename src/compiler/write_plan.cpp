@@ -162,7 +162,7 @@ class PlanWriter {
         tables(List<host::Array>(sample.inputs.begin(), sample.inputs.end()), &PlanWriter::array);
     const auto outputs =
         tables(List<host::Array>(sample.outputs.begin(), sample.outputs.end()), &PlanWriter::array);
-    return plan::CreateSample(builder_, inputs, outputs, builder_.CreateVector(sample.least_db));
+    return plan::CreateSample(builder_, inputs, outputs, builder_.CreateVector(sample.limits));
   }
 
   Offset<plan::Note> note(const ir::Note& note) {

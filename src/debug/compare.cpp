@@ -22,21 +22,25 @@ struct Layer {
   host::Deviation deviation;
   /// The lowest ratio among the nearest values before it that were seen.
   double inputs_db = std::numeric_limits<double>::infinity();
+  /// The calls with weights since those values, whose own results were not seen.
+  std::vector<std::string> covers;
 
   double decibels() const { return deviation.decibels(); }
   /// Rounding to 8 bits leaves about 40 dB, so losing what is above that is no news.
   double drop() const { return std::min(inputs_db, 40.0) - decibels(); }
 
   std::string text() const {
-    return fmt::format("{}, from {} to {}", describe(*origin), host::decibels_phrase(inputs_db),
-                       host::decibels_phrase(decibels()));
+    return fmt::format("{}{}, from {} to {}{}", name,
+                       describe(*origin).substr(printable(origin->node()->str()).size()),
+                       host::decibels_phrase(inputs_db), host::decibels_phrase(decibels()),
+                       covers.empty() ? "" : "; it also covers " + join(covers));
   }
 };
 
 /// One of the two programs, as it runs.
 struct Side {
-  Side(const Program& program, const Options& options)
-      : index(host::find_method(program, program.methods().size() > 1 ? options.method : "")),
+  Side(const Program& program, std::string_view name, const Options& options)
+      : index(host::find_method(program, name)),
         plan(program.contents().container.plan(index)),
         model(program, {.threads = options.threads, .delegates = builtin_delegates(), .tracer = &keeper}),
         method(model.method(program.methods()[index].name)) {
@@ -83,8 +87,8 @@ class Comparison {
  public:
   Comparison(const Program& program, const Program& reference, const CompareOptions& options)
       : options_(options),
-        ours_(program, options),
-        theirs_(reference, options),
+        ours_(program, options.method, options),
+        theirs_(reference, reference.methods().size() > 1 ? options.method : "", options),
         pairs_(pair_labels(ours_, theirs_)),
         outputs_(ours_.plan.outputs()->size()) {
     const auto counts = [](const Side& side) {
@@ -98,9 +102,15 @@ class Comparison {
 
   host::Arrays run(const host::Arrays& inputs) {
     ours_.keeper.is_listening = theirs_.keeper.is_listening = samples_ < kSamplesWithLayers;
-    const host::Arrays wanted = host::run_on_copies(theirs_.method, inputs);
-    host::Arrays got = host::run_on_copies(ours_.method, inputs);
-    for (size_t i = 0; i < got.size(); ++i) outputs_[i].add(got[i].tensor, wanted[i].tensor);
+    const host::Arrays our_inputs = driver::in_order_of(ours_.method.signature().inputs, inputs);
+    host::Arrays got = host::run_on_copies(ours_.method, our_inputs);
+    const host::Arrays wanted = run_reference(inputs);
+    for (size_t i = 0; i < got.size(); ++i) {
+      if (!std::ranges::equal(got[i].tensor.shape(), wanted[i].tensor.shape()))
+        mismatch_ = fmt::format("{} has the shape [{}], but the reference's has [{}]\n", got[i].name,
+                                join(got[i].tensor.shape()), join(wanted[i].tensor.shape()));
+      outputs_[i].add(got[i].tensor, wanted[i].tensor);
+    }
     if (!options_.metrics.empty()) {
       ours_.outputs.push_back(got);
       theirs_.outputs.push_back(wanted);
@@ -108,7 +118,7 @@ class Comparison {
     const host::Arrays our_values = ours_.keeper.take();
     const host::Arrays their_values = theirs_.keeper.take();
     add_layers(our_values, their_values);
-    if (samples_++ == 0) keep_first(inputs, our_values, their_values);
+    if (samples_++ == 0) keep_first(our_inputs, our_values, their_values);
     return got;
   }
 
@@ -123,11 +133,19 @@ class Comparison {
                                 {"metrics", add_metrics(report)},
                                 {"layers", add_layer_table(report)}});
     add_verdict(report);
+    report.summary.insert(0, mismatch_);
     if (!options_.values.empty()) driver::write_arrays(options_.values, first_values_);
     return report;
   }
 
  private:
+  host::Arrays run_reference(const host::Arrays& inputs) try {
+    return host::run_on_copies(theirs_.method, inputs);
+  } catch (const Error& error) {
+    fail(error.kind(), "the program takes it, but the reference, which may need dynamic_shapes, does not: {}",
+         error.what());
+  }
+
   void add_layers(const host::Arrays& ours, const host::Arrays& theirs) {
     std::map<std::string_view, const Tensor*> wanted;
     for (const host::Array& value : theirs) wanted[value.name] = &value.tensor;
@@ -152,24 +170,47 @@ class Comparison {
 
   /// Puts them in the model's order, which a partition's outputs are not, and finds what each was given.
   void order_layers() {
-    std::vector<double> nearest;
-    std::map<std::string, size_t> order;
-    const auto visit = [&](const std::string& name, double inputs_db) {
-      order.emplace(name, nearest.size());
-      Layer* layer = places_.contains(name) ? &layers_[places_.at(name)] : nullptr;
-      if (layer != nullptr) layer->inputs_db = inputs_db;
-      nearest.push_back(layer != nullptr ? layer->decibels() : inputs_db);
-    };
-    // The reference's has the calls that ours may have folded away.
-    const double exact = std::numeric_limits<double>::infinity();
-    for (const plan::Port* port : *theirs_.plan.inputs()) visit(port->name()->str(), exact);
-    for (const plan::Call* call : *theirs_.plan.outline()) {
-      double lowest = exact;
-      for (const uint32_t input : *call->inputs()) lowest = std::min(lowest, nearest[input]);
-      visit(theirs_.origin_of(*call).node()->str(), lowest);
+    constexpr size_t kMostCovered = 4;
+    std::multimap<const plan::Origin*, Layer> unplaced;
+    for (Layer& layer : std::exchange(layers_, {})) {
+      const plan::Origin* origin = theirs_.labels.at(pairs_.at(layer.name));
+      unplaced.emplace(origin, std::move(layer));
     }
-    std::ranges::stable_sort(layers_, {},
-                             [&](const Layer& layer) { return order[layer.origin->node()->str()]; });
+    // What each input and call hands on. The reference has the calls that ours may have folded away.
+    std::vector<Layer> flows;
+    for (const plan::Port* port : *theirs_.plan.inputs()) {
+      const auto label = theirs_.labels.find(port->name()->str());
+      place(unplaced, label != theirs_.labels.end() ? label->second : nullptr, flows.emplace_back());
+    }
+    for (const plan::Call* call : *theirs_.plan.outline()) {
+      // The first call in a loop has no known inputs.
+      Layer flow = call->inputs()->size() == 0 && !flows.empty() ? flows.back() : Layer();
+      for (const uint32_t input : *call->inputs()) {
+        flow.inputs_db = std::min(flow.inputs_db, flows[input].inputs_db);
+        for (const std::string& name : flows[input].covers) {
+          if (std::ranges::count(flow.covers, name) == 0) flow.covers.push_back(name);
+        }
+      }
+      const plan::Origin& origin = theirs_.origin_of(*call);
+      if (!place(unplaced, &origin, flow) && call->weights()->size() > 0 && flow.covers.size() < kMostCovered)
+        flow.covers.push_back(
+            (origin.module_path()->size() > 0 ? origin.module_path() : origin.node())->str());
+      flows.push_back(std::move(flow));
+    }
+    for (auto& [origin, layer] : unplaced) layers_.push_back(std::move(layer));
+  }
+
+  /// Appends the layers of this origin, which `flow` then comes from. Returns whether there is one.
+  bool place(std::multimap<const plan::Origin*, Layer>& unplaced, const plan::Origin* origin, Layer& flow) {
+    if (!unplaced.contains(origin)) return false;
+    const Layer given = std::exchange(flow, {});
+    while (unplaced.contains(origin)) {
+      Layer& layer = layers_.emplace_back(std::move(unplaced.extract(unplaced.lower_bound(origin)).mapped()));
+      layer.inputs_db = given.inputs_db;
+      layer.covers = given.covers;
+      flow.inputs_db = std::min(flow.inputs_db, layer.decibels());
+    }
+    return true;
   }
 
   static Json json_of(Json fields, const host::Deviation& deviation) {
@@ -214,14 +255,14 @@ class Comparison {
 
   Json add_layer_table(Report& report) const {
     Table table{fmt::format("Layers (samples: {})", std::min(samples_, kSamplesWithLayers)),
-                {"dB", "cosine", "largest error", "inputs' dB", "node", "operator", "module"},
+                {"dB", "cosine", "largest error", "inputs' dB", "node", "operator", "module", "also covers"},
                 4,
                 {},
                 500};
     for (const Layer& layer : layers_) {
       table.rows.push_back(
           cells(layer.deviation, {host::decibels_text(layer.inputs_db), layer.name, layer.origin->op()->str(),
-                                  layer.origin->module_path()->str()}));
+                                  layer.origin->module_path()->str(), join(layer.covers)}));
       report.decibels[layer.name] = layer.decibels();
     }
     report.tables.push_back(std::move(table));
@@ -230,7 +271,9 @@ class Comparison {
 
   static Json json_of_layer(const Layer& layer) {
     return json_of(host::json_of(*layer.origin)
-                       .with({{"name", layer.name}, {"inputs_snr_db", host::decibels_json(layer.inputs_db)}}),
+                       .with({{"name", layer.name},
+                              {"covers", Json::list(layer.covers)},
+                              {"inputs_snr_db", host::decibels_json(layer.inputs_db)}}),
                    layer.deviation);
   }
 
@@ -271,6 +314,7 @@ class Comparison {
   Side theirs_;
   std::map<std::string, std::string> pairs_;
   size_t samples_ = 0;
+  std::string mismatch_;
   std::vector<host::Deviation> outputs_;
   std::vector<Layer> layers_;
   std::map<std::string, size_t> places_;

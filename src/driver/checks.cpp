@@ -14,6 +14,8 @@ constexpr double kOnAccelerators = 25;
 // An accelerator's roundings fall otherwise than the CPU's, and about as far from float.
 constexpr double kMargin = 6;
 constexpr double kMeaningful = 3;
+// The share of classes or indices that may fall the other way with them.
+constexpr double kCloseCalls = 0.1;
 // The plan holds them, and cannot have 2 GB.
 constexpr size_t kMostBytes = size_t{1} << 30;
 
@@ -77,6 +79,12 @@ void CheckMaker::set_limits(std::list<ir::Graph>& quantized,
     for (size_t i = 0; const host::Array& got : host::run_on_copies(trial.method(method_), sample.inputs)) {
       host::Deviation deviation;
       deviation.add(got.tensor, float_outputs_[number][i++].tensor);
+      if (category_of(got.tensor.dtype) < Category::kFloat) {
+        const bool is_plain = most == kInFloat32 && !options_.quantize && !was_quantized;
+        sample.limits.push_back(
+            static_cast<float>(is_plain ? 1 : std::max(deviation.equal_share() - kCloseCalls, 0.0)));
+        continue;
+      }
       const double least = options_.checks->least_db.value_or(
           std::min(was_quantized ? kOnAccelerators - kMargin : most, deviation.decibels() - kMargin));
       if (least < kMeaningful && !options_.checks->least_db)
@@ -84,7 +92,7 @@ void CheckMaker::set_limits(std::list<ir::Graph>& quantized,
              "quantizing leaves {} of check sample {} only {} dB from float, so a check would prove nothing; "
              "`rushlight compare` shows why, or set the limit yourself",
              got.name, number + 1, host::decibels_text(deviation.decibels()));
-      sample.least_db.push_back(static_cast<float>(least));
+      sample.limits.push_back(static_cast<float>(least));
     }
   }
 }

@@ -91,7 +91,7 @@ class PlanVerifier {
     for (const plan::Sample* sample : *plan_.samples()) {
       RL_EXPECT(sample->inputs()->size() == plan_.inputs()->size() &&
                 sample->outputs()->size() == plan_.outputs()->size() &&
-                sample->least_db()->size() == plan_.outputs()->size());
+                sample->limits()->size() == plan_.outputs()->size());
     }
     return {};
   }

@@ -1,5 +1,6 @@
 #include "host/checks.h"
 
+#include "base/dtype.h"
 #include "base/throw.h"
 #include "host/deviation.h"
 #include "host/npy.h"
@@ -29,13 +30,17 @@ void run_samples(Method& method, const plan::Plan& plan, Verdicts& verdicts) {
     for (size_t i = 0; const Array& wanted : read_arrays(*sample->outputs())) {
       Deviation deviation;
       deviation.add(got[i].tensor, wanted.tensor);
-      const float least = sample->least_db()->Get(i);
-      const bool passes = deviation.decibels() >= least;
+      const float least = sample->limits()->Get(i);
+      const bool is_exact = category_of(wanted.tensor.dtype) < Category::kFloat;
+      const bool passes =
+          static_cast<float>(is_exact ? deviation.equal_share() : deviation.decibels()) >= least;
       verdicts.failures += passes ? 0 : 1;
-      verdicts.lines +=
-          fmt::format("{} {}, sample {}, {}: signal-to-noise ratio {}, and it needs {:.1f} dB\n",
-                      passes ? "ok    " : "FAILED", printable(signature.name), number, printable(got[i].name),
-                      decibels_phrase(deviation.decibels()), least);
+      verdicts.lines += fmt::format("{} {}, sample {}, {}: {}\n", passes ? "ok    " : "FAILED",
+                                    printable(signature.name), number, printable(got[i].name),
+                                    is_exact ? fmt::format("{:.1f}% equal, and it needs {:.1f}%",
+                                                           100 * deviation.equal_share(), 100 * least)
+                                             : fmt::format("signal-to-noise ratio {}, and it needs {:.1f} dB",
+                                                           decibels_phrase(deviation.decibels()), least));
       ++i;
     }
     ++number;

@@ -18,6 +18,7 @@ void Deviation::add(const Tensor& got, const Tensor& wanted) {
   const auto [ours, count] = numbers_of(got);
   const auto [theirs, wanted_count] = numbers_of(wanted);
   if (count != wanted_count) noise_ = largest_ = HUGE_VAL;
+  count_ += static_cast<double>(std::max(count, wanted_count));
   std::array<double, kChunk> a;
   std::array<double, kChunk> b;
   for (int64_t start = 0; start < count && count == wanted_count; start += kChunk) {
@@ -26,6 +27,7 @@ void Deviation::add(const Tensor& got, const Tensor& wanted) {
     kernels::copy_run(theirs.at(start), {b.data(), DType::kFloat64}, length);
     for (int64_t i = 0; i < length; ++i) {
       const double error = std::abs(a[i] - b[i]);
+      equal_ += error == 0 ? 1 : 0;
       if (std::isfinite(error)) {
         wanted_power_ += b[i] * b[i];
         got_power_ += a[i] * a[i];

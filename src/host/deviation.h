@@ -15,6 +15,7 @@ class Deviation {
   /// The signal-to-noise ratio. It is infinite if they are equal.
   double decibels() const;
   double cosine() const;
+  double equal_share() const { return count_ > 0 ? equal_ / count_ : 1; }
   double largest() const { return largest_; }
 
  private:
@@ -23,6 +24,8 @@ class Deviation {
   double product_ = 0;
   double noise_ = 0;
   double largest_ = 0;
+  double count_ = 0;
+  double equal_ = 0;
 };
 
 /// Such as "31.2" or "exact". NaN stands for one that was not measured.

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 
 #include "base/throw.h"
@@ -84,6 +85,17 @@ Bytes map_part(int descriptor, int64_t offset, int64_t size) {
   if (offset < 0 || size < 0 || offset > facts.st_size || size > facts.st_size - offset)
     fail(ErrorKind::kInput, "{} has {} bytes, so not {} from offset {}", name, facts.st_size, size, offset);
   return map_range(descriptor, offset, size, name);
+}
+
+void refuse_overwriting(const std::vector<std::filesystem::path>& written,
+                        const std::vector<std::filesystem::path>& read) {
+  std::error_code absent;
+  for (const std::filesystem::path& path : written) {
+    if (!path.empty() && std::ranges::count(written, path) > 1)
+      fail(ErrorKind::kInput, "{} is named for two outputs", path.string());
+    if (std::ranges::any_of(read, [&](const auto& input) { return equivalent(path, input, absent); }))
+      fail(ErrorKind::kInput, "{} is also an input; name another output file", path.string());
+  }
 }
 
 void write_file(const std::filesystem::path& path, std::string_view content) {

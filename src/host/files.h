@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 #include "rushlight/bytes.h"
 
@@ -14,6 +15,10 @@ Bytes map_part(int descriptor, int64_t offset, int64_t size);
 
 /// If the bytes are of a mapped file, they take no memory until they are read again.
 void release_pages(const Bytes& bytes);
+
+/// Throws if a file to write is also one to read, or is to be written twice. Empty paths count for nothing.
+void refuse_overwriting(const std::vector<std::filesystem::path>& written,
+                        const std::vector<std::filesystem::path>& read);
 
 /// Writes under a temporary name and then renames, so that a failure leaves any earlier file as it was.
 void write_file(const std::filesystem::path& path, std::string_view content);

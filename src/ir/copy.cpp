@@ -12,12 +12,8 @@ class Copier {
 
   /// Its inputs have been copied.
   void copy(const Node& node) {
-    Node& made = add_node(*node.primitive, node.inputs.map([this](Value x) { return copy_of(x); }),
-                          node.outputs, node.attributes);
-    made.data = node.data;
-    made.origin = node.origin;
-    made.is_in_integers = node.is_in_integers;
-    made.labels = node.labels;
+    Node& made = copy_node(node, node.inputs.map([this](Value x) { return copy_of(x); }), node.outputs,
+                           node.attributes);
     for (const Value result : made.results())
       copies_.emplace(Value(const_cast<Node&>(node), result.index()), result);
     for (const Block& block : node.blocks) {
@@ -31,6 +27,15 @@ class Copier {
 };
 
 }  // namespace
+
+Node& copy_node(const Node& node, Values inputs, List<Type> outputs, Attributes attributes) {
+  Node& made = add_node(*node.primitive, std::move(inputs), std::move(outputs), std::move(attributes));
+  made.data = node.data;
+  made.origin = node.origin;
+  made.is_in_integers = node.is_in_integers;
+  made.labels = node.labels;
+  return made;
+}
 
 void copy_graph(const Graph& from, Graph& to) {
   to = from;

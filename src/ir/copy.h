@@ -4,6 +4,9 @@
 
 namespace rushlight::ir {
 
+/// Adds at the cursor a node that is like this one but for these, and has no blocks yet.
+Node& copy_node(const Node& node, Values inputs, List<Type> outputs, Attributes attributes);
+
 /// Fills an empty graph. The copy shares the data of constants.
 void copy_graph(const Graph& from, Graph& to);
 

@@ -48,7 +48,7 @@ void Block::borrow(const void* data, size_t bytes) {
   bytes_ = static_cast<int64_t>(bytes);
 }
 
-void Block::swap(Block& other) {
+void Block::swap(Block& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(bytes_, other.bytes_);
   std::swap(owner_, other.owner_);

@@ -59,7 +59,7 @@ class Block {
   int64_t bytes() const { return bytes_; }
 
   void borrow(const void* data, size_t bytes);
-  void swap(Block& other);
+  void swap(Block& other) noexcept;
 
   /// Makes the block at least this long. Its content is lost if it has to grow.
   Status reserve(Memory& memory, int64_t bytes);

@@ -94,7 +94,8 @@ int32_t Sampler::draw(std::span<const float> logits, float top) {
   // The standard's distributions differ between libraries.
   double left = static_cast<double>(random_() >> 11) * 0x1p-53 * total;
   for (const Candidate& candidate : candidates_) {
-    if ((left -= candidate.weight) < 0) return candidate.token;
+    left -= candidate.weight;
+    if (left < 0) return candidate.token;
   }
   return candidates_.back().token;
 }

@@ -1,7 +1,7 @@
 """Adds the files that this format version lacks: PYTHONPATH=tests python -m compatibility.write
 
-It changes none that is there. Each program has a `.npz` file with its inputs, eager PyTorch's outputs, and how
-near this release comes to them.
+It changes none that is there. Each program has a `.npz` file with its inputs, eager PyTorch's outputs, and
+how near this release comes to them.
 """
 
 import tempfile

@@ -55,6 +55,16 @@ def test_outputs_from_pytorch_in_their_structure_and_with_state():
         program(results[:2])
 
 
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_class_that_is_nearly_right_is_wrong(precision):
+    x = torch.arange(10_000.0)
+    program = compiled(
+        torch.argmax, x, checks=rushlight.Checks([(x,)], [torch.tensor(9998)]), precision=precision
+    )
+    with pytest.raises(rushlight.Error, match=r"0\.0% equal"):
+        rushlight.load(program).check()
+
+
 def test_from_the_command(tmp_path, command):
     model, x = mlp(), torch.randn(4, 32)
     torch.export.save(torch.export.export(model, (x,)), tmp_path / "model.pt2")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import rushlight
 import torch
-from checks import assert_matches, compiled, decibels
+from checks import Function, assert_matches, compiled, decibels
 from torch import nn
 
 
@@ -119,11 +119,50 @@ def test_state_loops_and_what_is_not_finite():
     assert report["first_diverging"]["name"] == "sqrt" and report["outputs"][0]["snr_db"] < 0
 
 
+def test_inputs_go_by_name():
+    class Difference(nn.Module):
+        def forward(self, x, y):
+            return x - 2 * y
+
+    x, y = torch.randn(2, 5)
+    report = rushlight.compare(compiled(Difference(), x, y), Difference(), [{"y": y, "x": x}])
+    assert report["outputs"][0]["largest_error"] == 0
+
+
+def test_the_blame_goes_past_fusion_branches_and_later_results():
+    def ranking(m, x):
+        y = m.spoiled(m.sound(x).relu()).relu()
+        return torch.cond(x.sum() > -99, lambda y: m.sound(y).sin(), torch.cos, (y,)).topk(3)
+
+    x = torch.randn(4, 8)
+    model = Function(ranking, sound=nn.Linear(8, 8), spoiled=nn.Linear(8, 8)).requires_grad_(False)
+    reference = compiled(model, x, intermediates=True)
+    model.spoiled.weight *= 3
+    report = rushlight.compare(compiled(model, x), reference, (x,))
+    assert report["first_diverging"]["covers"] == ["spoiled"] and "it also covers spoiled" in str(report)
+    assert report["steepest_drop"] == report["first_diverging"]
+    later = report["layers"][report["layers"].index(report["first_diverging"]) + 1 :]
+    assert {"sin", "topk:1"} <= {layer["name"] for layer in later}
+
+
+def test_no_input_is_overwritten(tmp_path):
+    x, path = torch.randn(3), tmp_path / "model.pte"
+    compiled(torch.sin, x).save(path)
+    for use in (
+        rushlight.inspect,
+        rushlight.profile,
+        lambda *given, html: rushlight.compare(*given, path, (x,), html=html),
+    ):
+        with pytest.raises(rushlight.InputError, match="is also an input"):
+            use(path, html=path)
+
+
 def test_refusals():
     x = torch.randn(3)
     one, two = compiled(lambda x: x + 1, x), compiled(lambda x, y: x + y, x, x)
     for reference, inputs, message in [
         (two, (x, x), "the program has 1 inputs and 1 outputs, but the reference has 2"),
+        (compiled(lambda x: x + 1, x[:2]), (x,), "the program takes it, but the reference"),
         (one, [], "holds no samples"),
         (one, x, "must be a path or an iterable"),
         (one, (x.double(),), "comparison sample 1: input 'args_0' is float64"),

@@ -22,7 +22,8 @@ const boxes = () => all(".graph .call .box, .graph .folded .box").map((box) => b
 const press = (id) => document.getElementById(id).click();
 const edges = () => all(".edge").map((edge) => edge.getAttribute("d")).join();
 const seen = { elements: all("img, iframe, link, [src]").length, scripts: all("script").length,
-               sections: all("h2").map((each) => each.textContent), text: document.body.textContent.slice(0, 99999) };
+               sections: all("h2").map((each) => each.textContent),
+               text: document.body.textContent.slice(0, 99999) };
 press("fold");
 seen.folded = boxes().length;
 all(".folded")[0]?.dispatchEvent(new MouseEvent("click", { bubbles: true }));

@@ -14,10 +14,8 @@ from checks import assert_matches
 pytestmark = pytest.mark.sweep
 
 ROOT = Path(__file__).parents[2]
-# The three builds are of the same files in different folders.
-CACHED = {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": "/", "CCACHE_NOHASHDIR": "1"}
 SETTINGS = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-SETTINGS |= CACHED | {"UV_SYSTEM_CERTS": "1", "PATH": "/usr/bin:/bin"}
+SETTINGS |= {"UV_SYSTEM_CERTS": "1", "PATH": "/usr/bin:/bin"}
 
 EXPORT = """
 import numpy, torch
@@ -59,8 +57,8 @@ def test_it_installs_and_does_the_main_job(source, built, tmp_path):
     run(tmp_path, sys.executable, "-c", EXPORT)
     run(tmp_path, programs / "rushlight", "compile", "model.pt2")
     run(tmp_path, programs / "rushlight", "run", "model.pte", "x.npy", "-o", "by_command.npy")
-    use = "numpy.save('by_python', rushlight.load('model.pte')(numpy.load('x.npy'))); print(rushlight.__path__[0])"
-    package = run(tmp_path, programs / "python", "-c", f"import numpy, rushlight; {use}").strip()
+    use = "np.save('by_python', rushlight.load('model.pte')(np.load('x.npy'))); print(*rushlight.__path__)"
+    package = run(tmp_path, programs / "python", "-c", f"import numpy as np, rushlight; {use}").strip()
     for name in ("by_command.npy", "by_python.npy"):
         assert_matches(np.load(tmp_path / name), np.load(tmp_path / "y.npy"))
 

@@ -48,3 +48,5 @@ def test_nothing_is_widened_without_need_and_the_users_overrides_stand():
     ]:
         with pytest.raises(rushlight.InputError, match=message):
             compiled(model, x, quantize=quantization, calibration=samples)
+    with pytest.raises(rushlight.InputError, match="needs an output of floats"):
+        compiled(lambda x: x.exp().argmax(), x, quantize=Quantization(least_cosine=0.99), calibration=[(x,)])

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "ir/copy.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 
@@ -63,14 +64,11 @@ class Fixer {
     Attributes attributes = node.attributes;
     for (auto& [name, attribute] : attributes) attribute.integers = fixed(attribute.integers);
     if (node.is(kCheck) && attributes.at("condition").integers[0] == 1) return;
-    Node& made = add_node(*node.primitive, node.inputs.map([this](Value x) { return copy_of(x); }),
-                          node.outputs.map([this](const Type& type) {
-                            return Type{type.dtype, fixed(type.shape)};
-                          }),
-                          attributes);
-    made.data = node.data;
-    made.origin = node.origin;
-    made.labels = node.labels;
+    Node& made = copy_node(node, node.inputs.map([this](Value x) { return copy_of(x); }),
+                           node.outputs.map([this](const Type& type) {
+                             return Type{type.dtype, fixed(type.shape)};
+                           }),
+                           attributes);
     for (const Value result : made.results()) copies_[Value(node, result.index())] = result;
     for (Block& block : node.blocks) {
       const Cursor cursor(made.blocks.emplace_back());

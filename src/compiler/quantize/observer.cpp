@@ -103,6 +103,7 @@ std::optional<Range> Observer::choose() const {
 /// error.
 Range Observer::trim_histogram() const {
   std::vector<float> up_to;
+  up_to.reserve(kBins);
   double total = 0;
   for (const float count : histogram_) up_to.push_back(static_cast<float>(total += count));
   int64_t first = 0;

@@ -35,8 +35,11 @@ void Rounder::balance() {
   float total = 0;
   for (int64_t k = 0; k < depth_; ++k) {
     float sum = error_of_taps(k);
-    for (const float sign = std::copysign(1.0f, sum); sum * sign > 0.5f; sum -= sign)
+    const float sign = std::copysign(1.0f, sum);
+    while (sum * sign > 0.5f) {
       levels_[worst_tap(k, sign)] -= sign;
+      sum -= sign;
+    }
     candidates_.emplace_back(sum, k);
     total += sum;
   }

@@ -81,6 +81,9 @@ class Search {
            method.signature().name);
     take_samples(source.sampler, method.signature(), "calibration", [&](const host::Arrays& inputs) {
       host::Arrays outputs = host::run_on_copies(method, inputs);
+      if (std::ranges::none_of(outputs, [](const host::Array& y) { return is_float(y.tensor.dtype); }))
+        fail(ErrorKind::kInput,
+             "least_cosine needs an output of floats; let the model return its scores too");
       samples_[index].push_back({inputs, samples_[index].size() < kJudgedSamples ? outputs : host::Arrays()});
       return outputs;
     });

@@ -244,7 +244,7 @@ Tensor Lowering::lower_pool(const Node& node, const MaybeGrid& wanted) {
   return b_.reshape(b_.emit("AveragePool", {x}, {DType::kFloat32, to_shape(out)}, wanted, attributes), shape);
 }
 
-Tensor Lowering::lower_resize(const Node& node, const MaybeGrid& /*wanted*/) {
+Tensor Lowering::lower_resize(const Node& node) {
   const Ints shape = sizes_of(node.outputs[0].shape);
   const bool is_nearest = node.text("mode").starts_with("nearest");
   const std::string origin = is_nearest                           ? "asymmetric"

@@ -127,7 +127,7 @@ Tensor Lowering::make(const Node& node, const MaybeGrid& wanted) {
   if (!takes_any_rank && std::ranges::any_of(node.inputs + Values{Value(const_cast<Node&>(node), 0)},
                                              [](Value x) { return x && x.rank() > kMostRank; }))
     unsupported("the HTP has no {} of more than {} axes", node.primitive->name, kMostRank);
-  if (is_conversion(node) || node.is(kConvert)) return lower_conversion(node, wanted);
+  if (is_conversion(node) || node.is(kConvert)) return lower_conversion(node);
   if (is_movement(node)) return lower_movement(node, wanted);
   if (node.is(kTop)) return lower_top(node);
   if (node.is(kBinary)) return lower_binary(node, wanted);
@@ -138,11 +138,11 @@ Tensor Lowering::make(const Node& node, const MaybeGrid& wanted) {
   if (node.is(kMatmul)) return lower_product(node, wanted);
   if (node.is(kNorm)) return lower_norm(node, wanted);
   if (node.is(kPool)) return lower_pool(node, wanted);
-  if (node.is(kResize)) return lower_resize(node, wanted);
+  if (node.is(kResize)) return lower_resize(node);
   unsupported("the HTP has no {}", node.primitive->name);
 }
 
-Tensor Lowering::lower_conversion(const Node& node, const MaybeGrid& /*wanted*/) {
+Tensor Lowering::lower_conversion(const Node& node) {
   const Value x = node.inputs[0];
   if (node.is(kQuantize))
     return node.is_in_integers ? lower(x, grid_of(node)) : b_.convert(lower(x), grid_of(node));

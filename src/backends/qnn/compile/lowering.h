@@ -25,7 +25,7 @@ class Lowering {
   Tensor lower(Value x, const MaybeGrid& wanted = {});
   Tensor make(const Node& node, const MaybeGrid& wanted);
   Tensor lower_constant(Value x, const MaybeGrid& wanted);
-  Tensor lower_conversion(const Node& node, const MaybeGrid& wanted);
+  Tensor lower_conversion(const Node& node);
   /// All on grids, or none. Constants get theirs.
   List<Tensor> operands(const ir::Values& values, const MaybeGrid& wanted);
   Tensor lower_unary(const Node& node, const MaybeGrid& wanted);
@@ -48,7 +48,7 @@ class Lowering {
   Tensor lower_product(const Node& node, const MaybeGrid& wanted);
   Tensor lower_norm(const Node& node, const MaybeGrid& wanted);
   Tensor lower_pool(const Node& node, const MaybeGrid& wanted);
-  Tensor lower_resize(const Node& node, const MaybeGrid& wanted);
+  Tensor lower_resize(const Node& node);
 
   ir::Graph scratch_;
   Builder b_;

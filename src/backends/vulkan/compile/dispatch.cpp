@@ -24,7 +24,8 @@ std::string from_base64(std::string_view text) {
   for (size_t pending = 0, bits = 0; const char letter : text.substr(0, text.find('='))) {
     if (kBase64.find(letter) == std::string_view::npos) fail(ErrorKind::kInput, "shader_code is not base64");
     pending = pending << 6 | kBase64.find(letter);
-    if ((bits += 6) >= 8) bytes += static_cast<char>(pending >> (bits -= 8));
+    bits += 6;
+    if (bits >= 8) bytes += static_cast<char>(pending >> (bits -= 8));
   }
   return bytes;
 }
