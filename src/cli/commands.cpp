@@ -21,15 +21,15 @@ namespace {
 
 using driver::Array;
 
-void refuse_overwriting(const Request& request) {
+void refuse_overwriting(const Request& request, const std::string& output = {}) {
   std::vector<std::filesystem::path> read{request.model,        request.reference,     request.calibration,
                                           request.check_inputs, request.check_outputs, request.recording,
                                           request.labels};
   read.insert(read.end(), request.inputs.begin(), request.inputs.end());
   read.insert(read.end(), request.data.begin(), request.data.end());
   for (const auto& [op, shader] : request.shaders) read.push_back(Shader::parse(shader).path);
-  host::refuse_overwriting({request.output, host::is_bare(request.output) ? request.output + ".json" : "",
-                            request.statistics, request.html, request.graph, request.trace, request.values},
+  host::refuse_overwriting({output, host::is_bare(output) ? output + ".json" : "", request.statistics,
+                            request.html, request.graph, request.trace, request.values},
                            read);
 }
 
@@ -73,12 +73,11 @@ std::string describe(const Array& array) {
 
 }  // namespace
 
-std::string compile_command(const Request& given) {
-  Request request = given;
+std::string compile_command(const Request& request) {
   std::filesystem::path beside = request.model;
   beside.replace_extension(beside.extension() == ".pte" ? ".rushlight.pte" : ".pte");
-  if (request.output.empty()) request.output = beside.string();
-  refuse_overwriting(request);
+  const std::string output = request.output.empty() ? beside.string() : request.output;
+  refuse_overwriting(request, output);
   CompileOptions options{.runtime = request.runtime,
                          .precision = request.precision,
                          .keep_on_cpu = request.keep_on_cpu,
@@ -101,13 +100,13 @@ std::string compile_command(const Request& given) {
       options.quantize->overrides.emplace_back(name, NumberFormat{format});
   }
   const Program program = compile(request.model, options);
-  program.save(request.output, request.save_data);
+  program.save(output, request.save_data);
   if (!request.statistics.empty()) program.save_statistics(request.statistics);
   return program.report();
 }
 
 std::string run_command(const Request& request) {
-  refuse_overwriting(request);
+  refuse_overwriting(request, request.output);
   const Program program = open_program(request.model, request.data);
   debug::ValueKeeper keeper;
   const ModelOptions options{.threads = request.threads,

@@ -38,7 +38,7 @@ class Visit {
   ~Visit() {
     try {
       shell("rm -rf " + shell_word(folder_));
-    } catch (const std::exception&) {  // A device that has gone keeps the folder.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a device that has gone keeps it.
     }
   }
 

@@ -166,43 +166,33 @@ struct Command {
   const char* summary;
   const char* model;
   std::string (*function)(const Request&);
-  /// Each follows "rushlight NAME".
-  std::vector<std::string_view> examples;
+  /// Lines, each of which follows "rushlight NAME".
+  std::string_view examples;
 };
 
-const Command kCommands[] = {
-    {"compile",
-     "Turn an exported program into a .pte file",
-     "A .pt2 file from torch.export.save, or ExecuTorch's .pte",
-     compile_command,
-     {"model.pt2 -o model.pte", "model.pt2 --quantize int8 --calibration samples.npz --least-cosine 0.99",
-      "model.pt2 --target qnn:SM8650 --check sample.npz --strip"}},
-    {"run",
-     "Run a program once",
-     "A .pte file",
-     run_command,
-     {"model.pte x.npy -o out.npz", "model.pte --check --device ssh:board"}},
-    {"bench", "Time a program", "A .pte file", bench_command, {"model.pte --threads 2 --seconds 5"}},
-    {"inspect",
-     "Show a file's methods, placement, size and memory",
-     "A .pte or .pt2 file",
-     inspect_command,
-     {"model.pte", "model.pte --graph model.svg --extract payloads"}},
-    {"profile",
-     "Show where a program's time goes",
-     "A .pte or .pt2 file",
-     profile_command,
-     {"model.pte x.npy --html report.html", "model.pte --device adb:SERIAL --trace trace.json"}},
-    {"compare",
-     "Show where a program's numbers leave those of another",
-     "A .pte file",
-     compare_command,
-     {"model.pte model.pt2 x.npy", "model.pte model.pt2 images.npy --labels labels.npy --html report.html"}},
-    {"generate",
-     "Answer a prompt, or chat, with a language model",
-     "A .pte file from: python -m rushlight.llm NAME",
-     generate_command,
-     {"model.pte 'Why is the sky blue?'", "model.pte --chat chat.json --temperature 0.7"}}};
+constexpr Command kCommands[] = {
+    {"compile", "Turn an exported program into a .pte file",
+     "A .pt2 file from torch.export.save, or ExecuTorch's .pte", compile_command,
+     "model.pt2 -o model.pte\n"
+     "model.pt2 --quantize int8 --calibration samples.npz --least-cosine 0.99\n"
+     "model.pt2 --target qnn:SM8650 --check sample.npz --strip"},
+    {"run", "Run a program once", "A .pte file", run_command,
+     "model.pte x.npy -o out.npz\n"
+     "model.pte --check --device ssh:board"},
+    {"bench", "Time a program", "A .pte file", bench_command, "model.pte --threads 2 --seconds 5"},
+    {"inspect", "Show a file's methods, placement, size and memory", "A .pte or .pt2 file", inspect_command,
+     "model.pte\n"
+     "model.pte --graph model.svg --extract payloads"},
+    {"profile", "Show where a program's time goes", "A .pte or .pt2 file", profile_command,
+     "model.pte x.npy --html report.html\n"
+     "model.pte --device adb:SERIAL --trace trace.json"},
+    {"compare", "Show where a program's numbers leave those of another", "A .pte file", compare_command,
+     "model.pte model.pt2 x.npy\n"
+     "model.pte model.pt2 images.npy --labels labels.npy --html report.html"},
+    {"generate", "Answer a prompt, or chat, with a language model",
+     "A .pte file from: python -m rushlight.llm NAME", generate_command,
+     "model.pte 'Why is the sky blue?'\n"
+     "model.pte --chat chat.json --temperature 0.7"}};
 
 void add_options(CLI::App& app, Request& request) {
   const auto command = [&](const char* name) -> CLI::App& { return *app.get_subcommand(name); };
@@ -245,10 +235,10 @@ int run(int argc, char** argv) {
     const auto line = [&](std::string_view example) {
       return std::string("\n  rushlight ") + command.name + " " + std::string(example);
     };
-    first_examples += line(command.examples[0]);
+    first_examples += line(split(command.examples, "\n")[0]);
     app.add_subcommand(command.name, command.summary)
         ->callback([&] { chosen = command.function; })
-        ->footer("Examples:" + join(command.examples, "", line))
+        ->footer("Examples:" + join(split(command.examples, "\n"), "", line))
         ->add_option("model", request.model, command.model)
         ->required();
   }

@@ -126,8 +126,8 @@ Report describe_executorchs(const Bytes& file, const std::vector<std::filesystem
     }
     // The first entry stands for no arena.
     Checked arenas = 0;
-    for (uint32_t i = 1; i < format::length_of(method->arena_bytes()); ++i)
-      arenas = arenas + method->arena_bytes()->Get(i);
+    for (int64_t i = 1; i < format::length_of(method->arena_bytes()); ++i)
+      arenas = arenas + pte::item(method->arena_bytes(), i);
     const int64_t arena = arenas.ok() ? arenas.value() : kInt64Max;
     report.summary += fmt::format("  memory  {} of arena\n", host::bytes_text(arena));
     methods.push_back(listing.json().with({{"partitions", Json::list(partitions)}, {"arena_bytes", arena}}));

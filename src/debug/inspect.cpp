@@ -68,6 +68,7 @@ int64_t bytes_of_samples(const plan::Plan& plan) {
 Json add_largest(Report& report, const std::map<int64_t, Constant>& constants) {
   constexpr size_t kShown = 8;
   std::vector<Constant> sorted;
+  sorted.reserve(constants.size());
   for (const auto& [offset, constant] : constants) sorted.push_back(constant);
   std::ranges::stable_sort(sorted, std::greater(), &Constant::bytes);
   sorted.resize(std::min(sorted.size(), kShown));

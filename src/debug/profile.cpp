@@ -187,7 +187,7 @@ Timeline timeline_of(const Program& program, size_t method, std::span<const Tens
 }  // namespace
 
 host::Arrays invent_inputs(const Signature& signature) {
-  std::mt19937 random;  // NOLINT(cert-msc51-cpp): every run should see the same inputs.
+  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run should see the same inputs.
   std::normal_distribution<float> normal;
   host::Arrays arrays;
   for (const Port& port : signature.inputs) {

@@ -9,12 +9,6 @@
 namespace rushlight::format {
 namespace {
 
-/// FlatBuffers' verifier checks the alignment of a vector's length, but not that of its elements.
-template <class T>
-bool is_aligned(const flatbuffers::Vector<T>* list) {
-  return length_of(list) == 0 || reinterpret_cast<uintptr_t>(list->Data()) % alignof(int64_t) == 0;
-}
-
 bool is_count(int64_t count) { return 0 <= count && count <= kMaxCount; }
 
 class PlanVerifier {

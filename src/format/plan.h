@@ -26,6 +26,13 @@ uint32_t length_of(const flatbuffers::Vector<T>* list) {
   return list != nullptr ? list->size() : 0;
 }
 
+/// FlatBuffers' verifier does not check this for items of more than four bytes.
+template <class T>
+bool is_aligned(const flatbuffers::Vector<T>* list) {
+  return length_of(list) == 0 ||
+         reinterpret_cast<uintptr_t>(list->Data()) % alignof(std::remove_pointer_t<T>) == 0;
+}
+
 inline const plan::Buffer& buffer_of(const plan::Plan& plan, uint32_t view) {
   return *plan.buffers()->Get(plan.views()->Get(view)->buffer());
 }

@@ -1,6 +1,8 @@
 #include "host/array.h"
 
 #include "base/dtype.h"
+#include "base/text.h"
+#include "base/throw.h"
 #include "host/heap.h"
 #include "kernels/copy.h"
 
@@ -32,6 +34,8 @@ bool is_quantized(DType dtype, float scale) { return scale != 0 && category_of(d
 }  // namespace
 
 Array new_array(std::string name, DType dtype, std::span<const int64_t> shape) {
+  if (shape.size() > kMaxRank || !is_valid_shape(shape))
+    malformed("no tensor can have the shape [{}]", join(shape));
   const size_t bytes = Tensor::contiguous(nullptr, dtype, shape).byte_count();
   // Even an empty one has an address, which NumPy needs.
   const Allocation memory(std::max<int64_t>(static_cast<int64_t>(bytes), 1));

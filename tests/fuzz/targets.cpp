@@ -35,8 +35,8 @@ std::string file_with(std::string_view content) {
 }
 
 /// A refusal of one use leaves the others to try.
-void attempt(FunctionRef<void()> use) try { use(); } catch (const Error&) {
-} catch (const std::bad_alloc&) {
+void attempt(FunctionRef<void()> use) try { use(); } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+} catch (const std::bad_alloc&) {                                            // NOLINT(bugprone-empty-catch)
 }
 
 /// Every element is 0 or 1, and sizes that vary are `size`.

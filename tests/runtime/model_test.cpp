@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "harness.h"
+#include "host/array.h"
 #include "host/heap.h"
 #include "host/isa.h"
 #include "host/model.h"
@@ -59,8 +60,12 @@ Values many_steps(Example& e) {
   return {gather(x, 1, argsort(cumulate("add", x, 2), 1, 2)), chosen};
 }
 
+TEST(Array, AShapeWhoseSizeOverflowsIsRefused) {
+  EXPECT_THROW(host::new_array("", DType::kFloat32, std::array<int64_t, 2>{int64_t{1} << 61, 2}), Error);
+}
+
 TEST(Model, AWarmRunAllocatesNothing) {
-  const Example example(0, &many_steps);
+  const Example example(0, [](Example& e) { return many_steps(e); });
   for (const int threads : {1, 2}) {
     const int64_t at_start = allocations;
     Model::Instance model(example.program(), {.threads = threads});
@@ -126,7 +131,7 @@ Status try_running(const format::Container& container, std::span<const Tensor> i
 }
 
 TEST(Executor, ADamagedFileIsRefusedOrRunsWithinItsMemory) {
-  Example example(0, &many_steps);
+  Example example(0, [](Example& e) { return many_steps(e); });
   const Bytes& whole = example.program().bytes();
   const int64_t head_bytes = example.program().contents().container.weights().data() - whole.data();
   const host::Isa* isa = nullptr;

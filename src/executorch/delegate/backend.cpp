@@ -200,6 +200,7 @@ class Backend final : public et::BackendInterface {
 
 Backend backend;
 // This file is linked as an object and not from an archive, so the linker cannot leave it out.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): ExecuTorch throws nothing.
 [[maybe_unused]] const et::Error kRegistered = et::register_backend({format::kBackendName.data(), &backend});
 
 }  // namespace

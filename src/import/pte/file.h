@@ -19,6 +19,7 @@ template <class T>
 auto items(const flatbuffers::Vector<T>* vector) {
   using Item = typename flatbuffers::Vector<T>::return_type;
   List<std::conditional_t<std::is_integral_v<Item>, int64_t, Item>> all;
+  if (!format::is_aligned(vector)) malformed("a list in it is not aligned");
   for (uint32_t i = 0; i < format::length_of(vector); ++i) all.push_back(vector->Get(i));
   return all;
 }
@@ -27,6 +28,7 @@ template <class T>
 auto item(const flatbuffers::Vector<T>* vector, int64_t index) {
   if (index < 0 || index >= format::length_of(vector))
     malformed("it refers to item {} of {}", index, format::length_of(vector));
+  if (!format::is_aligned(vector)) malformed("a list in it is not aligned");
   return vector->Get(index);
 }
 

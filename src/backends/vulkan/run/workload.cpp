@@ -5,6 +5,7 @@
 #include "base/arithmetic.h"
 #include "base/text.h"
 #include "base/throw.h"
+#include "format/plan.h"
 #include "format/shaders_generated.h"
 
 namespace rushlight::vulkan {
@@ -95,6 +96,7 @@ Workload read_shaders(std::span<const std::byte> payload) {
   Workload workload{.inputs = {stored.inputs()->begin(), stored.inputs()->end()},
                     .outputs = {stored.outputs()->begin(), stored.outputs()->end()}};
   for (const shaders::Resource* each : *stored.resources()) {
+    if (!format::is_aligned(each->shape())) malformed("the shaders' payload is damaged");
     workload.resources.push_back(
         {static_cast<VkDescriptorType>(each->descriptor_type()),
          static_cast<VkFormat>(each->format()),
