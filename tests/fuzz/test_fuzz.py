@@ -17,14 +17,10 @@ def fuzz(target, folder, *options):
         (folder / f"seed{number}").write_bytes(seed)
     for finding in (Path(__file__).parent / "findings").glob(f"{target}-*"):
         (folder / finding.name).write_bytes(finding.read_bytes())
-    line = [
-        ROOT / "build/sanitize/bin/rushlight_fuzz",
-        folder,
-        "-timeout=30",
-        f"-artifact_prefix={folder}-",
-        *options,
-    ]
-    result = subprocess.run(line, env=os.environ | {"FUZZ_TARGET": target}, capture_output=True)
+    # Started straight from here, it would take this process's peak of memory for its own.
+    line = ["timeout", "3600", ROOT / "build/sanitize/bin/rushlight_fuzz", folder, "-timeout=30", *options]
+    settings = os.environ | {"FUZZ_TARGET": target, "ASAN_SYMBOLIZER_PATH": "/usr/bin/llvm-symbolizer-19"}
+    result = subprocess.run([*line, f"-artifact_prefix={folder}-"], env=settings, capture_output=True)
     assert result.returncode == 0, result.stderr[-6000:].decode(errors="replace")
 
 

@@ -106,6 +106,7 @@ def test_ctrl_c_stops_long_work(folder, work):
     result = in_python(
         folder,
         f"""
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts without it.
         threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             {work}
@@ -212,6 +213,8 @@ def test_memory_does_not_grow(folder, scale):
             ({scale} * 10_000, lambda i: net(x[: 1 + i % 7, :8])),
             ({scale} * 100, lambda i: rushlight.load("small.pte", threads=2)(x[:2, :8])),
         ]:
+            for i in range(1500):  # Python's lists of free objects fill up first.
+                work(i)
             sizes = [resident()]
             for _ in range(4):
                 for i in range(count // 4):
