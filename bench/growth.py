@@ -28,15 +28,15 @@ class Block(nn.Module):  # type: ignore[misc]
 
 
 def measured(folder: Path, line: str) -> tuple[str, float, float]:
-    """Its output, its seconds and its megabytes."""
-    command = ["time", "-f", "%e %M", "rushlight", *line.split()]
+    """Its output, its seconds of CPU time, and its megabytes."""
+    command = ["time", "-f", "%U %S %M", "rushlight", *line.split()]
     result = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
-    seconds, kilobytes = map(float, result.stderr.split()[-2:])
-    return result.stdout, seconds, kilobytes / 1000
+    user, system, kilobytes = map(float, result.stderr.split()[-3:])
+    return result.stdout, user + system, kilobytes / 1000
 
 
 def main() -> None:
-    print("| Target | Nodes | Compile, s | Compile, MB | Load, ms | Run, MB |\n|---|---|---|---|---|---|")
+    print("| Target | Nodes | Compile, s | Compile, MB | Load, ms |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         folder, x = Path(name), torch.randn(4, 16)
         np.save(folder / "x.npy", x)
@@ -47,13 +47,11 @@ def main() -> None:
             for nodes in (2_000, 20_000):
                 _, seconds, megabytes = measured(folder, f"compile {nodes}.pt2 -o model.pte {options}")
                 row = f"| {way} | {nodes:,} | {seconds:.2f} | {megabytes:.0f} |"
-                # A partition would run in Arm's model, so only the program is opened.
-                if "--target" in options:
-                    _, seconds, megabytes = measured(folder, "inspect model.pte")
-                    print(f"{row} {1000 * seconds:.0f} | {megabytes:.0f} |", flush=True)
-                else:
-                    figures, _, megabytes = measured(folder, "bench model.pte --seconds 0 --json")
-                    print(f"{row} {json.loads(figures)['load_ms']:.1f} | {megabytes:.0f} |", flush=True)
+                # A partition would be loaded by Arm's model.
+                if "--target" not in options:
+                    figures = json.loads(measured(folder, "bench model.pte --seconds 0 --json")[0])
+                    row += f" {figures['load_ms']:.1f}"
+                print(row, "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -80,6 +80,7 @@ class Decoder {
     if (strides.size > 0) unsupported("the VGF file has a tensor with strides of its own");
     mlsdk_alias_group_id group = 0;
     const bool is_shared = mlsdk_decoder_model_resource_table_get_alias_group_id(resources_, index, &group);
+    vulkan::check_codes(type, mlsdk_decoder_get_vk_format(resources_, index));
     Resource made{.type = static_cast<VkDescriptorType>(type),
                   .format = static_cast<VkFormat>(mlsdk_decoder_get_vk_format(resources_, index)),
                   .shape = {shape.data, shape.data + shape.size},

@@ -85,6 +85,10 @@ void Workload::check() const {
   }
 }
 
+void check_codes(int32_t descriptor_type, int32_t format) {
+  if (descriptor_type < 0 || format < 0) malformed("a resource has a type or a format that Vulkan lacks");
+}
+
 Workload read_shaders(std::span<const std::byte> payload) {
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(payload.data()), payload.size());
   if (!shaders::VerifyWorkloadBuffer(verifier)) malformed("the shaders' payload is damaged");
@@ -97,6 +101,7 @@ Workload read_shaders(std::span<const std::byte> payload) {
                     .outputs = {stored.outputs()->begin(), stored.outputs()->end()}};
   for (const shaders::Resource* each : *stored.resources()) {
     if (!format::is_aligned(each->shape())) malformed("the shaders' payload is damaged");
+    check_codes(each->descriptor_type(), each->format());
     workload.resources.push_back(
         {static_cast<VkDescriptorType>(each->descriptor_type()),
          static_cast<VkFormat>(each->format()),
