@@ -22,6 +22,8 @@ typedef struct {
   /* With 0, each reply draws differently. */
   uint64_t seed;
   int64_t max_tokens;
+  /* For later options. They must be zero. */
+  int64_t reserved[6];
 } rushlight_sampling;
 
 typedef struct {

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from rushlight import _native, _samples, _structure
 from rushlight._compile import Method, compile
 from rushlight._errors import InputError
-from rushlight._model import checked_integer, checked_number, open_program
+from rushlight._model import checked_integer, checked_number, in_a_file, open_program
 from rushlight._program import Path, Program, data_paths, optional_path, path_text
 from rushlight._tensors import as_array, as_result, is_torch
 
@@ -65,10 +64,8 @@ def inspect(
         return Report(
             _native.inspect_file(path_text(program, "the program"), data_paths(data), options, folder)
         )
-    with tempfile.NamedTemporaryFile(prefix="rushlight-") as file:
-        file.write(program)
-        file.flush()
-        return Report(_native.inspect_file(file.name, data_paths(data), options, folder))
+    with in_a_file(program) as path:
+        return Report(_native.inspect_file(path, data_paths(data), options, folder))
 
 
 def profile(

@@ -1,8 +1,9 @@
+import contextlib
 import json
 import math
 import operator
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rushlight import _native, _structure
@@ -165,10 +166,17 @@ def open_program(program: Any, data: Any) -> _native.Program:
     content = bytes(program)
     if not _native.Program.is_executorchs(content):
         return _native.Program.from_bytes(content, data_paths(data))
-    with tempfile.NamedTemporaryFile(prefix="rushlight-", suffix=".pte") as file:
+    with in_a_file(content) as path:
+        return _native.Program.open(path, data_paths(data))
+
+
+@contextlib.contextmanager
+def in_a_file(content: bytes | bytearray | memoryview) -> Iterator[str]:
+    """The compiler reads only files."""
+    with tempfile.NamedTemporaryFile(prefix="rushlight-") as file:
         file.write(content)
         file.flush()
-        return _native.Program.open(file.name, data_paths(data))
+        yield file.name
 
 
 def backends() -> dict[str, str | None]:

@@ -8,6 +8,7 @@
 #include "debug/compare.h"
 #include "debug/inspect.h"
 #include "debug/profile.h"
+#include "debug/value_keeper.h"
 #include "driver/arrays.h"
 #include "driver/samples.h"
 #include "host/files.h"

@@ -5,6 +5,7 @@
 #include "base/throw.h"
 #include "debug/page.h"
 #include "debug/profile.h"
+#include "debug/value_keeper.h"
 #include "driver/arrays.h"
 #include "host/deviation.h"
 #include "host/report.h"
@@ -16,24 +17,29 @@ namespace {
 /// Copying every value is slow, and a few samples say as much as many.
 constexpr size_t kSamplesWithLayers = 16;
 
+/// What an input or a call hands on to the next.
+struct Flow {
+  /// The lowest ratio among the nearest values before it that were seen.
+  double decibels = std::numeric_limits<double>::infinity();
+  /// The calls with weights since those values, whose own results were not seen.
+  std::vector<std::string> covers;
+};
+
 struct Layer {
   std::string name;
   const plan::Origin* origin;
   host::Deviation deviation;
-  /// The lowest ratio among the nearest values before it that were seen.
-  double inputs_db = std::numeric_limits<double>::infinity();
-  /// The calls with weights since those values, whose own results were not seen.
-  std::vector<std::string> covers;
+  Flow given;
 
   double decibels() const { return deviation.decibels(); }
   /// Rounding to 8 bits leaves about 40 dB, so losing what is above that is no news.
-  double drop() const { return std::min(inputs_db, 40.0) - decibels(); }
+  double drop() const { return std::min(given.decibels, 40.0) - decibels(); }
 
   std::string text() const {
     return fmt::format("{}{}, from {} to {}{}", name,
                        describe(*origin).substr(printable(origin->node()->str()).size()),
-                       host::decibels_phrase(inputs_db), host::decibels_phrase(decibels()),
-                       covers.empty() ? "" : "; it also covers " + join(covers));
+                       host::decibels_phrase(given.decibels), host::decibels_phrase(decibels()),
+                       given.covers.empty() ? "" : "; it also covers " + join(given.covers));
   }
 };
 
@@ -176,17 +182,17 @@ class Comparison {
       const plan::Origin* origin = theirs_.labels.at(pairs_.at(layer.name));
       unplaced.emplace(origin, std::move(layer));
     }
-    // What each input and call hands on. The reference has the calls that ours may have folded away.
-    std::vector<Layer> flows;
+    // The reference has the calls that ours may have folded away.
+    std::vector<Flow> flows;
     for (const plan::Port* port : *theirs_.plan.inputs()) {
       const auto label = theirs_.labels.find(port->name()->str());
       place(unplaced, label != theirs_.labels.end() ? label->second : nullptr, flows.emplace_back());
     }
     for (const plan::Call* call : *theirs_.plan.outline()) {
       // The first call in a loop has no known inputs.
-      Layer flow = call->inputs()->size() == 0 && !flows.empty() ? flows.back() : Layer();
+      Flow flow = call->inputs()->size() == 0 && !flows.empty() ? flows.back() : Flow();
       for (const uint32_t input : *call->inputs()) {
-        flow.inputs_db = std::min(flow.inputs_db, flows[input].inputs_db);
+        flow.decibels = std::min(flow.decibels, flows[input].decibels);
         for (const std::string& name : flows[input].covers) {
           if (std::ranges::count(flow.covers, name) == 0) flow.covers.push_back(name);
         }
@@ -201,14 +207,13 @@ class Comparison {
   }
 
   /// Appends the layers of this origin, which `flow` then comes from. Returns whether there is one.
-  bool place(std::multimap<const plan::Origin*, Layer>& unplaced, const plan::Origin* origin, Layer& flow) {
+  bool place(std::multimap<const plan::Origin*, Layer>& unplaced, const plan::Origin* origin, Flow& flow) {
     if (!unplaced.contains(origin)) return false;
-    const Layer given = std::exchange(flow, {});
+    const Flow given = std::exchange(flow, {});
     while (unplaced.contains(origin)) {
       Layer& layer = layers_.emplace_back(std::move(unplaced.extract(unplaced.lower_bound(origin)).mapped()));
-      layer.inputs_db = given.inputs_db;
-      layer.covers = given.covers;
-      flow.inputs_db = std::min(flow.inputs_db, layer.decibels());
+      layer.given = given;
+      flow.decibels = std::min(flow.decibels, layer.decibels());
     }
     return true;
   }
@@ -260,9 +265,9 @@ class Comparison {
                 {},
                 500};
     for (const Layer& layer : layers_) {
-      table.rows.push_back(
-          cells(layer.deviation, {host::decibels_text(layer.inputs_db), layer.name, layer.origin->op()->str(),
-                                  layer.origin->module_path()->str(), join(layer.covers)}));
+      table.rows.push_back(cells(
+          layer.deviation, {host::decibels_text(layer.given.decibels), layer.name, layer.origin->op()->str(),
+                            layer.origin->module_path()->str(), join(layer.given.covers)}));
       report.decibels[layer.name] = layer.decibels();
     }
     report.tables.push_back(std::move(table));
@@ -272,8 +277,8 @@ class Comparison {
   static Json json_of_layer(const Layer& layer) {
     return json_of(host::json_of(*layer.origin)
                        .with({{"name", layer.name},
-                              {"covers", Json::list(layer.covers)},
-                              {"inputs_snr_db", host::decibels_json(layer.inputs_db)}}),
+                              {"covers", Json::list(layer.given.covers)},
+                              {"inputs_snr_db", host::decibels_json(layer.given.decibels)}}),
                    layer.deviation);
   }
 
@@ -323,18 +328,6 @@ class Comparison {
 };
 
 }  // namespace
-
-void ValueKeeper::value(std::string_view node, const Tensor& result) {
-  if (is_listening) values_.push_back(host::copy_array(std::string(node), result));
-}
-
-host::Arrays ValueKeeper::take() {
-  std::map<std::string, int> counts;
-  for (host::Array& value : values_) {
-    if (const int earlier = counts[value.name]++; earlier > 0) value.name += fmt::format("#{}", earlier);
-  }
-  return std::exchange(values_, {});
-}
 
 Report compare(const Program& program, const Program& reference, const compiler::Sampler& samples,
                const CompareOptions& options) {

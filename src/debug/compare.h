@@ -25,19 +25,4 @@ struct CompareOptions : Options {
 Report compare(const Program& program, const Program& reference, const compiler::Sampler& samples,
                const CompareOptions& options);
 
-/// Keeps a copy of each value.
-class ValueKeeper final : public Tracer {
- public:
-  void event(std::string_view /*node*/, int64_t /*count*/, std::string_view /*unit*/) override {}
-  void value(std::string_view node, const Tensor& result) override;
-
-  /// Each name once: what a loop gives again gets "#1" added, and so on. It starts anew.
-  host::Arrays take();
-
-  bool is_listening = true;
-
- private:
-  host::Arrays values_;
-};
-
 }  // namespace rushlight::debug

@@ -17,22 +17,20 @@ std::string quoted(std::initializer_list<std::string> lines) {
 }
 
 void write_frame(const Sketch& sketch, const Sketch::Frame& frame, std::string& text) {
-  auto inner = frame.inner.begin();
-  for (size_t index = frame.begin; index < frame.end;) {
-    if (inner != frame.inner.end() && inner->begin == index) {
-      text += fmt::format("subgraph cluster_{}_{} {{\nlabel={};\n", index, inner->end, quoted({inner->name}));
-      write_frame(sketch, *inner, text);
-      text += "}\n";
-      index = inner++->end;
-      continue;
-    }
+  const auto write_inner = [&](const Sketch::Frame& inner) {
+    text +=
+        fmt::format("subgraph cluster_{}_{} {{\nlabel={};\n", inner.begin, inner.end, quoted({inner.name}));
+    write_frame(sketch, inner, text);
+    text += "}\n";
+  };
+  frame.walk(write_inner, [&](size_t index) {
     const Sketch::Node& node = sketch.nodes[index];
     const Sketch::Place& place = sketch.places[node.place];
-    text += fmt::format("n{} [label={}, tooltip={}, fillcolor=\"{}\"{}];\n", index++,
+    text += fmt::format("n{} [label={}, tooltip={}, fillcolor=\"{}\"{}];\n", index,
                         quoted({node.name + ": " + node.op, node.module != frame.name ? node.module : "",
                                 node.types, node.reason, node.figures()}),
                         quoted({place.name, node.source}), place.colour, node.diverges ? ", color=red" : "");
-  }
+  });
 }
 
 }  // namespace

@@ -79,6 +79,18 @@ class Framer {
 
 }  // namespace
 
+void Sketch::Frame::walk(FunctionRef<void(const Frame&)> on_frame, FunctionRef<void(size_t)> on_node) const {
+  auto next = inner.begin();
+  for (size_t index = begin; index < end;) {
+    if (next != inner.end() && next->begin == index) {
+      on_frame(*next);
+      index = next++->end;
+    } else {
+      on_node(index++);
+    }
+  }
+}
+
 std::string Sketch::Node::figures() const {
   std::vector<std::string> parts;
   if (milliseconds) parts.push_back(fmt::format("{:.3f} ms", *milliseconds));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/function_ref.h"
 #include "debug/report.h"
 
 namespace rushlight::debug {
@@ -37,6 +38,9 @@ struct Sketch {
     size_t begin = 0;
     size_t end = 0;
     std::vector<Frame> inner;
+
+    /// Visits what lies directly in it, in order.
+    void walk(FunctionRef<void(const Frame&)> on_frame, FunctionRef<void(size_t)> on_node) const;
   };
 
   /// The plan has an outline. The reports add their figures.

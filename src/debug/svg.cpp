@@ -156,17 +156,12 @@ class Painter {
   }
 
   void paint_inside(const Sketch::Frame& frame, int margin) {
-    auto inner = frame.inner.begin();
-    for (size_t index = frame.begin; index < frame.end;) {
-      if (inner != frame.inner.end() && inner->begin == index) {
-        paint_module(*inner, margin);
-        index = inner++->end;
-      } else {
-        tops_[index] = y_;
-        paint_box("call", sketch_.nodes[index++]);
-        y_ += kBoxHeight + kGap;
-      }
-    }
+    frame.walk([&](const Sketch::Frame& inner) { paint_module(inner, margin); },
+               [&](size_t index) {
+                 tops_[index] = y_;
+                 paint_box("call", sketch_.nodes[index]);
+                 y_ += kBoxHeight + kGap;
+               });
   }
 
   void paint_edges() {

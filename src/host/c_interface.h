@@ -11,6 +11,9 @@ namespace rushlight::host {
 /// Turns what `body` throws into a status and a message.
 rushlight_status guarded(rushlight_error* error, FunctionRef<void()> body);
 
+/// Throws unless they are all zero.
+void check_reserved(std::span<const int64_t> fields);
+
 struct LoadOptions {
   /// They may be null.
   explicit LoadOptions(const rushlight_options* given);

@@ -9,10 +9,14 @@
 
 namespace rushlight::host {
 
+void check_reserved(std::span<const int64_t> fields) {
+  if (std::ranges::any_of(fields, std::identity()))
+    unsupported("an option is set that this release lacks; start the options as zeros, or upgrade Rushlight");
+}
+
 LoadOptions::LoadOptions(const rushlight_options* given) {
   if (given == nullptr) return;
-  if (std::ranges::any_of(given->reserved, std::identity()))
-    unsupported("an option is set that this release lacks; start the options as zeros, or upgrade Rushlight");
+  check_reserved(given->reserved);
   if (given->data != nullptr) data.emplace_back(given->data);
   model.threads = given->threads;
   model.memory_limit = given->memory_limit;

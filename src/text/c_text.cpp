@@ -47,6 +47,7 @@ rushlight_status load(const rushlight_options* wanted, rushlight_language_model*
 
 rushlight::Sampling from_c(const rushlight_sampling* wanted) {
   if (wanted == nullptr) return {};
+  rushlight::host::check_reserved(wanted->reserved);
   return {wanted->temperature,
           wanted->top_k,
           wanted->top_p != 0 ? wanted->top_p : 1,

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -62,6 +63,19 @@ def executorch_files():
     return [lowered(program, xnnpack).buffer for program, xnnpack in choices]
 
 
+def with_data_files():
+    """Pairs of a program and the `.ptd` file with its weights."""
+    theirs = lowered(programs()[0], external_constants=True)
+    with tempfile.TemporaryDirectory() as folder:
+        theirs.write_tensor_data_to_file(folder)
+        (data,) = (path.read_bytes() for path in Path(folder).iterdir())
+    ours = sorted(RELEASED.glob("version_*/*.ptd"))
+    return [
+        (theirs.buffer, data),
+        *((each.with_suffix(".pte").read_bytes(), each.read_bytes()) for each in ours),
+    ]
+
+
 def arrays():
     x = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     singles = [x, np.asfortranarray(x.astype(">i2")), np.array(True), x.astype(np.complex64), x[:0]]
@@ -103,6 +117,7 @@ SEEDS = {
     "plan": plans,
     "executorch": executorch_files,
     "pt2": unpacked_archives,
+    "data": lambda: [b"\n=====".join(pair) for pair in with_data_files()],
     "arrays": arrays,
     "tokenizer": tokenizer_files,
     "spirv": shaders,

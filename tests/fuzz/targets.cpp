@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "backends/vulkan/compile/spirv.h"
 #include "base/dtype.h"
 #include "base/throw.h"
@@ -13,6 +15,7 @@
 #include "driver/arrays.h"
 #include "host/files.h"
 #include "host/heap.h"
+#include "host/tools.h"
 #include "import/language.h"
 #include "import/zip.h"
 #include "rushlight/compiler.h"
@@ -99,6 +102,18 @@ void fuzz_pt2(std::string_view content) {
   load_and_run(compile(file_with(archive)));
 }
 
+/// The input is a program, ours or ExecuTorch's, a mark, and its `.ptd` file.
+void fuzz_data(std::string_view content) {
+  static const host::Workspace kFolder;
+  const auto parts = split(content, "\n=====");
+  if (parts.empty()) return;
+  const std::filesystem::path data = kFolder / "weights.ptd";
+  std::ofstream(data, std::ios::binary) << parts.back();
+  const Program program = open_program(file_with(parts.front()), {data});
+  attempt([&] { load_and_run(program); });
+  program.save(kFolder / "model.pte", data);
+}
+
 void fuzz_arrays(std::string_view content) {
   for (const host::Array& array : driver::read_arrays(file_with(content))) host::write_npy(array.tensor);
 }
@@ -117,7 +132,7 @@ void fuzz_spirv(std::string_view content) {
 
 auto* chosen_target() {
   const std::map<std::string_view, void (*)(std::string_view)> targets{
-      {"plan", fuzz_plan},     {"executorch", fuzz_executorch}, {"pt2", fuzz_pt2},
+      {"plan", fuzz_plan},     {"executorch", fuzz_executorch}, {"pt2", fuzz_pt2},    {"data", fuzz_data},
       {"arrays", fuzz_arrays}, {"tokenizer", fuzz_tokenizer},   {"spirv", fuzz_spirv}};
   const char* name = std::getenv("FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe)
   return targets.at(name != nullptr ? name : "");

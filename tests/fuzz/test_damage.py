@@ -40,9 +40,13 @@ def uses(tmp_path_factory):
     plans = [*map(bytes, programs), *(each for each in seeds.plans() if b"delegate" not in each)]
     archives = [seeds.written(lambda file: torch.export.save(exported, file)), *seeds.archives()]
     arrays = [seeds.written(save, x) for save in (np.save, np.savez, np.savez_compressed)]
+    apart = seeds.with_data_files()
+    for number, (program, _) in enumerate(apart):
+        (folder / f"{number}.pte").write_bytes(program)
     return [
         *((each, line) for each in plans for line in ("bench {} --seconds 0", "inspect {} --html {}.html")),
         *((each, "bench {} --seconds 0") for each in seeds.executorch_files() * 3),
+        *((data, f"bench {folder}/{i}.pte --data {{}} --seconds 0") for i, (_, data) in enumerate(apart)),
         *((each, "compile {} -o {}.out") for each in archives * 2),
         *((each, f"run {folder}/model.pte {{}}") for each in arrays),
         *[((seeds.RELEASED / "version_1/llama.pte").read_bytes(), "generate {} Hello --max-tokens 3")] * 5,

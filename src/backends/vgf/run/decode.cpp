@@ -166,6 +166,7 @@ class Decoder {
 }  // namespace
 
 bool has_decoder() { return true; }
+void require_decoder() {}
 
 vulkan::Workload decode(std::span<const std::byte> file) { return Decoder(file).run(); }
 
@@ -177,10 +178,15 @@ namespace rushlight::vgf {
 
 bool has_decoder() { return false; }
 
-vulkan::Workload decode(std::span<const std::byte> /*file*/) {
+void require_decoder() {
   unsupported(
       "this build of Rushlight lacks Arm's VGF decoder; run: pip install ai-ml-sdk-vgf-library, and build "
       "again");
+}
+
+vulkan::Workload decode(std::span<const std::byte> /*file*/) {
+  require_decoder();
+  return {};
 }
 
 }  // namespace rushlight::vgf

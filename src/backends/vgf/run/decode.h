@@ -6,6 +6,8 @@ namespace rushlight::vgf {
 
 /// Whether this build has Arm's decoder.
 bool has_decoder();
+/// Throws, with how to get it, unless so.
+void require_decoder();
 
 vulkan::Workload decode(std::span<const std::byte> file);
 

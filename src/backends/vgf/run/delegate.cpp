@@ -6,7 +6,7 @@ namespace rushlight {
 
 const Delegate& vgf_delegate() {
   static constinit const vulkan::WorkloadDelegate kDelegate("vgf", vgf::decode, [] {
-    if (!vgf::has_decoder()) vgf::decode({});
+    vgf::require_decoder();
     return vulkan::Device::open(true);
   });
   return kDelegate;
