@@ -1,4 +1,4 @@
-/* Loads and runs compiled programs from C. Link `rushlight::runtime`, the library that pkg-config names, or
+/* Loads and runs compiled programs from C. Link `rushlight::c`, the library that pkg-config names, or
  * on a microcontroller a target of `rushlight_add_runtime`. */
 
 #pragma once
@@ -61,6 +61,10 @@ typedef struct {
   /* Of a quantized port, whose integer q stands for (q - zero_point) * scale. Any other has a scale of 0. */
   float scale;
   int32_t zero_point;
+  /* Whether it is an input that the method writes to. */
+  int32_t mutated;
+  /* For later facts. */
+  int32_t reserved[5];
 } rushlight_port;
 
 /* Zeros, or NULL for all of it, give the defaults. */
@@ -71,6 +75,8 @@ typedef struct {
   const char* data;
   /* The most bytes of state and working memory that the model may take. By default the machine's memory. */
   int64_t memory_limit;
+  /* How many times one run may go round its loops, all counted together. By default ten million. */
+  int64_t loop_budget;
   /* For later options. They must be zero. */
   int64_t reserved[6];
 } rushlight_options;

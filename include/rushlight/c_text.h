@@ -1,4 +1,4 @@
-/* Generates text from C. Link `rushlight::text`, or the library that pkg-config names. `rushlight/text.h`
+/* Generates text from C. Link `rushlight::c`, or the library that pkg-config names. `rushlight/text.h`
  * says more of what each part does. */
 
 #pragma once

@@ -92,6 +92,7 @@ class Program {
   std::string report() const;
   std::string report_json() const;
 
+  // Internal.
   struct Contents;
   explicit Program(std::shared_ptr<const Contents> contents) : contents_(std::move(contents)) {}
   const Contents& contents() const { return *contents_; }
@@ -182,6 +183,7 @@ class Model {
   /// Makes the run in progress on another thread fail before its next step.
   void cancel();
 
+  // Internal.
   struct Instance;
 
  private:

@@ -49,6 +49,7 @@ class Reply {
   End end() const;
   Speed speed() const;
 
+  // Internal.
   struct State;
   explicit Reply(std::shared_ptr<State> state) : state_(std::move(state)) {}
 

@@ -33,8 +33,12 @@ Sampling read_sampling(nb::handle given) {
 void bind_model(nb::module_& module) {
   nb::class_<LanguageModel>(module, "LanguageModel")
       .def("__init__",
-           [](LanguageModel* model, const Program& program, int threads) {
-             new (model) LanguageModel(program, {.threads = threads, .delegates = builtin_delegates()});
+           [](LanguageModel* model, const Program& program, int threads, int64_t loop_budget,
+              int64_t memory_limit) {
+             new (model) LanguageModel(program, {.threads = threads,
+                                                 .loop_budget = loop_budget,
+                                                 .delegates = builtin_delegates(),
+                                                 .memory_limit = memory_limit});
            })
       .def_prop_ro("context", &LanguageModel::context)
       .def_prop_ro("has_chat_format", &LanguageModel::has_chat_format)

@@ -15,7 +15,10 @@ from rushlight.experimental import Rewrite
 
 @dataclass(frozen=True)
 class Method:
-    """A module with its example inputs, as one value of the dict that `compile` takes."""
+    """A module with its example inputs, as one value of the dict that `compile` takes.
+
+    An `ExportedProgram` or a path can stand for the module and its inputs, to get a calibration of its own.
+    """
 
     module: Any
     args: tuple[Any, ...] = ()
@@ -113,7 +116,9 @@ def compile(
         model = Method(model, () if args is None else args, kwargs=kwargs, dynamic_shapes=dynamic_shapes)
     elif dynamic_shapes is not None:
         raise InputError("dynamic_shapes needs a module and its example inputs")
-    passes = list(passes)
+    passes = list(passes) if isinstance(passes, Iterable) else [passes]
+    if not isinstance(custom_ops, Mapping | None):
+        raise InputError(f"custom_ops must be a dict by operator, and not a {type(custom_ops).__name__}")
     if not all(isinstance(rewrite, Rewrite) for rewrite in passes):
         raise InputError("each of the passes must be a rushlight.experimental.Rewrite")
     kernels, shaders, decompositions = _export.sort_custom_ops(custom_ops or {})
@@ -147,7 +152,7 @@ def compile(
     }
     programs = {str(name): _as_program(source, decompositions) for name, source in sources.items()}
 
-    from_modules = {str(name) for name, source in sources.items() if isinstance(source, Method)}
+    from_modules = {str(name) for name, source in sources.items() if _has_module(source)}
     state_names = _export.name_state(programs, from_modules)
 
     tried: set[str] = set()
@@ -192,8 +197,17 @@ def _plain_checks(given: Any) -> Checks:
     )
 
 
+def _has_module(source: Any) -> bool:
+    if not isinstance(source, Method):
+        return False
+    has_inputs = source.args != () or source.kwargs is not None or source.dynamic_shapes is not None
+    return has_inputs or hasattr(source.module, "named_modules")
+
+
 def _as_program(source: Any, decompositions: _export.Decompositions) -> Any:
     """Returns a path or an `ExportedProgram`."""
+    if isinstance(source, Method) and not _has_module(source):
+        source = source.module
     if isinstance(source, str | os.PathLike):
         if decompositions:
             raise InputError("a decomposition needs the program itself; pass torch.export.load(path)")

@@ -19,6 +19,9 @@ class LoadedMethod:
     gives tensors to write to, arranged as the results are.
     """
 
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+
     def __init__(self, native: _native.Method) -> None:
         self._native = native
         signature = Signature._of(native.signature)
@@ -89,6 +92,7 @@ class Model:
     ) -> None:
         self._native = _native.Model(program, threads, loop_budget, memory_limit)
         self._methods: dict[str, LoadedMethod] = {}
+        self._program = Program(program)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return (self._methods.get("") or self.method(""))._call(args, kwargs)
@@ -97,6 +101,10 @@ class Model:
         if name not in self._methods:
             self._methods[name] = LoadedMethod(self._native.method(str(name)))
         return self._methods[name]
+
+    @property
+    def method_names(self) -> tuple[str, ...]:
+        return self._program.method_names
 
     @property
     def inputs(self) -> tuple[Port, ...]:
@@ -148,8 +156,11 @@ def load(
         memory_limit: The most bytes of state and working memory to take. By default the machine's memory.
         data: The `.ptd` files that hold its weights, if they were saved apart.
     """
-    return Model(
-        open_program(program, data),
+    return Model(open_program(program, data), *checked_limits(threads, loop_budget, memory_limit))
+
+
+def checked_limits(threads: Any, loop_budget: Any, memory_limit: Any) -> tuple[int, int, int]:
+    return (
         checked_integer("threads", 0 if threads is None else threads, 32),
         checked_integer("loop_budget", loop_budget, 64),
         checked_integer("memory_limit", 0 if memory_limit is None else memory_limit, 64),

@@ -137,6 +137,10 @@ class Program:
         return Signature._of(self._native.signature(str(name)))
 
     @property
+    def method_names(self) -> tuple[str, ...]:
+        return tuple(method.name for method in self._native.signatures())
+
+    @property
     def inputs(self) -> tuple[Port, ...]:
         """Of `forward`, or else of the only method."""
         return self.method("").inputs

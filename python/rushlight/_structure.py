@@ -96,6 +96,9 @@ def _fields_of(given: Any, keys: list[Any], name: str) -> Mapping[Any, Any]:
 def _is_same(given: Any, fixed: Any) -> bool:
     if not isinstance(given, int | float | str | np.generic | None):
         return False
+    # With 2.0 in place of 2, the results would have another type.
+    if isinstance(given, float | np.floating) != isinstance(fixed, float):
+        return False
     both_nan = all(isinstance(value, float) and math.isnan(value) for value in (given, fixed))
     return both_nan or bool(given == fixed)
 

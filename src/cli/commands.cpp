@@ -50,7 +50,7 @@ debug::Options options_of(const Request& request) {
   refuse_overwriting(request);
   return {std::filesystem::path(request.model).filename(),
           request.method,
-          request.threads,
+          request.running.threads,
           request.seconds,
           request.html,
           request.graph};
@@ -110,9 +110,8 @@ std::string run_command(const Request& request) {
   refuse_overwriting(request, request.output);
   const Program program = open_program(request.model, request.data);
   debug::ValueKeeper keeper;
-  const ModelOptions options{.threads = request.threads,
-                             .delegates = builtin_delegates(),
-                             .tracer = request.intermediates ? &keeper : nullptr};
+  ModelOptions options = request.running;
+  options.tracer = request.intermediates ? &keeper : nullptr;
   if (request.checks)
     return printable(request.device.empty()
                          ? Model(program, options).check()
@@ -143,7 +142,7 @@ std::string bench_command(const Request& request) {
     return std::string(
         report_from_device(request.json ? "bench-json" : "bench", request, program, inputs).text());
   const host::Stopwatch loading;
-  Model model(program, {.threads = request.threads, .delegates = builtin_delegates()});
+  Model model(program, request.running);
   const double loaded = opened + loading.milliseconds();
   return host::time_runs(model, model.method(request.method), host::tensors_of(inputs), loaded,
                          request.seconds, request.json);

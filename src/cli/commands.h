@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "rushlight/compiler.h"
 #include "rushlight/quantization.h"
 #include "rushlight/text.h"
 
@@ -40,7 +41,7 @@ struct Request {
   std::string method;
   std::string device;
   std::string runner;
-  int threads = 0;
+  ModelOptions running{.delegates = builtin_delegates()};
   double seconds = 1;
   bool json = false;
   std::string html;

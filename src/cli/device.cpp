@@ -113,7 +113,7 @@ void start(const Visit& visit, std::string_view action, const Request& request, 
   for (size_t i = 0; i < inputs.size(); ++i)
     visit.send_content(host::write_npy(inputs[i].tensor), fmt::format("input{}.npy", i));
   visit.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, shell_word(request.method),
-                              request.threads, request.seconds));
+                              request.running.threads, request.seconds));
 }
 
 }  // namespace

@@ -57,7 +57,7 @@ void take_turn(Chat& chat, const std::string& message, const Request& request) {
 }  // namespace
 
 std::string generate_command(const Request& request) {
-  const LanguageModel model(Program(request.model, request.data), {.threads = request.threads});
+  const LanguageModel model(Program(request.model, request.data), request.running);
   if (request.prompt && !request.chat.system && request.chat_file.empty()) {
     print(request.is_raw ? model.complete(*request.prompt, request.sampling)
                          : model.generate(*request.prompt, request.sampling));

@@ -75,7 +75,7 @@ void add_running_options(CLI::App& runs, Request& request) {
   runs.add_option("inputs", request.inputs,
                   ".npy or .npz files, by the names of the model's inputs or in their order");
   runs.add_option("--method", request.method, "By default forward, or the only one");
-  runs.add_option("--threads", request.threads, "By default one for each fast core, up to 8")
+  runs.add_option("--threads", request.running.threads, "By default one for each fast core, up to 8")
       ->check(CLI::NonNegativeNumber);
 }
 
@@ -84,6 +84,17 @@ void add_device_options(CLI::App& runs, Request& request) {
   runs.add_option("--runner", request.runner,
                   "A rushlight-runner built for the device; by default rushlight-runner-MACHINE on the PATH")
       ->needs(device);
+}
+
+void add_limits(CLI::App& runs, ModelOptions& options) {
+  const std::array limits{
+      runs.add_option("--memory-limit", options.memory_limit,
+                      "The most bytes of state and working memory to take"),
+      runs.add_option("--loop-budget", options.loop_budget, "How many times one run may go round its loops")};
+  for (CLI::Option* limit : limits) {
+    limit->check(CLI::NonNegativeNumber);
+    if (CLI::Option* device = runs.get_option_no_throw("--device")) limit->excludes(device);
+  }
 }
 
 void add_generation_options(CLI::App& generate, Request& request) {
@@ -98,7 +109,7 @@ void add_generation_options(CLI::App& generate, Request& request) {
   generate.add_option("--repetition-penalty", sampling.repetition_penalty,
                       "Above 1, it makes earlier tokens less likely");
   generate.add_option("--seed", sampling.seed, "For draws that can be repeated");
-  generate.add_option("--threads", request.threads, "By default one for each fast core, up to 8")
+  generate.add_option("--threads", request.running.threads, "By default one for each fast core, up to 8")
       ->check(CLI::NonNegativeNumber);
   const std::array chat{
       generate.add_option("--system", request.chat.system, "The system prompt"),
@@ -203,6 +214,7 @@ void add_options(CLI::App& app, Request& request) {
       ->required();
   for (const char* name : {"run", "bench", "profile", "compare"}) add_running_options(command(name), request);
   for (const char* name : {"run", "bench", "profile"}) add_device_options(command(name), request);
+  for (const char* name : {"run", "bench", "generate"}) add_limits(command(name), request.running);
   for (const char* name : {"bench", "profile"})
     command(name)
         .add_option("--seconds", request.seconds, "How long to keep running")

@@ -1,7 +1,6 @@
 #include "debug/report.h"
 
-#include "format/identify.h"
-#include "host/files.h"
+#include "driver/sources.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight::debug {
@@ -24,10 +23,8 @@ std::string percent(double part, double whole) {
 
 Program open_any(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data,
                  bool intermediates) {
-  // A pipe can be read only once.
-  const bool is_exported = std::filesystem::is_regular_file(path) &&
-                           format::identify(host::map_file(path).text()).kind == format::FileKind::kPt2;
-  return is_exported ? compile(path, {.intermediates = intermediates}) : open_program(path, data);
+  return driver::is_exported(path) ? compile(path, {.intermediates = intermediates})
+                                   : open_program(path, data);
 }
 
 }  // namespace rushlight::debug

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "driver/custom.h"
 #include "driver/samples.h"
+#include "driver/targets.h"
 #include "ir/quantization.h"
 
 namespace rushlight::driver {
@@ -71,7 +72,9 @@ void CheckMaker::take_outputs(const Signature& signature) {
 
 void CheckMaker::set_limits(std::list<ir::Graph>& quantized,
                             const ir::List<compiler::Accelerator>& accelerators) {
-  const double most = accelerators.empty() && options_.precision == "fp32" ? kInFloat32 : kOnAccelerators;
+  const double most = accelerators.empty() && float_type(options_.precision) == DType::kFloat32
+                          ? kInFloat32
+                          : kOnAccelerators;
   const bool was_quantized = !options_.quantize && std::ranges::any_of(quantized, ir::has_conversions);
   compiler::Trial trial(quantized, shader_stand_ins());
   for (int64_t number = 0; number < samples_.size(); ++number) {

@@ -40,18 +40,22 @@ void check_request(const std::vector<MethodSource>& methods, const CompileOption
   if (methods.empty()) fail(ErrorKind::kInput, "there is no method to compile");
   if (options.runtime != "rushlight" && !is_for_executorch(options))
     fail(ErrorKind::kInput, "there is no runtime '{}'; choose from rushlight, executorch", options.runtime);
-  if (options.precision != "fp32" && options.precision != "fp16")
+  if (!driver::float_type(options.precision))
     fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", options.precision);
   const auto has_halves = [](const compiler::Accelerator& each) {
     return each.backend->computes_in_halves();
   };
-  if (options.precision == "fp16" &&
+  if (driver::float_type(options.precision) == DType::kFloat16 &&
       (is_for_executorch(options) || !std::ranges::all_of(accelerators, has_halves)))
     unsupported("the precision fp16 is only for the CPU and Qualcomm's HTP, in Rushlight's own runtime");
   if (is_for_executorch(options) && (options.checks || options.intermediates || options.checksum))
     unsupported("checks, intermediates and a checksum are only for Rushlight's own runtime");
   if (options.intermediates && options.strip)
     fail(ErrorKind::kInput, "intermediates go by the names that strip removes; choose one of the two");
+  if (!options.data.empty() && std::ranges::all_of(methods, driver::is_exported, &MethodSource::path))
+    fail(ErrorKind::kInput,
+         "data is read only for ExecuTorch's files; to write the weights to a .ptd file, use save(data=) or "
+         "--save-data");
   std::set<std::string_view> names;
   for (const MethodSource& method : methods) {
     if (method.name.empty() || !names.insert(method.name).second)
@@ -91,6 +95,7 @@ std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, co
   const vulkan::Shaders shaders(options.shaders);
   std::list<ir::Graph> graphs;
   for (const MethodSource& source : methods) driver::import_method(source, options, graphs.emplace_back());
+  driver::refuse_unused_overrides(graphs, options);
   compiler::find_state(graphs);
   for (ir::Graph& graph : graphs) {
     shaders.bind(graph);
@@ -117,9 +122,9 @@ void refuse_floats(const std::list<ir::Graph>& graphs, const ir::List<compiler::
 
 DType cache_type(const CompileOptions& options) {
   const std::string name = options.quantize ? options.quantize->cache : "float32";
-  if (name != "float32" && name != "float16" && name != "int8")
+  if (!driver::float_type(name) && name != "int8")
     fail(ErrorKind::kInput, "there is no cache '{}'; choose from float32, float16, int8", name);
-  return name == "int8" ? DType::kUint8 : name == "float16" ? DType::kFloat16 : DType::kFloat32;
+  return driver::float_type(name).value_or(DType::kUint8);
 }
 
 bool is_given(const Calibration& calibration) { return !calibration.path.empty() || calibration.run_samples; }
@@ -253,8 +258,7 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   for (ir::Graph& graph : graphs) {
     const auto finish = [&](std::string_view stage) { finish_stage(stage, graph, options); };
     is_theirs ? executorch::lower(graph, finish)
-              : compiler::lower_for_cpu(graph, finish,
-                                        options.precision == "fp16" ? DType::kFloat16 : DType::kFloat32);
+              : compiler::lower_for_cpu(graph, finish, *driver::float_type(options.precision));
     schedules.push_back(compiler::schedule_method(graph, is_theirs));
     if (options.strip) strip(schedules.back());
   }

@@ -44,6 +44,24 @@ std::map<std::string, std::string> driver::kernel_names(const CompileOptions& op
   return names;
 }
 
+void driver::refuse_unused_overrides(const std::list<ir::Graph>& methods, const CompileOptions& options) {
+  for (const auto& entry : kernel_names(options)) {
+    const std::string& op = entry.first;
+    bool is_used = !op.starts_with("aten.") && op.find('.') != std::string::npos;
+    for (const ir::Graph& method : methods) {
+      for_each_node(method.body, [&](const ir::Node& node) {
+        is_used =
+            is_used || (node.origin && (node.origin->op == op || node.origin->op.starts_with(op + ".")));
+      });
+    }
+    if (!is_used)
+      fail(
+          ErrorKind::kInput,
+          "custom_ops names '{}', which the model does not call; a name is one such as aten.gelu or my.scale",
+          op);
+  }
+}
+
 compiler::StandIns driver::shader_stand_ins() {
   const auto place = [](ir::Graph& method) {
     if (find_custom(method) == nullptr) return;

@@ -10,6 +10,9 @@ namespace rushlight::driver {
 /// For the importer. A shader's kernel has the name of its operator.
 std::map<std::string, std::string> kernel_names(const CompileOptions& options);
 
+/// A slip in the name of an ATen operator would leave the built-in one in use without a word.
+void refuse_unused_overrides(const std::list<ir::Graph>& methods, const CompileOptions& options);
+
 /// Calibration runs shaders on this machine's Vulkan driver.
 compiler::StandIns shader_stand_ins();
 

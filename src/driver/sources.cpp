@@ -41,6 +41,11 @@ ir::List<std::string> methods_in(const Bytes& bytes) try {
 
 bool is_executorchs(const Bytes& file) { return !methods_in(file).empty(); }
 
+bool is_exported(const std::filesystem::path& path) {
+  return is_regular_file(path) &&
+         format::identify(host::map_file(path).text()).kind == format::FileKind::kPt2;
+}
+
 std::vector<MethodSource> name_methods(const std::vector<MethodSource>& sources) {
   std::vector<MethodSource> named;
   for (const MethodSource& source : sources) {

@@ -9,6 +9,9 @@ namespace rushlight::driver {
 /// Whether it is a `.pte` file that needs compiling before we can run it.
 bool is_executorchs(const Bytes& file);
 
+/// Whether it is a `.pt2` file. A pipe is not looked into, since it can be read only once.
+bool is_exported(const std::filesystem::path& path);
+
 /// One for each method, where a source has no name.
 std::vector<MethodSource> name_methods(const std::vector<MethodSource>& sources);
 

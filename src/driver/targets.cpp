@@ -97,4 +97,9 @@ compiler::TargetRules driver::quantization_of(const std::vector<Target>& targets
   return rules;
 }
 
+std::optional<DType> driver::float_type(std::string_view name) {
+  if (name == "float32" || name == "fp32") return DType::kFloat32;
+  return name == "float16" || name == "fp16" ? std::optional(DType::kFloat16) : std::nullopt;
+}
+
 }  // namespace rushlight

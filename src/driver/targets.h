@@ -15,4 +15,7 @@ ir::List<compiler::Accelerator> open_targets(const std::vector<Target>& targets,
 compiler::TargetRules quantization_of(const std::vector<Target>& targets,
                                       const ir::List<compiler::Accelerator>& accelerators);
 
+/// By PyTorch's name, such as "float16", or the short one, such as "fp16".
+std::optional<DType> float_type(std::string_view name);
+
 }  // namespace rushlight::driver

@@ -20,6 +20,7 @@ LoadOptions::LoadOptions(const rushlight_options* given) {
   if (given->data != nullptr) data.emplace_back(given->data);
   model.threads = given->threads;
   model.memory_limit = given->memory_limit;
+  if (given->loop_budget != 0) model.loop_budget = given->loop_budget;
 }
 
 rushlight_status guarded(rushlight_error* error, FunctionRef<void()> body) {

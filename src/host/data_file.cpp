@@ -162,17 +162,19 @@ void save_apart(const Program& program, const std::filesystem::path& path,
   format::Container container;
   throw_if_failed(container.open(head.first(head_bytes).span));
 
-  DataWriter writer(data);
   const auto plan = [&](size_t method) -> auto& { return const_cast<plan::Plan&>(container.plan(method)); };
-  for (size_t method = 0; method < container.method_count(); ++method)
-    move_weights(plan(method), contents.weights, writer);
-  const uint64_t id = writer.name_added();
-  for (size_t method = 0; method < container.method_count(); ++method) {
-    if (!plan(method).mutate_weights_id(id))
-      malformed("the program has no place for the name of its weights");
-    if (plan(method).checksum() != 0) plan(method).mutate_checksum(id);
-  }
-  write_file(data, writer.file());
+  while_locked(data, [&] {
+    DataWriter writer(data);
+    for (size_t method = 0; method < container.method_count(); ++method)
+      move_weights(plan(method), contents.weights, writer);
+    const uint64_t id = writer.name_added();
+    for (size_t method = 0; method < container.method_count(); ++method) {
+      if (!plan(method).mutate_weights_id(id))
+        malformed("the program has no place for the name of its weights");
+      if (plan(method).checksum() != 0) plan(method).mutate_checksum(id);
+    }
+    write_file(data, writer.file());
+  });
   write_file(path, head.first(head_bytes).text());
 }
 

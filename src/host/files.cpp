@@ -1,6 +1,7 @@
 #include "host/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -96,6 +97,17 @@ void refuse_overwriting(const std::vector<std::filesystem::path>& written,
     if (std::ranges::any_of(read, [&](const auto& input) { return equivalent(path, input, absent); }))
       fail(ErrorKind::kInput, "{} is also an input; name another output file", path.string());
   }
+}
+
+// The file is replaced by renaming, so only its folder lasts.
+void while_locked(const std::filesystem::path& path, FunctionRef<void()> change) {
+  std::error_code reported_by_the_change;
+  const auto parent =
+      weakly_canonical(absolute(path, reported_by_the_change), reported_by_the_change).parent_path();
+  const Descriptor folder(open(parent.c_str(), O_RDONLY | O_CLOEXEC));
+  while (flock(folder.number, LOCK_EX) != 0 && errno == EINTR) {
+  }
+  change();
 }
 
 void write_file(const std::filesystem::path& path, std::string_view content) {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "rushlight/bytes.h"
 
 namespace rushlight::host {
@@ -22,5 +23,8 @@ void refuse_overwriting(const std::vector<std::filesystem::path>& written,
 
 /// Writes under a temporary name and then renames, so that a failure leaves any earlier file as it was.
 void write_file(const std::filesystem::path& path, std::string_view content);
+
+/// Runs `change` while no other thread or process does so for a file in the same folder.
+void while_locked(const std::filesystem::path& path, FunctionRef<void()> change);
 
 }  // namespace rushlight::host

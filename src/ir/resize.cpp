@@ -72,10 +72,13 @@ Values decompose_resize(const Node& node) {
     const Size& in = x.size(axis);
     const Size& out = node.outputs[0].shape[axis];
     const bool unscaled = align_corners || factors[axis] == 0 || factors[axis] == 1;
-    if (in == out && (unscaled || mode == "linear" || antialias)) continue;
+    // In these modes PyTorch leaves an axis alone that keeps its size, whatever the factor.
+    const bool spares_same_size = mode == "linear" || antialias;
+    if (in == out && (unscaled || spares_same_size)) continue;
     Value scale = align_corners       ? real((in - 1) * less(1, out)) / real(max(out - 1, 1))
                   : factors[axis] > 0 ? real(1 / factors[axis])
                                       : real(in) / real(out);
+    if (spares_same_size && !unscaled) scale = where(equal(out, in), real(1), scale);
     if (mode == "nearest" && factors.size() == 2 && !unscaled) {
       // On small images, PyTorch ignores the factor where the size comes out the same or double.
       constexpr int64_t kSmallImage = 128;

@@ -40,7 +40,7 @@ Status describe(const rushlight_model* model, const char* name, bool is_input, s
   port = {
       entry.name()->c_str(),
       rushlight_contiguous(nullptr, view.dtype(), static_cast<int32_t>(view.sizes()->size()), sizes.data()),
-      entry.scale(), entry.zero_point()};
+      entry.scale(), entry.zero_point(), entry.mutated() ? 1 : 0};
   return {};
 }
 

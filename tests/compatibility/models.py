@@ -104,6 +104,7 @@ def cases():
         "detection": Case(Function(detection), (randn(1, 2, 8, 8), torch.rand(5, 2) * 4, torch.rand(5))),
         "shipped": Case(small_transformer(), words, {"checks": [words], "strip": True, "checksum": True}),
         "tosa": Case(small_cnn(), photo, {"target": "tosa:TOSA-1.0+FP"}),
+        "vgf": Case(nn.Linear(4, 3).eval(), (randn(2, 4),), {"target": "vgf"}),
     }
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import rushlight
@@ -18,6 +19,8 @@ def parameters_of(name, function):
         is_optional = each.default is not each.empty or each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
         if each.name != "self" and not each.name.startswith("_"):
             yield f"{name}({each.name}{position}{', optional' if is_optional else ''})"
+            if isinstance(each.default, int | float | str):
+                yield f"{name}({each.name}={each.default!r})"
 
 
 def python_names(name, thing):
@@ -54,10 +57,21 @@ def command_names():
     for command in ["", *re.findall(r"^  (\w+) ", help_of().partition("Subcommands:")[2], re.MULTILINE)]:
         for flags in re.findall(r"^ {2,4}(-[-\w,]+)", help_of(*command.split()), re.MULTILINE):
             yield from (" ".join(["rushlight", *command.split(), flag]) for flag in flags.split(","))
+    usage = subprocess.check_output([sys.executable, "-m", "rushlight.llm", "--help"], text=True)
+    for flag in re.findall(r"(?:^  |, )(--?[-\w]+)", usage, re.MULTILINE):
+        yield f"python -m rushlight.llm {flag}"
 
 
 def public_names():
-    return sorted({*python_names("rushlight", rushlight), *c_names(), *command_names()})
+    sampling = parameters_of("sampling", rushlight.llm._generate._Sampling)
+    return sorted(
+        {
+            *python_names("rushlight", rushlight),
+            *(re.sub(r" at \d", "", each) for each in sampling),
+            *c_names(),
+            *command_names(),
+        }
+    )
 
 
 if __name__ == "__main__":

@@ -22,6 +22,20 @@ def test_cnn_with_any_batch_and_image_size(bound):
     )
 
 
+def test_resizing_to_the_same_size():
+    def resized(x):
+        options = [{"mode": mode} for mode in ("nearest", "nearest-exact", "bilinear", "bicubic")]
+        options += [{"mode": mode, "antialias": True} for mode in ("bilinear", "bicubic")]
+        images = [F.interpolate(x, scale_factor=1.05, **option) for option in options]
+        return [
+            *images,
+            *(F.interpolate(x[0], scale_factor=1.05, mode=mode) for mode in ("nearest", "linear")),
+        ]
+
+    then = [(randn(1, 2, *sides),) for sides in ((8, 30), (30, 16), (16, 9))]
+    check(resized, randn(1, 2, 40, 100), shapes=[{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}], then=then)
+
+
 def test_size_arithmetic():
     def uses_sizes(x):
         n = x.shape[0]

@@ -1,6 +1,7 @@
 """Weights that are saved apart, in a .ptd file."""
 
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -55,3 +56,15 @@ def test_other_weights_are_refused_and_nothing_is_lost(tmp_path):
     with pytest.raises(rushlight.FormatError, match=r"no \.ptd file"):
         program.save(tmp_path / "b", data=tmp_path / "a")
     assert (tmp_path / "a").read_bytes() == before
+
+
+def test_saves_at_once_take_turns(tmp_path):
+    modules, x, data = [nn.Linear(512, 512) for _ in range(6)], randn(2, 512), tmp_path / "weights.ptd"
+    torch.export.save(torch.export.export(modules[0], (x,)), tmp_path / "m.pt2")
+    with pytest.raises(rushlight.InputError, match="--save-data"):
+        rushlight.compile(tmp_path / "m.pt2", data=data)
+    programs = [rushlight.compile(module, (x,)) for module in modules]
+    with ThreadPoolExecutor(6) as pool:
+        list(pool.map(lambda i: programs[i].save(tmp_path / str(i), data=data), range(6)))
+    for i, module in enumerate(modules):
+        assert_matches(rushlight.load(tmp_path / str(i), data=data)(x), module(x))

@@ -104,3 +104,23 @@ def test_a_damaged_graph_never_crashes_the_compiler(files, tmp_path):
         except rushlight.Error:
             refused += 1
     assert refused > 50
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"custom_ops": {"aten.gelux": "mine"}}, "'aten.gelux', which the model does not call"),
+        ({"custom_ops": {"gelu": "mine"}}, "one such as aten.gelu"),
+        ({"custom_ops": ["aten.gelu"]}, "must be a dict"),
+        ({"passes": None}, "Rewrite"),
+    ],
+)
+def test_slips_in_options(options, message):
+    with pytest.raises(rushlight.InputError, match=message):
+        compiled(nn.GELU(), randn(3), **options)
+
+
+def test_a_fixed_number_keeps_its_type():
+    net = rushlight.load(compiled(torch.mul, torch.arange(3), 2))
+    with pytest.raises(rushlight.InputError, match=r"2\.0"):
+        net(torch.arange(3), 2.0)

@@ -82,6 +82,16 @@ def test_running_out_of_memory_is_an_error_and_the_model_goes_on(folder):
     assert result.stdout == "True [3.]\n" * 3, result.stderr
 
 
+@pytest.mark.parametrize("command", ["run", "bench"])
+@pytest.mark.parametrize("limit", ["loop_budget", "memory_limit"])
+def test_the_command_takes_limits(command, limit, tmp_path):
+    compiled(endless, x := torch.ones(30, 30)).save(tmp_path / "model.pte")
+    np.save(tmp_path / "x.npy", x)
+    line = f"rushlight {command} model.pte x.npy --{limit.replace('_', '-')} 50"
+    result = subprocess.run(line.split(), cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1 and limit in result.stderr
+
+
 def test_a_small_file_cannot_claim_huge_memory():
     with pytest.raises(rushlight.Error, match="out of memory"):
         compiled(lambda x: x.expand(2**20, 2**20).cumsum(0).sum(), torch.ones(1, 1))

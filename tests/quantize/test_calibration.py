@@ -236,6 +236,26 @@ def test_a_moving_average_holds_the_widest_of_a_group():
     assert decibels(rushlight.load(program)(x), module(x)) > 35
 
 
+def test_state_accumulates_past_what_calibration_saw():
+    def step(m, x):
+        m.count.add_(1)
+        m.mean[:2] = 0.999 * m.mean[:2] + 0.001 * m.total.add_(m.layer(x))
+        return m.count.clone(), m.total.clone(), m.mean.clone()
+
+    def model():
+        torch.manual_seed(0)
+        state = {"count": torch.zeros(1), "total": torch.zeros(2, 8), "mean": torch.zeros(3, 8)}
+        return Function(step, layer=nn.Linear(8, 8), **state)
+
+    eager, x = model(), randn(2, 8)
+    program = rushlight.compile(model(), (x,), quantize="int8", calibration=[(x,)] * 4)
+    assert "accumulates in state" in program.report
+    net = rushlight.load(program)
+    with torch.no_grad():
+        for _ in range(40):
+            assert min(map(decibels, net(x), eager(x))) > 30
+
+
 def test_methods_that_write_state_are_calibrated_first():
     state, x = torch.zeros(4, 8), randn(4, 8)
     reader = Function(lambda m, x: m.layer(m.state), layer=nn.Linear(8, 8), state=state)
@@ -251,3 +271,10 @@ def test_a_misspelt_name_in_the_statistics_is_refused(case, tmp_path):
     path.write_text(path.read_text().replace('"relu"', '"rleu"'))
     with pytest.raises(InputError, match="nearest names are 'relu'"):
         compile_with(case[0], path)
+
+
+def test_an_exported_program_has_samples_of_its_own():
+    module, x = nn.Linear(8, 8), randn(4, 8)
+    method = rushlight.Method(torch.export.export(module, (x,)), calibration=[(x,)])
+    net = rushlight.load(rushlight.compile({"layer": method}, quantize="int8"))
+    assert net.method_names == ("layer",) and 30 < decibels(net(x), module(x)) < 60

@@ -318,3 +318,11 @@ def test_odd_layers_run_on_integers(module, shape, decomposed):
     )
     assert "  float " not in program.report, program.report
     assert decibels(rushlight.load(program)(x), module(x)) > 30
+
+
+def test_a_float_type_has_two_names():
+    module, x = nn.Linear(64, 64), randn(2, 64)
+    short, long, full = (
+        bytes(compiled(module, x, precision=name)) for name in ("fp16", "float16", "float32")
+    )
+    assert short == long != full

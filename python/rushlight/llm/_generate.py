@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rushlight import _native
 from rushlight._errors import InputError
-from rushlight._model import checked_integer, open_program
+from rushlight._model import checked_integer, checked_limits, open_program
 from rushlight._program import Path, Program, path_text
 
 _ENDS = (None, "stop_token", "max_tokens", "cancelled", "failed")
@@ -187,11 +187,16 @@ class LanguageModel:
 
 
 def load(
-    program: Program | Path | bytes, threads: int | None = None, *, data: Path | Sequence[Path] | None = None
+    program: Program | Path | bytes,
+    threads: int | None = None,
+    *,
+    loop_budget: int = _native.default_loop_budget,
+    memory_limit: int | None = None,
+    data: Path | Sequence[Path] | None = None,
 ) -> LanguageModel:
     """Makes what `llm.compile` wrote ready to generate. The arguments are those of `rushlight.load`."""
-    count = checked_integer("threads", 0 if threads is None else threads, 32)
-    return LanguageModel(_native.LanguageModel(open_program(program, data), count))
+    limits = checked_limits(threads, loop_budget, memory_limit)
+    return LanguageModel(_native.LanguageModel(open_program(program, data), *limits))
 
 
 def _text(role: str, given: Any) -> str:

@@ -56,7 +56,7 @@ class Annotator {
   void choose_format(int64_t index) {
     const Call& call = graph_.calls[index];
     const Policy::Choice choice = policy_.choose(*call.origin);
-    const std::string obstacle = choice.format ? find_obstacle(call, *choice.format)
+    const std::string obstacle = choice.format ? find_obstacle(call, *choice.format, choice.strength > 0)
                                  : choice.strength > 0
                                      ? fmt::format("the override for '{}' says so", choice.override)
                                      : "no override names it";
@@ -65,11 +65,12 @@ class Annotator {
                              Ints(call.inputs.size(), kNoGroup), index});
   }
 
-  std::string find_obstacle(const Call& call, const Format& format) const {
+  std::string find_obstacle(const Call& call, const Format& format, bool is_overridden) const {
     if (format.is_dynamic)
       return call.layer == Call::Layer::kLinear || (call.is_embedding && format.has_block_kernels)
                  ? ""
                  : fmt::format("{} is only for linear layers with constant weights", format.name);
+    if (call.accumulates && !is_overridden) return "it accumulates in state, which no fixed range holds";
     const ir::Sharing kind = call.origin->sharing;
     const bool lacks_table =
         rules_.mixes_float && kind == kCurve && (call.inputs.size() != 1 || format.activations.bits() > 8);

@@ -32,6 +32,8 @@ struct CallGraph {
     bool clamps_from_zero = false;
     bool casts_to_integers = false;
     bool is_embedding = false;
+    /// It is arithmetic on a way from state back to the same state that passes no layer.
+    bool accumulates = false;
 
     /// Whether a constant is just another tensor to it. If not, that is a parameter, and none of its inputs.
     bool takes_constants() const;

@@ -1,5 +1,7 @@
 #include "compiler/quantize/calls.h"
 
+#include <utility>
+
 #include "compiler/language/language.h"
 #include "ir/ops.h"
 #include "kernels/blocks.h"
@@ -41,9 +43,33 @@ Calls::Calls(Graph& graph) : graph_(graph) {
     if (is_float(results[i].dtype()) && !graph.is_destination(graph.body.nodes.back(), i))
       outline.tensors[add_tensor(results[i], "output")].is_output = true;
   }
+  for (int64_t i = graph.output_count; i < results.size(); i += 2) {
+    if (results[i].node().is(kState)) mark_accumulating(results[i].node(), results[i + 1].node());
+  }
   for (int64_t tensor = 0; tensor < values.size(); ++tensor) {
     const Node& node = values[tensor].node();
     if (!node.is_static && node.origin) outline.calls[call_of_.at(&node)].outputs.push_back(tensor);
+  }
+}
+
+void Calls::mark_accumulating(const Node& state, const Node& update) {
+  std::unordered_map<const Node*, List<const Node*>> readers;
+  for (std::vector<const Node*> open{&update}; !open.empty();) {
+    const Node* node = open.back();
+    open.pop_back();
+    for (const Value input : has_weights(*node) ? Values() : node->inputs) {
+      if (!input) continue;
+      if (!readers.contains(&input.node())) open.push_back(&input.node());
+      readers[&input.node()].push_back(node);
+    }
+  }
+  for (std::vector<const Node*> open{&state}; !open.empty();) {
+    const Node* node = open.back();
+    open.pop_back();
+    if (const auto call = call_of_.find(node); call != call_of_.end() && node != &state)
+      outline.calls[call->second].accumulates |=
+          List<Sharing>{Sharing::kAdd, Sharing::kArithmetic}.contains(node->origin->sharing);
+    for (const Node* reader : std::exchange(readers[node], {})) open.push_back(reader);
   }
 }
 

@@ -22,6 +22,7 @@ class Calls {
 
  private:
   void add_call(const List<ir::Node*>& members);
+  void mark_accumulating(const ir::Node& state, const ir::Node& update);
   int64_t add_tensor(ir::Value value, const std::string& name_if_constant);
 
   const ir::Graph& graph_;
