@@ -6,6 +6,7 @@ A comment before a block says that it is `slow`, and so only for the sweep, or i
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -67,8 +68,9 @@ def for_executorch(folder, text):
 
 
 def for_devices(folder, text):
+    # Copies, since CMake installs a linked folder as a link, and then writes through it.
     for name in ("CMakeLists.txt", "CMakePresets.json", "cmake", "examples", "include", "src"):
-        (folder / name).symlink_to(ROOT / name)
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, folder / name)
 
 
 def for_debugging(folder, text):
