@@ -36,6 +36,17 @@ def test_it_widens_only_what_harms_and_the_overrides_give_the_same_file(target):
     assert bytes(pinned) == bytes(mixed)
 
 
+def test_a_choice_that_only_just_passes_is_not_taken():
+    model, x = with_an_outlier(), torch.randn(16, 32)
+
+    def error_when_allowed(error):
+        program = compiled(model, x, quantize=Quantization(least_cosine=1 - error), calibration=[(x,)])
+        return 1 - cosine(rushlight.load(program)(x), model(x))
+
+    allowed = 1.1 * error_when_allowed(0.01)
+    assert error_when_allowed(allowed) <= 0.8 * allowed
+
+
 def test_nothing_is_widened_without_need_and_the_users_overrides_stand():
     model, x = with_an_outlier(), torch.randn(16, 32)
     assert (

@@ -17,6 +17,8 @@ using Overrides = std::vector<std::pair<std::string, std::string>>;
 
 constexpr int64_t kRankedSamples = 2;
 constexpr int64_t kJudgedSamples = 8;
+/// Of the error that the limit allows. A choice that only just passes on the samples often fails on others.
+constexpr double kSpareError = 0.2;
 
 /// For each format, those that are a step wider, by preference.
 constexpr std::array<std::string_view, 3> kWider[] = {{"int8", "da8w8", "a16w8"}, {"a8w4", "int8"},
@@ -193,26 +195,29 @@ class Search {
     return overrides;
   }
 
-  /// The least number from `low` on whose overrides reach the limit, given that all candidates do.
-  int64_t least_that_reaches(int64_t low, FunctionRef<Overrides(int64_t)> overrides) {
+  /// The least number from `low` on whose overrides reach the goal, given that all candidates do.
+  int64_t least_that_reaches(double goal, int64_t low, FunctionRef<Overrides(int64_t)> overrides) {
     int64_t high = candidates_.size();
     for (int64_t middle = low; low < high; middle = (low + high) / 2) {
-      try_overrides(overrides(middle)) >= * wanted_.least_cosine ? high = middle : low = middle + 1;
+      try_overrides(overrides(middle)) >= goal ? high = middle : low = middle + 1;
     }
     return high;
   }
 
   Overrides choose() {
     const int64_t all = candidates_.size();
-    const int64_t floats = least_that_reaches(0, [&](int64_t count) { return overrides_for(count, all); });
-    const Overrides chosen = overrides_for(
-        floats, least_that_reaches(floats, [&](int64_t count) { return overrides_for(floats, count); }));
-    if (const double best = try_overrides(chosen); best < *wanted_.least_cosine)
+    const double limit = *wanted_.least_cosine, best = try_overrides(overrides_for(all, all));
+    if (best < limit)
       fail(ErrorKind::kInput,
            "least_cosine is {}, but with every layer that no override names in float, the cosine is only "
            "{:.6f}",
-           *wanted_.least_cosine, best);
-    return chosen;
+           limit, best);
+    const double goal = limit + kSpareError * (best - limit);
+    const int64_t floats =
+        least_that_reaches(goal, 0, [&](int64_t count) { return overrides_for(count, all); });
+    return overrides_for(floats, least_that_reaches(goal, floats, [&](int64_t count) {
+                           return overrides_for(floats, count);
+                         }));
   }
 
   std::list<Graph>& methods_;
