@@ -64,10 +64,10 @@ Floor floor_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& si
   }
   const bool is_integer = inputs.size() > 1 && !is_float(inputs[1].dtype);
   const double peak = is_integer ? limits.integer_operations : limits.float_operations;
-  return std::ranges::max({Floor{2 * products(kernel, inputs, *out) / peak, "arithmetic"},
-                           Floor{changing_bytes / limits.cache_bytes, "cache"},
-                           Floor{constant_bytes / limits.memory_bytes, "memory"}},
-                          {}, &Floor::seconds);
+  const Floor floors[] = {Floor{2 * products(kernel, inputs, *out) / peak, "arithmetic"},
+                          Floor{changing_bytes / limits.cache_bytes, "cache"},
+                          Floor{constant_bytes / limits.memory_bytes, "memory"}};
+  return *std::ranges::max_element(floors, {}, &Floor::seconds);
 }
 
 }  // namespace rushlight::debug
