@@ -28,7 +28,7 @@ void relax() {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int count) : process_(getpid()) {
+ThreadPool::ThreadPool(int count) : process_(getpid()), is_crowded_(count > 1 && count > usable_cores()) {
   if (count < 1 || count > kMostThreads)
     fail(ErrorKind::kInput, "threads is {}, but must be from 1 to {}", count, kMostThreads);
   shares_ = std::vector<Share>(count);
@@ -69,7 +69,7 @@ void ThreadPool::run(int64_t tasks, Task task) {
   job_ -= kOpen;
   for (int spins = 0; (job_.load(std::memory_order_acquire) & kWorkers) != 0; ++spins) {
     // A worker that takes this long may be waiting for our core.
-    spins < 64 * kSpinsPerLook ? relax() : std::this_thread::yield();
+    !is_crowded_&& spins < 64 * kSpinsPerLook ? relax() : std::this_thread::yield();
   }
 }
 
@@ -88,8 +88,8 @@ uint32_t ThreadPool::wait_for_job_after(uint32_t last) {
   for (int64_t spins = 1;; ++spins) {
     const uint32_t job = job_.load(std::memory_order_acquire);
     if (job / kNextJob != last / kNextJob) return job;
-    relax();
-    if (spins % kSpinsPerLook == 0 && std::chrono::steady_clock::now() > deadline) {
+    is_crowded_ ? std::this_thread::yield() : relax();
+    if ((is_crowded_ || spins % kSpinsPerLook == 0) && std::chrono::steady_clock::now() > deadline) {
       ++sleepers_;
       job_.wait(job);
       --sleepers_;

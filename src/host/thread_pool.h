@@ -52,6 +52,8 @@ class ThreadPool final : public kernels::Threads {
   alignas(kAlignment) std::vector<Share> shares_;
   std::vector<std::thread> workers_;
   pid_t process_;
+  /// With more threads than cores, one that spins keeps another from its work.
+  bool is_crowded_;
 };
 
 }  // namespace rushlight::host
