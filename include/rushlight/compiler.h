@@ -95,8 +95,8 @@ struct CompileOptions {
   bool intermediates = false;
   /// Leaves the names of nodes and modules, and source lines, out of the file.
   bool strip = false;
-  /// Makes each load read all the weights, and refuse damaged ones.
-  bool checksum = false;
+  /// Whether damaged weights are refused. By default they are, in Rushlight's own runtime.
+  std::optional<bool> checksum;
 };
 
 /// A `.pt2` file from `torch.export.save`, or a `.pte` file that ExecuTorch wrote, and the name of the method
@@ -107,6 +107,8 @@ struct MethodSource {
   /// Other names for some of its buffers, which then decide what it shares.
   std::map<std::string, std::string> state_names;
   Calibration calibration;
+  /// Runs the method on its example inputs. Without calibration, the accuracy guard measures on those.
+  std::function<void(Method&)> run_examples;
 };
 
 /// The run halves of the back ends that this library compiles for.

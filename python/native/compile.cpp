@@ -14,7 +14,8 @@ namespace rushlight::python {
 namespace {
 
 namespace nb = nanobind;
-using Source = std::tuple<std::string, std::filesystem::path, std::map<std::string, std::string>, nb::object>;
+using Source = std::tuple<std::string, std::filesystem::path, std::map<std::string, std::string>, nb::object,
+                          nb::object>;
 
 Shader read_shader(nb::handle fields) {
   using Texts = std::vector<std::string>;
@@ -43,8 +44,9 @@ Checks read_checks(nb::handle given) {
 Program compile_methods(const std::vector<Source>& files, nb::handle given) {
   std::vector<MethodSource> methods;
   methods.reserve(files.size());
-  for (const auto& [name, path, state_names, calibration] : files)
-    methods.push_back({name, path, state_names, read_calibration(calibration)});
+  for (const auto& [name, path, state_names, calibration, examples] : files)
+    methods.push_back(
+        {name, path, state_names, read_calibration(calibration), read_calibration(examples).run_samples});
   CompileOptions options{.targets = read_targets(given.attr("targets"))};
   read(given, "runtime", options.runtime);
   read(given, "precision", options.precision);

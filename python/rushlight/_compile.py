@@ -62,7 +62,7 @@ class Options:
     checks: Checks | None = None
     intermediates: bool = False
     strip: bool = False
-    checksum: bool = False
+    checksum: bool | None = None
 
 
 def compile(
@@ -85,7 +85,7 @@ def compile(
     checks: Checks | Iterable[Any] | Path | None = None,
     intermediates: bool = False,
     strip: bool = False,
-    checksum: bool = False,
+    checksum: bool | None = None,
 ) -> Program:
     """Compiles a model into a program.
 
@@ -110,7 +110,7 @@ def compile(
         checks: Samples, as for `calibration`, or a `Checks`.
         intermediates: Lets `compare` see the result of every call, inside delegates too. It is slower.
         strip: Leaves the names of nodes and modules, and source lines, out of the file.
-        checksum: Makes each load read all the weights, and refuse damaged ones.
+        checksum: Whether damaged weights are refused. By default they are, in Rushlight's own runtime.
     """
     if args is not None or kwargs is not None:
         model = Method(model, () if args is None else args, kwargs=kwargs, dynamic_shapes=dynamic_shapes)
@@ -141,7 +141,7 @@ def compile(
         checks=None if checks is None else _plain_checks(checks),
         intermediates=bool(intermediates),
         strip=bool(strip),
-        checksum=bool(checksum),
+        checksum=None if checksum is None else bool(checksum),
     )
     if isinstance(calibration, Iterator) and len(sources) > 1:
         calibration = list(calibration)
@@ -151,6 +151,7 @@ def compile(
         for name, own in own_samples.items()
     }
     programs = {str(name): _as_program(source, decompositions) for name, source in sources.items()}
+    examples = {name: _samples.example_sampler(program) for name, program in programs.items()}
 
     from_modules = {str(name) for name, source in sources.items() if _has_module(source)}
     state_names = _export.name_state(programs, from_modules)
@@ -169,6 +170,7 @@ def compile(
                     ),
                     state_names[name],
                     samplers[name],
+                    examples[name],
                 )
                 for index, (name, program) in enumerate(programs.items())
             ]

@@ -19,6 +19,14 @@ def sampler(samples: Any, role: str) -> Sampler:
     return _sampler(samples, role, run)
 
 
+def example_sampler(program: Any) -> Sampler:
+    """For an `ExportedProgram`. A path has none, since a `.pt2` file holds its example inputs as a pickle."""
+    given = getattr(program, "example_inputs", None)
+    if given is None:
+        return None
+    return _sampler([given], "example", lambda method, each: method._feed(method._leaves(*each)))
+
+
 def results_sampler(results: Any) -> Sampler:
     """For a method whose inputs are the model's outputs."""
     return _sampler(

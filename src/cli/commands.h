@@ -37,7 +37,7 @@ struct Request {
   bool checks = false;
   bool intermediates = false;
   bool strip = false;
-  bool checksum = false;
+  std::optional<bool> checksum;
   std::string method;
   std::string device;
   std::string runner;

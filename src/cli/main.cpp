@@ -64,7 +64,7 @@ void add_shipping_options(CLI::App& compile, Request& request) {
                         "The lowest signal-to-noise ratio that passes the check"),
       group->add_option("--method", request.method, "That the samples are for")};
   for (CLI::Option* detail : details) detail->needs(check);
-  group->add_flag("--checksum", request.checksum, "Make each load refuse damaged weights");
+  group->add_flag("--checksum,!--no-checksum", request.checksum, "Refuse damaged weights (the default)");
   group->add_flag("--strip", request.strip, "Leave the names of nodes and modules, and source lines, out");
   group->add_flag("--intermediates", request.intermediates,
                   "Let `compare` see the result of every call, inside delegates too");

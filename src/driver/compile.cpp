@@ -48,7 +48,7 @@ void check_request(const std::vector<MethodSource>& methods, const CompileOption
   if (driver::float_type(options.precision) == DType::kFloat16 &&
       (is_for_executorch(options) || !std::ranges::all_of(accelerators, has_halves)))
     unsupported("the precision fp16 is only for the CPU and Qualcomm's HTP, in Rushlight's own runtime");
-  if (is_for_executorch(options) && (options.checks || options.intermediates || options.checksum))
+  if (is_for_executorch(options) && (options.checks || options.intermediates || options.checksum == true))
     unsupported("checks, intermediates and a checksum are only for Rushlight's own runtime");
   if (options.intermediates && options.strip)
     fail(ErrorKind::kInput, "intermediates go by the names that strip removes; choose one of the two");
@@ -264,7 +264,8 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   }
   schedules[0].language = language;
   if (checks) checks->store(schedules);
-  Program::Contents contents = Program(compiler::write_file(graphs, schedules, options.checksum)).contents();
+  Program::Contents contents =
+      Program(compiler::write_file(graphs, schedules, options.checksum.value_or(!is_theirs))).contents();
   contents.findings = std::move(findings);
   if (is_theirs)
     contents.for_executorch = executorch::write_file(graphs, schedules, contents.weights, their_delegates);

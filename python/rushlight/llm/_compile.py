@@ -57,10 +57,9 @@ def compile(
     context = min(
         context, getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
     )
-    stops = getattr(model.generation_config, "eos_token_id", None)
     is_fixed = any(name.startswith("qnn:") for name, _ in targets._in_plain_form(target))
     language = _language.describe(
-        tokenizer, stops, context, min(_FIXED_CHUNK if is_fixed else _CHUNK, context)
+        tokenizer, model.generation_config, context, min(_FIXED_CHUNK if is_fixed else _CHUNK, context)
     )
     language = dataclasses.replace(language, has_fixed_chunks=is_fixed)
     _native.check_language(language)
@@ -86,7 +85,7 @@ def compile_exported(
     samples: Any = None,
     dump: Path | None = None,
 ) -> Program:
-    files = [("forward", path, dict[str, str](), sampler(samples, "calibration"))]
+    files = [("forward", path, dict[str, str](), sampler(samples, "calibration"), None)]
     devices, folder = targets._in_plain_form(target), optional_path(dump, "dump")
     for name, options in devices:
         if language.has_fixed_chunks and name.startswith("qnn:"):

@@ -35,10 +35,11 @@ class Language:
     has_fixed_chunks: bool = False
 
 
-def describe(tokenizer: Any, model_stops: Any, context: int, chunk: int) -> Language:
+def describe(tokenizer: Any, generation_config: Any, context: int, chunk: int) -> Language:
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UnsupportedError(f"the tokenizer {type(tokenizer).__name__} has no tokenizer.json form")
     chat = chat_format(tokenizer)
+    model_stops = getattr(generation_config, "eos_token_id", None)
     stops = [*(model_stops if isinstance(model_stops, list) else [model_stops]), tokenizer.eos_token_id]
     if chat is not None:
         # Many models end a turn with a token that their configuration does not list.
