@@ -70,6 +70,7 @@ nb::dict describe(const compiler::Encoding& encoding) {
   nb::dict described = describe(encoding.levels, encoding.least_scale);
   described["symmetric"] = encoding.symmetric;
   described["observer"] = name_of(encoding.observer);
+  described["keeps_peaks"] = encoding.keeps_peaks;
   return described;
 }
 
@@ -138,7 +139,7 @@ Quantization read_quantization(nb::handle quantization) {
   read(quantization, "least_cosine", result.least_cosine);
   for (const auto [name, format] : nb::cast<nb::dict>(quantization.attr("overrides")))
     result.overrides.emplace_back(nb::cast<std::string>(name), read_format(format));
-  return result;
+  return compiler::in_lower_case(std::move(result));
 }
 
 Calibration read_calibration(nb::handle calibration) {

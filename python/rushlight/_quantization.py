@@ -16,7 +16,7 @@ class Quantization:
     """One of int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w6 and da8w4, or "float" but for the overrides."""
     _: KW_ONLY
     observer: str | None = None
-    """How an activation's range is chosen: "histogram", "min_max" or "moving_average"."""
+    """How an activation's range is chosen: "min_max", "histogram" or "moving_average"."""
     per_channel: bool | None = None
     """Whether each output channel's weights have their own scale."""
     block_size: int | None = None
@@ -32,7 +32,7 @@ class Quantization:
     cache: str = "float16"
     """Of the keys and values that attention keeps between calls: "float32", "float16" or "int8"."""
     least_cosine: float | None = None
-    """Keeps as few layers wider as it takes for each output to have this cosine with the float model's."""
+    """The accuracy guard's floor: 0.995 by default, and 0 to turn the guard off."""
 
 
 def quantizer(

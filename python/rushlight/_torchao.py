@@ -9,7 +9,7 @@ import torch
 from torchao.quantization import pt2e
 from torchao.quantization.pt2e import quantizer as specs
 
-from rushlight import _native
+from rushlight import _aliases, _native
 from rushlight._errors import UnsupportedError
 from rushlight._quantization import Quantization
 
@@ -63,10 +63,12 @@ class _Outline:
         self.calls: list[_Call] = []
         self._positions: dict[Any, int] = {}
         self._constants: set[Any] = set()
+        self._written = {node for members in _aliases.shared_memories(graph) for node in members}
         joined: set[Any] = set()
         for node in graph.nodes:
             is_call = node.op == "call_function"
-            if node.op == "get_attr" or (is_call and self._constants.issuperset(node.all_input_nodes)):
+            is_fixed = node.op == "get_attr" or (is_call and self._constants.issuperset(node.all_input_nodes))
+            if is_fixed and node not in self._written:
                 self._constants.add(node)
             elif is_call and node not in joined and _results_of(node):
                 joined |= self._add_call(node)
@@ -103,6 +105,8 @@ class _Outline:
             value = node.meta["val"]
             is_output = any(user.op == "output" for user in node.users)
             obstacle = "" if value.dtype == torch.float32 else "only float32 is quantized"
+            if node in self._written:
+                obstacle = "its memory is written to"
             self._positions[node] = len(self.nodes)
             self.nodes.append(node)
             self.tensors.append(
@@ -186,6 +190,18 @@ class _PeakObserver(pt2e.MovingAverageMinMaxObserver):  # type: ignore[misc]
         return x
 
 
+class _CautiousHistogramObserver(pt2e.HistogramObserver):  # type: ignore[misc]
+    """Trims the range only where that clips no peak, as `compile` does."""
+
+    def _non_linear_param_search(self) -> Any:
+        least, greatest = super()._non_linear_param_search()
+        trimmed, whole = (
+            high.clamp(min=0) - low.clamp(max=0)
+            for low, high in [(least, greatest), (self.min_val, self.max_val)]
+        )
+        return (least, greatest) if trimmed >= 0.99 * whole else (self.min_val, self.max_val)
+
+
 def _spec(levels: dict[str, Any], kind: Any, settings: dict[str, Any], training: bool, **options: Any) -> Any:
     # torchao drops `ch_axis` unless the name of the class that it makes says "PerChannel".
     settings = {**settings, "eps": levels["least_scale"]}
@@ -202,12 +218,12 @@ def _spec(levels: dict[str, Any], kind: Any, settings: dict[str, Any], training:
 
 
 def _activation_spec(encoding: dict[str, Any], training: bool) -> Any:
-    # A histogram never forgets, and training moves the ranges.
-    kind = (
-        _PeakObserver
-        if training and encoding["observer"] == "histogram"
-        else _OBSERVERS[encoding["observer"]]
-    )
+    kind = _OBSERVERS[encoding["observer"]]
+    # The others never forget, and training moves the ranges.
+    if training and (encoding["keeps_peaks"] or kind is pt2e.HistogramObserver):
+        kind = _PeakObserver
+    elif encoding["keeps_peaks"] and kind is pt2e.HistogramObserver:
+        kind = _CautiousHistogramObserver
     scheme = torch.per_tensor_symmetric if encoding["symmetric"] else torch.per_tensor_affine
     return _spec(encoding, kind, {}, training, qscheme=scheme)
 
@@ -267,6 +283,11 @@ class Quantizer(specs.Quantizer):  # type: ignore[misc]
     def __init__(self, target: Any, quantization: Quantization, training: bool | None) -> None:
         super().__init__()
         self._target, self._quantization, self._training = target, quantization, training
+
+    def transform_for_annotation(self, model: Any) -> Any:
+        _aliases.set_apart(model.graph)
+        model.recompile()
+        return model
 
     def annotate(self, model: Any) -> Any:
         training = self._training

@@ -4,6 +4,7 @@
 #include "driver/custom.h"
 #include "driver/samples.h"
 #include "driver/targets.h"
+#include "host/deviation.h"
 #include "ir/quantization.h"
 
 namespace rushlight::driver {

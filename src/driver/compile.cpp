@@ -8,7 +8,7 @@
 #include "compiler/language/language.h"
 #include "compiler/outline.h"
 #include "compiler/passes.h"
-#include "compiler/quantize/widen.h"
+#include "compiler/quantize/quantize.h"
 #include "compiler/write_file.h"
 #include "driver/checks.h"
 #include "driver/custom.h"
@@ -121,7 +121,7 @@ void refuse_floats(const std::list<ir::Graph>& graphs, const ir::List<compiler::
 }
 
 DType cache_type(const CompileOptions& options) {
-  const std::string name = options.quantize ? options.quantize->cache : "float32";
+  const std::string name = options.quantize ? compiler::in_lower_case(*options.quantize).cache : "float32";
   if (!driver::float_type(name) && name != "int8")
     fail(ErrorKind::kInput, "there is no cache '{}'; choose from float32, float16, int8", name);
   return driver::float_type(name).value_or(DType::kUint8);
@@ -133,21 +133,23 @@ host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSo
                         const compiler::TargetRules& rules, const CompileOptions& options) {
   const ir::List<compiler::IntegerPorts> ports = compiler::find_ports(graphs, options.quantized_io);
   ir::List<compiler::CalibrationSource> sources;
-  for (const MethodSource& method : methods) {
+  for (const ir::Graph& graph : graphs) {
+    const MethodSource& method = methods[sources.size()];
     const Calibration& calibration = is_given(method.calibration) ? method.calibration : options.calibration;
     if (is_given(calibration) && !options.quantize)
       fail(ErrorKind::kInput,
            "there is calibration data, but no format to quantize to; name one, such as int8");
-    sources.push_back(driver::open_calibration(calibration, method.name));
+    compiler::CalibrationSource& source =
+        sources.emplace_back(driver::open_calibration(calibration, method.name));
+    source.examples = method.run_examples;
+    // Noise is nothing like what fixed ranges are for, and a language model is too large to run in float32.
+    if (!source.examples && !source.statistics && !options.language)
+      source.examples = compiler::invent_examples(graph);
   }
-  const compiler::StandIns stand_ins = driver::shader_stand_ins();
   host::Findings findings;
-  if (options.quantize && options.quantize->least_cosine) {
-    findings = quantize_to_reach(graphs, rules, *options.quantize, sources, ports, stand_ins);
-  } else if (options.quantize) {
-    findings = quantize_methods(graphs, prepare_methods(graphs, rules, *options.quantize), sources, ports,
-                                stand_ins);
-  }
+  if (options.quantize)
+    findings = quantize_methods(graphs, rules, compiler::in_lower_case(*options.quantize), sources, ports,
+                                driver::shader_stand_ins());
   for (int64_t index = 0; ir::Graph & graph : graphs) make_integer(graph, ports[index++]);
   return findings;
 }

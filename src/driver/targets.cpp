@@ -89,6 +89,10 @@ compiler::TargetRules driver::quantization_of(const std::vector<Target>& targets
                                               const ir::List<compiler::Accelerator>& accelerators) {
   for (const compiler::Accelerator& accelerator : accelerators) {
     compiler::TargetRules rules = accelerator.backend->quantization();
+    // A CPU that the user lists is a target like any other.
+    rules.has_floats = is_cpu(targets.back()) || std::ranges::any_of(accelerators, [](const auto& each) {
+                         return each.backend->has_floats();
+                       });
     if (!rules.formats.empty() || &accelerator == &accelerators.back()) return rules;
   }
   compiler::TargetRules rules = compiler::TargetRules::of_cpu();

@@ -20,9 +20,11 @@ struct LayerFinding {
 struct Findings {
   std::string statistics;
   std::vector<std::vector<LayerFinding>> layers;  ///< By method.
-  /// What the search for `least_cosine` came to: names and formats, and the cosine without and with them.
+  /// What the accuracy guard keeps wider, as names and formats, and the cosine without and with them.
   std::vector<std::pair<std::string, std::string>> overrides;
   std::optional<std::array<double, 2>> cosines;
+  std::string worst_part;
+  std::string cost;
 };
 
 }  // namespace host

@@ -90,19 +90,25 @@ std::string describe(const Signature& method, const plan::Plan& plan) {
                             plan.heap_slots() > 0 ? ", and more as unbounded sizes need it" : "");
 }
 
-std::string describe_search(const host::Findings& findings) {
-  if (!findings.cosines) return {};
-  const auto [before, after] = *findings.cosines;
-  if (findings.overrides.empty())
-    return fmt::format("the cosine is {:.4f} with no layer kept wider\n", after);
+std::string describe_guard(const host::Findings& findings) {
+  std::string text;
+  if (findings.cosines) {
+    const auto [before, after] = *findings.cosines;
+    text =
+        findings.cost.empty()
+            ? fmt::format("the cosine is {:.4f} with {} kept wider", after,
+                          findings.overrides.empty() ? "no layer" : std::to_string(findings.overrides.size()))
+            : fmt::format("the cosine is {:.4f} with {} kept wider, and {:.4f} without", after,
+                          findings.overrides.size(), before);
+    text += fmt::format("; it is least for {}\n", findings.worst_part);
+  }
+  if (!findings.cost.empty()) text += fmt::format("that costs {}\n", findings.cost);
+  if (findings.overrides.empty()) return text;
   const auto as_option = [](const auto& entry) {
     return fmt::format("--override {} {}", shell_word(entry.first), entry.second);
   };
-  return fmt::format(
-      "the cosine is {:.4f} with {} kept wider, and {:.4f} without; to pin them, give\n  overrides={}\nor\n  "
-      "{}\n",
-      after, findings.overrides.size(), before, Json::map(findings.overrides).text(),
-      join(findings.overrides, " ", as_option));
+  return text + fmt::format("to pin those layers, give\n  overrides={}\nor\n  {}\n",
+                            Json::map(findings.overrides).text(), join(findings.overrides, " ", as_option));
 }
 
 template <class P>
@@ -196,6 +202,7 @@ Json host::json_of(const Program& program) {
                        {"static_arena_bytes", static_arena_bytes(program)},
                        {"uses", Json::list(parts_used_by(program))},
                        {"overrides", Json::map(contents.findings.overrides)},
+                       {"cosine", contents.findings.cosines ? Json((*contents.findings.cosines)[1]) : Json()},
                        {"methods", Json::list(methods)}});
 }
 
@@ -220,7 +227,7 @@ std::string Program::report() const {
             describe(layers_of(*this, index));
   if (const std::optional<int64_t> bytes = host::static_arena_bytes(*this))
     text += fmt::format("on a microcontroller, an arena of {} bytes holds it all\n", *bytes);
-  return printable(text + describe_search(contents_->findings), true);
+  return printable(text + describe_guard(contents_->findings), true);
 }
 
 std::string Program::report_json() const { return host::json_of(*this).text(); }

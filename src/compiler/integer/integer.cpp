@@ -65,6 +65,11 @@ void choose_integer_kernels(Graph& graph) {
                      List<Rule>{{"decompose", nullptr, decompose_others}, depthwise_conversion()});
   rewrite(graph, elementwise_rules() + layer_rules() + cpu_fusions({&kIntegerConv, &kIntegerMatmul}));
   list_float_calls(graph);
+  // A scale that is chosen at run time carries a NaN on, but a fixed one would turn it into a number.
+  for_each_node(graph.body, [](Node& node) {
+    if (node.is(kQuantize) && !node.is_static && node.inputs[1].node().is_static)
+      node.attributes["refuses_nan"] = true;
+  });
 }
 
 }  // namespace rushlight::compiler

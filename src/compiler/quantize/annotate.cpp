@@ -31,6 +31,7 @@ class Annotator {
     const Ints calls = ir::range(0, graph_.calls.size());
     for (const int64_t call : calls) choose_format(call);
     spare_casts();
+    spare_magnified();
     if (rules_.mixes_float) spare_conversions();
     for (const int64_t call : calls) form_unit(call);
     for (const int64_t call : calls) assign_slots(call);
@@ -53,6 +54,16 @@ class Annotator {
     return result_.calls[call].format && !result_.calls[call].format->is_dynamic;
   }
 
+  static bool keeps_its_bits(const Call& call, const Format& format) {
+    return call.layer != Call::Layer::kNone && format.has_4_bit_weights();
+  }
+
+  Ints readers_of(int64_t call) const {
+    Ints readers;
+    for (const int64_t tensor : graph_.calls[call].outputs) readers = std::move(readers) + consumers_[tensor];
+    return readers;
+  }
+
   void choose_format(int64_t index) {
     const Call& call = graph_.calls[index];
     const Policy::Choice choice = policy_.choose(*call.origin);
@@ -71,6 +82,7 @@ class Annotator {
                  ? ""
                  : fmt::format("{} is only for linear layers with constant weights", format.name);
     if (call.accumulates && !is_overridden) return "it accumulates in state, which no fixed range holds";
+    if (!call.hazard.empty() && !is_overridden && !keeps_its_bits(call, format)) return call.hazard;
     const ir::Sharing kind = call.origin->sharing;
     const bool lacks_table =
         rules_.mixes_float && kind == kCurve && (call.inputs.size() != 1 || format.activations.bits() > 8);
@@ -86,9 +98,7 @@ class Annotator {
   void spare_casts() {
     Ints is_exact(graph_.calls.size(), 0);
     for (int64_t call = graph_.calls.size() - 1; call >= 0; --call) {
-      Ints readers;
-      for (const int64_t tensor : graph_.calls[call].outputs)
-        readers = std::move(readers) + consumers_[tensor];
+      const Ints readers = readers_of(call);
       const bool only_feeds_casts =
           !readers.empty() && !is_layer(call) && strengths_[call] == 0 &&
           std::ranges::all_of(readers, [&](int64_t reader) { return is_exact[reader] != 0; });
@@ -96,6 +106,23 @@ class Annotator {
       is_exact[call] = 1;
       result_.calls[call].format.reset();
       result_.calls[call].why_float = "its result is cast to integers";
+    }
+  }
+
+  /// What leads only into a call that magnifies rounding stays in float, back to the nearest layer or join.
+  void spare_magnified() {
+    Ints magnifiers(graph_.calls.size(), kNoCall);
+    const auto varies = [&](int64_t tensor) { return !graph_.tensors[tensor].is_constant; };
+    for (int64_t index = graph_.calls.size() - 1; index >= 0; --index) {
+      const Call& call = graph_.calls[index];
+      const Ints ahead = readers_of(index).map([&](int64_t reader) { return magnifiers[reader]; });
+      if (call.magnifies) magnifiers[index] = index;
+      if (call.magnifies || ahead.empty() || ahead.contains(kNoCall) || strengths_[index] > 0) continue;
+      if (!is_layer(index) && std::ranges::count_if(call.inputs, varies) <= 1) magnifiers[index] = ahead[0];
+      if (!is_calibrated(index) || keeps_its_bits(call, *result_.calls[index].format)) continue;
+      result_.calls[index].format.reset();
+      result_.calls[index].why_float =
+          fmt::format("'{}' would magnify its rounding", graph_.calls[ahead[0]].origin->node);
     }
   }
 
@@ -186,9 +213,11 @@ class Annotator {
     return slot;
   }
 
+  /// If any reader wants floats, it gets them unrounded, and the others round a copy.
   bool is_wanted_in_integers(int64_t tensor) const {
     return graph_.tensors[tensor].is_integer_port ||
-           std::ranges::any_of(consumers_[tensor], [&](int64_t call) { return is_calibrated(call); });
+           (!graph_.tensors[tensor].is_output && !consumers_[tensor].empty() &&
+            std::ranges::all_of(consumers_[tensor], [&](int64_t call) { return is_calibrated(call); }));
   }
 
   void assign_slots(int64_t index) {

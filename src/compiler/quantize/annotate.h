@@ -34,6 +34,10 @@ struct CallGraph {
     bool is_embedding = false;
     /// It is arithmetic on a way from state back to the same state that passes no layer.
     bool accumulates = false;
+    /// If not empty, why one scale cannot serve it.
+    std::string hazard;
+    /// It would magnify any rounding of its inputs.
+    bool magnifies = false;
 
     /// Whether a constant is just another tensor to it. If not, that is a parameter, and none of its inputs.
     bool takes_constants() const;

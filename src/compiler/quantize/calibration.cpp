@@ -1,16 +1,21 @@
 #include "compiler/quantize/calibration.h"
 
-#include "host/progress.h"
+#include <utility>
+
+#include "compiler/quantize/variation.h"
 #include "kernels/copy.h"
 #include "kernels/loop.h"
 
 namespace rushlight::compiler {
 namespace {
 
-constexpr int64_t kComparedSamples = 4;
 // Masks hold numbers beyond this, which would leave no steps for the others.
 constexpr float kLargestQuantized = 3.4e15f;
 constexpr float kLargestBeforeSoftmax = 2000;
+// ResNet-50 gets the fewest samples for the guard, and a model that is an eighth of the work the most.
+constexpr int64_t kFewestKept = 8;
+constexpr int64_t kMostKept = 64;
+constexpr int64_t kKeptWork = 200'000'000;
 
 std::vector<float> row_major(const Tensor& x, const kernels::Call& call) {
   std::vector<float> numbers(x.element_count());
@@ -28,95 +33,134 @@ void refuse_nans(const host::Arrays& inputs) {
   }
 }
 
+class Calibrator {
+ public:
+  Calibrator(const ir::Graph& method, const CallGraph& outline, const Annotations& annotations)
+      : outline_(outline),
+        has_state_(method.body.results().size() > method.output_count),
+        limits_(outline.tensors.size(), kLargestQuantized),
+        is_unbounded_(outline.tensors.size(), 0) {
+    result.observers.resize(outline.tensors.size());
+    for (const Annotations::Group& group : annotations.groups) {
+      for (const int64_t tensor : group.tensors) result.observers[tensor].expect(group.encoding.observer);
+    }
+    for (const CallGraph::Call& call : outline.calls) {
+      for (const int64_t tensor : call.origin->op.find("softmax") != std::string::npos ? call.inputs : Ints())
+        limits_[tensor] = kLargestBeforeSoftmax;
+    }
+  }
+
+  void hear(int64_t tap, const Tensor& x, const kernels::Call& call) {
+    if (result.samples.empty()) work_ += x.element_count();
+    if (tap >= kSummed) {
+      const std::vector<float> terms = row_major(x, call);
+      result.sums[tap].resize(terms.size());
+      std::ranges::transform(terms, result.sums[tap], result.sums[tap].begin(), std::plus());
+    }
+    if (tap >= kJudged || is_unbounded_[tap] != 0) return;
+    const kernels::Loop loop({&x});
+    const bool is_dense = x.dtype == DType::kFloat32 && loop.levels() == 1 && loop.stride(0) == 1;
+    const std::vector<float> copy = is_dense ? std::vector<float>() : row_major(x, call);
+    const std::span<const float> numbers(is_dense ? x.as<float>() : copy.data(), x.element_count());
+    const Range range = range_of(numbers, call);
+    is_unbounded_[tap] = -limits_[tap] < range.least && range.greatest < kLargestQuantized ? 0 : 1;
+    if (is_unbounded_[tap] != 0) return;
+    Observer& observer = result.observers[tap];
+    if (observer.extremes() && observer.extremes()->span() > 0)
+      novelty_ = std::max(novelty_, range.span() / observer.extremes()->span());
+    observer.observe(numbers, range, call);
+  }
+
+  /// Keeps the first samples, and those that come nearest to the ends of the ranges or go furthest beyond.
+  /// With state, they are a sequence and stay one.
+  void keep(const host::Arrays& inputs) {
+    const double novelty = std::exchange(novelty_, 0);
+    const int64_t most = std::clamp(kKeptWork / (work_ + 1), kFewestKept, kMostKept);
+    if (result.samples.size() < most) {
+      result.samples.push_back(inputs);
+      novelties_.push_back(novelties_.size() < most / 2 || has_state_ ? HUGE_VAL : novelty);
+    } else if (const auto least = std::ranges::min_element(novelties_); novelty > *least) {
+      *least = novelty;
+      result.samples[least - novelties_.begin()] = inputs;
+    }
+  }
+
+  Statistics::Entry entry_of(int64_t tensor) const {
+    const std::string& name = outline_.tensors[tensor].name;
+    if (is_unbounded_[tensor] != 0)
+      return {.obstacle = fmt::format("'{}' holds NaN, infinite or huge numbers", name)};
+    const std::optional<Range>& extremes = result.observers[tensor].extremes();
+    if (!extremes) return {.obstacle = fmt::format("no calibration sample reaches '{}'", name)};
+    return {{{8, *extremes}}};
+  }
+
+  Observations result;
+
+ private:
+  const CallGraph& outline_;
+  bool has_state_;
+  List<float> limits_;
+  Ints is_unbounded_;
+  /// How many numbers the first sample showed, as a measure of what a run costs.
+  int64_t work_ = 0;
+  double novelty_ = 0;
+  List<double> novelties_;
+};
+
 }  // namespace
 
-Statistics Calibration::observe(int64_t method, const Sampler& sampler, const CallGraph& outline,
-                                const Annotations& annotations, TapSums& sums) {
-  List<Observer> observers;
-  List<Ints> groups_of(outline.tensors.size());
-  for (const Annotations::Group& group : annotations.groups) {
-    for (const int64_t tensor : group.tensors) groups_of[tensor].push_back(observers.size());
-    observers.emplace_back(group.encoding);
-  }
-  List<float> limits(outline.tensors.size(), kLargestQuantized);
-  for (const CallGraph::Call& call : outline.calls) {
-    for (const int64_t tensor : call.origin->op.find("softmax") != std::string::npos ? call.inputs : Ints())
-      limits[tensor] = kLargestBeforeSoftmax;
-  }
-  enum class Seen : uint8_t { kNever, kBounded, kUnbounded };
-  List<Seen> seen(outline.tensors.size(), Seen::kNever);
-  float_.listener = [&](int64_t tensor, const Tensor& x, const kernels::Call& call) {
-    if (tensor >= kSummed) {
-      const std::vector<float> terms = row_major(x, call);
-      sums[tensor].resize(terms.size());
-      std::ranges::transform(terms, sums[tensor], sums[tensor].begin(), std::plus());
-    }
-    if (tensor >= kOutputs) return;
-    if (groups_of[tensor].empty()) seen[tensor] = Seen::kBounded;
-    if (groups_of[tensor].empty() || seen[tensor] == Seen::kUnbounded) return;
-    const kernels::Loop loop({&x});
-    const std::vector<float> copy =
-        loop.levels() == 1 && loop.stride(0) == 1 ? std::vector<float>() : row_major(x, call);
-    const std::span<const float> numbers(copy.empty() ? x.as<float>() : copy.data(), x.element_count());
-    const Range range = range_of(numbers, call);
-    seen[tensor] = -limits[tensor] < range.least && range.greatest < kLargestQuantized ? Seen::kBounded
-                                                                                       : Seen::kUnbounded;
-    for (const int64_t group : seen[tensor] == Seen::kBounded ? groups_of[tensor] : Ints())
-      observers[group].observe(tensor, numbers, range, call);
-  };
-  int64_t count = 0;
-  take_samples(sampler, float_.method(method).signature(), "calibration", [&](const host::Arrays& inputs) {
-    refuse_nans(inputs);
-    if (count++ < kComparedSamples) first_samples_.emplace_back(method, inputs);
-    return host::run_on_copies(float_.method(method), inputs);
-  });
-
-  Statistics statistics;
-  for (int64_t group = 0; group < observers.size(); ++group) {
-    const std::optional<Range> range = observers[group].choose();
-    for (const int64_t tensor : annotations.groups[group].tensors) {
-      const std::string& name = outline.tensors[tensor].name;
-      Statistics::Entry& entry = statistics.tensors[name];
-      if (seen[tensor] == Seen::kBounded) entry.ranges[annotations.groups[group].encoding.bits()] = *range;
-
-      if (seen[tensor] == Seen::kUnbounded)
-        entry.obstacle = fmt::format("'{}' holds NaN, infinite or huge numbers", name);
+Statistics Observations::statistics_for(const CallGraph& outline, const Annotations& annotations) const {
+  Statistics chosen = statistics;
+  for (const Annotations::Group& group :
+       observers.empty() ? List<Annotations::Group>() : annotations.groups) {
+    if (group.encoding.observer == ObserverKind::kMinMax) continue;
+    Observer all;
+    for (const int64_t tensor : group.tensors) all.merge(observers[tensor]);
+    const Range range = all.choose(group.encoding);
+    for (const int64_t tensor : group.tensors) {
+      const Range own = *observers[tensor].extremes();
+      chosen.tensors[outline.tensors[tensor].name].ranges[group.encoding.bits()] = {
+          std::clamp(own.least, range.least, range.greatest),
+          std::clamp(own.greatest, range.least, range.greatest)};
     }
   }
-  for (const auto& [tensor, value] : taps_[method]) {
-    if (tensor >= kOutputs) break;
-    const std::string& name = outline.tensors[tensor].name;
-    if (seen[tensor] == Seen::kNever)
-      statistics.tensors[name].obstacle = fmt::format("no calibration sample reaches '{}'", name);
-  }
-  return statistics;
+  return chosen;
 }
 
-List<std::map<int64_t, host::Deviation>> Calibration::compare(std::list<ir::Graph>& quantized,
-                                                              const List<Taps>& taps) {
-  host::Progress progress;
-  progress.show("measuring the error of each layer");
-  Trial trial(quantized, taps, stand_ins_);
-  float_.reset();
-  List<std::map<int64_t, host::Deviation>> deviations(taps.size());
-  for (const auto& sample : first_samples_) {
-    const int64_t method = sample.first;
-    std::multimap<int64_t, host::Array> wanted;
-    float_.listener = [&](int64_t tap, const Tensor& x, const kernels::Call&) {
-      if (taps[method].contains(tap)) wanted.emplace(tap, host::copy_array("", x));
-    };
-    trial.listener = [&](int64_t tap, const Tensor& x, const kernels::Call&) {
-      const auto first = wanted.lower_bound(tap);
-      if (first == wanted.end() || first->first != tap) return;
-      const host::Array want = std::move(wanted.extract(first).mapped());
-      // Sizes that depend on the data may have come out differently.
-      if (x.element_count() == want.tensor.element_count())
-        deviations[method][tap].add(host::copy_array("", x).tensor, want.tensor);
-    };
-    host::run_on_copies(float_.method(method), sample.second);
-    host::run_on_copies(trial.method(method), sample.second);
+Observations calibrate(Trial& trial, int64_t index, const Taps& taps, const Sampler& sampler,
+                       const ir::Graph& method, const Calls& calls, const Annotations& annotations) {
+  Calibrator calibrator(method, calls.outline, annotations);
+  Variation variation;
+  trial.listener = std::bind_front(&Calibrator::hear, &calibrator);
+  take_samples(sampler, trial.method(index).signature(), "calibration", [&](const host::Arrays& inputs) {
+    refuse_nans(inputs);
+    variation.observe(inputs);
+    host::Arrays outputs = host::run_on_copies(trial.method(index), inputs);
+    calibrator.keep(inputs);
+    return outputs;
+  });
+
+  Observations& seen = calibrator.result;
+  for (const auto& [tap, value] : taps) {
+    if (tap < kJudged) seen.statistics.tensors[calls.outline.tensors[tap].name] = calibrator.entry_of(tap);
   }
-  return deviations;
+  if (annotations.groups.empty()) return std::move(seen);
+  for (const auto& [tensor, reason] : variation.obstacles(method, calls, seen.observers))
+    seen.statistics.tensors[calls.outline.tensors[tensor].name].obstacle = reason;
+  return std::move(seen);
+}
+
+List<host::Arrays> take_examples(Trial& trial, int64_t index, const Sampler& examples) try {
+  List<host::Arrays> kept;
+  trial.listener = [](int64_t, const Tensor&, const kernels::Call&) {};
+  take_samples(examples, trial.method(index).signature(), "example", [&](const host::Arrays& inputs) {
+    refuse_nans(kept.emplace_back(inputs));
+    return host::run_on_copies(trial.method(index), inputs);
+  });
+  return kept;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::kInput) throw;
+  return {};
 }
 
 }  // namespace rushlight::compiler

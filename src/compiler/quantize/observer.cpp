@@ -13,6 +13,7 @@ constexpr int64_t kBins = 2048;
 constexpr int64_t kPartsOfBin = 16;
 constexpr double kQuantileStep = 1e-5;
 constexpr float kAveraging = 0.01f;
+constexpr double kAllButWhole = 0.99;
 
 int32_t bin_of(float number, Range range) {
   return static_cast<int32_t>(
@@ -36,34 +37,39 @@ Range range_of(std::span<const float> numbers, const kernels::Call& call) {
   return all;
 }
 
-void Observer::observe(int64_t tensor, std::span<const float> numbers, Range range,
-                       const kernels::Call& call) {
-  if (kind_ == ObserverKind::kMovingAverage) {
-    // Each tensor has its own. One average over all, as PyTorch takes, would clip the widest.
-    Range& average = averages_.try_emplace(tensor, range).first->second;
-    average = {average.least + kAveraging * (range.least - average.least),
-               average.greatest + kAveraging * (range.greatest - average.greatest)};
-    range = average;
-    for (const auto& [other, its] : averages_)
-      range = {std::min(range.least, its.least), std::max(range.greatest, its.greatest)};
-    range_ = range;
+void Observer::observe(std::span<const float> numbers, Range range, const kernels::Call& call) {
+  average_ = !range_ ? range
+                     : Range{average_.least + kAveraging * (range.least - average_.least),
+                             average_.greatest + kAveraging * (range.greatest - average_.greatest)};
+  widen(range);
+  if (is_counting_) count(numbers, call);
+}
+
+void Observer::merge(Observer other) {
+  if (!other.range_) return;
+  if (!range_) {
+    *this = std::move(other);
     return;
   }
-  const Range known = range_.value_or(range);
-  const Range wider{std::min(known.least, range.least), std::max(known.greatest, range.greatest)};
-  if (kind_ == ObserverKind::kHistogram) widen_histogram(wider);
-  range_ = wider;
-  if (kind_ == ObserverKind::kHistogram) count(numbers, call);
+  // One average over all, as PyTorch takes, would clip the widest.
+  average_ = average_.with(other.average_);
+  is_counting_ &= other.is_counting_;
+  widen(*other.range_);
+  other.widen(*range_);
+  if (is_counting_) std::ranges::transform(histogram_, other.histogram_, histogram_.begin(), std::plus());
 }
 
 /// Each old bin is cut into parts, and each part goes to the new bin that holds its middle.
-void Observer::widen_histogram(Range wider) {
+void Observer::widen(Range other) {
+  const Range known = range_.value_or(other);
+  const Range wider = *(range_ = known.with(other));
+  if (!is_counting_) return;
   histogram_.resize(kBins);
-  if (!range_ || (wider.least == range_->least && wider.greatest == range_->greatest)) return;
-  const double part_width = (static_cast<double>(range_->greatest) - range_->least) / (kBins * kPartsOfBin);
+  if (wider.least == known.least && wider.greatest == known.greatest) return;
+  const double part_width = (static_cast<double>(known.greatest) - known.least) / (kBins * kPartsOfBin);
   std::vector<float> moved(kBins);
   for (int64_t part = 0; part < kBins * kPartsOfBin; ++part) {
-    const auto middle = static_cast<float>(range_->least + (static_cast<double>(part) + 0.5) * part_width);
+    const auto middle = static_cast<float>(known.least + (static_cast<double>(part) + 0.5) * part_width);
     moved[bin_of(middle, wider)] += histogram_[part / kPartsOfBin] / kPartsOfBin;
   }
   histogram_ = std::move(moved);
@@ -94,14 +100,17 @@ void Observer::count(std::span<const float> numbers, const kernels::Call& call) 
   for (int64_t bin = 0; bin < kBins; ++bin) histogram_[bin] += static_cast<float>(totals[bin]);
 }
 
-std::optional<Range> Observer::choose() const {
-  return kind_ == ObserverKind::kHistogram && range_ && range_->least < range_->greatest ? trim_histogram()
-                                                                                         : range_;
+Range Observer::choose(const Encoding& encoding) const {
+  if (encoding.observer == ObserverKind::kMovingAverage) return average_;
+  if (encoding.observer == ObserverKind::kMinMax || !is_counting_ || range_->least == range_->greatest)
+    return *range_;
+  const Range trimmed = trim_histogram(encoding.bits());
+  return encoding.keeps_peaks && trimmed.span() < kAllButWhole * range_->span() ? *range_ : trimmed;
 }
 
 /// Moves in from whichever end has more bins for the next small share of the numbers, while that lowers the
 /// error.
-Range Observer::trim_histogram() const {
+Range Observer::trim_histogram(int bits) const {
   std::vector<float> up_to;
   up_to.reserve(kBins);
   double total = 0;
@@ -122,7 +131,7 @@ Range Observer::trim_histogram() const {
       upper -= kQuantileStep;
     }
     if (left == first && right == last) continue;
-    const double error = squared_error(left, right);
+    const double error = squared_error(left, right, bits);
     if (error > best) break;
     best = error;
     first = left;
@@ -134,8 +143,8 @@ Range Observer::trim_histogram() const {
 }
 
 /// Of mapping evenly filled bins onto equal levels over those from `first` to `last`, with a bin as the unit.
-double Observer::squared_error(int64_t first, int64_t last) const {
-  const double levels = std::ldexp(1, bits_);
+double Observer::squared_error(int64_t first, int64_t last, int bits) const {
+  const double levels = std::ldexp(1, bits);
   const double step = static_cast<double>(last - first + 1) / levels;
   const auto integral_up_to = [&](int64_t edge) {
     const auto position = static_cast<double>(edge - first);

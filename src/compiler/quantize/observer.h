@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include "compiler/quantize/rules.h"
 #include "kernels/kernel.h"
 
@@ -9,32 +8,41 @@ namespace rushlight::compiler {
 struct Range {
   float least = 0;
   float greatest = 0;
+
+  Range with(Range other) const { return {std::min(least, other.least), std::max(greatest, other.greatest)}; }
+  /// What the levels are spread over, which always holds zero.
+  double span() const { return static_cast<double>(std::max(greatest, 0.0f)) - std::min(least, 0.0f); }
 };
 
 /// The least and greatest of some numbers, of which there is at least one. A NaN wins.
 Range range_of(std::span<const float> numbers, const kernels::Call& call);
 
-/// Chooses the range that a group of tensors is quantized over, as PyTorch's observer of that kind does.
+/// Watches one tensor, and chooses the range to quantize it over as PyTorch's observers do.
 class Observer {
  public:
-  explicit Observer(const Encoding& encoding) : kind_(encoding.observer), bits_(encoding.bits()) {}
+  /// From now on it also keeps what that kind chooses by.
+  void expect(ObserverKind kind) { is_counting_ |= kind == ObserverKind::kHistogram; }
 
   /// `range` is that of the numbers, and finite.
-  void observe(int64_t tensor, std::span<const float> numbers, Range range, const kernels::Call& call);
+  void observe(std::span<const float> numbers, Range range, const kernels::Call& call);
+  /// Takes in what was seen of a tensor that shares the scale.
+  void merge(Observer other);
+
   /// Nothing before the first numbers.
-  std::optional<Range> choose() const;
+  const std::optional<Range>& extremes() const { return range_; }
+  /// It has seen some numbers.
+  Range choose(const Encoding& encoding) const;
 
  private:
-  void widen_histogram(Range wider);
+  void widen(Range other);
   void count(std::span<const float> numbers, const kernels::Call& call);
-  Range trim_histogram() const;
-  double squared_error(int64_t first, int64_t last) const;
+  Range trim_histogram(int bits) const;
+  double squared_error(int64_t first, int64_t last, int bits) const;
 
-  ObserverKind kind_;
-  int bits_;
+  bool is_counting_ = false;
   std::optional<Range> range_;
+  Range average_;
   std::vector<float> histogram_;
-  std::map<int64_t, Range> averages_;
 };
 
 }  // namespace rushlight::compiler

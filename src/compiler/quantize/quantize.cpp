@@ -1,10 +1,7 @@
 #include "compiler/quantize/quantize.h"
 
-#include <set>
-#include <unordered_set>
-
 #include "compiler/passes.h"
-#include "compiler/quantize/block_layers.h"
+#include "compiler/quantize/guard.h"
 #include "ir/ops.h"
 
 namespace rushlight::compiler {
@@ -12,115 +9,10 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-/// One method on its way through the quantizer.
-struct Job {
-  Graph& graph;
-  Calls calls;
-  Annotations annotations;
-  Statistics statistics;
-  List<InsertedLayer> layers;
-  std::optional<BlockLayers> block_layers;
-  /// By position, the tensors that are float outputs. Their taps are numbered from `kOutputs`.
-  std::map<int64_t, int64_t> outputs;
-
-  Job(Graph& graph, const IntegerPorts& ports) : graph(graph), calls(graph) {
-    const auto mark = [&](Value port) {
-      if (const std::optional<int64_t> tensor = calls.find(port))
-        calls.outline.tensors[*tensor].is_integer_port = true;
-    };
-    for (Node& node : graph.body.nodes) {
-      if (node.is(kInput) && ports.inputs.contains(node.integer("index"))) mark({node, 0});
-    }
-    for (int64_t position = 0; position < graph.output_count; ++position) {
-      const Value result = graph.body.results()[position];
-      if (result.dtype() == DType::kFloat32 && !result.node().is_static)
-        outputs[position] = *calls.find(result);
-    }
-    for (const int64_t output : ports.outputs) mark(graph.body.results()[output]);
-  }
-
-  /// The tensor that shows how a layer did, if it has one.
-  std::optional<int64_t> result_of(int64_t call) const {
-    const Ints& outputs = calls.outline.calls[annotations.calls[call].unit_end].outputs;
-    return outputs.empty() ? std::nullopt : std::optional(outputs[0]);
-  }
-
-  Taps float_taps() const {
-    Taps taps;
-    for (const Annotations::Group& group : annotations.groups) {
-      for (const int64_t tensor : group.tensors) taps[tensor] = calls.values[tensor];
-    }
-    for (int64_t call = 0; call < annotations.calls.size(); ++call) {
-      const std::optional<int64_t> tensor = result_of(call);
-      if (tensor && annotations.calls[call].format &&
-          (calls.outline.calls[call].layer != CallGraph::Call::Layer::kNone ||
-           calls.outline.calls[call].is_embedding))
-        taps[*tensor] = calls.values[*tensor];
-    }
-    for (const auto& [position, tensor] : outputs) taps.emplace(kOutputs + position, calls.values[tensor]);
-    return taps;
-  }
-
-  Taps quantized_taps() const {
-    Taps taps;
-    for (const auto& [position, tensor] : outputs) taps[kOutputs + position] = graph.body.results()[position];
-    for (const InsertedLayer& layer : layers) {
-      if (layer.result) taps[*result_of(layer.call)] = layer.result;
-    }
-    return taps;
-  }
-
-  /// Calls that touch a tensor without a range go back to float.
-  void insert(const Policy& policy, const TapSums& sums) {
-    const List<std::string> names =
-        calls.outline.tensors.map([](const CallGraph::Tensor& tensor) { return tensor.name; });
-    const std::set known(names.begin(), names.end());
-    for (const auto& [name, entry] : statistics.tensors) {
-      if (!known.contains(name))
-        fail(ErrorKind::kInput, "the statistics name '{}', which method '{}' lacks; the nearest names are {}",
-             name, graph.name, nearest_names(name, names));
-    }
-    for (CallGraph::Tensor& tensor : calls.outline.tensors) {
-      if (const auto entry = statistics.tensors.find(tensor.name);
-          entry != statistics.tensors.end() && tensor.obstacle.empty())
-        tensor.obstacle = entry->second.obstacle;
-    }
-    annotations = annotate(calls.outline, policy);
-    const List<Affine> affines = annotations.groups.map([&](const Annotations::Group& group) {
-      const Range range = statistics.range_of(
-          group.tensors.map([&](int64_t tensor) { return calls.outline.tensors[tensor].name; }),
-          group.encoding.bits());
-      return group.encoding.covering(range.least, range.greatest);
-    });
-    list_float_calls();
-    layers = insert_conversions(graph, calls, annotations, affines, block_layers->quantize(sums));
-  }
-
-  void list_float_calls() {
-    const auto computes = [](const Node* node) {
-      return !node->is_static && node->primitive->role == Role::kCompute && node->blocks.empty();
-    };
-    for (int64_t index = 0; index < annotations.calls.size(); ++index) {
-      const CallGraph::Call& call = calls.outline.calls[index];
-      if (!annotations.calls[index].format && !(call.inputs + call.outputs).empty() &&
-          std::ranges::any_of(calls.nodes[index], computes))
-        graph.float_calls.push_back({call.origin, annotations.calls[index].why_float});
-    }
-  }
-
-  std::vector<host::LayerFinding> findings(const std::map<int64_t, host::Deviation>& ratios) const {
-    std::vector<host::LayerFinding> found = layers.map([&](const InsertedLayer& layer) {
-      const Origin& origin = *calls.outline.calls[layer.call].origin;
-      const auto measured = ratios.find(result_of(layer.call).value_or(-1));
-      return host::LayerFinding{origin.node, origin.module_path, layer.format,
-                                10 * std::log10(layer.weight_signal_to_noise),
-                                measured != ratios.end() ? measured->second.decibels() : NAN};
-    });
-    for (auto entry = ratios.lower_bound(kOutputs); entry != ratios.end(); ++entry)
-      found.push_back({output_name(entry->first - kOutputs), "", "output", NAN, entry->second.decibels()});
-    return found;
-  }
-};
+/// That is 20 dB. docs/quantization.md has the models that it was settled on.
+constexpr double kDefaultCosine = 0.995;
+/// By default one sample may be 6 dB under the floor.
+constexpr double kSlack = 4;
 
 void prepare(Graph& method, const Policy& policy) {
   std::map<std::shared_ptr<const Origin>, std::shared_ptr<Origin>> held;
@@ -140,64 +32,185 @@ void prepare(Graph& method, const Policy& policy) {
   if (policy.rules().open != nullptr) policy.rules().open(method);
 }
 
+/// Whether a trial can run it without anything of the user's, or a vendor's.
+bool needs_only_the_cpu(const Graph& method) {
+  bool is_plain = true;
+  for_each_node(method.body, [&](const Node& node) {
+    is_plain &= !node.is(kCustom) && !node.is(kTosaCustom) && !node.is(kDelegate);
+  });
+  return is_plain;
+}
+
+class Pipeline {
+ public:
+  Pipeline(std::list<Graph>& methods, const TargetRules& rules, const Quantization& wanted,
+           const List<CalibrationSource>& sources, const List<IntegerPorts>& ports)
+      : methods_(methods),
+        sources_(sources),
+        policy_(rules, wanted, origins_of(methods)),
+        floor_{
+            wanted.least_cosine.value_or(kDefaultCosine), wanted.least_cosine.has_value(),
+            std::ranges::any_of(sources, [](const CalibrationSource& each) { return bool(each.sampler); })},
+        purpose_(fmt::format("{} on {}", wanted.format, rules.name)),
+        quantizer_{methods, rules, wanted, ports, seen_} {}
+
+  host::Findings run(const StandIns& stand_ins) {
+    List<std::string> fingerprints;
+    for (Graph& method : methods_) {
+      fingerprints.push_back(fingerprint_of(method));
+      take_statistics(method, sources_[seen_.size()], fingerprints[-1]);
+      prepare(method, policy_);
+    }
+    observe(stand_ins);
+    std::unique_ptr<Attempt> attempt = quantizer_.attempt(findings_.overrides);
+    List<std::map<int64_t, host::Deviation>> deviations(seen_.size());
+    if (judge_) deviations = guard(attempt);
+
+    StatisticsByMethod statistics;
+    for (int64_t index = 0; const Job& job : attempt->jobs) {
+      Statistics& own = statistics[job.graph.name] = job.statistics;
+      own.weights = fingerprints[index];
+      if (floor_.cosine > 0 && sources_[index].sampler) {
+        own.guarded_for = purpose_;
+        own.overrides = findings_.overrides;
+      }
+      findings_.layers.push_back(job.findings(deviations[index++]));
+      rewrite(job.graph, {}, Merge::kWithinCalls);
+    }
+    findings_.statistics = write_statistics(statistics);
+    methods_.swap(attempt->methods);
+    return std::move(findings_);
+  }
+
+ private:
+  /// Statistics bring what the guard chose when it had the samples.
+  void take_statistics(const Graph& method, const CalibrationSource& source, const std::string& fingerprint) {
+    const Statistics& given = seen_.emplace_back().statistics = source.statistics.value_or(Statistics());
+    if (!given.weights.empty() && given.weights != fingerprint)
+      fail(ErrorKind::kInput,
+           "the statistics of method '{}' are of another model, or of other weights; calibrate again",
+           method.name);
+    if (floor_.cosine == 0) return;
+    const std::optional<Format>& format = policy_.model_format();
+    if (given.guarded_for != purpose_) {
+      if (!given.overrides.empty() && format && !format->is_dynamic && !format->has_4_bit_weights())
+        fail(ErrorKind::kInput,
+             "the statistics are for {}, where some layers had to be wider; calibrate again for {}",
+             given.guarded_for, purpose_);
+      return;
+    }
+    is_settled_ = !floor_.is_named;
+    if (!is_settled_ || !findings_.overrides.empty()) return;
+    const Origins origins = origins_of(methods_);
+    for (const auto& entry : given.overrides) {
+      const Selector selector(entry.first, origins, "the statistics' override for");
+      const auto is_the_users = [&](const Origin* origin) {
+        return selector.strength(*origin) > 0 && policy_.choose(*origin).strength > 0;
+      };
+      if (std::ranges::none_of(origins, is_the_users)) findings_.overrides.push_back(entry);
+    }
+  }
+
+  /// Runs the float methods, if there is anything to run them on.
+  void observe(const StandIns& stand_ins) {
+    Attempt floats(methods_, policy_, quantizer_.ports);
+    bool has_examples = false;
+    for (int64_t index = 0; Job & job : floats.jobs) {
+      const CalibrationSource& source = sources_[index++];
+      job.is_calibrated = bool(source.sampler);
+      has_examples |= bool(source.examples);
+      if (!job.annotations.groups.empty() && !source.sampler && !source.statistics) {
+        fail(ErrorKind::kInput,
+             "method '{}' needs calibration data, which shows the ranges of its activations; give some "
+             "samples "
+             "of real inputs, or use a dynamic format such as da8w8",
+             job.graph.name);
+      }
+    }
+    if (!floor_.may_refuse &&
+        (floor_.cosine == 0 || !has_examples || !std::ranges::all_of(methods_, needs_only_the_cpu)))
+      return;
+
+    Trial& trial = judge_.emplace(floats, floor_.is_named ? 1 : kSlack, stand_ins).float_trial();
+    // A method that only reads state should find there what the others write.
+    Ints order = range(0, sources_.size());
+    std::stable_partition(order.begin(), order.end(), [&](int64_t index) {
+      return floats.jobs[index].graph.body.results().size() > floats.jobs[index].graph.output_count;
+    });
+    for (const int64_t index : order) {
+      const Job& job = floats.jobs[index];
+      if (job.is_calibrated) {
+        seen_[index] = calibrate(trial, index, judge_->float_taps(index), sources_[index].sampler, job.graph,
+                                 job.calls, job.annotations);
+      } else if (sources_[index].examples) {
+        seen_[index].samples = take_examples(trial, index, sources_[index].examples);
+      }
+      judge_->add_samples(index, seen_[index].samples);
+    }
+    if (floor_.cosine > 0) judge_->learn();
+  }
+
+  bool may_widen() const {
+    const std::optional<Format>& format = policy_.model_format();
+    if (floor_.is_named) return true;
+    // Without samples, an accelerator's wider formats may lack their ranges.
+    return format && !format->has_4_bit_weights() && !is_settled_ &&
+           (floor_.may_refuse || policy_.rules().mixes_float);
+  }
+
+  /// Replaces an attempt that is under the floor. Returns how far each layer is from float in the end.
+  List<std::map<int64_t, host::Deviation>> guard(std::unique_ptr<Attempt>& attempt) {
+    std::unique_ptr<Trial> trial = judge_->compile(*attempt, true);
+    if (!judge_->can_judge()) return judge_->compare(*trial);
+    const Verdict plain = judge_->judge(*trial);
+    Verdict last = plain;
+    if (plain.error > floor_.error() && may_widen()) {
+      trial.reset();
+      Repair repair = find_repair(quantizer_, *judge_, find_candidates(*attempt, policy_), floor_, plain);
+      attempt = quantizer_.attempt(repair.overrides);
+      trial = judge_->compile(*attempt, true);
+      last = judge_->judge(*trial);
+      findings_.overrides = std::move(repair.overrides);
+      findings_.cost = std::move(repair.cost);
+    }
+    if (std::isinf(last.error))
+      fail(ErrorKind::kInput,
+           "quantizing to {} gives NaN or an overflow where the float model has none, in {}; choose a wider "
+           "format, or leave some layers in float with overrides",
+           quantizer_.wanted.format, last.part);
+    findings_.cosines = {plain.cosine(), last.cosine()};
+    findings_.worst_part = last.part + (floor_.may_refuse ? "" : ", without calibration samples");
+    return judge_->compare(*trial);
+  }
+
+  std::list<Graph>& methods_;
+  const List<CalibrationSource>& sources_;
+  Policy policy_;
+  Floor floor_;
+  std::string purpose_;
+  List<Observations> seen_;
+  Quantizer quantizer_;
+  std::optional<Judge> judge_;
+  /// Whether the statistics have answered for the guard.
+  bool is_settled_ = false;
+  host::Findings findings_;
+};
+
 }  // namespace
 
-Policy prepare_methods(std::list<Graph>& methods, const TargetRules& rules, const Quantization& wanted) {
+host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& rules,
+                                const Quantization& wanted, const List<CalibrationSource>& sources,
+                                const List<IntegerPorts>& ports, const StandIns& stand_ins) {
   if (std::ranges::any_of(methods, has_conversions))
     fail(ErrorKind::kInput,
          "the model is quantized already, and its scales are never changed; compile it without quantize");
-  Policy policy(rules, wanted, origins_of(methods));
-  for (Graph& graph : methods) prepare(graph, policy);
-  return policy;
-}
-
-host::Findings quantize_methods(std::list<Graph>& methods, const Policy& policy,
-                                const List<CalibrationSource>& sources, const List<IntegerPorts>& ports,
-                                const StandIns& stand_ins) {
-  std::deque<Job> jobs;
-  List<Taps> taps;
-  for (Graph& graph : methods) {
-    const CalibrationSource& source = sources[taps.size()];
-    Job& job = jobs.emplace_back(graph, ports[taps.size()]);
-    job.annotations = annotate(job.calls.outline, policy);
-    if (!job.annotations.groups.empty() && !source.sampler && !source.statistics) {
-      fail(ErrorKind::kInput,
-           "method '{}' needs calibration data, which shows the ranges of its activations; give some samples "
-           "of real inputs, or use a dynamic format such as da8w8",
-           graph.name);
-    }
-    taps.push_back(job.float_taps());
-    job.block_layers.emplace(graph, job.calls, job.annotations);
-    if (source.sampler) job.block_layers->add_taps(taps.back());
-  }
-
-  std::optional<Calibration> calibration;
-  if (std::ranges::any_of(sources, [](const CalibrationSource& source) { return bool(source.sampler); }))
-    calibration.emplace(methods, taps, stand_ins);
-  StatisticsByMethod statistics;
-  // A method that only reads state should find there what the others write.
-  Ints order = range(0, sources.size());
-  std::stable_partition(order.begin(), order.end(), [&](int64_t index) {
-    return jobs[index].graph.body.results().size() > jobs[index].graph.output_count;
-  });
-  for (const int64_t index : order) {
-    Job& job = jobs[index];
-    TapSums sums;
-    job.statistics = sources[index].sampler ? calibration->observe(index, sources[index].sampler,
-                                                                   job.calls.outline, job.annotations, sums)
-                                            : sources[index].statistics.value_or(Statistics());
-    statistics[job.graph.name] = job.statistics;
-    job.insert(policy, sums);
-    taps[index] = job.quantized_taps();
-  }
-
-  const auto ratios = calibration ? calibration->compare(methods, taps)
-                                  : List<std::map<int64_t, host::Deviation>>(jobs.size());
-  host::Findings findings{.statistics = write_statistics(statistics)};
-  for (const Job& job : jobs) {
-    findings.layers.push_back(job.findings(ratios[std::ssize(findings.layers)]));
-    rewrite(job.graph, {}, Merge::kWithinCalls);
-  }
+  if (wanted.least_cosine && !(0 <= *wanted.least_cosine && *wanted.least_cosine < 1))
+    fail(ErrorKind::kInput, "least_cosine is {}, but must lie between 0 and 1, as 0.99 does",
+         *wanted.least_cosine);
+  host::Findings findings = Pipeline(methods, rules, wanted, sources, ports).run(stand_ins);
+  if (wanted.least_cosine > 0 && !findings.cosines)
+    fail(ErrorKind::kInput,
+         "least_cosine needs calibration samples, and a result of floats to measure on them");
   return findings;
 }
 

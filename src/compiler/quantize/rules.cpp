@@ -26,7 +26,9 @@ ir::Levels symmetric_levels(int bits) {
   return {bits > 8 ? DType::kInt16 : DType::kInt8, -high, high};
 }
 
-Encoding activation_encoding(const TargetRules& rules, int bits, bool is_signed, std::string_view observer) {
+Encoding activation_encoding(const TargetRules& rules, int bits, bool is_signed,
+                             const std::optional<std::string>& named) {
+  const std::string observer(named ? *named : name_of(bits > 8 ? ObserverKind::kMinMax : rules.observer));
   const auto* kind = std::ranges::find(kObservers, observer);
   if (kind == std::end(kObservers))
     fail(ErrorKind::kInput, "there is no observer '{}'; choose from {}", observer, join(kObservers));
@@ -34,12 +36,27 @@ Encoding activation_encoding(const TargetRules& rules, int bits, bool is_signed,
   const bool symmetric = is_signed && bits > 8;
   const DType dtype = is_signed ? DType::kInt8 : bits > 8 ? DType::kUint16 : DType::kUint8;
   return {symmetric ? symmetric_levels(bits) : ir::Levels::all_of(dtype), symmetric,
-          rules.least_scales[bits > 8 ? 1 : 0], static_cast<ObserverKind>(kind - kObservers)};
+          rules.least_scales[bits > 8 ? 1 : 0], static_cast<ObserverKind>(kind - kObservers), !named};
 }
 
 }  // namespace
 
 std::string_view name_of(ObserverKind kind) { return kObservers[static_cast<int>(kind)]; }
+
+Quantization in_lower_case(Quantization wanted) {
+  const auto lower = [](std::string& name) {
+    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  };
+  const auto lower_all = [&](NumberFormat& format) {
+    lower(format.format);
+    if (format.observer) lower(*format.observer);
+    if (format.rounding) lower(*format.rounding);
+  };
+  lower_all(wanted);
+  lower(wanted.cache);
+  for (auto& [name, format] : wanted.overrides) lower_all(format);
+  return wanted;
+}
 
 void TargetRules::set(Scales how, std::initializer_list<ir::Sharing> classes) {
   for (const ir::Sharing sharing : classes) scales[static_cast<int>(sharing)] = how;
@@ -91,7 +108,7 @@ std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const Num
   return Format{preset->name,
                 preset->is_dynamic,
                 activation_encoding(*this, preset->activation_bits, has_sign,
-                                    wanted.observer.value_or(model.observer.value_or("histogram"))),
+                                    wanted.observer ? wanted.observer : model.observer),
                 {symmetric_levels(preset->weight_bits), least_scales[2], per_channel, block_size,
                  // Rounding may add one to a pair's sum.
                  limits ? kernels::kSafePairSum - 1 : 0, method == "balanced", scale_steps},

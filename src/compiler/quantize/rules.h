@@ -14,7 +14,9 @@ struct Encoding {
   ir::Levels levels;
   bool symmetric = false;
   float least_scale = 0;
-  ObserverKind observer = ObserverKind::kHistogram;
+  ObserverKind observer = ObserverKind::kMinMax;
+  /// Whether a histogram's range is taken only where it is all but the whole.
+  bool keeps_peaks = false;
 
   int bits() const { return 8 * size_of(levels.dtype); }
   /// Whether the two can have one scale.
@@ -49,6 +51,8 @@ struct Format {
   WeightEncoding weights;
   /// Whether layers whose depth is whole blocks, and embeddings, take the format of `kernels/blocks.h`.
   bool has_block_kernels = false;
+
+  bool has_4_bit_weights() const { return weights.levels.high < 8; }
 };
 
 /// Which of a call's float tensors have one scale.
@@ -78,6 +82,10 @@ struct TargetRules {
   bool mixes_float = false;
   /// Of activations, unless the user says otherwise.
   bool is_signed = true;
+  /// Of 8-bit activations, unless the user says otherwise.
+  ObserverKind observer = ObserverKind::kMinMax;
+  /// Whether the accuracy guard may leave a layer in float without being asked to.
+  bool has_floats = true;
   int64_t scale_steps = 0;
   /// Whether an override chooses between "float", on the CPU, and "fp16", on the target.
   bool has_fp16 = false;
@@ -93,5 +101,8 @@ struct TargetRules {
 };
 
 std::string_view name_of(ObserverKind kind);
+
+/// The same, with all its names of choices in lower case.
+Quantization in_lower_case(Quantization wanted);
 
 }  // namespace rushlight::compiler

@@ -1,5 +1,7 @@
 #include "compiler/quantize/sampler.h"
 
+#include <random>
+
 #include "base/throw.h"
 #include "host/progress.h"
 #include "kernels/copy.h"
@@ -61,6 +63,24 @@ void take_samples(const Sampler& sampler, const Signature& signature, std::strin
   sampler(method);
   if (method.count() == 0)
     fail(ErrorKind::kInput, "the {} data of method '{}' holds no samples", role, signature.name);
+}
+
+Sampler invent_examples(const ir::Graph& method) {
+  return [types = method.input_types](Method& run) {
+    std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): the same model must give the same file.
+    std::normal_distribution<float> normal;
+    host::Arrays arrays;
+    for (const ir::Type& type : types) {
+      const Tensor& x =
+          arrays
+              .emplace_back(host::new_array("", type.dtype, type.shape.map(std::mem_fn(&ir::Size::example))))
+              .tensor;
+      std::fill_n(x.as<char>(), x.byte_count(), 0);
+      if (x.dtype == DType::kFloat32)
+        std::generate_n(x.as<float>(), x.element_count(), [&] { return normal(random); });
+    }
+    run.run(host::tensors_of(arrays));
+  };
 }
 
 }  // namespace rushlight::compiler

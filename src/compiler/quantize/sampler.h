@@ -4,6 +4,7 @@
 
 #include "base/function_ref.h"
 #include "host/array.h"
+#include "ir/graph.h"
 
 namespace rushlight::compiler {
 
@@ -13,5 +14,8 @@ using Sampler = std::function<void(Method&)>;
 /// unless there is a sample.
 void take_samples(const Sampler& sampler, const Signature& signature, std::string_view role,
                   FunctionRef<host::Arrays(const host::Arrays& inputs)> run);
+
+/// Gives one sample of the method's example sizes. Floats are noise, and integers zeros.
+Sampler invent_examples(const ir::Graph& method);
 
 }  // namespace rushlight::compiler

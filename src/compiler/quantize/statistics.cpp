@@ -2,8 +2,12 @@
 
 #include <simdjson.h>
 
+#include <set>
+
+#include "base/fingerprint.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "ir/shaping.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -42,7 +46,27 @@ Statistics::Entry read_entry(std::string_view name, simdjson::dom::element json)
             name);
 }
 
+void read_model(simdjson::dom::element json, Statistics& statistics) {
+  statistics.weights = std::string_view(json["weights"]);
+  statistics.guarded_for = std::string_view(json["guarded_for"]);
+  for (const simdjson::dom::key_value_pair entry : simdjson::dom::object(json["overrides"]))
+    statistics.overrides.emplace_back(entry.key, std::string_view(entry.value));
+}
+
 }  // namespace
+
+std::string fingerprint_of(const ir::Graph& method) {
+  // Training changes all of a tensor, so its start is enough.
+  constexpr size_t kReadBytes = 4096;
+  std::set<uint64_t> prints;
+  for_each_node(method.body, [&](const ir::Node& node) {
+    if (node.is(ir::kConstant) && node.has("name") && is_float(node.outputs[0].dtype))
+      prints.insert(Fingerprint::of(node.data.span.first(std::min(node.data.size(), kReadBytes))));
+  });
+  Fingerprint all;
+  for (const uint64_t print : prints) all.add(print);
+  return fmt::format("{:016x}", all.value());
+}
 
 Range Statistics::range_of(const ir::List<std::string>& names, int bits) const {
   Range all;
@@ -54,8 +78,7 @@ Range Statistics::range_of(const ir::List<std::string>& names, int bits) const {
            "calibrate again",
            name);
     const std::map<int, Range>& ranges = found->second.ranges;
-    const Range range = ranges.contains(bits) ? ranges.at(bits) : ranges.begin()->second;
-    all = {std::min(all.least, range.least), std::max(all.greatest, range.greatest)};
+    all = all.with(ranges.contains(bits) ? ranges.at(bits) : ranges.begin()->second);
   }
   return all;
 }
@@ -67,8 +90,14 @@ std::string write_statistics(const StatisticsByMethod& methods) {
     });
     return fmt::format("\n  {}: {{{}\n  }}", json_string(method.first), entries);
   };
-  return fmt::format("{{\"statistics_version\": {}, \"methods\": {{{}\n}}}}\n", kVersion,
-                     join(methods, ",", write_method));
+  const auto write_model = [](const auto& method) {
+    const Json model = Json::object({{"weights", method.second.weights},
+                                     {"guarded_for", method.second.guarded_for},
+                                     {"overrides", Json::map(method.second.overrides)}});
+    return fmt::format("\n  {}: {}", json_string(method.first), model.text());
+  };
+  return fmt::format("{{\"statistics_version\": {}, \"models\": {{{}\n}}, \"methods\": {{{}\n}}}}\n",
+                     kVersion, join(methods, ",", write_model), join(methods, ",", write_method));
 }
 
 StatisticsByMethod read_statistics(std::string_view json) try {
@@ -83,6 +112,8 @@ StatisticsByMethod read_statistics(std::string_view json) try {
     Statistics& statistics = methods[std::string(method.key)];
     for (const simdjson::dom::key_value_pair tensor : simdjson::dom::object(method.value))
       statistics.tensors[std::string(tensor.key)] = read_entry(tensor.key, tensor.value);
+    if (simdjson::dom::element model; root["models"][method.key].get(model) == simdjson::SUCCESS)
+      read_model(model, statistics);
   }
   return methods;
 } catch (const simdjson::simdjson_error& error) {

@@ -1,7 +1,9 @@
 #include "compiler/quantize/trial.h"
 
+#include "compiler/evaluate.h"
 #include "compiler/language/language.h"
 #include "compiler/passes.h"
+#include "compiler/quantize/calls.h"
 #include "compiler/write_file.h"
 #include "ir/copy.h"
 #include "ir/ops.h"
@@ -31,6 +33,13 @@ void remove_taps(Block& block) {
   for (Node& node : block.nodes) std::ranges::for_each(node.blocks, remove_taps);
 }
 
+/// The kernels for 16-bit activations are many times slower than those for floats, which round much the same.
+Values multiply_in_float(const Node& node) {
+  const Node* x = has_weights(node) ? made_by(kDequantize, node.inputs[0]) : nullptr;
+  if (x == nullptr || size_of(x->inputs[0].dtype()) == 1 || !node.inputs[1].node().is(kDequantize)) return {};
+  return {remake(node, node.inputs.with(1, constant(evaluate(node.inputs[1]), node.inputs[1].type())))};
+}
+
 Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const StandIns& stand_ins) {
   std::list<Graph> copies;
   for (Graph& method : methods) {
@@ -42,7 +51,10 @@ Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const 
     stand_ins.place(copies.back());
   }
   find_caches(copies, DType::kFloat32);
-  for (Graph& copy : copies) lower_for_cpu(copy);
+  for (Graph& copy : copies) {
+    if (has_conversions(copy)) rewrite(copy, {{"multiply 16 bits in float", nullptr, multiply_in_float}});
+    lower_for_cpu(copy);
+  }
   return Program(write_file(copies));
 }
 

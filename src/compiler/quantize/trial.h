@@ -8,6 +8,11 @@ namespace rushlight::compiler {
 /// By the number under which each shows itself.
 using Taps = std::map<int64_t, ir::Value>;
 
+/// The first tap of each kind. Those of tensors, which have their positions for numbers, start from 0.
+inline constexpr int64_t kJudged = int64_t{1} << 40;
+inline constexpr int64_t kChannels = 2 * kJudged;
+inline constexpr int64_t kSummed = 3 * kJudged;
+
 /// How a trial runs what the CPU cannot.
 struct StandIns {
   std::function<void(ir::Graph&)> place = [](ir::Graph&) {};

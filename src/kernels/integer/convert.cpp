@@ -14,6 +14,8 @@ constexpr int64_t kChunk = 256;
 ///
 ///   quantize:    out = clamp(round(x * (1 / scale)) + zero_point, low, high)
 ///   dequantize:  out = (x - zero_point) * scale
+///
+/// With the attribute `refuses_nan`, a NaN in `x` fails the run.
 template <bool kToIntegers>
 class Convert {
  public:
@@ -30,6 +32,8 @@ class Convert {
     const bool is_uniform = loop_.stride(2) == 0 && loop_.stride(3) == 0;
     if (integer == DType::kUint8 && loop_.stride(0) == 1 && loop_.stride(1) == 1 && is_uniform)
       tuned_ = binding.tuned;
+    refuses_nan_ = kToIntegers && binding.integer("refuses_nan") != 0;
+    finder_ = loop_.stride(1) == 1 ? binding.tuned : nullptr;
     return kToIntegers ? levels_.bind(binding, integer) : Status();
   }
 
@@ -40,6 +44,8 @@ class Convert {
       loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
         const float* scales = call.input(1).as<float>() + at[2];
         const int64_t* zero_points = call.input(2).as<int64_t>() + at[3];
+        if (refuses_nan_ && has_nan(call.input(0).as<float>() + at[1], length))
+          return call.fail(failure(ErrorKind::kInput, "a number is NaN, which no integer stands for"));
         if (tuned_ != nullptr && 0 <= *zero_points && *zero_points <= UINT8_MAX)
           return run_tuned(x.at(at[1]).data, *scales, static_cast<int32_t>(*zero_points), out.at(at[0]).data,
                            length);
@@ -53,6 +59,15 @@ class Convert {
   }
 
  private:
+  bool has_nan(const float* x, int64_t count) const {
+    float least = 0;
+    float greatest = 0;
+    if (finder_ != nullptr) finder_->find_range(x, count, least, greatest);
+    for (int64_t i = 0; finder_ == nullptr && i < count && !std::isnan(least); ++i)
+      least = x[i * loop_.stride(1)];
+    return std::isnan(least);
+  }
+
   void run_tuned(const void* x, float scale, int32_t zero_point, void* out, int64_t count) const {
     if constexpr (kToIntegers) {
       tuned_->quantize(static_cast<const float*>(x), 1 / scale,
@@ -80,7 +95,9 @@ class Convert {
 
   Loop loop_;
   Levels levels_;
+  bool refuses_nan_;
   const Tuned* tuned_ = nullptr;
+  const Tuned* finder_;
 };
 
 /// For each row along the last axis, the scale and zero point of `Affine::covering`.

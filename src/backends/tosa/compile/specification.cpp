@@ -29,6 +29,7 @@ compiler::TargetRules Specification::quantization() const {
   using enum ir::Sharing;
   using compiler::Scales;
   compiler::TargetRules rules{.name = name, .least_scales = {0x1p-16f, 0x1p-12f, 0x1p-16f}};
+  rules.observer = compiler::ObserverKind::kHistogram;
   if (has_integers) rules.formats.emplace_back("int8");
   if (has_int16) rules.formats.emplace_back("a16w8");
   if (has_int4) rules.formats.emplace_back("a8w4");

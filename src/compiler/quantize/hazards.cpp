@@ -1,0 +1,150 @@
+#include "compiler/quantize/hazards.h"
+
+#include "compiler/evaluate.h"
+#include "ir/ops.h"
+
+namespace rushlight::compiler {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+
+/// With fewer, rounding alone leaves under 30 dB.
+constexpr double kFewestLevels = 16;
+
+/// What is known of the numbers of an operand.
+struct Extent {
+  double span;
+  double smallest;  ///< Of the magnitudes, like `largest`.
+  double largest;
+
+  static Extent of(Range range) {
+    return {range.span(), std::max({range.least, -range.greatest, 0.0f}),
+            std::max(-range.least, range.greatest)};
+  }
+};
+
+bool is_one_of(std::string_view kind, std::initializer_list<std::string_view> kinds) {
+  return std::ranges::count(kinds, kind) > 0;
+}
+
+/// The most that the result changes by for a unit of operand `index`, or 0 for a function that is tame.
+double slope_of(const Node& node, int64_t index, const List<Extent>& operands, const Extent& result) {
+  const std::string& kind = node.text("kind");
+  const Extent& x = operands[index];
+  if (is_one_of(kind, {"add", "sub", "sin", "cos"})) return 1;
+  if (is_one_of(kind, {"floor_mod", "trunc_mod"})) return index == 0 ? 1 : 0;
+  if (kind == "tan") return 1 + result.largest * result.largest;
+  if (is_one_of(kind, {"exp", "expm1", "sinh", "cosh"})) return result.largest;
+  if (is_one_of(kind, {"log", "log2", "log10"})) return 1 / x.smallest;
+  if (kind == "log1p") return 1;
+  if (kind == "div" && index == 0) return 1 / operands[1].smallest;
+  const bool is_negative_power = kind == "pow" && literal_of(node.inputs[1]).value_or(0) < 0;
+  if (kind == "div" || kind == "rsqrt" || is_negative_power) return result.largest / x.smallest;
+  // Two activations seldom peak together, but a constant may raise the smallest channels.
+  return kind == "mul" && node.inputs[1 - index].node().is_static ? operands[1 - index].largest : 0;
+}
+
+class Marker {
+ public:
+  Marker(Calls& calls, const Statistics& statistics, int bits)
+      : calls_(calls), statistics_(statistics), most_(std::ldexp(1, bits) / kFewestLevels) {}
+
+  void run() {
+    // For each tensor that holds very different parts, the call that joined them.
+    std::map<int64_t, std::string> mixed;
+    for (int64_t index = 0; index < calls_.outline.calls.size(); ++index) {
+      CallGraph::Call& call = calls_.outline.calls[index];
+      if (call.outputs.empty()) continue;
+      call.magnifies = magnification_of(index) > most_;
+      if (call.magnifies) call.hazard = "it would magnify the rounding of its input";
+      std::string join = joins_unlike_parts(call) ? call.origin->node : "";
+      for (const int64_t tensor : call.inputs) join = mixed.contains(tensor) ? mixed.at(tensor) : join;
+      if (join.empty()) continue;
+      call.hazard = fmt::format("'{}' joins parts of very different ranges", join);
+      for (const int64_t tensor : moves(call) ? call.outputs : Ints()) mixed.emplace(tensor, join);
+    }
+  }
+
+ private:
+  static bool moves(const CallGraph::Call& call) {
+    using enum Sharing;
+    constexpr std::array kMoving{kJoin, kChoice, kRearrange, kPassThrough, kRectifier, kClamp, kBounded};
+    return std::ranges::count(kMoving, call.origin->sharing) > 0;
+  }
+
+  std::optional<Extent> extent_of(int64_t tensor) const {
+    const auto entry = statistics_.tensors.find(calls_.outline.tensors[tensor].name);
+    if (entry == statistics_.tensors.end() || entry->second.ranges.empty()) return std::nullopt;
+    return Extent::of(entry->second.ranges.begin()->second);
+  }
+
+  std::optional<Extent> extent_of(Value x) const {
+    while (!x.node().is_static && !calls_.find(x) && x.node().primitive->role == Role::kView)
+      x = x.node().inputs[0];
+    x = unexpanded(x);
+    if (!x.node().is_static) return calls_.find(x) ? extent_of(*calls_.find(x)) : std::nullopt;
+    if (x.dtype() != DType::kFloat32) return std::nullopt;
+    const std::optional<double> literal = literal_of(x);
+    if (literal) return Extent{0, std::abs(*literal), std::abs(*literal)};
+    Extent extent{0, HUGE_VAL, 0};
+    const Bytes bytes = evaluate(x);
+    for (const float number : elements_of<float>(bytes))
+      extent = {0, std::min<double>(extent.smallest, std::abs(number)),
+                std::max<double>(extent.largest, std::abs(number))};
+    return extent;
+  }
+
+  /// How many levels of the result one level of an input may come to.
+  double magnification_of(int64_t index) const {
+    const CallGraph::Call& call = calls_.outline.calls[index];
+    const std::optional<Extent> result = extent_of(call.outputs[0]);
+    List<const Node*> work;
+    for (const Node* node : calls_.nodes[index]) {
+      if (!node->is_static && node->primitive->role == Role::kCompute) work.push_back(node);
+    }
+    if (!result || result->span == 0 || call.inputs.empty()) return 0;
+    double most = 0;
+    if (work.empty()) {
+      // A slice may pick the smallest part.
+      for (const int64_t tensor : call.outputs) {
+        const std::optional<Extent> whole = extent_of(call.inputs[0]), part = extent_of(tensor);
+        if (whole && part && part->span > 0) most = std::max(most, whole->span / part->span);
+      }
+    } else if (work.size() == 1 && (work[0]->is(kUnary) || work[0]->is(kBinary))) {
+      List<Extent> operands;
+      for (const Value x : work[0]->inputs) {
+        const std::optional<Extent> extent = extent_of(x);
+        if (!extent) return 0;
+        operands.push_back(*extent);
+      }
+      for (int64_t i = 0; i < operands.size(); ++i) {
+        if (operands[i].span > 0)
+          most = std::max(most, operands[i].span * slope_of(*work[0], i, operands, *result) / result->span);
+      }
+    }
+    return most;
+  }
+
+  bool joins_unlike_parts(const CallGraph::Call& call) const {
+    const std::optional<Extent> whole = extent_of(call.outputs[0]);
+    if (!whole || (call.origin->sharing != Sharing::kJoin && call.origin->sharing != Sharing::kChoice))
+      return false;
+    return std::ranges::any_of(call.inputs, [&](int64_t tensor) {
+      const std::optional<Extent> part = extent_of(tensor);
+      return !calls_.outline.tensors[tensor].is_constant && part && part->span > 0 &&
+             whole->span > most_ * part->span;
+    });
+  }
+
+  Calls& calls_;
+  const Statistics& statistics_;
+  double most_;
+};
+
+}  // namespace
+
+void mark_hazards(Calls& calls, const Statistics& statistics, int bits) {
+  if (!statistics.tensors.empty()) Marker(calls, statistics, bits).run();
+}
+
+}  // namespace rushlight::compiler

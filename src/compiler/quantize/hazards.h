@@ -1,0 +1,14 @@
+#pragma once
+
+// The rules that come before the accuracy guard: what the ranges of tensors show one scale cannot serve.
+
+#include "compiler/quantize/calls.h"
+#include "compiler/quantize/statistics.h"
+
+namespace rushlight::compiler {
+
+/// Marks the calls that magnify rounding, and those that meet parts of very different ranges in one tensor.
+/// `bits` are those of the activations.
+void mark_hazards(Calls& calls, const Statistics& statistics, int bits);
+
+}  // namespace rushlight::compiler

@@ -1,0 +1,144 @@
+#include "compiler/quantize/job.h"
+
+#include "compiler/quantize/hazards.h"
+#include "ir/copy.h"
+#include "ir/ops.h"
+
+namespace rushlight::compiler {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+
+Job::Job(Graph& graph, const Policy& policy, const IntegerPorts& ports)
+    : graph(graph), calls(graph), results(find_results(graph)) {
+  const auto mark = [&](Value port) {
+    if (const std::optional<int64_t> tensor = calls.find(port))
+      calls.outline.tensors[*tensor].is_integer_port = true;
+  };
+  for (Node& node : graph.body.nodes) {
+    if (node.is(kInput) && ports.inputs.contains(node.integer("index"))) mark({node, 0});
+  }
+  for (const int64_t output : ports.outputs) mark(graph.body.results()[output]);
+  annotations = annotate(calls.outline, policy);
+}
+
+void Job::decide(const Policy& policy, const Observations& seen) {
+  const List<std::string> names =
+      calls.outline.tensors.map([](const CallGraph::Tensor& tensor) { return tensor.name; });
+  const std::set known(names.begin(), names.end());
+  for (const auto& [name, entry] : seen.statistics.tensors) {
+    if (!known.contains(name))
+      fail(ErrorKind::kInput, "the statistics name '{}', which method '{}' lacks; the nearest names are {}",
+           name, graph.name, nearest_names(name, names));
+  }
+  for (CallGraph::Tensor& tensor : calls.outline.tensors) {
+    if (const auto entry = seen.statistics.tensors.find(tensor.name);
+        entry != seen.statistics.tensors.end() && tensor.obstacle.empty())
+      tensor.obstacle = entry->second.obstacle;
+  }
+  if (const std::optional<Format>& format = policy.model_format(); format && !format->is_dynamic)
+    mark_hazards(calls, seen.statistics, format->activations.bits());
+  annotations = annotate(calls.outline, policy);
+  statistics = seen.statistics_for(calls.outline, annotations);
+}
+
+void Job::keep_only(const std::set<std::string>& nodes, const TargetRules& rules) {
+  // Where floats cost little, a tensor is rounded only for the sake of the calls that compute on it.
+  std::set<int64_t> blamed_on_readers;
+  for (int64_t call = 0; rules.mixes_float && call < annotations.calls.size(); ++call) {
+    if (rules.scales_of(calls.outline.calls[call].origin->sharing) == Scales::kSeparate)
+      blamed_on_readers.insert(annotations.calls[call].input_groups.begin(),
+                               annotations.calls[call].input_groups.end());
+  }
+  Ints made(annotations.tensor_groups.size(), kNoGroup);
+  for (int64_t index = 0; index < annotations.calls.size(); ++index) {
+    const CallGraph::Call& call = calls.outline.calls[index];
+    if (!nodes.contains(call.origin->node)) {
+      annotations.calls[index] = {.input_groups = Ints(call.inputs.size(), kNoGroup), .unit_end = index};
+      continue;
+    }
+    for (const int64_t tensor : call.outputs) {
+      if (!blamed_on_readers.contains(annotations.tensor_groups[tensor]))
+        made[tensor] = annotations.tensor_groups[tensor];
+    }
+  }
+  annotations.tensor_groups = std::move(made);
+}
+
+void Job::insert(const Observations& seen) {
+  const List<Affine> affines = annotations.groups.map([&](const Annotations::Group& group) {
+    const Range range = statistics.range_of(
+        group.tensors.map([&](int64_t tensor) { return calls.outline.tensors[tensor].name; }),
+        group.encoding.bits());
+    return group.encoding.covering(range.least, range.greatest);
+  });
+  list_float_calls();
+  BlockLayers in_blocks(graph, calls, annotations);
+  Taps unused;
+  if (!seen.sums.empty()) in_blocks.add_taps(unused);
+  layers = insert_conversions(graph, calls, annotations, affines, in_blocks.quantize(seen.sums));
+}
+
+void Job::list_float_calls() {
+  const auto computes = [](const Node* node) {
+    return !node->is_static && node->primitive->role == Role::kCompute && node->blocks.empty();
+  };
+  for (int64_t index = 0; index < annotations.calls.size(); ++index) {
+    const CallGraph::Call& call = calls.outline.calls[index];
+    if (!annotations.calls[index].format && !(call.inputs + call.outputs).empty() &&
+        std::ranges::any_of(calls.nodes[index], computes))
+      graph.float_calls.push_back({call.origin, annotations.calls[index].why_float});
+  }
+}
+
+std::optional<int64_t> Job::result_of(int64_t call) const {
+  const Ints& outputs = calls.outline.calls[annotations.calls[call].unit_end].outputs;
+  return outputs.empty() ? std::nullopt : std::optional(outputs[0]);
+}
+
+Taps Job::float_taps() const {
+  Taps taps;
+  for (int64_t tensor = 0; is_calibrated && !annotations.groups.empty() && tensor < calls.values.size();
+       ++tensor) {
+    if (calls.values[tensor].dtype() == DType::kFloat32) taps[tensor] = calls.values[tensor];
+  }
+  for (int64_t index = 0; index < annotations.calls.size(); ++index) {
+    const CallGraph::Call& call = calls.outline.calls[index];
+    const std::optional<int64_t> tensor = result_of(index);
+    if (tensor && annotations.calls[index].format &&
+        (call.layer != CallGraph::Call::Layer::kNone || call.is_embedding))
+      taps[*tensor] = calls.values[*tensor];
+  }
+  taps.merge(quantized_taps(false));
+  return taps;
+}
+
+Taps Job::quantized_taps(bool with_layers) const {
+  Taps taps;
+  for (int64_t index = 0; index < results.size(); ++index) taps[kJudged + index] = results[index].value();
+  for (const InsertedLayer& layer : with_layers ? layers : List<InsertedLayer>()) {
+    if (layer.result) taps[*result_of(layer.call)] = layer.result;
+  }
+  return taps;
+}
+
+std::vector<host::LayerFinding> Job::findings(const std::map<int64_t, host::Deviation>& deviations) const {
+  std::vector<host::LayerFinding> found = layers.map([&](const InsertedLayer& layer) {
+    const Origin& origin = *calls.outline.calls[layer.call].origin;
+    const auto measured = deviations.find(result_of(layer.call).value_or(-1));
+    return host::LayerFinding{origin.node, origin.module_path, layer.format,
+                              10 * std::log10(layer.weight_signal_to_noise),
+                              measured != deviations.end() ? measured->second.decibels() : NAN};
+  });
+  for (auto entry = deviations.lower_bound(kJudged); entry != deviations.end(); ++entry)
+    found.push_back({results[entry->first - kJudged].name, "", "output", NAN, entry->second.decibels()});
+  return found;
+}
+
+Attempt::Attempt(const std::list<Graph>& originals, const Policy& policy, const List<IntegerPorts>& ports) {
+  for (const Graph& original : originals) {
+    copy_graph(original, methods.emplace_back());
+    jobs.emplace_back(methods.back(), policy, ports[std::ssize(jobs)]);
+  }
+}
+
+}  // namespace rushlight::compiler

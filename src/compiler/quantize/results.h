@@ -1,0 +1,40 @@
+#pragma once
+
+// Which values of a method the accuracy guard judges, and where each of their elements comes from.
+
+#include "ir/graph.h"
+
+namespace rushlight::compiler {
+
+/// An input of a node. The place lasts while the quantizer changes what is read there.
+struct JudgedResult {
+  std::string name;
+  const ir::Node* reader;
+  int64_t input;
+
+  ir::Value value() const { return reader->inputs[input]; }
+};
+
+/// The float outputs. One that is integers, or that the data selects or sorts, would change wholly with any
+/// tie, so the floats before it stand in its place.
+ir::List<JudgedResult> find_results(const ir::Graph& method);
+
+/// A call that makes some of a result's elements. The channels of all are numbered in one row.
+struct Producer {
+  std::string name;
+  int64_t first_channel;
+  int64_t channels;
+  /// Whether its numbers mean the same in any model, as probabilities do.
+  bool has_natural_scale;
+};
+
+struct ChannelMap {
+  /// For each element of the result, the number of its channel.
+  ir::Value channels;
+  ir::List<Producer> producers;
+};
+
+/// Adds nodes at the end of the method.
+ChannelMap map_channels(ir::Graph& method, ir::Value result);
+
+}  // namespace rushlight::compiler
