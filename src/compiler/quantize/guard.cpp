@@ -16,7 +16,7 @@ namespace rushlight::compiler {
 namespace {
 
 /// Of the error that the floor allows. A choice that only just passes on the samples often fails on others.
-constexpr double kAimedError = 0.5;
+constexpr double kAimedError = 0.25;
 constexpr int64_t kCuts = 4;
 /// After so many measurements, runs are made wider whole.
 constexpr int64_t kMostMeasurements = 256;
@@ -24,17 +24,21 @@ constexpr int64_t kMostMeasurements = 256;
 constexpr int64_t kSparingWork = 3'000'000'000;
 constexpr int64_t kMostSparingTrials = 64;
 
+constexpr std::string_view kInBlocks = "da8w8-b32";
 /// For each format, those that are a step wider, by preference. Narrower formats come first.
-constexpr std::array<std::string_view, 3> kWider[] = {{"a8w4", "int8"},   {"int8", "da8w8", "a16w8"},
-                                                      {"a16w4", "a16w8"}, {"a16w8", "a16w16"},
-                                                      {"da8w4", "da8w8"}, {"da8w6", "da8w8"}};
+constexpr std::array<std::string_view, 3> kWider[] = {
+    {"a8w4", "int8"}, {"int8", "da8w8", "a16w8"}, {"a16w4", "a16w8"}, {"a16w8", "a16w16"},
+    {"da8w4", kInBlocks, "da8w8"}, {"da8w6", kInBlocks, "da8w8"}, {"da8w8", kInBlocks}};
 
 /// From the model's format up to float.
 List<std::string> ladder_from(const std::string& format, const TargetRules& rules) {
+  const auto has = [&](std::string_view name) {
+    return rules.formats.contains(name) && (name != kInBlocks || rules.has_block_kernels);
+  };
   List<std::string> ladder{format};
   for (const auto& [from, first, second] : kWider) {
-    const std::string_view next = rules.formats.contains(first) ? first : second;
-    if (from == ladder[-1] && rules.formats.contains(next)) ladder.emplace_back(next);
+    const std::string_view next = has(first) ? first : second;
+    if (from == ladder[-1] && has(next)) ladder.emplace_back(next);
   }
   ladder.emplace_back(rules.has_fp16 ? "fp16" : "float");
   return ladder;
@@ -67,7 +71,7 @@ class Search {
       if (plain.error <= limit) return {};
     }
     goal_ = best.error + kAimedError * (limit - best.error);
-    const Ints rungs = spare(find_steps());
+    const Ints rungs = without_implied(spare(find_steps()));
     if (must_stay && rungs.contains(ladder_.size() - 1)) refuse_floats(plain, rungs);
     return {overrides_for(rungs), cost_of(rungs)};
   }
@@ -181,13 +185,29 @@ class Search {
     return rungs_after(steps);
   }
 
+  /// A call between layers may be in float by now without being told.
+  Ints without_implied(Ints rungs) const {
+    Ints of_layers = rungs;
+    for (int64_t member = 0; member < rungs.size(); ++member) {
+      if (candidates_[member].weights == 0) of_layers[member] = 0;
+    }
+    std::set<std::string> quantized;
+    const std::unique_ptr<Attempt> attempt = quantizer_.decide(overrides_for(of_layers));
+    for (const Job& job : attempt->jobs) {
+      for (int64_t call = 0; call < job.annotations.calls.size(); ++call) {
+        if (job.annotations.calls[call].format) quantized.insert(job.calls.outline.calls[call].origin->node);
+      }
+    }
+    for (int64_t member = 0; member < rungs.size(); ++member) {
+      if (!quantized.contains(candidates_[member].widened[0])) rungs[member] = of_layers[member];
+    }
+    return rungs;
+  }
+
   std::string cost_of(const Ints& rungs) const {
     const auto bytes_of = [&](int64_t rung) {
-      const std::string& name = ladder_[rung];
-      return name == "float"        ? 4
-             : name.ends_with("16") ? 2
-             : name.ends_with('8')  ? 1
-                                    : (name.back() - '0') / 8.0;
+      const std::optional<Format> format = quantizer_.rules.resolve({ladder_[rung]}, {});
+      return format ? format->weights.bits() / 8.0 : ladder_[rung] == "fp16" ? 2 : 4;
     };
     double all = 0;
     double added = 0;
@@ -242,20 +262,6 @@ class Search {
 };
 
 }  // namespace
-
-std::unique_ptr<Attempt> Quantizer::attempt(const Overrides& overrides,
-                                            const std::set<std::string>* only) const {
-  Quantization wishes = wanted;
-  for (const auto& [name, format] : overrides) wishes.overrides.emplace_back(name, NumberFormat{format});
-  const Policy policy(rules, wishes, origins_of(methods));
-  auto made = std::make_unique<Attempt>(methods, policy, ports);
-  for (int64_t index = 0; Job & job : made->jobs) {
-    job.decide(policy, seen[index]);
-    if (only != nullptr) job.keep_only(*only, rules);
-    job.insert(seen[index++]);
-  }
-  return made;
-}
 
 Repair find_repair(const Quantizer& quantizer, Judge& judge, const List<Candidate>& candidates,
                    const Floor& floor, const Verdict& plain) {

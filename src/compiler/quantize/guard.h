@@ -7,19 +7,6 @@
 
 namespace rushlight::compiler {
 
-/// Quantizes the prepared methods again and again, from one calibration.
-struct Quantizer {
-  const std::list<ir::Graph>& methods;
-  const TargetRules& rules;
-  const Quantization& wanted;
-  const List<IntegerPorts>& ports;
-  const List<Observations>& seen;
-
-  /// With `only`, nothing else is rounded.
-  std::unique_ptr<Attempt> attempt(const Overrides& overrides,
-                                   const std::set<std::string>* only = nullptr) const;
-};
-
 /// The guard's limits.
 struct Floor {
   double cosine;

@@ -10,6 +10,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 
 /// With fewer, rounding alone leaves under 30 dB.
 constexpr double kFewestLevels = 16;
+/// An exponential that calibration saw this high will be several times higher on other inputs.
+constexpr double kLongTail = 4;
 
 /// What is known of the numbers of an operand.
 struct Extent {
@@ -27,6 +29,8 @@ bool is_one_of(std::string_view kind, std::initializer_list<std::string_view> ki
   return std::ranges::count(kinds, kind) > 0;
 }
 
+bool is_exponential(std::string_view kind) { return is_one_of(kind, {"exp", "expm1", "sinh", "cosh"}); }
+
 /// The most that the result changes by for a unit of operand `index`, or 0 for a function that is tame.
 double slope_of(const Node& node, int64_t index, const List<Extent>& operands, const Extent& result) {
   const std::string& kind = node.text("kind");
@@ -34,7 +38,7 @@ double slope_of(const Node& node, int64_t index, const List<Extent>& operands, c
   if (is_one_of(kind, {"add", "sub", "sin", "cos"})) return 1;
   if (is_one_of(kind, {"floor_mod", "trunc_mod"})) return index == 0 ? 1 : 0;
   if (kind == "tan") return 1 + result.largest * result.largest;
-  if (is_one_of(kind, {"exp", "expm1", "sinh", "cosh"})) return result.largest;
+  if (is_exponential(kind)) return result.largest;
   if (is_one_of(kind, {"log", "log2", "log10"})) return 1 / x.smallest;
   if (kind == "log1p") return 1;
   if (kind == "div" && index == 0) return 1 / operands[1].smallest;
@@ -46,30 +50,61 @@ double slope_of(const Node& node, int64_t index, const List<Extent>& operands, c
 
 class Marker {
  public:
-  Marker(Calls& calls, const Statistics& statistics, int bits)
-      : calls_(calls), statistics_(statistics), most_(std::ldexp(1, bits) / kFewestLevels) {}
+  Marker(Calls& calls, const Statistics& statistics, const Policy& policy)
+      : calls_(calls),
+        statistics_(statistics),
+        most_(std::ldexp(1, policy.model_format()->activations.bits()) / kFewestLevels),
+        mixes_float_(policy.rules().mixes_float) {}
 
   void run() {
-    // For each tensor that holds very different parts, the call that joined them.
-    std::map<int64_t, std::string> mixed;
+    // For each tensor that no one scale can hold, why.
+    std::map<int64_t, std::string> unfit;
     for (int64_t index = 0; index < calls_.outline.calls.size(); ++index) {
       CallGraph::Call& call = calls_.outline.calls[index];
       if (call.outputs.empty()) continue;
-      call.magnifies = magnification_of(index) > most_;
+      const List<const Node*> work = work_of(index);
+      std::string reason;
+      for (const int64_t tensor : keeps_proportions(call, work) ? call.inputs : Ints()) {
+        if (unfit.contains(tensor)) reason = unfit.at(tensor);
+      }
+      if (joins_unlike_parts(call))
+        reason = fmt::format("'{}' joins parts of very different ranges", call.origin->node);
+      const bool has_tail = has_long_tail(call, work);
+      if (has_tail)
+        reason = fmt::format("'{}' has a long tail, which a range would cut off", call.origin->node);
+      for (const int64_t tensor : reason.empty() ? Ints() : call.outputs) unfit.emplace(tensor, reason);
+
+      call.magnifies = has_tail || magnification_of(call, work) > most_;
       if (call.magnifies) call.hazard = "it would magnify the rounding of its input";
-      std::string join = joins_unlike_parts(call) ? call.origin->node : "";
-      for (const int64_t tensor : call.inputs) join = mixed.contains(tensor) ? mixed.at(tensor) : join;
-      if (join.empty()) continue;
-      call.hazard = fmt::format("'{}' joins parts of very different ranges", join);
-      for (const int64_t tensor : moves(call) ? call.outputs : Ints()) mixed.emplace(tensor, join);
+      for (const int64_t tensor : call.inputs + call.outputs) {
+        if (unfit.contains(tensor)) call.hazard = unfit.at(tensor);
+      }
     }
   }
 
  private:
-  static bool moves(const CallGraph::Call& call) {
+  List<const Node*> work_of(int64_t call) const {
+    List<const Node*> work;
+    for (const Node* node : calls_.nodes[call]) {
+      if (!node->is_static && node->primitive->role == Role::kCompute) work.push_back(node);
+    }
+    return work;
+  }
+
+  /// Whether it only moves elements, or scales them all alike.
+  static bool keeps_proportions(const CallGraph::Call& call, const List<const Node*>& work) {
     using enum Sharing;
     constexpr std::array kMoving{kJoin, kChoice, kRearrange, kPassThrough, kRectifier, kClamp, kBounded};
-    return std::ranges::count(kMoving, call.origin->sharing) > 0;
+    return std::ranges::count(kMoving, call.origin->sharing) > 0 ||
+           (work.size() == 1 && is_one_of(work[0]->text("kind"), {"mul", "div"}) &&
+            literal_of(work[0]->inputs[1]));
+  }
+
+  /// On an accelerator, leaving it would cost more than the rare peak.
+  bool has_long_tail(const CallGraph::Call& call, const List<const Node*>& work) const {
+    const std::optional<Extent> result = extent_of(call.outputs[0]);
+    return mixes_float_ && work.size() == 1 && is_exponential(work[0]->text("kind")) && result &&
+           result->largest > kLongTail;
   }
 
   std::optional<Extent> extent_of(int64_t tensor) const {
@@ -95,13 +130,8 @@ class Marker {
   }
 
   /// How many levels of the result one level of an input may come to.
-  double magnification_of(int64_t index) const {
-    const CallGraph::Call& call = calls_.outline.calls[index];
+  double magnification_of(const CallGraph::Call& call, const List<const Node*>& work) const {
     const std::optional<Extent> result = extent_of(call.outputs[0]);
-    List<const Node*> work;
-    for (const Node* node : calls_.nodes[index]) {
-      if (!node->is_static && node->primitive->role == Role::kCompute) work.push_back(node);
-    }
     if (!result || result->span == 0 || call.inputs.empty()) return 0;
     double most = 0;
     if (work.empty()) {
@@ -139,12 +169,14 @@ class Marker {
   Calls& calls_;
   const Statistics& statistics_;
   double most_;
+  bool mixes_float_;
 };
 
 }  // namespace
 
-void mark_hazards(Calls& calls, const Statistics& statistics, int bits) {
-  if (!statistics.tensors.empty()) Marker(calls, statistics, bits).run();
+void mark_hazards(Calls& calls, const Statistics& statistics, const Policy& policy) {
+  const std::optional<Format>& format = policy.model_format();
+  if (format && !format->is_dynamic) Marker(calls, statistics, policy).run();
 }
 
 }  // namespace rushlight::compiler

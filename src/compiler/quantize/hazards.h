@@ -8,7 +8,6 @@
 namespace rushlight::compiler {
 
 /// Marks the calls that magnify rounding, and those that meet parts of very different ranges in one tensor.
-/// `bits` are those of the activations.
-void mark_hazards(Calls& calls, const Statistics& statistics, int bits);
+void mark_hazards(Calls& calls, const Statistics& statistics, const Policy& policy);
 
 }  // namespace rushlight::compiler

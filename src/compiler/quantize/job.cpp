@@ -35,8 +35,7 @@ void Job::decide(const Policy& policy, const Observations& seen) {
         entry != seen.statistics.tensors.end() && tensor.obstacle.empty())
       tensor.obstacle = entry->second.obstacle;
   }
-  if (const std::optional<Format>& format = policy.model_format(); format && !format->is_dynamic)
-    mark_hazards(calls, seen.statistics, format->activations.bits());
+  mark_hazards(calls, seen.statistics, policy);
   annotations = annotate(calls.outline, policy);
   statistics = seen.statistics_for(calls.outline, annotations);
 }
@@ -139,6 +138,25 @@ Attempt::Attempt(const std::list<Graph>& originals, const Policy& policy, const 
     copy_graph(original, methods.emplace_back());
     jobs.emplace_back(methods.back(), policy, ports[std::ssize(jobs)]);
   }
+}
+
+std::unique_ptr<Attempt> Quantizer::decide(const Overrides& overrides) const {
+  Quantization wishes = wanted;
+  for (const auto& [name, format] : overrides) wishes.overrides.emplace_back(name, NumberFormat{format});
+  const Policy policy(rules, wishes, origins_of(methods));
+  auto made = std::make_unique<Attempt>(methods, policy, ports);
+  for (int64_t index = 0; Job & job : made->jobs) job.decide(policy, seen[index++]);
+  return made;
+}
+
+std::unique_ptr<Attempt> Quantizer::attempt(const Overrides& overrides,
+                                            const std::set<std::string>* only) const {
+  std::unique_ptr<Attempt> made = decide(overrides);
+  for (int64_t index = 0; Job & job : made->jobs) {
+    if (only != nullptr) job.keep_only(*only, rules);
+    job.insert(seen[index++]);
+  }
+  return made;
 }
 
 }  // namespace rushlight::compiler

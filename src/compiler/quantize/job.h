@@ -51,4 +51,19 @@ struct Attempt {
   std::deque<Job> jobs;
 };
 
+/// Quantizes the prepared methods again and again, from one calibration.
+struct Quantizer {
+  const std::list<ir::Graph>& methods;
+  const TargetRules& rules;
+  const Quantization& wanted;
+  const List<IntegerPorts>& ports;
+  const List<Observations>& seen;
+
+  /// The copies are annotated, but still in float.
+  std::unique_ptr<Attempt> decide(const Overrides& overrides) const;
+  /// With `only`, nothing else is rounded.
+  std::unique_ptr<Attempt> attempt(const Overrides& overrides,
+                                   const std::set<std::string>* only = nullptr) const;
+};
+
 }  // namespace rushlight::compiler

@@ -8,11 +8,13 @@ using ir::List;
 
 /// Of powers: a range is very different if it is a sixteenth of another.
 constexpr double kVeryDifferent = 256;
+/// A channel this far under the largest is dead, and float32 could not add the two.
+constexpr double kDead = 1e-14;
 /// An offset that all of a part's numbers have counts for at most this many times their variance.
 constexpr double kMostOffset = 50;
 constexpr double kLeastShare = 1e-6;
 constexpr double kFewestForVariance = 8;
-/// A sample counts as at least this share of the mean power, so that silence need not be exact.
+/// A sample counts as at least this share of the usual power, so that silence need not be exact.
 constexpr double kQuietest = 0.01;
 /// Stands for any larger error, since an infinite one means an overflow.
 constexpr double kRuined = 1e6;
@@ -29,6 +31,7 @@ List<Ints> Parts::split_by_range(Ints channels, const List<Sums>& sums) {
   std::ranges::stable_sort(channels, std::greater(), [&](int64_t each) { return sums[each].mean_power(); });
   // With this many numbers, chance sets a channel apart in under one model in a hundred.
   const double fewest = 1 + std::log(100.0 * static_cast<double>(channels.size())) / std::log(16);
+  const double dead = kDead * sums[channels[0]].mean_power();
   List<Ints> parts;
   while (!channels.empty()) {
     double power = 0;
@@ -40,7 +43,8 @@ List<Ints> Parts::split_by_range(Ints channels, const List<Sums>& sums) {
       const Sums& its = sums[channels[i]];
       const double raised = kVeryDifferent * static_cast<double>(part.size());
       is_past_gap |= i > 0 && kVeryDifferent * its.mean_power() < sums[channels[i - 1]].mean_power();
-      if (its.count >= fewest && its.nonzero >= its.count / 2 && raised * its.mean_power() < power &&
+      const bool has_range = its.count >= fewest && its.nonzero >= its.count / 2 && its.mean_power() > dead;
+      if (has_range && raised * its.mean_power() < power &&
           (is_past_gap || raised * its.variance() < variance)) {
         apart.push_back(channels[i]);
         continue;
@@ -84,6 +88,7 @@ Parts::Parts(const std::string& name, const List<Producer>& producers, List<Samp
       if (!producer.has_natural_scale && part.whole.count >= kFewestForVariance && part.whole.variance() > 0)
         part.share =
             std::clamp(kMostOffset * part.whole.variance() / part.whole.mean_power(), kLeastShare, 1.0);
+      part.has_natural_scale = producer.has_natural_scale;
       parts_.push_back(std::move(part));
     }
   }
@@ -93,6 +98,13 @@ Parts::Parts(const std::string& name, const List<Producer>& producers, List<Samp
     List<Sums> own(parts_.size());
     sums_by_place(sample, own);
     for (int64_t part = 0; part < own.size(); ++part) parts_[part].by_sample.push_back(own[part]);
+  }
+  for (Part& part : parts_) {
+    List<double> powers = part.by_sample.map([](const Sums& own) { return own.mean_power(); });
+    std::ranges::sort(powers);
+    const double mean = part.whole.mean_power();
+    part.usual =
+        part.has_natural_scale ? mean : std::clamp(powers[powers.size() / 2], kQuietest * mean, mean);
   }
 }
 
@@ -120,7 +132,7 @@ Verdict Parts::judge(const std::map<int64_t, List<double>>& noise, double slack)
       const Sums& own = part.by_sample[sample];
       // A few numbers may be small by chance.
       const double least =
-          part.whole.mean_power() * std::max(kQuietest * own.count, std::min(own.count, kFewestForVariance));
+          part.usual * std::max(kQuietest * own.count, std::min(own.count, kFewestForVariance));
       error = std::max(error, ratio(by_part[index], part.share * std::max(own.power, least)) / slack);
       all_noise += by_part[index];
       all_count += own.count;

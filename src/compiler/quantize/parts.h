@@ -57,7 +57,10 @@ class Parts {
     Sums whole;
     /// The share of its power that is signal.
     double share = 1;
+    bool has_natural_scale = false;
     ir::List<Sums> by_sample;
+    /// The mean power of a usual sample, which a rare peak does not raise.
+    double usual = 0;
   };
 
   static ir::List<ir::Ints> split_by_range(ir::Ints channels, const ir::List<Sums>& sums);

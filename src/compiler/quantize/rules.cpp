@@ -18,7 +18,7 @@ struct Preset {
 
 constexpr Preset kPresets[] = {
     {"int8", 8, 8}, {"a16w8", 16, 8},      {"a16w16", 16, 16},        {"a16w4", 16, 4},
-    {"a8w4", 8, 4}, {"da8w8", 8, 8, true}, {"da8w6", 8, 6, true, 32}, {"da8w4", 8, 4, true, 32}};
+    {"a8w4", 8, 4}, {"da8w8", 8, 8, true}, {"da8w8-b32", 8, 8, true, 32}, {"da8w6", 8, 6, true, 32}, {"da8w4", 8, 4, true, 32}};
 constexpr std::string_view kObservers[] = {"histogram", "min_max", "moving_average"};
 
 ir::Levels symmetric_levels(int bits) {

@@ -2,6 +2,8 @@
 
 // What a target wants of the quantizer.
 
+#include <bit>
+
 #include "ir/quantization.h"
 #include "rushlight/quantization.h"
 
@@ -40,6 +42,7 @@ struct WeightEncoding {
   /// If not 0, a block's scale is 1 to this many steps of its channel's, and windows have no blocks.
   int64_t scale_steps = 0;
 
+  int bits() const { return static_cast<int>(std::bit_width(static_cast<uint64_t>(levels.high))) + 1; }
   bool operator==(const WeightEncoding&) const = default;
 };
 
@@ -52,7 +55,7 @@ struct Format {
   /// Whether layers whose depth is whole blocks, and embeddings, take the format of `kernels/blocks.h`.
   bool has_block_kernels = false;
 
-  bool has_4_bit_weights() const { return weights.levels.high < 8; }
+  bool has_4_bit_weights() const { return weights.bits() == 4; }
 };
 
 /// Which of a call's float tensors have one scale.

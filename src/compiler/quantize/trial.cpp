@@ -35,8 +35,10 @@ void remove_taps(Block& block) {
 
 /// The kernels for 16-bit activations are many times slower than those for floats, which round much the same.
 Values multiply_in_float(const Node& node) {
-  const Node* x = has_weights(node) ? made_by(kDequantize, node.inputs[0]) : nullptr;
-  if (x == nullptr || size_of(x->inputs[0].dtype()) == 1 || !node.inputs[1].node().is(kDequantize)) return {};
+  const auto bytes_behind = [](Value x) {
+    return made_by(kDequantize, x) != nullptr ? size_of(x.node().inputs[0].dtype()) : 0;
+  };
+  if (!has_weights(node) || bytes_behind(node.inputs[0]) != 2 || bytes_behind(node.inputs[1]) != 1) return {};
   return {remake(node, node.inputs.with(1, constant(evaluate(node.inputs[1]), node.inputs[1].type())))};
 }
 
