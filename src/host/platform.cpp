@@ -1,5 +1,6 @@
 #include "host/platform.h"
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
@@ -9,11 +10,12 @@
 #endif
 
 #include <algorithm>
-#include <fstream>
+#include <charconv>
 #include <thread>
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "base/text.h"
 
 namespace rushlight::host {
 namespace {
@@ -42,12 +44,24 @@ CpuFeatures read_features() {
   return cpu;
 }
 
-/// Zero if there is none.
-int64_t first_number(const fs::path& file) {
+/// Of one of the kernel's short files. The first stream of a process is slow to start, and every load asks.
+std::string text_in(const fs::path& file) {
+  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return {};
+  std::array<char, 8192> text;
+  const ssize_t count = read(descriptor, text.data(), text.size());
+  close(descriptor);
+  return {text.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
+}
+
+/// Zero if it starts with none.
+int64_t number_of(std::string_view text) {
   int64_t number = 0;
-  std::ifstream(file) >> number;
+  std::from_chars(text.begin(), text.end(), number);
   return number;
 }
+
+int64_t first_number(const fs::path& file) { return number_of(text_in(file)); }
 
 /// A thread on a core of less than half the best one's capacity holds the others up more than it helps.
 int fast_cores(const fs::path& root) {
@@ -66,25 +80,34 @@ int fast_cores(const fs::path& root) {
 }
 
 /// In whole cores, since threads that spin past a quota are all stopped.
-int64_t quota_in(const fs::path& folder) {
-  int64_t quota = first_number(folder / "cpu.cfs_quota_us");
-  int64_t period = first_number(folder / "cpu.cfs_period_us");
-  std::ifstream(folder / "cpu.max") >> quota >> period;
-  return quota > 0 && period > 0 ? quota / period : kInt64Max;
+int64_t quota_in(const fs::path& folder, bool is_version_1) {
+  const std::string text = text_in(folder / (is_version_1 ? "cpu.cfs_quota_us" : "cpu.max"));
+  const int64_t quota = number_of(text);
+  if (quota <= 0) return kInt64Max;
+  const int64_t period =
+      is_version_1 ? first_number(folder / "cpu.cfs_period_us") : number_of(text.substr(text.find(' ') + 1));
+  return period > 0 ? quota / period : kInt64Max;
 }
 
-/// The least of the cgroups' that hold this process, in either version.
-int64_t quota(const fs::path& root) {
+int64_t memory_in(const fs::path& folder, bool is_version_1) {
+  const int64_t limit = first_number(folder / (is_version_1 ? "memory.limit_in_bytes" : "memory.max"));
+  return limit > 0 ? limit : kInt64Max;
+}
+
+/// The least limit of the cgroups that hold this process, from the top of their tree down to its own.
+int64_t least_limit(const fs::path& root, std::string_view controller, decltype(memory_in)* limit_in) {
   int64_t least = kInt64Max;
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string number, controllers, path; std::getline(groups, number, ':') &&
-                                              std::getline(groups, controllers, ':') &&
-                                              std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+  const std::string groups = text_in(root / "proc/self/cgroup");
+  // Each line is NUMBER:CONTROLLERS:PATH. That of version 2 names no controllers.
+  for (std::string_view line : split(groups, "\n")) {
+    line.remove_prefix(line.find(':') + 1);
+    const std::string_view controllers = line.substr(0, line.find(':'));
+    const bool is_version_1 = !controllers.empty();
+    if (is_version_1 && std::ranges::count(split(controllers, ","), controller) == 0) continue;
     fs::path folder = root / "sys/fs/cgroup" / controllers;
-    least = std::min(least, quota_in(folder));
-    for (const fs::path& name : fs::path(path).relative_path())
-      least = std::min(least, quota_in(folder /= name));
+    least = std::min(least, limit_in(folder, is_version_1));
+    for (const std::string_view name : split(line.substr(line.find(':') + 1), "/"))
+      least = std::min(least, limit_in(folder /= name, is_version_1));
   }
   return least;
 }
@@ -97,18 +120,24 @@ const CpuFeatures& cpu_features() {
 }
 
 int usable_cores(const fs::path& root) {
-  return static_cast<int>(std::max<int64_t>(std::min<int64_t>(fast_cores(root), quota(root)), 1));
+  return static_cast<int>(
+      std::max<int64_t>(std::min<int64_t>(fast_cores(root), least_limit(root, "cpu", quota_in)), 1));
+}
+
+int64_t usable_memory(const fs::path& root) {
+  return std::min(int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE),
+                  least_limit(root, "memory", memory_in));
 }
 
 int64_t machine_memory() {
-  static const int64_t kBytes = [] {
-    int64_t bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-    for (const char* file : {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
-      if (const int64_t limit = first_number(file); limit > 0) bytes = std::min(bytes, limit);
-    }
-    return bytes;
-  }();
+  static const int64_t kBytes = usable_memory("/");
   return kBytes;
+}
+
+timespec file_clock() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return now;
 }
 
 void prefer_huge_pages(void* data, size_t bytes) { madvise(data, bytes, MADV_HUGEPAGE); }

@@ -2,6 +2,7 @@
 
 // All that only Linux has. The rest of this layer is POSIX.
 
+#include <ctime>
 #include <filesystem>
 
 namespace rushlight::host {
@@ -21,8 +22,13 @@ const CpuFeatures& cpu_features();
 /// How many of the fast cores this process may use, within its cgroup's quota. `root` holds `sys` and `proc`.
 int usable_cores(const std::filesystem::path& root = "/");
 
-/// In bytes, within its cgroup's limit.
+/// In bytes, within the limit of each cgroup that holds this process.
+int64_t usable_memory(const std::filesystem::path& root);
+/// The same for this machine, as of the first call.
 int64_t machine_memory();
+
+/// The time that a file gets if it changes now. It moves in ticks of some milliseconds.
+timespec file_clock();
 
 void prefer_huge_pages(void* data, size_t bytes);
 

@@ -9,13 +9,38 @@
 namespace rushlight::host {
 namespace {
 
-int cores_with(std::initializer_list<std::pair<std::string, std::string>> files) {
+using Files = std::initializer_list<std::pair<std::string, std::string>>;
+
+template <class Result>
+Result ask_with(Result (*ask)(const std::filesystem::path&), Files files) {
   const Workspace root;
   for (const auto& [name, content] : files) {
     std::filesystem::create_directories((root / name).parent_path());
     write_file(root / name, content);
   }
-  return usable_cores(root / "");
+  return ask(root / "");
+}
+
+int cores_with(Files files) { return ask_with(usable_cores, files); }
+int64_t memory_with(Files files) { return ask_with(usable_memory, files); }
+
+TEST(Platform, MemoryFollowsEveryCgroupAbove) {
+  EXPECT_EQ(memory_with({{"proc/self/cgroup", "0::/a\n"}, {"sys/fs/cgroup/a/memory.max", "max\n"}}),
+            memory_with({}));
+  EXPECT_EQ(memory_with({{"proc/self/cgroup", "0::/a/b:c/d\n"},
+                         {"sys/fs/cgroup/a/memory.max", "7000\n"},
+                         {"sys/fs/cgroup/a/b:c/memory.max", "5000\n"},
+                         {"sys/fs/cgroup/a/b:c/d/memory.max", "max\n"},
+                         {"sys/fs/cgroup/other/memory.max", "1000\n"}}),
+            5000);
+  EXPECT_EQ(memory_with({{"proc/self/cgroup", "3:cpu:/b\n2:memory:/a\n"},
+                         {"sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n"},
+                         {"sys/fs/cgroup/memory/a/memory.limit_in_bytes", "6000\n"}}),
+            6000);
+  // A container sees its own group at the top.
+  EXPECT_EQ(memory_with({{"proc/self/cgroup", "2:memory:/docker/1\n"},
+                         {"sys/fs/cgroup/memory/memory.limit_in_bytes", "4000\n"}}),
+            4000);
 }
 
 TEST(Platform, CoresFollowAffinityQuotaAndCapacity) {
