@@ -1,7 +1,5 @@
 #include "base/status.h"
 
-#include <charconv>
-
 namespace rushlight {
 
 Status::Status(ErrorKind kind, std::string_view format, std::initializer_list<Piece> pieces) : kind_(kind) {
@@ -26,9 +24,16 @@ void Status::append(std::string_view text) {
   }
 }
 
+// `std::to_chars` would add half a kilobyte to firmware.
 void Status::append(int64_t number) {
-  char digits[20];
-  append({digits, std::to_chars(digits, digits + sizeof digits, number).ptr});
+  char text[20];
+  char* first = std::end(text);
+  uint64_t rest = number < 0 ? -static_cast<uint64_t>(number) : number;
+  do {
+    *--first = static_cast<char>('0' + rest % 10);
+  } while ((rest /= 10) != 0);
+  if (number < 0) *--first = '-';
+  append({first, std::end(text)});
 }
 
 void Status::append(const Piece& piece) {
