@@ -67,7 +67,8 @@ endif()
 add_library(rushlight_c SHARED $<TARGET_OBJECTS:rushlight_host> $<TARGET_OBJECTS:rushlight_runtime>)
 target_link_libraries(rushlight_c PRIVATE rushlight_host)
 target_include_directories(rushlight_c INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-target_link_options(rushlight_c PRIVATE LINKER:--gc-sections)
+# It stays loaded, since it may hold the handler of SIGBUS.
+target_link_options(rushlight_c PRIVATE LINKER:--gc-sections LINKER:-z,nodelete)
 set_target_properties(rushlight_c PROPERTIES OUTPUT_NAME rushlight SOVERSION 1)
 add_library(rushlight::c ALIAS rushlight_c)
 

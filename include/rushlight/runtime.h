@@ -64,7 +64,7 @@ struct Signature {
 /// The content of a `.pte` file. It never changes, so threads may share it, and copies are cheap.
 class Program {
  public:
-  /// Maps the file, which must not be overwritten in place while the program or a model of it lives.
+  /// A large file is mapped. If it is then overwritten in place, calls that need its weights throw.
   /// `data` names the `.ptd` files to look in, if its weights were saved apart.
   explicit Program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data = {});
   /// Uses the bytes where they are if they are aligned to 64, and copies them if not.

@@ -2,10 +2,10 @@
 
 #include <cstring>
 
-#include "base/fingerprint.h"
 #include "compiler/weights.h"
 #include "format/container.h"
 #include "format/pte_generated.h"
+#include "host/checksum.h"
 #include "host/heap.h"
 
 namespace rushlight::compiler {
@@ -113,11 +113,14 @@ Bytes write_file(const std::list<ir::Graph>& methods, List<Schedule>& schedules,
   const int64_t head_bytes = std::ssize(write_head(methods, schedules, 0));
   const host::Allocation file(head_bytes + weights.most_bytes());
   const int64_t weight_bytes = weights.fill(methods, file.data() + head_bytes);
-  const uint64_t checksum =
-      with_checksum ? Fingerprint::of({file.data() + head_bytes, static_cast<size_t>(weight_bytes)}) : 0;
-  for (Schedule& schedule : schedules) schedule.checksum = checksum;
   std::memcpy(file.data(), write_head(methods, schedules, weight_bytes).data(), head_bytes);
-  return file.first(head_bytes + weight_bytes);
+  Bytes written = file.first(head_bytes + weight_bytes);
+  if (with_checksum) {
+    format::Container container;
+    throw_if_failed(container.open(written.span));
+    host::seal(container, container.weights());
+  }
+  return written;
 }
 
 Bytes write_file(const std::list<ir::Graph>& methods) {

@@ -44,13 +44,13 @@ class PlanWriter {
         words.size() == 0
             ? 0
             : builder_.CreateVector(reinterpret_cast<const uint8_t*>(words.data()), words.size());
-    // So that `weights_id` can be set in place, and the length does not depend on the checksum.
+    // So that `weights_id` and the checksums can be set in place.
     builder_.ForceDefaults(true);
-    plan::FinishPlanBuffer(builder_, CreatePlan(builder_, format::kPlanVersion, symbols, sizes, buffers,
-                                                views, steps, origins, inputs, outputs, schedule_.arena_bytes,
-                                                schedule_.heap_slots, schedule_.state_bytes, initial_state,
-                                                text(schedule_.structure), float_calls, partitions, cpu_calls,
-                                                0, language, outline, labels, samples, schedule_.checksum));
+    plan::FinishPlanBuffer(
+        builder_, CreatePlan(builder_, format::kPlanVersion, symbols, sizes, buffers, views, steps, origins,
+                             inputs, outputs, schedule_.arena_bytes, schedule_.heap_slots,
+                             schedule_.state_bytes, initial_state, text(schedule_.structure), float_calls,
+                             partitions, cpu_calls, 0, language, outline, labels, samples));
     return Bytes::holding(
         std::vector<uint8_t>(builder_.GetBufferPointer(), builder_.GetBufferPointer() + builder_.GetSize()));
   }

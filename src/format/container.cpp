@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "base/arithmetic.h"
-#include "format/plan.h"
+#include "format/checksum.h"
 #include "format/pte_generated.h"
 
 namespace rushlight::format {
@@ -35,10 +35,11 @@ Status Container::open(std::span<const std::byte> file) {
              program_->version());
   RL_REQUIRE(method_count() > 0, kFormat, "it has no methods");
   for (size_t method = 0; method < method_count(); ++method) {
-    std::span<const std::byte> payload;
     const plan::Plan* checked = nullptr;
-    RL_TRY(find_payload(method, payload));
+    RL_TRY(find_plan(method));
+    const std::span<const std::byte> payload = plan_bytes(method);
     RL_TRY(open_plan(payload, checked));
+    RL_TRY(verify_plan(method_name(method), *checked, payload));
   }
   return find_weights(file.subspan(header.segments_start, header.segments_bytes));
 }
@@ -55,7 +56,7 @@ Status Container::find_weights(std::span<const std::byte> segments) {
   return failure(ErrorKind::kFormat, "its weights are missing or misplaced");
 }
 
-Status Container::find_payload(size_t method, std::span<const std::byte>& payload) const {
+Status Container::find_plan(size_t method) const {
   const pte::Method& entry = *program_->methods()->Get(method);
   const pte::Delegate* delegate = length_of(entry.delegates()) == 1 ? entry.delegates()->Get(0) : nullptr;
   RL_REQUIRE(delegate != nullptr && text_of(delegate->backend()) == kBackendName &&
@@ -65,8 +66,6 @@ Status Container::find_payload(size_t method, std::span<const std::byte>& payloa
   RL_REQUIRE(
       reference != nullptr && reference->place() == 0 && reference->index() < length_of(program_->payloads()),
       kFormat, "the plan of method '{}' is missing", method_name(method));
-  const auto* bytes = program_->payloads()->Get(reference->index())->bytes();
-  if (bytes != nullptr) payload = std::as_bytes(std::span(bytes->data(), bytes->size()));
   return {};
 }
 
@@ -76,9 +75,12 @@ std::string_view Container::method_name(size_t method) const {
   return text_of(program_->methods()->Get(method)->name());
 }
 
-const plan::Plan& Container::plan(size_t method) const {
+std::span<const std::byte> Container::plan_bytes(size_t method) const {
   const uint32_t payload = program_->methods()->Get(method)->delegates()->Get(0)->payload()->index();
-  return *plan::GetPlan(program_->payloads()->Get(payload)->bytes()->data());
+  const auto* bytes = program_->payloads()->Get(payload)->bytes();
+  return std::as_bytes(std::span(bytes != nullptr ? bytes->data() : nullptr, length_of(bytes)));
 }
+
+const plan::Plan& Container::plan(size_t method) const { return *plan::GetPlan(plan_bytes(method).data()); }
 
 }  // namespace rushlight::format

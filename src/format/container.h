@@ -39,13 +39,14 @@ class Container {
 
   size_t method_count() const;
   std::string_view method_name(size_t method) const;
-  /// It has passed `open_plan`.
+  /// It has passed `open_plan` and `verify_plan`.
   const plan::Plan& plan(size_t method) const;
+  std::span<const std::byte> plan_bytes(size_t method) const;
   std::span<const std::byte> weights() const { return weights_; }
 
  private:
   Status find_weights(std::span<const std::byte> segments);
-  Status find_payload(size_t method, std::span<const std::byte>& payload) const;
+  Status find_plan(size_t method) const;
 
   const pte::Program* program_ = nullptr;
   std::span<const std::byte> weights_;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/fingerprint.h"
 #include "base/size_op.h"
 #include "format/container.h"
 
@@ -176,18 +175,12 @@ Status open_plan(std::span<const std::byte> bytes, const plan::Plan*& opened) {
   // Every table takes at least four bytes, so only a plan that refers to one many times can pass this count.
   flatbuffers::Verifier verifier(reinterpret_cast<const uint8_t*>(bytes.data()), bytes.size(), 64,
                                  bytes.size() / 4);
-  RL_REQUIRE(plan::VerifyPlanBuffer(verifier), kFormat, "its plan is damaged");
+  RL_REQUIRE(plan::VerifyPlanBuffer(verifier), kFormat, "its plan is damaged; copy it again");
   opened = plan::GetPlan(bytes.data());
   RL_REQUIRE(opened->version() <= kPlanVersion, kUnsupported,
              "it has format version {}, and this release reads up to {}; upgrade Rushlight",
              opened->version(), kPlanVersion);
   return PlanVerifier(*opened).verify();
-}
-
-Status verify_weights(const plan::Plan& plan, std::span<const std::byte> weights) {
-  RL_REQUIRE(plan.checksum() == 0 || plan.checksum() == Fingerprint::of(weights), kFormat,
-             "its weights are damaged, since they do not match their checksum; copy it again");
-  return {};
 }
 
 }  // namespace rushlight::format

@@ -14,9 +14,6 @@ inline constexpr std::string_view kDelegateStep = "delegate";
 /// steps nest properly, and none writes to a constant.
 Status open_plan(std::span<const std::byte> bytes, const plan::Plan*& opened);
 
-/// Reads all of the weights, if the plan has a checksum.
-Status verify_weights(const plan::Plan& plan, std::span<const std::byte> weights);
-
 inline std::string_view text_of(const flatbuffers::String* text) {
   return text != nullptr ? std::string_view(text->c_str(), text->size()) : std::string_view();
 }

@@ -22,6 +22,7 @@ std::span<float> floats_in(const Array& array) {
 Array quantized(const Port& port, const Tensor& x) {
   const Array levels = converted(port.name, x, DType::kFloat32);
   for (float& number : floats_in(levels)) {
+    if (std::isnan(number)) fail(ErrorKind::kInput, "'{}' holds NaN, which no integer stands for", port.name);
     number =
         std::clamp(std::nearbyint(number * (1 / port.scale)) + static_cast<float>(port.zero_point),
                    static_cast<float>(least_of(port.dtype)), static_cast<float>(greatest_of(port.dtype)));

@@ -11,8 +11,10 @@
 #include "base/throw.h"
 #include "format/data_file.h"
 #include "format/pte_generated.h"
+#include "host/checksum.h"
 #include "host/files.h"
 #include "host/heap.h"
+#include "host/partitions.h"
 
 namespace rushlight::host {
 namespace {
@@ -64,14 +66,18 @@ class DataWriter {
     return entry->second;
   }
 
-  /// Names the bytes that hold all that was added, and returns their id.
+  /// The bytes that hold all that was added.
+  std::span<const std::byte> added() const { return std::as_bytes(std::span(content_).first(end_)); }
+
+  /// Names those, and returns their id.
   uint64_t name_added() {
-    const uint64_t id = Fingerprint::of(std::as_bytes(std::span(content_).first(end_)));
+    const uint64_t id = Fingerprint::of(added());
     if (names_.emplace(weights_name(id), segments_.size()).second) segments_.emplace_back(0, end_);
     return id;
   }
 
-  std::string file() const {
+  Bytes file() const {
+    throw_if_changed(old_);
     flatbuffers::FlatBufferBuilder builder;
     std::vector<flatbuffers::Offset<pte::Segment>> segments;
     std::vector<flatbuffers::Offset<pte::NamedSegment>> names;
@@ -95,7 +101,7 @@ class DataWriter {
                             .segments_start = head.size(),
                             .segments_bytes = content_.size()};
     std::memcpy(&head[DataHeader::kPosition], &header, sizeof header);
-    return head.append(content_);
+    return Bytes::holding(std::move(head.append(content_)));
   }
 
  private:
@@ -145,9 +151,10 @@ Bytes find_weights(uint64_t id, const std::vector<std::filesystem::path>& data) 
 void save_apart(const Program& program, const std::filesystem::path& path,
                 const std::filesystem::path& data) {
   const Program::Contents& contents = program.contents();
-  if (contents.is_for_executorch() || path.extension() == ".tosa")
+  if (contents.is_for_executorch() || is_bare(path))
     unsupported("only a program for Rushlight's own runtime can have its weights in a .ptd file");
-  if (std::filesystem::weakly_canonical(path) == std::filesystem::weakly_canonical(data))
+  Inputs::refuse_replacing(path);
+  if (weakly_canonical(absolute(path)) == weakly_canonical(absolute(data)))
     fail(ErrorKind::kInput, "the program and its weights cannot both be {}", path.string());
 
   // The head is changed in place, since its length depends on no offset.
@@ -173,7 +180,9 @@ void save_apart(const Program& program, const std::filesystem::path& path,
         malformed("the program has no place for the name of its weights");
       if (plan(method).checksum() != 0) plan(method).mutate_checksum(id);
     }
-    write_file(data, writer.file());
+    if (plan(0).plan_checksum() != 0) seal(container, writer.added());
+    throw_if_changed(contents.weights);
+    update_file(data, writer.file());
   });
   write_file(path, head.first(head_bytes).text());
 }

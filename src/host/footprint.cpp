@@ -47,12 +47,13 @@ std::optional<int64_t> static_arena_bytes(const Program& program) {
     if (contents.container.plan(method).symbols()->size() > 0 || contents.is_for_executorch())
       return std::nullopt;
   }
+  if (contents.container.plan(0).weights_id() != 0) return std::nullopt;
   const AbsentNpu npu;
   const Delegate* delegates[] = {&npu};
   for (int64_t size = kAlignment, needed = 0; size <= kLargestArena; size = 2 * needed) {
     const Allocation arena(size);
     runtime::StaticModel* model = nullptr;
-    if (runtime::StaticModel::load(contents.bytes.span, {arena.data(), static_cast<size_t>(size)}, delegates,
+    if (runtime::StaticModel::load(contents.container, {arena.data(), static_cast<size_t>(size)}, delegates,
                                    model, needed)
             .ok()) {
       model->destroy();

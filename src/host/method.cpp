@@ -1,8 +1,10 @@
 #include "host/method.h"
 
+#include <utility>
+
 #include "base/text.h"
 #include "base/throw.h"
-
+#include "host/mapping.h"
 #include "kernels/copy.h"
 
 namespace rushlight::host {
@@ -52,6 +54,7 @@ LoadedMethod::LoadedMethod(const Program& program, size_t index, std::span<std::
       environment_(environment),
       memory_(memory),
       turn_(turn),
+      mapping_(Mapping::of(program.contents().weights)),
       given_(signature_.inputs.size()),
       inputs_(signature_.inputs.size()),
       destinations_(signature_.outputs.size()),
@@ -83,8 +86,24 @@ void LoadedMethod::run(std::span<const Tensor> inputs, std::span<const Tensor> o
   run(inputs, [&outputs](size_t index, const Tensor&) { return outputs[index]; });
 }
 
+// Only the look afterwards vouches for the results. The one before spares a run on weights that are gone,
+// and matters if the app has taken SIGBUS for itself. A call that closely follows another can do without it.
 void LoadedMethod::run(std::span<const Tensor> inputs, const OutputProvider& provide) {
+  constexpr std::chrono::microseconds kCloselyFollows{50};
   const std::lock_guard lock(turn_);
+  if (mapping_ == nullptr) return run_unwatched(inputs, provide);
+  const auto now = std::chrono::steady_clock::now();
+  if (now - std::exchange(last_start_, now) > kCloselyFollows) mapping_->throw_if_changed();
+  try {
+    run_unwatched(inputs, provide);
+  } catch (const Error&) {
+    mapping_->throw_if_changed();
+    throw;
+  }
+  mapping_->throw_if_changed();
+}
+
+void LoadedMethod::run_unwatched(std::span<const Tensor> inputs, const OutputProvider& provide) {
   environment_.cancelled = false;
   take_inputs(inputs);
   for (size_t index = 0; index < outputs_.size(); ++index) {

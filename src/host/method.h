@@ -1,10 +1,14 @@
 #pragma once
 
+#include <chrono>
+
 #include "host/heap.h"
 #include "host/program.h"
 #include "host/turn.h"
 
 namespace rushlight::host {
+
+class Mapping;
 
 /// An executor behind the public interface. It copies whatever the core cannot use where it lies.
 class LoadedMethod final : public Method {
@@ -20,6 +24,7 @@ class LoadedMethod final : public Method {
   void write_initial_state() { executor_.write_initial_state(); }
 
  private:
+  void run_unwatched(std::span<const Tensor> inputs, const OutputProvider& provide);
   void take_inputs(std::span<const Tensor> inputs);
   Tensor ask_for_output(size_t index, const OutputProvider& provide) const;
   bool can_write_directly(size_t output) const;
@@ -31,6 +36,9 @@ class LoadedMethod final : public Method {
   runtime::Environment& environment_;
   LimitedMemory& memory_;
   Turn& turn_;
+  /// Of the weights, or null if they are in memory.
+  const Mapping* mapping_;
+  std::chrono::steady_clock::time_point last_start_;
   runtime::Executor executor_;
   std::vector<Tensor> given_;         ///< The inputs as the caller gave them.
   std::vector<Tensor> inputs_;        ///< As the executor sees them.

@@ -2,8 +2,10 @@
 
 #include <cstdlib>
 
+#include "base/letter_case.h"
 #include "base/throw.h"
 #include "host/checks.h"
+#include "host/files.h"
 #include "host/platform.h"
 
 namespace rushlight {
@@ -11,7 +13,7 @@ namespace rushlight {
 const host::Isa& host::isa_from_environment() {
   const char* forced = std::getenv("RUSHLIGHT_ISA");  // NOLINT(concurrency-mt-unsafe): we never set any.
   const host::Isa* isa = nullptr;
-  const Status status = host::choose_isa(forced != nullptr ? forced : "", isa);
+  const Status status = host::choose_isa(lower_case(forced != nullptr ? forced : ""), isa);
   if (!status.ok()) fail(status.kind(), "RUSHLIGHT_ISA: {}", status.message());
   return *isa;
 }
@@ -45,6 +47,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
   environment.memory = &memory;
   if (options.tracer != nullptr) environment.hook = &teller.emplace(*options.tracer);
 
+  host::throw_if_changed(program.contents().weights);
   const format::Container& container = program.contents().container;
   Checked claimed = container.plan(0).state_bytes();
   for (size_t index = 0; index < container.method_count(); ++index)
@@ -58,6 +61,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
 
 void Model::Instance::reset() {
   const std::lock_guard lock(turn);
+  host::throw_if_changed(program.contents().weights);
   std::fill_n(state.data(), state.bytes(), std::byte{0});
   for (host::LoadedMethod& method : methods) method.write_initial_state();
 }

@@ -1,6 +1,7 @@
 #include "host/partitions.h"
 
 #include "base/arithmetic.h"
+#include "base/letter_case.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "host/files.h"
@@ -41,6 +42,32 @@ bool is_whole_method(const Partition& partition, const Signature& method) {
          std::ranges::none_of(method.inputs, &Port::mutated);
 }
 
+/// By the name of each input that the CPU checks as an index first, the count of rows. A bare graph cannot
+/// check.
+std::map<std::string, int64_t> index_limits(const plan::Plan& plan) {
+  std::map<std::string, int64_t> limits;
+  const plan::Partition& partition = *plan.partitions()->Get(0);
+  const auto buffer_of = [&](int32_t view) { return plan.views()->Get(view)->buffer(); };
+  const plan::Kernel& delegate = *plan.steps()->Get(partition.step())->action_as_Kernel();
+  for (uint32_t port = 0; port < partition.inputs()->size(); ++port) {
+    uint32_t buffer = buffer_of(delegate.inputs()->Get(port + 1));
+    for (uint32_t position = partition.step(); position-- > 0;) {
+      const plan::Kernel* step = plan.steps()->Get(position)->action_as_Kernel();
+      if (step == nullptr || step->inputs()->size() == 0 || step->inputs()->Get(0) < 0 ||
+          step->outputs()->size() == 0 || buffer_of(step->outputs()->Get(0)) != buffer)
+        continue;
+      buffer = buffer_of(step->inputs()->Get(0));
+      for (const plan::Attribute* each : *step->attributes()) {
+        if (format::text_of(step->name()) == "wrap_index" && format::text_of(each->name()) == "size" &&
+            format::length_of(each->integers()) == 1)
+          limits[partition.inputs()->Get(port)->name()->str()] =
+              plan.sizes()->Get(each->integers()->Get(0))->a();
+      }
+    }
+  }
+  return limits;
+}
+
 }  // namespace
 
 std::vector<Partition> read_partitions(const Program::Contents& contents, const plan::Plan& plan) {
@@ -60,13 +87,14 @@ std::vector<Partition> read_partitions(const Program::Contents& contents, const 
 }
 
 bool is_bare(const std::filesystem::path& path) {
-  return path.extension() == ".tosa" || path.extension() == ".vgf" || path.extension() == ".bin";
+  const std::string ending = ending_of(path);
+  return ending == ".tosa" || ending == ".vgf" || ending == ".bin";
 }
 
 void save_bare_graph(const Program& program, const std::filesystem::path& path) {
   const Signature& method = program.methods()[0];
   const plan::Plan& plan = program.contents().container.plan(0);
-  const std::string kind = path.extension().string().substr(1);
+  const std::string kind = ending_of(path).substr(1);
   const std::string_view target = kind == "tosa" ? "tosa:TOSA-1.0+INT" : kind == "bin" ? "qnn:SM8650" : "vgf";
   if (program.methods().size() != 1 || plan.state_bytes() != 0)
     unsupported("a .{} file holds one method with no state; save a .pte file", kind);
@@ -79,8 +107,12 @@ void save_bare_graph(const Program& program, const std::filesystem::path& path) 
         reasons.empty() ? ", with every output computed from the inputs" : "; these are not in one:\n",
         reasons);
   }
-  write_file(path, method.partitions[0].payload.text());
-  write_file(path.string() + ".json", json_of(method.partitions[0]).text() + "\n");
+  Inputs::refuse_replacing(path.string() + ".json");
+  write_bytes(path, method.partitions[0].payload);
+  Json described = json_of(method.partitions[0]);
+  if (const auto limits = index_limits(plan); !limits.empty())
+    described = std::move(described).with({{"index_limits", Json::map(limits)}});
+  write_file(path.string() + ".json", described.text() + "\n");
 }
 
 }  // namespace rushlight::host

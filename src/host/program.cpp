@@ -1,12 +1,15 @@
 #include "host/program.h"
 
+#include "base/letter_case.h"
 #include "base/size_op.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "format/identify.h"
+#include "host/checksum.h"
 #include "host/data_file.h"
 #include "host/files.h"
 #include "host/heap.h"
+#include "host/mapping.h"
 #include "host/partitions.h"
 
 namespace rushlight {
@@ -24,21 +27,32 @@ std::vector<Port> read_ports(const plan::Plan& plan,
   return ports;
 }
 
-std::shared_ptr<const Program::Contents> open(Bytes bytes, std::string_view name,
+std::shared_ptr<const Program::Contents> open(const Bytes& bytes, std::string_view name,
                                               const std::vector<std::filesystem::path>& data) {
   const format::Identity identity = format::identify(bytes.text());
   if (identity.kind != format::FileKind::kPte)
     malformed("cannot load {}: it is no .pte file; it is {}", name, identity.description);
   auto contents = std::make_shared<Program::Contents>();
-  contents->bytes = host::aligned(std::move(bytes));
+  contents->bytes = host::aligned(bytes);
   format::Container& container = contents->container;
   if (const Status status = container.open(contents->bytes.span); !status.ok())
     fail(status.kind(), "cannot load {}: {}", name, status.message());
-  const uint64_t id = container.plan(0).weights_id();
-  contents->weights =
-      id != 0 ? host::find_weights(id, data) : Bytes{container.weights(), contents->bytes.owner};
-  if (const Status status = format::verify_weights(container.plan(0), contents->weights.span); !status.ok())
-    fail(status.kind(), "cannot load {}: {}", name, status.message());
+  const plan::Plan& first = container.plan(0);
+  const host::Inputs data_files;
+  const Bytes& weights = contents->weights = first.weights_id() != 0
+                                                 ? host::find_weights(first.weights_id(), data)
+                                                 : Bytes{container.weights(), contents->bytes.owner};
+  const Status status = format::verify_weights(first, weights.span, host::checksum_of);
+  host::throw_if_changed(bytes);
+  contents->inputs = data_files.unchanged();
+  if (!status.ok()) {
+    fail(status.kind(), "cannot load {}{}: {}", name,
+         contents->inputs.empty() ? "" : " with " + contents->inputs.back().path.string(), status.message());
+  }
+  if (host::Mapping* mapping = host::Mapping::of(weights);
+      mapping != nullptr && first.weights_checksum() != 0)
+    mapping->confirm_with(
+        [span = weights.span, sum = first.weights_checksum()] { return host::checksum_of(span) == sum; });
   for (size_t method = 0; method < container.method_count(); ++method) {
     const plan::Plan& plan = container.plan(method);
     contents->methods.push_back({std::string(container.method_name(method)), read_ports(plan, *plan.inputs()),
@@ -52,8 +66,9 @@ std::shared_ptr<const Program::Contents> open(Bytes bytes, std::string_view name
 
 Program::Program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data)
     : contents_(open(host::map_file(path), path.string(), data)) {}
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is released.
 Program::Program(Bytes bytes, const std::vector<std::filesystem::path>& data)
-    : contents_(open(std::move(bytes), "the program", data)) {}
+    : contents_(open(bytes, "the program", data)) {}
 
 Program Program::from_descriptor(int descriptor, int64_t offset, int64_t size,
                                  const std::vector<std::filesystem::path>& data) {
@@ -61,23 +76,26 @@ Program Program::from_descriptor(int descriptor, int64_t offset, int64_t size,
 }
 
 const Bytes& Program::bytes() const {
+  host::throw_if_changed(contents_->bytes);
   return contents_->is_for_executorch() ? contents_->for_executorch : contents_->bytes;
 }
 
 const std::vector<Signature>& Program::methods() const { return contents_->methods; }
 
 void Program::save(const std::filesystem::path& path, const std::filesystem::path& data) const {
+  const host::Inputs inputs(contents_->inputs);
   if (!data.empty()) return host::save_apart(*this, path, data);
   if (host::is_bare(path)) return host::save_bare_graph(*this, path);
-  host::write_file(path, bytes().text());
+  host::write_bytes(path, bytes());
 }
 
 void Program::save_statistics(const std::filesystem::path& path) const {
   if (contents_->findings.statistics.empty())
     fail(ErrorKind::kInput,
          "this program has no statistics; they come with compiling a model that Rushlight quantizes");
-  if (path.extension() != ".json")
+  if (ending_of(path) != ".json")
     fail(ErrorKind::kInput, "statistics are known by the ending .json, and {} lacks it", path.string());
+  const host::Inputs inputs(contents_->inputs);
   host::write_file(path, contents_->findings.statistics);
 }
 
@@ -90,9 +108,9 @@ std::vector<int64_t> host::shape_of(const plan::Plan& plan, const plan::View& vi
   return shape;
 }
 
-Program host::open_program(Bytes bytes, std::string_view name,
+Program host::open_program(const Bytes& bytes, std::string_view name,
                            const std::vector<std::filesystem::path>& data) {
-  return Program(open(std::move(bytes), name, data));
+  return Program(open(bytes, name, data));
 }
 
 size_t host::find_method(const Program& program, std::string_view name) {

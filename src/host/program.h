@@ -1,6 +1,7 @@
 #pragma once
 
 #include "format/container.h"
+#include "host/inputs.h"
 #include "runtime/executor.h"
 #include "rushlight/runtime.h"
 
@@ -38,6 +39,8 @@ struct Program::Contents {
   Bytes for_executorch;
   std::vector<Signature> methods;
   host::Findings findings;
+  /// The other files that it was made from, which saving it must not replace.
+  std::vector<host::InputFile> inputs;
 
   bool is_for_executorch() const { return for_executorch.size() > 0; }
 };
@@ -48,7 +51,8 @@ namespace host {
 std::vector<int64_t> shape_of(const plan::Plan& plan, const plan::View& view);
 
 /// `name` is for errors.
-Program open_program(Bytes bytes, std::string_view name, const std::vector<std::filesystem::path>& data);
+Program open_program(const Bytes& bytes, std::string_view name,
+                     const std::vector<std::filesystem::path>& data);
 
 /// The position of a method. Without a name: `forward`, or else the only one.
 size_t find_method(const Program& program, std::string_view name);

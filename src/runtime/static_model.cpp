@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "format/checksum.h"
 #include "kernels/selection.h"
 #include "kernels/tuned.h"
 
@@ -20,19 +21,19 @@ Status make(Memory& memory, size_t count, std::span<T>& made) {
   return {};
 }
 
-}  // namespace
-
-Status StaticModel::load(std::span<const std::byte> program, std::span<std::byte> arena,
-                         std::span<const Delegate* const> delegates, StaticModel*& model, int64_t& needed) {
-  model = nullptr;
-  needed = 0;
-  RL_REQUIRE(program.data() != nullptr && arena.data() != nullptr, kInput,
-             "the program or the arena is NULL");
-  format::Container container;
+Status open(std::span<const std::byte> program, const void* arena, format::Container& container) {
+  RL_REQUIRE(program.data() != nullptr && arena != nullptr, kInput, "the program or the arena is NULL");
   RL_TRY(container.open(program));
   RL_REQUIRE(container.plan(0).weights_id() == 0, kUnsupported,
              "its weights were saved apart; save it as one file");
-  RL_TRY(format::verify_weights(container.plan(0), container.weights()));
+  return format::verify_weights(container.plan(0), container.weights());
+}
+
+}  // namespace
+
+Status StaticModel::load(const format::Container& container, std::span<std::byte> arena,
+                         std::span<const Delegate* const> delegates, StaticModel*& model, int64_t& needed) {
+  model = nullptr;
   FixedMemory memory(arena);
   Status status = failure(ErrorKind::kFailure, "out of memory");
   if (std::byte* place = memory.allocate(sizeof(StaticModel))) {
@@ -122,9 +123,11 @@ rushlight_status rushlight_load_static(const void* program, size_t size, void* a
   if constexpr (!kernels::kSelected.empty() && kernels::is_selected("ethos-u")) npu = &ethos_u_delegate();
   runtime::StaticModel* loaded = nullptr;
   int64_t needed = 0;
-  const Status status = runtime::StaticModel::load({static_cast<const std::byte*>(program), size},
-                                                   {static_cast<std::byte*>(arena), arena_size},
-                                                   {&npu, npu != nullptr ? 1U : 0U}, loaded, needed);
+  format::Container container;
+  Status status = runtime::open({static_cast<const std::byte*>(program), size}, arena, container);
+  if (status.ok())
+    status = runtime::StaticModel::load(container, {static_cast<std::byte*>(arena), arena_size},
+                                        {&npu, npu != nullptr ? 1U : 0U}, loaded, needed);
   *model = loaded;
   return runtime::report(status, error);
 }

@@ -8,9 +8,9 @@ namespace rushlight::runtime {
 /// A model that lives in one stretch of memory, at whose start it stands itself.
 class StaticModel final : public rushlight_model {
  public:
-  /// `needed` becomes the size of the arena that it takes, or after a lack of memory a larger size that it
-  /// takes at least.
-  static Status load(std::span<const std::byte> program, std::span<std::byte> arena,
+  /// The weights are not verified. `needed` becomes the size of the arena that it takes, or after a lack of
+  /// memory a larger size that it takes at least.
+  static Status load(const format::Container& container, std::span<std::byte> arena,
                      std::span<const Delegate* const> delegates, StaticModel*& model, int64_t& needed);
 
   const format::Container& container() const override { return container_; }

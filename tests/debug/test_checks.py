@@ -27,7 +27,7 @@ def damaged(program):
 def test_a_sound_file_passes_and_a_damaged_one_fails(options):
     model, samples = mlp(), [(torch.randn(4, 32),) for _ in range(2)]
     options = options | ({"calibration": samples} if options else {})
-    program = compiled(model, *samples[0], checks=samples, strip=True, **options)
+    program = compiled(model, *samples[0], checks=samples, strip=True, checksum=False, **options)
     assert rushlight.load(program).check().count("ok ") == 2
     if "target" not in options:
         with pytest.raises(rushlight.Error, match="sample 1"):

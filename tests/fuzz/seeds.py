@@ -23,8 +23,17 @@ def written(save, *arguments, **keywords):
     return buffer.getvalue()
 
 
+def in_ethos_u(runtime):
+    x = torch.linspace(-2, 2, 8)
+    options = {"target": "ethos-u65-256", "quantize": "int8", "calibration": [x], "runtime": runtime}
+    return bytes(rushlight.compile(torch.nn.Tanh(), (x,), checksum=False, **options))
+
+
 def plans():
-    return [path.read_bytes() for path in sorted(RELEASED.glob("version_*/*.pte"))]
+    """A checksum stops most changes at the door, so only one new plan has it."""
+    released = [path.read_bytes() for path in sorted(RELEASED.glob("version_*/*.pte"))]
+    sealed = bytes(rushlight.compile(torch.nn.Linear(3, 2), (torch.ones(1, 3),)))
+    return [*released, sealed, in_ethos_u("rushlight")]
 
 
 def programs():
@@ -60,7 +69,7 @@ def executorch_files():
     cnn, images, transformer = programs()[:3]
     quantized = in_int8(cases()["cnn"].module, cases()["cnn"].args, is_per_channel=True)
     choices = [(images, False), (transformer, False), (cnn, True), (transformer, True), (quantized, True)]
-    return [lowered(program, xnnpack).buffer for program, xnnpack in choices]
+    return [*(lowered(program, xnnpack).buffer for program, xnnpack in choices), in_ethos_u("executorch")]
 
 
 def with_data_files():

@@ -34,7 +34,9 @@ def uses(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sound")
     model, x = timm.create_model("mobilenetv3_small_050").eval(), torch.randn(1, 3, 64, 64)
     exported = torch.export.export(model, (x,))
-    programs = [rushlight.compile(exported), rushlight.compile(exported, quantize="int8", calibration=[(x,)])]
+    # A checksum keeps damage from reaching the rest, so only one of them has it.
+    choices = [{}, {"checksum": False}, {"checksum": False, "quantize": "int8", "calibration": [(x,)]}]
+    programs = [rushlight.compile(exported, **options) for options in choices]
     programs[0].save(folder / "model.pte")
     # Vendors' tools are not ours to try.
     plans = [*map(bytes, programs), *(each for each in seeds.plans() if b"delegate" not in each)]

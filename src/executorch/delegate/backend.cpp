@@ -10,6 +10,7 @@
 #include "base/throw.h"
 #include "format/container.h"
 #include "format/plan.h"
+#include "host/checksum.h"
 #include "host/data_file.h"
 #include "host/heap.h"
 #include "host/model.h"
@@ -78,8 +79,9 @@ class Instance {
       : name_(context.get_method_name() != nullptr ? context.get_method_name() : ""),
         plan_bytes_(host::aligned({{static_cast<const std::byte*>(payload.data()), payload.size()}})) {
     throw_if_failed(format::open_plan(plan_bytes_.span, plan_));
+    throw_if_failed(format::verify_plan(name_, *plan_, plan_bytes_.span));
     shared_ = join_program(context.get_named_data_map(), name_, plan_->weights_id());
-    throw_if_failed(format::verify_weights(*plan_, shared_->weights.span));
+    throw_if_failed(format::verify_weights(*plan_, shared_->weights.span, host::checksum_of));
     const std::lock_guard lock(shared_->turn);
     runtime::Block& state = shared_->state;
     if (state.bytes() == 0) {
