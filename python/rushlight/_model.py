@@ -34,7 +34,7 @@ class LoadedMethod:
             raise FormatError(f"the structure of method '{native.signature.name}' is damaged") from error
         self._written = [port.mutated for port in self.inputs]
         self._bfloat16 = [port.dtype == "bfloat16" for port in self.outputs]
-        is_plain = all("tensor" in each["value"] and not each["keyword"] for each in self._parameters)
+        is_plain = all(list(each["value"]) == ["tensor"] and not each["keyword"] for each in self._parameters)
         is_fixed = not any(-1 in port.shape for port in self.outputs) and not any(self._bfloat16)
         self._quickly = _native.QuickCall(native).run if is_plain and is_fixed else lambda args: None
         self._gives_one_tensor = "tensor" in self._result
@@ -147,8 +147,9 @@ def load(
     memory_limit: int | None = None,
     data: Path | Sequence[Path] | None = None,
 ) -> Model:
-    """Makes a program ready to run. A file is mapped, so replace it by renaming and never in place.
-    One for ExecuTorch's runtime is compiled first.
+    """Makes a program ready to run. One for ExecuTorch's runtime is compiled first.
+
+    A large file is mapped. If it is then overwritten in place, and not replaced by renaming, calls fail.
 
     Args:
         threads: By default one for each core that this process may use, up to 8.

@@ -14,7 +14,7 @@ Path = str | os.PathLike[str]
 def path_text(path: object, role: str) -> str:
     if not isinstance(path, str | os.PathLike) or "\0" in os.fsdecode(path):
         raise InputError(f"{role} must be a path, and {path!r} is not one")
-    return os.fsdecode(path)
+    return os.path.expanduser(os.fsdecode(path))
 
 
 def optional_path(path: object, role: str) -> str:
@@ -121,7 +121,7 @@ class Program:
         self._native = native
 
     def save(self, path: Path, *, data: Path | None = None) -> None:
-        """An earlier file at `path` is replaced only once the new one is whole.
+        """An earlier file at `path` is replaced only once the new one is whole, and an input never is.
 
         A path that ends in `.tosa` gets the bare graph, and with `.json` added a description of its ports.
         With `data`, the weights go to that `.ptd` file. It keeps those of other programs, and holds equal
@@ -163,7 +163,7 @@ class Program:
 
     @property
     def overrides(self) -> dict[str, str]:
-        """What `least_cosine` chose to keep wider. Given as overrides, they make the same file."""
+        """What the accuracy guard chose to keep wider. Given as overrides, they make the same file."""
         return dict(self._native.overrides())
 
     def __bytes__(self) -> bytes:

@@ -1,6 +1,7 @@
 """Targets with options. `compile` takes one, a plain name, or a list of those in order of preference."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
@@ -84,7 +85,8 @@ def _in_plain_form(given: Any) -> list[tuple[str, dict[str, str]]]:
     if isinstance(given, list | tuple):
         return [plain for each in given for plain in _in_plain_form(each)]
     if isinstance(given, str):
-        return [(given, {})]
+        kind, *rest = re.split("([:,])", given, maxsplit=1)
+        return [("".join([kind.lower(), *rest]), {})]
     if not isinstance(given, Target):
         raise InputError(
             f"a target must be a name or come from rushlight.targets, and {given!r} does neither"

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/dtype.h"
+#include "base/letter_case.h"
 #include "base/throw.h"
 #include "cli/device.h"
 #include "debug/compare.h"
@@ -23,15 +24,18 @@ namespace {
 using driver::Array;
 
 void refuse_overwriting(const Request& request, const std::string& output = {}) {
-  std::vector<std::filesystem::path> read{request.model,        request.reference,     request.calibration,
-                                          request.check_inputs, request.check_outputs, request.recording,
-                                          request.labels};
-  read.insert(read.end(), request.inputs.begin(), request.inputs.end());
+  std::vector<std::filesystem::path> read = request.inputs;
+  read.insert(read.end(), {request.calibration, request.check_inputs, request.check_outputs});
+  read = driver::files_at(read);
+  read.insert(read.end(),
+              {request.model, request.reference, request.recording, request.labels, request.runner});
   read.insert(read.end(), request.data.begin(), request.data.end());
   for (const auto& [op, shader] : request.shaders) read.push_back(Shader::parse(shader).path);
   host::refuse_overwriting({output, host::is_bare(output) ? output + ".json" : "", request.statistics,
                             request.html, request.graph, request.trace, request.values},
                            read);
+  // The file of weights may be an input, since it is only added to.
+  host::refuse_overwriting({request.save_data, request.statistics}, {});
 }
 
 const Signature& method_of(const Request& request, const Program& program) {
@@ -39,7 +43,7 @@ const Signature& method_of(const Request& request, const Program& program) {
 }
 
 host::Arrays read_inputs(const Request& request, const Signature& signature) {
-  return driver::in_order_of(signature.inputs, driver::read_arrays(request.inputs));
+  return driver::read_inputs(signature.inputs, request.inputs);
 }
 
 host::Arrays inputs_to_time(const Request& request, const Signature& signature) {
@@ -76,7 +80,7 @@ std::string describe(const Array& array) {
 
 std::string compile_command(const Request& request) {
   std::filesystem::path beside = request.model;
-  beside.replace_extension(beside.extension() == ".pte" ? ".rushlight.pte" : ".pte");
+  beside.replace_extension(ending_of(beside) == ".pte" ? ".rushlight.pte" : ".pte");
   const std::string output = request.output.empty() ? beside.string() : request.output;
   refuse_overwriting(request, output);
   CompileOptions options{.runtime = request.runtime,
@@ -108,6 +112,7 @@ std::string compile_command(const Request& request) {
 
 std::string run_command(const Request& request) {
   refuse_overwriting(request, request.output);
+  const host::Inputs files;
   const Program program = open_program(request.model, request.data);
   debug::ValueKeeper keeper;
   ModelOptions options = request.running;
@@ -154,6 +159,7 @@ std::string inspect_command(const Request& request) {
 }
 
 std::string profile_command(const Request& request) {
+  const host::Inputs files;
   debug::ProfileOptions options{options_of(request), {}, request.trace};
   const Program program = debug::open_any(request.model, request.data);
   const Signature& signature = method_of(request, program);
@@ -165,6 +171,7 @@ std::string profile_command(const Request& request) {
 }
 
 std::string compare_command(const Request& request) {
+  const host::Inputs files;
   debug::CompareOptions options{options_of(request)};
   options.least_db = request.least_db.value_or(options.least_db);
   options.values = request.values;

@@ -1,10 +1,14 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <CLI/CLI.hpp>
+#include <csignal>
 #include <iostream>
+#include <sstream>
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "driver/spelling.h"
 
 namespace rushlight::cli {
 namespace {
@@ -31,9 +35,8 @@ void add_quantization_options(CLI::App& compile, Request& request) {
                        "A module, node, operator or module type, and its format or 'float'")
           ->type_name("NAME FORMAT")
           ->allow_extra_args(false),
-      group->add_option(
-          "--least-cosine", request.least_cosine,
-          "Keep as few layers wider as it takes for the outputs to have this cosine with float's"),
+      group->add_option("--least-cosine", request.least_cosine,
+                        "The accuracy guard's floor, 0.995 by default; 0 turns the guard off"),
       group->add_option("--observer", format.observer, "histogram (the default), min_max or moving_average"),
       group->add_option("--rounding", format.rounding, "Of weights: nearest or balanced"),
       group->add_option("--block-size", format.block_size, "How many input channels share a weight scale"),
@@ -64,7 +67,10 @@ void add_shipping_options(CLI::App& compile, Request& request) {
                         "The lowest signal-to-noise ratio that passes the check"),
       group->add_option("--method", request.method, "That the samples are for")};
   for (CLI::Option* detail : details) detail->needs(check);
-  group->add_flag("--checksum,!--no-checksum", request.checksum, "Refuse damaged weights (the default)");
+  // Bound to the optional itself, the flag would set it to false when absent.
+  group->add_flag_function(
+      "--checksum,!--no-checksum", [&request](int64_t count) { request.checksum = count > 0; },
+      "Make each load refuse a damaged file, which is the default");
   group->add_flag("--strip", request.strip, "Leave the names of nodes and modules, and source lines, out");
   group->add_flag("--intermediates", request.intermediates,
                   "Let `compare` see the result of every call, inside delegates too");
@@ -101,8 +107,10 @@ void add_generation_options(CLI::App& generate, Request& request) {
   Sampling& sampling = request.sampling;
   CLI::Option* prompt = generate.add_option(
       "prompt", request.prompt, "Without one, each line of the standard input is a message of a chat");
-  generate.add_option("--max-tokens", sampling.max_tokens, "By default until the model stops");
-  generate.add_option("--temperature", sampling.temperature, "By default 0, for the likeliest token");
+  generate.add_option("--max-tokens", sampling.max_tokens,
+                      "By default the model's own limit, or until it stops");
+  generate.add_option("--temperature", sampling.temperature,
+                      "0 takes the likeliest token. This and the next three are by default the model's own");
   generate.add_option("--top-k", sampling.top_k, "Draw from so many of the likeliest tokens");
   generate.add_option("--top-p", sampling.top_p,
                       "Draw from the likeliest tokens that have this probability together");
@@ -236,6 +244,24 @@ void add_options(CLI::App& app, Request& request) {
         ->allow_extra_args(false);
 }
 
+/// A shell leaves the `~` in `--dump=~/graphs` as it is.
+void expand_home(Request& request) {
+  for (std::string* path :
+       {&request.model, &request.reference, &request.output, &request.save_data, &request.dump,
+        &request.calibration, &request.statistics, &request.check_inputs, &request.check_outputs,
+        &request.runner, &request.html, &request.graph, &request.extract, &request.trace, &request.recording,
+        &request.labels, &request.values, &request.chat_file})
+    *path = driver::with_home(*path);
+  for (auto* paths : {&request.inputs, &request.data}) {
+    for (std::filesystem::path& path : *paths) path = driver::with_home(path);
+  }
+}
+
+void print_or_throw(std::string_view text) {
+  if (!print_result(text))
+    throw std::system_error(errno, std::generic_category(), "cannot write to the standard output");
+}
+
 int run(int argc, char** argv) {
   Request request;
   std::string (*chosen)(const Request&) = nullptr;
@@ -259,15 +285,21 @@ int run(int argc, char** argv) {
     return printable(CLI::FailureMessage::simple(failed, error), true);
   });
   add_options(app, request);
+  // Vendors' libraries print to the standard output, where only results belong.
+  results = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  dup2(STDERR_FILENO, STDOUT_FILENO);
+  // A limit on the size of files then fails a write as a full disk does, and leaves no temporary file.
+  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongUsage;
+    std::ostringstream help;
+    if (app.exit(error, help) != 0) return kWrongUsage;
+    print_or_throw(help.str());
+    return 0;
   }
-  // Vendors' libraries print to the standard output, where only results belong.
-  results = dup(STDOUT_FILENO);
-  dup2(STDERR_FILENO, STDOUT_FILENO);
-  if (!print_result(chosen(request))) throw std::runtime_error("cannot write to the standard output");
+  expand_home(request);
+  print_or_throw(chosen(request));
   return 0;
 }
 

@@ -1,5 +1,6 @@
 #include "debug/page.h"
 
+#include "base/letter_case.h"
 #include "base/throw.h"
 #include "debug/inspect.h"
 #include "debug/memory.h"
@@ -54,8 +55,8 @@ void write_pictures(const Program& program, const Options& options,
   if (options.graph.empty() && options.html.empty()) return;
   const size_t method = host::find_method(program, options.method);
   if (!options.graph.empty()) {
-    const bool is_dot = options.graph.extension() == ".dot";
-    if (!is_dot && options.graph.extension() != ".svg")
+    const bool is_dot = ending_of(options.graph) == ".dot";
+    if (!is_dot && ending_of(options.graph) != ".svg")
       fail(ErrorKind::kInput, "a graph goes to a .svg or .dot file, and {} is neither",
            options.graph.string());
     if (is_stripped(program.contents().container.plan(method)))

@@ -16,11 +16,14 @@ using host::new_array;
 
 /// One array with no name from a `.npy` file, or those of a `.npz` file in order.
 std::vector<Array> read_arrays(const std::filesystem::path& path);
-/// Those of each file in turn.
-std::vector<Array> read_arrays(const std::vector<std::filesystem::path>& paths);
 
-/// Arrays that have the ports' names go by those, and any others keep their order.
+/// An array that has a port's name, in any case, goes to that port, and the others to the rest in their
+/// order. Throws where that would be a guess.
 std::vector<Array> in_order_of(const std::vector<Port>& ports, std::vector<Array> arrays);
+
+/// The files' arrays, in the order of the ports.
+std::vector<Array> read_inputs(const std::vector<Port>& ports,
+                               const std::vector<std::filesystem::path>& paths);
 
 /// Writes a `.npz` file, or a `.npy` file if the path says so. The tensors are contiguous.
 void write_arrays(const std::filesystem::path& path, const std::vector<Array>& arrays);

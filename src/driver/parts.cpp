@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.h"
 #include "base/json_fields.h"
+#include "base/letter_case.h"
 #include "base/text.h"
 #include "driver/targets.h"
 #include "host/files.h"
@@ -20,6 +21,7 @@ struct Port {
   std::string source;  ///< The name of the output that feeds it.
   Type type;
   Affine affine{.scale = 0};
+  int64_t index_limit = 0;  ///< If it holds indices, which must be less.
 };
 
 struct Part {
@@ -29,9 +31,20 @@ struct Part {
   List<Port> outputs;
 };
 
+/// A misspelt scale or zero point must not count as none.
+void refuse_unknown_fields(JsonElement port) {
+  const List<std::string_view> known{"name", "from", "dtype", "shape", "scale", "zero_point", "position"};
+  if (!port.is_object()) return;
+  for (const auto [key, value] : simdjson::dom::object(port)) {
+    if (!known.contains(key))
+      malformed("a port has no field '{}'; it has name, from, dtype, shape, scale and zero_point", key);
+  }
+}
+
 List<Port> read_ports(JsonElement part, std::string_view key) {
   List<Port> ports;
   for (const JsonElement port : field<simdjson::dom::array>(part, key)) {
+    refuse_unknown_fields(port);
     const auto name = field<std::string_view>(port, "name");
     const std::optional<DType> type = find_dtype(field<std::string_view>(port, "dtype"));
     if (!type) malformed("the dtype of '{}' is none such as float32 or uint8", name);
@@ -46,10 +59,15 @@ List<Port> read_ports(JsonElement part, std::string_view key) {
                         field<int64_t>(port, "zero_point", 0)};
     if (affine.scale < 0 || (affine.scale > 0 && category_of(*type) != Category::kInteger))
       malformed("'{}' cannot have the scale {}", name, affine.scale);
+    const int64_t limit =
+        part["index_limits"].is_object() ? field<int64_t>(part["index_limits"].value(), name, 0) : 0;
+    if (limit < 0 || (limit > 0 && (affine.scale > 0 || category_of(*type) != Category::kInteger)))
+      malformed("'{}' cannot have the index limit {}", name, limit);
     ports.push_back({std::string(name),
                      std::string(field<std::string_view>(port, "from", name)),
                      {*type, to_shape(sizes)},
-                     affine});
+                     affine,
+                     limit});
   }
   return ports;
 }
@@ -57,8 +75,7 @@ List<Port> read_ports(JsonElement part, std::string_view key) {
 void read_parts(const fs::path& path, bool may_list, List<Part>& parts) try {
   simdjson::dom::parser parser;
   JsonElement root;
-  if (parser.parse(std::string(host::map_file(path).text())).get(root) != simdjson::SUCCESS ||
-      !root.is_object())
+  if (parser.parse(host::read_text(path)).get(root) != simdjson::SUCCESS || !root.is_object())
     malformed("it is no JSON object");
   const auto add = [&](JsonElement part, const fs::path& payload) {
     parts.push_back({payload, std::string(field<std::string_view>(part, "target")),
@@ -147,6 +164,11 @@ class Chain {
       malformed("'{}' of {} is {}, but '{}' is {}", port.name, part.path.string(), text_of(type), port.source,
                 text_of(x.type()));
     std::erase(unread_, x);
+    if (port.index_limit > 0) {
+      const Attributes check{{"size", port.index_limit}, {"only_check", true}};
+      return convert(emit(kWrapIndex, {convert(x, DType::kInt64)}, {DType::kInt64, x.shape()}, check),
+                     x.dtype());
+    }
     return port.affine.scale != 0 ? quantize(x, port.affine, Levels::all_of(port.type.dtype)) : x;
   }
 
@@ -160,14 +182,14 @@ class Chain {
 }  // namespace
 
 bool names_parts(const fs::path& path) {
-  return path.extension() == ".json" || (host::is_bare(path) && fs::exists(path.string() + ".json"));
+  return ending_of(path) == ".json" || (host::is_bare(path) && fs::exists(path.string() + ".json"));
 }
 
 void import_parts(const fs::path& path, const CompileOptions& options, Graph& graph) {
   if (options.runtime != "rushlight")
     unsupported("parts that are compiled already are only for Rushlight's own runtime");
   List<Part> parts;
-  read_parts(path.extension() == ".json" ? path : fs::path(path.string() + ".json"), true, parts);
+  read_parts(ending_of(path) == ".json" ? path : fs::path(path.string() + ".json"), true, parts);
   Chain chain(graph, options);
   for (const Part& part : parts) chain.add(part);
   chain.finish();

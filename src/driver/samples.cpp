@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/letter_case.h"
 #include "base/text.h"
 #include "driver/arrays.h"
 #include "host/files.h"
@@ -31,9 +32,8 @@ Tensor pick_sample(Tensor x, const Port& port, int64_t index, int64_t count) {
   return x;
 }
 
-void run_arrays(const host::Arrays& given, Method& method) {
+void run_arrays(const host::Arrays& arrays, Method& method) {
   const std::vector<Port>& ports = method.signature().inputs;
-  const host::Arrays arrays = in_order_of(ports, given);
   if (arrays.size() != ports.size() || ports.empty())
     fail(ErrorKind::kInput, "it has {} arrays, but the model takes {} inputs ({})", arrays.size(),
          ports.size(), join(ports, ", ", [](const Port& port) { return port.name; }));
@@ -53,7 +53,7 @@ void run_arrays(const host::Arrays& given, Method& method) {
 
 /// Together they have an array for each input.
 void run_files(const std::vector<Path>& paths, Method& method) {
-  const host::Arrays arrays = read_arrays(paths);
+  const host::Arrays arrays = read_inputs(method.signature().inputs, paths);
   try {
     run_arrays(arrays, method);
   } catch (const Error& error) {
@@ -62,30 +62,43 @@ void run_files(const std::vector<Path>& paths, Method& method) {
   }
 }
 
-/// In the order of their names. Hidden ones are what archivers and file managers leave behind.
-std::set<Path> files_at(const Path& path) {
-  std::error_code error;
-  if (!std::filesystem::is_directory(path, error)) return {path};
-  std::set<Path> files;
-  for (const Path& file : std::filesystem::directory_iterator(path, error)) {
-    if ((file.extension() == ".npy" || file.extension() == ".npz") &&
-        !file.filename().string().starts_with('.'))
-      files.insert(file);
-  }
-  if (error) fail(ErrorKind::kFailure, "cannot read {}: {}", path.string(), error.message());
-  if (files.empty()) fail(ErrorKind::kInput, "the folder {} holds no .npy or .npz files", path.string());
-  return files;
+/// What archivers, file managers and people leave beside samples, and is surely none.
+bool is_litter(const Path& path, bool is_folder) {
+  constexpr std::string_view kStems[] = {"thumbs", "desktop", "readme", "license", "licence"};
+  constexpr std::string_view kEndings[] = {".md", ".pt2", ".pte", ".ptd"};
+  if (path.filename().native().starts_with('.') || path.filename() == "__MACOSX") return true;
+  return !is_folder && (std::ranges::count(kStems, lower_case(path.stem().native())) > 0 ||
+                        std::ranges::count(kEndings, ending_of(path)) > 0);
 }
 
-compiler::Statistics statistics_at(const Path& path, const std::string& method) {
-  const Bytes file = host::map_file(path);
-  try {
-    const compiler::StatisticsByMethod methods = compiler::read_statistics(file.text());
-    if (!methods.contains(method)) fail(ErrorKind::kInput, "they have no method '{}'", method);
-    return methods.at(method);
-  } catch (const Error& error) {
-    fail(error.kind(), "cannot use the statistics in {}: {}", path.string(), error.what());
+/// `visited` holds the folders, since links may lead to one twice.
+void find_samples(const Path& folder, std::set<Path>& visited, std::set<Path>& files) {
+  std::error_code error;
+  if (!visited.insert(canonical(folder, error)).second) return;
+  for (const Path& path : std::filesystem::directory_iterator(folder, error)) {
+    std::error_code reported_by_the_read;
+    const bool is_folder = is_directory(path, reported_by_the_read);
+    if (!is_folder && (ending_of(path) == ".npy" || ending_of(path) == ".npz")) {
+      // macOS keeps each file's attributes under such a name.
+      if (!path.filename().native().starts_with("._")) files.insert(path);
+    } else if (!is_litter(path, is_folder)) {
+      if (!is_folder)
+        fail(ErrorKind::kInput,
+             "{} is no .npy or .npz file, so it would be left out of the samples; convert it, or move it out "
+             "of the folder",
+             path.string());
+      find_samples(path, visited, files);
+    }
   }
+  if (error) fail(ErrorKind::kFailure, "cannot read {}: {}", folder.string(), error.message());
+}
+
+compiler::Statistics statistics_at(const Path& path, const std::string& method) try {
+  const compiler::StatisticsByMethod methods = compiler::read_statistics(host::read_text(path));
+  if (!methods.contains(method)) fail(ErrorKind::kInput, "they have no method '{}'", method);
+  return methods.at(method);
+} catch (const Error& error) {
+  fail(error.kind(), "cannot use the statistics in {}: {}", path.string(), error.what());
 }
 
 }  // namespace
@@ -94,13 +107,26 @@ compiler::CalibrationSource open_calibration(const Calibration& calibration, con
   if (calibration.path.empty()) return {calibration.run_samples};
   if (calibration.run_samples)
     fail(ErrorKind::kInput, "calibration takes a path or a function, and not both");
-  if (calibration.path.extension() == ".json") return {.statistics = statistics_at(calibration.path, method)};
+  if (ending_of(calibration.path) == ".json") return {.statistics = statistics_at(calibration.path, method)};
   return {open_samples({calibration.path})};
+}
+
+std::vector<Path> files_at(const std::vector<Path>& paths) {
+  std::vector<Path> all;
+  for (const Path& path : paths) {
+    std::error_code reported_by_the_read;
+    std::set<Path> visited;
+    std::set<Path> files;
+    is_directory(path, reported_by_the_read) ? find_samples(path, visited, files) : void(files.insert(path));
+    if (files.empty()) fail(ErrorKind::kInput, "the folder {} holds no .npy or .npz files", path.string());
+    all.insert(all.end(), files.begin(), files.end());
+  }
+  return all;
 }
 
 compiler::Sampler open_samples(const std::vector<Path>& paths) {
   if (paths.size() != 1) return [paths](Method& method) { run_files(paths, method); };
-  return [files = files_at(paths[0])](Method& method) {
+  return [files = files_at(paths)](Method& method) {
     for (const Path& file : files) run_files({file}, method);
   };
 }

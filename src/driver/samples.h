@@ -11,4 +11,8 @@ compiler::CalibrationSource open_calibration(const Calibration& calibration, con
 /// A folder with a file for each sample or batch, or files that together have an array for each input.
 compiler::Sampler open_samples(const std::vector<std::filesystem::path>& paths);
 
+/// The paths, with the files of samples in each that is a folder in its place. Throws if it holds others that
+/// could be samples.
+std::vector<std::filesystem::path> files_at(const std::vector<std::filesystem::path>& paths);
+
 }  // namespace rushlight::driver

@@ -1,5 +1,6 @@
 #include "driver/sources.h"
 
+#include "base/letter_case.h"
 #include "base/text.h"
 #include "driver/custom.h"
 #include "driver/parts.h"
@@ -8,6 +9,7 @@
 #include "host/heap.h"
 #include "import/pt2/import.h"
 #include "import/pte/import.h"
+#include "import/zip.h"
 #include "ir/ops.h"
 
 namespace rushlight::driver {
@@ -67,20 +69,23 @@ void import_method(const MethodSource& source, const CompileOptions& options, ir
   try {
     if (identity.kind == format::FileKind::kOther)
       malformed("it is no .pt2 file; it is {}{}", identity.description,
-                source.path.extension() == ".bin"
+                ending_of(source.path) == ".bin"
                     ? "; a context binary needs a .bin.json file of its ports beside it"
                     : "");
     if (identity.kind == format::FileKind::kPte) return import_executorchs(file, options, graph);
-    import::pt2::import_program(file, kernel_names(options), graph);
-  } catch (const Error& error) {
-    if (error.kind() != ErrorKind::kFormat && identity.kind != format::FileKind::kPte) throw;
-    fail(error.kind(), "cannot compile {}: {}", source.path.string(), error.what());
-  }
-  for (ir::Node& node : graph.body.nodes) {
-    const auto renamed =
-        node.is(ir::kConstant) ? source.state_names.find(node.text("name")) : source.state_names.end();
-    if (renamed != source.state_names.end()) node.attributes["name"] = renamed->second;
-  }
+    import::verify_zip(file, [](const Bytes& entry) { host::release_pages(entry);
+  });
+  import::pt2::import_program(file, kernel_names(options), graph);
 }
+catch (const Error& error) {
+  if (error.kind() != ErrorKind::kFormat && identity.kind != format::FileKind::kPte) throw;
+  fail(error.kind(), "cannot compile {}: {}", source.path.string(), error.what());
+}
+for (ir::Node& node : graph.body.nodes) {
+  const auto renamed =
+      node.is(ir::kConstant) ? source.state_names.find(node.text("name")) : source.state_names.end();
+  if (renamed != source.state_names.end()) node.attributes["name"] = renamed->second;
+}
+}  // namespace rushlight::driver
 
 }  // namespace rushlight::driver

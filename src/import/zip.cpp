@@ -66,6 +66,10 @@ uint64_t number_at(std::string_view bytes, uint64_t start, uint64_t size) {
   return number;
 }
 
+uint64_t crc_of(std::string_view content) {
+  return crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size());
+}
+
 std::string inflated(std::string_view packed, uint64_t size, uint64_t checksum) {
   expect(size / kBestCompression <= packed.size());
   std::string content(size, '\0');
@@ -78,13 +82,20 @@ std::string inflated(std::string_view packed, uint64_t size, uint64_t checksum) 
     status = inflate(&stream, Z_NO_FLUSH);
   }
   inflateEnd(&stream);
-  expect(status == Z_STREAM_END && stream.total_out == size &&
-         crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), size) == checksum);
+  expect(status == Z_STREAM_END && stream.total_out == size && crc_of(content) == checksum);
   return content;
 }
 
-/// Takes one record off the front of the directory.
-ZipEntry read_entry(std::string_view& directory, const Bytes& archive, uint64_t& unclaimed) {
+struct Record {
+  std::string_view name;
+  Bytes packed;
+  bool is_deflated;
+  uint64_t size;
+  uint64_t checksum;
+};
+
+/// Takes one off the front of the directory.
+Record read_record(std::string_view& directory, const Bytes& archive, uint64_t& unclaimed) {
   constexpr uint64_t kRecordBytes = 46;
   constexpr uint64_t kLocalBytes = 30;
   const std::string_view record = directory;
@@ -114,8 +125,7 @@ ZipEntry read_entry(std::string_view& directory, const Bytes& archive, uint64_t&
   unclaimed -= packed_size;
   const uint64_t method = number_at(record, 10, 2);
   expect(method == Z_DEFLATED || (method == 0 && size == packed_size));
-  return {std::string(name), method == 0 ? archive.slice(start, size)
-                                         : Bytes::holding(inflated(packed, size, number_at(record, 16, 4)))};
+  return {name, archive.slice(start, packed.size()), method == Z_DEFLATED, size, number_at(record, 16, 4)};
 }
 
 std::string_view directory_of(std::string_view archive) {
@@ -130,14 +140,32 @@ std::string_view directory_of(std::string_view archive) {
   return part_of(archive, number_at(wide_end, 48, 8), number_at(wide_end, 40, 8));
 }
 
+std::vector<Record> records_of(const Bytes& archive) {
+  std::vector<Record> records;
+  uint64_t unclaimed = archive.size();
+  for (std::string_view directory = directory_of(archive.text()); !directory.empty();)
+    records.push_back(read_record(directory, archive, unclaimed));
+  return records;
+}
+
 }  // namespace
 
 std::vector<ZipEntry> read_zip(const Bytes& archive) {
   std::vector<ZipEntry> entries;
-  uint64_t unclaimed = archive.size();
-  for (std::string_view directory = directory_of(archive.text()); !directory.empty();)
-    entries.push_back(read_entry(directory, archive, unclaimed));
+  for (const auto& [name, packed, is_deflated, size, checksum] : records_of(archive))
+    entries.push_back(
+        {std::string(name), is_deflated ? Bytes::holding(inflated(packed.text(), size, checksum)) : packed});
   return entries;
+}
+
+void verify_zip(const Bytes& archive, FunctionRef<void(const Bytes&)> done) {
+  for (const Record& record : records_of(archive)) {
+    // PyTorch can be told to compute no checksums, and then writes 0.
+    if (record.is_deflated || record.checksum == 0) continue;
+    if (record.checksum != crc_of(record.packed.text()))
+      malformed("its part {} is damaged, since it does not match its checksum; copy it again", record.name);
+    done(record.packed);
+  }
 }
 
 std::string write_zip(const std::vector<ZipEntry>& entries) {

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "rushlight/bytes.h"
 
 namespace rushlight::import {
@@ -14,6 +15,9 @@ struct ZipEntry {
 
 /// The entries in order. One that is not compressed is a slice of `archive`, and not a copy.
 std::vector<ZipEntry> read_zip(const Bytes& archive);
+
+/// Reads the entries that `read_zip` does not, and throws if one is damaged. `done` gets each in turn.
+void verify_zip(const Bytes& archive, FunctionRef<void(const Bytes&)> done);
 
 /// An archive without compression or dates.
 std::string write_zip(const std::vector<ZipEntry>& entries);
