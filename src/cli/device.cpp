@@ -2,6 +2,7 @@
 
 #include <random>
 
+#include "base/letter_case.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "host/files.h"
@@ -17,19 +18,18 @@ std::string trimmed(std::string text) { return text.erase(text.find_last_not_of(
 /// A new folder on the device, which goes when this does.
 class Visit {
  public:
-  explicit Visit(const std::string& device) : device_(device), is_adb_(device.starts_with("adb:")) {
+  explicit Visit(const std::string& device)
+      : device_(device), is_adb_(lower_case(device).starts_with("adb:")) {
     address_ = device.substr(device.find(':') + 1);
-    if (!(is_adb_ || device.starts_with("ssh:")) || address_.empty() || address_.starts_with('-'))
+    if (!(is_adb_ || lower_case(device).starts_with("ssh:")) || address_.empty() || address_.starts_with('-'))
       fail(ErrorKind::kInput, "there is no device '{}'; name one as ssh:HOST or adb:SERIAL", device);
     std::random_device random;
-    const std::string name = fmt::format("rushlight-{:08x}{:08x}", random(), random());
-    // The last line is ours, whatever a login prints.
-    const std::string found =
-        trimmed(shell(fmt::format(R"(cd "${{TMPDIR:-{}}}" && mkdir -m 700 {} && echo "$(uname -m) $PWD")",
-                                  is_adb_ ? "/data/local/tmp" : "/tmp", name)));
-    const std::string line = found.substr(found.rfind('\n') + 1);
+    name_ = fmt::format("rushlight-{:08x}{:08x}", random(), random());
+    const std::string line = trimmed(
+        shell(fmt::format(R"(cd "${{TMPDIR:-{}}}" >/dev/null && mkdir -m 700 {} && echo "$(uname -m) $PWD")",
+                          is_adb_ ? "/data/local/tmp" : "/tmp", name_)));
     machine_ = line.substr(0, line.find(' '));
-    folder_ = line.substr(line.find(' ') + 1) + "/" + name;
+    folder_ = line.substr(line.find(' ') + 1) + "/" + name_;
   }
 
   Visit(const Visit&) = delete;
@@ -50,14 +50,15 @@ class Visit {
             : call({"cat > " + shell_word(there)}, {.in = fs::absolute(file)});
   }
 
-  void send_content(std::string_view content, const std::string& name) const {
-    host::write_file(here_ / name, content);
+  void send_content(const Bytes& content, const std::string& name) const {
+    host::write_bytes(here_ / name, content);
     send(here_ / name, name);
   }
 
   Bytes fetch(const std::string& name) const {
     const std::string there = folder_ + "/" + name;
-    is_adb_ ? call({"pull", there, here_ / name}) : call({"cat " + shell_word(there)}, {.out = here_ / name});
+    if (!is_adb_) return Bytes::holding(shell("cat " + shell_word(there)));
+    call({"pull", there, here_ / name});
     return host::map_file(here_ / name);
   }
 
@@ -66,11 +67,19 @@ class Visit {
   }
 
  private:
-  /// Returns its standard output.
+  /// Returns its standard output. Marks set that apart from what a login or a logout prints.
   std::string shell(const std::string& command) const {
     const host::Streams streams{.out = here_ / "printed"};
-    is_adb_ ? call({"shell", command}, streams) : call({command}, streams);
-    return std::string(host::map_file(streams.out).text());
+    const std::string mark = "@" + name_ + "@";
+    const std::string marked = fmt::format("printf {0} && {1} && printf {0}", mark, command);
+    is_adb_ ? call({"shell", marked}, streams) : call({marked}, streams);
+    const Bytes printed = host::map_file(streams.out);
+    const size_t first = printed.text().find(mark);
+    const size_t last = printed.text().rfind(mark);
+    if (first == last)
+      fail(ErrorKind::kFailure, "on {}: a command did not run to its end; the login must give a POSIX shell",
+           device_);
+    return std::string(printed.text().substr(0, last).substr(first + mark.size()));
   }
 
   void call(std::vector<std::string> words, const host::Streams& streams = {}) const {
@@ -85,6 +94,7 @@ class Visit {
   std::string device_;
   bool is_adb_;
   std::string address_;
+  std::string name_;
   std::string machine_;
   std::string folder_;
   host::Workspace here_;
@@ -108,10 +118,10 @@ fs::path find_runner(const Request& request, const std::string& machine) {
 void start(const Visit& visit, std::string_view action, const Request& request, const Program& program,
            const std::vector<host::Array>& inputs) {
   visit.send(find_runner(request, visit.machine()), "runner");
-  visit.send_content(program.bytes().text(), "model.pte");
+  visit.send_content(program.bytes(), "model.pte");
   for (size_t i = 0; i < request.data.size(); ++i) visit.send(request.data[i], fmt::format("data{}.ptd", i));
   for (size_t i = 0; i < inputs.size(); ++i)
-    visit.send_content(host::write_npy(inputs[i].tensor), fmt::format("input{}.npy", i));
+    visit.send_content(Bytes::holding(host::write_npy(inputs[i].tensor)), fmt::format("input{}.npy", i));
   visit.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, shell_word(request.method),
                               request.running.threads, request.seconds));
 }

@@ -25,6 +25,8 @@ case $3 in
                 $(printf %s "$4" | sed 's,\\./runner,qemu-aarch64 -cpu cortex-a76 &,')" ;;
 esac
 """
+# It prints before and after each command, as some start-up files do.
+LOGIN = """printf 'Welcome'; sh -c "$SSH_ORIGINAL_COMMAND"; code=$?; echo Goodbye; exit $code"""
 
 
 def script(path, text):
@@ -43,6 +45,7 @@ def tools(tmp_path_factory):
     (folder / "sshd_config").write_text(
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nAuthorizedKeysFile {folder}/user.pub\n"
         f"PidFile none\nStrictModes no\nPasswordAuthentication no\nSetEnv TMPDIR={folder}/there\n"
+        f"ForceCommand {LOGIN}\n"
     )
     (folder / "known").write_text("board " + (folder / "host.pub").read_text())
     (folder / "ssh_config").write_text(
