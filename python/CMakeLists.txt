@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp native/compile.cpp native/debug.cpp native/errors.cpp
-                    native/graph.cpp native/quantization.cpp native/text.cpp)
+                    native/graph.cpp native/lock.cpp native/quantization.cpp native/text.cpp)
 target_link_libraries(_native PRIVATE rushlight_debug)
 if(SKBUILD)
   install(TARGETS _native DESTINATION .)

@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "base/throw.h"
+#include "lock.h"
 
 namespace rushlight::python {
 namespace {
@@ -117,7 +118,7 @@ nb::object QuickCall::run(const nb::tuple& inputs) const {
     forms_.size() == 1 ? void(results = array) : nb::borrow<nb::list>(results).append(array);
   }
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     method_.run(std::span(tensors).first(ports.size()),
                 std::span<const Tensor>(tensors).subspan(ports.size()));
   }
@@ -139,7 +140,7 @@ nb::list run_method(Method& method, const nb::list& inputs, const nb::object& ou
   if (!outputs.is_none()) {
     const std::vector<Tensor> destinations = borrow(outputs, signature.outputs, true);
     {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       method.run(given, destinations);
     }
     return {};
@@ -147,7 +148,7 @@ nb::list run_method(Method& method, const nb::list& inputs, const nb::object& ou
 
   host::Arrays results(signature.outputs.size());
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     method.run(given, [&](size_t index, const Tensor& wanted) {
       return (results[index] = host::new_array("", wanted.dtype, wanted.shape())).tensor;
     });
@@ -161,7 +162,7 @@ void feed_method(Method& method, const nb::list& inputs) {
   for (const nb::handle array : inputs)
     tensors.push_back(
         borrowed.emplace_back(array, method.signature().inputs.at(tensors.size()).name, false).tensor());
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   method.run(tensors);
 }
 

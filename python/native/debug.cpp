@@ -8,6 +8,7 @@
 #include "debug/profile.h"
 #include "driver/samples.h"
 #include "host/files.h"
+#include "lock.h"
 #include "parts.h"
 #include "quantization.h"
 
@@ -16,7 +17,6 @@ namespace {
 
 namespace nb = nanobind;
 using Path = std::filesystem::path;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 
 compiler::Sampler read_samples(nb::handle given) {
   const Calibration samples = read_calibration(given);
@@ -27,7 +27,8 @@ compiler::Sampler read_samples(nb::handle given) {
 debug::Report profile(const Program& program, nb::handle inputs, const debug::Options& common,
                       const Path& recording, const Path& trace) {
   const compiler::Sampler samples = read_samples(inputs);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
+  const host::Inputs files(program.contents().inputs);
   const Signature& signature = program.methods()[host::find_method(program, common.method)];
   debug::ProfileOptions options{common, {}, trace};
   if (!recording.empty()) options.recording = host::map_file(recording);
@@ -45,7 +46,7 @@ debug::Report profile(const Program& program, nb::handle inputs, const debug::Op
 /// The function gets a list for each sample, of its outputs.
 debug::Metric read_metric(nb::handle name, nb::handle function) {
   return {nb::cast<std::string>(name), [function](const std::vector<host::Arrays>& outputs) {
-            const nb::gil_scoped_acquire locked;
+            const Locked locked;
             nb::list samples;
             for (const host::Arrays& sample : outputs) samples.append(to_numpy(sample));
             return nb::cast<double>(function(samples));
@@ -60,7 +61,9 @@ debug::Report compare(const Program& program, const Program& reference, nb::hand
   if (!labels.is_none())
     options.metrics = debug::accuracies(host::copy_array("", Borrowed(labels, "labels", false).tensor()));
   for (const auto& [name, function] : metrics) options.metrics.push_back(read_metric(name, function));
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
+  const host::Inputs ours(program.contents().inputs);
+  const host::Inputs theirs(reference.contents().inputs);
   return debug::compare(program, reference, samples, options);
 }
 
@@ -76,21 +79,23 @@ void bind_debugging(nb::module_& module) {
       .def("text", &debug::Report::text)
       .def("json", [](const debug::Report& report) { return report.json.text(); });
   const nb::arg any;
-  module.def("refuse_overwriting", host::refuse_overwriting);
-  module.def("open_any", debug::open_any, Unlocked());
+  module.def("refuse_overwriting", [](const std::vector<Path>& written, const std::vector<Path>& read) {
+    if (!written.empty()) host::refuse_overwriting(written, driver::files_at(read));
+  });
+  module.def("open_any", debug::open_any, WhileUnlocked());
   module.def(
       "inspect",
       [](const Program& program, const debug::Options& options, const Path& extract) {
         return debug::inspect(program, {options, extract});
       },
-      Unlocked());
+      WhileUnlocked());
   module.def(
       "inspect_file",
       [](const Path& path, const std::vector<Path>& data, const debug::Options& options,
          const Path& extract) {
         return debug::inspect(path, data, {options, extract});
       },
-      Unlocked());
+      WhileUnlocked());
   module.def("profile", profile, any, nb::arg().none(), any, any, any);
   module.def("compare", compare, any, any, any, any, any, nb::arg().none(), any, any);
 }

@@ -1,11 +1,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
-#include <pthread.h>
 
 #include <ctime>
 
 #include "base/interrupt.h"
 #include "import/pt2/import.h"
+#include "lock.h"
 #include "parts.h"
 
 namespace rushlight::python {
@@ -13,23 +13,20 @@ namespace {
 
 namespace nb = nanobind;
 
-/// Only that thread runs Python's signal handlers, and only it touches these.
-pthread_t main_thread;
+/// Only the main thread runs Python's signal handlers, and only it touches these.
 int64_t next_look = 0;
 /// What a handler raised, until the work that it stopped has unwound.
 nb::python_error* interruption = nullptr;
 
-bool is_main_thread() { return pthread_equal(pthread_self(), main_thread) != 0; }
-
 bool look_for_signals() {
   constexpr int64_t kMillisecondsApart = 100;
-  if (!is_main_thread()) return false;
+  if (!is_main_thread()) return is_left_behind();
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   const int64_t milliseconds = now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
   if (interruption == nullptr && milliseconds >= next_look) {
     next_look = milliseconds + kMillisecondsApart;
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     if (PyErr_CheckSignals() != 0) interruption = new nb::python_error;
   }
   return interruption != nullptr;
@@ -45,6 +42,7 @@ nb::object make_error(ErrorKind kind, std::string_view message) {
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   if (is_main_thread() && interruption != nullptr)
     return std::unique_ptr<nb::python_error>(std::exchange(interruption, nullptr))->restore();
+  const Locked locked;
   nb::object error;
   try {
     std::rethrow_exception(thrown);
@@ -63,8 +61,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 
 void bind_errors() {
   nb::register_exception_translator(translate);
-  main_thread = nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  pthread_atfork(nullptr, nullptr, [] { main_thread = pthread_self(); });
+  watch_for_exit();
   interrupt_check = look_for_signals;
 }
 

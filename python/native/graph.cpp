@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "kernels/copy.h"
+#include "lock.h"
 #include "rushlight/experimental.h"
 
 namespace rushlight::python {
@@ -196,7 +197,7 @@ experimental::Pass make_pass(nb::handle rewrite) {
   const auto primitive = nb::cast<std::string>(rewrite.attr("primitive"));
   const auto apply = [rewrite, primitive](const ir::Node& node) -> ir::Values {
     if (node.primitive->name != primitive) return {};
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     struct Call {
       std::shared_ptr<int> token = std::make_shared<int>();
       Call() { current_call = token; }

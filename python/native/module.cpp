@@ -8,10 +8,12 @@
 #include "arrays.h"
 #include "driver/sources.h"
 #include "graph.h"
+#include "host/files.h"
 #include "host/heap.h"
 #include "host/program.h"
 #include "import/aten/table.h"
 #include "import/pte/file.h"
+#include "lock.h"
 #include "parts.h"
 #include "quantization.h"
 #include "text.h"
@@ -20,13 +22,18 @@ namespace rushlight::python {
 namespace {
 
 namespace nb = nanobind;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Path = std::filesystem::path;
 
 Program program_from_bytes(const nb::bytes& content, const std::vector<Path>& data) {
   const host::Allocation copy(static_cast<int64_t>(content.size()));
   std::copy_n(static_cast<const std::byte*>(content.data()), content.size(), copy.data());
   return Program(copy.first(content.size()), data);
+}
+
+nb::bytes copy_of(const Bytes& bytes) {
+  nb::bytes copy(bytes.data(), bytes.size());
+  host::throw_if_changed(bytes);
+  return copy;
 }
 
 /// Each as the arguments of `rushlight.Port`.
@@ -71,10 +78,7 @@ void bind_runtime(nb::module_& module) {
       .def_ro("target", &Partition::target)
       .def_ro("nodes", &Partition::nodes)
       .def_ro("estimates", &Partition::estimates)
-      .def_prop_ro("payload",
-                   [](const Partition& partition) {
-                     return nb::bytes(partition.payload.data(), partition.payload.size());
-                   })
+      .def_prop_ro("payload", [](const Partition& partition) { return copy_of(partition.payload); })
       .def_prop_ro("inputs", [](const Partition& partition) { return describe(partition.inputs); })
       .def_prop_ro("outputs", [](const Partition& partition) { return describe(partition.outputs); });
 
@@ -86,7 +90,7 @@ void bind_runtime(nb::module_& module) {
       .def_prop_ro("outputs", [](const Signature& method) { return describe(method.outputs); });
 
   nb::class_<Program>(module, "Program")
-      .def_static("open", open_program, Unlocked())
+      .def_static("open", open_program, WhileUnlocked())
       .def_static(
           "is_executorchs",
           [](const nb::bytes& content) {
@@ -95,16 +99,15 @@ void bind_runtime(nb::module_& module) {
       .def_static("from_bytes", program_from_bytes)
       .def_prop_ro("is_for_executorch",
                    [](const Program& program) { return program.contents().is_for_executorch(); })
-      .def("to_bytes",
-           [](const Program& program) { return nb::bytes(program.bytes().data(), program.bytes().size()); })
+      .def("to_bytes", [](const Program& program) { return copy_of(program.bytes()); })
       .def("signature",
            [](const Program& program, std::string_view name) {
              return program.methods()[host::find_method(program, name)];
            })
       .def("signatures", &Program::methods)
       .def("upper_bounds", upper_bounds)
-      .def("save", &Program::save, Unlocked())
-      .def("save_statistics", &Program::save_statistics, Unlocked())
+      .def("save", &Program::save, WhileUnlocked())
+      .def("save_statistics", &Program::save_statistics, WhileUnlocked())
       .def("report", &Program::report)
       .def("overrides", [](const Program& program) { return program.contents().findings.overrides; });
 
@@ -126,10 +129,10 @@ void bind_runtime(nb::module_& module) {
                                         .delegates = builtin_delegates(),
                                         .memory_limit = memory_limit});
           },
-          Unlocked())
+          WhileUnlocked())
       .def("method", &Model::method, nb::rv_policy::reference_internal)
-      .def("check", &Model::check, Unlocked())
-      .def("reset", &Model::reset, Unlocked())
+      .def("check", &Model::check, WhileUnlocked())
+      .def("reset", &Model::reset, WhileUnlocked())
       .def("cancel", &Model::cancel)
       .def_prop_ro("threads", &Model::threads)
       .def_prop_ro("isa", &Model::isa);
