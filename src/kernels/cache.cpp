@@ -29,7 +29,25 @@ bool is_float_rows(const Tensor& x) {
 }
 int64_t element(const Tensor& vector, int64_t i) { return vector.as<int64_t>()[i * vector.strides[0]]; }
 
-/// The cache with x[i], of [count, heads, depth], at position index[i], which must be below `length`.
+/// `halves` has room for whole panels.
+bool overflowed(const float* x, const uint16_t* halves, int64_t count) {
+  constexpr uint16_t kExponent = 0x7c00;
+  // The carry out of a full exponent finds the rare row that needs a closer look, four numbers at a time.
+  constexpr uint64_t kEach = 0x0001000100010001;
+  uint64_t carries = 0;
+  for (int64_t k = 0; k < count; k += 4) {
+    uint64_t four = 0;
+    __builtin_memcpy(&four, halves + k, sizeof four);
+    carries |= (four & kExponent * kEach) + 0x400 * kEach;
+  }
+  for (int64_t k = 0; (carries & 0x8000 * kEach) != 0 && k < count; ++k) {
+    if ((halves[k] & kExponent) == kExponent && std::isfinite(x[k])) return true;
+  }
+  return false;
+}
+
+/// The cache with x[i], of [count, heads, depth], at position index[i], which must be below `length`. A
+/// finite number that float16 cannot hold is a failure.
 class CacheWrite {
  public:
   Status bind(Binding& binding) {
@@ -65,7 +83,7 @@ class CacheWrite {
   }
 
  private:
-  void write(const Call& call, const float* row, int64_t head, int64_t position, int thread) const {
+  void write(Call& call, const float* row, int64_t head, int64_t position, int thread) const {
     const Tensor& out = call.output();
     const int64_t depth = call.input(1).sizes[2];
     const int64_t panel = out.sizes[3];
@@ -77,8 +95,14 @@ class CacheWrite {
     };
     if (out.dtype == DType::kFloat32) return spread(row);
     if (out.dtype == DType::kFloat16) {
-      tuned_->to_float16(row, call.scratch<uint16_t>(row_, thread), depth);
-      return spread(call.scratch<uint16_t>(row_, thread));
+      auto* halves = call.scratch<uint16_t>(row_, thread);
+      tuned_->to_float16(row, halves, depth);
+      if (!overflowed(row, halves, depth)) return spread(halves);
+      return call.fail(
+          failure(ErrorKind::kFailure,
+                  "a key or value at position {} is beyond the 65504 that a float16 cache holds; "
+                  "compile with a cache of float32 or int8",
+                  position));
     }
     tuned_->quantize(row, 1, {call.scratch<uint8_t>(row_, thread), kCacheZeroPoint, 0, 255}, depth);
     spread(call.scratch<uint8_t>(row_, thread));
@@ -92,6 +116,9 @@ class CacheWrite {
 /// As `attention`, for queries as [count, heads, depth]. Query i sees the positions from begin[i] to before
 /// end[i], and neighbouring heads share a head of the cache. The optional scales are caches of width 1, by
 /// which each position's key and value are multiplied.
+///
+/// Fixed spans of positions are summed apart and then merged in order, and a hidden position adds an exact
+/// zero. So a query's bits do not depend on which others are in the call.
 class CachedAttention {
  public:
   enum Input : uint8_t { kQuery, kKeys, kValues, kBegin, kEnd, kKeyScales, kValueScales };
@@ -124,9 +151,11 @@ class CachedAttention {
     tile_rows_ = even_part(std::max<int64_t>(rows_, 1), kTileRows, 1);
     is_split_ = query.sizes[0] == 1;
     work_ = binding.reserve_per_thread((Checked(depth_) + kScoreStride) * kTileRows * sizeof(float));
-    const Checked part_bytes = Checked(part_floats()) * sizeof(float);
-    parts_ = is_split_ ? binding.reserve_shared(part_bytes * tiles() * ceil_div(length_, kSpan))
-                       : binding.reserve_per_thread(part_bytes);
+    const Checked tile_bytes = Checked(part_floats()) * ceil_div(length_, kSpan) * sizeof(float);
+    parts_ =
+        is_split_ ? binding.reserve_shared(tile_bytes * tiles()) : binding.reserve_per_thread(tile_bytes);
+    merged_ =
+        binding.reserve_per_thread((Checked(ceil_div(length_, kSpan)) * kTileRows + width_) * sizeof(float));
     return {};
   }
 
@@ -134,26 +163,32 @@ class CachedAttention {
     if (rows_ == 0) return;
     if (!is_split_) {
       return call.for_ranges(tiles(), kSpan * depth_, [&](int64_t begin, int64_t end, int thread) {
-        for (int64_t tile = begin; tile < end; ++tile) {
-          attend(call, tile, {0, length_}, call.scratch<float>(parts_, thread), thread);
-          finish(call, tile, call.scratch<float>(parts_, thread), 1);
+        const FlushDenormals flush;
+        auto* parts = call.scratch<float>(parts_, thread);
+        for (int64_t index = begin; index < end; ++index) {
+          const Tile tile = tile_at(call, index);
+          scale_queries(call, tile, thread);
+          for (int64_t span = 0; span < tile.spans; ++span)
+            attend(call, tile, span, parts + span * part_floats(), thread);
+          finish(call, tile, parts, thread);
         }
       });
     }
     // One query has too few tiles to share out, so its spans are tasks too.
-    const Range seen = visible(call, 0);
-    const int64_t first = seen.begin / kSpan;
-    const int64_t spans = std::max<int64_t>(ceil_div(seen.end, kSpan) - first, 0);
+    const Tile first = tile_at(call, 0);
     auto* parts = call.scratch<float>(parts_);
-    const int64_t cost = std::clamp<int64_t>(seen.end - seen.begin, 1, kSpan) * (depth_ + width_);
-    call.for_ranges(tiles() * spans, cost, [&](int64_t begin, int64_t end, int thread) {
+    const int64_t cost = std::clamp<int64_t>(first.any.end - first.any.begin, 1, kSpan) * (depth_ + width_);
+    call.for_ranges(tiles() * first.spans, cost, [&](int64_t begin, int64_t end, int thread) {
+      const FlushDenormals flush;
       for (int64_t task = begin; task < end; ++task) {
-        const int64_t start = (first + task % spans) * kSpan;
-        attend(call, task / spans, {start, start + kSpan}, parts + task * part_floats(), thread);
+        const Tile tile = tile_at(call, task / first.spans);
+        scale_queries(call, tile, thread);
+        attend(call, tile, task % first.spans, parts + task * part_floats(), thread);
       }
     });
-    for (int64_t tile = 0; tile < tiles(); ++tile)
-      finish(call, tile, parts + tile * spans * part_floats(), spans);
+    const FlushDenormals flush;
+    for (int64_t index = 0; index < tiles(); ++index)
+      finish(call, tile_at(call, index), parts + index * first.spans * part_floats(), 0);
   }
 
  private:
@@ -170,15 +205,26 @@ class CachedAttention {
     int64_t head;
     int64_t first;
     int64_t rows;
+    std::array<Range, kTileRows> seen;
+    /// What any row sees, and how many spans that touches.
+    Range any;
+    int64_t spans;
   };
 
   int64_t tiles() const { return heads_ * ceil_div(rows_, tile_rows_); }
-  Tile tile_at(int64_t index) const {
+  Tile tile_at(const Call& call, int64_t index) const {
     const int64_t first = index % ceil_div(rows_, tile_rows_) * tile_rows_;
-    return {index / ceil_div(rows_, tile_rows_), first, std::min(tile_rows_, rows_ - first)};
+    Tile tile{
+        index / ceil_div(rows_, tile_rows_), first, std::min(tile_rows_, rows_ - first), {}, {length_, 0}, 0};
+    for (int64_t r = 0; r < tile.rows; ++r) {
+      const Range seen = tile.seen[r] = visible(call, (first + r) / group_);
+      tile.any = {std::min(tile.any.begin, seen.begin), std::max(tile.any.end, seen.end)};
+    }
+    if (tile.any.begin < tile.any.end) tile.spans = ceil_div(tile.any.end, kSpan) - tile.any.begin / kSpan;
+    return tile;
   }
 
-  /// What a tile has of some positions: each row's top score, its sum of weights, and its weighted values.
+  /// What a tile has of a span: each row's top score, its sum of weights, and its weighted values.
   static constexpr int64_t kSums = kPanel / 2;
   static constexpr int64_t kWeighted = kPanel;
   int64_t part_floats() const { return kWeighted + tile_rows_ * width_; }
@@ -193,74 +239,77 @@ class CachedAttention {
             std::clamp<int64_t>(element(call.input(kEnd), query), 0, length_)};
   }
 
-  void attend(const Call& call, int64_t index, Range within, float* part, int thread) const {
-    const FlushDenormals flush;
-    const Tile tile = tile_at(index);
+  float* queries_of(const Call& call, int thread) const {
+    return call.scratch<float>(work_, thread) + kTileRows * kScoreStride;
+  }
+
+  void scale_queries(const Call& call, const Tile& tile, int thread) const {
+    for (int64_t r = 0; r < tile.rows; ++r)
+      tuned_->scale(row_of(call.input(kQuery), tile, r), scale_, queries_of(call, thread) + r * depth_,
+                    depth_);
+  }
+
+  /// `span` counts from the first that the tile sees.
+  void attend(const Call& call, const Tile& tile, int64_t span, float* part, int thread) const {
     const Tensor& keys = call.input(kKeys);
     const Tensor& values = call.input(kValues);
     auto* scores = call.scratch<float>(work_, thread);
-    float* queries = scores + kTileRows * kScoreStride;
-    std::array<Range, kTileRows> seen;
-    Range any{length_, 0};
+    const float* queries = queries_of(call, thread);
+    const int64_t edge = (tile.any.begin / kSpan + span) * kSpan;
+    const int64_t start = std::max(tile.any.begin / kPanel * kPanel, edge);
+    const int64_t count = std::min(tile.any.end, edge + kSpan) - start;
+    const auto apply_scales = [&](const Tensor* scales) {
+      if (scales == nullptr) return;
+      const Run all(scores, DType::kFloat32);
+      multiply_.apply(all, Run(*scales, 1).at(tile.head * length_ + start), all, count,
+                      {tile.rows, kScoreStride, 0, kScoreStride});
+    };
+    const Run key = Run(keys, 1).at((tile.head * keys.sizes[1] * kPanel + start) * depth_);
+    tuned_->cache_product[kind_of(keys)][tile.rows - 1]({queries, depth_, depth_, key.data, kPanel,
+                                                         depth_ * kPanel, round_up(count, kPanel), nullptr,
+                                                         scores, kScoreStride});
+    apply_scales(call.optional(kKeyScales));
     for (int64_t r = 0; r < tile.rows; ++r) {
-      tuned_->scale(row_of(call.input(kQuery), tile, r), scale_, queries + r * depth_, depth_);
-      seen[r] = visible(call, (tile.first + r) / group_);
-      any = {std::min(any.begin, seen[r].begin), std::max(any.end, seen[r].end)};
+      float* row = scores + r * kScoreStride;
+      std::fill_n(row, std::clamp<int64_t>(tile.seen[r].begin - start, 0, count), -HUGE_VALF);
+      std::fill(row + std::clamp<int64_t>(tile.seen[r].end - start, 0, count), row + round_up(count, kPanel),
+                -HUGE_VALF);
     }
     std::fill_n(part, kSums, -HUGE_VALF);
-    std::fill(part + kSums, part + part_floats(), 0.f);
-    const int64_t end = std::min(any.end, within.end);
-    for (int64_t start = std::max(any.begin / kPanel * kPanel, within.begin); start < end; start += kSpan) {
-      const int64_t count = std::min(kSpan, end - start);
-      const auto apply_scales = [&](const Tensor* scales) {
-        if (scales == nullptr) return;
-        const Run all(scores, DType::kFloat32);
-        multiply_.apply(all, Run(*scales, 1).at(tile.head * length_ + start), all, count,
-                        {tile.rows, kScoreStride, 0, kScoreStride});
-      };
-      const Run key = Run(keys, 1).at((tile.head * keys.sizes[1] * kPanel + start) * depth_);
-      tuned_->cache_product[kind_of(keys)][tile.rows - 1]({queries, depth_, depth_, key.data, kPanel,
-                                                           depth_ * kPanel, round_up(count, kPanel), nullptr,
-                                                           scores, kScoreStride});
-      apply_scales(call.optional(kKeyScales));
-      for (int64_t r = 0; r < tile.rows; ++r) {
-        float* row = scores + r * kScoreStride;
-        std::fill_n(row, std::clamp<int64_t>(seen[r].begin - start, 0, count), -HUGE_VALF);
-        std::fill(row + std::clamp<int64_t>(seen[r].end - start, 0, count), row + round_up(count, kPanel),
-                  -HUGE_VALF);
-      }
-      std::array<float, kTileRows> shrinks;
-      tuned_->weigh_scores(
-          {scores, kScoreStride, tile.rows, round_up(count, kPanel), part, part + kSums, shrinks.data()});
-      apply_scales(call.optional(kValueScales));
-      const Run value = Run(values, 1).at((tile.head * length_ + start) * width_);
-      tuned_->cache_product[kind_of(values)][tile.rows - 1]({scores, kScoreStride, count, value.data, width_,
-                                                             kPanel, width_, shrinks.data(), part + kWeighted,
-                                                             width_});
-    }
+    std::fill(part + kSums, part + kWeighted, 0.f);
+    std::array<float, kTileRows> shrinks;
+    tuned_->weigh_scores(
+        {scores, kScoreStride, tile.rows, round_up(count, kPanel), part, part + kSums, shrinks.data()});
+    apply_scales(call.optional(kValueScales));
+    const Run value = Run(values, 1).at((tile.head * length_ + start) * width_);
+    tuned_->cache_product[kind_of(values)][tile.rows - 1](
+        {scores, kScoreStride, count, value.data, width_, kPanel, width_, nullptr, part + kWeighted, width_});
   }
 
-  void finish(const Call& call, int64_t index, const float* parts, int64_t count) const {
-    const Tile tile = tile_at(index);
-    const int64_t width = call.output().sizes[2];
-    const float* end = parts + count * part_floats();
+  void finish(const Call& call, const Tile& tile, const float* parts, int thread) const {
+    const auto store = [&](int64_t r, const float* weighted, float sum) {
+      tuned_->scale(weighted, sum == 0 ? 0 : 1 / sum, row_of(call.output(), tile, r), call.output().sizes[2]);
+    };
+    if (tile.spans == 1) {
+      for (int64_t r = 0; r < tile.rows; ++r) store(r, parts + kWeighted + r * width_, parts[kSums + r]);
+      return;
+    }
+    const int64_t spans = tile.spans;
+    const int64_t stride = part_floats();
+    auto* merged = call.scratch<float>(merged_, thread);
+    float* shares = merged + width_;
     for (int64_t r = 0; r < tile.rows; ++r) {
-      float* out = row_of(call.output(), tile, r);
-      if (count == 1) {
-        const float sum = parts[kSums + r];
-        tuned_->scale(parts + kWeighted + r * width_, sum == 0 ? 0 : 1 / sum, out, width);
-        continue;
-      }
       float top = std::numeric_limits<float>::lowest();
-      for (const float* part = parts; part != end; part += part_floats()) top = std::max(top, part[r]);
+      for (int64_t span = 0; span < spans; ++span) top = std::max(top, parts[span * stride + r]);
+      for (int64_t span = 0; span < spans; ++span) shares[r * spans + span] = parts[span * stride + r] - top;
+    }
+    tuned_->exp_and_sum(shares, 0, shares, tile.rows * spans);
+    for (int64_t r = 0; r < tile.rows; ++r, shares += spans) {
       float sum = 0;
-      std::fill_n(out, width, 0.f);
-      for (const float* part = parts; part != end; part += part_floats()) {
-        const float share = std::exp(part[r] - top);
-        sum += share * part[kSums + r];
-        add_scaled(part + kWeighted + r * width_, 1, share, out, width);
-      }
-      tuned_->scale(out, sum == 0 ? 0 : 1 / sum, out, width);
+      for (int64_t span = 0; span < spans; ++span) sum += shares[span] * parts[span * stride + kSums + r];
+      tuned_->cache_product[0][0](
+          {shares, 0, spans, parts + kWeighted + r * width_, stride, kPanel, width_, nullptr, merged, 0});
+      store(r, merged, sum);
     }
   }
 
@@ -277,6 +326,7 @@ class CachedAttention {
   RowOp multiply_;
   Scratch work_;
   Scratch parts_;
+  Scratch merged_;
 };
 
 }  // namespace

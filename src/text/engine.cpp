@@ -1,5 +1,7 @@
 #include "text/engine.h"
 
+#include <cmath>
+
 #include "base/throw.h"
 #include "host/program.h"
 
@@ -72,8 +74,15 @@ void Engine::check_prompt(std::span<const int32_t> tokens, int64_t room) const {
 int64_t Engine::advance(std::span<const int32_t> tokens, std::vector<float>& logits) {
   const std::lock_guard lock(turn_);
   // The last token runs even if it is cached, for its logits.
-  cached_.erase(std::mismatch(cached_.begin(), cached_.end(), tokens.begin(), tokens.end() - 1).first,
-                cached_.end());
+  const auto stale = std::mismatch(cached_.begin(), cached_.end(), tokens.begin(), tokens.end() - 1).first;
+  if (stale != cached_.end() && may_hold_nan_) {
+    // A mask does not hide a NaN, so it would pass from the last prompt into this one.
+    model_.reset();
+    cached_.clear();
+    may_hold_nan_ = false;
+  } else {
+    cached_.erase(stale, cached_.end());
+  }
   int64_t position = std::ssize(cached_);
   int64_t count = std::min(std::ssize(tokens) - position, language_.chunk());
   int64_t length = count;
@@ -93,6 +102,7 @@ int64_t Engine::advance(std::span<const int32_t> tokens, std::vector<float>& log
   const std::array outputs{
       Tensor::contiguous(logits.data(), DType::kFloat32, std::array<int64_t, 2>{1, vocabulary_})};
   model_.method().run(inputs, outputs);
+  may_hold_nan_ |= std::isnan(logits[0]);
   cached_.insert(cached_.end(), fresh.begin(), fresh.end());
   if (cached_.size() < tokens.size()) logits.clear();
   return count;

@@ -31,6 +31,7 @@ class Engine {
   int64_t vocabulary_;
   host::Turn turn_;
   Tokens cached_;
+  bool may_hold_nan_ = false;
   std::vector<int64_t> chunk_;
 };
 

@@ -56,6 +56,18 @@ def test_only_what_is_a_cache_becomes_one(module, is_cache):
         net(*call(LENGTH))
 
 
+@pytest.mark.parametrize("part", [1, 2])
+def test_a_float16_cache_refuses_what_it_cannot_hold(part):
+    module, arguments = attending("causal"), call(0, 1)
+    narrow = rushlight.Quantization("float", cache="float16")
+    net = rushlight.load(rushlight.compile(module, arguments, quantize=narrow))
+    arguments[part][1, 1, 1, 6] = -65504
+    assert_matches(net(*arguments), module(*arguments), 1e-2)
+    arguments[part][1, 1, 1, 6] = -65520
+    with pytest.raises(rushlight.Error, match="at position 1 is beyond the 65504 that a float16 cache holds"):
+        net(*arguments)
+
+
 def test_methods_share_a_cache():
     module = attending("causal")
     calls = {"prefill": call(0, 1, 2, 3), "decode": call(4)}
