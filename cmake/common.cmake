@@ -5,7 +5,7 @@ set(rushlight_kernel_flags -ffp-contract=off -fno-math-errno)
 
 # Gives a target one folder of this machine's headers, without the rest, which are not for another CPU.
 function(rushlight_borrow_headers target header)
-  cmake_path(GET header PARENT_PATH name)
+  string(REGEX MATCH "^[^/]+" name ${header})
   string(TOUPPER ${name}_INCLUDE variable)
   find_path(${variable} ${header} PATHS /usr/include /usr/local/include NO_CMAKE_FIND_ROOT_PATH REQUIRED)
   file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/borrowed)
