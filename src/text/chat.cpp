@@ -72,12 +72,20 @@ struct Conversation {
   ChatOptions options;
   std::vector<Turn> turns;
   size_t dropped = 0;
+  /// The file that it was last restored from or saved to, and what that held.
+  std::filesystem::path file;
+  std::string filed;
 };
 
 }  // namespace text
 namespace {
 
 constexpr const char* kChatIdentifier = "RLch";
+
+std::filesystem::path resolved(const std::filesystem::path& path) {
+  std::error_code reported_when_opened;
+  return weakly_canonical(absolute(path, reported_when_opened), reported_when_opened);
+}
 
 /// Its own tokens if they spell its text here too, as they do with the model that made them.
 text::Tokens tokens_of(const language::Turn& turn, const text::Tokenizer& tokenizer) {
@@ -143,7 +151,21 @@ void Chat::save(const std::filesystem::path& path) const {
   const auto prompt = system() ? builder.CreateString(*system()) : 0;
   builder.Finish(CreateSavedChat(builder, prompt, builder.CreateVector(turns), conversation_->dropped),
                  kChatIdentifier);
-  host::write_file(path, {reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize()});
+  const std::string_view content(reinterpret_cast<const char*>(builder.GetBufferPointer()),
+                                 builder.GetSize());
+  text::Conversation& chat = *conversation_;
+  host::while_locked(path, [&] {
+    std::error_code absent;
+    if (resolved(path) == chat.file && is_regular_file(path, absent) && file_size(path, absent) > 0 &&
+        host::map_file(path).text() != chat.filed)
+      fail(ErrorKind::kFailure,
+           "{} has changed since this chat last restored or saved it, and saving would lose that; restore it "
+           "first, or name another file",
+           path.string());
+    host::write_file(path, content);
+  });
+  chat.file = resolved(path);
+  chat.filed = content;
 }
 
 void Chat::restore(const std::filesystem::path& path) {
@@ -164,6 +186,8 @@ void Chat::restore(const std::filesystem::path& path) {
     chat.turns.back().reply->tokens = tokens_of(*turn, chat.engine->tokenizer());
   }
   chat.dropped = std::min<size_t>(saved.dropped(), chat.turns.size());
+  chat.file = resolved(path);
+  chat.filed = file.text();
   conversation_->cancel_reply();
   *conversation_ = std::move(chat);
 }
