@@ -74,7 +74,7 @@ add_library(rushlight::c ALIAS rushlight_c)
 
 if(RUSHLIGHT_COMPILER OR RUSHLIGHT_TEXT)
   find_package(PkgConfig REQUIRED)
-  pkg_check_modules(unicode REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+  pkg_check_modules(unicode REQUIRED IMPORTED_TARGET oniguruma libutf8proc)
   layer(text USES host LINKS PkgConfig::unicode)
   add_library(rushlight::text ALIAS rushlight_text)
   target_sources(rushlight_c PRIVATE $<TARGET_OBJECTS:rushlight_text>)

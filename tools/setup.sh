@@ -5,7 +5,7 @@ set -eu
 packages="ca-certificates ccache chromium clang clang-22 clang-format clang-tidy-22 cmake dataset-fashion-mnist
   espeak-ng flatbuffers-compiler fonts-dejavu-core g++ g++-aarch64-linux-gnu gcc-arm-none-eabi git glslc graphviz
   libclang-rt-22-dev libcli11-dev libflatbuffers-dev libfmt-dev libgmock-dev libgtest-dev libminizip-dev
-  libnewlib-arm-none-eabi libpcre2-dev libprotozero-dev libsimde-dev libsimdjson-dev libstdc++-arm-none-eabi-dev
+  libnewlib-arm-none-eabi libonig-dev libprotozero-dev libsimde-dev libsimdjson-dev libstdc++-arm-none-eabi-dev
   libutf8proc-dev libvulkan-dev llvm-19 mesa-vulkan-drivers ninja-build openssh-client openssh-server
   pkg-config python3-dev python3-venv qemu-system-arm qemu-user spirv-headers spirv-tools time
   vulkan-validationlayers zlib1g-dev"

@@ -13,7 +13,8 @@ extern "C" {
 
 #pragma GCC visibility push(default)
 
-/* Zeros, or NULL for all of it, always take the likeliest token, until the model stops. */
+/* A zero, or NULL for all of it, leaves a setting as the model has it. Whatever the model has, a `top_k` of 1
+ * takes the likeliest token, and INT64_MAX lifts the limit of `top_k` or `max_tokens`. */
 typedef struct {
   double temperature;
   int64_t top_k;

@@ -4,6 +4,7 @@
 // files.
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -23,6 +24,22 @@ struct ChatFormat {
   bool trims = false;
 };
 
+/// How the model's makers want tokens chosen.
+struct Generation {
+  // What a `Sampling` leaves open. With a `max_tokens` of 0, a reply goes on until the model stops.
+  double temperature = 0;
+  int64_t top_k = 0;
+  double top_p = 1;
+  double repetition_penalty = 1;
+  int64_t max_tokens = 0;
+  /// No token is drawn that has less than this share of the likeliest one's probability.
+  double min_p = 0;
+  /// Unless it is 0, no run of so many tokens comes twice.
+  int64_t no_repeat_ngram_size = 0;
+  /// Runs of tokens that a reply never completes.
+  std::vector<std::vector<int32_t>> banned;
+};
+
 /// The program has one method. It takes up to `chunk` tokens as int64 [1, count] and the first one's position
 /// as int64 [1], and gives the logits after the last as float32 [1, vocabulary]. What it keeps of a position
 /// must depend only on the tokens up to there, so that a call may start again at any earlier one.
@@ -37,6 +54,12 @@ struct Language {
   int64_t chunk = 0;
   /// Whether the method takes only one token or a whole chunk.
   bool has_fixed_chunks = false;
+  Generation generation;
+  /// Patterns that list the characters of a class, so that it does not depend on the device's release of
+  /// Unicode. A class is named as in a pattern, such as `\p{L}` or `[:alpha:]`, and may have another list for
+  /// use in brackets, as `[\w]`. "Digits" are those of that pre-tokenizer, and "Normalized" the characters
+  /// that normalizing can change or join.
+  std::map<std::string, std::string> classes;
 };
 
 }  // namespace rushlight

@@ -8,16 +8,17 @@
 
 namespace rushlight {
 
-/// How each token is chosen. The penalty comes first, then the temperature, `top_k` and `top_p`.
+/// How each token is chosen. The penalty comes first, then the temperature, `top_k` and `top_p`. What is
+/// left unset is as the model's `generation_config.json` has it, which is by default the likeliest token.
 struct Sampling {
   /// 0 always takes the likeliest token.
-  double temperature = 0;
+  std::optional<double> temperature;
   /// Only so many of the likeliest tokens are drawn from. 0 means all.
-  int64_t top_k = 0;
+  std::optional<int64_t> top_k;
   /// Only the fewest likeliest tokens that together have this probability are drawn from.
-  double top_p = 1;
+  std::optional<double> top_p;
   /// Above 1, it makes the tokens of the prompt and of the reply so far less likely.
-  double repetition_penalty = 1;
+  std::optional<double> repetition_penalty;
   /// Without one, each reply draws differently.
   std::optional<uint64_t> seed;
   std::optional<int64_t> max_tokens;
@@ -119,6 +120,8 @@ class Chat {
   int64_t dropped() const;
 
   /// The file has the system prompt and the turns. Any model can go on with it, and first reads them again.
+  /// Saving again to the file that was last restored or saved is refused if another chat has since changed
+  /// it.
   void save(const std::filesystem::path& path) const;
   void restore(const std::filesystem::path& path);
 

@@ -1,6 +1,7 @@
 #include "text.h"
 
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -11,6 +12,8 @@
 #include "parts.h"
 #include "rushlight/compiler.h"
 #include "rushlight/text.h"
+#include "text/engine.h"
+#include "text/sampler.h"
 
 namespace rushlight::python {
 namespace {
@@ -28,6 +31,35 @@ Sampling read_sampling(nb::handle given) {
   read(given, "seed", sampling.seed);
   read(given, "max_tokens", sampling.max_tokens);
   return sampling;
+}
+
+Generation read_generation(nb::handle given) {
+  Generation own;
+  read(given, "temperature", own.temperature);
+  read(given, "top_k", own.top_k);
+  read(given, "top_p", own.top_p);
+  read(given, "repetition_penalty", own.repetition_penalty);
+  read(given, "max_tokens", own.max_tokens);
+  read(given, "min_p", own.min_p);
+  read(given, "no_repeat_ngram_size", own.no_repeat_ngram_size);
+  read(given, "banned", own.banned);
+  return own;
+}
+
+/// Throws if a file with this language could not generate. Gives each text's tokens, and their text.
+std::vector<std::pair<Tokens, std::string>> check_language(nb::handle given,
+                                                           const std::vector<std::string>& texts) {
+  const Bytes bytes = import::convert_language(read_language(given));
+  const language::Language& opened = text::open_language(bytes.span);
+  const text::Sampler checked({}, opened.generation());
+  const text::Tokenizer tokenizer(*opened.tokenizer());
+  std::vector<std::pair<Tokens, std::string>> results;
+  for (const std::string& each : texts) {
+    Tokens tokens;
+    tokenizer.encode(text::MarkedText().add(each, true), true, tokens);
+    results.emplace_back(tokens, tokenizer.decode(tokens));
+  }
+  return results;
 }
 
 void bind_model(nb::module_& module) {
@@ -66,6 +98,8 @@ Language read_language(nb::handle given) {
   read(given, "context", language.context);
   read(given, "chunk", language.chunk);
   read(given, "has_fixed_chunks", language.has_fixed_chunks);
+  read(given, "classes", language.classes);
+  language.generation = read_generation(given.attr("generation"));
   if (const nb::object format = given.attr("chat"); !format.is_none()) {
     ChatFormat& chat = language.chat.emplace();
     read(format, "opening", chat.opening);
@@ -80,7 +114,7 @@ Language read_language(nb::handle given) {
 
 void bind_text(nb::module_& module) {
   bind_model(module);
-  module.def("check_language", [](nb::handle given) { import::convert_language(read_language(given)); });
+  module.def("check_language", check_language, nb::arg(), nb::arg() = nb::tuple());
   nb::class_<Reply>(module, "Reply")
       .def("next", &Reply::next, Unlocked())
       .def("cancel", &Reply::cancel)

@@ -41,21 +41,15 @@ std::string literal_pattern(std::string_view text) {
   return pattern;
 }
 
-/// PCRE2's own `\s` has one character more than Unicode's white space.
-std::string in_pcre2(std::string_view regex) {
-  std::string pattern;
-  for (size_t i = 0; i < regex.size(); ++i) {
-    const std::string_view next = regex.substr(i, regex[i] == '\\' ? 2 : 1);
-    pattern += next == "\\s" ? "\\p{White_Space}" : next == "\\S" ? "\\P{White_Space}" : next;
-    i += next.size() - 1;
-  }
-  return pattern;
-}
-
-std::string pattern_of(JsonElement part) {
-  const JsonElement pattern = part["pattern"];
-  return pattern["Regex"].is_string() ? in_pcre2(text_of(pattern, "Regex"))
-                                      : literal_pattern(text_of(pattern, "String"));
+/// The escape, POSIX bracket, opening bracket or byte that a pattern starts with.
+std::string_view first_item(std::string_view regex, bool is_in_brackets) {
+  // Brackets cannot be empty, so these open some that hold a bracket.
+  if (regex.starts_with("[]") || regex.starts_with("[^]")) return regex.substr(0, regex.find(']') + 1);
+  const std::string_view closer = regex.starts_with("\\p{") || regex.starts_with("\\P{") ? "}"
+                                  : is_in_brackets && regex.starts_with("[:")            ? ":]"
+                                                                                         : "";
+  const size_t end = closer.empty() ? std::string_view::npos : regex.find(closer);
+  return regex.substr(0, end != std::string_view::npos ? end + closer.size() : regex[0] == '\\' ? 2 : 1);
 }
 
 /// A byte-level vocabulary shows the bytes that do not print as the characters from 256 on.
@@ -78,8 +72,9 @@ std::optional<std::string> from_byte_level(std::string_view shown) {
 
 class TokenizerWriter {
  public:
-  TokenizerWriter(flatbuffers::FlatBufferBuilder& builder, JsonElement root)
-      : builder_(builder), root_(root), model_(root["model"]) {}
+  TokenizerWriter(flatbuffers::FlatBufferBuilder& builder, JsonElement root,
+                  const std::map<std::string, std::string>& classes)
+      : builder_(builder), root_(root), model_(root["model"]), classes_(classes) {}
 
   Offset<language::Tokenizer> write() {
     const std::string kind = text_of(model_, "type", model_["merges"].is_array() ? "BPE" : "unknown");
@@ -131,10 +126,37 @@ class TokenizerWriter {
     steps_.push_back(CreateStep(builder_, action, stored, builder_.CreateString(text), inverts));
   }
 
+  std::string class_of(const std::string& name, const std::string& otherwise) const {
+    const auto found = classes_.find(name);
+    return found != classes_.end() ? found->second : otherwise;
+  }
+
+  /// With a list in place of each class that has one.
+  std::string spelled_out(std::string_view regex) const {
+    std::string pattern;
+    for (int depth = 0; !regex.empty();) {
+      const std::string item(first_item(regex, depth > 0));
+      const std::string listed = class_of(item, item);
+      // Oniguruma ignores case in brackets, but not in a class that stands alone.
+      pattern += depth > 0        ? class_of("[" + item + "]", listed)
+                 : listed == item ? item
+                                  : "(?-i:" + listed + ")";
+      regex.remove_prefix(item.size());
+      depth += item[0] == '[' && !item.starts_with("[:") ? 1 : item == "]" && depth > 0 ? -1 : 0;
+    }
+    return pattern;
+  }
+
+  std::string pattern_of(JsonElement part) const {
+    const JsonElement pattern = part["pattern"];
+    return pattern["Regex"].is_string() ? spelled_out(text_of(pattern, "Regex"))
+                                        : literal_pattern(text_of(pattern, "String"));
+  }
+
   void read_normalizer(JsonElement part) {
     const std::string type = text_of(part, "type");
     if (type == "NFC" || type == "NFD" || type == "NFKC" || type == "NFKD")
-      return add_step(Action::Normalize, "", type);
+      return add_step(Action::Normalize, class_of("Normalized", ""), type);
     if (type == "Prepend") return add_step(Action::Prepend, "", text_of(part, "prepend"));
     if (type == "Replace") return add_step(Action::Replace, pattern_of(part), text_of(part, "content"));
     unsupported(
@@ -165,11 +187,11 @@ class TokenizerWriter {
                       field<bool>(part, "invert", false));
     if (type == "Digits")
       return add_step(field<bool>(part, "individual_digits", false) ? Action::Isolate : Action::IsolateRuns,
-                      "\\p{N}");
+                      class_of("Digits", "\\p{N}"));
     if (type == "ByteLevel") {
       is_byte_level_ = true;
       if (field<bool>(part, "add_prefix_space", true)) add_step(Action::PrependIfAbsent, "", " ");
-      if (field<bool>(part, "use_regex", true)) add_step(Action::Isolate, in_pcre2(kGpt2Words));
+      if (field<bool>(part, "use_regex", true)) add_step(Action::Isolate, spelled_out(kGpt2Words));
     } else if (type == "Metaspace") {
       const std::string space = text_of(part, "replacement");
       add_step(Action::Replace, " ", space);
@@ -260,6 +282,7 @@ class TokenizerWriter {
   flatbuffers::FlatBufferBuilder& builder_;
   JsonElement root_;
   JsonElement model_;
+  const std::map<std::string, std::string>& classes_;
   std::vector<Offset<language::Step>> steps_;
   std::vector<std::string> spellings_;
   std::unordered_map<std::string, int32_t> tokens_;
@@ -280,16 +303,27 @@ Offset<language::ChatFormat> write_chat(flatbuffers::FlatBufferBuilder& builder,
                                     builder.CreateString(chat.after_reply), chat.trims);
 }
 
+Offset<language::Generation> write_generation(flatbuffers::FlatBufferBuilder& builder,
+                                              const Generation& own) {
+  std::vector<Offset<language::Phrase>> banned;
+  banned.reserve(own.banned.size());
+  for (const std::vector<int32_t>& tokens : own.banned)
+    banned.push_back(language::CreatePhrase(builder, builder.CreateVector(tokens)));
+  return CreateGeneration(builder, own.temperature, own.top_k, own.top_p, own.repetition_penalty,
+                          own.max_tokens, own.min_p, own.no_repeat_ngram_size, builder.CreateVector(banned));
+}
+
 }  // namespace
 
 Bytes convert_language(const Language& language) try {
   flatbuffers::FlatBufferBuilder builder;
   simdjson::dom::parser parser;
-  const auto tokenizer = TokenizerWriter(builder, parser.parse(language.tokenizer)).write();
+  const auto tokenizer = TokenizerWriter(builder, parser.parse(language.tokenizer), language.classes).write();
   const auto chat = language.chat ? write_chat(builder, *language.chat) : 0;
+  const auto generation = write_generation(builder, language.generation);
   const auto prefix = builder.CreateVector(language.prefix);
   builder.Finish(CreateLanguage(builder, tokenizer, chat, prefix, builder.CreateVector(language.stop_tokens),
-                                language.context, language.chunk, language.has_fixed_chunks));
+                                language.context, language.chunk, language.has_fixed_chunks, generation));
   return Bytes::holding(
       std::vector<uint8_t>(builder.GetBufferPointer(), builder.GetBufferPointer() + builder.GetSize()));
 } catch (const simdjson::simdjson_error& error) {

@@ -48,12 +48,9 @@ rushlight_status load(const rushlight_options* wanted, rushlight_language_model*
 rushlight::Sampling from_c(const rushlight_sampling* wanted) {
   if (wanted == nullptr) return {};
   rushlight::host::check_reserved(wanted->reserved);
-  return {wanted->temperature,
-          wanted->top_k,
-          wanted->top_p != 0 ? wanted->top_p : 1,
-          wanted->repetition_penalty != 0 ? wanted->repetition_penalty : 1,
-          wanted->seed != 0 ? std::optional(wanted->seed) : std::nullopt,
-          wanted->max_tokens != 0 ? std::optional(wanted->max_tokens) : std::nullopt};
+  const auto set = [](auto value) { return value != 0 ? std::optional(value) : std::nullopt; };
+  return {set(wanted->temperature),        set(wanted->top_k), set(wanted->top_p),
+          set(wanted->repetition_penalty), set(wanted->seed),  set(wanted->max_tokens)};
 }
 
 }  // namespace

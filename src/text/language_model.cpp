@@ -16,9 +16,7 @@ std::vector<int32_t> LanguageModel::encode(std::string_view text, bool special) 
 }
 
 std::string LanguageModel::decode(std::span<const int32_t> tokens) const {
-  std::string bytes;
-  for (size_t i = 0; i < tokens.size(); ++i) bytes += engine_->tokenizer().bytes_of(tokens[i], i == 0);
-  return text::take_characters(bytes, true);
+  return engine_->tokenizer().decode(tokens);
 }
 
 Reply LanguageModel::generate(std::string_view prompt, const Sampling& sampling) const {

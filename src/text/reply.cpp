@@ -8,7 +8,7 @@ namespace rushlight {
 
 std::string Reply::State::step() {
   const language::Language& language = engine->language();
-  if (generated->is_cancelled || std::ssize(generated->tokens) >= max_tokens) {
+  if (generated->is_cancelled || std::ssize(generated->tokens) >= sampler.max_tokens()) {
     end = generated->is_cancelled ? End::kCancelled : End::kMaxTokens;
     return {};
   }

@@ -19,13 +19,12 @@ struct Generated {
 
 struct Reply::State {
   State(std::shared_ptr<text::Engine> engine, const Sampling& sampling)
-      : engine(std::move(engine)), sampler(sampling), max_tokens(sampling.max_tokens.value_or(INT64_MAX)) {}
+      : engine(std::move(engine)), sampler(sampling, this->engine->language().generation()) {}
 
   std::string step();
 
   std::shared_ptr<text::Engine> engine;
   text::Sampler sampler;
-  int64_t max_tokens;
   /// The prompt, and then what was generated.
   text::Tokens sequence;
   /// Whether the reply is text of its own, and not the rest of the prompt's.

@@ -32,35 +32,57 @@ float largest_of(std::span<const float> numbers) {
 
 }  // namespace
 
-Sampler::Sampler(const Sampling& sampling)
-    : sampling_(sampling), random_(sampling.seed ? *sampling.seed : std::random_device()()) {
-  expect(sampling.temperature >= 0 && std::isfinite(sampling.temperature), "temperature",
-         sampling.temperature, "0 or more");
-  expect(sampling.top_k >= 0, "top_k", sampling.top_k, "0 or more");
-  expect(sampling.top_p > 0 && sampling.top_p <= 1, "top_p", sampling.top_p, "above 0 and at most 1");
-  expect(sampling.repetition_penalty > 0 && std::isfinite(sampling.repetition_penalty), "repetition_penalty",
-         sampling.repetition_penalty, "above 0");
-  expect(sampling.max_tokens.value_or(0) >= 0, "max_tokens", sampling.max_tokens.value_or(0), "0 or more");
+Sampler::Sampler(const Sampling& sampling, const language::Generation* own)
+    : own_(own),
+      temperature_(sampling.temperature.value_or(own != nullptr ? own->temperature() : 0)),
+      top_k_(sampling.top_k.value_or(own != nullptr ? own->top_k() : 0)),
+      top_p_(sampling.top_p.value_or(own != nullptr ? own->top_p() : 1)),
+      min_p_(own != nullptr ? own->min_p() : 0),
+      penalty_(sampling.repetition_penalty.value_or(own != nullptr ? own->repetition_penalty() : 1)),
+      max_tokens_(sampling.max_tokens.value_or(own != nullptr && own->max_tokens() != 0 ? own->max_tokens()
+                                                                                        : INT64_MAX)),
+      random_(sampling.seed ? *sampling.seed : std::random_device()()) {
+  expect(temperature_ >= 0 && std::isfinite(temperature_), "temperature", temperature_, "0 or more");
+  expect(top_k_ >= 0, "top_k", top_k_, "0 or more");
+  expect(top_p_ > 0 && top_p_ <= 1, "top_p", top_p_, "above 0 and at most 1");
+  expect(min_p_ >= 0 && min_p_ <= 1, "min_p", min_p_, "from 0 to 1");
+  expect(penalty_ > 0 && std::isfinite(penalty_), "repetition_penalty", penalty_, "above 0");
+  expect(max_tokens_ >= 0, "max_tokens", max_tokens_, "0 or more");
 }
 
 int32_t Sampler::choose(std::span<float> logits, std::span<const int32_t> earlier) {
-  if (sampling_.repetition_penalty != 1) {
-    std::vector<bool> is_done(logits.size());
-    for (const int32_t token : earlier) {
-      if (token >= std::ssize(logits) || is_done[token]) continue;
-      is_done[token] = true;
-      float& logit = logits[token];
-      logit = static_cast<float>(logit < 0 ? logit * sampling_.repetition_penalty
-                                           : logit / sampling_.repetition_penalty);
-    }
-  }
+  if (penalty_ != 1) penalize(logits, earlier);
+  if (own_ != nullptr) forbid(logits, earlier);
   const float top = largest_of(logits);
   if (!std::isfinite(top))
-    fail(ErrorKind::kFailure,
-         "the model's logits hold {}; if its cache is float16, its keys or values may be too large for that",
-         top);
-  return sampling_.temperature == 0 ? static_cast<int32_t>(std::ranges::find(logits, top) - logits.begin())
-                                    : draw(logits, top);
+    fail(ErrorKind::kFailure, "no token can be chosen: the model's largest logit is {}", top);
+  return temperature_ == 0 || top_k_ == 1
+             ? static_cast<int32_t>(std::ranges::find(logits, top) - logits.begin())
+             : draw(logits, top);
+}
+
+void Sampler::penalize(std::span<float> logits, std::span<const int32_t> earlier) const {
+  std::vector<bool> is_done(logits.size());
+  for (const int32_t token : earlier) {
+    if (token >= std::ssize(logits) || is_done[token]) continue;
+    is_done[token] = true;
+    float& logit = logits[token];
+    logit = static_cast<float>(logit < 0 ? logit * penalty_ : logit / penalty_);
+  }
+}
+
+void Sampler::forbid(std::span<float> logits, std::span<const int32_t> earlier) const {
+  const auto never_complete = [&](std::span<const int32_t> run) {
+    if (run.empty() || run.size() - 1 > earlier.size() || run.back() < 0 || run.back() >= std::ssize(logits))
+      return;
+    if (std::ranges::equal(run.first(run.size() - 1), earlier.last(run.size() - 1)))
+      logits[run.back()] = -HUGE_VALF;
+  };
+  for (const language::Phrase* phrase : *own_->banned())
+    never_complete({phrase->tokens()->data(), phrase->tokens()->size()});
+  const int64_t size = own_->no_repeat_ngram_size();
+  for (int64_t start = 0; size > 0 && start <= std::ssize(earlier) - size; ++start)
+    never_complete(earlier.subspan(start, size));
 }
 
 int32_t Sampler::draw(std::span<const float> logits, float top) {
@@ -68,28 +90,36 @@ int32_t Sampler::draw(std::span<const float> logits, float top) {
   constexpr double kLeastExponent = -32;
   candidates_.clear();
   for (int32_t token = 0; token < std::ssize(logits); ++token) {
-    const double exponent = (logits[token] - top) / sampling_.temperature;
+    const double exponent = (logits[token] - top) / temperature_;
     if (exponent > kLeastExponent) candidates_.push_back({std::exp(static_cast<float>(exponent)), token});
   }
   const auto is_likelier = [](const Candidate& a, const Candidate& b) {
     return std::tie(b.weight, a.token) < std::tie(a.weight, b.token);
   };
-  if (sampling_.top_k > 0 && sampling_.top_k < std::ssize(candidates_)) {
-    std::partial_sort(candidates_.begin(), candidates_.begin() + sampling_.top_k, candidates_.end(),
-                      is_likelier);
-    candidates_.resize(sampling_.top_k);
+  if (top_k_ > 0 && top_k_ < std::ssize(candidates_)) {
+    std::partial_sort(candidates_.begin(), candidates_.begin() + top_k_, candidates_.end(), is_likelier);
+    candidates_.resize(top_k_);
   }
-  double total = 0;
-  for (const Candidate& candidate : candidates_) total += candidate.weight;
-  if (sampling_.top_p < 1) {
+  const auto total_weight = [&] {
+    double sum = 0;
+    for (const Candidate& candidate : candidates_) sum += candidate.weight;
+    return sum;
+  };
+  double total = total_weight();
+  if (top_p_ < 1) {
     // Those below this cannot be among the kept, and need no sorting.
-    const double least = (1 - sampling_.top_p) * total / static_cast<double>(candidates_.size() + 1);
+    const double least = (1 - top_p_) * total / static_cast<double>(candidates_.size() + 1);
     std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < least; });
     std::ranges::sort(candidates_, is_likelier);
-    const double wanted = sampling_.top_p * total;
+    const double wanted = top_p_ * total;
     total = 0;
-    for (size_t kept = 0; kept < candidates_.size() && total < wanted; ++kept)
-      total += candidates_[kept].weight;
+    size_t kept = 0;
+    while (kept < candidates_.size() && total < wanted) total += candidates_[kept++].weight;
+    candidates_.resize(kept);
+  }
+  if (min_p_ > 0) {
+    std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.weight < min_p_; });
+    total = total_weight();
   }
   // The standard's distributions differ between libraries.
   double left = static_cast<double>(random_() >> 11) * 0x1p-53 * total;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <queue>
 
+#include "base/function_ref.h"
 #include "base/throw.h"
 
 namespace rushlight::text {
@@ -21,10 +22,13 @@ std::span<const T> span_of(const flatbuffers::Vector<const T*>* structs) {
   return {reinterpret_cast<const T*>(structs->Data()), structs->size()};
 }
 
-std::string replaced(std::string_view text, const Pattern& pattern, std::string_view replacement) {
+std::string replaced(std::string_view text, const Pattern& pattern,
+                     FunctionRef<std::string(std::string_view)> replacement) {
   std::string result;
-  for (const Pattern::Part& part : pattern.divide(text))
-    result += part.matches ? replacement : text.substr(part.begin, part.end - part.begin);
+  for (const Pattern::Part& part : pattern.divide(text)) {
+    const std::string_view piece = text.substr(part.begin, part.end - part.begin);
+    result += part.matches ? replacement(piece) : piece;
+  }
   return result;
 }
 
@@ -43,6 +47,7 @@ std::vector<Pattern::Part> pieces_of(std::vector<Pattern::Part> parts, const lan
       pieces.push_back(parts[i]);
     }
   }
+  std::erase_if(pieces, [](const Pattern::Part& piece) { return piece.begin == piece.end; });
   return pieces;
 }
 
@@ -50,8 +55,11 @@ std::vector<Pattern::Part> pieces_of(std::vector<Pattern::Part> parts, const lan
 std::string changed(std::string text, const language::Step& step, const std::optional<Pattern>& pattern,
                     bool is_start) {
   const std::string_view own = view_of(step.text());
-  if (step.action() == Action::Normalize) return normalized(text, own);
-  if (step.action() == Action::Replace) return replaced(text, *pattern, own);
+  const auto normalize = [&](std::string_view part) { return normalized(part, own); };
+  if (step.action() == Action::Normalize)
+    return pattern ? replaced(text, *pattern, normalize) : normalize(text);
+  if (step.action() == Action::Replace)
+    return replaced(text, *pattern, [&](std::string_view /*match*/) { return std::string(own); });
   const bool prepends = step.action() == Action::Prepend ||
                         (!text.starts_with(own) && (is_start || step.action() == Action::PrependIfAbsent));
   if (prepends && !text.empty()) text.insert(0, own);
@@ -84,7 +92,8 @@ Tokenizer::Tokenizer(const language::Tokenizer& table)
       expect(step->action() <= last);
       expect_utf8(view_of(step->text()), "a text in the tokenizer");
       steps.push_back({step, std::nullopt});
-      if (step->action() == Action::Replace || step->action() >= Action::Isolate)
+      if (step->action() == Action::Replace || step->action() >= Action::Isolate ||
+          step->pattern()->size() > 0)
         steps.back().pattern.emplace(view_of(step->pattern()));
     }
   };
@@ -238,6 +247,12 @@ void Tokenizer::merge(std::string_view word, Tokens& tokens) const {
   std::ranges::copy_if(symbols, std::back_inserter(tokens), [](int32_t token) { return token >= 0; });
 }
 
+std::string Tokenizer::decode(std::span<const int32_t> tokens) const {
+  std::string bytes;
+  for (size_t i = 0; i < tokens.size(); ++i) bytes += bytes_of(tokens[i], i == 0);
+  return take_characters(bytes, true);
+}
+
 std::string Tokenizer::bytes_of(int32_t token, bool is_start) const {
   if (token < 0 || token >= size())
     fail(ErrorKind::kInput, "there is no token {}; the vocabulary has {}", token, size());
@@ -246,7 +261,7 @@ std::string Tokenizer::bytes_of(int32_t token, bool is_start) const {
                                                     : std::string(spelling(token));
   const std::string_view space = view_of(table_.space());
   for (size_t at = 0; !space.empty() && (at = bytes.find(space, at)) != std::string::npos; ++at)
-    bytes.replace(at, space.size(), " ");
+    bytes.replace(at, space.size(), 1, ' ');
   if (is_start && table_.drops_first_space() && bytes.starts_with(' ')) bytes.erase(0, 1);
   return bytes;
 }

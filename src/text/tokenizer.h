@@ -39,6 +39,7 @@ class Tokenizer {
   /// Appends the tokens of valid text. Some tokenizers treat the start of all text differently.
   void encode(const MarkedText& text, bool is_start, Tokens& tokens) const;
 
+  std::string decode(std::span<const int32_t> tokens) const;
   /// They need not be whole characters.
   std::string bytes_of(int32_t token, bool is_start) const;
 

@@ -1,10 +1,11 @@
 #include "text/unicode.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
+#include <oniguruma.h>
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
+#include <mutex>
 
 #include "base/throw.h"
 
@@ -47,9 +48,9 @@ bool starts_with_space(std::string_view text) {
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
 }
 
-std::string pcre2_message(int code) {
-  std::array<PCRE2_UCHAR, 256> message{};
-  pcre2_get_error_message(code, message.data(), message.size());
+std::string oniguruma_message(int code, OnigErrorInfo details = {}) {
+  std::array<OnigUChar, ONIG_MAX_ERROR_MESSAGE_LEN> message{};
+  onig_error_code_to_str(message.data(), code, &details);
   return reinterpret_cast<const char*>(message.data());
 }
 
@@ -103,31 +104,59 @@ std::string_view trim_back(std::string_view text) {
 }
 
 Pattern::Pattern(std::string_view pattern) {
-  int error = 0;
-  PCRE2_SIZE place = 0;
-  pcre2_code* code = pcre2_compile(bytes_of(pattern), pattern.size(),
-                                   PCRE2_UTF | PCRE2_UCP | PCRE2_MULTILINE | PCRE2_NEVER_BACKSLASH_C, &error,
-                                   &place, nullptr);
-  if (code == nullptr)
-    unsupported("the tokenizer's pattern '{}' is not supported: {}", pattern, pcre2_message(error));
-  code_ = std::shared_ptr<pcre2_code>(code, pcre2_code_free);
+  // Oniguruma trusts its text to be well encoded. It recurses through nested groups and their calls.
+  constexpr unsigned kMostDepth = 128;
+  expect_utf8(pattern, "a pattern of the tokenizer");
+  if (pattern.find("\\g<") != std::string_view::npos || pattern.find("\\g'") != std::string_view::npos)
+    unsupported("the tokenizer's pattern '{:.200}' calls a group, which is not supported", pattern);
+  // Its settings are those of the whole process.
+  static std::mutex settings;
+  const std::lock_guard lock(settings);
+  OnigEncoding encoding = ONIG_ENCODING_UTF8;
+  onig_initialize(&encoding, 1);
+  const unsigned earlier_depth = onig_get_parse_depth_limit();
+  onig_set_parse_depth_limit(kMostDepth);
+  OnigRegex code = nullptr;
+  OnigErrorInfo details{};
+  const int error = onig_new(&code, bytes_of(pattern), bytes_of(pattern) + pattern.size(), ONIG_OPTION_NONE,
+                             encoding, ONIG_SYNTAX_ONIGURUMA, &details);
+  onig_set_parse_depth_limit(earlier_depth);
+  if (error != ONIG_NORMAL)
+    unsupported("the tokenizer's pattern '{:.200}' is not supported: {}", pattern,
+                oniguruma_message(error, details));
+  code_ = std::shared_ptr<OnigRegexType>(code, onig_free);
 }
 
 std::vector<Pattern::Part> Pattern::divide(std::string_view text) const {
-  const std::unique_ptr<pcre2_match_data, void (*)(pcre2_match_data*)> match(
-      pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  if (text.size() > INT_MAX)
+    fail(ErrorKind::kInput, "the text has {} bytes, which is over 2 GB", text.size());
+  const std::unique_ptr<OnigRegion, void (*)(OnigRegion*)> match(
+      onig_region_new(), [](OnigRegion* region) { onig_region_free(region, 1); });
+  const uint8_t* first = bytes_of(text);
+  const uint8_t* last = first + text.size();
+  const auto is_boundary = [&](size_t at) { return at == text.size() || (text.at(at) & 0xc0) != 0x80; };
   std::vector<Part> parts;
-  for (size_t done = 0; done < text.size();) {
-    const int found = pcre2_match(static_cast<const pcre2_code*>(code_.get()), bytes_of(text), text.size(),
-                                  done, PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, match.get(), nullptr);
-    if (found < 0 && found != PCRE2_ERROR_NOMATCH)
-      fail(ErrorKind::kFailure, "the tokenizer cannot split the text: {}", pcre2_message(found));
-    const PCRE2_SIZE* ends = pcre2_get_ovector_pointer(match.get());
-    const bool matches = found >= 0 && done <= ends[0] && ends[0] < ends[1];
-    if (!matches || ends[0] > done) parts.push_back({done, matches ? ends[0] : text.size(), false});
-    if (matches) parts.push_back({ends[0], ends[1], true});
-    done = parts.back().end;
+  size_t done = 0;
+  for (size_t from = 0; !text.empty();) {
+    const int found = onig_search(static_cast<OnigRegex>(code_.get()), first, last, first + from, last,
+                                  match.get(), ONIG_OPTION_NONE);
+    if (found == ONIG_MISMATCH) break;
+    if (found < 0)
+      fail(ErrorKind::kFailure, "the tokenizer cannot split the text: {}", oniguruma_message(found));
+    const size_t end = std::clamp<size_t>(match->end[0], from, text.size());
+    const size_t begin = std::clamp<size_t>(match->beg[0], done, end);
+    if (!is_boundary(begin) || !is_boundary(end)) unsupported("the tokenizer's pattern splits a character");
+    // As in the library, an empty match counts unless it touches the one before.
+    if (end == done && !parts.empty()) {
+      if (from == text.size()) break;
+      from += character_bytes(text.substr(from));
+      continue;
+    }
+    if (begin > done) parts.push_back({done, begin, false});
+    parts.push_back({begin, end, true});
+    from = done = end;
   }
+  if (done < text.size()) parts.push_back({done, text.size(), false});
   return parts;
 }
 

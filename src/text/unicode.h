@@ -23,6 +23,7 @@ std::string normalized(std::string_view text, std::string_view form);
 std::string_view trim_front(std::string_view text);
 std::string_view trim_back(std::string_view text);
 
+/// A regular expression for Oniguruma, which the `tokenizers` library uses too.
 class Pattern {
  public:
   struct Part {
@@ -33,7 +34,7 @@ class Pattern {
 
   explicit Pattern(std::string_view pattern);
 
-  /// The matches in valid text, and what lies between them.
+  /// The matches in valid text, which may be empty, and what lies between them.
   std::vector<Part> divide(std::string_view text) const;
 
  private:

@@ -20,6 +20,7 @@
 #include "import/zip.h"
 #include "rushlight/compiler.h"
 #include "text/engine.h"
+#include "text/sampler.h"
 
 namespace rushlight {
 namespace {
@@ -69,7 +70,9 @@ void use_tokenizer(std::span<const std::byte> language) {
   const text::Tokenizer tokenizer(*text::open_language(language).tokenizer());
   text::Tokens tokens;
   tokenizer.encode(text::MarkedText().add(" The <|end|>naïve  café's 12 世界\n", true), true, tokens);
-  for (const int32_t token : tokens) tokenizer.bytes_of(token, true);
+  tokenizer.decode(tokens);
+  std::array logits{1.f, 3.f, 2.f};
+  text::Sampler({.seed = 0}, text::open_language(language).generation()).choose(logits, tokens);
 }
 
 void fuzz_plan(std::string_view content) {

@@ -1,6 +1,7 @@
 """Sampling, streaming and chats."""
 
 import collections
+import os
 import subprocess
 import sys
 import threading
@@ -12,7 +13,8 @@ import torch
 import transformers
 from checks import compiled
 from rushlight import InputError
-from rushlight.llm._language import chat_format
+from rushlight.llm._compile import compile_exported
+from rushlight.llm._language import chat_format, describe
 from tiny_models import bigram_program, byte_level, chat_tokenizer, saved_model
 
 LOGITS = torch.cat([torch.tensor([-20, -20, 2.0, 1.5, 1.4, 1.0, 0.2, -0.5, -0.6]), torch.full((391,), -20.0)])
@@ -68,6 +70,81 @@ def test_the_penalty_is_that_of_transformers(model, folder):
     reply = model.complete(prompt, max_tokens=40, repetition_penalty=1.7)
     assert str(reply) and reply.tokens == wanted[0, 3:].tolist()
     assert reply.end == "max_tokens" and reply.speed.prompt_tokens == 3 and min(reply.speed) > 0
+
+
+@pytest.fixture(scope="module")
+def configured(tmp_path_factory):
+    """Gives a model with these settings in its generation_config.json, whose logits are always `LOGITS`."""
+    folder = tmp_path_factory.mktemp("m")
+    bigram_program(folder, byte_level(), LOGITS[None])
+
+    def load(**settings):
+        language = describe(chat_tokenizer(), transformers.GenerationConfig(**settings), 5000, 16)
+        return rushlight.llm.load(compile_exported(str(folder / "bigram.pt2"), language))
+
+    return load
+
+
+def tokens_of(reply):
+    str(reply)
+    return reply.tokens
+
+
+def test_the_models_settings_are_defaults_and_arguments_win(configured, steady):
+    own = {"temperature": 1.5, "top_k": 5, "top_p": 0.9, "repetition_penalty": 1.3}
+    model = configured(do_sample=True, max_new_tokens=60, **own)
+    for given in [
+        {},
+        {"temperature": 0},
+        {"top_k": 0, "top_p": 1},
+        {"repetition_penalty": 1, "max_tokens": 70},
+    ]:
+        wanted = steady.complete([2], seed=1, **own | {"max_tokens": 60} | given)
+        assert tokens_of(model.complete([2], seed=1, **given)) == tokens_of(wanted)
+    assert tokens_of(configured(temperature=2.0).complete([2], max_tokens=30)) == [2] * 30
+
+
+def test_what_the_settings_leave_out_is_as_in_transformers(configured):
+    def drawn(model, **given):
+        return set(tokens_of(model.complete([2], seed=1, max_tokens=3000, **given)))
+
+    model = configured(do_sample=True, eos_token_id=399)
+    assert drawn(model) == set(range(2, 9))
+    assert len(drawn(model, temperature=1000)) == 50
+    kept = transformers.MinPLogitsWarper(0.3)(None, LOGITS[None])[0].isfinite().nonzero().flatten()
+    assert drawn(configured(do_sample=True, min_p=0.3)) == set(kept.tolist())
+
+
+def test_forbidden_tokens_are_those_of_transformers(configured):
+    model = configured(
+        no_repeat_ngram_size=3, bad_words_ids=[[2, 4], [5]], suppress_tokens=[3], eos_token_id=399
+    )
+    rules = transformers.LogitsProcessorList(
+        [
+            transformers.NoRepeatNGramLogitsProcessor(3),
+            transformers.NoBadWordsLogitsProcessor([[2, 4], [5]]),
+            transformers.SuppressTokensLogitsProcessor([3]),
+        ]
+    )
+    wanted = [7, 2]
+    for _ in range(25):
+        wanted.append(int(rules(torch.tensor([wanted]), LOGITS[None].clone()).argmax()))
+    assert tokens_of(model.complete(wanted[:2], max_tokens=25)) == wanted[2:]
+
+
+def test_settings_that_we_lack_are_refused(configured):
+    for settings in [{"num_beams": 4}, {"do_sample": True, "typical_p": 0.9}, {"min_new_tokens": 3}]:
+        with pytest.raises(rushlight.UnsupportedError, match=f"sets {list(settings)[-1]} to"):
+            configured(**settings)
+    with pytest.raises(InputError, match=r"in generation_config\.json, top_k is -1"):
+        configured(do_sample=True, top_k=-1)
+
+
+@pytest.mark.parametrize(("listed", "stops"), [([9, 0], [0, 9]), (0, [0]), (None, [1])])
+def test_stops_are_the_models_own_if_it_lists_any(listed, stops):
+    """The template ends each earlier turn with token 1."""
+    config = transformers.GenerationConfig(eos_token_id=listed)
+    assert describe(chat_tokenizer(), config, 200, 16).stop_tokens == stops
 
 
 def test_a_stream_has_whole_characters(tmp_path):
@@ -135,6 +212,20 @@ def test_a_chat_is_saved_and_restored(model, folder, tmp_path):
     with pytest.raises(rushlight.FormatError, match="not a saved chat"):
         other.restore(tmp_path / "cut")
     assert other.turns == chat.turns
+
+
+def test_saving_loses_no_turn_of_another_chat(model, tmp_path):
+    first, second = model.chat(), model.chat()
+    first.save(tmp_path / "chat")
+    second.restore(tmp_path / "chat")
+    for chat, message in ((first, "One"), (second, "Two")):
+        str(chat.send(message, max_tokens=2))
+    first.save(tmp_path / "chat")
+    first.save(tmp_path / "chat")
+    with pytest.raises(rushlight.Error, match="has changed since this chat"):
+        second.save(tmp_path / "chat")
+    second.restore(tmp_path / "chat")
+    assert second.turns == first.turns
 
 
 def test_a_full_context_keeps_the_chat(model):
@@ -239,3 +330,50 @@ def test_the_command(model, folder):
         assert code == 1 and message in notes
     assert generate("--chat", "kept", "Three")[1] == wanted[2]
     assert generate("--raw")[0] == 2
+
+
+def started(folder, *arguments, **streams):
+    command = ["rushlight", "generate", folder / "model.pte", "--max-tokens=2", "--threads=1", *arguments]
+    return subprocess.Popen(
+        command, **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | streams
+    )
+
+
+def messages_in(model, path):
+    chat = model.chat()
+    chat.restore(path)
+    return [message for message, _ in chat.turns]
+
+
+def test_commands_that_share_a_chat_lose_no_turn(model, folder, tmp_path):
+    lines = [[f"{name}{number}" for number in range(8)] for name in "abc"]
+    commands = [started(folder, "--chat", tmp_path / "chat", "--drop-oldest") for _ in lines]
+    for command, own in zip(commands, lines, strict=True):
+        command.stdin.write(("\ufeff" + "\r\n".join(own) + "\r\n").encode())
+        command.stdin.flush()
+    for command in commands:
+        command.communicate()
+        assert command.returncode == 0
+    kept = messages_in(model, tmp_path / "chat")
+    assert [[message for message in kept if message[0] == name] for name in "abc"] == lines
+    assert os.listdir(tmp_path) == ["chat"]
+
+
+def test_a_failed_write_fails_the_command(model, folder, tmp_path):
+    def failure(*arguments, **streams):
+        command = started(folder, *arguments, **streams)
+        message = command.communicate()[1].decode()
+        assert command.returncode == 1
+        return message
+
+    with open("/dev/full", "wb") as full:
+        assert "standard output: No space left" in failure("Hello", stdout=full)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as broken:
+        assert "Broken pipe" in failure("Hello", "--chat", tmp_path / "chat", stdout=broken)
+    assert "cannot write" in failure("Hello", "--chat", tmp_path / "absent" / "chat")
+    assert "is also an input" in failure("Hello", "--chat", folder / "model.pte")
+    with open(tmp_path / "chat", "rb") as same:
+        assert "is also an input" in failure("--chat", tmp_path / "chat", stdin=same)
+    assert messages_in(model, tmp_path / "chat") == ["Hello"]

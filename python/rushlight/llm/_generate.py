@@ -20,10 +20,10 @@ class _Sampling:
     """As in rushlight/text.h, which checks the ranges."""
 
     max_tokens: int | None = None
-    temperature: float = 0
-    top_k: int = 0
-    top_p: float = 1
-    repetition_penalty: float = 1
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    repetition_penalty: float | None = None
     seed: int | None = None
 
     @classmethod
@@ -112,6 +112,7 @@ class Chat:
             return Reply(self._native.send(_text("the message", message), _Sampling.of(sampling)), self._turn)
 
     def save(self, path: Path) -> None:
+        """Refuses to lose what another chat has put in the file since this one last restored or saved it."""
         with self._turn:
             self._native.save(path_text(path, "the chat's file"))
 
@@ -154,10 +155,13 @@ class LanguageModel:
     def generate(self, prompt: str, **sampling: Any) -> Reply:
         """Answers one message in the model's chat format. A model that has none continues the text.
 
+        A setting that is left out is as the model's generation_config.json has it. Where that says nothing,
+        the likeliest token is taken until the model stops.
+
         Keyword Args:
-            max_tokens: By default the reply goes on until the model stops.
-            temperature: By default 0, which always takes the likeliest token.
-            top_k: Only so many of the likeliest tokens are drawn from.
+            max_tokens: The most that the reply may have.
+            temperature: 0 always takes the likeliest token.
+            top_k: Only so many of the likeliest tokens are drawn from. 0 means all.
             top_p: Only the fewest likeliest tokens that together have this probability are drawn from.
             repetition_penalty: Above 1, it makes the tokens of the prompt and the reply less likely.
             seed: Without one, each reply draws differently.

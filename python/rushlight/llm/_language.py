@@ -3,11 +3,14 @@
 import json
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
-from rushlight._errors import UnsupportedError
+from rushlight._errors import InputError, UnsupportedError
+from rushlight.llm._classes import classes_of
+from rushlight.llm._generation import Generation, generation_of
+from rushlight.llm._tokens import check_tokens
 
 _SYSTEM, _MESSAGE, _REPLY, _NEXT = (f"{name}7a3c9e" for name in ("System", "Message", "Reply", "Next"))
 
@@ -33,28 +36,48 @@ class Language:
     context: int
     chunk: int
     has_fixed_chunks: bool = False
+    generation: Generation = field(default_factory=Generation)
+    classes: dict[str, str] = field(default_factory=dict)
 
 
 def describe(tokenizer: Any, generation_config: Any, context: int, chunk: int) -> Language:
+    """Refuses a tokenizer or a way of choosing tokens that would not work as it does in transformers."""
     if not hasattr(tokenizer, "backend_tokenizer"):
         raise UnsupportedError(f"the tokenizer {type(tokenizer).__name__} has no tokenizer.json form")
-    chat = chat_format(tokenizer)
-    model_stops = getattr(generation_config, "eos_token_id", None)
-    stops = [*(model_stops if isinstance(model_stops, list) else [model_stops]), tokenizer.eos_token_id]
-    if chat is not None:
-        # Many models end a turn with a token that their configuration does not list.
-        ending = tokenizer.encode(chat.after_reply.lstrip(), add_special_tokens=False)[:1]
-        added = tokenizer.added_tokens_decoder
-        stops += [token for token in ending if token in added and added[token].special]
+    backend, chat = tokenizer.backend_tokenizer, chat_format(tokenizer)
+    stops = _stops(tokenizer, generation_config, chat)
     plain, framed = (tokenizer.encode("a", add_special_tokens=adds) for adds in (False, True))
-    return Language(
-        tokenizer.backend_tokenizer.to_str(),
+    language = Language(
+        backend.to_str(),
         chat,
         framed[: framed.index(plain[0])] if plain else [],
-        sorted({token for token in stops if token is not None}),
+        stops,
         context,
         chunk,
+        generation=generation_of(generation_config, stops),
+        classes=listed_classes(backend),
     )
+    try:
+        check_tokens(language, tokenizer)
+    except InputError as error:
+        raise InputError(f"in generation_config.json, {error}") from None
+    return language
+
+
+def listed_classes(backend: Any) -> dict[str, str]:
+    stages = backend.normalizer, backend.pre_tokenizer
+    return classes_of([json.loads(stage.__getstate__()) for stage in stages if stage is not None])
+
+
+def _stops(tokenizer: Any, generation_config: Any, chat: ChatFormat | None) -> list[int]:
+    listed = getattr(generation_config, "eos_token_id", None)
+    if listed not in (None, []):
+        # What ends an earlier turn in the template may only separate the parts of a reply.
+        return sorted(listed) if isinstance(listed, list) else [listed]
+    ending = tokenizer.encode(chat.after_reply.lstrip(), add_special_tokens=False)[:1] if chat else []
+    added = tokenizer.added_tokens_decoder
+    stops = {tokenizer.eos_token_id, *(token for token in ending if token in added and added[token].special)}
+    return sorted(stops - {None})
 
 
 def chat_format(tokenizer: Any) -> ChatFormat | None:
