@@ -8,6 +8,7 @@
 #include "executorch/write/ports.h"
 #include "executorch/write/tensors.h"
 #include "host/custom_kernel.h"
+#include "import/pte/delegates.h"
 
 namespace rushlight::executorch {
 namespace {
@@ -257,7 +258,8 @@ class MethodWriter {
     segments_.payloads.push_back(pte::CreatePayload(
         builder, builder.CreateVector(reinterpret_cast<const uint8_t*>(payload.data()), payload.size())));
     std::vector<Offset<pte::Option>> options;
-    if (const std::string& text = step.attributes.at("options").text; text.find('=') != std::string::npos) {
+    if (std::string text = step.attributes.at("options").text; !text.empty()) {
+      if (text.find('=') == std::string::npos) text = fmt::format("{}={}", import::pte::kOwnOptions, text);
       const std::vector<uint8_t> value(text.begin() + static_cast<int64_t>(text.find('=')) + 1, text.end());
       const auto key = builder.CreateString(text.substr(0, text.find('=')));
       builder.ForceVectorAlignment(value.size(), 1, kPayloadAlignment);
@@ -284,8 +286,15 @@ Bytes write_file(const std::list<Graph>& graphs, const List<compiler::Schedule>&
   flatbuffers::FlatBufferBuilder builder;
   Segments data{weights};
   List<Offset<pte::Method>> methods;
-  for (const Graph& graph : graphs)
+  for (const Graph& graph : graphs) {
+    for (const ir::Partition& partition : graph.partitions) {
+      if (!partition.inputs.empty() && partition.inputs.back().name == import::pte::kStatePort)
+        unsupported(
+            "a partition that keeps state cannot be written for ExecuTorch again; use the file that it came "
+            "in");
+    }
     methods.push_back(MethodWriter(builder, schedules[methods.size()], data, backends).write(graph.name));
+  }
 
   const int64_t state_start = round_up(std::ssize(data.constants), kAlignment);
   const std::vector segments{pte::CreateSegment(builder, 0, data.constants.size()),

@@ -1,5 +1,6 @@
 #include "import/pte/delegates.h"
 
+#include "import/pte/ethos_u.h"
 #include "ir/strides.h"
 
 namespace rushlight::import::pte {
@@ -11,8 +12,21 @@ std::string_view our_delegate_for(std::string_view backend) {
   return {};
 }
 
-void import_partition(std::string_view delegate, const Bytes& payload, const ir::Ints& arguments,
+std::string_view compile_spec(const schema::Delegate& delegate, std::string_view key) {
+  for (const schema::Option* option : items(delegate.options())) {
+    if (text_of(option->key()) == key && option->value() != nullptr)
+      return {reinterpret_cast<const char*>(option->value()->data()), option->value()->size()};
+  }
+  return {};
+}
+
+void import_partition(const File& file, const schema::Method& method, const schema::DelegateCall& call,
                       Values& values) {
+  const schema::Delegate& theirs = *item(method.delegates(), call.delegate());
+  const std::string_view delegate = our_delegate_for(text_of(theirs.backend()));
+  const auto [payload, options, state] =
+      delegate == "ethos-u" ? read_ethos_u(file, theirs) : Delegated{file.payload(theirs)};
+  const ir::Ints arguments = items(call.values());
   // Only the payload says how many are outputs, and the delegate holds this count against it.
   int64_t input_count = arguments.size();
   while (input_count > 0 && values.is_unset(arguments[input_count - 1])) --input_count;
@@ -33,11 +47,18 @@ void import_partition(std::string_view delegate, const Bytes& payload, const ir:
     const ir::Type type = values.type(index);
     types.push_back({type.dtype, values.order(index).map([&](int64_t axis) { return type.shape[axis]; })});
   }
+  Value* const kept = state.size() > 0 ? &values.state_of_delegate(call.delegate(), state) : nullptr;
+  if (kept != nullptr) {
+    partition.inputs.push_back({kStatePort});
+    partition.outputs.push_back({kStatePort});
+    inputs.push_back(*kept);
+    types.push_back(kept->type());
+  }
   const ir::Values results =
-      add_node(
-          ir::kDelegate, inputs, types,
-          {{"backend", delegate}, {"options", std::string()}, {"partition", cursor.graph.partitions.size()}})
+      add_node(ir::kDelegate, inputs, types,
+               {{"backend", delegate}, {"options", options}, {"partition", cursor.graph.partitions.size()}})
           .results();
+  if (kept != nullptr) *kept = results[-1];
   cursor.graph.partitions.push_back(partition);
   for (int64_t i = 0; const int64_t index : arguments.from(input_count))
     values.write_tensor(index, permute(results[i++], ir::inverse(values.order(index))));

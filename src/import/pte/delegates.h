@@ -11,8 +11,24 @@ inline constexpr std::pair<std::string_view, std::string_view> kSharedBackends[]
 /// Empty if there is none.
 std::string_view our_delegate_for(std::string_view backend);
 
+/// The key of the compile spec that carries our delegate's options through a file for ExecuTorch.
+inline constexpr std::string_view kOwnOptions = "rushlight_options";
+/// The last input and output of a partition whose payload declares state. No other port has such a name.
+inline constexpr const char* kStatePort = "(state)";
+
+/// Empty if there is none of the key.
+std::string_view compile_spec(const schema::Delegate& delegate, std::string_view key);
+
+/// What our delegate gets for one of theirs.
+struct Delegated {
+  Bytes payload;
+  std::string options;
+  /// The first value of what theirs keeps from call to call, if it keeps anything.
+  Bytes state;
+};
+
 /// Keeps a call of such a back end as a partition.
-void import_partition(std::string_view delegate, const Bytes& payload, const ir::Ints& arguments,
+void import_partition(const File& file, const schema::Method& method, const schema::DelegateCall& call,
                       Values& values);
 
 }  // namespace rushlight::import::pte

@@ -103,9 +103,9 @@ void Instructions::run_call(int64_t position) {
       .sharing = kernel != nullptr ? match_of(*kernel)->definition->sharing : ir::Sharing::kNone});
   try {
     if (const schema::DelegateCall* call = instruction.operation_as_DelegateCall()) {
+      if (op != kXnnpack) return import_partition(file_, method_, *call, values_);
       const Bytes payload = file_.payload(*item(method_.delegates(), call->delegate()));
-      return op == kXnnpack ? import_xnnpack(file_, payload, items(call->values()), values_)
-                            : import_partition(our_delegate_for(op), payload, items(call->values()), values_);
+      return import_xnnpack(file_, payload, items(call->values()), values_);
     }
     const ir::Ints arguments = items(instruction.operation_as_KernelCall()->values());
     if (updates_cache(op)) return update_caches(op, arguments);

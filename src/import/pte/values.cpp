@@ -163,8 +163,21 @@ void Values::write_tensor(int64_t index, Value x) {
   write(index, {.tensor = is_static(index) ? with_shape(x, wanted.shape) : x});
 }
 
+Value& Values::state_of_delegate(int64_t delegate, const Bytes& first) {
+  if (&ir::Cursor::current().block != &body_) unsupported("it keeps state inside a branch or a loop");
+  if (!delegates_state_.contains(delegate)) {
+    const ir::Cursor cursor(ir::Cursor::current().graph, body_, body_.nodes.begin(), nullptr);
+    const Value original = ir::constant(first, {DType::kUint8, {first.size()}});
+    original.node().attributes["name"] = fmt::format("{}/delegate/{}", text_of(method_.name()), delegate);
+    delegates_state_[delegate] = {original, original};
+  }
+  return delegates_state_.at(delegate).second;
+}
+
 ir::Values Values::changed_state() {
   ir::Values pairs;
+  for (const auto& [delegate, state] : delegates_state_)
+    pairs = pairs + ir::Values{state.first, state.second};
   for (const auto& [place, state] : state_) {
     const Value now = permute(read(state.index).tensor, order(state.index));
     if (now != state.original)

@@ -43,6 +43,8 @@ class Values {
   /// Holds it against the value's type.
   void write_tensor(int64_t index, Value x);
 
+  /// The bytes that one of the method's delegates keeps from call to call, to read and to replace.
+  Value& state_of_delegate(int64_t delegate, const Bytes& first);
   /// Each piece of state that has changed, and its new value.
   ir::Values changed_state();
 
@@ -66,6 +68,8 @@ class Values {
   /// As each tensor was last written.
   std::map<int64_t, ir::Shape> shapes_;
   std::map<Address, State> state_;
+  /// As it starts, and as it is now.
+  std::map<int64_t, std::pair<Value, Value>> delegates_state_;
 };
 
 /// A constant. One float becomes a number, which rules can read.

@@ -35,8 +35,11 @@ const Npu& find_npu(std::string_view name) {
 
 class Backend final : public tosa::Backend {
  public:
-  Backend(tosa::Specification specification, std::vector<std::string> arguments)
-      : tosa::Backend(std::move(specification)), arguments_(std::move(arguments)) {}
+  Backend(tosa::Specification specification, std::vector<std::string> arguments,
+          std::optional<int64_t> cache_bytes)
+      : tosa::Backend(std::move(specification)),
+        arguments_(std::move(arguments)),
+        cache_bytes_(cache_bytes) {}
 
   std::string_view delegate() const override { return "ethos-u"; }
   std::string_view executorch_delegate() const override { return "EthosUBackend"; }
@@ -45,8 +48,15 @@ class Backend final : public tosa::Backend {
     return run_vela(tosa::Backend::compile(partition, dump).bytes.text(), partition, arguments_, dump);
   }
 
+  /// A blob has no names, and does not say how much fast scratch it uses.
+  compiler::Payload adopt(const Bytes& bytes, const ir::List<std::string>& /*inputs*/,
+                          const ir::List<std::string>& /*outputs*/) const override {
+    return {bytes, cache_bytes_ ? std::to_string(*cache_bytes_) : ""};
+  }
+
  private:
   std::vector<std::string> arguments_;
+  std::optional<int64_t> cache_bytes_;
 };
 
 }  // namespace
@@ -64,12 +74,12 @@ std::shared_ptr<const compiler::Backend> make_backend(const std::string& name, c
       "--system-config=" + options.text("system_config").value_or(std::string(npu.system_config)),
       "--memory-mode=" + options.text("memory_mode").value_or(std::string(npu.memory_mode)),
       "--optimise=" + goal};
-  if (const std::optional<int64_t> bytes = options.count("arena_cache_size"))
-    arguments.push_back(fmt::format("--arena-cache-size={}", *bytes));
+  const std::optional<int64_t> cache_bytes = options.count("arena_cache_size");
+  if (cache_bytes) arguments.push_back(fmt::format("--arena-cache-size={}", *cache_bytes));
   tosa::Specification specification = tosa::Specification::parse(npu.specification);
   specification.name = name;
   specification.has_custom = false;
-  return std::make_shared<Backend>(std::move(specification), std::move(arguments));
+  return std::make_shared<Backend>(std::move(specification), std::move(arguments), cache_bytes);
 }
 
 }  // namespace rushlight::ethos_u

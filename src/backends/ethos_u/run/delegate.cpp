@@ -2,10 +2,9 @@
 
 #include "rushlight/delegate.h"
 
-#include <algorithm>
-#include <charconv>
 #include <cstring>
 
+#include "backends/ethos_u/run/blob.h"
 #include "base/arithmetic.h"
 #include "base/status.h"
 
@@ -19,90 +18,61 @@ RL_DRIVER int ethosu_invoke_v3(ethosu_driver* driver, const void* commands, int 
                                void* user_argument);
 
 namespace rushlight {
+namespace ethos_u {
 namespace {
 
-#define RL_VERIFY(condition) \
-  RL_REQUIRE(condition, kFormat, "an Ethos-U payload is damaged: expected {}", #condition)
-
-using Span = std::span<const std::byte>;
-
-constexpr int64_t kBlockAlignment = 16;
-constexpr int32_t kScratchRegion = 1;
-
-struct BlockHeader {
-  char name[16];
-  uint32_t bytes;
-  uint32_t is_external;
-  uint64_t reserved;
-};
-
-/// Where an input or output lies in the NPU's scratch memory.
-struct Place {
-  int32_t shape[6];
-  int32_t element_bytes;
-  int32_t offset;
-  int32_t region;
-};
-
-template <class T>
-T read(Span bytes, size_t offset = 0) {
-  T value;
-  std::memcpy(&value, bytes.data() + offset, sizeof value);
-  return value;
+/// The NPU does not see a Cortex-M's data cache, and the driver's hooks for that are empty unless the
+/// firmware fills them. This writes the lines back and drops them, where the cache is on and the code is
+/// privileged.
+void flush_from_cache([[maybe_unused]] Span memory) {
+#if __ARM_ARCH_PROFILE == 'M'
+  constexpr uintptr_t kConfiguration = 0xE000ED14;       // CCR
+  constexpr uintptr_t kCleanAndInvalidate = 0xE000EF70;  // DCCIMVAC
+  constexpr uint32_t kCacheIsOn = 1 << 16;
+  constexpr uintptr_t kLineBytes = 32;
+  uint32_t control = 0;
+  uint32_t exception = 0;
+  asm volatile("mrs %0, control\n mrs %1, ipsr" : "=r"(control), "=r"(exception));
+  const bool is_privileged = exception != 0 || (control & 1) == 0;
+  if (!is_privileged || (*reinterpret_cast<volatile uint32_t*>(kConfiguration) & kCacheIsOn) == 0) return;
+  const auto start = reinterpret_cast<uintptr_t>(memory.data());
+  asm volatile("dsb" ::: "memory");
+  for (uintptr_t line = start - start % kLineBytes; line < start + memory.size(); line += kLineBytes)
+    *reinterpret_cast<volatile uint32_t*>(kCleanAndInvalidate) = line;
+  asm volatile("dsb\n isb" ::: "memory");
+#endif
 }
 
-Place place_of(Span list, size_t index) { return read<Place>(list, sizeof(int32_t) + index * sizeof(Place)); }
+/// The regions after the weights lie one after another in the call's scratch, each on cache lines of its own.
+int64_t start_of(const Blob& blob, int region) {
+  int64_t start = 0;
+  for (int earlier = kScratch; earlier < region; ++earlier)
+    start += round_up(blob.region_bytes[earlier], kAlignment);
+  return start;
+}
 
-/// It takes no time to read, so nothing is kept between calls.
-struct Blob {
-  Span commands;
-  Span weights;
-  Span inputs;
-  Span outputs;
-  int64_t scratch_bytes = 0;
-  int64_t fast_bytes = 0;
-
-  Status open(const DelegateCall& call) {
-    Span scratch_size;
-    Span marker;
-    const std::pair<std::string_view, Span*> blocks[] = {
-        {"vela_bin_stream", &marker},    {"cmd_data", &commands}, {"weight_data", &weights},
-        {"scratch_size", &scratch_size}, {"inputs", &inputs},     {"outputs", &outputs},
-        {"vela_end_stream", &marker}};
-    Span rest = call.payload;
-    for (const auto& [name, content] : blocks) {
-      RL_VERIFY(rest.size() >= sizeof(BlockHeader));
-      const auto header = read<BlockHeader>(rest);
-      rest = rest.subspan(sizeof header);
-      const int64_t padded = round_up(header.bytes, kBlockAlignment);
-      RL_VERIFY(std::string_view(header.name, name.size()) == name && header.is_external == 0 &&
-                padded <= std::ssize(rest));
-      *content = rest.first(header.bytes);
-      rest = rest.subspan(padded);
-    }
-    RL_VERIFY(scratch_size.size() == sizeof(uint32_t) && commands.size() <= INT32_MAX);
-    scratch_bytes = read<uint32_t>(scratch_size);
-    std::from_chars(call.options.begin(), call.options.end(), fast_bytes);
-    RL_VERIFY(0 <= fast_bytes && fast_bytes <= UINT32_MAX);
-    RL_TRY(check_places(inputs, call.inputs));
-    return check_places(outputs, call.outputs);
+Status invoke(const Blob& blob, const std::byte* scratch) {
+  // A driver that was given fast memory of its own puts that in the place of ours.
+  uint64_t bases[kRegionCount];
+  size_t sizes[kRegionCount];
+  int count = 0;
+  for (int region = kWeights; region < kRegionCount; ++region) {
+    bases[region] = reinterpret_cast<uintptr_t>(region == kWeights ? blob.weights.data()
+                                                                   : scratch + start_of(blob, region));
+    sizes[region] = blob.region_bytes[region];
+    if (region <= kFastScratch || sizes[region] > 0) count = region + 1;
   }
-
-  Status check_places(Span list, std::span<const Tensor* const> tensors) const {
-    RL_VERIFY(list.size() == sizeof(int32_t) + tensors.size() * sizeof(Place));
-    for (size_t index = 0; index < tensors.size(); ++index) {
-      const Place place = place_of(list, index);
-      Checked bytes = place.element_bytes;
-      for (const int32_t size : place.shape) bytes = bytes * size;
-      RL_VERIFY(bytes.ok() && bytes.value() == static_cast<int64_t>(tensors[index]->byte_count()));
-      RL_VERIFY(place.region == kScratchRegion && place.offset >= 0 &&
-                (bytes + place.offset).within(0, scratch_bytes));
-    }
-    return {};
-  }
-
-  int64_t fast_start() const { return round_up(scratch_bytes, kAlignment); }
-};
+  // A driver for several kinds of NPU gives null here, and then picks the NPU that the commands are for.
+  ethosu_driver* driver = ethosu_reserve_driver();
+  const int result = ethosu_invoke_v3(driver, blob.commands.data(), static_cast<int>(blob.commands.size()),
+                                      bases, sizes, count, nullptr);
+  if (driver != nullptr) ethosu_release_driver(driver);
+  RL_REQUIRE(result == 0, kFailure,
+             "the Ethos-U driver failed with {}; did ethosu_init or ethosu_init_ex register the NPU that the "
+             "model was compiled for, with no fast memory or at least {} bytes?",
+             result, sizes[kFastScratch]);
+  return {};
+}
 
 class EthosU final : public Delegate {
  public:
@@ -119,40 +89,40 @@ class EthosU final : public Delegate {
   Status init(DelegateCall& call) const override {
     Blob blob;
     RL_TRY(blob.open(call));
-    call.scratch_bytes = blob.fast_start() + blob.fast_bytes;
+    RL_REQUIRE(
+        !call.options.empty() || !blob.may_use_fast_scratch(), kUnsupported,
+        "an Ethos-U partition uses dedicated SRAM, and its file does not say how much; compile it again, "
+        "and give ExecuTorch's Vela --arena-cache-size=BYTES, or a bare payload's target "
+        "arena_cache_size");
+    call.scratch_bytes = start_of(blob, kRegionCount);
+    flush_from_cache(call.payload);
     return {};
   }
 
   Status run(const DelegateCall& call) const override {
     Blob blob;
     RL_TRY(blob.open(call));
+    const auto at = [&](Place place) { return call.scratch + start_of(blob, place.region) + place.offset; };
+    const Span scratch(call.scratch, start_of(blob, kRegionCount));
     for (size_t index = 0; const Tensor* input : call.inputs)
-      std::memcpy(call.scratch + place_of(blob.inputs, index++).offset, input->data, input->byte_count());
-
-    // A driver that was given fast memory of its own puts that in the place of the third.
-    const auto address = [](const std::byte* data) { return uint64_t{reinterpret_cast<uintptr_t>(data)}; };
-    uint64_t bases[] = {address(blob.weights.data()), address(call.scratch),
-                        address(call.scratch + blob.fast_start())};
-    const size_t sizes[] = {blob.weights.size(), static_cast<size_t>(blob.scratch_bytes),
-                            static_cast<size_t>(blob.fast_bytes)};
-    ethosu_driver* driver = ethosu_reserve_driver();
-    RL_REQUIRE(driver != nullptr, kFailure, "no Ethos-U driver is registered; call ethosu_init first");
-    const int result = ethosu_invoke_v3(driver, blob.commands.data(), static_cast<int>(blob.commands.size()),
-                                        bases, sizes, std::size(bases), nullptr);
-    ethosu_release_driver(driver);
-    RL_REQUIRE(result == 0, kFailure,
-               "the Ethos-U driver failed with {}; is this the NPU that the model was compiled for?", result);
-
-    for (size_t index = 0; const Tensor* output : call.outputs)
-      std::memcpy(output->data, call.scratch + place_of(blob.outputs, index++).offset, output->byte_count());
+      std::memcpy(at(blob.input(index++)), input->data, input->byte_count());
+    flush_from_cache(scratch);
+    RL_TRY(invoke(blob, call.scratch));
+    for (size_t index = 0; const Tensor* output : call.outputs) {
+      const Span result(at(blob.output(index++)), output->byte_count());
+      // The core may have fetched lines ahead while the NPU ran.
+      flush_from_cache(result);
+      std::memcpy(output->data, result.data(), result.size());
+    }
     return {};
   }
 };
 
 }  // namespace
+}  // namespace ethos_u
 
 const Delegate& ethos_u_delegate() {
-  static constinit const EthosU kDelegate;
+  static constinit const ethos_u::EthosU kDelegate;
   return kDelegate;
 }
 
