@@ -16,6 +16,8 @@ target_link_libraries(rushlight_tests PRIVATE rushlight_compiler rushlight_impor
 gtest_discover_tests(rushlight_tests DISCOVERY_MODE PRE_TEST)
 
 add_library(recording_driver MODULE backends/recording_driver.cpp)
+add_library(older_gpu MODULE backends/older_gpu.cpp)
+target_link_libraries(older_gpu PRIVATE ${CMAKE_DL_LIBS})
 
 # Every build compiles it, so that the linter sees it.
 add_library(fuzz_targets OBJECT fuzz/targets.cpp)

@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cmath>
-#include <cstring>
 #include <set>
 #include <spirv/unified1/spirv.hpp>
 
@@ -12,8 +11,6 @@ namespace rushlight::vulkan {
 namespace {
 
 using namespace spv;  // NOLINT(google-build-using-namespace)
-
-constexpr size_t kHeaderWords = 5;
 
 constexpr std::pair<ImageFormat, VkFormat> kImageFormats[] = {
     {ImageFormatUnknown, VK_FORMAT_UNDEFINED},
@@ -45,60 +42,12 @@ constexpr std::pair<ImageFormat, VkFormat> kImageFormats[] = {
     {ImageFormatRg8, VK_FORMAT_R8G8_UNORM},
     {ImageFormatR8, VK_FORMAT_R8_UNORM}};
 
-[[noreturn]] void invalid(std::string_view why) { fail(ErrorKind::kInput, "the SPIR-V is invalid: {}", why); }
-
 [[noreturn]] void refuse(const Slot& slot, std::string_view what) {
   fail(ErrorKind::kInput, "binding {} is {}; bind a storage buffer, a sampler2D or an image2D", slot.number,
        what);
 }
 
 }  // namespace
-
-bool Spirv::is_one(std::string_view bytes) { return bytes.starts_with("\x03\x02\x23\x07"); }
-
-Spirv::Spirv(std::string_view bytes) : words_(bytes.size() / sizeof(uint32_t)) {
-  if (!is_one(bytes) || bytes.size() % sizeof(uint32_t) != 0 || words_.size() < kHeaderWords)
-    invalid("it has no header, or ends inside a word");
-  std::memcpy(words_.data(), bytes.data(), bytes.size());
-  for (size_t start = kHeaderWords, count = 0; start < words_.size(); start += count) {
-    count = words_[start] >> WordCountShift;
-    if (count == 0 || count > words_.size() - start) invalid("an instruction runs past its end");
-    const Instruction& each =
-        instructions_.emplace_back(Instruction{words_[start] & OpCodeMask, start, count - 1});
-    if (each.op >= OpTypeVoid && each.op <= OpTypeFunction) definitions_[operand(each, 0)] = each;
-    if (each.op >= OpConstantTrue && each.op <= OpSpecConstantOp) definitions_[operand(each, 1)] = each;
-    const size_t kind = each.op == OpDecorate                                  ? 1
-                        : each.op == OpMemberDecorate && operand(each, 1) == 0 ? 2
-                                                                               : 0;
-    if (kind > 0)
-      decorations_[{operand(each, 0), operand(each, kind)}] =
-          each.operand_count > kind + 1 ? operand(each, kind + 1) : 0;
-  }
-  if (instructions_.empty() || instructions_.back().op != OpFunctionEnd)
-    invalid("it does not end with a function");
-}
-
-uint32_t Spirv::operand(const Instruction& instruction, size_t index) const {
-  if (index >= instruction.operand_count) invalid("an instruction lacks an operand");
-  return words_[instruction.start + 1 + index];
-}
-
-const Spirv::Instruction& Spirv::definition(uint32_t id) const {
-  if (!definitions_.contains(id)) invalid("it uses a type or constant that it does not define");
-  return definitions_.at(id);
-}
-
-std::optional<uint32_t> Spirv::decoration(uint32_t id, uint32_t kind) const {
-  const auto found = decorations_.find({id, kind});
-  return found != decorations_.end() ? std::optional(found->second) : std::nullopt;
-}
-
-int64_t Spirv::constant(uint32_t id) const {
-  const Instruction& made = definition(id);
-  if (made.op != OpConstant && made.op != OpSpecConstant)
-    fail(ErrorKind::kInput, "a local size or an array's length is computed; make it a plain constant");
-  return operand(made, 2);
-}
 
 std::optional<Scalar> Spirv::scalar(uint32_t type) const {
   const Instruction& made = definition(type);
@@ -137,6 +86,7 @@ void Spirv::specialize(uint32_t constant_id, double value) {
     fail(ErrorKind::kInput,
          "the shader has no place for the argument {}; declare it with layout(constant_id = {}) const", value,
          constant_id);
+  fold_constants();
 }
 
 void Spirv::describe_buffer(uint32_t block, Slot& slot) const {
@@ -196,30 +146,6 @@ std::optional<Slot> Spirv::slot_of(const Instruction& variable) const {
   return slot;
 }
 
-void Spirv::find_local_size(std::string_view entry_point, Interface& interface) const {
-  const auto entry = std::ranges::find_if(instructions_, [&](const Instruction& each) {
-    if (each.op != OpEntryPoint || operand(each, 0) != ExecutionModelGLCompute || each.operand_count < 3)
-      return false;
-    const std::string_view rest(reinterpret_cast<const char*>(&words_[each.start + 3]),
-                                (each.operand_count - 2) * sizeof(uint32_t));
-    return rest.substr(0, rest.find('\0')) == entry_point;
-  });
-  if (entry == instructions_.end())
-    fail(ErrorKind::kInput, "there is no compute shader named '{}'", entry_point);
-  // The built-in constant comes later, and wins.
-  for (const Instruction& each : instructions_) {
-    const bool is_mode = (each.op == OpExecutionMode || each.op == OpExecutionModeId) &&
-                         operand(each, 0) == operand(*entry, 1);
-    const bool is_literal = is_mode && operand(each, 1) == ExecutionModeLocalSize;
-    const bool is_built_in = (each.op == OpConstantComposite || each.op == OpSpecConstantComposite) &&
-                             decoration(operand(each, 1), DecorationBuiltIn) == BuiltInWorkgroupSize;
-    if (!is_literal && !is_built_in && !(is_mode && operand(each, 1) == ExecutionModeLocalSizeId)) continue;
-    for (size_t axis = 0; axis < 3; ++axis)
-      interface.local_size[axis] = is_literal ? operand(each, 2 + axis) : constant(operand(each, 2 + axis));
-  }
-  if (std::ranges::min(interface.local_size) < 1) invalid("a local size is 0");
-}
-
 void Spirv::find_axes(Interface& interface) const {
   const auto is_position = [this](uint32_t id) {
     const uint32_t kind = decoration(id, DecorationBuiltIn).value_or(BuiltInMax);
@@ -242,8 +168,9 @@ void Spirv::find_axes(Interface& interface) const {
 }
 
 Interface Spirv::reflect(std::string_view entry_point) const {
-  Interface interface;
-  find_local_size(entry_point, interface);
+  Interface interface { .local_size = local_size(entry_point) };
+  // A shader whose needs cannot be read would be refused only on the device.
+  shared_bytes();
   find_axes(interface);
   for (const Instruction& each : instructions_) {
     if (const std::optional<Slot> slot = each.op == OpVariable ? slot_of(each) : std::nullopt)

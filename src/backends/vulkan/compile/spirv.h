@@ -2,9 +2,7 @@
 
 // Reads from a compute shader what it binds, and how it counts its invocations.
 
-#include <map>
-#include <optional>
-
+#include "backends/vulkan/run/spirv_module.h"
 #include "backends/vulkan/run/workload.h"
 #include "ir/list.h"
 
@@ -40,11 +38,9 @@ struct Interface {
   bool may_use_more_axes = false;
 };
 
-/// Its functions throw `ErrorKind::kInput` on what is no SPIR-V.
-class Spirv {
+class Spirv : public SpirvModule {
  public:
-  static bool is_one(std::string_view bytes);
-  explicit Spirv(std::string_view bytes);
+  using SpirvModule::SpirvModule;
 
   std::string bytes() const {
     return {reinterpret_cast<const char*>(words_.data()), words_.size() * sizeof(uint32_t)};
@@ -54,29 +50,11 @@ class Spirv {
   Interface reflect(std::string_view entry_point) const;
 
  private:
-  /// A place among the words.
-  struct Instruction {
-    uint32_t op;
-    size_t start;
-    size_t operand_count;
-  };
-
-  uint32_t operand(const Instruction& instruction, size_t index) const;
-  const Instruction& definition(uint32_t id) const;
-  std::optional<uint32_t> decoration(uint32_t id, uint32_t kind) const;
-  int64_t constant(uint32_t id) const;
   std::optional<Scalar> scalar(uint32_t type) const;
   void describe_buffer(uint32_t block, Slot& slot) const;
   void describe_image(const Instruction& image, Slot& slot) const;
   std::optional<Slot> slot_of(const Instruction& variable) const;
-  void find_local_size(std::string_view entry_point, Interface& interface) const;
   void find_axes(Interface& interface) const;
-
-  std::vector<uint32_t> words_;
-  std::vector<Instruction> instructions_;
-  std::map<uint32_t, Instruction> definitions_;  ///< Of types and constants.
-  /// By target and kind. Those of a structure's first member count as the structure's.
-  std::map<std::pair<uint32_t, uint32_t>, uint32_t> decorations_;
 };
 
 }  // namespace rushlight::vulkan

@@ -3,9 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
-#include <list>
 #include <optional>
 
 #include "base/throw.h"
@@ -16,32 +14,6 @@ namespace {
 constexpr std::string_view kNoDriver =
     "Vulkan has no device of version 1.1 or later; install your GPU's driver, or on Debian one that uses the "
     "CPU: apt install mesa-vulkan-drivers";
-
-/// Every structure of features is a header and some flags, so all that a device reports can be asked back
-/// without knowing their names.
-struct Features {
-  VkStructureType type;
-  void* next;
-  std::array<VkBool32, 64> flags;
-};
-
-struct Extension {
-  const char* name;
-  int features;  ///< The type of its structure, or 0.
-};
-
-/// Graphs need the first two, and use the others where they are.
-constexpr Extension kGraphExtensions[] = {{"VK_ARM_tensors", 1000460009},
-                                          {"VK_ARM_data_graph", 1000507006},
-                                          {"VK_KHR_maintenance5", 1000470000},
-                                          {"VK_KHR_deferred_host_operations", 0},
-                                          {"VK_EXT_shader_replicated_composites", 1000564000}};
-
-bool offers(const Instance& instance, VkPhysicalDevice physical, std::string_view name) {
-  return std::ranges::any_of(enumerate<VkExtensionProperties>(
-                                 RL_VK(instance, vkEnumerateDeviceExtensionProperties), physical, nullptr),
-                             [&](const VkExtensionProperties& each) { return name == each.extensionName; });
-}
 
 struct Choice {
   VkPhysicalDevice physical;
@@ -68,8 +40,7 @@ std::optional<Choice> choose(const Instance& instance, uint32_t version, bool wi
     Choice choice{physical, static_cast<uint32_t>(family - families.begin())};
     RL_VK(instance, vkGetPhysicalDeviceProperties)(physical, &choice.properties);
     const bool fits = family != families.end() && choice.properties.apiVersion >= version &&
-                      (!with_own_graphs || (offers(instance, physical, kGraphExtensions[0].name) &&
-                                            offers(instance, physical, kGraphExtensions[1].name)));
+                      (!with_own_graphs || has_own_graphs(instance, physical));
     if (fits && (!best || choice.rank() > best->rank())) best = choice;
   }
   return best;
@@ -133,38 +104,22 @@ std::shared_ptr<Device> Device::open(bool with_graphs) {
 
 Device::Device(std::unique_ptr<Instance> instance, VkPhysicalDevice physical, uint32_t family,
                bool with_graphs)
-    : family(family), instance_(std::move(instance)), physical_(physical), process_(getpid()) {
+    : family(family),
+      features(*instance, physical, with_graphs),
+      instance_(std::move(instance)),
+      physical_(physical),
+      process_(getpid()) {
   RL_VK(*instance_, vkGetPhysicalDeviceProperties)(physical, &properties);
   RL_VK(*instance_, vkGetPhysicalDeviceMemoryProperties)(physical, &memory);
 
-  std::list<Features> chain;
-  const auto ask_for = [&](int type) {
-    chain.push_front({static_cast<VkStructureType>(type), chain.empty() ? nullptr : &chain.front()});
-  };
-  if (properties.apiVersion >= VK_API_VERSION_1_2) {
-    ask_for(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES);
-    ask_for(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES);
-  }
-  if (properties.apiVersion >= VK_API_VERSION_1_3)
-    ask_for(VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES);
-  std::vector<const char*> extensions;
-  for (const Extension& each : kGraphExtensions) {
-    if (!with_graphs || (extensions.size() >= 2 && !offers(*instance_, physical, each.name))) continue;
-    extensions.push_back(each.name);
-    if (each.features != 0) ask_for(each.features);
-  }
-  // Among them is robust access, so a shader that strays past a buffer harms nothing else.
-  VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2,
-                                     chain.empty() ? nullptr : &chain.front()};
-  RL_VK(*instance_, vkGetPhysicalDeviceFeatures2)(physical, &features);
-
+  const std::vector<const char*>& extensions = features.extensions();
   const float priority = 1;
   const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                       .queueFamilyIndex = family,
                                       .queueCount = 1,
                                       .pQueuePriorities = &priority};
   const VkDeviceCreateInfo info{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                .pNext = &features,
+                                .pNext = features.chain(),
                                 .queueCreateInfoCount = 1,
                                 .pQueueCreateInfos = &queue,
                                 .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <string>
 
-#include "backends/vulkan/run/loader.h"
+#include "backends/vulkan/run/device_features.h"
 
 namespace rushlight::vulkan {
 
@@ -46,6 +46,7 @@ class Device {
 
   VkDevice handle = nullptr;
   uint32_t family;
+  Features features;
   VkPhysicalDeviceProperties properties{};
   VkPhysicalDeviceMemoryProperties memory{};
   /// For making and destroying objects, which the emulation layer cannot do in two threads at once.

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <set>
 
+#include "backends/vulkan/run/device_limits.h"
 #include "base/dtype.h"
-
 #include "base/text.h"
 #include "base/throw.h"
 
@@ -43,6 +43,7 @@ Executor::Executor(std::shared_ptr<Device> device, Workload workload, const Dele
   workload_.check();
   check_ports("input", workload_, workload_.inputs, call.inputs);
   check_ports("output", workload_, workload_.outputs, call.outputs);
+  check_limits(*device_, workload_);
   const std::lock_guard lock(device_->turn);
   make_storages();
   fence_ = objects_.make<VkFence>("Fence", VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO});
@@ -112,9 +113,6 @@ VkPipelineLayout Executor::record_bindings(const Segment& segment) {
     slots[binding.set].push_back({binding.number, type, 1, VK_SHADER_STAGE_ALL});
     sizes.push_back({type, 1});
   }
-  if (slots.size() > device_->properties.limits.maxBoundDescriptorSets)
-    unsupported("a shader uses {} descriptor sets, and this GPU allows {}", slots.size(),
-                device_->properties.limits.maxBoundDescriptorSets);
   std::vector<VkDescriptorSetLayout> layouts(slots.size());
   std::ranges::transform(slots, layouts.begin(), [this](const auto& set) {
     return objects_.make<VkDescriptorSetLayout>(
@@ -158,10 +156,6 @@ VkPipelineLayout Executor::record_bindings(const Segment& segment) {
 }
 
 void Executor::record_shader(const Segment& segment, VkShaderModule code, VkPipelineLayout layout) {
-  const auto& most = device_->properties.limits.maxComputeWorkGroupCount;
-  if (!std::ranges::equal(segment.groups, most, std::less_equal()))
-    unsupported("a shader needs {} groups, and this GPU allows {}; give it a larger local size",
-                join(segment.groups, " x "), join(most, " x "));
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,

@@ -73,6 +73,9 @@ struct Workload {
   std::vector<Segment> segments;
   std::vector<uint32_t> inputs;
   std::vector<uint32_t> outputs;
+  /// If the payload has them.
+  std::vector<std::string> input_names;
+  std::vector<std::string> output_names;
 
   /// Throws if a position or a size in it is out of range.
   void check() const;

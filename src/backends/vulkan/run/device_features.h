@@ -1,0 +1,52 @@
+#pragma once
+
+// What a device offers beyond Vulkan's minimum. All of it is enabled, and a shader that needs more is
+// refused.
+
+#include <array>
+#include <list>
+#include <set>
+
+#include "backends/vulkan/run/loader.h"
+
+namespace rushlight::vulkan {
+
+class Instance;
+
+/// Whether the driver runs graphs without Arm's emulation layer.
+bool has_own_graphs(const Instance& instance, VkPhysicalDevice physical);
+
+class Features {
+ public:
+  Features(const Instance& instance, VkPhysicalDevice physical, bool with_graphs);
+  Features(const Features&) = delete;
+  Features& operator=(const Features&) = delete;
+  ~Features() = default;
+
+  /// These two go to `vkCreateDevice`.
+  const void* chain() const { return &chain_.front(); }
+  const std::vector<const char*>& extensions() const { return extensions_; }
+
+  /// The minor number of the newest SPIR-V that the device reads.
+  uint32_t spirv_version() const;
+  /// Throws, naming the feature that is missing, unless a shader may declare this capability of SPIR-V's.
+  void require(uint32_t capability) const;
+
+ private:
+  /// Every structure of features is a header and some flags, so all that a device reports can be asked back
+  /// without knowing their names.
+  struct Flags {
+    VkStructureType type;
+    void* next;
+    std::array<uint32_t, 64> words;
+  };
+
+  void ask_for(int type);
+
+  uint32_t version_;
+  std::list<Flags> chain_;
+  std::vector<const char*> extensions_;
+  std::set<uint32_t> capabilities_;
+};
+
+}  // namespace rushlight::vulkan
