@@ -3,6 +3,7 @@
 #include "backends/qnn/compile/executorch.h"
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/compile/prepare.h"
+#include "backends/qnn/compile/settings.h"
 #include "base/text.h"
 #include "host/files.h"
 #include "host/tools.h"
@@ -39,18 +40,11 @@ class Backend final : public compiler::Backend {
  public:
   Backend(const Soc& soc, compiler::Options& options, bool is_for_executorch)
       : soc_(soc),
-        common_{.settings = options.with_prefix("htp."),
+        common_{.settings = settings_for(soc, options.with_prefix("htp.")),
                 .is_source = options.flag("prepare_on_device"),
                 .shares_buffers = options.flag("shared_buffers")},
         shares_weights_(options.flag("share_weights")),
-
         is_for_executorch_(is_for_executorch) {
-    common_.settings.insert(
-        {{"soc_model", std::to_string(soc.model)}, {"htp_arch", std::to_string(soc.architecture)}});
-    for (const auto& [key, value] : common_.settings) {
-      if (value.empty() || (key + value).find_first_of("\t\n") != std::string::npos)
-        fail(ErrorKind::kInput, "the option htp.{} needs a value of one line", key);
-    }
     if (shares_weights_ && common_.is_source)
       fail(ErrorKind::kInput, "graphs that are prepared on the device cannot share weights");
     if (is_for_executorch && (shares_weights_ || common_.is_source || common_.shares_buffers))
@@ -81,7 +75,10 @@ class Backend final : public compiler::Backend {
     return rules;
   }
 
-  void prepare(ir::Graph& method) const override { qnn::prepare(method, false); }
+  void prepare(ir::Graph& method) const override {
+    qnn::prepare(method, false);
+    hold_large_constants(method);
+  }
 
   void check(const ir::Graph& group) const override {
     constexpr int32_t kFirstWithFloats = 69;

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "backends/qnn/compile/prepare.h"
 #include "backends/qnn/run/manifest.h"
 #include "compiler/evaluate.h"
 
@@ -69,8 +70,8 @@ Tensor Builder::constant(int32_t type, DType dtype, const Ints& shape, Bytes dat
 }
 
 Tensor Builder::constant(ir::Value value) {
-  // The HTP would make an infinity of a float beyond this, and then a NaN of that.
-  constexpr double kLargestHalf = 65504;
+  // The HTP would make an infinity of a float beyond this, and then a NaN of that. A node that
+  // the clamp would harm is on the CPU.
   if (value.dtype() == DType::kFloat32) value = clamp(value, -kLargestHalf, kLargestHalf);
   return constant(onnx::type_of(value.dtype()), value.dtype(), sizes_of(value.shape()),
                   compiler::evaluate(value));

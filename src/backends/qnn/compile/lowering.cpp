@@ -187,6 +187,8 @@ Tensor Lowering::lower_unary(const Node& node, const MaybeGrid& wanted) {
   const auto alpha = static_cast<float>(node.real("alpha"));
   if (kind == "clamp") {
     const auto beta = static_cast<float>(node.real("beta"));
+    if (!wanted && (alpha > kLargestHalf || beta < -kLargestHalf))
+      unsupported("it has a constant beyond the range of fp16");
     const bool follows_layer = wanted && !node.inputs[0].node().is(kDequantize);
     // Then the grid's own ends clamp.
     if (follows_layer && alpha < wanted->least() + wanted->affine.scale / 2 &&
@@ -194,8 +196,8 @@ Tensor Lowering::lower_unary(const Node& node, const MaybeGrid& wanted) {
       return lower(node.inputs[0], wanted);
     const Tensor x = lower(node.inputs[0], follows_layer ? wanted : std::nullopt);
     if (alpha == 0 && std::isinf(beta)) return b_.emit("Relu", {x}, type, wanted);
-    const float low = wanted ? wanted->least() : -65504;
-    const float high = wanted ? wanted->greatest() : 65504;
+    const float low = wanted ? wanted->least() : -kLargestHalf;
+    const float high = wanted ? wanted->greatest() : kLargestHalf;
     return b_.emit("Clip",
                    {x, b_.scalar(std::clamp(alpha, low, high)), b_.scalar(std::clamp(beta, low, high))}, type,
                    wanted);

@@ -38,6 +38,11 @@ void prepare(ir::Graph& method, bool with_held);
 /// The rules of the first step.
 ir::Values decompose(const ir::Node& node);
 
+inline constexpr double kLargestHalf = 65504;
+
+/// Leaves to the CPU what a constant beyond the HTP's floats would make wrong. Each node must be a call.
+void hold_large_constants(ir::Graph& method);
+
 /// Nodes made while it lives are for the CPU, in float.
 class OnCpu {
  public:

@@ -112,6 +112,9 @@ class Partition {
       graph_.emplace(manifest_.is_source ? payload : model.write(), settings);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kFailure) throw;
+      if (const std::vector<std::string> absent = absent_libraries(settings, manifest_.is_source);
+          !absent.empty())
+        unsupported("the context did not load, and RUSHLIGHT_QNN lacks {}: {}", join(absent), error.what());
       malformed("the context is damaged, or does not fit its declared inputs and outputs: {}", error.what());
     }
     graph_->bind(model.inputs, model.outputs, manifest_.shares_buffers);

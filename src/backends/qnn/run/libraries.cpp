@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "base/throw.h"
 #include "host/tools.h"
 
@@ -60,10 +61,25 @@ Paths find_paths() {
        fs::directory_iterator(given != nullptr ? theirs : theirs / "../onnxruntime/capi", absent)) {
     if (file.path().filename().string().starts_with("libonnxruntime.so")) paths.runtime = file;
   }
-  if (paths.runtime.empty() || !fs::exists(paths.plug_in, absent) || !fs::exists(paths.htp, absent))
-    unsupported("ONNX Runtime or Qualcomm's libraries are missing{}; run: pip install 'rushlight[qnn]'",
-                given != nullptr ? " from RUSHLIGHT_QNN" : "");
+  std::vector<std::string> missing;
+  if (paths.runtime.empty()) missing.emplace_back("libonnxruntime.so");
+  for (const fs::path& file : {paths.plug_in, paths.htp}) {
+    if (!fs::exists(file, absent)) missing.push_back(file.filename());
+  }
+  if (!missing.empty())
+    unsupported("{} lacks {}; for a workstation, run: pip install 'rushlight[qnn]'",
+                given != nullptr ? "RUSHLIGHT_QNN" : "this Python", join(missing));
   return paths;
+}
+
+/// The HTP loads its own half of the libraries from these folders. The plug-in names ours only if none is
+/// named.
+void add_to_dsp_path(const std::string& folder) {
+  // NOLINTBEGIN(concurrency-mt-unsafe)
+  const char* known = std::getenv("ADSP_LIBRARY_PATH");
+  if (known != nullptr && std::ranges::count(split(known, ";"), folder) == 0)
+    setenv("ADSP_LIBRARY_PATH", (folder + ";" + known).c_str(), 1);
+  // NOLINTEND(concurrency-mt-unsafe)
 }
 
 /// It stays for the life of the process.
@@ -102,6 +118,7 @@ class Runtime {
   Runtime() {
     // It reads this as it loads, and has no other way to be told before it starts reporting.
     setenv("ORT_DISABLE_TELEMETRY", "1", 1);  // NOLINT(concurrency-mt-unsafe)
+    add_to_dsp_path(paths.htp.parent_path());
     void* library = dlopen(paths.runtime.c_str(), RTLD_NOW | RTLD_LOCAL);
     void* entry = library != nullptr ? dlsym(library, "OrtGetApiBase") : nullptr;
     if (entry == nullptr)
@@ -137,6 +154,33 @@ class Runtime {
 }  // namespace
 
 void find_libraries() { find_paths(); }
+
+std::vector<std::string> absent_libraries(const Settings& settings, bool compiles) {
+  const fs::path& htp = Runtime::get().paths.htp;
+  if (dlopen(htp.c_str(), RTLD_LAZY | RTLD_LOCAL) == nullptr)
+    unsupported("cannot load libQnnHtp.so: {}", dlerror());  // NOLINT(concurrency-mt-unsafe)
+  std::vector<std::string> names{"libQnnSystem.so"};
+  if (!kIsEmulated) {
+    names.emplace_back("libcdsprpc.so");
+    if (compiles) names.emplace_back("libQnnHtpPrepare.so");
+    // A context of ExecuTorch's does not come with its architecture.
+    if (const auto version = settings.find("htp_arch"); version != settings.end()) {
+      for (const char* half : {"Stub", "Skel"})
+        names.push_back(fmt::format("libQnnHtpV{}{}.so", version->second, half));
+    }
+  }
+  const char* dsp_path = std::getenv("ADSP_LIBRARY_PATH");  // NOLINT(concurrency-mt-unsafe)
+  std::vector<std::string_view> folders = split(dsp_path != nullptr ? dsp_path : "", ";");
+  const std::string ours = htp.parent_path();
+  folders.push_back(ours);
+  std::erase_if(names, [&](const std::string& name) {
+    std::error_code absent;
+    return std::ranges::any_of(folders,
+                               [&](fs::path folder) { return fs::exists(folder /= name, absent); }) ||
+           dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL) != nullptr;
+  });
+  return names;
+}
 
 Network::Network(std::string_view model, const Settings& settings) {
   const Runtime& runtime = Runtime::get();

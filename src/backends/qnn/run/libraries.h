@@ -25,6 +25,10 @@ void find_libraries();
 /// Those that start with "ep." are ONNX Runtime's own, and the others go to the plug-in.
 using Settings = std::map<std::string, std::string>;
 
+/// Those that Qualcomm's libraries open by themselves, and that are nowhere to be found. It explains a
+/// failure, and forestalls none, since a system may have places of its own for them.
+std::vector<std::string> absent_libraries(const Settings& settings, bool compiles);
+
 /// A model that runs wholly on the HTP. Making one compiles it, unless it wraps a context binary.
 class Network {
  public:
