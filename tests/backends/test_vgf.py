@@ -103,7 +103,7 @@ def test_compiling_twice_gives_the_same_bytes():
 
 
 def test_a_damaged_file_is_refused():
-    content = bytes(whole(nn.ReLU(), randn(3)))
+    content = bytes(whole(nn.ReLU(), randn(3), checksum=False))
     with pytest.raises(rushlight.FormatError, match="VGF file is damaged"):
         rushlight.load(content.replace(b"VGF1", b"VGF?"))
 
@@ -210,3 +210,15 @@ def test_we_run_executorchs_file():
     content = edge.to_executorch().buffer
     assert b"VgfBackend" in content
     assert_matches(rushlight.load(content)(*args), model(*args))
+
+
+def test_a_ready_file_whose_ports_are_listed_in_another_order(tmp_path):
+    compiled(torch.sub, randn(4), randn(4), target="vgf").save(tmp_path / "model.vgf")
+    part = json.loads((tmp_path / "model.vgf.json").read_text())
+    for port, name in zip(part["inputs"], ["input_1", "input_0"], strict=True):
+        port["name"] = name
+    (tmp_path / "model.vgf.json").write_text(json.dumps(part))
+    with pytest.raises(
+        rushlight.InputError, match="'input_1' is input 1 of the VGF file, but is listed as input 0"
+    ):
+        rushlight.compile(tmp_path / "model.vgf")

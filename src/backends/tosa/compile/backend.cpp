@@ -73,7 +73,7 @@ compiler::Payload Backend::compile(const Graph& partition, const compiler::Dump&
   Lowering lowering(specification_);
   const Bytes bytes = write_program(lowering.run(partition));
   dump("tosa", bytes.text());
-  return adopt(bytes, partition.input_names, partition.output_names);
+  return Backend::adopt(bytes, partition.input_names, partition.output_names);
 }
 
 compiler::Payload Backend::adopt(const Bytes& bytes, const List<std::string>& inputs,

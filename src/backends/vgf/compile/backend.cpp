@@ -29,6 +29,17 @@ std::string reason_in(std::string_view output) {
   return std::string(output.substr(output.size() - std::min(output.size(), kLongest)));
 }
 
+/// Ports are bound by position, so a name in another's place would get that one's tensor.
+void check_order(std::string_view role, const ir::List<std::string>& given,
+                 const std::vector<std::string>& own) {
+  for (int64_t i = 0; i < given.size(); ++i) {
+    const int64_t place = std::ranges::find(own, given[i]) - own.begin();
+    if (place != i && place < std::ssize(own))
+      fail(ErrorKind::kInput, "'{}' is {} {} of the VGF file, but is listed as {} {}; list them as {}",
+           given[i], role, place, role, i, join(own));
+  }
+}
+
 class Backend final : public tosa::Backend {
  public:
   Backend() : tosa::Backend(specification()) {}
@@ -56,6 +67,16 @@ class Backend final : public tosa::Backend {
         dump(fmt::format("{}.spv", number++), Bytes{segment.code}.text());
     }
     return {file};
+  }
+
+  compiler::Payload adopt(const Bytes& bytes, const ir::List<std::string>& inputs,
+                          const ir::List<std::string>& outputs) const override {
+    if (has_decoder()) {
+      const vulkan::Workload workload = decode(bytes.span);
+      check_order("input", inputs, workload.input_names);
+      check_order("output", outputs, workload.output_names);
+    }
+    return {bytes};
   }
 };
 

@@ -44,6 +44,8 @@ class Decoder {
       workload_.segments.push_back(segment(i));
     workload_.inputs = resources_in(mlsdk_decoder_model_sequence_get_input_binding_slot(sequence_));
     workload_.outputs = resources_in(mlsdk_decoder_model_sequence_get_output_binding_slot(sequence_));
+    workload_.input_names = names_in(mlsdk_decoder_model_sequence_get_input_names(sequence_));
+    workload_.output_names = names_in(mlsdk_decoder_model_sequence_get_output_names(sequence_));
     return std::move(workload_);
   }
 
@@ -108,6 +110,15 @@ class Decoder {
     for (uint32_t i = 0; i < found.size(); ++i)
       found[i] = mlsdk_decoder_binding_slot_mrt_index(sequence_, slots, i);
     return found;
+  }
+
+  std::vector<std::string> names_in(mlsdk_decoder_names_handle list) const {
+    std::vector<std::string> names(
+        list != nullptr ? mlsdk_decoder_model_sequence_get_names_size(sequence_, list) : 0);
+    for (uint32_t i = 0; i < names.size(); ++i) {
+      if (const char* name = mlsdk_decoder_model_sequence_get_name(sequence_, list, i)) names[i] = name;
+    }
+    return names;
   }
 
   vulkan::Segment segment(uint32_t index) {
