@@ -10,6 +10,7 @@
 #include "compiler/quantize/annotate.h"
 #include "driver/targets.h"
 #include "import/aten/table.h"
+#include "lock.h"
 #include "parts.h"
 
 namespace rushlight::python {
@@ -146,7 +147,7 @@ Calibration read_calibration(nb::handle calibration) {
   if (calibration.is_none()) return {};
   if (nb::isinstance<nb::str>(calibration)) return {nb::cast<std::filesystem::path>(calibration)};
   return {.run_samples = [calibration](Method& method) {
-    const nb::gil_scoped_acquire locked;
+    const Locked locked;
     calibration(nb::cast(&method, nb::rv_policy::reference));
   }};
 }

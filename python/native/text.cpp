@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "import/language.h"
+#include "lock.h"
 #include "parts.h"
 #include "rushlight/compiler.h"
 #include "rushlight/text.h"
@@ -19,7 +20,6 @@ namespace rushlight::python {
 namespace {
 
 namespace nb = nanobind;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
 using Tokens = std::vector<int32_t>;
 
 Sampling read_sampling(nb::handle given) {
@@ -83,7 +83,7 @@ void bind_model(nb::module_& module) {
       .def("complete", [](const LanguageModel& model, const Tokens& tokens,
                           nb::handle sampling) { return model.complete(tokens, read_sampling(sampling)); })
       .def("logits", [](const LanguageModel& model, const Tokens& tokens) {
-        const std::vector<float> logits = (nb::gil_scoped_release(), model.logits(tokens));
+        const std::vector<float> logits = (Unlocked(), model.logits(tokens));
         return nb::bytearray(logits.data(), logits.size() * sizeof(float));
       });
 }
@@ -116,7 +116,7 @@ void bind_text(nb::module_& module) {
   bind_model(module);
   module.def("check_language", check_language, nb::arg(), nb::arg() = nb::tuple());
   nb::class_<Reply>(module, "Reply")
-      .def("next", &Reply::next, Unlocked())
+      .def("next", &Reply::next, WhileUnlocked())
       .def("cancel", &Reply::cancel)
       .def_prop_ro("text", &Reply::text)
       .def_prop_ro("tokens", &Reply::tokens)

@@ -90,7 +90,6 @@ struct Schedule {
   ir::Outline outline;
   List<Sight> sights;
   List<Sample> samples;
-  uint64_t checksum = 0;
 };
 
 /// The steps of a method, with its working memory planned. Weights and state have no offsets yet. With

@@ -15,6 +15,7 @@
 #include "driver/parts.h"
 #include "driver/samples.h"
 #include "driver/sources.h"
+#include "driver/spelling.h"
 #include "driver/targets.h"
 #include "executorch/write/file.h"
 #include "executorch/write/lower.h"
@@ -230,7 +231,9 @@ std::map<std::string, std::string> executorch_delegates(const ir::List<compiler:
 
 }  // namespace
 
-Program compile(const std::vector<MethodSource>& methods, const CompileOptions& options) {
+Program compile(const std::vector<MethodSource>& methods, const CompileOptions& given) {
+  const CompileOptions options = driver::in_usual_spelling(given);
+  const host::Inputs inputs;
   const std::vector<MethodSource> named = driver::name_methods(methods);
   ir::List<compiler::Accelerator> accelerators =
       driver::open_targets(options.targets, is_for_executorch(options));
@@ -269,6 +272,7 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   Program::Contents contents =
       Program(compiler::write_file(graphs, schedules, options.checksum.value_or(!is_theirs))).contents();
   contents.findings = std::move(findings);
+  contents.inputs = inputs.unchanged();
   if (is_theirs)
     contents.for_executorch = executorch::write_file(graphs, schedules, contents.weights, their_delegates);
   Program program(std::make_shared<const Program::Contents>(std::move(contents)));

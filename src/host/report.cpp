@@ -1,5 +1,6 @@
 #include "host/report.h"
 
+#include "format/checksum.h"
 #include "host/deviation.h"
 #include "host/footprint.h"
 
@@ -198,7 +199,7 @@ Json host::json_of(const Program& program) {
                        {"file_bytes", program.bytes().size()},
                        {"weight_bytes", contents.weights.size()},
                        {"state_bytes", first.state_bytes()},
-                       {"has_checksum", first.checksum() != 0},
+                       {"has_checksum", format::has_checksum(first)},
                        {"static_arena_bytes", static_arena_bytes(program)},
                        {"uses", Json::list(parts_used_by(program))},
                        {"overrides", Json::map(contents.findings.overrides)},
