@@ -8,9 +8,9 @@ namespace rushlight {
 
 /// How a part of a model is quantized. What is not set is the model's, or else the target's default.
 struct NumberFormat {
-  /// "int8", "a16w8", "a16w16", "a16w4", "a8w4", "da8w8", "da8w6", "da8w4" or "float".
+  /// "int8", "a16w8", "a16w16", "a16w4", "a8w4", "da8w8", "da8w8-b32", "da8w6", "da8w4" or "float".
   std::string format;
-  /// How the range of an activation is chosen: "histogram", "min_max" or "moving_average".
+  /// How the range of an activation is chosen: "min_max", "histogram" or "moving_average".
   std::optional<std::string> observer;
   /// Whether each output channel's weights have their own scale.
   std::optional<bool> per_channel;
@@ -30,8 +30,8 @@ struct Quantization : NumberFormat {
   std::vector<std::pair<std::string, NumberFormat>> overrides;
   /// Of the keys and values that attention keeps between calls: "float32", "float16" or "int8".
   std::string cache = "float16";
-  /// Keeps as few layers wider as it takes for each output to have this cosine with the float model's, on
-  /// the first calibration samples.
+  /// The accuracy guard keeps as few layers wider as it takes for each part of each output to have this
+  /// cosine with the float model's. It is 0.995 by default, and 0 turns the guard off.
   std::optional<double> least_cosine;
 };
 

@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "compiler/quantize/annotate.h"
+#include "driver/spelling.h"
 #include "driver/targets.h"
 #include "import/aten/table.h"
 #include "lock.h"
@@ -108,9 +109,10 @@ nb::tuple annotate(const nb::list& targets, nb::handle quantization, const nb::l
     if (!call.takes_constants())
       std::erase_if(call.inputs, [&](int64_t tensor) { return graph.tensors[tensor].is_constant; });
   }
-  const std::vector<Target> named = read_targets(targets);
+  const CompileOptions options = driver::in_usual_spelling(
+      {.targets = read_targets(targets), .quantize = read_quantization(quantization)});
   const compiler::Policy policy(
-      driver::quantization_of(named, driver::open_targets(named)), read_quantization(quantization),
+      driver::quantization_of(options.targets, driver::open_targets(options.targets)), *options.quantize,
       graph.calls.map([](const CallGraph::Call& call) { return call.origin.get(); }));
   const compiler::Annotations annotations = compiler::annotate(graph, policy);
   nb::list groups;
@@ -140,7 +142,7 @@ Quantization read_quantization(nb::handle quantization) {
   read(quantization, "least_cosine", result.least_cosine);
   for (const auto [name, format] : nb::cast<nb::dict>(quantization.attr("overrides")))
     result.overrides.emplace_back(nb::cast<std::string>(name), read_format(format));
-  return compiler::in_lower_case(std::move(result));
+  return result;
 }
 
 Calibration read_calibration(nb::handle calibration) {

@@ -13,7 +13,7 @@ class Quantization:
     """How to quantize a model. What is None is the target's default, or in an override the model's choice."""
 
     format: str = "int8"
-    """One of int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w6 and da8w4, or "float" but for the overrides."""
+    """int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w8-b32, da8w6, da8w4, or "float" but for the overrides."""
     _: KW_ONLY
     observer: str | None = None
     """How an activation's range is chosen: "min_max", "histogram" or "moving_average"."""

@@ -22,9 +22,9 @@ int results = -1;
 void add_quantization_options(CLI::App& compile, Request& request) {
   NumberFormat& format = request.format;
   CLI::App* group = compile.add_option_group("Quantization");
-  CLI::Option* quantize =
-      group->add_option("--quantize", format.format,
-                        "int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w6, da8w4, or float with overrides");
+  CLI::Option* quantize = group->add_option(
+      "--quantize", format.format,
+      "int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w8-b32, da8w6, da8w4, or float with overrides");
   const std::array details{
       group->add_option("--calibration", request.calibration,
                         "Samples in a .npy or .npz file or a folder of them, or statistics in a .json file"),

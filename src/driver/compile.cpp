@@ -122,7 +122,7 @@ void refuse_floats(const std::list<ir::Graph>& graphs, const ir::List<compiler::
 }
 
 DType cache_type(const CompileOptions& options) {
-  const std::string name = options.quantize ? compiler::in_lower_case(*options.quantize).cache : "float32";
+  const std::string name = options.quantize ? options.quantize->cache : "float32";
   if (!driver::float_type(name) && name != "int8")
     fail(ErrorKind::kInput, "there is no cache '{}'; choose from float32, float16, int8", name);
   return driver::float_type(name).value_or(DType::kUint8);
@@ -149,8 +149,7 @@ host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSo
   }
   host::Findings findings;
   if (options.quantize)
-    findings = quantize_methods(graphs, rules, compiler::in_lower_case(*options.quantize), sources, ports,
-                                driver::shader_stand_ins());
+    findings = quantize_methods(graphs, rules, *options.quantize, sources, ports, driver::shader_stand_ins());
   for (int64_t index = 0; ir::Graph & graph : graphs) make_integer(graph, ports[index++]);
   return findings;
 }

@@ -59,7 +59,7 @@ def test_an_observer_chooses_as_pytorchs_does(name, observer, draw):
     for (x,) in samples:
         theirs(x)
     scale, zero_point = theirs.calculate_qparams()
-    quantization = Quantization(observer=name)
+    quantization = Quantization(observer=name, least_cosine=0)
     program = compiled(
         torch.sigmoid, *samples[0], quantize=quantization, calibration=samples, quantized_io="inputs"
     )
@@ -178,7 +178,7 @@ def test_an_error_in_the_users_loader_passes_through(case):
 
 def test_samples_may_vary_in_size_and_are_never_written_to():
     module = Function(lambda m, x: m.conv(x.mul_(2)), conv=nn.Conv2d(4, 4, 3))
-    samples = [(torch.ones(2, 4, side, 9),) for side in (5, 12)]
+    samples = [(torch.rand(2, 4, side, 9).round(),) for side in (5, 12)]
     program = compiled(
         module,
         randn(2, 4, 6, 9),
@@ -186,7 +186,7 @@ def test_samples_may_vary_in_size_and_are_never_written_to():
         quantize="int8",
         calibration=samples,
     )
-    assert all((x == 1).all() for (x,) in samples)
+    assert all(x.max() == 1 for (x,) in samples)
     x = torch.rand(2, 4, 20, 9)
     assert decibels(rushlight.load(program)(x.clone()), module(x)) > 30
 

@@ -232,12 +232,13 @@ def test_an_input_that_is_written_to_cannot_be_an_integer():
 @pytest.mark.parametrize("quantization", ["int8", "a16w8", Quantization(per_channel=False)])
 @pytest.mark.parametrize("input_size", [0, 1e-6, 1])
 def test_dead_channels_keep_their_bias(target, quantization, input_size):
-    conv, x = nn.Conv2d(4, 4, 3), input_size * randn(1, 4, 6, 6)
+    conv, x = nn.Conv2d(4, 4, 3), randn(1, 4, 6, 6)
     conv.weight.data[0] = 0
     conv.weight.data[1] *= 1e-12
     conv.bias.data = torch.tensor([30.0, -20, 0, 1])
-    program = compiled(conv, x, target=target, quantize=quantization, calibration=[x])
-    assert decibels(rushlight.load(program)(x), conv(x)) > 40
+    module = Function(lambda m, x: m.conv(x * input_size), conv=conv)
+    program = compiled(module, x, target=target, quantize=quantization, calibration=[x])
+    assert not program.overrides and decibels(rushlight.load(program)(x), module(x)) > 40
 
 
 @pytest.mark.parametrize("target", ["cpu", "tosa:TOSA-1.0+INT"])
@@ -265,12 +266,13 @@ def test_a_batch_may_be_empty(format):
 
 def test_the_report_measures_each_output():
     x = randn(100)
-    program = compiled(lambda x: torch.cat([x * 1000, x])[100:], x, quantize="int8", calibration=[x])
+    forced = Quantization("float", overrides={"aten.cat": "int8"})
+    program = compiled(lambda x: torch.cat([x * 1000, x])[100:], x, quantize=forced, calibration=[x])
     assert abs(float(re.search(r"(\S+)  output  output0", program.report)[1])) < 1
 
 
 def test_a_model_of_zeros_gives_zeros():
-    module, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4)), torch.zeros(2, 4)
+    module, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 4)), randn(2, 4)
     for parameter in module.parameters():
         parameter.data.zero_()
     for format in ("int8", "a16w4", "da8w8"):

@@ -103,6 +103,10 @@ void use_weights(Node& node, const Shape& shape, const Rounded& rounded) {
 
 BlockLayers::BlockLayers(Graph& graph, const Calls& calls, const Annotations& annotations) : graph_(graph) {
   for (int64_t call = 0; call < calls.nodes.size(); ++call) {
+    // The numbers do not depend on the formats, so that one calibration serves any choice of those.
+    for (const Node* node : calls.nodes[call]) {
+      if (node->is(kMatmul)) taps_.emplace(node->inputs[0], kSummed + 2 * std::ssize(taps_));
+    }
     const std::optional<Format>& format = annotations.calls[call].format;
     for (Node* node : format && format->has_block_kernels ? calls.nodes[call] : List<Node*>()) {
       if (is_embedding(*node) ||
@@ -118,9 +122,8 @@ BlockLayers::BlockLayers(Graph& graph, const Calls& calls, const Annotations& an
 void BlockLayers::add_taps(Taps& taps) {
   for (const Layer& layer : layers_) {
     const Value x = layer.node->inputs[0];
-    const int64_t number = kSummed + 2 * std::ssize(taps_);
-    if (!layer.node->is(kMatmul) || !layer.format.weights.is_balanced || !taps_.emplace(x, number).second)
-      continue;
+    if (!layer.node->is(kMatmul) || !layer.format.weights.is_balanced || taps.contains(taps_.at(x))) continue;
+    const int64_t number = taps_.at(x);
     const Cursor cursor = cursor_at(graph_, *layer.node);
     const int64_t segment = ErrorFeedback::segment_for(x.size(-1).constant());
     const Size rows = product(x.shape().before(-1));

@@ -150,17 +150,20 @@ Observations calibrate(Trial& trial, int64_t index, const Taps& taps, const Samp
   return std::move(seen);
 }
 
-List<host::Arrays> take_examples(Trial& trial, int64_t index, const Sampler& examples) try {
+List<host::Arrays> take_examples(Trial& trial, int64_t index, const Sampler& examples) {
   List<host::Arrays> kept;
   trial.listener = [](int64_t, const Tensor&, const kernels::Call&) {};
   take_samples(examples, trial.method(index).signature(), "example", [&](const host::Arrays& inputs) {
-    refuse_nans(kept.emplace_back(inputs));
-    return host::run_on_copies(trial.method(index), inputs);
+    try {
+      refuse_nans(inputs);
+      host::run_on_copies(trial.method(index), inputs);
+      kept.push_back(inputs);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kInput) throw;
+    }
+    return host::Arrays();
   });
   return kept;
-} catch (const Error& error) {
-  if (error.kind() != ErrorKind::kInput) throw;
-  return {};
 }
 
 }  // namespace rushlight::compiler

@@ -71,10 +71,8 @@ void Job::insert(const Observations& seen) {
     return group.encoding.covering(range.least, range.greatest);
   });
   list_float_calls();
-  BlockLayers in_blocks(graph, calls, annotations);
-  Taps unused;
-  if (!seen.sums.empty()) in_blocks.add_taps(unused);
-  layers = insert_conversions(graph, calls, annotations, affines, in_blocks.quantize(seen.sums));
+  layers = insert_conversions(graph, calls, annotations, affines,
+                              BlockLayers(graph, calls, annotations).quantize(seen.sums));
 }
 
 void Job::list_float_calls() {

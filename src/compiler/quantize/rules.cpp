@@ -16,9 +16,15 @@ struct Preset {
   int64_t block_size = 0;
 };
 
-constexpr Preset kPresets[] = {
-    {"int8", 8, 8}, {"a16w8", 16, 8},      {"a16w16", 16, 16},        {"a16w4", 16, 4},
-    {"a8w4", 8, 4}, {"da8w8", 8, 8, true}, {"da8w8-b32", 8, 8, true, 32}, {"da8w6", 8, 6, true, 32}, {"da8w4", 8, 4, true, 32}};
+constexpr Preset kPresets[] = {{"int8", 8, 8},
+                               {"a16w8", 16, 8},
+                               {"a16w16", 16, 16},
+                               {"a16w4", 16, 4},
+                               {"a8w4", 8, 4},
+                               {"da8w8", 8, 8, true},
+                               {"da8w8-b32", 8, 8, true, 32},
+                               {"da8w6", 8, 6, true, 32},
+                               {"da8w4", 8, 4, true, 32}};
 constexpr std::string_view kObservers[] = {"histogram", "min_max", "moving_average"};
 
 ir::Levels symmetric_levels(int bits) {
@@ -42,21 +48,6 @@ Encoding activation_encoding(const TargetRules& rules, int bits, bool is_signed,
 }  // namespace
 
 std::string_view name_of(ObserverKind kind) { return kObservers[static_cast<int>(kind)]; }
-
-Quantization in_lower_case(Quantization wanted) {
-  const auto lower = [](std::string& name) {
-    for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  };
-  const auto lower_all = [&](NumberFormat& format) {
-    lower(format.format);
-    if (format.observer) lower(*format.observer);
-    if (format.rounding) lower(*format.rounding);
-  };
-  lower_all(wanted);
-  lower(wanted.cache);
-  for (auto& [name, format] : wanted.overrides) lower_all(format);
-  return wanted;
-}
 
 void TargetRules::set(Scales how, std::initializer_list<ir::Sharing> classes) {
   for (const ir::Sharing sharing : classes) scales[static_cast<int>(sharing)] = how;

@@ -105,7 +105,4 @@ struct TargetRules {
 
 std::string_view name_of(ObserverKind kind);
 
-/// The same, with all its names of choices in lower case.
-Quantization in_lower_case(Quantization wanted);
-
 }  // namespace rushlight::compiler
