@@ -241,7 +241,7 @@ struct WinogradKernels {
   int64_t columns;
   /// Whether the weights for a lone group are transformed in registers.
   bool holds_lone_row;
-  /// Returns whether all were finite.
+  /// Four more pixels follow the tile's, one in each window. Returns whether they rule an outlier out.
   bool (*inputs)(const WinogradInputs&);
   void (*products)(const WinogradProducts&);
   void (*results)(const WinogradResults&, const Epilogue&);

@@ -1,6 +1,8 @@
 #include "kernels/winograd.h"
 
+#include <cmath>
 #include <utility>
+
 #include "kernels/denormals.h"
 
 namespace rushlight::kernels {
@@ -24,6 +26,23 @@ constexpr double kResultCost = 300;
 constexpr double kLeastGain = 1.2;
 // Against a product of floats, or of Winograd's 16-bit integers.
 constexpr double kByteProductCost = 0.75;
+// The most that a tile's energy may be of a window's. Rounding errors go by the root of it, so they stay
+// within 2e-5 of the window's own results. An even tile has 4.
+constexpr float kMostSpread = 2048;
+// A direct product reads the weights once for this many tiles in a row.
+constexpr int64_t kDirectTiles = 6;
+
+float energy_of(const float* x, int64_t count) {
+  std::array<float, kPanel> sums{};
+  int64_t i = 0;
+  for (; i + kPanel <= count; i += kPanel) {
+    for (int64_t lane = 0; lane < kPanel; ++lane) sums[lane] += x[i + lane] * x[i + lane];
+  }
+  float total = 0;
+  for (; i < count; ++i) total += x[i] * x[i];
+  for (const float sum : sums) total += sum;
+  return total;
+}
 
 bool is_plain(const WindowAxis& axis) { return axis.size == 3 && axis.stride == 1 && axis.dilation == 1; }
 int64_t tiles_along(const WindowAxis& axis) { return ceil_div(axis.out, kWinogradTile); }
@@ -45,7 +64,7 @@ struct Winograd::Task {
   uint32_t* weights;
   uint32_t* products;
   uint32_t* carried;
-  bool* are_finite;
+  bool* are_even;
 };
 
 struct Winograd::Tile {
@@ -100,7 +119,7 @@ bool Winograd::bind_if_faster(Binding& binding, const Window& window, const Gemm
   weights_ = reserve(kWinogradPoints * kWinogradChunk * kernels_->columns);
   products_ = reserve(tiles * kSquare * kernels_->columns);
   carried_ = reserve(has_bytes ? tiles * kWinogradTile * kWinogradTile * kernels_->columns : 0);
-  are_finite_ = binding.reserve_per_thread(tiles);
+  are_even_ = binding.reserve_per_thread(tiles);
   last_band_.bind(binding);
   return true;
 }
@@ -125,23 +144,31 @@ void Winograd::run(const Call& call, const Operands& operands, Direct direct) co
                     words(weights_),
                     words(products_),
                     words(carried_),
-                    call.scratch<bool>(are_finite_, thread)};
+                    call.scratch<bool>(are_even_, thread)};
     if (std::exchange(last_band_.of(call, thread), band) != band) transform_inputs(task, operands);
     run_block(task, operands);
-    std::array<const void*, kTaps * kWinogradTile> slots;
-    for (int64_t i = 0; i < task.tiles; ++i) {
-      if (task.are_finite[i]) continue;
-      const Tile t = tile(task.first_tile + i);
-      for (int64_t y = 0; y < t.height; ++y)
-        direct({0,
-                t.first_pixel + y * width_.out,
-                t.width,
-                column,
-                task.columns,
-                {slots.data(), kWinogradTile},
-                thread});
-    }
+    run_directly(task, thread, direct);
   });
+}
+
+void Winograd::run_directly(const Task& task, int thread, Direct direct) const {
+  constexpr int64_t kMostPixels = kDirectTiles * kWinogradTile;
+  std::array<const void*, kTaps * kMostPixels> slots;
+  for (int64_t i = 0; i < task.tiles;) {
+    if (task.are_even[i++]) continue;
+    const Tile first = tile(task.first_tile + i - 1);
+    int64_t width = first.width;
+    for (; i < task.tiles && !task.are_even[i] && width < kMostPixels && first.left + width < width_.out; ++i)
+      width += tile(task.first_tile + i).width;
+    for (int64_t y = 0; y < first.height; ++y)
+      direct({0,
+              first.first_pixel + y * width_.out,
+              width,
+              task.first_column,
+              task.columns,
+              {slots.data(), kMostPixels},
+              thread});
+  }
 }
 
 Winograd::Tile Winograd::tile(int64_t number) const {
@@ -161,7 +188,7 @@ void Winograd::transform_inputs(const Task& task, const Operands& operands) cons
   const Tensor& x = operands.x;
   for (int64_t i = 0; i < task.tiles; ++i) {
     const Tile t = tile(task.first_tile + i);
-    std::array<const void*, kSquare> pixels;
+    std::array<const void*, kSquare + 4> pixels;
     for (int64_t y = 0, row = t.top - height_.before; y < kWinogradPoints; ++y, ++row) {
       for (int64_t k = 0, column = t.left - width_.before; k < kWinogradPoints; ++k, ++column) {
         const bool is_inside = 0 <= row && row < height_.in && 0 <= column && column < width_.in;
@@ -170,9 +197,33 @@ void Winograd::transform_inputs(const Task& task, const Operands& operands) cons
             is_inside ? x.as<std::byte>() + offset * element_bytes_ : operands.padding;
       }
     }
-    task.are_finite[i] = kernels_->inputs({pixels.data(), shape_.depth, operands.zero_point,
-                                           task.inputs + slot_of(i) * kWinogradChunk, task.groups});
+    // Every window holds one of the middle four, which move up to stay inside a tile that is cut short.
+    for (int64_t k = 0; k < 4; ++k)
+      pixels[kSquare + k] =
+          pixels[std::min(2 + k / 2, t.height) * kWinogradPoints + std::min(2 + k % 2, t.width)];
+    task.are_even[i] = kernels_->inputs({pixels.data(), shape_.depth, operands.zero_point,
+                                         task.inputs + slot_of(i) * kWinogradChunk, task.groups}) ||
+                       is_even(t, pixels.data(), operands.padding);
   }
+}
+
+/// Whether no window of a tile of floats is so faint that the rest of the tile would drown it in rounding.
+bool Winograd::is_even(const Tile& tile, const void* const* pixels, const void* padding) const {
+  std::array<float, kSquare> energies;
+  float total = 0;
+  for (int64_t i = 0; i < kSquare; ++i) {
+    energies[i] = pixels[i] == padding ? 0 : energy_of(static_cast<const float*>(pixels[i]), shape_.depth);
+    total += energies[i];
+  }
+  for (int64_t y = 0; y < tile.height; ++y) {
+    for (int64_t x = 0; x < tile.width; ++x) {
+      float window = 0;
+      for (int64_t tap = 0; tap < kTaps; ++tap)
+        window += energies[(y + tap / 3) * kWinogradPoints + x + tap % 3];
+      if (total > kMostSpread * window) return false;
+    }
+  }
+  return std::isfinite(total);
 }
 
 void Winograd::run_block(const Task& task, const Operands& operands) const {
@@ -199,7 +250,7 @@ void Winograd::write_results(const Task& task, const Operands& operands, bool is
                              bool is_last_part) const {
   const Run out(operands.epilogue.out, DType::kFloat32);
   for (int64_t i = 0; i < task.tiles; ++i) {
-    if (!task.are_finite[i]) continue;
+    if (!task.are_even[i]) continue;
     const Tile t = tile(task.first_tile + i);
     kernels_->results(
         {task.products + slot_of(i) * kernels_->columns, task.groups, t.first_pixel, t.height, t.width,

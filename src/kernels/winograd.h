@@ -27,7 +27,8 @@ class Winograd {
   bool bind_if_faster(Binding& binding, const Window& window, const GemmShape& shape,
                       const WeightLayout& layout, int64_t mean_magnitude = 0);
 
-  /// The transforms would spread an infinity or a NaN over a whole tile, so tiles with one go to `direct`.
+  /// The transforms would spread an infinity, a NaN or an outlier's rounding error over a whole tile, so
+  /// tiles with one go to `direct`.
   void run(const Call& call, const Operands& operands, Direct direct) const;
 
  private:
@@ -36,6 +37,8 @@ class Winograd {
 
   Tile tile(int64_t number) const;
   void transform_inputs(const Task& task, const Operands& operands) const;
+  bool is_even(const Tile& tile, const void* const* pixels, const void* padding) const;
+  void run_directly(const Task& task, int thread, Direct direct) const;
   void run_block(const Task& task, const Operands& operands) const;
   void write_results(const Task& task, const Operands& operands, bool is_first_part, bool is_last_part) const;
 
@@ -54,7 +57,7 @@ class Winograd {
   Scratch weights_;
   Scratch products_;
   Scratch carried_;
-  Scratch are_finite_;
+  Scratch are_even_;
   LastPrepared last_band_;
 };
 

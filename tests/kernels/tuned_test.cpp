@@ -206,6 +206,16 @@ TEST(Tuned, WinogradKeepsInfinitiesInTheirPlace) {
   });
 }
 
+TEST(Tuned, WinogradKeepsOutliersInTheirPlace) {
+  expect_agreement(3, [](Example& e) {
+    const Value x = e.input({1, 48, e.random.between(15, 18), e.random.between(29, 32)});
+    const Value outlier = e.random.one_of({-9999.0, 1e9, -3e38});
+    // The weights are alike enough that every window with an outlier is clamped.
+    const Value weight = (abs(e.weight({64, 48, 3, 3})) + 1) / 64;
+    return clamp(conv(where(x > 3.3, outlier, x), weight, {}, padded_window(e, 3, 1), 1), -9, 9);
+  });
+}
+
 TEST(Tuned, InvertedResidualBlock) {
   expect_agreement(30, [](Example& e) {
     const int64_t inputs = e.random.one_of({3, 10});

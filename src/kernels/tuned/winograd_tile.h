@@ -15,12 +15,35 @@ inline constexpr int kPointsAtOnce = kLanes == kPanel ? 3 : 1;
 inline constexpr bool kHoldsLoneRow = kLanes == kPanel;
 inline constexpr int64_t kLineBytes = kPanel * sizeof(float);
 
+/// Whether each of the four pixels that follow a tile's own has a fair share of the transformed `energy`.
+/// This settles nearly all tiles, and `Winograd::is_even` looks closer at the rest.
+inline bool is_plainly_even(const WinogradInputs& w, Vec energy) {
+  // Noise has about 600, and the smooth maps of a trained network less.
+  constexpr float kPlainSpread = 8192;
+  Vec witnesses[4]{};
+  for_vectors(w.channels, [&](int64_t channel, auto lanes) {
+    RL_UNROLL for (int i = 0; i < 4; ++i) {
+      const Vec x = lanes.read(static_cast<const float*>(w.pixels[kPoints * kPoints + i]) + channel);
+      witnesses[i] = fma(x, x, witnesses[i]);
+    }
+  });
+  // The least of each lane bounds the least of the sums from below, with one sum across lanes.
+  const Vec least = at_most(at_most(witnesses[0], witnesses[1]), at_most(witnesses[2], witnesses[3]));
+  const float room = sum_of_lanes(least * kPlainSpread - energy);
+  if (room >= 0) return room < kInfinity;
+  const float needed = sum_of_lanes(energy) / kPlainSpread;
+  bool is_even = needed < kInfinity;
+  RL_UNROLL for (const Vec witness : witnesses) is_even &= sum_of_lanes(witness) >= needed;
+  return is_even;
+}
+
 template <class P>
 bool winograd_inputs(const WinogradInputs& arguments) {
   const WinogradInputs w = arguments;
   constexpr int64_t kPointStride = kWinogradGroup * kWinogradChunk;
   const int64_t row_stride = w.groups * kPoints * kPointStride;
-  Vec corners{};
+  constexpr bool kRounds = P::kChannelsPerWord == 1;
+  Vec energy{};
   for_vectors(w.channels / P::kChannelsPerWord, [&](int64_t word, auto lanes) {
     typename P::Input d[kPoints * kPoints];
     RL_UNROLL for (int x = 0; x < kPoints; ++x) {
@@ -33,12 +56,14 @@ bool winograd_inputs(const WinogradInputs& arguments) {
       auto* row = &d[y * kPoints];
       transform_inputs<P, 1>(row);
       RL_UNROLL for (int x = 0; x < kPoints; ++x) store_as(to + y * row_stride + x * kPointStride, row[x]);
-      // Each input goes into one of the corners.
-      if constexpr (P::kChannelsPerWord == 1)
-        corners += y == 0 || y == kPoints - 1 ? row[0] + row[kPoints - 1] : Vec{};
+      // Each input goes into a corner, and no outliers of one size cancel in all of these nine points.
+      if constexpr (kRounds) {
+        if (y <= 1 || y == kPoints - 1)
+          energy += fma(row[0], row[0], fma(row[1], row[1], row[kPoints - 1] * row[kPoints - 1]));
+      }
     }
   });
-  return sum_of_lanes(corners * 0) == 0;
+  return !kRounds || is_plainly_even(w, energy);
 }
 
 inline const std::byte* line_of(const WinogradProducts& w, int64_t column) {
