@@ -33,19 +33,31 @@ Values fuse_activation(const Node& node, const Layers& layers) {
       {{"activation", node.text("kind")}, {"alpha", node.real("alpha")}, {"beta", node.real("beta")}})};
 }
 
-/// Brings the activation to a layer whose results are only rearranged, as a transposed convolution's are.
+/// The node that joins the several layers into which one call was decomposed, or null.
+const Node* joined_layers(Value x, const Layers& layers) {
+  const Node* join = only_for_us(kConcat, x);
+  const auto is_layer = [&](Value part) {
+    return part.node().origin == join->origin && open_layer(part, layers) != nullptr;
+  };
+  return join != nullptr && join->origin && std::ranges::any_of(join->inputs, is_layer) ? join : nullptr;
+}
+
+/// Brings the activation to layers whose results are only rearranged, as a transposed convolution's are.
 Values activate_before_view(const Node& node, const Layers& layers) {
   const auto view_behind = [](Value x) {
     const Node& view = x.node();
     const bool rearranges = view.is(kReshape) || view.is(kPermute) || view.is(kSlice);
     return rearranges ? only_for_us(*view.primitive, x) : nullptr;
   };
+  const auto activate = [&](Value x) { return emit(kUnary, {x}, x.type(), node.attributes); };
+  if (const Node* join = joined_layers(node.inputs[0], layers))
+    return {remake(*join, join->inputs.map(activate))};
   const Node* last = view_behind(node.inputs[0]);
   Value source = node.inputs[0];
   while (const Node* view = view_behind(source)) source = view->inputs[0];
-  if (last == nullptr || open_layer(source, layers) == nullptr) return {};
-  const Value x = last->inputs[0];
-  return {remake(*last, {emit(kUnary, {x}, x.type(), node.attributes)})};
+  if (last == nullptr || (open_layer(source, layers) == nullptr && joined_layers(source, layers) == nullptr))
+    return {};
+  return {remake(*last, {activate(last->inputs[0])})};
 }
 
 Values make_depthwise(const Node& node) {

@@ -111,11 +111,17 @@ Values fold_padding(const Node& node) {
   return {remake(node, node.inputs.with(0, x), window.attributes())};
 }
 
+/// Weights that overflow would add up to NaN, where the scaled sum is a number or an infinity.
+bool keeps_weights_finite(std::string_view kind, Value vector) {
+  constexpr double kLargestScale = 0x1p60;
+  return !is_float(vector.dtype()) ||
+         holds_everywhere(kind == "mul" ? abs(vector) < kLargestScale : abs(vector) > 1 / kLargestScale);
+}
+
 /// A batch norm is one scale and one shift.
 Values fold_into_layer(const Node& node) {
   const std::string& kind = node.text("kind");
-  // Dividing the weights by zero would turn an infinite result into NaN.
-  const bool scales = kind == "mul" || (kind == "div" && literal_of(node.inputs[1]).value_or(0) != 0);
+  const bool scales = kind == "mul" || (kind == "div" && literal_of(node.inputs[1]));
   if (!scales && kind != "add" && kind != "sub") return {};
   for (const int64_t side : kind == "mul" || kind == "add" ? Ints{0, 1} : Ints{0}) {
     const Node* layer = open_layer(node.inputs[side], {&kConv, &kConvTranspose, &kMatmul});
@@ -126,7 +132,7 @@ Values fold_into_layer(const Node& node) {
         (!weight.node().is_static || !node.inputs[1 - side].node().is_static || is_dequantized(weight)))
       continue;
     const Value vector = as_channel_vector(node.inputs[1 - side], layer->is(kMatmul) ? -1 : 1);
-    if (!vector) continue;
+    if (!vector || (scales && !keeps_weights_finite(kind, vector))) continue;
     return {remake(*layer, {layer->inputs[0], scales ? scale_weight(*layer, kind, vector) : weight,
                             bias            ? binary(kind, bias, vector)
                             : scales        ? bias

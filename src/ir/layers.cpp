@@ -32,15 +32,6 @@ Values emit_pool(Value x, const Shape& sizes, const Pooling& pooling, Attributes
   return add_node(kPool, {convert(x, type.dtype)}, types, attributes).results();
 }
 
-/// The node that dequantizes a transposed convolution's weight, if it has a scale for all or for each output.
-const Node* quantized_by_channel(Value weight) {
-  const Node& node = weight.node();
-  if (!node.is(kDequantize)) return nullptr;
-  const Value scale = node.inputs[1];
-  return scale.rank() == 0 || (scale.count() == scale.size(1) && scale.size(1) == weight.size(1)) ? &node
-                                                                                                  : nullptr;
-}
-
 }  // namespace
 
 Value matmul(Value a, Value b) {
@@ -103,66 +94,6 @@ Value conv_transpose(Value x, Value weight, Value bias, const Window& window, co
   return emit(kConvTranspose,
               {convert(x, dtype), convert(weight, dtype), optional_as(bias, {dtype, {shape[1]}})},
               {dtype, shape}, attributes);
-}
-
-/// With stride s, output n s + r is the sum over j of x[n - j] w[j s + r]. So one plain convolution computes
-/// every phase r as channels of its own, and nothing is multiplied by the zeros between inputs.
-Values decompose_conv_transpose(const Node& node) {
-  const Value x = node.inputs[0];
-  const Window given = Window::of(node);
-  const Size& groups = node.sizes("groups")[0];
-  const Shape& shape = node.outputs[0].shape;
-  const int64_t axes = x.rank() - 2;
-  const Size& outputs = node.inputs[1].size(1);
-
-  Value weight = node.inputs[1];
-  const Node* quantized = quantized_by_channel(weight);
-  if (quantized != nullptr)
-    weight = convert(quantized->inputs[0], DType::kInt32) - convert(quantized->inputs[2], DType::kInt32);
-  Window window{Shape(axes, 1), Shape(axes, 1), {}, {}};
-  Shape split{groups, floor_div(weight.size(0), groups), outputs};
-  Shape taps;
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    const Size& stride = given.stride[axis];
-    const Size spacing = stride == 1 ? 1 : given.dilation[axis];
-    if (stride == 1) window.dilation[axis] = given.dilation[axis];
-    taps.push_back(ceil_div((weight.size(2 + axis) - 1) * spacing + 1, stride));
-    const Value zeros = full(weight.shape().with(2 + axis, taps[axis] * stride), 0, weight.dtype());
-    weight = update(zeros, weight, Shape(x.rank(), 0), Shape(x.rank(), 1).with(2 + axis, spacing));
-    split = split + Shape{taps[axis], stride};
-    window.before.push_back((taps[axis] - 1) * window.dilation[axis]);
-    window.after.push_back(max(ceil_div(given.before[axis] + shape[2 + axis], stride) - x.size(2 + axis), 0));
-  }
-  // [group, in, out, (tap, phase)...] becomes [group, phase..., out, in, tap...].
-  const Ints tap_axes = range(0, axes).map([](int64_t axis) { return 3 + 2 * axis; });
-  weight = reshape(weight, split);
-  for (const int64_t axis : tap_axes) weight = flip(weight, axis);
-  weight =
-      permute(weight, Ints{0} + tap_axes.map([](int64_t axis) { return axis + 1; }) + Ints{2, 1} + tap_axes);
-  const Size phases = product(given.stride);
-  const auto for_each_phase = [&](Value channels) {
-    return flatten(repeat_each(expand(channels, {groups, outputs}), 0, phases));
-  };
-  weight = reshape(weight, Shape{groups * phases * outputs, split[1]} + taps);
-  if (quantized != nullptr) {
-    const Value scale = along(for_each_phase(flatten(quantized->inputs[1])), 0, weight.rank());
-    weight = dequantize(weight, scale, 0, Levels::all_of(weight.dtype()));
-  }
-  const Value bias = node.optional(2) ? for_each_phase(reshape(node.inputs[2], {groups, outputs})) : Value();
-  Value y = conv(x, weight, bias, window, groups);
-
-  // [batch, group, phase..., out, n...] becomes [batch, (n, phase)..., group, out], which is channels-last.
-  const Shape positions = y.shape().from(2);
-  Ints order{0};
-  Shape merged{x.size(0)};
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    order = order + Ints{3 + axes + axis, 2 + axis};
-    merged.push_back(positions[axis] * given.stride[axis]);
-  }
-  y = permute(reshape(y, Shape{x.size(0), groups} + given.stride + Shape{outputs} + positions),
-              order + Ints{1, 2 + axes});
-  y = move_axis(reshape(y, merged + Shape{shape[1]}), -1, 1);
-  return {slice(y, Shape{0, 0} + given.before, shape, Shape(x.rank(), 1))};
 }
 
 Values pool(Value x, const Shape& size, const Window& window, const Pooling& pooling) {

@@ -34,9 +34,11 @@ Value filter(Value x, int64_t axis, const Axis& a, bool cubic, bool align_corner
   const Size most_support = max(ceil_div(a.in * radius, max(a.out - align_corners, 1)), radius);
   const Value index = maximum(to_index(center - support + 0.5), 0) + iota(2 * most_support + 1);
   const Value distance = abs((index - center + 0.5) / stretch);
-  const Value inside = index < minimum(to_index(center + support + 0.5), a.in);
-  const Value weights = where(inside, cubic ? cubic_weights(distance, -0.5) : maximum(1 - distance, 0), 0);
-  return resample(x, axis, clamp_index(index, a.in), weights / sum(weights, {1}, true));
+  const Value end = minimum(to_index(center + support + 0.5), a.in);
+  const Value weights =
+      where(index < end, cubic ? cubic_weights(distance, -0.5) : maximum(1 - distance, 0), 0);
+  // Spare taps stay inside the window, since zero times a NaN beyond it would be NaN.
+  return resample(x, axis, clamp_index(minimum(index, end - 1), a.in), weights / sum(weights, {1}, true));
 }
 
 }  // namespace
