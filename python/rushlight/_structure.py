@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rushlight._errors import InputError
+from rushlight._tensors import Array, as_array
 
 Tree = dict[str, Any]
 
@@ -38,6 +39,8 @@ def flatten(tree: Tree, given: Any, name: str, leaves: list[tuple[str, Any]]) ->
     """Checks `given` against the tree, and appends the name and value of each tensor or varying number."""
     kind, content = next(iter(tree.items()))
     if kind == "tensor":
+        if "order" in tree:
+            _check_order(tree["order"], as_array(name, given, written=False), name)
         leaves.append((name, given))
     elif kind in _NUMBERS:
         leaves.append((name, _as_number(kind, given, name)))
@@ -75,6 +78,14 @@ def rebuild(tree: Tree, outputs: Sequence[Any]) -> Any:
 @cache
 def _named_tuple(fields: tuple[str, ...]) -> Any:
     return namedtuple("Result", fields, rename=True)
+
+
+def _check_order(order: list[int], given: Array, name: str) -> None:
+    if sorted(order) == list(range(given.ndim)) and not given.transpose(order).flags.c_contiguous:
+        layout = "contiguous" if order == sorted(order) else f"dense, with its axes in the order {order}"
+        raise InputError(
+            f"the model's results depend on the strides of '{name}', which must be {layout}, as at export"
+        )
 
 
 def _as_number(kind: str, given: Any, name: str) -> Any:

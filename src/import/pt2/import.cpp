@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "import/pt2/scope.h"
 #include "import/pt2/structure.h"
+#include "import/pt2/unused.h"
 
 namespace rushlight::import::pt2 {
 namespace {
@@ -71,6 +72,7 @@ class Importer {
       if (source.whole() != source.original())
         yielded = std::move(yielded) + ir::Values{source.original(), source.whole()};
     }
+    check_unused_calls(graph_.body, yielded);
     add_node(ir::kYield, yielded, {});
     graph_.structure = describe_structure(archive_, users_inputs_, users_outputs);
   }

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "import/pt2/expression.h"
+#include "import/pt2/layouts.h"
 
 namespace rushlight::import::pt2 {
 namespace {
@@ -33,7 +34,8 @@ List<Parameter> parameters_of(const Archive& archive) {
 
 class TreeWriter {
  public:
-  explicit TreeWriter(const List<Operand>& leaves) : leaves_(leaves) {}
+  explicit TreeWriter(const List<Operand>& leaves, std::map<std::string, ir::Ints> layouts = {})
+      : leaves_(leaves), layouts_(std::move(layouts)) {}
 
   std::string write(const Tree& tree) {
     if (tree.type.empty()) return write(leaves_[next_leaf_++]);
@@ -49,6 +51,8 @@ class TreeWriter {
  private:
   std::string write(const Operand& leaf) {
     constexpr std::string_view kNumberNames[] = {"bool", "int", "float"};
+    if (layouts_.contains(leaf.name))
+      return fmt::format(R"({{"tensor": {}, "order": [{}]}})", next_port_++, join(layouts_.at(leaf.name)));
     if (!leaf.name.empty())
       return fmt::format(R"({{"{}": {}}})",
                          leaf.is_tensor ? "tensor" : kNumberNames[static_cast<int>(leaf.number_kind)],
@@ -65,6 +69,7 @@ class TreeWriter {
   }
 
   const List<Operand>& leaves_;
+  std::map<std::string, ir::Ints> layouts_;
   int64_t next_leaf_ = 0;
   int64_t next_port_ = 0;
 };
@@ -89,7 +94,7 @@ void list_leaves(const Tree& tree, const std::string& path, List<std::string>& n
 
 std::string describe_structure(const Archive& archive, const List<Operand>& inputs,
                                const List<Operand>& outputs) {
-  TreeWriter writer(inputs);
+  TreeWriter writer(inputs, find_fixed_layouts(archive));
   const std::string parameters = join(parameters_of(archive), ", ", [&](const Parameter& parameter) {
     return fmt::format(R"({{"name": {}, "keyword": {}, "value": {}}})", json_string(parameter.name),
                        parameter.is_keyword, writer.write(*parameter.tree));
@@ -122,8 +127,9 @@ void require_guards(const Archive& archive, const List<aten::Argument>& argument
         argument.tensor.size(std::strtoll(&reference[size + kSize.size()], nullptr, 10)));
   };
   for (const std::string& guard : archive.guards) {
-    // Any strides give the same result here.
-    if (guard.find(".stride()") != std::string::npos || guard.find(".storage_offset()") != std::string::npos)
+    // Where strides matter, the structure says so.
+    if (guard.starts_with(kLayoutGuard) || guard.find(".stride()") != std::string::npos ||
+        guard.find(".storage_offset()") != std::string::npos)
       continue;
     require(evaluate(guard, resolve).integer(), "the model was exported for inputs where " + guard);
   }

@@ -1,0 +1,176 @@
+#include "import/pt2/layouts.h"
+
+#include <set>
+
+#include "ir/strides.h"
+
+namespace rushlight::import::pt2 {
+namespace {
+
+/// Of the user's inputs.
+using Names = std::set<std::string>;
+
+void add(Names& to, const Names& more) { to.insert(more.begin(), more.end()); }
+
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, name) > 0;
+}
+
+/// Whether the result's layout is the same for any layout of the operands.
+bool sets_layout(const ExportedNode& node, std::string_view name) {
+  constexpr int64_t kPreserve = 1;
+  for (int64_t i = 0; i < node.inputs.size(); ++i) {
+    const std::optional<Number>& format = node.inputs[i].literal.number;
+    if (node.input_names[i] == "memory_format" && format) return format->size != kPreserve;
+  }
+  return is_one_of(name, {"contiguous", "linear", "matmul", "mm", "bmm", "addmm", "embedding", "layer_norm"});
+}
+
+class Tracer {
+ public:
+  Names trace(const Archive& archive) {
+    List<Tensor> inputs;
+    for (int64_t i = 0; i < archive.graph.inputs.size(); ++i) {
+      const Operand& input = archive.graph.inputs[i];
+      inputs.push_back(
+          fresh(input.is_tensor && archive.input_weights[i].empty() ? Names{input.name} : Names()));
+    }
+    // The caller sees the inputs afterwards too.
+    for (const Tensor& tensor : trace(archive.graph, inputs) + inputs) read(tensor);
+    return fixed_;
+  }
+
+ private:
+  /// Tensors that certainly share memory. Those of one family may do so.
+  struct Side {
+    int64_t family;
+    Names doubts;  ///< The inputs whose strides say whether it saw a write.
+  };
+
+  struct Family {
+    ir::Ints sides;
+    Names links;  ///< The inputs whose strides say whether its sides share memory.
+  };
+
+  struct Tensor {
+    int64_t side;
+    Names follows;  ///< The inputs whose strides its own depend on.
+  };
+
+  List<Tensor> trace(const ExportedGraph& graph, const List<Tensor>& inputs) {
+    std::map<std::string, Tensor> known;
+    const auto tensors_of = [&](const List<Operand>& operands) {
+      List<Tensor> found;
+      for (const Operand& operand : operands) {
+        for (const Operand& item : operand.items.value_or(List<Operand>{operand}))
+          found.push_back(known.contains(item.name) ? known.at(item.name) : Tensor{kNoTensor, {}});
+      }
+      return found;
+    };
+    for (int64_t i = 0; i < inputs.size(); ++i) known[graph.inputs[i].name] = inputs[i];
+    for (const ExportedNode& node : graph.nodes) {
+      const std::optional<aten::Match> match = aten::Table::get().find(node.origin->op, node.input_names);
+      const bool writes = match && !match->destination.empty();
+      const int64_t self =
+          writes ? std::ranges::find(node.input_names, match->destination) - node.input_names.begin() : 0;
+      const List<Tensor> selves =
+          self < node.inputs.size() ? tensors_of({node.inputs[self]}) : List<Tensor>();
+      const List<Tensor> results = follow(node, match, tensors_of(node.inputs), selves);
+      for (int64_t i = 0; i < node.outputs.size() && !results.empty(); ++i) {
+        if (node.outputs[i].is_tensor) known[node.outputs[i].name] = results[std::min(i, results.size() - 1)];
+      }
+    }
+    return tensors_of(graph.outputs);
+  }
+
+  /// `selves` are the tensors of the argument that is viewed or written to.
+  List<Tensor> follow(const ExportedNode& node, const std::optional<aten::Match>& match,
+                      const List<Tensor>& operands, const List<Tensor>& selves) {
+    const std::string& op = node.origin->op;
+    if (op.starts_with("aten.sym_size") || op.starts_with("aten._assert_tensor_metadata")) return {};
+    Names follows;
+    for (const Tensor& operand : operands) {
+      read(operand);
+      add(follows, operand.follows);
+    }
+    for (const Operand& operand : node.inputs) {
+      if (!operand.graph) continue;
+      const int64_t count = operand.graph->inputs.size();
+      if (op.starts_with("higher_order.wrap_with") && count <= operands.size())
+        return trace(*operand.graph, operands.from(operands.size() - count));
+      trace(*operand.graph, operand.graph->inputs.map([&](const Operand&) { return fresh(follows); }));
+    }
+    const std::string_view name = match ? match->definition->name : "";
+    if (name.starts_with("as_strided") || op.starts_with("aten.sym_stride")) add(fixed_, follows);
+    if (match && !selves.empty() && selves[0].side != kNoTensor) {
+      if (!match->destination.empty()) write(selves[0]);
+      if (!match->destination.empty() || match->kind == aten::Kind::kView) return selves;
+      if (match->kind == aten::Kind::kViewOrCopy)
+        return {view_or_copy(selves[0], name, sets_layout(node, name))};
+    }
+    return node.outputs.map(
+        [&](const Operand&) { return fresh(sets_layout(node, name) ? Names() : follows); });
+  }
+
+  Tensor view_or_copy(const Tensor& self, std::string_view name, bool has_own_layout) {
+    if (self.follows.empty() || (is_one_of(name, {"to", "type_as"}) && !has_own_layout)) return self;
+    const int64_t family = sides_[self.side].family;
+    add(families_[family].links, self.follows);
+    return join(family, has_own_layout ? Names() : self.follows);
+  }
+
+  Tensor fresh(Names follows) {
+    families_.emplace_back();
+    return join(families_.size() - 1, std::move(follows));
+  }
+
+  Tensor join(int64_t family, Names follows) {
+    families_[family].sides.push_back(sides_.size());
+    sides_.push_back({family, {}});
+    return {sides_.size() - 1, std::move(follows)};
+  }
+
+  void read(const Tensor& tensor) {
+    if (tensor.side != kNoTensor) add(fixed_, sides_[tensor.side].doubts);
+  }
+
+  void write(const Tensor& tensor) {
+    const Family& family = families_[sides_[tensor.side].family];
+    for (const int64_t side : family.sides) {
+      if (side != tensor.side) add(sides_[side].doubts, family.links);
+    }
+  }
+
+  static constexpr int64_t kNoTensor = -1;
+
+  List<Side> sides_;
+  List<Family> families_;
+  Names fixed_;
+};
+
+ir::Shape examples(const List<RecordedSize>& sizes) {
+  return sizes.map([](const RecordedSize& size) { return ir::Size(size.example.value_or(0)); });
+}
+
+}  // namespace
+
+std::map<std::string, ir::Ints> find_fixed_layouts(const Archive& archive) {
+  Names names = Tracer().trace(archive);
+  for (const std::string& guard : archive.guards) {
+    if (guard.starts_with(kLayoutGuard)) names.insert(guard.substr(kLayoutGuard.size()));
+  }
+  std::map<std::string, ir::Ints> orders;
+  for (const std::string& name : names) {
+    const ir::Shape shape = examples(archive.graph.tensor(name).sizes);
+    const ir::Shape strides = examples(archive.graph.tensor(name).strides);
+    orders[name] = order_of(shape, strides);
+    if (!same_strides(shape, strides, dense_strides(shape, orders[name])))
+      unsupported(
+          "the model's results depend on the strides of input '{}', whose example has gaps or repeats in "
+          "memory; export it with a contiguous one",
+          name);
+  }
+  return orders;
+}
+
+}  // namespace rushlight::import::pt2
