@@ -86,6 +86,7 @@ def compile(
     intermediates: bool = False,
     strip: bool = False,
     checksum: bool | None = None,
+    verify: bool = True,
 ) -> Program:
     """Compiles a model into a program.
 
@@ -111,6 +112,7 @@ def compile(
         intermediates: Lets `compare` see the result of every call, inside delegates too. It is slower.
         strip: Leaves the names of nodes and modules, and source lines, out of the file.
         checksum: Whether damaged weights are refused. By default they are, in Rushlight's own runtime.
+        verify: Whether each module is called, and a program that differs from it is refused.
     """
     if args is not None or kwargs is not None:
         model = Method(model, () if args is None else args, kwargs=kwargs, dynamic_shapes=dynamic_shapes)
@@ -150,11 +152,16 @@ def compile(
         name: _samples.sampler(calibration if own is None else own, "calibration")
         for name, own in own_samples.items()
     }
-    programs = {str(name): _as_program(source, decompositions) for name, source in sources.items()}
-    examples = {name: _samples.example_sampler(program) for name, program in programs.items()}
+    modules = {str(name): source for name, source in sources.items() if _has_module(source)}
+    exported = {str(name): _as_program(source) for name, source in sources.items()}
+    check = None
+    if verify and modules:
+        from rushlight._verify import Check
 
-    from_modules = {str(name) for name, source in sources.items() if _has_module(source)}
-    state_names = _export.name_state(programs, from_modules)
+        check = Check(modules, exported, _is_literal(options) and not custom_ops)
+    programs = {name: _with_users_operators(program, decompositions) for name, program in exported.items()}
+    examples = {name: _samples.example_sampler(program) for name, program in programs.items()}
+    state_names = _export.name_state(programs, set(modules))
 
     tried: set[str] = set()
     while True:
@@ -163,7 +170,7 @@ def compile(
                 (
                     name,
                     _as_file(
-                        program,
+                        program if check is None else check.limited(name, program),
                         os.path.join(folder, f"{index}.pt2"),
                         [*kernels, *shaders],
                         runtime == "executorch",
@@ -175,7 +182,7 @@ def compile(
                 for index, (name, program) in enumerate(programs.items())
             ]
             try:
-                return Program(_native.compile(files, options))
+                compiled = Program(_native.compile(files, options))
             except UnsupportedError as error:
                 # A decomposition may itself use operators that we lack, so this can take a few rounds.
                 if tried.issuperset(error.operators):
@@ -187,13 +194,25 @@ def compile(
                     else _export.decompose_missing(program, error, decompositions)
                     for name, program in programs.items()
                 }
+                continue
+        if check is None or check.accepts(compiled):
+            return compiled
+
+
+def _is_literal(options: Options) -> bool:
+    """Whether the program will run on any CPU, and is meant to equal the module up to float32's rounding."""
+    is_on_cpu = options.runtime == "rushlight" and all(name == "cpu" for name, _ in options.targets)
+    is_lossy = options.quantize is not None or options.quantized_io or options.precision != "fp32"
+    return is_on_cpu and not is_lossy and not options.passes
 
 
 def _plain_checks(given: Any) -> Checks:
     checks = given if isinstance(given, Checks) else Checks(given)
+    # The model may be compiled twice.
+    inputs, outputs = (list(x) if isinstance(x, Iterator) else x for x in (checks.inputs, checks.outputs))
     return Checks(
-        _samples.sampler(checks.inputs, "check"),
-        _samples.results_sampler(checks.outputs),
+        _samples.sampler(inputs, "check"),
+        _samples.results_sampler(outputs),
         least_db=None if checks.least_db is None else checked_number("least_db", checks.least_db),
         method=str(checks.method),
     )
@@ -206,17 +225,23 @@ def _has_module(source: Any) -> bool:
     return has_inputs or hasattr(source.module, "named_modules")
 
 
-def _as_program(source: Any, decompositions: _export.Decompositions) -> Any:
+def _as_program(source: Any) -> Any:
     """Returns a path or an `ExportedProgram`."""
     if isinstance(source, Method) and not _has_module(source):
         source = source.module
     if isinstance(source, str | os.PathLike):
-        if decompositions:
-            raise InputError("a decomposition needs the program itself; pass torch.export.load(path)")
         return path_text(source, "the model")
     if isinstance(source, Method):
-        source = _export.export(source.module, source.args, source.kwargs, source.dynamic_shapes)
-    return _export.apply_users(_export.with_plain_weights(_export.expect_program(source)), decompositions)
+        return _export.export(source.module, source.args, source.kwargs, source.dynamic_shapes)
+    return _export.expect_program(source)
+
+
+def _with_users_operators(program: Any, decompositions: _export.Decompositions) -> Any:
+    if not isinstance(program, str):
+        return _export.apply_users(_export.with_plain_weights(program), decompositions)
+    if decompositions:
+        raise InputError("a decomposition needs the program itself; pass torch.export.load(path)")
+    return program
 
 
 def _as_file(program: Any, spare_path: str, kernels: list[str], for_executorch: bool) -> str:

@@ -20,16 +20,19 @@ def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
         raise InputError(f"example inputs go with a torch.nn.Module, and not with a {type(module).__name__}")
     if not isinstance(args, tuple | list):
         raise InputError(f"the example inputs must be a tuple, such as (x,), and not a {type(args).__name__}")
-    with _failing_as("torch.export cannot export the model"), torch.no_grad():
-        args, kwargs = _without_repeats((tuple(args), dict(kwargs or {})))
+    from rushlight._snapshot import Snapshot
+
+    # Export leaves fake tensors in a module's lists and objects, and writes to its plain tensors for real.
+    snapshot = Snapshot({"module": module})
+    snapshot.back_up_all_but([*module.parameters(), *module.buffers()])
+    with _failing_as("torch.export cannot export the model"), torch.no_grad(), snapshot.undone():
+        args, kwargs = _without_repeats((tuple(args), dict(kwargs or {})), set(snapshot.tensors))
         return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 
 
-def _without_repeats(inputs: Any) -> Any:
-    """Given one tensor twice, export would read only one of the two inputs."""
+def _without_repeats(inputs: Any, seen: set[int]) -> Any:
+    """Given one tensor twice, or one that the module holds, export would read it from only one place."""
     import torch
-
-    seen: set[int] = set()
 
     def distinct(tensor: Any) -> Any:
         is_repeat = id(tensor) in seen
@@ -60,10 +63,26 @@ def name_state(programs: Mapping[str, Any], from_modules: set[str]) -> dict[str,
 def expect_program(source: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(source, torch.export.ExportedProgram):
+        _refuse_repeats(source)
         return source
     if torch is not None and isinstance(source, torch.nn.Module):
         raise InputError("a module needs example inputs: compile(module, (x,)), or Method(module, (x,))")
     raise InputError(f"cannot compile a {type(source).__name__}; give a module, an ExportedProgram or a path")
+
+
+def _refuse_repeats(program: Any) -> None:
+    import torch
+
+    places = zip(program.graph.nodes, program.graph_signature.input_specs, strict=False)
+    inputs = [node for node, spec in places if spec.kind.name == "USER_INPUT"]
+    first: dict[int, Any] = {}
+    for node, example in zip(inputs, torch.utils._pytree.tree_leaves(program.example_inputs), strict=False):
+        twin = first.setdefault(id(example), node) if torch.is_tensor(example) else node
+        if twin is not node and bool(twin.users) != bool(node.users):
+            raise UnsupportedError(
+                f"'{twin.name}' and '{node.name}' were exported with one tensor, so the program reads only "
+                "one of them; export it with a tensor for each, or give the module itself"
+            )
 
 
 def with_plain_weights(program: Any) -> Any:

@@ -92,8 +92,6 @@ void Symbols::define_from_axis(ir::Graph& graph, const RecordedSize& size, ir::S
   if (const auto range = archive_->ranges.find(name); range != archive_->ranges.end())
     std::tie(symbol.low, symbol.high) = range->second;
   symbol.low = std::max<int64_t>(symbol.low, 0);
-  // This range only says that the size is not special, and PyTorch too lets such a program take a size of 1.
-  if (symbol.low == 2 && symbol.high == kInt64Max) symbol.low = 1;
   symbol.example = std::max<int64_t>((size.example.value_or(0) - symbol.offset) / symbol.scale, 2);
   graph.symbols.push_back(symbol);
   values_[name] = Size(symbol);
