@@ -140,7 +140,20 @@ List<InsertedLayer> BlockLayers::quantize(const TapSums& sums) {
     total += static_cast<double>(layer.node->inputs[layer.node->is(kGather) ? 0 : 1].count().constant());
   Streamer streamer(total);
   std::map<StoredMatrix::Key, Rounded> tables;
-  Value last_input;
+  // The inputs that each matrix is rounded to suit. An embedding has those of the layer that is tied to it,
+  // since the logits feel its errors far more than the first layer does.
+  std::map<StoredMatrix::Key, int64_t> tied_taps;
+  const auto tap_of = [&](const Layer& layer) -> std::optional<int64_t> {
+    const auto tap = taps_.find(layer.node->inputs[0]);
+    if (!layer.format.weights.is_balanced || tap == taps_.end() || !sums.contains(tap->second)) return {};
+    return tap->second;
+  };
+  for (const Layer& layer : layers_) {
+    const Cursor cursor = cursor_at(graph_, *layer.node);
+    if (const std::optional<int64_t> tap = tap_of(layer))
+      tied_taps.emplace(StoredMatrix(columns_of(*layer.node)).key(), *tap);
+  }
+  std::optional<int64_t> last_tap;
   std::optional<ErrorFeedback> feedback;
   return layers_.map([&](const Layer& layer) {
     Node& node = *layer.node;
@@ -148,16 +161,17 @@ List<InsertedLayer> BlockLayers::quantize(const TapSums& sums) {
     const Value columns = columns_of(node);
     const StoredMatrix stored(columns);
     int bits = std::bit_width(static_cast<uint64_t>(layer.format.weights.levels.high)) + 1;
-    if (node.is(kGather))
+    std::optional<int64_t> tap = tap_of(layer);
+    if (node.is(kGather)) {
       bits = columns.count().constant() < kSmallTable ? 8 : std::max(bits, kLeastTableBits);
+      if (const auto found = tied_taps.find(stored.key()); found != tied_taps.end()) tap = found->second;
+    }
     const auto tied = tables.find(stored.key());
     const bool is_tied = tied != tables.end() && tied->second.bits >= bits;
-    const auto tap = taps_.find(node.inputs[0]);
-    const bool compensates =
-        !is_tied && layer.format.weights.is_balanced && tap != taps_.end() && sums.contains(tap->second);
-    if (compensates && std::exchange(last_input, node.inputs[0]) != node.inputs[0]) {
-      feedback.emplace(sums.at(tap->second), ErrorFeedback::segment_for(columns.size(1).constant()),
-                       sums.at(tap->second + 1)[0]);
+    const bool compensates = !is_tied && tap;
+    if (compensates && std::exchange(last_tap, tap) != tap) {
+      feedback.emplace(sums.at(*tap), ErrorFeedback::segment_for(columns.size(1).constant()),
+                       sums.at(*tap + 1)[0]);
     }
     const Rounded rounded =
         is_tied ? tied->second
