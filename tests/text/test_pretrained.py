@@ -28,6 +28,19 @@ def test_greedy_tokens_in_float(name):
 
 
 @pytest.mark.sweep
+def test_the_default_format_keeps_perplexity_and_replies(tmp_path):
+    scores = []
+    for quantize in (None, "auto"):
+        rushlight.llm.compile(SMOLLM2, quantize).save(tmp_path / "model.pte")
+        scores.append(ours.perplexity(tmp_path / "model.pte"))
+    assert (tmp_path / "model.pte").stat().st_size <= 112e6 and scores[1] <= 1.03 * scores[0]
+    model = rushlight.llm.load(tmp_path / "model.pte")
+    for country, city in [("Spain", "Madrid"), ("Germany", "Berlin"), ("Egypt", "Cairo"), ("Peru", "Lima")]:
+        reply = model.generate(f"What is the capital of {country}?", max_tokens=400)
+        assert city in str(reply) and reply.end == "stop_token"
+
+
+@pytest.mark.sweep
 def test_four_bits_cost_little(tmp_path):
     scores = []
     for quantize, texts in [(None, None), ("da8w4", None), ("da8w4", [calibration_text()])]:

@@ -1,36 +1,59 @@
 """Compiles a language model into one file, for `rushlight generate`."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
 import rushlight
 
 
+def refuse_to_replace_inputs(output: Path, model: Path, calibration: str | None) -> None:
+    inputs = [each for each in model.glob("*") if each.suffix.lower() not in (".pte", ".ptd")]
+    for path in inputs + ([] if calibration is None else [Path(calibration).expanduser()]):
+        if output.exists() and path.exists() and output.samefile(path):
+            raise rushlight.InputError(f"{output} is also an input; name another output file")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m rushlight.llm", description=__doc__)
     parser.add_argument("model", help="a name on the Hugging Face hub, or a folder")
     parser.add_argument("-o", "--output", help="the .pte file to write, by default named after the model")
-    parser.add_argument("--quantize", default="da8w4", help="da8w4 (the default), da8w6, da8w8 or float")
+    parser.add_argument("--quantize", default="auto", help="auto (the default), da8w4, da8w6, da8w8 or float")
     parser.add_argument("--cache", help="float32, float16 (the default if quantized) or int8")
     parser.add_argument("--context", type=int, default=2048, help="tokens of a prompt and its reply together")
     parser.add_argument("--calibration", help="a file of text like the model will meet, for better weights")
     parser.add_argument("--target", default="cpu")
+    parser.add_argument("--no-verify", action="store_true", help="skip the check against transformers")
+    parser.add_argument("--report", action="store_true", help="print what was chosen and measured")
     given = parser.parse_args()
-    output = Path(given.output or f"{Path(given.model).resolve().name}.pte")
+    model = Path(given.model).expanduser()
+    output = Path(given.output or f"{model.resolve().name}.pte").expanduser()
     if not output.parent.is_dir():
         parser.error(f"there is no folder {output.parent} to write {output.name} in")
     quantize = (
         given.quantize if given.cache is None else rushlight.Quantization(given.quantize, cache=given.cache)
     )
     try:
+        refuse_to_replace_inputs(output, model, given.calibration)
         program = rushlight.llm.compile(
-            given.model, quantize, given.context, target=given.target, calibration=given.calibration
+            model,
+            quantize,
+            given.context,
+            target=given.target,
+            calibration=given.calibration,
+            verify=not given.no_verify,
         )
         program.save(output)
     except rushlight.Error as error:
         sys.exit(f"rushlight: {error}")
-    print(f"wrote {output}: {output.stat().st_size / 1e6:.1f} MB")
+    try:
+        report = program.report if given.report else ""
+        print(f"{report}wrote {output}: {output.stat().st_size / 1e6:.1f} MB", flush=True)
+    except OSError as error:
+        # Python would try the write again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(f"rushlight: cannot write to the standard output: {error.strerror}")
 
 
 if __name__ == "__main__":

@@ -2,79 +2,124 @@ import dataclasses
 import gc
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import numpy as np
 
 from rushlight import _export, _native, _quantization, targets
 from rushlight._compile import Options
-from rushlight._errors import Error, InputError, UnsupportedError
+from rushlight._errors import InputError
 from rushlight._model import checked_integer
 from rushlight._program import Path, Program, optional_path, path_text
 from rushlight._quantization import Quantization
 from rushlight._samples import sampler
-from rushlight.llm import _language
+from rushlight.llm import _generate, _language, _texts
 
 # Longer chunks of a prompt are no faster, and a reply can be cancelled only between two.
 _CHUNK = 256
 # An NPU pads a short prompt to a whole chunk.
 _FIXED_CHUNK = 32
-_CALIBRATED_LENGTH = 512
-_OWN_LENGTH = 96
 _BLOCK = 32
+# Calibration holds the model in float32, so beyond this many weights it is done only on request.
+_MOST_CALIBRATED = 650e6
+# How many tokens a model writes for calibration, and on how many the harm is measured. A large model gets
+# fewer of those: as many as this many multiplications allow, but at least two texts.
+_CALIBRATED_TOKENS = 2048
+_MEASURED_TOKENS = 768
+_MEASURING_BUDGET = 1.2e11
+
+
+class _Reported(Program):
+    """A program whose report also says what was chosen and measured in Python."""
+
+    def __init__(self, program: Program, notes: list[str]) -> None:
+        super().__init__(program._native)
+        self._notes = notes
+
+    @property
+    def report(self) -> str:
+        return super().report + "".join(f"{note}\n" for note in self._notes)
 
 
 def compile(
     name_or_folder: Path,
-    quantize: Quantization | str | None = "da8w4",
+    quantize: Quantization | str | None = "auto",
     context: int = 2048,
     *,
     target: str | targets.Target | Sequence[str | targets.Target] = "cpu",
     calibration: Iterable[str] | Path | None = None,
+    verify: bool = True,
     dump: Path | None = None,
 ) -> Program:
     """Compiles a causal model of transformers, with its tokenizer, chat format and stop tokens.
 
     Args:
         name_or_folder: A name on the Hugging Face hub, or a folder that `save_pretrained` wrote.
-        quantize: "da8w4", "da8w6", "da8w8", a `Quantization`, or None or "float" for float32.
+        quantize: "auto" gives each layer 4, 6 or 8 bits, by the harm that rounding it does. The others are
+            "da8w4", "da8w6", "da8w8", a `Quantization`, and None or "float" for float32.
         context: How many tokens a prompt and its reply can have together, up to the model's limit.
         calibration: Texts like those that the model will meet, or the path of a file of text. With them, each
-            weight is rounded so as to make up for the errors of others.
+            weight is rounded so as to make up for the errors of others. "auto" has the model write some.
+        verify: Whether to refuse a model whose logits differ from those of transformers.
         dump: A folder that gets the graph after each stage.
     """
     name = path_text(name_or_folder, "the model's name or folder")
     context = checked_integer("context", context, 32)
     if context < 3:
         raise InputError(f"the context is {context}, but must be at least 3")
-    quantization = None if quantize in (None, "float") else _quantization.in_plain_form(quantize)
-    texts = _read_texts(calibration)
-    if texts is not None and quantization is None:
+    devices = [device for device, _ in targets._in_plain_form(target)]
+    is_fixed = any(device.startswith("qnn:") for device in devices)
+    asked = _asked_format(quantize, is_fixed)
+    given = _texts.read(calibration)
+    if given is not None and asked is None:
         raise InputError("there is calibration text, but no format to quantize to; name one, such as da8w4")
 
-    model, tokenizer = _load(name)
-    context = min(
-        context, getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
-    )
-    is_fixed = any(name.startswith("qnn:") for name, _ in targets._in_plain_form(target))
-    language = _language.describe(
-        tokenizer, model.generation_config, context, min(_FIXED_CHUNK if is_fixed else _CHUNK, context)
-    )
-    language = dataclasses.replace(language, has_fixed_chunks=is_fixed)
-    _native.check_language(language)
-    if quantization is not None:
-        quantization = _for_language(quantization, model)
-    if texts is None and quantization is not None and is_fixed:
-        texts = [_own_text(model, tokenizer, language)]
-    samples = None if texts is None else _samples(texts, tokenizer, language)
-    with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
+    try:
+        import torch
+        import transformers  # noqa: F401
+    except ImportError as error:
+        raise InputError(
+            f"compiling needs transformers; run: pip install 'rushlight[llm]' ({error})"
+        ) from error
+    from rushlight.llm import _check, _decoder
+    from rushlight.llm._load import load
+
+    # Measuring harm takes gradients, whatever mode the caller is in.
+    with torch.inference_mode(False), tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
+        model, tokenizer = load(name)
+        language = _describe(model, tokenizer, context, is_fixed)
+        texts = None if given is None else _texts.encoded(given, tokenizer, language)
+        exported = _decoder.export(model, language)
+        check = _check.Check(model, tokenizer, language) if verify else None
+        if check:
+            check.exported(exported, model)
         path = os.path.join(folder, "model.pt2")
-        _save(model, language, path)
+        _export.save(exported, path, {}, False)
+        del exported
+        notes: list[str] = []
+        quantization = asked
+        if asked and asked.format == "auto":
+            quantization, texts = _by_harm(asked, model, tokenizer, path, language, target, texts, notes)
+        elif asked and is_fixed and texts is None:
+            texts = _own_texts(model, tokenizer, path, language, "cpu", _measured_tokens(model))
+        quantization = None if quantization is None else _for_language(quantization, model)
         # The compiler reads the weights from the file, a few at a time.
         del model
         gc.collect()
-        return compile_exported(path, language, target, quantization, samples, dump)
+
+        def checked(formats: Quantization | None) -> Program:
+            samples = texts and _texts.samples(texts, language)
+            program = compile_exported(path, language, target, formats, samples, dump)
+            if check:
+                notes.append(check.compiled(program, asked, lambda: load(name)[0]))
+            return _Reported(program, notes)
+
+        try:
+            return checked(quantization)
+        except _check.MismatchError:
+            if quantization is None or not isinstance(quantize, str):
+                raise
+        notes.append("the cache is in float32, since the check failed with one in float16")
+        return checked(dataclasses.replace(quantization, cache="float32"))
 
 
 def compile_exported(
@@ -95,64 +140,77 @@ def compile_exported(
     )
 
 
-def _load(name: str) -> tuple[Any, Any]:
-    try:
-        import torch  # noqa: F401
-        import transformers
-    except ImportError as error:
+def _describe(model: Any, tokenizer: Any, context: int, is_fixed: bool) -> _language.Language:
+    context = min(
+        context, getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
+    )
+    language = _language.describe(
+        tokenizer, model.generation_config, context, min(_FIXED_CHUNK if is_fixed else _CHUNK, context)
+    )
+    return dataclasses.replace(language, has_fixed_chunks=is_fixed)
+
+
+def _asked_format(quantize: Any, is_fixed: bool) -> Quantization | None:
+    if quantize is None or (isinstance(quantize, str) and quantize.lower() == "float"):
+        return None
+    asked = _quantization.in_plain_form(quantize)
+    asked = dataclasses.replace(asked, format=asked.format.lower(), cache=asked.cache.lower())
+    if asked.format != "auto":
+        return asked
+    if asked != Quantization(asked.format, cache=asked.cache):
         raise InputError(
-            f"compiling needs transformers; run: pip install 'rushlight[llm]' ({error})"
-        ) from error
-    try:
-        stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
-    except Exception as error:
-        raise InputError(
-            f"'{name}' is neither a folder with a config.json nor a model that the hub gives us: {error}"
-        ) from error
-    if not stored:
-        raise InputError(f"'{name}' has no config.json, so it is no model of transformers")
-    kind = stored.get("model_type")
-    if kind not in transformers.models.auto.modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
-        raise UnsupportedError(
-            f"the architecture of '{name}' is {kind}, which transformers has no causal model for"
+            "auto chooses each layer's format itself, so it takes no option but the cache; to set others, "
+            "start from a format such as da8w6"
         )
-    if "quantization_config" in stored:
-        raise UnsupportedError(f"the weights of '{name}' are quantized already; give the model in float")
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        # The fused attention that transformers prefers cannot cap its scores.
-        options = {"attn_implementation": "eager"} if stored.get("attn_logit_softcapping") else {}
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype="auto", trust_remote_code=False, output_loading_info=True, **options
-        )
-    except Exception as error:
-        raise InputError(f"transformers cannot load '{name}': {error}") from error
-    if found["missing_keys"]:
-        raise InputError(
-            f"'{name}' lacks weights that its causal model needs, such as {min(found['missing_keys'])}"
-        )
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise InputError(f"'{name}' has no tokenizer; save one beside the model")
-    return model.eval(), tokenizer
+    # An NPU's weights have one scale for each row, and four bits do too much harm with so few.
+    return dataclasses.replace(asked, format="a16w8" if is_fixed else "auto")
 
 
-def _save(model: Any, language: _language.Language, path: str) -> None:
-    import torch
+def _by_harm(
+    asked: Quantization,
+    model: Any,
+    tokenizer: Any,
+    path: str,
+    language: _language.Language,
+    target: Any,
+    given: list[list[int]] | None,
+    notes: list[str],
+) -> tuple[Quantization, list[list[int]] | None]:
+    """The formats for "auto", and the texts to calibrate on."""
+    from rushlight.llm import _bits
 
-    from rushlight.llm._decoder import Decoder
+    is_calibrated = given is not None or model.num_parameters() <= _MOST_CALIBRATED
+    count = _CALIBRATED_TOKENS if is_calibrated else _measured_tokens(model)
+    texts = given or _own_texts(model, tokenizer, path, language, target, count)
+    choice = _bits.choose(model, _texts.spread(texts, _measured_tokens(model)), is_calibrated)
+    total = choice.weights.total()
+    shares = ", ".join(f"{size / total:.0%} in {bits}" for bits, size in sorted(choice.weights.items()))
+    notes.append(
+        f"by their harm on {'the given' if given else 'its own'} text, linear layers and embeddings have "
+        f"{sum(bits * size for bits, size in choice.weights.items()) / total:.1f} bits on average: {shares}; "
+        f"that should add about {choice.harm:.1%} to the perplexity"
+    )
+    usual = choice.weights.most_common(1)[0][0]
+    overrides = {f"module:model.{each}": Quantization(f"da8w{bits}") for each, bits in choice.bits.items()}
+    # The harm was measured already.
+    chosen = dataclasses.replace(asked, format=f"da8w{usual}", overrides=overrides)
+    return chosen, texts if is_calibrated else None
 
-    example = torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
-    shapes = {1: torch.export.Dim("count", min=1, max=language.chunk)}, None
-    try:
-        program = _export.export(Decoder(model, language.context), example, None, shapes)
-    except (InputError, UnsupportedError):
-        raise
-    except Exception as error:
-        cause = error.__cause__ if isinstance(error, Error) else error
-        raise UnsupportedError(
-            f"the architecture {model.config.model_type} cannot be exported: {cause}"
-        ) from error
-    _export.save(program, path, {}, False)
+
+def _measured_tokens(model: Any) -> int:
+    return max(2 * _texts.OWN_LENGTH, min(_MEASURED_TOKENS, int(_MEASURING_BUDGET / model.num_parameters())))
+
+
+def _own_texts(
+    model: Any, tokenizer: Any, path: str, language: _language.Language, target: Any, tokens: int
+) -> list[list[int]]:
+    """A draft in eight bits writes them. It is faster than PyTorch, and the same on any number of threads."""
+    language = dataclasses.replace(language, has_fixed_chunks=False)
+    draft = compile_exported(
+        path, language, target, Quantization("da8w8", block_size=_BLOCK, cache="float32")
+    )
+    vocabulary = min(len(tokenizer), model.config.get_text_config().vocab_size)
+    return _texts.written_by(_generate.load(draft), language, vocabulary, tokens // _texts.OWN_LENGTH)
 
 
 def _for_language(quantization: Quantization, model: Any) -> Quantization:
@@ -171,51 +229,3 @@ def _for_language(quantization: Quantization, model: Any) -> Quantization:
     overrides |= {name: in_blocks(each) for name, each in quantization.overrides.items()}
     adapted: Quantization = in_blocks(quantization)
     return dataclasses.replace(adapted, overrides=overrides)
-
-
-def _read_texts(calibration: Any) -> list[str] | None:
-    if calibration is None:
-        return None
-    if isinstance(calibration, str | os.PathLike):
-        try:
-            with open(path_text(calibration, "calibration"), encoding="utf-8") as file:
-                return [file.read()]
-        except (OSError, UnicodeError) as error:
-            reason = getattr(error, "strerror", None) or "it is not UTF-8"
-            raise InputError(
-                f"cannot read the calibration file {os.fspath(calibration)!r:.80}: {reason}; "
-                "text itself goes in a list"
-            ) from None
-    texts = list(calibration) if isinstance(calibration, Iterable) else [calibration]
-    if not all(isinstance(text, str) for text in texts):
-        raise InputError("calibration must be the path of a file of text, or a list of texts")
-    return texts
-
-
-def _own_text(model: Any, tokenizer: Any, language: _language.Language) -> str:
-    """Without the user's text, activations are observed on some that the model writes."""
-    import torch
-
-    start = torch.tensor([language.prefix + tokenizer.encode("The", add_special_tokens=False)])
-    count = max(1, min(_OWN_LENGTH, language.context - start.shape[1]))
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        tokens = model.generate(
-            start,
-            attention_mask=torch.ones_like(start),
-            do_sample=True,
-            min_new_tokens=count,
-            max_new_tokens=count,
-            pad_token_id=0,
-        )
-    return str(tokenizer.decode(tokens[0], skip_special_tokens=True))
-
-
-def _samples(texts: list[str], tokenizer: Any, language: _language.Language) -> Iterator[tuple[Any, Any]]:
-    length = min(_CALIBRATED_LENGTH, language.context) - len(language.prefix)
-    for text in texts:
-        tokens = tokenizer.encode(text, add_special_tokens=False, verbose=False)
-        for start in range(0, len(tokens), length):
-            window = np.array([language.prefix + tokens[start : start + length]], np.int64)
-            for position in range(0, window.shape[1], language.chunk):
-                yield window[:, position : position + language.chunk], np.array([position], np.int64)

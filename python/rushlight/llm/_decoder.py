@@ -1,14 +1,41 @@
 """Wraps any causal model of transformers as a module that keeps its cache in buffers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from inspect import signature
 from typing import Any
 
 import torch
 from transformers.cache_utils import Cache, CacheLayerMixin
 
-from rushlight._errors import InputError, UnsupportedError
+from rushlight import _export
+from rushlight._errors import Error, InputError, UnsupportedError
+from rushlight.llm._language import Language
 
 _CACHED_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
+
+
+def export(model: Any, language: Language) -> Any:
+    """Leaves the model as it was."""
+    example = torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
+    shapes = {1: torch.export.Dim("count", min=1, max=language.chunk)}, None
+    try:
+        with _fixed_frequencies(model, language.context):
+            return _export.export(Decoder(model, language.context), example, None, shapes)
+    except (InputError, UnsupportedError):
+        raise
+    except Exception as error:
+        cause = cause_of_failure(model) or (error.__cause__ if isinstance(error, Error) else error)
+        raise UnsupportedError(
+            f"the architecture {model.config.model_type} cannot be exported: {cause}"
+        ) from error
+
+
+def cause_of_failure(model: Any) -> str | None:
+    """What is known to keep a model from working with our cache. It explains a failure, and predicts none."""
+    if getattr(model.config, "alibi", False) or any("alibi" in name for name in dir(model.base_model)):
+        return "it sizes its ALiBi position bias by the length of the text, and our cache has a fixed size"
+    return None
 
 
 class _Layer(CacheLayerMixin):  # type: ignore[misc]
@@ -59,8 +86,6 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
             )
         self.layer_count = config.num_hidden_layers
         self.cache_keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
-        for module in model.modules():
-            _fix_frequencies(module, context)
         with torch.no_grad():
             self._run({}, torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64))
         if not list(self.buffers(recurse=False)):
@@ -83,10 +108,16 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
         return torch.func.functional_call(self.model, weights, (), keywords).logits[:, -1]
 
 
-def _fix_frequencies(module: Any, context: int) -> None:
+@contextmanager
+def _fixed_frequencies(model: Any, context: int) -> Iterator[None]:
     """Some rotary embeddings change once a sequence is long, which would leave the cache out of date."""
-    kind = getattr(module, "rope_type", None)
-    if isinstance(kind, str) and ("dynamic" in kind or kind == "longrope"):
+    kinds = {module: getattr(module, "rope_type", None) for module in model.modules()}
+    kinds = {
+        module: kind
+        for module, kind in kinds.items()
+        if isinstance(kind, str) and ("dynamic" in kind or kind == "longrope")
+    }
+    for module, kind in kinds.items():
         limit = module.config.max_position_embeddings
         if kind == "longrope":
             limit = module.config.rope_parameters["original_max_position_embeddings"]
@@ -95,3 +126,8 @@ def _fix_frequencies(module: Any, context: int) -> None:
                 f"the context is {context}, but this model's {kind} positions change beyond {limit}"
             )
         module.rope_type = "default"
+    try:
+        yield
+    finally:
+        for module, kind in kinds.items():
+            module.rope_type = kind
