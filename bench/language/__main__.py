@@ -1,9 +1,10 @@
-"""Compiles language models, and runs them beside llama.cpp's Q4_0.
+"""Runs language models beside llama.cpp: the default format beside Q4_K_M, and da8w4 beside Q4_0.
 
 llama.cpp and its files are kept in build/bench/language.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import statistics
 import subprocess
@@ -21,7 +22,9 @@ from bench.report import describe_machine
 T = TypeVar("T")
 COMMAND = FOLDER.parents[1] / "develop" / "bin" / "rushlight"
 # Tokens that are in the cache already, of the prompt, and to generate.
-TASKS = {"prefill of 256": (0, 256, 0), "decode": (0, 0, 64), "decode, 1,900 in": (1900, 0, 64)}
+TASKS = {"prefill": (0, 256, 0), "decode": (0, 0, 64), "deep-decode": (1900, 0, 64)}
+# Each of our formats, and the one of llama.cpp that it stands beside.
+FORMATS = {"auto": "Q4_K_M", "da8w4": "Q4_0"}
 # Random weights have no structure to survive rounding, so this only tells a right result from a wrong one.
 LEAST_CORRELATION = 0.7
 
@@ -48,15 +51,15 @@ def first_token_seconds(path: Path, threads: int) -> float:
     return time.perf_counter() - start
 
 
-def show_compiling(names: list[str], threads: int) -> None:
+def show_compiling(names: list[str], formats: list[str], threads: int) -> None:
     header("Model", "Compile, s", "Peak memory, MB", "File, MB", "First token, s", "Correlation of logits")
-    for name in names:
-        folder, path = apart(source, name), FOLDER / f"{name}.pte"
-        seconds, peak = apart(ours.compile_model, folder, path, "da8w4", None)
+    for name, quantize in itertools.product(names, formats):
+        folder, path = apart(source, name), FOLDER / f"{name}-{quantize}.pte"
+        seconds, peak = apart(ours.compile_model, folder, path, quantize, None)
         first = statistics.median(first_token_seconds(path, threads) for _ in range(3))
         correlation = apart(ours.agreement, folder, path)
         row(
-            name,
+            f"{name} in {quantize}",
             f"{seconds:.0f}",
             f"{peak:.0f}",
             f"{path.stat().st_size / 1e6:.0f}",
@@ -67,21 +70,22 @@ def show_compiling(names: list[str], threads: int) -> None:
             sys.exit(f"the logits of {name} are wrong")
 
 
-def show_speed(names: list[str], threads: int, rounds: int) -> None:
+def show_speed(names: list[str], formats: list[str], tasks: list[str], threads: int, rounds: int) -> None:
     header("Tokens per second", "Rushlight", "llama.cpp", "with flash attention", "Ratio to the better")
-    for name in names:
-        theirs = apart(llama_cpp.convert, name)
-        for task, sizes in TASKS.items():
+    for name, quantize in itertools.product(names, formats):
+        theirs = apart(llama_cpp.convert, name, FORMATS[quantize])
+        for task in tasks:
+            sizes = TASKS[task]
             if sizes[0] > 0 and name != "smollm2":
                 continue
             rates: list[list[float]] = [[], [], []]
             for _ in range(rounds):
-                rates[0] += apart(ours.speed, FOLDER / f"{name}.pte", threads, *sizes)
+                rates[0] += apart(ours.speed, FOLDER / f"{name}-{quantize}.pte", threads, *sizes)
                 rates[1] += llama_cpp.speed(theirs, threads, *sizes, False)
                 rates[2] += llama_cpp.speed(theirs, threads, *sizes, True)
             medians = list(map(statistics.median, rates))
             row(
-                f"{name}: {task}",
+                f"{name} in {quantize} and {FORMATS[quantize]}: {task}",
                 *(f"{each:.1f}" for each in medians),
                 f"{medians[0] / max(medians[1:]):.2f}",
             )
@@ -92,6 +96,7 @@ def show_quality() -> None:
     path, exact = FOLDER / "scored.pte", None
     for quantize, texts in [
         (None, None),
+        ("auto", None),
         ("da8w8", None),
         ("da8w6", None),
         ("da8w4", None),
@@ -108,15 +113,16 @@ def show_quality() -> None:
             f"{score:.2f}",
             f"{score / exact - 1:.1%}",
         )
-    theirs = apart(llama_cpp.convert, "smollm2")
-    score = llama_cpp.perplexity(theirs)
-    row(
-        "llama.cpp Q4_0",
-        "",
-        f"{theirs.stat().st_size / 1e6:.0f}",
-        f"{score:.2f}",
-        f"{score / (exact or 1) - 1:.1%}",
-    )
+    for kind in FORMATS.values():
+        theirs = apart(llama_cpp.convert, "smollm2", kind)
+        score = llama_cpp.perplexity(theirs)
+        row(
+            f"llama.cpp {kind}",
+            "",
+            f"{theirs.stat().st_size / 1e6:.0f}",
+            f"{score:.2f}",
+            f"{score / (exact or 1) - 1:.1%}",
+        )
 
 
 def main() -> None:
@@ -126,15 +132,17 @@ def main() -> None:
     parser.add_argument(
         "--parts", nargs="+", choices=parts, default=parts, help="speed runs what compiling left"
     )
+    parser.add_argument("--formats", nargs="+", choices=list(FORMATS), default=list(FORMATS))
+    parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS), help="of speed")
     parser.add_argument("--threads", type=int, default=2, metavar="N")
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="fresh starts of each engine")
     options = parser.parse_args()
     FOLDER.mkdir(parents=True, exist_ok=True)
     print(f"{describe_machine([])['CPU']}, {options.threads} threads, {llama_cpp.PACKAGE}.")
     if "compiling" in options.parts:
-        show_compiling(options.models, options.threads)
+        show_compiling(options.models, options.formats, options.threads)
     if "speed" in options.parts:
-        show_speed(options.models, options.threads, options.rounds)
+        show_speed(options.models, options.formats, options.tasks, options.threads, options.rounds)
     if "quality" in options.parts:
         show_quality()
 

@@ -57,12 +57,12 @@ def tool(name: str) -> Path:
     return home / "bin" / name
 
 
-def convert(name: str) -> Path:
-    path = FOLDER / f"{name}-q4_0.gguf"
+def convert(name: str, kind: str) -> Path:
+    path = FOLDER / f"{name}-{kind.lower()}.gguf"
     if not path.exists():
         halves, partial = path.with_suffix(".f16"), path.with_suffix(".partial")
         _write_halves(source(name), halves)
-        _run(tool("llama-quantize"), halves, partial, "Q4_0")
+        _run(tool("llama-quantize"), halves, partial, kind)
         partial.rename(path)
         halves.unlink()
     return path

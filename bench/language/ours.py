@@ -28,7 +28,9 @@ def speed(path: Path, threads: int, depth: int, prompt: int, generated: int) -> 
     rates: list[float] = []
     while len(rates) <= 3:
         reply = model.complete(
-            filled + random.integers(100, 40_000, prompt or 1).tolist(), max_tokens=generated + 1
+            filled + random.integers(100, 40_000, prompt or 1).tolist(),
+            max_tokens=generated + 1,
+            temperature=0,
         )
         str(reply)
         if reply.end == "max_tokens":
