@@ -23,6 +23,9 @@ constexpr int64_t kStreamedWeights = 4 << 20;
 /// An embedding's errors reach every layer, so it gets more bits than they do. A small one gets all eight.
 constexpr int kLeastTableBits = 6;
 constexpr int64_t kSmallTable = 1 << 20;
+/// Smoothing takes a step of its own, which is lost in the time of a layer with this many outputs for each
+/// input, such as a vocabulary's.
+constexpr int64_t kSmoothedWidth = 8;
 
 /// As [columns, depth].
 Value columns_of(const Node& node) { return node.is(kGather) ? node.inputs[0] : transpose(node.inputs[1]); }
@@ -33,17 +36,39 @@ Cursor cursor_at(Graph& graph, const Node& node) {
   return {graph, *node.parent, position, node.origin};
 }
 
+/// What the samples show of one input.
+struct Calibrated {
+  int64_t tap;
+  /// A factor for each input channel's weights, or none.
+  List<float> smoothing;
+  ErrorFeedback feedback;
+};
+
+Calibrated calibrate(Value columns, const TapSums& sums, int64_t tap) {
+  const int64_t depth = columns.size(1).constant();
+  const int64_t segment = ErrorFeedback::segment_for(depth);
+  std::vector<float> moments = sums.at(tap);
+  const bool is_wide = columns.size(0).constant() >= kSmoothedWidth * depth;
+  List<float> smoothing = is_wide ? ErrorFeedback::smooth(moments, segment) : List<float>();
+  return {tap, std::move(smoothing), ErrorFeedback(moments, segment, sums.at(tap + 1)[0])};
+}
+
+Value vector_of(const List<float>& numbers) { return constant(numbers, DType::kFloat32, {numbers.size()}); }
+
 struct Rounded {
   Bytes data;
   int bits;
   double signal_to_noise;
+  List<float> smoothing;
 };
 
 class Streamer {
  public:
   explicit Streamer(double total) : total_(total) {}
 
-  Rounded round(Value stored, int bits, const ErrorFeedback* feedback, const Origin& origin) {
+  Rounded round(Value stored, int bits, const Calibrated* calibrated, const Origin& origin) {
+    const ErrorFeedback* feedback = calibrated != nullptr ? &calibrated->feedback : nullptr;
+    const List<float> smoothing = calibrated != nullptr ? calibrated->smoothing : List<float>();
     const BlockRounder rounder(bits);
     const int64_t count = stored.size(0).constant();
     const int64_t depth = stored.size(1).constant();
@@ -53,8 +78,8 @@ class Streamer {
     const int64_t step = round_up(ceil_div(kStreamedWeights, depth), kBlockPanel);
     for (int64_t first = 0; first < count; first += step) {
       progress_.show_bar("quantizing", done_ / total_);
-      const Bytes bytes =
-          evaluate(convert(slice(stored, 0, first, std::min(step, count - first)), DType::kFloat32));
+      const Value part = convert(slice(stored, 0, first, std::min(step, count - first)), DType::kFloat32);
+      const Bytes bytes = evaluate(smoothing.empty() ? part : part * vector_of(smoothing));
       const std::span<const float> weights = elements_of<float>(bytes);
       if (!std::ranges::all_of(weights, [](float weight) { return std::abs(weight) < 0x1p100f; }))
         fail(ErrorKind::kInput, "the weights of {} hold NaN or infinity; mend them, or leave it in float",
@@ -71,7 +96,7 @@ class Streamer {
     BlockRounder::Powers all;
     for (const BlockRounder::Powers& each : powers) all = {all.signal + each.signal, all.noise + each.noise};
     return {memory.first(powers.size() * panel_bytes), bits,
-            all.noise > 0 ? all.signal / all.noise : HUGE_VAL};
+            all.noise > 0 ? all.signal / all.noise : HUGE_VAL, smoothing};
   }
 
  private:
@@ -96,6 +121,15 @@ void use_weights(Node& node, const Shape& shape, const Rounded& rounded) {
   } else {
     node.inputs[1] = weights;
     node.primitive = &kBlockMatmul;
+  }
+  if (rounded.smoothing.empty()) return;
+  const Value undoing = vector_of(rounded.smoothing.map([](float factor) { return 1 / factor; }));
+  if (node.is(kBlockMatmul)) {
+    node.inputs[0] = node.inputs[0] * undoing;
+  } else {
+    node.inputs = {emit(kBlockRows, node.inputs, node.outputs[0], std::exchange(node.attributes, {})) *
+                   undoing};
+    node.primitive = &kIdentity;
   }
 }
 
@@ -153,8 +187,7 @@ List<InsertedLayer> BlockLayers::quantize(const TapSums& sums) {
     if (const std::optional<int64_t> tap = tap_of(layer))
       tied_taps.emplace(StoredMatrix(columns_of(*layer.node)).key(), *tap);
   }
-  std::optional<int64_t> last_tap;
-  std::optional<ErrorFeedback> feedback;
+  std::optional<Calibrated> calibrated;
   return layers_.map([&](const Layer& layer) {
     Node& node = *layer.node;
     const Cursor cursor = cursor_at(graph_, node);
@@ -169,13 +202,10 @@ List<InsertedLayer> BlockLayers::quantize(const TapSums& sums) {
     const auto tied = tables.find(stored.key());
     const bool is_tied = tied != tables.end() && tied->second.bits >= bits;
     const bool compensates = !is_tied && tap;
-    if (compensates && std::exchange(last_tap, tap) != tap) {
-      feedback.emplace(sums.at(*tap), ErrorFeedback::segment_for(columns.size(1).constant()),
-                       sums.at(*tap + 1)[0]);
-    }
+    if (compensates && (!calibrated || calibrated->tap != *tap)) calibrated = calibrate(columns, sums, *tap);
     const Rounded rounded =
         is_tied ? tied->second
-                : streamer.round(stored.value(), bits, compensates ? &*feedback : nullptr, *node.origin);
+                : streamer.round(stored.value(), bits, compensates ? &*calibrated : nullptr, *node.origin);
     host::release_pages(stored.storage().data);
     if (node.is(kGather)) tables.emplace(stored.key(), rounded);
     use_weights(node, columns.shape(), rounded);

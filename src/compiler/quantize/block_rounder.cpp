@@ -1,5 +1,6 @@
 #include "compiler/quantize/block_rounder.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/half.h"
@@ -18,6 +19,10 @@ constexpr std::array<int64_t, kernels::kTableLevels> kUnevenLevels{-32, -26, -21
 constexpr int64_t kLongestSegment = 768;
 /// Of the mean channel's power. It keeps errors from being passed on along directions that the samples lack.
 constexpr double kDamping = 0.01;
+/// A channel is huge at this many times the median one.
+constexpr float kHugeChannel = 8;
+/// The other weights of its blocks lose up to two bits.
+constexpr float kMostSmoothing = 4;
 constexpr float kLeastWeight = 0x1p-60f;
 
 float inverse_or_zero(float x) { return std::abs(x) > kLeastWeight ? 1 / x : 0; }
@@ -28,6 +33,25 @@ int64_t ErrorFeedback::segment_for(int64_t depth) {
   int64_t segment = std::min(depth, kLongestSegment);
   while (depth % segment != 0) segment -= kBlockDepth;
   return segment;
+}
+
+ir::List<float> ErrorFeedback::smooth(std::span<float> moments, int64_t segment) {
+  const int64_t depth = std::ssize(moments) / segment;
+  ir::List<float> sizes;
+  for (int64_t k = 0; k < depth; ++k) sizes.push_back(std::sqrt(moments[k * segment + k % segment]));
+  if (!std::ranges::all_of(sizes, [](float size) { return std::isfinite(size); })) return {};
+  ir::List<float> sorted = sizes;
+  std::ranges::sort(sorted);
+  const float huge = kHugeChannel * sorted[depth / 2];
+  if (huge == 0 || sorted[-1] <= huge) return {};
+  // Inputs and weights share the excess evenly.
+  const ir::List<float> factors =
+      sizes.map([&](float size) { return std::clamp(std::sqrt(size / huge), 1.0f, kMostSmoothing); });
+  for (int64_t k = 0; k < depth; ++k) {
+    for (int64_t j = 0; j < segment; ++j)
+      moments[k * segment + j] /= factors[k] * factors[k - k % segment + j];
+  }
+  return factors;
 }
 
 // The moments are factored as U D U^T. Then the layer's error is a sum of squares, each of which the

@@ -16,6 +16,11 @@ class ErrorFeedback {
   /// `moments` has for each segment the sums of products of its channels, over `rows` samples.
   ErrorFeedback(std::span<const float> moments, int64_t segment, double rows);
 
+  /// A channel that is always huge takes the precision of the others in its block of activations. This gives
+  /// what to divide each input by, and to multiply its weights by, and changes `moments` to suit. It is empty
+  /// if no channel is huge. This is SmoothQuant.
+  static ir::List<float> smooth(std::span<float> moments, int64_t segment);
+
   /// How many channels a segment has, for a layer of this depth.
   static int64_t segment_for(int64_t depth);
 
