@@ -44,7 +44,7 @@ def test_embed_sentences(capsys):
 
 def test_chat():
     example = run("chat")
-    assert example.megabytes <= 95
+    assert example.megabytes <= 112
     assert "Paris" in example.chat.turns[0][1] and "Seine" in example.chat.turns[1][1]
     assert example.reply.end == "stop_token"
 

@@ -28,7 +28,32 @@ FAMILIES = {
     "gemma3_text": {"head_dim": 16, **WINDOWS},
     "phi3": {"sliding_window": 100, "original_max_position_embeddings": 512, "rope_parameters": LONG},
 }
+EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 16}
+LATENT = {
+    "kv_lora_rank": 32,
+    "q_lora_rank": 32,
+    "qk_rope_head_dim": 8,
+    "qk_nope_head_dim": 8,
+    "v_head_dim": 16,
+}
+MIXTURES = {
+    "deepseek_v3": LATENT
+    | {
+        "num_key_value_heads": 4,
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+        "n_group": 1,
+        "topk_group": 1,
+        "first_k_dense_replace": 1,
+        "moe_intermediate_size": 32,
+    },
+    "gpt_oss": EXPERTS | WINDOWS,
+    "llama4_text": EXPERTS | {"attention_chunk_size": 48, "intermediate_size_mlp": 96},
+    "mixtral": EXPERTS,
+}
 OTHERS = {
+    "bloom": {},
+    "falcon": {},
     "gemma2": {"head_dim": 16, **WINDOWS},
     "gpt_neox": {},
     "gptj": {"rotary_dim": 8},
@@ -71,6 +96,14 @@ def test_more_families_and_formats(kind, tmp_path):
     reference = saved_model(tmp_path, kind, torch.bfloat16, **(FAMILIES | OTHERS)[kind])
     assert_matches(*both_logits(rushlight.llm.compile(tmp_path, None, CONTEXT), reference))
     assert decibels(*both_logits(rushlight.llm.compile(tmp_path, "da8w8", CONTEXT), reference)) > 28
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("kind", MIXTURES)
+def test_mixtures_of_experts(kind, tmp_path):
+    """Only in float, since rounding may choose another expert."""
+    reference = saved_model(tmp_path, kind, torch.bfloat16, **MIXTURES[kind])
+    assert_matches(*both_logits(rushlight.llm.compile(tmp_path, None, CONTEXT), reference))
 
 
 @pytest.mark.parametrize(

@@ -79,3 +79,17 @@ def test_qualcomms_default_has_eight_bits(tmp_path):
     model = rushlight.llm.load(program)
     tokens = model.encode("The statement is executed when the loop ends.")
     assert decibels(model.logits(tokens), reference(torch.tensor([tokens])).logits[0, -1]) > 20
+
+
+@pytest.mark.parametrize("is_tied", [True, pytest.param(False, marks=pytest.mark.sweep)])
+def test_a_huge_channel_before_the_output_layer_is_smoothed(is_tied, tmp_path):
+    """GPT-2 has a few. Shrinking one to a quarter is worth up to 12 decibels."""
+    model = saved_model(tmp_path, "gpt2", vocab_size=600, tie_word_embeddings=is_tied, num_hidden_layers=1)
+    model.transformer.ln_f.bias.data[5] = 200
+    model.lm_head.weight.data[:, 5] = 0
+    model.save_pretrained(tmp_path)
+    tokens = list(range(100, 130))
+    wanted = model(torch.tensor([tokens])).logits[0, -1]
+    programs = (rushlight.llm.compile(tmp_path, each, 32, verify=False) for each in ("da8w8", "auto"))
+    plain, calibrated = (decibels(rushlight.llm.load(each).logits(tokens), wanted) for each in programs)
+    assert calibrated > plain + 8

@@ -33,6 +33,7 @@ def test_a_local_mask_that_counts_from_the_end_is_refused_for_any_target(tmp_pat
     expect_refusal(tmp_path, DIFFERS, context=64, target="qnn:SM8650")
 
 
+@pytest.mark.sweep
 def test_a_model_that_looks_ahead_is_refused(tmp_path):
     saved_model(tmp_path, "gemma3_text", head_dim=16, use_bidirectional_attention=True, **ONE_LAYER)
     expect_refusal(tmp_path, DIFFERS, None, 64)
@@ -79,6 +80,7 @@ def test_half_of_an_encoder_decoder_is_refused(kind, tmp_path):
     expect_refusal(tmp_path, r"encoder-decoder \(bart\)", verify=False)
 
 
+@pytest.mark.sweep
 def test_a_model_that_magnifies_rounding_is_not_refused(tmp_path):
     saved_model(tmp_path, "llama", initializer_range=1.0, num_hidden_layers=3)
     report = rushlight.llm.compile(tmp_path, "da8w6", 64).report

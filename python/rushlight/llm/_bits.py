@@ -105,7 +105,7 @@ class _Meter:
     def _watch(self, path: str, module: Any, inputs: Any, output: Any) -> Any:
         matrix, is_table = self._layers[path][1], isinstance(module, torch.nn.Embedding)
         # An embedding may scale its rows, so they are taken from its result.
-        x = output if is_table else next(iter(inputs), None)
+        x: Any = output if is_table else next(iter(inputs), None)
         if not (torch.is_tensor(x) and torch.is_tensor(output) and x.shape[:-1] == output.shape[:-1]):
             return None
         fresh = self._last[1] if self._last and self._last[0] is x else _Group()
@@ -122,7 +122,9 @@ class _Meter:
             group.sensitivity += total / 2 / self._token_count
 
         watched = output + self._root
-        watched.register_hook(add)
+        # A model may turn gradients off for a part of its work.
+        if watched.requires_grad:
+            watched.register_hook(add)
         return watched
 
 

@@ -109,7 +109,7 @@ class Check:
             if ratio < least:
                 raise MismatchError(
                     f"this {self._kind} model's logits differ from those of transformers: after {end} "
-                    f"token{'s' * (end > 1)} they agree to {ratio:.0f} dB, and {least:.0f} are needed; "
+                    f"token{'s' * (end > 1)} they agree to {ratio:.1f} dB, and {least:.1f} are needed; "
                     f"{cause}"
                 )
 

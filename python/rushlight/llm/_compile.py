@@ -130,7 +130,7 @@ def compile_exported(
     samples: Any = None,
     dump: Path | None = None,
 ) -> Program:
-    files = [("forward", path, dict[str, str](), sampler(samples, "calibration"), None)]
+    files: list[Any] = [("forward", path, dict[str, str](), sampler(samples, "calibration"), None)]
     devices, folder = targets._in_plain_form(target), optional_path(dump, "dump")
     for name, options in devices:
         if language.has_fixed_chunks and name.startswith("qnn:"):
@@ -204,11 +204,12 @@ def _measured_tokens(model: Any) -> int:
 def _own_texts(
     model: Any, tokenizer: Any, path: str, language: _language.Language, target: Any, tokens: int
 ) -> list[list[int]]:
-    """A draft in eight bits writes them. It is faster than PyTorch, and the same on any number of threads."""
+    """A draft writes them. It is faster than PyTorch, and the same on any number of threads."""
     language = dataclasses.replace(language, has_fixed_chunks=False)
-    draft = compile_exported(
-        path, language, target, Quantization("da8w8", block_size=_BLOCK, cache="float32")
-    )
+    # That of a large model must take no more memory than its file will.
+    bits = 8 if model.num_parameters() <= _MOST_CALIBRATED else 4
+    formats = Quantization(f"da8w{bits}", block_size=_BLOCK, cache="float32")
+    draft = compile_exported(path, language, target, formats)
     vocabulary = min(len(tokenizer), model.config.get_text_config().vocab_size)
     return _texts.written_by(_generate.load(draft), language, vocabulary, tokens // _texts.OWN_LENGTH)
 
