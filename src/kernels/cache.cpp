@@ -266,8 +266,8 @@ class CachedAttention {
     };
     const Run key = Run(keys, 1).at((tile.head * keys.sizes[1] * kPanel + start) * depth_);
     tuned_->cache_product[kind_of(keys)][tile.rows - 1]({queries, depth_, depth_, key.data, kPanel,
-                                                         depth_ * kPanel, round_up(count, kPanel), nullptr,
-                                                         scores, kScoreStride});
+                                                         depth_ * kPanel, round_up(count, kPanel), scores,
+                                                         kScoreStride});
     apply_scales(call.optional(kKeyScales));
     for (int64_t r = 0; r < tile.rows; ++r) {
       float* row = scores + r * kScoreStride;
@@ -283,7 +283,7 @@ class CachedAttention {
     apply_scales(call.optional(kValueScales));
     const Run value = Run(values, 1).at((tile.head * length_ + start) * width_);
     tuned_->cache_product[kind_of(values)][tile.rows - 1](
-        {scores, kScoreStride, count, value.data, width_, kPanel, width_, nullptr, part + kWeighted, width_});
+        {scores, kScoreStride, count, value.data, width_, kPanel, width_, part + kWeighted, width_});
   }
 
   void finish(const Call& call, const Tile& tile, const float* parts, int thread) const {
@@ -308,7 +308,7 @@ class CachedAttention {
       float sum = 0;
       for (int64_t span = 0; span < spans; ++span) sum += shares[span] * parts[span * stride + kSums + r];
       tuned_->cache_product[0][0](
-          {shares, 0, spans, parts + kWeighted + r * width_, stride, kPanel, width_, nullptr, merged, 0});
+          {shares, 0, spans, parts + kWeighted + r * width_, stride, kPanel, width_, merged, 0});
       store(r, merged, sum);
     }
   }

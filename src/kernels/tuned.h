@@ -173,7 +173,7 @@ struct ScoreBlock {
   float* shrinks;
 };
 
-/// out = rows x cached + out * shrinks, for up to `kTileRows` rows and whole panels of columns.
+/// out = rows x cached, for up to `kTileRows` rows and whole panels of columns.
 struct CacheProduct {
   const float* rows;
   int64_t row_stride;
@@ -182,7 +182,6 @@ struct CacheProduct {
   int64_t depth_stride;
   int64_t panel_stride;
   int64_t columns;
-  const float* shrinks;  ///< One for each row. If null, `out` is not read.
   float* out;
   int64_t out_stride;
 };

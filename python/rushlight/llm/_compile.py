@@ -193,7 +193,7 @@ def _by_harm(
     usual = choice.weights.most_common(1)[0][0]
     overrides = {f"module:model.{each}": Quantization(f"da8w{bits}") for each, bits in choice.bits.items()}
     # The harm was measured already.
-    chosen = dataclasses.replace(asked, format=f"da8w{usual}", overrides=overrides)
+    chosen = dataclasses.replace(asked, format=f"da8w{usual}", overrides=overrides, least_cosine=0)
     return chosen, texts if is_calibrated else None
 
 

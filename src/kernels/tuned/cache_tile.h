@@ -24,9 +24,7 @@ inline void cache_tile(const CacheProduct& product, int64_t column) {
     const int64_t first = column + v * kLanes;
     cached[v] =
         static_cast<const T*>(product.cached) + first / kPanel * product.panel_stride + first % kPanel;
-    RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] =
-        product.shrinks != nullptr ? load(out + r * product.out_stride + v * kLanes) * product.shrinks[r]
-                                   : Vec{};
+    RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = Vec{};
   }
   for (int64_t k = 0; k < product.depth; ++k) {
     Vec numbers[kVectors];
