@@ -62,13 +62,15 @@ class RandomModel(nn.Module):
         self.x = stage(self.x).detach()
 
     def layer(self, outputs):
-        """It gives about unit variance, as a trained one would."""
+        """It gives about zero mean and unit variance, as a trained one would."""
         size = self.draw.choice([1, 3])
         inputs = self.x.shape[1]
         layer = nn.Conv2d(inputs, outputs, size, padding=size // 2) if self.is_image else nn.Linear(inputs, outputs)
         layer.bias.data.zero_()
-        layer.weight.data /= layer(self.x).std().item()
-        layer.bias.data.normal_(0, 0.2)
+        y = layer(self.x).detach().transpose(0, 1).flatten(1)
+        spread = (y - y.mean(1, keepdim=True)).std()
+        layer.weight.data /= spread
+        layer.bias.data = 0.2 * torch.randn(outputs) - y.mean(1) / spread
         self.layers.append(layer)
         return layer
 

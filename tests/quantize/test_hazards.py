@@ -93,7 +93,7 @@ def test_a_rare_peak_keeps_its_height(target, in_torchao):
         quantized = converted(model, rushlight.quantizer(target), [(x,) for x in samples])
         program = rushlight.compile(quantized, (samples[0],))
     else:
-        program = compiled(model, samples[0], target=target, quantize=RULES_ONLY, calibration=samples)
+        program = compiled(model, samples[0], target=target, quantize=RULES_ONLY, calibration=list(samples))
     got, want = (net(samples[11])[0, 0, 7].item() for net in (rushlight.load(program), model))
     assert got == pytest.approx(want, rel=0.02)
 
@@ -196,7 +196,7 @@ def test_torchao_keeps_every_write(body, target):
     layers = {name: nn.Linear(16, 16) for name in ("first", "second", "last")}
     model = Function(body, state=torch.zeros(32, 16), **layers).requires_grad_(False)
     eager, (x, *samples) = copy.deepcopy(model), randn(9, 32, 16)
-    quantized = converted(model, rushlight.quantizer(target), [(each,) for each in samples])
+    quantized = converted(model, rushlight.quantizer(target), [(each.clone(),) for each in (x, *samples)])
     program = rushlight.compile(quantized, (x.clone(),))
     ours, theirs = x.clone(), x.clone()
     assert decibels(rushlight.load(program)(ours), eager(theirs)) > 25 and torch.equal(ours, theirs)

@@ -66,7 +66,8 @@ class Annotator {
 
   void choose_format(int64_t index) {
     const Call& call = graph_.calls[index];
-    const Policy::Choice choice = policy_.choose(*call.origin);
+    Policy::Choice choice = policy_.choose(*call.origin);
+    if (call.is_dynamic && choice.strength == 0) choice.format = policy_.dynamic_format();
     const std::string obstacle = choice.format ? find_obstacle(call, *choice.format, choice.strength > 0)
                                  : choice.strength > 0
                                      ? fmt::format("the override for '{}' says so", choice.override)
@@ -297,7 +298,11 @@ bool CallGraph::Call::takes_constants() const {
 }
 
 Policy::Policy(TargetRules rules, const Quantization& wanted, const Origins& origins)
-    : rules_(std::move(rules)), model_format_(rules_.resolve(wanted, wanted)) {
+    : rules_(std::move(rules)),
+      model_format_(rules_.resolve(wanted, wanted)),
+      dynamic_format_(model_format_) {
+  if (wanted.format == "int8" && rules_.formats.contains("da8w8"))
+    dynamic_format_ = rules_.resolve({"da8w8"}, wanted);
   for (const auto& [name, format] : wanted.overrides)
     overrides_.push_back({name, Selector(name, origins, "the override for"), rules_.resolve(format, wanted),
                           rules_.has_fp16 && format.format == "float"});

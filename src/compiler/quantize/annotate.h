@@ -38,6 +38,8 @@ struct CallGraph {
     std::string hazard;
     /// It would magnify any rounding of its inputs.
     bool magnifies = false;
+    /// Its input has a long tail, so a layer does better with a scale that is chosen at run time.
+    bool is_dynamic = false;
 
     /// Whether a constant is just another tensor to it. If not, that is a parameter, and none of its inputs.
     bool takes_constants() const;
@@ -64,6 +66,8 @@ class Policy {
   /// Whether a batch norm goes into the layer before it, as it does unless an override sets it apart.
   bool joins(const ir::Origin& norm, const ir::Origin& layer) const;
   const std::optional<Format>& model_format() const { return model_format_; }
+  /// The dynamic format with the model's weights, if the target has one, and else the model's.
+  const std::optional<Format>& dynamic_format() const { return dynamic_format_; }
 
  private:
   struct Override {
@@ -75,6 +79,7 @@ class Policy {
 
   TargetRules rules_;
   std::optional<Format> model_format_;
+  std::optional<Format> dynamic_format_;
   List<Override> overrides_;
 };
 

@@ -27,8 +27,9 @@ constexpr int64_t kMostSparingTrials = 64;
 constexpr std::string_view kInBlocks = "da8w8-b32";
 /// For each format, those that are a step wider, by preference. Narrower formats come first.
 constexpr std::array<std::string_view, 3> kWider[] = {
-    {"a8w4", "int8"}, {"int8", "da8w8", "a16w8"}, {"a16w4", "a16w8"}, {"a16w8", "a16w16"},
-    {"da8w4", kInBlocks, "da8w8"}, {"da8w6", kInBlocks, "da8w8"}, {"da8w8", kInBlocks}};
+    {"a8w4", "int8"},    {"int8", "da8w8", "a16w8"},    {"a16w4", "a16w8"},
+    {"a16w8", "a16w16"}, {"da8w4", kInBlocks, "da8w8"}, {"da8w6", kInBlocks, "da8w8"},
+    {"da8w8", kInBlocks}};
 
 /// From the model's format up to float.
 List<std::string> ladder_from(const std::string& format, const TargetRules& rules) {
@@ -58,7 +59,9 @@ class Search {
   Repair run(const Verdict& plain) {
     judge_.focus();
     const bool must_stay = !quantizer_.rules.has_floats && !floor_.is_named;
-    if (must_stay && top_ > 1 && try_rungs(all_at(top_ - 1)).error <= floor_.error()) --top_;
+    // Layers go to float only if no format will do.
+    const double enough = floor_.error() * (must_stay ? 1 : kAimedError);
+    if (top_ > 1 && try_rungs(all_at(top_ - 1)).error <= enough) --top_;
     const Verdict best = try_rungs(all_at(top_));
     double limit = floor_.error();
     if (best.error > limit) {
@@ -70,7 +73,8 @@ class Search {
       limit += best.error;
       if (plain.error <= limit) return {};
     }
-    goal_ = best.error + kAimedError * (limit - best.error);
+    goal_ = best.error <= kAimedError * limit ? kAimedError * limit
+                                              : best.error + kAimedError * (limit - best.error);
     const Ints rungs = without_implied(spare(find_steps()));
     if (must_stay && rungs.contains(ladder_.size() - 1)) refuse_floats(plain, rungs);
     return {overrides_for(rungs), cost_of(rungs)};
@@ -96,7 +100,8 @@ class Search {
 
   /// Dynamic formats are only for linear layers.
   int64_t rung_for(int64_t member, int64_t rung) const {
-    return rung > 0 && ladder_[rung].starts_with("da") && !candidates_[member].is_linear ? top_ : rung;
+    return rung > 0 && ladder_[rung].starts_with("da") && !candidates_[member].is_linear ? ladder_.size() - 1
+                                                                                         : rung;
   }
 
   Overrides overrides_for(const Ints& rungs) const {
@@ -126,7 +131,7 @@ class Search {
         nodes.insert(candidates_[member].nodes.begin(), candidates_[member].nodes.end());
     }
     run.harm = 0;
-    if (nodes.empty() || run.rung == top_) return run;
+    if (nodes.empty() || run.rung >= top_) return run;
     progress_.show(fmt::format("measuring the harm of layers alone: {}", ++measurements_));
     const auto alone = quantizer_.attempt(overrides_for(all_at(run.rung)), &nodes);
     run.harm = judge_.judge_quickly(*judge_.compile(*alone, false)).error;
@@ -238,7 +243,8 @@ class Search {
     const Overrides overrides = overrides_for(rungs);
     List<std::string> layers;
     for (int64_t member = 0; member < rungs.size(); ++member) {
-      if (rungs[member] == top_) layers.push_back("'" + names_.at(candidates_[member].widened[0]) + "'");
+      if (rungs[member] == ladder_.size() - 1)
+        layers.push_back("'" + names_.at(candidates_[member].widened[0]) + "'");
     }
     unsupported(
         "in {}, {} has a cosine of only {:.4f} with the float model's, under the floor of {}, and {} has "

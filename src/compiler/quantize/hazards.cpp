@@ -1,5 +1,7 @@
 #include "compiler/quantize/hazards.h"
 
+#include <set>
+
 #include "compiler/evaluate.h"
 #include "ir/ops.h"
 
@@ -59,6 +61,7 @@ class Marker {
   void run() {
     // For each tensor that no one scale can hold, why.
     std::map<int64_t, std::string> unfit;
+    std::set<int64_t> tailed;
     for (int64_t index = 0; index < calls_.outline.calls.size(); ++index) {
       CallGraph::Call& call = calls_.outline.calls[index];
       if (call.outputs.empty()) continue;
@@ -73,6 +76,11 @@ class Marker {
       if (has_tail)
         reason = fmt::format("'{}' has a long tail, which a range would cut off", call.origin->node);
       for (const int64_t tensor : reason.empty() ? Ints() : call.outputs) unfit.emplace(tensor, reason);
+      const bool meets_tail =
+          std::ranges::any_of(call.inputs, [&](int64_t each) { return tailed.contains(each); });
+      if (has_tail || (meets_tail && passes_tails(call, work)))
+        tailed.insert(call.outputs.begin(), call.outputs.end());
+      call.is_dynamic = meets_tail && call.layer == CallGraph::Call::Layer::kLinear;
 
       call.magnifies = has_tail || magnification_of(call, work) > most_;
       if (call.magnifies) call.hazard = "it would magnify the rounding of its input";
@@ -98,6 +106,14 @@ class Marker {
     return std::ranges::count(kMoving, call.origin->sharing) > 0 ||
            (work.size() == 1 && is_one_of(work[0]->text("kind"), {"mul", "div"}) &&
             literal_of(work[0]->inputs[1]));
+  }
+
+  /// Norms, divisions and bounded functions end a tail.
+  static bool passes_tails(const CallGraph::Call& call, const List<const Node*>& work) {
+    if (call.origin->sharing != Sharing::kCurve) return call.origin->sharing != Sharing::kComposite;
+    return keeps_proportions(call, work) ||
+           (work.size() == 1 && is_one_of(work[0]->text("kind"), {"abs", "pow", "leaky_relu", "silu",
+                                                                  "hardswish", "gelu", "gelu_tanh"}));
   }
 
   /// On an accelerator, leaving it would cost more than the rare peak.

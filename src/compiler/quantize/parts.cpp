@@ -13,6 +13,8 @@ constexpr double kDead = 1e-14;
 /// An offset that all of a part's numbers have counts for at most this many times their variance.
 constexpr double kMostOffset = 50;
 constexpr double kLeastShare = 1e-6;
+/// With less variance than this share of its power, a part is a constant.
+constexpr double kConstant = 1e-10;
 constexpr double kFewestForVariance = 8;
 /// A sample counts as at least this share of the usual power, so that silence need not be exact.
 constexpr double kQuietest = 0.01;
@@ -85,7 +87,8 @@ Parts::Parts(const std::string& name, const List<Producer>& producers, List<Samp
         part_of[channel] = static_cast<int32_t>(parts_.size());
         part.whole.add(sums[channel]);
       }
-      if (!producer.has_natural_scale && part.whole.count >= kFewestForVariance && part.whole.variance() > 0)
+      if (!producer.has_natural_scale && part.whole.count >= kFewestForVariance &&
+          part.whole.variance() > kConstant * part.whole.mean_power())
         part.share =
             std::clamp(kMostOffset * part.whole.variance() / part.whole.mean_power(), kLeastShare, 1.0);
       part.has_natural_scale = producer.has_natural_scale;
