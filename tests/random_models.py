@@ -65,7 +65,11 @@ class RandomModel(nn.Module):
         """It gives about zero mean and unit variance, as a trained one would."""
         size = self.draw.choice([1, 3])
         inputs = self.x.shape[1]
-        layer = nn.Conv2d(inputs, outputs, size, padding=size // 2) if self.is_image else nn.Linear(inputs, outputs)
+        layer = (
+            nn.Conv2d(inputs, outputs, size, padding=size // 2)
+            if self.is_image
+            else nn.Linear(inputs, outputs)
+        )
         layer.bias.data.zero_()
         y = layer(self.x).detach().transpose(0, 1).flatten(1)
         spread = (y - y.mean(1, keepdim=True)).std()

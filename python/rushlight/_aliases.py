@@ -61,6 +61,14 @@ def _base_of(node: Any) -> Any:
 
 
 def _written_by(node: Any) -> list[Any]:
+    # Such as the body of `torch.autocast`, which may write to any of its arguments.
+    bodies = [
+        getattr(node.graph.owning_module, each.target, None)
+        for each in node.all_input_nodes
+        if each.op == "get_attr"
+    ]
+    if any(_written_by(inner) for body in bodies if hasattr(body, "graph") for inner in body.graph.nodes):
+        return [each for each in node.all_input_nodes if torch.is_tensor(each.meta.get("val"))]
     written: list[Any] = []
     for place, argument in enumerate(getattr(getattr(node.target, "_schema", None), "arguments", ())):
         if argument.alias_info is not None and argument.alias_info.is_write:

@@ -180,6 +180,24 @@ def test_the_floats_before_a_choice_are_judged(choose):
     assert program.overrides == {"layers.5": "float"} and "what output0 is chosen from" in program.report
 
 
+@pytest.mark.parametrize("target", ["cpu", ONLY_8_BITS])
+def test_a_threshold_that_falls_the_other_way_is_no_fault(target):
+    model = Function(
+        lambda m, x: torch.where((y := m.layer(x).sigmoid()) > 0.5, y, 0), layer=nn.Linear(32, 32)
+    )
+    program = compiled(model, randn(16, 32), target=target, quantize="int8", calibration=batches(16, 32))
+    assert not program.overrides
+
+
+@pytest.mark.parametrize("hidden", [-1e4, -1e9])
+def test_a_mask_does_not_hide_the_error(hidden):
+    model = Function(lambda m, x, mask: m.layers(x) + mask * hidden, layers=with_an_outlier())
+    x, mask = randn(16, 32), torch.ones(16, 32).triu(9)
+    samples = [(each, mask) for (each,) in batches(16, 32)]
+    got = rushlight.load(compiled(model, x, mask, quantize="int8", calibration=samples))(x, mask)
+    assert decibels(got[mask == 0], model(x, mask)[mask == 0]) > FLOOR_DB
+
+
 def test_state_is_judged_over_a_sequence():
     def step(m, x):
         return m.state.copy_(m.layers(x + m.state).tanh()) * 1
@@ -218,7 +236,7 @@ def test_an_overflow_is_refused_even_in_four_bits():
 
 def test_an_integer_output_that_one_scale_cannot_hold_is_refused():
     model = Function(lambda m, x: torch.cat([m.a(x) * 640, m.b(x)], 1), a=nn.Linear(8, 4), b=nn.Linear(8, 4))
-    with pytest.raises(InputError, match=r"the part of output0 from 'linear_1'.*quantized_io"):
+    with pytest.raises(InputError, match=r"what 'linear_1' gives to output0.*quantized_io"):
         compiled(model, randn(16, 8), quantize="int8", calibration=batches(16, 8), quantized_io=True)
 
 
@@ -229,7 +247,7 @@ def test_statistics_keep_what_the_guard_chose(tmp_path):
     assert bytes(compiled(model, torch.zeros(16, 32), quantize="int8", calibration=path)) == bytes(guarded)
     own = compiled(model, x, quantize=Quantization(overrides={"Linear": "da8w8"}), calibration=path)
     assert "matmul" not in steps_of(own)
-    with pytest.raises(InputError, match="some layers had to be wider; calibrate again"):
+    with pytest.raises(InputError, match="with some layers wider, which says nothing of"):
         compiled(model, x, target=ONLY_8_BITS, quantize="int8", calibration=path)
 
 

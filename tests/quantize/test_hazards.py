@@ -68,8 +68,44 @@ def test_nothing_is_rounded_on_its_way_into_a_steep_function(steep, target):
     assert "would magnify its rounding" in program.report and "int8  linear" in program.report
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_outputs_in_their_own_units_keep_their_small_parts(target):
+    units = {
+        "std": torch.tensor([[50.0], [0.5], [2], [90]]),
+        "mean": torch.tensor([[1013.0], [288], [5], [9]]),
+    }
+    model = Function(lambda m, x: m.layer(x).view(-1, 4, 6) * m.std + m.mean, layer=nn.Linear(8, 24), **units)
+    x, *samples = randn(9, 32, 8)
+    got = rushlight.load(compiled(model, x, target=target, quantize=RULES_ONLY, calibration=samples))(x)
+    assert min(map(decibels, (got - model.mean).unbind(1), (model(x) - model.mean).unbind(1))) > 25
+
+
+def test_an_index_beside_floats_stays_whole():
+    def detect(m, x):
+        y = m.layer(x)
+        return torch.cat([y[:, :4] * 20, y[:, 4:].argmax(1, keepdim=True).float()], 1)
+
+    x, *samples = randn(9, 32, 8)
+    model = Function(detect, layer=nn.Linear(8, 24))
+    classes = rushlight.load(compiled(model, x, quantize="int8", calibration=samples))(x)[:, 4]
+    assert torch.equal(classes, classes.round())
+
+
+def test_positions_may_go_beyond_those_of_calibration():
+    def encode(m, x):
+        angles = torch.arange(x.shape[0])[:, None] * torch.logspace(-2, 0, 16)
+        return m.last(m.first(x) + angles.sin())
+
+    model, long = Function(encode, first=nn.Linear(16, 16), last=nn.Linear(16, 16)), randn(64, 16)
+    shapes, samples = [{0: torch.export.Dim("length", max=64)}], list(randn(30, 8, 16))
+    program = compiled(model, samples[0], shapes=shapes, quantize="int8", calibration=samples)
+    assert decibels(rushlight.load(program)(long), model(long)) > 20
+
+
 def test_a_tame_range_is_no_hazard():
-    model = Function(lambda m, x: m.last(m.first(x).sin()), first=nn.Linear(16, 16), last=nn.Linear(16, 16))
+    model = Function(
+        lambda m, x: m.last((m.first(x).sigmoid() + 1).log()), first=nn.Linear(16, 16), last=nn.Linear(16, 16)
+    )
     x = randn(64, 16)
     assert "  float " not in compiled(model, x, quantize="int8", calibration=[x]).report
 
@@ -103,12 +139,13 @@ def test_a_rare_peak_keeps_its_height(target, in_torchao):
     [
         (torch.clone, torch.zeros(4, 8)),
         (torch.clone, torch.full((4, 8), 0.5)),
+        (torch.clone, torch.arange(4.0)[:, None].repeat(1, 8)),
         (lambda x: x / 255 - torch.arange(8), torch.zeros(4, 8, dtype=torch.uint8)),
     ],
 )
 def test_data_without_variation_is_refused(prepare, x):
     model = Function(lambda m, x, gain: m.layer(prepare(x)) * gain, layer=nn.Linear(8, 8))
-    with pytest.raises(InputError, match="'args_0' is one number in all calibration samples"):
+    with pytest.raises(InputError, match="'args_0' has no variation in the calibration samples"):
         compiled(model, x, rand(1), quantize="int8", calibration=[(x, rand(1)) for _ in range(3)])
 
 
@@ -178,6 +215,13 @@ def behind_an_earlier_view(m, x):
     return m.last(left.flatten(1).repeat(1, 2)) + before
 
 
+def under_autocast(m, x):
+    y, z = m.first(x), m.second(x)
+    with torch.autocast("cpu", enabled=False):
+        y[:, :8] = z[:, 8:] * 4
+    return m.last(y)
+
+
 def into_the_input(m, x):
     x[:, 0] = 2
     return m.first(x)
@@ -190,7 +234,15 @@ def into_a_buffer(m, x):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
-    "body", [into_a_slice, through_a_transposed_view, behind_an_earlier_view, into_the_input, into_a_buffer]
+    "body",
+    [
+        into_a_slice,
+        through_a_transposed_view,
+        behind_an_earlier_view,
+        under_autocast,
+        into_the_input,
+        into_a_buffer,
+    ],
 )
 def test_torchao_keeps_every_write(body, target):
     layers = {name: nn.Linear(16, 16) for name in ("first", "second", "last")}

@@ -58,7 +58,7 @@ class Search {
 
   Repair run(const Verdict& plain) {
     judge_.focus();
-    const bool must_stay = !quantizer_.rules.has_floats && !floor_.is_named;
+    const bool must_stay = !quantizer_.rules.has_floats && !floor_.is_named && floor_.may_refuse;
     // Layers go to float only if no format will do.
     const double enough = floor_.error() * (must_stay ? 1 : kAimedError);
     if (top_ > 1 && try_rungs(all_at(top_ - 1)).error <= enough) --top_;

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "compiler/evaluate.h"
+#include "compiler/quantize/results.h"
 #include "ir/ops.h"
 
 namespace rushlight::compiler {
@@ -58,7 +59,9 @@ class Marker {
         most_(std::ldexp(1, policy.model_format()->activations.bits()) / kFewestLevels),
         mixes_float_(policy.rules().mixes_float) {}
 
-  void run() {
+  void run(const Graph& method) {
+    const std::unordered_set<const Node*> choices = find_choices(method);
+    const Ints ends = find_ends();
     // For each tensor that no one scale can hold, why.
     std::map<int64_t, std::string> unfit;
     std::set<int64_t> tailed;
@@ -72,6 +75,16 @@ class Marker {
       }
       if (joins_unlike_parts(call))
         reason = fmt::format("'{}' joins parts of very different ranges", call.origin->node);
+      if (ends[index] != 0 && work.size() == 1 && sets_units(*work[0], call))
+        reason = fmt::format("'{}' gives an output parts of very different ranges", call.origin->node);
+      // The guard judges only what comes before a choice, and an index must stay whole.
+      const auto is_choice = [&](const Node* node) {
+        return choices.contains(node) &&
+               (mixes_float_ ||
+                (node->is(kConvert) && category_of(node->inputs[0].dtype()) == Category::kInteger));
+      };
+      if (ends[index] != 0 && std::ranges::any_of(work, is_choice))
+        reason = "it follows a choice, such as the largest or those over a threshold";
       const bool has_tail = has_long_tail(call, work);
       if (has_tail)
         reason = fmt::format("'{}' has a long tail, which a range would cut off", call.origin->node);
@@ -84,6 +97,8 @@ class Marker {
 
       call.magnifies = has_tail || magnification_of(call, work) > most_;
       if (call.magnifies) call.hazard = "it would magnify the rounding of its input";
+      if (mixes_float_ && work.size() == 1 && is_one_of(work[0]->text("kind"), {"sin", "cos"}))
+        call.hazard = "a phase beyond its range would come out as any number";
       for (const int64_t tensor : call.inputs + call.outputs) {
         if (unfit.contains(tensor)) call.hazard = unfit.at(tensor);
       }
@@ -97,6 +112,39 @@ class Marker {
       if (!node->is_static && node->primitive->role == Role::kCompute) work.push_back(node);
     }
     return work;
+  }
+
+  /// For each call, whether it comes after a layer, and before none.
+  Ints find_ends() const {
+    const List<CallGraph::Call>& all = calls_.outline.calls;
+    const auto is_layer = [](const CallGraph::Call& call) {
+      return call.layer != CallGraph::Call::Layer::kNone;
+    };
+    std::set<int64_t> before_layers;
+    Ints ends(all.size(), 0);
+    for (int64_t index = all.size() - 1;
+         index >= 0 && std::ranges::any_of(all.begin(), all.begin() + index, is_layer); --index) {
+      ends[index] = !is_layer(all[index]) && std::ranges::none_of(all[index].outputs,
+                                                                  [&](int64_t tensor) {
+                                                                    return before_layers.contains(tensor);
+                                                                  })
+                        ? 1
+                        : 0;
+      if (ends[index] == 0) before_layers.insert(all[index].inputs.begin(), all[index].inputs.end());
+    }
+    return ends;
+  }
+
+  /// Whether constants scale its channels very differently, or shift them far beyond their range.
+  bool sets_units(const Node& work, const CallGraph::Call& call) const {
+    if (!work.is(kBinary) || work.inputs[0].node().is_static == work.inputs[1].node().is_static) return false;
+    const int64_t side = work.inputs[0].node().is_static ? 0 : 1;
+    const std::optional<Extent> constant = extent_of(work.inputs[side]), x = extent_of(work.inputs[1 - side]),
+                                result = extent_of(call.outputs[0]);
+    if (!constant || !x || !result || x->span == 0) return false;
+    if (is_one_of(work.text("kind"), {"add", "sub"})) return result->span > most_ * x->span;
+    return is_one_of(work.text("kind"), {"mul", "div"}) && constant->smallest > 0 &&
+           constant->largest > most_ * constant->smallest;
   }
 
   /// Whether it only moves elements, or scales them all alike.
@@ -190,9 +238,9 @@ class Marker {
 
 }  // namespace
 
-void mark_hazards(Calls& calls, const Statistics& statistics, const Policy& policy) {
+void mark_hazards(const Graph& method, Calls& calls, const Statistics& statistics, const Policy& policy) {
   const std::optional<Format>& format = policy.model_format();
-  if (format && !format->is_dynamic) Marker(calls, statistics, policy).run();
+  if (format && !format->is_dynamic) Marker(calls, statistics, policy).run(method);
 }
 
 }  // namespace rushlight::compiler

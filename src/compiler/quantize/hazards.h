@@ -8,6 +8,6 @@
 namespace rushlight::compiler {
 
 /// Marks the calls that magnify rounding, and those that meet parts of very different ranges in one tensor.
-void mark_hazards(Calls& calls, const Statistics& statistics, const Policy& policy);
+void mark_hazards(const ir::Graph& method, Calls& calls, const Statistics& statistics, const Policy& policy);
 
 }  // namespace rushlight::compiler

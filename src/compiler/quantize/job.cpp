@@ -35,7 +35,7 @@ void Job::decide(const Policy& policy, const Observations& seen) {
         entry != seen.statistics.tensors.end() && tensor.obstacle.empty())
       tensor.obstacle = entry->second.obstacle;
   }
-  mark_hazards(calls, seen.statistics, policy);
+  mark_hazards(graph, calls, seen.statistics, policy);
   annotations = annotate(calls.outline, policy);
   statistics = seen.statistics_for(calls.outline, annotations);
 }

@@ -25,6 +25,19 @@ double ratio(double noise, double signal) {
   return noise == 0 ? 0 : std::isfinite(noise) ? std::min(noise / signal, kRuined) : HUGE_VAL;
 }
 
+/// Numbers that a mask has pushed far under all the others would hide any error in those, so they become NaN,
+/// which is not judged.
+void drop_masked(std::vector<float>& numbers) {
+  constexpr float kMasked = -1000;
+  constexpr float kGap = 16;
+  float least = 0;
+  for (const float x : numbers) least = std::isfinite(x) ? std::min(least, x) : least;
+  const auto is_masked = [&](float x) { return x < least / 2; };
+  const auto is_clear = [&](float x) { return is_masked(x) || !(std::abs(x) > -least / kGap); };
+  if (least < kMasked && std::ranges::all_of(numbers, is_clear) && !std::ranges::all_of(numbers, is_masked))
+    std::ranges::replace_if(numbers, is_masked, NAN);
+}
+
 }  // namespace
 
 /// Some class logits are near zero by chance, but they vary as much as the others do, and no gap sets them
@@ -69,7 +82,10 @@ Parts::Parts(const std::string& name, const List<Producer>& producers, List<Samp
     }
   };
   List<Sums> sums(producers[-1].first_channel + producers[-1].channels);
-  for (const Sample& sample : samples_) sums_by_place(sample, sums);
+  for (Sample& sample : samples_) {
+    drop_masked(sample.numbers);
+    sums_by_place(sample, sums);
+  }
 
   List<int32_t> part_of(sums.size());
   List<Producer> used;
@@ -81,7 +97,7 @@ Parts::Parts(const std::string& name, const List<Producer>& producers, List<Samp
     const List<Ints> ranges =
         split_by_range(ir::range(producer.first_channel, producer.first_channel + producer.channels), sums);
     for (const Ints& channels : ranges) {
-      Part part{used.size() > 1 ? fmt::format("the part of {} from '{}'", name, producer.name) : name};
+      Part part{used.size() > 1 ? fmt::format("what '{}' gives to {}", producer.name, name) : name};
       if (&channels != &ranges[0]) part.name = "the small channels of " + part.name;
       for (const int64_t channel : channels) {
         part_of[channel] = static_cast<int32_t>(parts_.size());

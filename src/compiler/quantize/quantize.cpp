@@ -91,12 +91,14 @@ class Pipeline {
            "the statistics of method '{}' are of another model, or of other weights; calibrate again",
            method.name);
     if (floor_.cosine == 0) return;
-    const std::optional<Format>& format = policy_.model_format();
     if (given.guarded_for != purpose_) {
-      if (!given.overrides.empty() && format && !format->is_dynamic && !format->has_4_bit_weights())
+      // What sufficed for a format serves it on another target too, and any that has 16 bits.
+      const bool is_alike =
+          given.overrides.empty() && given.guarded_for.starts_with(quantizer_.wanted.format + " ");
+      if (!given.guarded_for.empty() && !is_alike && quantizer_.wanted.format == "int8")
         fail(ErrorKind::kInput,
-             "the statistics are for {}, where some layers had to be wider; calibrate again for {}",
-             given.guarded_for, purpose_);
+             "the statistics were checked for {}{}, which says nothing of {}; calibrate again",
+             given.guarded_for, given.overrides.empty() ? "" : " with some layers wider", purpose_);
       return;
     }
     is_settled_ = !floor_.is_named;
@@ -153,9 +155,12 @@ class Pipeline {
   bool may_widen() const {
     const std::optional<Format>& format = policy_.model_format();
     if (floor_.is_named) return true;
-    // Without samples, an accelerator's wider formats may lack their ranges.
-    return format && !format->has_4_bit_weights() && !is_settled_ &&
-           (floor_.may_refuse || policy_.rules().mixes_float);
+    // An accelerator's wider formats need the ranges of all tensors, which the first release did not save.
+    const bool has_ranges =
+        policy_.rules().mixes_float || std::ranges::none_of(sources_, [](const CalibrationSource& each) {
+          return each.statistics && each.statistics->weights.empty();
+        });
+    return format && !format->has_4_bit_weights() && !is_settled_ && has_ranges;
   }
 
   /// Replaces an attempt that is under the floor. Returns how far each layer is from float in the end.

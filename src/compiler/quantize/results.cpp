@@ -1,6 +1,5 @@
 #include "compiler/quantize/results.h"
 
-#include <unordered_set>
 #include <utility>
 
 #include "compiler/quantize/calls.h"
@@ -10,27 +9,9 @@ namespace rushlight::compiler {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
-using Nodes = std::unordered_set<const Node*>;
 
 /// How many nodes back from a result its producers are looked for.
 constexpr int kFurthest = 200;
-
-/// The nodes since the last layer whose results are, or follow from, choices made on floats.
-Nodes find_choices(const Graph& method) {
-  Nodes choices;
-  for (const Node& node : method.body.nodes) {
-    if (node.is_static || node.outputs.empty() || has_weights(node) || !node.blocks.empty()) continue;
-    const bool gives_floats = is_float(node.outputs[0].dtype);
-    const auto makes_it_one = [&](Value x) {
-      if (!x || x.node().is_static) return false;
-      if (is_float(x.dtype())) return !gives_floats || choices.contains(&x.node());
-      // Activations such as ELU compare too, but a tie changes nothing in them.
-      return choices.contains(&x.node()) && (!gives_floats || !node.is(kSelect));
-    };
-    if (std::ranges::any_of(node.inputs, makes_it_one)) choices.insert(&node);
-  }
-  return choices;
-}
 
 class Mapper {
  public:
@@ -112,8 +93,26 @@ class Mapper {
 
 }  // namespace
 
+std::unordered_set<const Node*> find_choices(const Graph& method) {
+  std::unordered_set<const Node*> choices;
+  for (const Node& node : method.body.nodes) {
+    if (node.is_static || node.outputs.empty() || has_weights(node) || !node.blocks.empty()) continue;
+    const bool gives_floats = is_float(node.outputs[0].dtype);
+    const auto makes_it_one = [&](Value x) {
+      if (!x || x.node().is_static) return false;
+      if (is_float(x.dtype())) return !gives_floats || choices.contains(&x.node());
+      // Activations such as ELU compare within one call, and a tie changes nothing in them.
+      const bool is_activation =
+          node.is(kSelect) && gives_floats && x.node().origin == node.origin && !x.node().is(kExpand);
+      return choices.contains(&x.node()) && !is_activation;
+    };
+    if (std::ranges::any_of(node.inputs, makes_it_one)) choices.insert(&node);
+  }
+  return choices;
+}
+
 List<JudgedResult> find_results(const Graph& method) {
-  const Nodes choices = find_choices(method);
+  const std::unordered_set<const Node*> choices = find_choices(method);
   List<JudgedResult> found;
   std::unordered_set<Value, ValueHash> seen;
   for (int64_t output = 0; output < method.output_count; ++output) {

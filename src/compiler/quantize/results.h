@@ -2,6 +2,8 @@
 
 // Which values of a method the accuracy guard judges, and where each of their elements comes from.
 
+#include <unordered_set>
+
 #include "ir/graph.h"
 
 namespace rushlight::compiler {
@@ -14,6 +16,9 @@ struct JudgedResult {
 
   ir::Value value() const { return reader->inputs[input]; }
 };
+
+/// The nodes since the last layer whose results are, or follow from, choices made on floats.
+std::unordered_set<const ir::Node*> find_choices(const ir::Graph& method);
 
 /// The float outputs. One that is integers, or that the data selects or sorts, would change wholly with any
 /// tie, so the floats before it stand in its place.

@@ -8,18 +8,23 @@ namespace {
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
 constexpr int64_t kVaries = INT64_MAX;
+constexpr int64_t kSizes = -1;
+constexpr int64_t kNoSource = -2;
+/// A shorter row may be even by design.
+constexpr int64_t kLongRow = 4;
 
-/// For each node that follows from data: the position of a constant input if it follows only from those, or
-/// else `kVaries`.
+/// For each node that is not constant: `kSizes` if it follows from sizes alone, the position of an even input
+/// if it follows from nothing more than those, or else `kVaries`.
 std::unordered_map<const Node*, int64_t> find_sources(const Graph& method, const Ints& varies) {
   std::unordered_map<const Node*, int64_t> sources;
   for_each_node(method.body, [&](const Node& node) {
-    int64_t source = node.is(kState) || node.is(kParameter) || !node.blocks.empty() ? kVaries : -1;
+    int64_t source = node.is(kState) || node.is(kParameter) || !node.blocks.empty() ? kVaries : kNoSource;
+    if (node.is(kIota) && !node.is_static) source = kSizes;
     if (node.is(kInput)) source = varies[node.integer("index")] != 0 ? kVaries : node.integer("index");
     for (const Value x : node.inputs) {
       if (x && sources.contains(&x.node())) source = std::max(source, sources.at(&x.node()));
     }
-    if (source >= 0) sources.emplace(&node, source);
+    if (source != kNoSource) sources.emplace(&node, source);
   });
   return sources;
 }
@@ -34,8 +39,14 @@ void Variation::observe(const host::Arrays& inputs) {
     const std::string_view bytes(x.as<char>(), x.byte_count());
     const size_t width = size_of(x.dtype);
     if (bytes.empty()) continue;
+    const size_t length = x.rank > 0 ? x.sizes[x.rank - 1] : 1;
+    const size_t row_bytes = length >= kLongRow ? length * width : bytes.size();
     if (firsts_[index].empty()) firsts_[index] = bytes.substr(0, width);
-    if (!bytes.starts_with(firsts_[index]) || !bytes.starts_with(bytes.substr(width))) varies_[index] = 1;
+    if (length < kLongRow && !bytes.starts_with(firsts_[index])) varies_[index] = 1;
+    for (size_t start = 0; start < bytes.size() && varies_[index] == 0; start += row_bytes) {
+      const std::string_view row = bytes.substr(start, row_bytes);
+      if (!row.starts_with(row.substr(width))) varies_[index] = 1;
+    }
   }
 }
 
@@ -52,7 +63,8 @@ std::map<int64_t, std::string> Variation::obstacles(const Graph& method, const C
     return seen && seen->least == number && seen->greatest == number;
   };
   const auto reason = [&](int64_t tensor) {
-    return fmt::format("input '{}' is one number in all calibration samples",
+    if (source_of(tensor) == kSizes) return std::string("it follows from a size, which may be larger later");
+    return fmt::format("input '{}' has no variation in the calibration samples",
                        method.input_names[source_of(tensor)]);
   };
 
@@ -66,21 +78,25 @@ std::map<int64_t, std::string> Variation::obstacles(const Graph& method, const C
   for (const CallGraph::Call& call : calls.outline.calls) {
     if (call.outputs.empty()) continue;
     layers += call.layer != CallGraph::Call::Layer::kNone ? 1 : 0;
-    if (call.layer != CallGraph::Call::Layer::kNone && is_fixed(call.outputs[0]))
+    if (call.layer != CallGraph::Call::Layer::kNone && is_fixed(call.outputs[0]) &&
+        source_of(call.outputs[0]) != kSizes)
       fixed_layers.push_back(call.outputs[0]);
     // One of zeros will later hold huge numbers, and so will what it is added to.
     for (const int64_t tensor : call.origin->sharing == Sharing::kAdd ? call.inputs : Ints()) {
       if (is_fixed(tensor) && holds_only(tensor, 0)) found.emplace(call.outputs[0], reason(tensor));
     }
   }
-  const bool is_all_fixed = !found.empty() && std::ranges::none_of(sources, [](const auto& each) {
-    return each.second == kVaries;
-  });
+  const auto blamed = std::ranges::find_if(
+      found, [&](const auto& each) { return is_fixed(each.first) && source_of(each.first) != kSizes; });
+  const bool is_all_fixed = blamed != found.end() && std::ranges::none_of(sources, [](const auto& each) {
+                              return each.second == kVaries;
+                            });
   if (is_all_fixed || 2 * fixed_layers.size() > layers)
     fail(ErrorKind::kInput,
-         "{}, which shows nothing of the ranges in method '{}'; calibrate on real inputs, or use a dynamic "
+         "{}, which then show nothing of the ranges in method '{}'; calibrate on real inputs, or use a "
+         "dynamic "
          "format such as da8w8",
-         is_all_fixed ? found.begin()->second : reason(fixed_layers[0]), method.name);
+         is_all_fixed ? blamed->second : reason(fixed_layers[0]), method.name);
   return found;
 }
 

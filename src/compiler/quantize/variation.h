@@ -1,7 +1,7 @@
 #pragma once
 
-// An input that holds one number in all samples, as a mask often does, shows nothing of the ranges that
-// follow from it.
+// An input that is one number, or whose rows each are, shows nothing of the ranges that follow from it. That
+// is ordinary for a mask, but not for an image.
 
 #include "compiler/quantize/calls.h"
 #include "compiler/quantize/observer.h"
@@ -19,7 +19,7 @@ class Variation {
                                            const List<Observer>& observers) const;
 
  private:
-  /// For each input, the bytes of its first element, and whether any other differs.
+  /// For each input, the bytes of its first element, and whether it has varied.
   List<std::string> firsts_;
   Ints varies_;
 };
