@@ -18,7 +18,9 @@ namespace {
 /// Of the error that the floor allows. A choice that only just passes on the samples often fails on others.
 constexpr double kAimedError = 0.25;
 constexpr int64_t kCuts = 4;
-/// After so many measurements, runs are made wider whole.
+/// Once measuring has cost this much, as 180 runs of ResNet-50 do, runs of layers are made wider whole.
+constexpr int64_t kMeasuringWork = 6'000'000'000;
+constexpr int64_t kFewestMeasurements = 40;
 constexpr int64_t kMostMeasurements = 256;
 /// Whole trials that only spare layers stop once they have cost this much, as twelve do for ResNet-50.
 constexpr int64_t kSparingWork = 3'000'000'000;
@@ -60,8 +62,7 @@ class Search {
     judge_.focus();
     const bool must_stay = !quantizer_.rules.has_floats && !floor_.is_named && floor_.may_refuse;
     // Layers go to float only if no format will do.
-    const double enough = floor_.error() * (must_stay ? 1 : kAimedError);
-    if (top_ > 1 && try_rungs(all_at(top_ - 1)).error <= enough) --top_;
+    if (top_ > 1 && try_rungs(all_at(top_ - 1)).error <= floor_.error()) --top_;
     const Verdict best = try_rungs(all_at(top_));
     double limit = floor_.error();
     if (best.error > limit) {
@@ -73,8 +74,7 @@ class Search {
       limit += best.error;
       if (plain.error <= limit) return {};
     }
-    goal_ = best.error <= kAimedError * limit ? kAimedError * limit
-                                              : best.error + kAimedError * (limit - best.error);
+    goal_ = best.error + kAimedError * (limit - best.error);
     const Ints rungs = without_implied(spare(find_steps()));
     if (must_stay && rungs.contains(ladder_.size() - 1)) refuse_floats(plain, rungs);
     return {overrides_for(rungs), cost_of(rungs)};
@@ -124,6 +124,11 @@ class Search {
     return verdicts_[overrides] = judge_.judge(*judge_.compile(*quantizer_.attempt(overrides), false));
   }
 
+  bool may_measure() const {
+    return measurements_ <
+           std::clamp(kMeasuringWork / (judge_.quick_work() + 1), kFewestMeasurements, kMostMeasurements);
+  }
+
   Run measured(Run run) {
     std::set<std::string> nodes;
     for (const int64_t member : run.members) {
@@ -143,7 +148,7 @@ class Search {
     const auto worst = std::ranges::max_element(runs, {}, &Run::harm);
     const Run run = *worst;
     runs.erase(worst);
-    if (run.members.size() > 1 && measurements_ < kMostMeasurements) {
+    if (run.members.size() > 1 && may_measure()) {
       const int64_t length = ceil_div(run.members.size(), kCuts);
       for (int64_t start = 0; start < run.members.size(); start += length)
         runs.push_back(measured({run.members.from(start).before(length), run.rung}));
@@ -166,7 +171,7 @@ class Search {
         advance(runs, steps);
       const double error = try_rungs(rungs_after(steps)).error;
       if (error <= goal_) break;
-      if (judge_.focus()) runs = runs.map([&](const Run& run) { return measured(run); });
+      if (may_measure() && judge_.focus()) runs = runs.map([&](const Run& run) { return measured(run); });
       allowed = std::min(goal_, sum() * std::clamp(goal_ / error, 0.25, 0.8));
     }
     return steps;

@@ -24,6 +24,7 @@ class Judge {
   bool can_judge() const { return !parts_.empty(); }
   /// A measure of what it costs to run all samples.
   int64_t work() const { return work_; }
+  int64_t quick_work() const { return work_ / samples_.size() * std::ssize(focus_); }
 
   std::unique_ptr<Trial> compile(Attempt& quantized, bool with_layers) const;
   /// On all samples.
