@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 
 from rushlight._snapshot import Change
@@ -45,7 +46,9 @@ for _name in ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "__mod
 def run_ahead(changes: list[Change], call: Callable[[], bool]) -> None:
     """`changes` are those of the last call. `call` makes another, and says whether the module took it."""
     moving = [
-        (each.assign, each.new, step) for each in changes if each.assign and (step := _step(each)) is not None
+        (each.assign, _plain(each.new), step)
+        for each in changes
+        if each.assign and (step := _step(each)) is not None
     ]
     counters = [(assign, value, step, set[int]()) for assign, value, step in moving if isinstance(value, int)]
     for assign, value, _, marks in counters:
@@ -64,9 +67,13 @@ def run_ahead(changes: list[Change], call: Callable[[], bool]) -> None:
     call()
 
 
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.number) else value
+
+
 def _step(change: Change) -> Any:
     """How far a number or a tensor moved, or None."""
-    old, new = change.old, change.new
+    old, new = _plain(change.old), _plain(change.new)
     if type(old) in (int, float) and type(new) in (int, float):
         return new - old or None
     if not (torch.is_tensor(old) and torch.is_tensor(new)) or new.dtype == torch.bool:

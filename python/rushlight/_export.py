@@ -20,12 +20,14 @@ def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
         raise InputError(f"example inputs go with a torch.nn.Module, and not with a {type(module).__name__}")
     if not isinstance(args, tuple | list):
         raise InputError(f"the example inputs must be a tuple, such as (x,), and not a {type(args).__name__}")
+    from rushlight._caches import kept_real
     from rushlight._snapshot import Snapshot
 
     # Export leaves fake tensors in a module's lists and objects, and writes to its plain tensors for real.
     snapshot = Snapshot({"module": module})
     snapshot.back_up_all_but([*module.parameters(), *module.buffers()])
-    with _failing_as("torch.export cannot export the model"), torch.no_grad(), snapshot.undone():
+    failing = _failing_as("torch.export cannot export the model")
+    with failing, torch.no_grad(), snapshot.undone(), kept_real(module):
         args, kwargs = _without_repeats((tuple(args), dict(kwargs or {})), set(snapshot.tensors))
         return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
 

@@ -68,20 +68,23 @@ class Probes:
         floats = [x for x in self.example if _is_float(x)]
         return all(map(_is_lively, floats)) and not (not floats and any(map(_is_zeros, self.example)))
 
-    def varied(self, freely: bool = False) -> list[Any]:
+    def varied(self, freely: bool = False, scale: float = 1) -> list[Any]:
         """Other values that are likely to be valid: floats keep their signs, and shrink a little. Or
-        `freely`, others that show more: floats of either sign, and ones among integers that were zeros."""
+        `freely`, others that show more: floats of either sign, and other integers and masks. Floats are
+        multiplied by `scale`, unless a size may follow from them."""
+        if any(size.free_symbols - set(self.ranges) for size in self._exported.range_constraints):
+            scale = 1
 
         def vary(x: Any) -> Any:
-            if not (_is_float(x) or (freely and _is_zeros(x))):
+            if not (_is_float(x) or (freely and _is_discrete(x))):
                 return x.detach().clone() if torch.is_tensor(x) else x
             noise = torch.rand(x.shape, generator=self._random, dtype=torch.float32, device="cpu")
-            if not _is_float(x):
-                values = noise.round()
+            if _is_discrete(x):
+                values = _redrawn(x, noise)
             elif _is_lively(x):
-                values = x.detach() * (2 * noise - 1 if freely else 1 - noise / 2)
+                values = scale * x.detach() * (2 * noise - 1 if freely else 1 - noise / 2)
             else:
-                values = 2 * noise - 1 if freely else noise
+                values = scale * (2 * noise - 1 if freely else noise)
             return torch.empty_like(x).copy_(values)
 
         return [vary(x) for x in self.example]
@@ -201,6 +204,21 @@ def _is_float(x: Any) -> bool:
 
 def _is_zeros(x: Any) -> bool:
     return torch.is_tensor(x) and x.dtype in (torch.uint8, torch.int32, torch.int64) and not x.any()
+
+
+def _is_discrete(x: Any) -> bool:
+    kinds = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+    return torch.is_tensor(x) and x.dtype in kinds and x.numel() > 0
+
+
+def _redrawn(x: Any, noise: Any) -> Any:
+    """In another order they stay valid as indices. A constant gives way to the numbers up to it, and ones
+    also to twos."""
+    flat = x.flatten()
+    if (flat != flat[0]).any():
+        return flat[noise.flatten().argsort()].view(x.shape)
+    most = 1 if x.dtype == torch.bool or flat[0] <= 0 else max(int(flat[0]), 2)
+    return (noise * (most + 1)).floor()
 
 
 def _is_lively(x: Any) -> bool:

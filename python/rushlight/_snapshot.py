@@ -142,11 +142,11 @@ class Snapshot:
             self._keep(name, lambda: bits.state, partial(setattr, bits, "state"))
         elif isinstance(item, random.Random) and not isinstance(item, random.SystemRandom):
             self._keep(name, item.getstate, item.setstate)
-        elif isinstance(item, Iterator) and not isinstance(item, io.IOBase) and not _is_users(type(item)):
+        elif isinstance(item, Iterator) and not isinstance(item, io.IOBase) and not is_users(type(item)):
             # It cannot be looked into, so it counts as changed.
             self._keep(name, object, lambda _: None)
-        elif isinstance(item, torch.nn.Module | types.SimpleNamespace) or _is_users(type(item)):
-            classes = [(each.__name__, each) for each in type(item).__mro__ if _is_users(each)]
+        elif isinstance(item, torch.nn.Module | types.SimpleNamespace) or is_users(type(item)):
+            classes = [(each.__name__, each) for each in type(item).__mro__ if is_users(each)]
             return self._hold(name, vars(item) if hasattr(item, "__dict__") else item) + classes
         return []
 
@@ -156,7 +156,7 @@ class Snapshot:
         return [
             (_join(name, key), value)
             for key, value in zip(keys, values, strict=True)
-            if not isinstance(value, _ATOMS) and (not isinstance(value, type) or _is_users(value))
+            if not isinstance(value, _ATOMS) and (not isinstance(value, type) or is_users(value))
         ]
 
 
@@ -214,8 +214,8 @@ def _limited(condition: Callable[..., Any]) -> Callable[..., Any]:
     return counted
 
 
-def _is_users(kind: type) -> bool:
-    return str(kind.__module__).partition(".")[0] not in _LIBRARIES
+def is_users(class_or_function: Any) -> bool:
+    return str(class_or_function.__module__).partition(".")[0] not in _LIBRARIES
 
 
 def _join(name: str, key: Any) -> str:

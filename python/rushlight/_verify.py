@@ -14,7 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 from torch.utils._sympy.value_ranges import ValueRanges
 
-from rushlight import _counters, _judge, _probes, _replay
+from rushlight import _caches, _counters, _judge, _probes, _replay
 from rushlight._errors import Error, UnsupportedError
 from rushlight._judge import Call, Difference, Noise, Results, Trial
 from rushlight._model import load
@@ -32,6 +32,8 @@ _SUSPECT_BUDGET = 200_000_000
 # At size 1 there are few values, so two branches may agree by chance.
 _MOST_DRAWS = 8
 _DRAWS_BUDGET = 10_000_000
+# A running peak moves, and a clamp acts, only on inputs of another size than the example's.
+_SCALES = (1, 1e4, 1e-4, 1)
 _LAYOUT_GUARD = "strides as exported: "  # As in src/import/pt2/layouts.h.
 
 
@@ -64,6 +66,7 @@ class Check:
             for name in self._methods:
                 self._try_ends(name)
             self._try_strides()
+            self._try_scales()
 
     def limited(self, name: str, program: Any) -> Any:
         """The exported program, made to take only the sizes and strides with which it is right."""
@@ -196,8 +199,12 @@ class Check:
         if not trial or 0 in sizes.values():
             return trial, None
         draws = min(_MOST_DRAWS, _DRAWS_BUDGET / 2 / probes.cost(sizes))
-        for _ in range(int(draws) if probes.shows_enough else math.ceil(draws)):
-            other = self._calls_at(name, sizes, freely=True)
+        for draw in range(int(draws) if probes.shows_enough else math.ceil(draws)):
+            scale = _SCALES[draw % len(_SCALES)]
+            other = self._calls_at(name, sizes, freely=True, scale=scale)
+            # Of two ways to one result, one may overflow sooner.
+            if scale != 1 and not all(_probes.is_tame(x) for call in other for x in call.wanted):
+                continue
             if refusal := self._export_fault(other, self._run_graph(other), advice):
                 return [], refusal
         return trial, None
@@ -221,6 +228,22 @@ class Check:
             if other and _judge.beyond_rounding([call], [other.wanted], self._run_module, True):
                 self._fixed_layouts[call.method] = places
 
+    def _try_scales(self) -> None:
+        """Only against the exported graph, since such inputs are no fair test of our kernels' rounding."""
+        cost = 2 * len(_SCALES) * sum(probes.example_cost for probes in self._probes.values())
+        if cost > max(self._budget, _SUSPECT_BUDGET if self._unrecorded else _DRAWS_BUDGET):
+            return
+        occasion = "once inputs have been far larger or smaller than the example's"
+        with self._snapshot.undone():
+            calls = (
+                self._call(name, probes.varied(scale=scale), occasion)
+                for scale, (name, probes) in itertools.product(_SCALES, self._probes.items())
+            )
+            trial = [call for call in itertools.takewhile(bool, calls) if call]
+            self._unrecorded = self._unrecorded or [change.name for change in self._snapshot.changes()]
+        if refusal := self._export_fault(trial, self._run_graph(trial)):
+            self._refusals.append(refusal)
+
     def _pay(self, name: str, sizes: Sizes, runs: int, is_essential: bool = False) -> bool:
         cost = runs * self._probes[name].cost(sizes)
         if cost <= self._budget or (is_essential and cost < math.inf):
@@ -228,7 +251,7 @@ class Check:
             return True
         return False
 
-    def _calls_at(self, name: str, sizes: Sizes, freely: bool = False) -> Trial:
+    def _calls_at(self, name: str, sizes: Sizes, freely: bool = False, scale: float = 1) -> Trial:
         """Empty if the module or the guards reject these sizes."""
         probes = self._probes[name]
         occasion = "where " + " and ".join(f"{probes.ranges[each].name} is {sizes[each]}" for each in sizes)
@@ -236,7 +259,7 @@ class Check:
         warm_ups = [[probes.varied()], []] if self._has_state else [[]]
         clearings = [False, True] if max(sizes.values()) == 1 else [False]
         for clears_indices, before in itertools.product(clearings, warm_ups):
-            leaves = probes.resized(probes.varied(freely), sizes, clears_indices)
+            leaves = probes.resized(probes.varied(freely, scale), sizes, clears_indices)
             if not probes.meets_guards(leaves):
                 break
             with self._snapshot.undone():
@@ -262,13 +285,15 @@ class Check:
         sizes: Sizes | None = None,
         noise: Noise | None = None,
     ) -> Call | None:
-        """None if the module rejects the inputs."""
+        """None if the module rejects the inputs, or has fake tensors from an export."""
         given = _probes.copied(leaves)
         args, kwargs = self._probes[name].arguments(given)
         try:
             with self._snapshot.watching(noise):
                 result = self._methods[name].module(*args, **kwargs)
         except Exception:
+            return None
+        if _caches.has_fakes(result):
             return None
         return Call(name, leaves, _replay.kept([*pytree.tree_leaves(result), *given]), occasion, sizes or {})
 

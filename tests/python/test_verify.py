@@ -1,6 +1,7 @@
 """Compiling a module checks the program against it."""
 
 import copy
+import functools
 import itertools
 import random
 from collections import deque
@@ -65,6 +66,16 @@ def counts_in_numpy(m, x):
     return x * float(m.calls[0])
 
 
+def divides_by_its_peak(m, x):
+    m.peak = torch.maximum(m.peak, x.abs().max())
+    return x / m.peak
+
+
+def counts_in_a_numpy_scalar(m, x):
+    m.calls += 1
+    return x * 2 if m.calls > 900 else x
+
+
 class CountsInItsClass(nn.Module):
     calls = 0
 
@@ -83,6 +94,8 @@ UNRECORDED = {
     "line": lambda: Holding(delays, line=deque(maxlen=20)),
     "data": lambda: Holding(sums_through_data, {"total": torch.zeros(3)}),
     "numpy": lambda: Holding(counts_in_numpy, calls=np.zeros(1)),
+    "numpy scalar": lambda: Holding(counts_in_a_numpy_scalar, calls=np.int64(0)),
+    "peak": lambda: Holding(divides_by_its_peak, peak=torch.tensor(50.0)),
     "class": CountsInItsClass,
     "iterator": lambda: Holding(lambda m, x: x * (next(m.numbers) < 30), numbers=itertools.count()),
     "small part": lambda: counting(lambda m, x: torch.cat([x + 1e4, x + (m.calls > 1) / 10])),
@@ -107,6 +120,16 @@ def test_the_refusal_names_the_attribute_and_can_be_turned_off():
 def test_state_that_shows_only_with_other_integers():
     with pytest.raises(rushlight.UnsupportedError, match="last"):
         compiled(Holding(remembers_last, last=None), torch.zeros(8, dtype=torch.int64))
+
+
+@pytest.mark.parametrize("example", [torch.tensor([3, 1, 4, 2]), torch.tensor(7), torch.ones(8).bool()])
+def test_a_cache_of_the_first_integers_or_mask_is_refused(example):
+    def stale(m, x):
+        m.first = x.float() if m.first is None else m.first
+        return m.first * 2
+
+    with pytest.raises(rushlight.UnsupportedError, match="first"):
+        compiled(Holding(stale, first=None), example)
 
 
 def test_state_that_one_method_leaves_for_another():
@@ -146,6 +169,34 @@ def test_harmless_caches_and_counters_pass_and_are_put_back():
     assert (model.table, model.calls, seen, vars(box)) == (None, 0, [], {}) and model.seen is seen
     for x in (randn(1, 2), randn(9, 2)):
         assert_matches(rushlight.load(program)(x), model(x))
+
+
+TABLES = {}
+
+
+@functools.cache
+def ramp(length):
+    return torch.arange(length) / 2
+
+
+def test_caches_outside_the_module_pass_and_keep_no_fake_tensors():
+    steps, length = None, 0
+
+    def forward(x):
+        nonlocal steps, length
+        if length != 3:
+            steps, length = torch.ones(3).cumsum(0), 3
+        return x * steps + ramp(3) + TABLES.setdefault("ones", torch.ones(3))
+
+    x = randn(3)
+    wanted = x * torch.tensor([1, 2, 3]) + torch.tensor([1, 1.5, 2])
+    assert_matches([rushlight.load(compiled(forward, x))(x), forward(x)], [wanted, wanted])
+
+
+def test_a_cache_that_cannot_be_found_stops_no_compile():
+    cached, x = functools.cache(lambda: torch.ones(3)), randn(3)
+    hidden = SimpleNamespace(get=cached)
+    assert_matches(rushlight.load(compiled(lambda x: x + hidden.get(), x))(x), x + 1)
 
 
 def test_the_module_its_inputs_and_the_random_numbers_are_left_alone():
@@ -202,12 +253,33 @@ def test_other_ranges_admit_a_size_of_one_only_where_it_is_right(size):
         (lambda x: centred(x).argmax(1), torch.tensor([[2.0, 1], [0, 3]])),
         (lambda x: torch.cat([x + 1e4, centred(x / 10)], 1), torch.ones(3, 2)),
         (lambda x: centred(x) / (x.std(0, correction=0) + 1e-8) if x.shape[0] > 1 else x, torch.eye(3)),
+        (lambda x: x.clamp(-9, 9) if x.shape[0] > 1 else x * 1, torch.eye(3)),
+        (lambda x: x * x if x.shape[0] > 1 else x * 1, torch.ones(3, 4, dtype=torch.int64)),
+        (lambda x: x.cumsum(0) if x.shape[0] > 1 else x * 2, torch.zeros(3, 4, dtype=torch.bool)),
         (lambda x: x[0] if x.shape[0] == 1 else x, torch.ones(3, 2)),
     ],
 )
 def test_branches_at_a_size_of_one_that_are_easy_to_miss(function, x):
     with pytest.raises(rushlight.UnsupportedError, match="is 1"):
         compiled(function, x, shapes=[{0: Dim("n", min=1)}])
+
+
+def test_another_way_to_the_same_result_at_a_size_of_one():
+    def softmax(x):
+        return x.softmax(1) if x.shape[0] > 1 else x.exp() / x.exp().sum()
+
+    check(softmax, randn(3, 4), shapes=[{0: Dim("n", min=1)}], then=[(randn(1, 4),)])
+
+
+def test_floats_that_give_a_size_are_not_made_larger():
+    def stretched(durations):
+        frames = torch.arange(3).repeat_interleave(durations.abs().long())
+        lengths.append(frames.shape[0])
+        return frames
+
+    lengths = []
+    check(stretched, torch.tensor([1.0, 2, 3]))
+    assert max(each for each in lengths if isinstance(each, int)) == 6
 
 
 def test_a_size_of_one_at_which_a_reshape_becomes_a_view():
