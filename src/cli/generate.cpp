@@ -87,7 +87,11 @@ void print(Reply reply) {
 }
 
 void read_chat(Chat& chat, const Request& request) {
-  if (std::filesystem::exists(request.chat_file)) chat.restore(request.chat_file);
+  // An empty file, as `mktemp` makes, starts a new chat.
+  std::error_code absent;
+  if (std::filesystem::exists(request.chat_file) &&
+      std::filesystem::file_size(request.chat_file, absent) != 0)
+    chat.restore(request.chat_file);
   if (request.chat.system && request.chat.system != chat.system())
     fail(ErrorKind::kInput,
          "the chat in {} has another system prompt; leave --system out, or name a new file",

@@ -1,6 +1,7 @@
 #include "driver/arrays.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/letter_case.h"
 #include "base/text.h"
@@ -45,7 +46,8 @@ std::vector<size_t> ports_named(const std::string& name, const std::vector<Port>
   return same.empty() ? alike : same;
 }
 
-/// A `.npy` file goes by its position, which would surprise one who names each after an input.
+/// A `.npy` file goes by its position, which would surprise one who names files after inputs. One such name
+/// alone may be chance, as when an earlier result `y.npy` is the first input of `forward(x, y)`.
 void refuse_misleading_names(const std::vector<Port>& ports,
                              const std::vector<std::filesystem::path>& paths) {
   std::vector<std::string> stems(paths.size());
@@ -53,7 +55,11 @@ void refuse_misleading_names(const std::vector<Port>& ports,
   std::ranges::transform(paths, stems.begin(),
                          [](const auto& path) { return lower_case(path.stem().native()); });
   std::ranges::transform(ports, names.begin(), [](const Port& port) { return lower_case(port.name); });
-  if (stems != names && std::ranges::is_permutation(stems, names))
+  std::set<std::string> misplaced;
+  for (size_t i = 0; i < std::min(stems.size(), names.size()); ++i) {
+    if (stems[i] != names[i] && std::ranges::count(names, stems[i]) > 0) misplaced.insert(stems[i]);
+  }
+  if (misplaced.size() > 1)
     fail(ErrorKind::kInput,
          "the files have the inputs' names in another order; .npy files go by position, so give them as {}, "
          "or rename them",

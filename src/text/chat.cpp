@@ -1,6 +1,7 @@
 // A chat is only text and tokens. The engine finds out how much of it the cache holds.
 
 #include "base/throw.h"
+#include "format/identify.h"
 #include "host/files.h"
 #include "host/heap.h"
 #include "text/reply.h"
@@ -156,8 +157,10 @@ void Chat::save(const std::filesystem::path& path) const {
   text::Conversation& chat = *conversation_;
   host::while_locked(path, [&] {
     std::error_code absent;
-    if (resolved(path) == chat.file && is_regular_file(path, absent) && file_size(path, absent) > 0 &&
-        host::map_file(path).text() != chat.filed)
+    const Bytes old = is_regular_file(path, absent) ? host::map_file(path) : Bytes{};
+    if (format::identify(old.text()).kind == format::FileKind::kPte)
+      fail(ErrorKind::kInput, "{} is a model; name another file for the chat", path.string());
+    if (resolved(path) == chat.file && old.size() > 0 && old.text() != chat.filed)
       fail(ErrorKind::kFailure,
            "{} has changed since this chat last restored or saved it, and saving would lose that; restore it "
            "first, or name another file",

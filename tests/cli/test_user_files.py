@@ -94,7 +94,10 @@ def test_no_input_is_guessed():
     for name in ("first", "second", "third"):
         np.save(name, one)
     assert_refused("run digits.pte second.npy first.npy third.npy", "give them as first, second, third")
+    np.save("other", one)
+    assert_refused("run digits.pte second.npy first.npy other.npy", "give them as first, second, third")
     work("run digits.pte first.npy second.npy third.npy")
+    work("run digits.pte first.npy first.npy first.npy")
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import collections
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -214,6 +215,13 @@ def test_a_chat_is_saved_and_restored(model, folder, tmp_path):
     assert other.turns == chat.turns
 
 
+def test_a_chat_replaces_no_model(folder, tmp_path):
+    path = shutil.copy(folder / "model.pte", tmp_path)
+    with pytest.raises(InputError, match="is a model"):
+        rushlight.llm.load(path).chat().save(path)
+    rushlight.llm.load(path)
+
+
 def test_saving_loses_no_turn_of_another_chat(model, tmp_path):
     first, second = model.chat(), model.chat()
     first.save(tmp_path / "chat")
@@ -357,6 +365,12 @@ def test_commands_that_share_a_chat_lose_no_turn(model, folder, tmp_path):
     kept = messages_in(model, tmp_path / "chat")
     assert [[message for message in kept if message[0] == name] for name in "abc"] == lines
     assert os.listdir(tmp_path) == ["chat"]
+
+
+def test_an_empty_file_starts_a_chat(model, folder, tmp_path):
+    (tmp_path / "chat").touch()
+    started(folder, "Hello", "--chat", tmp_path / "chat").communicate()
+    assert messages_in(model, tmp_path / "chat") == ["Hello"]
 
 
 def test_a_failed_write_fails_the_command(model, folder, tmp_path):

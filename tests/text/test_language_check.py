@@ -111,6 +111,18 @@ def test_the_reference_widens_no_whole_matrix(tmp_path):
     assert decibels(got, wanted(torch.tensor([[5, 6, 7]])).logits[0]) > 100
 
 
+def test_saving_replaces_no_input(tmp_path):
+    folder, text = tmp_path / "model", tmp_path / "text.txt"
+    saved_model(folder, "llama", **ONE_LAYER)
+    text.write_text("Some text to calibrate on.")
+    program = rushlight.llm.compile(folder, "da8w8", 32, calibration=text, verify=False)
+    for path in (folder / "model.safetensors", text):
+        with pytest.raises(rushlight.InputError, match="is also an input"):
+            program.save(path)
+    for _ in range(2):
+        program.save(folder / "model.pte")
+
+
 def test_the_command_replaces_no_input(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     line = [sys.executable, "-m", "rushlight.llm", tmp_path, "-o", tmp_path / "config.json"]

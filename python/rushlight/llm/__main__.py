@@ -6,13 +6,7 @@ import sys
 from pathlib import Path
 
 import rushlight
-
-
-def refuse_to_replace_inputs(output: Path, model: Path, calibration: str | None) -> None:
-    inputs = [each for each in model.glob("*") if each.suffix.lower() not in (".pte", ".ptd")]
-    for path in inputs + ([] if calibration is None else [Path(calibration).expanduser()]):
-        if output.exists() and path.exists() and output.samefile(path):
-            raise rushlight.InputError(f"{output} is also an input; name another output file")
+from rushlight.llm._sources import Sources
 
 
 def main() -> None:
@@ -35,7 +29,7 @@ def main() -> None:
         given.quantize if given.cache is None else rushlight.Quantization(given.quantize, cache=given.cache)
     )
     try:
-        refuse_to_replace_inputs(output, model, given.calibration)
+        Sources(model, given.calibration).refuse_to_replace(output)
         program = rushlight.llm.compile(
             model,
             quantize,

@@ -13,6 +13,7 @@ from rushlight._program import Path, Program, optional_path, path_text
 from rushlight._quantization import Quantization
 from rushlight._samples import sampler
 from rushlight.llm import _generate, _language, _texts
+from rushlight.llm._sources import Sources
 
 # Longer chunks of a prompt are no faster, and a reply can be cancelled only between two.
 _CHUNK = 256
@@ -28,12 +29,16 @@ _MEASURED_TOKENS = 768
 _MEASURING_BUDGET = 1.2e11
 
 
-class _Reported(Program):
-    """A program whose report also says what was chosen and measured in Python."""
+class _Compiled(Program):
+    """A program that also knows what was read, chosen and measured in Python."""
 
-    def __init__(self, program: Program, notes: list[str]) -> None:
+    def __init__(self, program: Program, notes: list[str], sources: Sources) -> None:
         super().__init__(program._native)
-        self._notes = notes
+        self._notes, self._sources = notes, sources
+
+    def save(self, path: Path, *, data: Path | None = None) -> None:
+        self._sources.refuse_to_replace(path_text(path, "the file to save to"))
+        super().save(path, data=data)
 
     @property
     def report(self) -> str:
@@ -111,7 +116,7 @@ def compile(
             program = compile_exported(path, language, target, formats, samples, dump)
             if check:
                 notes.append(check.compiled(program, asked, lambda: load(name)[0]))
-            return _Reported(program, notes)
+            return _Compiled(program, notes, Sources(name, calibration))
 
         try:
             return checked(quantization)
