@@ -27,6 +27,8 @@ def rushlight(workload: Workload, specification: str, file: Path) -> float:
     """Writes the TOSA file, and returns the seconds from the exported program to there."""
     np.save(samples := file.with_suffix(".npy"), np.load(workload.calibration)[:SAMPLES])
     options = ["--target", f"tosa:{specification}", "--quantize", "int8", "--calibration", str(samples)]
+    # ExecuTorch has no accuracy guard, and the weights are random.
+    options += ["--least-cosine", "0"]
     start = time.perf_counter()
     subprocess.run(
         ["rushlight", "compile", workload.pt2, "-o", file, *options], check=True, capture_output=True

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from rushlight._errors import UnsupportedError
+
 
 def shared_memories(graph: Any) -> list[list[Any]]:
     """Each is a tensor and then its views, where a write to one is seen through another or by the caller."""
@@ -32,6 +34,8 @@ def set_apart(graph: Any) -> None:
         made.meta = dict(node.meta)
         return made
 
+    for node in list(graph.nodes):
+        _inline_if_it_writes(node)
     for members in shared_memories(graph):
         root = members[0]
         for member in filter(lambda each: torch.is_tensor(each.meta.get("val")), members):
@@ -45,6 +49,31 @@ def set_apart(graph: Any) -> None:
                 own = copy_of(root)
             for user in users:
                 user.replace_input_with(root, own)
+
+
+def _inline_if_it_writes(node: Any) -> None:
+    """torchao would drop a block of `torch.autocast` or `torch.no_grad` that only writes, as dead code."""
+    name = getattr(node.target, "__name__", "")
+    place = {"wrap_with_set_grad_enabled": 1, "wrap_with_autocast": 4}.get(name)
+    if place is None:
+        return
+    graph = node.graph
+    body = getattr(graph.owning_module, node.args[place].target).graph
+    for inner in list(body.nodes):
+        _inline_if_it_writes(inner)
+    if not any(map(_written_by, body.nodes)):
+        return
+    if name == "wrap_with_autocast" and node.args[2]:
+        raise UnsupportedError(
+            "rushlight.quantizer cannot keep a write under torch.autocast; turn autocast off"
+        )
+    given = dict(zip(body.find_nodes(op="placeholder"), node.args[place + 1 :], strict=True))
+    with graph.inserting_before(node):
+        results = graph.graph_copy(body, given)
+    for user in list(node.users):
+        user.replace_all_uses_with(results[user.args[1]])
+        graph.erase_node(user)
+    graph.erase_node(node)
 
 
 def _computes(node: Any) -> bool:
@@ -61,14 +90,6 @@ def _base_of(node: Any) -> Any:
 
 
 def _written_by(node: Any) -> list[Any]:
-    # Such as the body of `torch.autocast`, which may write to any of its arguments.
-    bodies = [
-        getattr(node.graph.owning_module, each.target, None)
-        for each in node.all_input_nodes
-        if each.op == "get_attr"
-    ]
-    if any(_written_by(inner) for body in bodies if hasattr(body, "graph") for inner in body.graph.nodes):
-        return [each for each in node.all_input_nodes if torch.is_tensor(each.meta.get("val"))]
     written: list[Any] = []
     for place, argument in enumerate(getattr(getattr(node.target, "_schema", None), "arguments", ())):
         if argument.alias_info is not None and argument.alias_info.is_write:

@@ -296,7 +296,9 @@ def test_floats(family, seed):
 
 def on_both(exported, args, target, format):
     """The second has the same scales, but runs on the CPU."""
-    options = {"target": target, "quantize": format, "calibration": [args], "quantized_io": True}
+    # What is compared is two ways of running the same integers, however far from float those are.
+    unguarded = rushlight.Quantization(format, least_cosine=0)
+    options = {"target": target, "quantize": unguarded, "calibration": [args], "quantized_io": True}
     return rushlight.compile(exported, **options), rushlight.compile(exported, keep_on_cpu="parts", **options)
 
 

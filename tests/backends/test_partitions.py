@@ -41,7 +41,7 @@ class TwoBranches(nn.Module):
 def two_branches(tmp_path_factory):
     """Compiles it with some options, and checks what the program computes."""
     torch.manual_seed(0)
-    module, args = TwoBranches().eval(), (torch.ones(1, 32, 28, 28), torch.ones(1, 32, 28, 28))
+    module, args = TwoBranches().eval(), (torch.rand(1, 32, 28, 28), torch.rand(1, 32, 28, 28))
     path = tmp_path_factory.mktemp("partitions") / "model.pt2"
     torch.export.save(torch.export.export(module, args), path)
 

@@ -54,7 +54,7 @@ class TwoBranches(nn.Module):
     ],
 )
 def test_partition_counts(held, overrides, count):
-    model, args = TwoBranches().eval(), (torch.ones(1, 32, 28, 28), torch.ones(1, 32, 28, 28))
+    model, args = TwoBranches().eval(), (torch.rand(1, 32, 28, 28), torch.rand(1, 32, 28, 28))
     options = (
         {}
         if overrides is None

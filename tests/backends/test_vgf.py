@@ -58,7 +58,11 @@ def whole(model, *args, **options):
 )
 def test_integers_equal_the_reference_model(make, format):
     model, x = make()
-    options = {"quantize": format, "calibration": [x], "quantized_io": True}
+    options = {
+        "quantize": rushlight.Quantization(format, least_cosine=0),
+        "calibration": [x],
+        "quantized_io": True,
+    }
     ours, reference = (
         rushlight.load(whole(model, x, target=target, **options)) for target in ("vgf", REFERENCE)
     )

@@ -2,12 +2,14 @@
 
 import pytest
 import rushlight
+import skimage.data
 import timm
 import torch
 import transformers
-from checks import decibels, steps_of
+from checks import Function, decibels, steps_of
 from photos import views_of
 from simulation import converted, xnnpack_quantizer
+from speech import spoken
 
 
 @pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet50", marks=pytest.mark.sweep)])
@@ -15,7 +17,9 @@ def test_int8_is_as_close_to_float_as_with_xnnpacks_quantizer(name):
     model = timm.create_model(f"{name}.a1_in1k", pretrained=True).eval().requires_grad_(False)
     samples = views_of(["astronaut", "coffee", "camera", "immunohistochemistry"], model)
     unseen = views_of(["chelsea", "rocket", "coins", "hubble_deep_field"], model)
-    ours = rushlight.load(rushlight.compile(model, samples[0], quantize="int8", calibration=samples))
+    program = rushlight.compile(model, samples[0], quantize="int8", calibration=samples)
+    assert not program.overrides and "  float " not in program.report
+    ours = rushlight.load(program)
     theirs = converted(model, xnnpack_quantizer(is_per_channel=True), samples)
     for photos in (samples, unseen):
         want, *got = (torch.cat([net(*args) for args in photos]) for net in (model, ours, theirs))
@@ -44,20 +48,59 @@ def test_minilm_keeps_its_embeddings_in_da8w8():
     assert torch.cosine_similarity(got, want).min() >= 0.99
 
 
+def in_int8(model, samples):
+    return rushlight.load(rushlight.compile(model, samples[0], quantize="int8", calibration=samples))
+
+
 @pytest.mark.sweep
-def test_mixed_precision_mends_what_int8_harms():
+def test_dinov2_keeps_its_features():
     model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval().requires_grad_(False)
     like = timm.create_model("resnet18")
-    samples, unseen = views_of(["astronaut", "coffee"], like), views_of(["chelsea", "rocket"], like)
-    exported = torch.export.export(model, samples[0])
-    plain, mixed = (
-        rushlight.load(rushlight.compile(exported, quantize=quantization, calibration=samples))
-        for quantization in ("int8", rushlight.Quantization("int8", least_cosine=0.99))
-    )
-    want, harmed, mended = (
-        torch.cat([net(*args)["last_hidden_state"].flatten() for args in unseen])
-        for net in (model, plain, mixed)
-    )
-    assert (
-        torch.cosine_similarity(harmed, want, 0) < 0.97 and torch.cosine_similarity(mended, want, 0) >= 0.99
-    )
+    net = in_int8(model, views_of(["astronaut", "coffee"], like))
+    for args in views_of(["chelsea", "rocket"], like):
+        got, want = net(*args), model(*args)
+        assert all(
+            torch.cosine_similarity(got[key].flatten(), want[key].flatten(), 0) >= 0.99 for key in want
+        )
+
+
+@pytest.mark.sweep
+def test_wav2vec2_keeps_its_transcripts():
+    name = "facebook/wav2vec2-base-960h"
+    model = transformers.AutoModelForCTC.from_pretrained(name).eval().requires_grad_(False)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    sentences = [
+        "The weather is fine today.",
+        "Please open the window before you leave.",
+        "My brother works near the river.",
+        "She bought three apples and some bread.",
+        "It is a long way to the next town.",
+        "He said that the train would be late.",
+        "Many people have never seen the ocean.",
+    ]
+    clips = [(x,) for x in spoken(sentences, seconds=3)]
+    net = in_int8(model, clips[:4])
+    for sentence, args in zip(sentences[4:], clips[4:], strict=True):
+        got, want = (tokenizer.decode(each(*args)["logits"][0].argmax(1)) for each in (net, model))
+        assert got == want == sentence[:-1].upper()
+
+
+@pytest.mark.sweep
+def test_detr_finds_the_same_objects():
+    name = "facebook/detr-resnet-50"
+    model = transformers.AutoModelForObjectDetection.from_pretrained(name).eval().requires_grad_(False)
+    prepare = transformers.AutoImageProcessor.from_pretrained(name, size={"height": 320, "width": 416})
+    detect = Function(lambda m, x: m.model(x).to_tuple()[:2], model=model)
+    photos = [getattr(skimage.data, each)() for each in ("astronaut", "rocket", "coffee", "chelsea")]
+    photos.insert(0, skimage.data.stereo_motorcycle()[0])
+    images = [(prepare(photo, return_tensors="pt")["pixel_values"],) for photo in photos]
+    net = in_int8(detect, images[:3])
+    for args in images[3:]:
+        (our_logits, our_boxes), (logits, boxes) = net(*args), detect(*args)
+        (our_scores, our_classes), (scores, classes) = (
+            each.softmax(-1)[..., :-1].max(-1) for each in (our_logits, logits)
+        )
+        found = scores > 0.9
+        assert found.any() and (our_scores[found] > 0.8).all() and (scores[our_scores > 0.9] > 0.8).all()
+        assert torch.equal(our_classes[found], classes[found])
+        assert (our_boxes - boxes)[found].abs().max() < 0.03

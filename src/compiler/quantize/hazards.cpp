@@ -114,7 +114,7 @@ class Marker {
     return work;
   }
 
-  /// For each call, whether it comes after a layer, and before none.
+  /// For each call, whether it comes after a layer, and before no layer or norm.
   Ints find_ends() const {
     const List<CallGraph::Call>& all = calls_.outline.calls;
     const auto is_layer = [](const CallGraph::Call& call) {
@@ -130,7 +130,8 @@ class Marker {
                                                                   })
                         ? 1
                         : 0;
-      if (ends[index] == 0) before_layers.insert(all[index].inputs.begin(), all[index].inputs.end());
+      if (ends[index] == 0 || all[index].origin->sharing == Sharing::kComposite)
+        before_layers.insert(all[index].inputs.begin(), all[index].inputs.end());
     }
     return ends;
   }

@@ -34,10 +34,12 @@ std::unordered_map<const Node*, int64_t> find_sources(const Graph& method, const
 void Variation::observe(const host::Arrays& inputs) {
   firsts_.resize(inputs.size());
   varies_.resize(inputs.size());
+  counts_.resize(inputs.size());
   for (int64_t index = 0; index < firsts_.size(); ++index) {
     const Tensor& x = inputs[index].tensor;
     const std::string_view bytes(x.as<char>(), x.byte_count());
     const size_t width = size_of(x.dtype);
+    counts_[index] += x.element_count();
     if (bytes.empty()) continue;
     const size_t length = x.rank > 0 ? x.sizes[x.rank - 1] : 1;
     const size_t row_bytes = length >= kLongRow ? length * width : bytes.size();
@@ -52,7 +54,10 @@ void Variation::observe(const host::Arrays& inputs) {
 
 std::map<int64_t, std::string> Variation::obstacles(const Graph& method, const Calls& calls,
                                                     const List<Observer>& observers) const {
-  const std::unordered_map<const Node*, int64_t> sources = find_sources(method, varies_);
+  // One number has had no chance to vary.
+  const std::unordered_map<const Node*, int64_t> sources = find_sources(
+      method,
+      range(0, varies_.size()).map([&](int64_t index) { return counts_[index] == 1 ? 1 : varies_[index]; }));
   const auto source_of = [&](int64_t tensor) {
     const auto found = sources.find(&calls.values[tensor].node());
     return found != sources.end() ? found->second : kVaries;

@@ -19,9 +19,10 @@ class Variation {
                                            const List<Observer>& observers) const;
 
  private:
-  /// For each input, the bytes of its first element, and whether it has varied.
+  /// For each input, the bytes of its first element, whether it has varied, and how many numbers it has held.
   List<std::string> firsts_;
   Ints varies_;
+  Ints counts_;
 };
 
 }  // namespace rushlight::compiler
