@@ -1,9 +1,8 @@
 #include "debug/profile.h"
 
-#include <random>
-
 #include "base/dtype.h"
 #include "base/throw.h"
+#include "compiler/quantize/sampler.h"
 #include "debug/page.h"
 #include "debug/timeline.h"
 #include "debug/work.h"
@@ -11,7 +10,6 @@
 #include "host/progress.h"
 #include "host/report.h"
 #include "host/timing.h"
-#include "kernels/run.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight::debug {
@@ -187,20 +185,14 @@ Timeline timeline_of(const Program& program, size_t method, std::span<const Tens
 }  // namespace
 
 host::Arrays invent_inputs(const Signature& signature) {
-  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run should see the same inputs.
-  std::normal_distribution<float> normal;
   host::Arrays arrays;
   for (const Port& port : signature.inputs) {
     if (std::ranges::count(port.shape, -1) > 0)
       fail(ErrorKind::kInput, "input '{}' has the varying shape {}; give the inputs", port.name,
            port.shape_text);
-    const Tensor& x = arrays.emplace_back(host::new_array(port.name, port.dtype, port.shape)).tensor;
-    std::fill_n(x.as<char>(), x.byte_count(), 0);
-    for (int64_t i = 0; is_float(x.dtype) && i < x.element_count(); ++i) {
-      const float number = normal(random);
-      kernels::copy_run({&number, DType::kFloat32}, kernels::Run(x, 1).at(i), 1);
-    }
+    arrays.push_back(host::new_array(port.name, port.dtype, port.shape));
   }
+  compiler::fill_with_noise(arrays);
   return arrays;
 }
 

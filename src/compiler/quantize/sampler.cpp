@@ -5,6 +5,7 @@
 #include "base/throw.h"
 #include "host/progress.h"
 #include "kernels/copy.h"
+#include "kernels/run.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -65,20 +66,25 @@ void take_samples(const Sampler& sampler, const Signature& signature, std::strin
     fail(ErrorKind::kInput, "the {} data of method '{}' holds no samples", role, signature.name);
 }
 
+void fill_with_noise(const host::Arrays& arrays) {
+  std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run should see the same inputs.
+  std::normal_distribution<float> normal;
+  for (const Tensor& x : host::tensors_of(arrays)) {
+    std::fill_n(x.as<char>(), x.byte_count(), 0);
+    for (int64_t i = 0; is_float(x.dtype) && i < x.element_count(); ++i) {
+      const float number = normal(random);
+      kernels::copy_run({&number, DType::kFloat32}, kernels::Run(x, 1).at(i), 1);
+    }
+  }
+}
+
 Sampler invent_examples(const ir::Graph& method) {
   return [types = method.input_types](Method& run) {
-    std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): the same model must give the same file.
-    std::normal_distribution<float> normal;
-    host::Arrays arrays;
-    for (const ir::Type& type : types) {
-      const Tensor& x =
-          arrays
-              .emplace_back(host::new_array("", type.dtype, type.shape.map(std::mem_fn(&ir::Size::example))))
-              .tensor;
-      std::fill_n(x.as<char>(), x.byte_count(), 0);
-      if (x.dtype == DType::kFloat32)
-        std::generate_n(x.as<float>(), x.element_count(), [&] { return normal(random); });
-    }
+    const host::Arrays arrays = types.map([](const ir::Type& type) {
+      return host::new_array("", type.dtype,
+                             type.shape.map([](const ir::Size& size) { return size.example(); }));
+    });
+    fill_with_noise(arrays);
     run.run(host::tensors_of(arrays));
   };
 }

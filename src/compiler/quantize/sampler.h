@@ -15,7 +15,10 @@ using Sampler = std::function<void(Method&)>;
 void take_samples(const Sampler& sampler, const Signature& signature, std::string_view role,
                   FunctionRef<host::Arrays(const host::Arrays& inputs)> run);
 
-/// Gives one sample of the method's example sizes. Floats are noise, and integers zeros.
+/// Floats become noise, the same on every call. Integers become zero, the one value that is safe as an index.
+void fill_with_noise(const host::Arrays& arrays);
+
+/// Gives one sample of noise, in the method's example sizes.
 Sampler invent_examples(const ir::Graph& method);
 
 }  // namespace rushlight::compiler
