@@ -21,7 +21,11 @@ def measure(name):
     module, args = MODELS[name]()
     exported = torch.export.export(module, args)
     floats = flat(rushlight.load(rushlight.compile(exported))(*args))
-    options = {"target": TARGET, "quantize": rushlight.Quantization(least_cosine=0), "calibration": [args]}
+    options = {
+        "target": TARGET,
+        "quantize": rushlight.Quantization(observer="histogram", least_cosine=0),
+        "calibration": [args],
+    }
     on_cpu = flat(rushlight.load(rushlight.compile(exported, keep_on_cpu=type(module), **options))(*args))
     halves, integers = rushlight.compile(exported, target=TARGET), rushlight.compile(exported, **options)
     return (
