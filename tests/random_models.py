@@ -24,7 +24,7 @@ FUNCTIONS = {
 
 
 class RandomModel(nn.Module):
-    """Its one output is `widths` of channels side by side, each from a head of its own and at its own scale."""
+    """Its output is `widths` of channels side by side, each from its own head and at its own scale."""
 
     def __init__(self, seed):
         super().__init__()

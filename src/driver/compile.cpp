@@ -228,10 +228,7 @@ std::map<std::string, std::string> executorch_delegates(const ir::List<compiler:
   return names;
 }
 
-}  // namespace
-
-Program compile(const std::vector<MethodSource>& methods, const CompileOptions& given) {
-  const CompileOptions options = driver::in_usual_spelling(given);
+Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOptions& options) {
   const host::Inputs inputs;
   const std::vector<MethodSource> named = driver::name_methods(methods);
   ir::List<compiler::Accelerator> accelerators =
@@ -277,6 +274,12 @@ Program compile(const std::vector<MethodSource>& methods, const CompileOptions& 
   Program program(std::make_shared<const Program::Contents>(std::move(contents)));
   if (!is_theirs) try_loading(program, options, accelerators);
   return program;
+}
+
+}  // namespace
+
+Program compile(const std::vector<MethodSource>& methods, const CompileOptions& options) {
+  return run_pipeline(methods, driver::in_usual_spelling(options));
 }
 
 Program compile(const std::filesystem::path& path, const CompileOptions& options) {

@@ -146,7 +146,7 @@ class Search {
   /// Cuts up the worst run, or else makes it wider and adds that to the steps.
   void advance(List<Run>& runs, List<Run>& steps) {
     const auto worst = std::ranges::max_element(runs, {}, &Run::harm);
-    const Run run = *worst;
+    const Run run = std::move(*worst);
     runs.erase(worst);
     if (run.members.size() > 1 && may_measure()) {
       const int64_t length = ceil_div(run.members.size(), kCuts);
