@@ -12,10 +12,10 @@ namespace {
 // Masks hold numbers beyond this, which would leave no steps for the others.
 constexpr float kLargestQuantized = 3.4e15f;
 constexpr float kLargestBeforeSoftmax = 2000;
-// ResNet-50 gets the fewest samples for the guard, and a model that is an eighth of the work the most.
+// The guard gets the fewest samples of ResNet-50, and more of a smaller model.
 constexpr int64_t kFewestKept = 8;
 constexpr int64_t kMostKept = 64;
-constexpr int64_t kKeptWork = 200'000'000;
+constexpr int64_t kKeptWork = 100'000'000;
 
 std::vector<float> row_major(const Tensor& x, const kernels::Call& call) {
   std::vector<float> numbers(x.element_count());

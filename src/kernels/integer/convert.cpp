@@ -4,6 +4,7 @@
 #include "kernels/integer/levels.h"
 #include "kernels/loop.h"
 #include "kernels/run.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -33,7 +34,9 @@ class Convert {
     if (integer == DType::kUint8 && loop_.stride(0) == 1 && loop_.stride(1) == 1 && is_uniform)
       tuned_ = binding.tuned;
     refuses_nan_ = kToIntegers && binding.integer("refuses_nan") != 0;
-    finder_ = loop_.stride(1) == 1 ? binding.tuned : nullptr;
+    // A build for given models may lack it.
+    if (!kIsSmallBuild && binding.tuned != nullptr && loop_.stride(1) == 1)
+      find_range_ = binding.tuned->find_range;
     return kToIntegers ? levels_.bind(binding, integer) : Status();
   }
 
@@ -60,12 +63,16 @@ class Convert {
 
  private:
   bool has_nan(const float* x, int64_t count) const {
-    float least = 0;
-    float greatest = 0;
-    if (finder_ != nullptr) finder_->find_range(x, count, least, greatest);
-    for (int64_t i = 0; finder_ == nullptr && i < count && !std::isnan(least); ++i)
-      least = x[i * loop_.stride(1)];
-    return std::isnan(least);
+    if (!kIsSmallBuild && find_range_ != nullptr) {
+      float least = 0;
+      float greatest = 0;
+      find_range_(x, count, least, greatest);
+      return std::isnan(least);
+    }
+    for (; count > 0; --count, x += loop_.stride(1)) {
+      if (std::isnan(*x)) return true;
+    }
+    return false;
   }
 
   void run_tuned(const void* x, float scale, int32_t zero_point, void* out, int64_t count) const {
@@ -97,7 +104,7 @@ class Convert {
   Levels levels_;
   bool refuses_nan_;
   const Tuned* tuned_ = nullptr;
-  const Tuned* finder_;
+  decltype(Tuned::find_range) find_range_ = nullptr;
 };
 
 /// For each row along the last axis, the scale and zero point of `Affine::covering`.
