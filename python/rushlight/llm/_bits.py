@@ -92,6 +92,8 @@ class _Meter:
     def measure(self, texts: Sequence[list[int]]) -> list[_Group]:
         self._token_count = sum(map(len, texts))
         generator = torch.Generator().manual_seed(0)
+        # After a fork, this remakes PyTorch's thread pool. Autograd's threads would race to do so, and abort.
+        torch.set_num_threads(torch.get_num_threads())
         with ExitStack() as hooks, torch.enable_grad():
             for path, (module, _) in self._layers.items():
                 hooks.enter_context(module.register_forward_hook(partial(self._watch, path)))
