@@ -11,7 +11,7 @@ from torch import nn
 
 WAYS = {
     "CPU": "",
-    "CPU, `int8`": "--quantize int8 --calibration x.npy",
+    "CPU, `int8`": "--quantize int8 --calibration x.npy --least-cosine 0",
     "one partition": "--target tosa:TOSA-1.0+FP",
     "a partition in each block": "--target tosa:TOSA-1.0+FP --keep-on-cpu aten.tanh",
 }
