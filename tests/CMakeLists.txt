@@ -27,8 +27,8 @@ if(RUSHLIGHT_FUZZER)
   target_link_libraries(rushlight_fuzz PRIVATE fuzz_targets -fsanitize=fuzzer)
 
   # The thread sanitizer cannot share a program with the others, so this has its own copy of the pool.
-  add_executable(thread_pool_races runtime/thread_pool_races.cpp ../src/host/thread_pool.cpp ../src/host/platform.cpp
-                                   ../src/host/turn.cpp)
+  add_executable(thread_pool_races runtime/thread_pool_races.cpp ../src/host/thread_pool.cpp ../src/os/platform.cpp
+                                   ../src/host/model_mutex.cpp)
   target_include_directories(thread_pool_races PRIVATE ../src ../include)
   find_package(fmt REQUIRED)
   target_link_libraries(thread_pool_races PRIVATE fmt::fmt)

@@ -2,10 +2,10 @@
 
 #include <cstdlib>
 
-#include "compiler/passes.h"
-#include "compiler/write_file.h"
-#include "host/files.h"
-#include "host/npy.h"
+#include "compiler/passes/passes.h"
+#include "compiler/write/file.h"
+#include "io/arrays/npy.h"
+#include "os/files.h"
 
 namespace rushlight::testing {
 
@@ -56,11 +56,10 @@ void Example::record(const std::filesystem::path& folder, std::vector<float> exp
   std::filesystem::create_directories(folder);
   program_->save(folder / "model.pte");
   for (size_t i = 0; i < inputs_.size(); ++i)
-    host::write_file(folder / fmt::format("input{}.npy", i), host::write_npy(inputs_[i]));
-  host::write_file(
-      folder / "expected.npy",
-      host::write_npy(Tensor::contiguous(expected.data(), DType::kFloat32, Ints{std::ssize(expected)})));
-  host::write_file(folder / "tolerance", fmt::format("{}", tolerance));
+    os::write_file(folder / fmt::format("input{}.npy", i), io::write_npy(inputs_[i]));
+  os::write_file(folder / "expected.npy", io::write_npy(Tensor::contiguous(expected.data(), DType::kFloat32,
+                                                                           Ints{std::ssize(expected)})));
+  os::write_file(folder / "tolerance", fmt::format("{}", tolerance));
 }
 
 std::vector<float> Example::run(std::string_view isa, int threads) const {

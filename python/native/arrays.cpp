@@ -45,7 +45,7 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
           static_cast<uint8_t>(8 * type.bytes), 1};
 }
 
-nb::object to_numpy(const host::Array& array) {
+nb::object to_numpy(const io::Array& array) {
   const Tensor& x = array.tensor;
   std::array<size_t, kMaxRank> shape{};
   std::ranges::copy(x.shape(), shape.begin());
@@ -146,11 +146,11 @@ nb::list run_method(Method& method, const nb::list& inputs, const nb::object& ou
     return {};
   }
 
-  host::Arrays results(signature.outputs.size());
+  io::Arrays results(signature.outputs.size());
   {
     const Unlocked unlocked;
     method.run(given, [&](size_t index, const Tensor& wanted) {
-      return (results[index] = host::new_array("", wanted.dtype, wanted.shape())).tensor;
+      return (results[index] = io::new_array("", wanted.dtype, wanted.shape())).tensor;
     });
   }
   return to_numpy(results);
@@ -166,9 +166,9 @@ void feed_method(Method& method, const nb::list& inputs) {
   method.run(tensors);
 }
 
-nb::list to_numpy(const host::Arrays& arrays) {
+nb::list to_numpy(const io::Arrays& arrays) {
   nb::list all;
-  for (const host::Array& array : arrays) all.append(to_numpy(array));
+  for (const io::Array& array : arrays) all.append(to_numpy(array));
   return all;
 }
 

@@ -2,7 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include "host/array.h"
+#include "io/arrays/array.h"
 
 namespace rushlight::python {
 
@@ -30,7 +30,7 @@ class Borrowed {
 };
 
 /// They share the memory. In them bfloat16 is uint16.
-nanobind::list to_numpy(const host::Arrays& arrays);
+nanobind::list to_numpy(const io::Arrays& arrays);
 
 /// Runs without the interpreter's lock. Gives new NumPy arrays, in which bfloat16 is uint16, unless `outputs`
 /// is a list of arrays to write to.

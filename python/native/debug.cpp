@@ -7,8 +7,9 @@
 #include "debug/inspect.h"
 #include "debug/profile.h"
 #include "driver/samples.h"
-#include "host/files.h"
+#include "host/copies.h"
 #include "lock.h"
+#include "os/files.h"
 #include "parts.h"
 #include "quantization.h"
 
@@ -28,27 +29,27 @@ debug::Report profile(const Program& program, nb::handle inputs, const debug::Op
                       const Path& recording, const Path& trace) {
   const compiler::Sampler samples = read_samples(inputs);
   const Unlocked unlocked;
-  const host::Inputs files(program.contents().inputs);
+  const os::Inputs files(program.contents().inputs);
   const Signature& signature = program.methods()[host::find_method(program, common.method)];
   debug::ProfileOptions options{common, {}, trace};
-  if (!recording.empty()) options.recording = host::map_file(recording);
-  std::optional<host::Arrays> first;
+  if (!recording.empty()) options.recording = os::map_file(recording);
+  std::optional<io::Arrays> first;
   if (samples) {
-    compiler::take_samples(samples, signature, "profile", [&](const host::Arrays& sample) {
+    compiler::take_samples(samples, signature, "profile", [&](const io::Arrays& sample) {
       if (!first) first = host::as_inputs_of(signature, sample);
-      return host::Arrays();
+      return io::Arrays();
     });
   }
-  if (!first) first = options.recording ? host::Arrays() : debug::invent_inputs(signature);
+  if (!first) first = options.recording ? io::Arrays() : debug::invent_inputs(signature);
   return debug::profile(program, *first, options);
 }
 
 /// The function gets a list for each sample, of its outputs.
 debug::Metric read_metric(nb::handle name, nb::handle function) {
-  return {nb::cast<std::string>(name), [function](const std::vector<host::Arrays>& outputs) {
+  return {nb::cast<std::string>(name), [function](const std::vector<io::Arrays>& outputs) {
             const Locked locked;
             nb::list samples;
-            for (const host::Arrays& sample : outputs) samples.append(to_numpy(sample));
+            for (const io::Arrays& sample : outputs) samples.append(to_numpy(sample));
             return nb::cast<double>(function(samples));
           }};
 }
@@ -59,11 +60,11 @@ debug::Report compare(const Program& program, const Program& reference, nb::hand
   const compiler::Sampler samples = read_samples(inputs);
   debug::CompareOptions options{common, least_db, {}, values};
   if (!labels.is_none())
-    options.metrics = debug::accuracies(host::copy_array("", Borrowed(labels, "labels", false).tensor()));
+    options.metrics = debug::accuracies(io::copy_array("", Borrowed(labels, "labels", false).tensor()));
   for (const auto& [name, function] : metrics) options.metrics.push_back(read_metric(name, function));
   const Unlocked unlocked;
-  const host::Inputs ours(program.contents().inputs);
-  const host::Inputs theirs(reference.contents().inputs);
+  const os::Inputs ours(program.contents().inputs);
+  const os::Inputs theirs(reference.contents().inputs);
   return debug::compare(program, reference, samples, options);
 }
 
@@ -80,7 +81,7 @@ void bind_debugging(nb::module_& module) {
       .def("json", [](const debug::Report& report) { return report.json.text(); });
   const nb::arg any;
   module.def("refuse_overwriting", [](const std::vector<Path>& written, const std::vector<Path>& read) {
-    if (!written.empty()) host::refuse_overwriting(written, driver::files_at(read));
+    if (!written.empty()) os::refuse_overwriting(written, driver::files_at(read));
   });
   module.def("open_any", debug::open_any, WhileUnlocked());
   module.def(

@@ -8,12 +8,12 @@
 #include "arrays.h"
 #include "driver/sources.h"
 #include "graph.h"
-#include "host/files.h"
-#include "host/heap.h"
 #include "host/program.h"
 #include "import/aten/table.h"
 #include "import/pte/file.h"
 #include "lock.h"
+#include "os/files.h"
+#include "os/heap.h"
 #include "parts.h"
 #include "quantization.h"
 #include "text.h"
@@ -25,14 +25,14 @@ namespace nb = nanobind;
 using Path = std::filesystem::path;
 
 Program program_from_bytes(const nb::bytes& content, const std::vector<Path>& data) {
-  const host::Allocation copy(static_cast<int64_t>(content.size()));
+  const os::Allocation copy(static_cast<int64_t>(content.size()));
   std::copy_n(static_cast<const std::byte*>(content.data()), content.size(), copy.data());
   return Program(copy.first(content.size()), data);
 }
 
 nb::bytes copy_of(const Bytes& bytes) {
   nb::bytes copy(bytes.data(), bytes.size());
-  host::throw_if_changed(bytes);
+  os::throw_if_changed(bytes);
   return copy;
 }
 

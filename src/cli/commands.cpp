@@ -10,18 +10,18 @@
 #include "debug/inspect.h"
 #include "debug/profile.h"
 #include "debug/value_keeper.h"
-#include "driver/arrays.h"
 #include "driver/samples.h"
-#include "host/files.h"
 #include "host/partitions.h"
-#include "host/timing.h"
-#include "kernels/run.h"
+#include "io/archives/npz.h"
+#include "kernels/strided_span.h"
+#include "measure/timing.h"
+#include "os/files.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight::cli {
 namespace {
 
-using driver::Array;
+using io::Array;
 
 void refuse_overwriting(const Request& request, const std::string& output = {}) {
   std::vector<std::filesystem::path> read = request.inputs;
@@ -31,22 +31,22 @@ void refuse_overwriting(const Request& request, const std::string& output = {}) 
               {request.model, request.reference, request.recording, request.labels, request.runner});
   read.insert(read.end(), request.data.begin(), request.data.end());
   for (const auto& [op, shader] : request.shaders) read.push_back(Shader::parse(shader).path);
-  host::refuse_overwriting({output, host::is_bare(output) ? output + ".json" : "", request.statistics,
-                            request.html, request.graph, request.trace, request.values},
-                           read);
+  os::refuse_overwriting({output, host::is_bare(output) ? output + ".json" : "", request.statistics,
+                          request.html, request.graph, request.trace, request.values},
+                         read);
   // The file of weights may be an input, since it is only added to.
-  host::refuse_overwriting({request.save_data, request.statistics}, {});
+  os::refuse_overwriting({request.save_data, request.statistics}, {});
 }
 
 const Signature& method_of(const Request& request, const Program& program) {
   return program.methods()[host::find_method(program, request.method)];
 }
 
-host::Arrays read_inputs(const Request& request, const Signature& signature) {
-  return driver::read_inputs(signature.inputs, request.inputs);
+io::Arrays read_inputs(const Request& request, const Signature& signature) {
+  return io::read_inputs(signature.inputs, request.inputs);
 }
 
-host::Arrays inputs_to_time(const Request& request, const Signature& signature) {
+io::Arrays inputs_to_time(const Request& request, const Signature& signature) {
   return request.inputs.empty() ? debug::invent_inputs(signature) : read_inputs(request, signature);
 }
 
@@ -69,8 +69,8 @@ std::string describe(const Array& array) {
   const Tensor& x = array.tensor;
   const bool is_complex = x.dtype == DType::kComplex64;
   std::vector<double> first(std::min(x.element_count() * (is_complex ? 2 : 1), kMostShown));
-  kernels::copy_run({x.data, is_complex ? DType::kFloat32 : x.dtype}, {first.data(), DType::kFloat64},
-                    std::ssize(first));
+  kernels::copy_span({x.data, is_complex ? DType::kFloat32 : x.dtype}, {first.data(), DType::kFloat64},
+                     std::ssize(first));
   return fmt::format("{}: {}[{}] {}{}\n", printable(array.name), name_of(x.dtype), join(x.shape()),
                      join(first, " ", [](double number) { return fmt::format("{:g}", number); }),
                      x.element_count() > kMostShown ? " ..." : "");
@@ -112,7 +112,7 @@ std::string compile_command(const Request& request) {
 
 std::string run_command(const Request& request) {
   refuse_overwriting(request, request.output);
-  const host::Inputs files;
+  const os::Inputs files;
   const Program program = open_program(request.model, request.data);
   debug::ValueKeeper keeper;
   ModelOptions options = request.running;
@@ -123,34 +123,34 @@ std::string run_command(const Request& request) {
                          : std::string(report_from_device("check", request, program, {}).text()),
                      true);
   const Signature& signature = method_of(request, program);
-  const host::Arrays inputs = read_inputs(request, signature);
+  const io::Arrays inputs = read_inputs(request, signature);
   std::optional<Model> model;
-  host::Arrays outputs;
+  io::Arrays outputs;
   if (!request.device.empty()) {
     outputs = run_on_device(request, program, signature, inputs);
   } else {
     for (const Tensor& result :
-         model.emplace(program, options).method(request.method).run(host::tensors_of(inputs)))
+         model.emplace(program, options).method(request.method).run(io::tensors_of(inputs)))
       outputs.push_back({signature.outputs[outputs.size()].name, result});
   }
   for (const Array& value : keeper.take()) outputs.emplace_back(value).name.insert(0, "values/");
-  if (!request.output.empty()) driver::write_arrays(request.output, outputs);
+  if (!request.output.empty()) io::write_arrays(request.output, outputs);
   return join(outputs, "", describe);
 }
 
 std::string bench_command(const Request& request) {
-  const host::Stopwatch opening;
+  const measure::Stopwatch opening;
   const Program program = open_program(request.model, request.data);
   const double opened = opening.milliseconds();
-  const host::Arrays inputs = inputs_to_time(request, method_of(request, program));
+  const io::Arrays inputs = inputs_to_time(request, method_of(request, program));
   if (!request.device.empty())
     return std::string(
         report_from_device(request.json ? "bench-json" : "bench", request, program, inputs).text());
-  const host::Stopwatch loading;
+  const measure::Stopwatch loading;
   Model model(program, request.running);
   const double loaded = opened + loading.milliseconds();
-  return host::time_runs(model, model.method(request.method), host::tensors_of(inputs), loaded,
-                         request.seconds, request.json);
+  return measure::time_runs(model, model.method(request.method), io::tensors_of(inputs), loaded,
+                            request.seconds, request.json);
 }
 
 std::string inspect_command(const Request& request) {
@@ -159,24 +159,24 @@ std::string inspect_command(const Request& request) {
 }
 
 std::string profile_command(const Request& request) {
-  const host::Inputs files;
+  const os::Inputs files;
   debug::ProfileOptions options{options_of(request), {}, request.trace};
   const Program program = debug::open_any(request.model, request.data);
   const Signature& signature = method_of(request, program);
-  const host::Arrays inputs =
+  const io::Arrays inputs =
       request.recording.empty() ? inputs_to_time(request, signature) : read_inputs(request, signature);
-  if (!request.recording.empty()) options.recording = host::map_file(request.recording);
+  if (!request.recording.empty()) options.recording = os::map_file(request.recording);
   if (!request.device.empty()) options.recording = report_from_device("record", request, program, inputs);
   return text_of(debug::profile(program, inputs, options), request);
 }
 
 std::string compare_command(const Request& request) {
-  const host::Inputs files;
+  const os::Inputs files;
   debug::CompareOptions options{options_of(request)};
   options.least_db = request.least_db.value_or(options.least_db);
   options.values = request.values;
   if (!request.labels.empty()) {
-    const host::Arrays labels = driver::read_arrays(request.labels);
+    const io::Arrays labels = io::read_arrays(request.labels);
     if (labels.size() != 1)
       fail(ErrorKind::kInput, "{} has {} arrays, but labels are one", request.labels, labels.size());
     options.metrics = debug::accuracies(labels[0]);

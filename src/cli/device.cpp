@@ -5,8 +5,8 @@
 #include "base/letter_case.h"
 #include "base/text.h"
 #include "base/throw.h"
-#include "host/files.h"
-#include "host/tools.h"
+#include "os/files.h"
+#include "process/tools.h"
 
 namespace rushlight::cli {
 namespace {
@@ -51,7 +51,7 @@ class Visit {
   }
 
   void send_content(const Bytes& content, const std::string& name) const {
-    host::write_bytes(here_ / name, content);
+    os::write_bytes(here_ / name, content);
     send(here_ / name, name);
   }
 
@@ -59,7 +59,7 @@ class Visit {
     const std::string there = folder_ + "/" + name;
     if (!is_adb_) return Bytes::holding(shell("cat " + shell_word(there)));
     call({"pull", there, here_ / name});
-    return host::map_file(here_ / name);
+    return os::map_file(here_ / name);
   }
 
   void run_there(const std::string& command) const {
@@ -69,11 +69,11 @@ class Visit {
  private:
   /// Returns its standard output. Marks set that apart from what a login or a logout prints.
   std::string shell(const std::string& command) const {
-    const host::Streams streams{.out = here_ / "printed"};
+    const process::Streams streams{.out = here_ / "printed"};
     const std::string mark = "@" + name_ + "@";
     const std::string marked = fmt::format("printf {0} && {1} && printf {0}", mark, command);
     is_adb_ ? call({"shell", marked}, streams) : call({marked}, streams);
-    const Bytes printed = host::map_file(streams.out);
+    const Bytes printed = os::map_file(streams.out);
     const size_t first = printed.text().find(mark);
     const size_t last = printed.text().rfind(mark);
     if (first == last)
@@ -82,9 +82,9 @@ class Visit {
     return std::string(printed.text().substr(0, last).substr(first + mark.size()));
   }
 
-  void call(std::vector<std::string> words, const host::Streams& streams = {}) const {
+  void call(std::vector<std::string> words, const process::Streams& streams = {}) const {
     words.insert(words.begin(), {is_adb_ ? "-s" : "--", address_});
-    const host::Workspace::Outcome outcome = here_.run({is_adb_ ? "adb" : "ssh"}, words, streams);
+    const process::Workspace::Outcome outcome = here_.run({is_adb_ ? "adb" : "ssh"}, words, streams);
     if (outcome.status != 0)
       fail(ErrorKind::kFailure, "on {}: {}", device_,
            outcome.output.empty() ? fmt::format("a command ended with status {}", outcome.status)
@@ -97,7 +97,7 @@ class Visit {
   std::string name_;
   std::string machine_;
   std::string folder_;
-  host::Workspace here_;
+  process::Workspace here_;
 };
 
 fs::path find_runner(const Request& request, const std::string& machine) {
@@ -108,7 +108,7 @@ fs::path find_runner(const Request& request, const std::string& machine) {
   }
   const std::string name = "rushlight-runner-" + fs::path(machine).filename().string();
   try {
-    return host::Tool{name}.find();
+    return process::Tool{name}.find();
   } catch (const Error&) {
     unsupported("there is no {} on the PATH; build it as docs/devices.md says, or name it with --runner",
                 name);
@@ -116,32 +116,32 @@ fs::path find_runner(const Request& request, const std::string& machine) {
 }
 
 void start(const Visit& visit, std::string_view action, const Request& request, const Program& program,
-           const std::vector<host::Array>& inputs) {
+           const std::vector<io::Array>& inputs) {
   visit.send(find_runner(request, visit.machine()), "runner");
   visit.send_content(program.bytes(), "model.pte");
   for (size_t i = 0; i < request.data.size(); ++i) visit.send(request.data[i], fmt::format("data{}.ptd", i));
   for (size_t i = 0; i < inputs.size(); ++i)
-    visit.send_content(Bytes::holding(host::write_npy(inputs[i].tensor)), fmt::format("input{}.npy", i));
+    visit.send_content(Bytes::holding(io::write_npy(inputs[i].tensor)), fmt::format("input{}.npy", i));
   visit.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, shell_word(request.method),
                               request.running.threads, request.seconds));
 }
 
 }  // namespace
 
-std::vector<host::Array> run_on_device(const Request& request, const Program& program,
-                                       const Signature& method, const std::vector<host::Array>& inputs) {
+std::vector<io::Array> run_on_device(const Request& request, const Program& program, const Signature& method,
+                                     const std::vector<io::Array>& inputs) {
   const Visit visit(request.device);
   start(visit, "run", request, program, inputs);
-  std::vector<host::Array> outputs;
+  std::vector<io::Array> outputs;
   outputs.reserve(method.outputs.size());
   for (const Port& port : method.outputs)
     outputs.push_back(
-        host::read_npy(port.name, visit.fetch(fmt::format("output{}.npy", outputs.size())).text()));
+        io::read_npy(port.name, visit.fetch(fmt::format("output{}.npy", outputs.size())).text()));
   return outputs;
 }
 
 Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
-                         const std::vector<host::Array>& inputs) {
+                         const std::vector<io::Array>& inputs) {
   const Visit visit(request.device);
   start(visit, action, request, program, inputs);
   return visit.fetch("report");

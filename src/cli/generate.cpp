@@ -8,7 +8,7 @@
 
 #include "base/throw.h"
 #include "cli/commands.h"
-#include "host/files.h"
+#include "os/files.h"
 
 namespace rushlight::cli {
 namespace {
@@ -141,7 +141,7 @@ std::string generate_command(const Request& request) {
   std::vector<std::filesystem::path> inputs = request.data;
   inputs.emplace_back(request.model);
   if (!request.prompt) inputs.emplace_back("/dev/stdin");
-  host::refuse_overwriting({request.chat_file}, inputs);
+  os::refuse_overwriting({request.chat_file}, inputs);
   // If the reader goes away, the turn is still to be saved.
   if (!request.chat_file.empty()) std::ignore = std::signal(SIGPIPE, SIG_IGN);
   const LanguageModel model(Program(request.model, request.data), request.running);

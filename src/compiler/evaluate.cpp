@@ -1,11 +1,11 @@
 #include "compiler/evaluate.h"
 
-#include "compiler/passes.h"
-#include "host/heap.h"
+#include "compiler/passes/passes.h"
 #include "host/program.h"
 #include "host/thread_pool.h"
 #include "ir/copy.h"
 #include "ir/ops.h"
+#include "os/heap.h"
 
 namespace rushlight::compiler {
 
@@ -18,10 +18,10 @@ void compute(const ir::Graph& graph, const List<Weight>& weights, const List<std
   static const int kThreads = host::ThreadPool::default_count();
   host::ThreadPool pool(kThreads);
   const runtime::Environment environment{
-      .memory = &host::heap(), .operators = runtime::all_operators(), .threads = &pool};
+      .memory = &os::heap(), .operators = runtime::all_operators(), .threads = &pool};
   runtime::Executor executor;
   host::throw_if_failed(executor.load(*plan, {}, {}, environment), executor);
-  const List<Bytes> data = sources.map([](const ir::Node* source) { return host::aligned(source->data); });
+  const List<Bytes> data = sources.map([](const ir::Node* source) { return os::aligned(source->data); });
   const List<Tensor> inputs = ir::range(0, sources.size()).map([&](int64_t i) {
     const ir::Type& type = sources[i]->outputs[0];
     return Tensor::contiguous(const_cast<std::byte*>(data[i].data()), type.dtype,
@@ -37,7 +37,7 @@ bool holds_everywhere(ir::Value condition) {
 }
 
 Bytes evaluate(ir::Value value) {
-  if (value.node().is(ir::kConstant)) return host::aligned(value.node().data);
+  if (value.node().is(ir::kConstant)) return os::aligned(value.node().data);
   ir::Graph graph{.output_count = 1};
   {
     const ir::Cursor cursor(graph, graph.body, graph.body.nodes.end(), nullptr);
@@ -45,7 +45,7 @@ Bytes evaluate(ir::Value value) {
   }
   rewrite(graph, {decomposition()});
   const int64_t bytes = value.type().bytes().constant();
-  const host::Allocation memory(bytes);
+  const os::Allocation memory(bytes);
   compute(graph, {{graph.body.results()[0], all_axes(value)}}, {memory.data()});
   return memory.first(bytes);
 }

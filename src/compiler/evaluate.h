@@ -2,7 +2,7 @@
 
 // Static values are computed by the runtime, on its generic kernels, so that every CPU writes the same file.
 
-#include "compiler/schedule.h"
+#include "compiler/schedule/schedule.h"
 
 namespace rushlight::compiler {
 

@@ -1,7 +1,7 @@
 #include "base/dtype.h"
 #include "base/throw.h"
 #include "debug/compare.h"
-#include "kernels/run.h"
+#include "kernels/strided_span.h"
 
 namespace rushlight::debug {
 namespace {
@@ -9,14 +9,14 @@ namespace {
 template <class T>
 std::vector<T> numbers_in(const Tensor& x, DType dtype) {
   std::vector<T> numbers(x.element_count());
-  kernels::copy_run({x.data, x.dtype}, {numbers.data(), dtype}, std::ssize(numbers));
+  kernels::copy_span({x.data, x.dtype}, {numbers.data(), dtype}, std::ssize(numbers));
   return numbers;
 }
 
-double accuracy(const std::vector<host::Arrays>& outputs, const std::vector<int64_t>& labels, int64_t best) {
+double accuracy(const std::vector<io::Arrays>& outputs, const std::vector<int64_t>& labels, int64_t best) {
   size_t rows = 0;
   double right = 0;
-  for (const host::Arrays& sample : outputs) {
+  for (const io::Arrays& sample : outputs) {
     if (sample.empty() || sample[0].tensor.rank == 0 || sample[0].tensor.dtype == DType::kComplex64)
       fail(ErrorKind::kInput, "labels need a first output whose last axis holds a score for each class");
     const int64_t classes = sample[0].tensor.shape().back();
@@ -42,7 +42,7 @@ double accuracy(const std::vector<host::Arrays>& outputs, const std::vector<int6
 
 }  // namespace
 
-std::vector<Metric> accuracies(const host::Array& labels) {
+std::vector<Metric> accuracies(const io::Array& labels) {
   if (category_of(labels.tensor.dtype) != Category::kInteger)
     fail(ErrorKind::kInput, "the labels are {}, but must be the numbers of classes, as integers",
          name_of(labels.tensor.dtype));

@@ -6,9 +6,10 @@
 #include "debug/page.h"
 #include "debug/profile.h"
 #include "debug/value_keeper.h"
-#include "driver/arrays.h"
+#include "host/copies.h"
 #include "host/deviation.h"
 #include "host/report.h"
+#include "io/archives/npz.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight::debug {
@@ -62,7 +63,7 @@ struct Side {
   Model model;
   Method& method;
   std::map<std::string, const plan::Origin*> labels;
-  std::vector<host::Arrays> outputs;
+  std::vector<io::Arrays> outputs;
 };
 
 /// For each of our labels, the reference's. PyTorch folds a batch norm before it quantizes, and the layer
@@ -106,11 +107,11 @@ class Comparison {
 
   const Signature& signature() const { return theirs_.method.signature(); }
 
-  host::Arrays run(const host::Arrays& inputs) {
+  io::Arrays run(const io::Arrays& inputs) {
     ours_.keeper.is_listening = theirs_.keeper.is_listening = samples_ < kSamplesWithLayers;
-    const host::Arrays our_inputs = driver::in_order_of(ours_.method.signature().inputs, inputs);
-    host::Arrays got = host::run_on_copies(ours_.method, our_inputs);
-    const host::Arrays wanted = run_reference(inputs);
+    const io::Arrays our_inputs = io::in_order_of(ours_.method.signature().inputs, inputs);
+    io::Arrays got = host::run_on_copies(ours_.method, our_inputs);
+    const io::Arrays wanted = run_reference(inputs);
     for (size_t i = 0; i < got.size(); ++i) {
       if (!std::ranges::equal(got[i].tensor.shape(), wanted[i].tensor.shape()))
         mismatch_ = fmt::format("{} has the shape [{}], but the reference's has [{}]\n", got[i].name,
@@ -121,15 +122,15 @@ class Comparison {
       ours_.outputs.push_back(got);
       theirs_.outputs.push_back(wanted);
     }
-    const host::Arrays our_values = ours_.keeper.take();
-    const host::Arrays their_values = theirs_.keeper.take();
+    const io::Arrays our_values = ours_.keeper.take();
+    const io::Arrays their_values = theirs_.keeper.take();
     add_layers(our_values, their_values);
     if (samples_++ == 0) keep_first(our_inputs, our_values, their_values);
     return got;
   }
 
   /// In the form that the program takes.
-  host::Arrays first_inputs() const { return host::as_inputs_of(ours_.method.signature(), first_inputs_); }
+  io::Arrays first_inputs() const { return host::as_inputs_of(ours_.method.signature(), first_inputs_); }
 
   Report report() {
     Report report{"Errors"};
@@ -140,22 +141,22 @@ class Comparison {
                                 {"layers", add_layer_table(report)}});
     add_verdict(report);
     report.summary.insert(0, mismatch_);
-    if (!options_.values.empty()) driver::write_arrays(options_.values, first_values_);
+    if (!options_.values.empty()) io::write_arrays(options_.values, first_values_);
     return report;
   }
 
  private:
-  host::Arrays run_reference(const host::Arrays& inputs) try {
+  io::Arrays run_reference(const io::Arrays& inputs) try {
     return host::run_on_copies(theirs_.method, inputs);
   } catch (const Error& error) {
     fail(error.kind(), "the program takes it, but the reference, which may need dynamic_shapes, does not: {}",
          error.what());
   }
 
-  void add_layers(const host::Arrays& ours, const host::Arrays& theirs) {
+  void add_layers(const io::Arrays& ours, const io::Arrays& theirs) {
     std::map<std::string_view, const Tensor*> wanted;
-    for (const host::Array& value : theirs) wanted[value.name] = &value.tensor;
-    for (const host::Array& value : ours) {
+    for (const io::Array& value : theirs) wanted[value.name] = &value.tensor;
+    for (const io::Array& value : ours) {
       const std::string name = value.name.substr(0, value.name.rfind('#'));
       const auto pair = pairs_.find(name);
       const auto other =
@@ -167,11 +168,11 @@ class Comparison {
     }
   }
 
-  void keep_first(const host::Arrays& inputs, const host::Arrays& ours, const host::Arrays& theirs) {
+  void keep_first(const io::Arrays& inputs, const io::Arrays& ours, const io::Arrays& theirs) {
     first_inputs_ = inputs;
     if (options_.values.empty()) return;
     first_values_ = ours;
-    for (const host::Array& value : theirs) first_values_.emplace_back(value).name.insert(0, "reference/");
+    for (const io::Array& value : theirs) first_values_.emplace_back(value).name.insert(0, "reference/");
   }
 
   /// Puts them in the model's order, which a partition's outputs are not, and finds what each was given.
@@ -323,8 +324,8 @@ class Comparison {
   std::vector<host::Deviation> outputs_;
   std::vector<Layer> layers_;
   std::map<std::string, size_t> places_;
-  host::Arrays first_inputs_;
-  host::Arrays first_values_;
+  io::Arrays first_inputs_;
+  io::Arrays first_values_;
 };
 
 }  // namespace
@@ -333,7 +334,7 @@ Report compare(const Program& program, const Program& reference, const compiler:
                const CompareOptions& options) {
   Comparison comparison(program, reference, options);
   compiler::take_samples(samples, comparison.signature(), "comparison",
-                         [&](const host::Arrays& inputs) { return comparison.run(inputs); });
+                         [&](const io::Arrays& inputs) { return comparison.run(inputs); });
   Report report = comparison.report();
   std::optional<Report> times;
   std::vector<const Report*> shown{&report};

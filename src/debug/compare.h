@@ -8,11 +8,11 @@ namespace rushlight::debug {
 /// A score for one model, from its outputs for each sample.
 struct Metric {
   std::string name;
-  std::function<double(const std::vector<host::Arrays>& outputs)> measure;
+  std::function<double(const std::vector<io::Arrays>& outputs)> measure;
 };
 
 /// Top-1 and top-5. There is a label for each row of the first output, through all the samples.
-std::vector<Metric> accuracies(const host::Array& labels);
+std::vector<Metric> accuracies(const io::Array& labels);
 
 struct CompareOptions : Options {
   /// A layer below this has diverged.

@@ -3,11 +3,11 @@
 #include <set>
 
 #include "base/dtype.h"
-#include "host/files.h"
-#include "host/heap.h"
 #include "host/report.h"
 #include "import/pt2/archive.h"
 #include "import/pte/file.h"
+#include "os/files.h"
+#include "os/heap.h"
 
 namespace rushlight::debug {
 namespace {
@@ -105,8 +105,8 @@ Report describe_executorchs(const Bytes& file, const std::vector<std::filesystem
                             std::vector<Payload>& payloads) {
   std::vector<Bytes> data_files(data.size());
   std::ranges::transform(data, data_files.begin(),
-                         [](const auto& path) { return host::aligned(host::map_file(path)); });
-  const pte::File opened(host::aligned(file), data_files);
+                         [](const auto& path) { return os::aligned(os::map_file(path)); });
+  const pte::File opened(os::aligned(file), data_files);
   Report report{"Summary",
                 fmt::format("ExecuTorch's program, {}\n", host::bytes_text(std::ssize(file.span)))};
   std::vector<Json> methods;

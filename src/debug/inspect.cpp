@@ -8,8 +8,8 @@
 #include "driver/parts.h"
 #include "driver/sources.h"
 #include "format/identify.h"
-#include "host/files.h"
 #include "host/report.h"
+#include "os/files.h"
 
 namespace rushlight::debug {
 namespace {
@@ -110,7 +110,7 @@ void extract(const std::vector<Payload>& payloads, const std::filesystem::path& 
     const std::string kind = payload.backend.substr(0, payload.backend.find(':'));
     written.push_back(folder / fmt::format("{}-{}-{}.{}", method, counts[method]++, plain(payload.backend),
                                            kind == "tosa" || kind == "vgf" ? kind : "bin"));
-    host::write_bytes(written.back(), payload.bytes);
+    os::write_bytes(written.back(), payload.bytes);
     report.summary += fmt::format("wrote {}\n", written.back());
   }
   report.json = std::move(report.json).with({{"extracted", Json::list(written)}});
@@ -165,7 +165,7 @@ Report summarize(const Program& program) {
 Report inspect(const Program& program, const InspectOptions& options) {
   std::vector<Payload> payloads;
   const Program::Contents& contents = program.contents();
-  const host::Inputs inputs(contents.inputs);
+  const os::Inputs inputs(contents.inputs);
   Report report = contents.is_for_executorch() ? describe_executorchs(contents.for_executorch, {}, payloads)
                                                : summarize(program);
   extract(contents.is_for_executorch() ? payloads : payloads_of(program), options.extract, report);
@@ -175,8 +175,8 @@ Report inspect(const Program& program, const InspectOptions& options) {
 
 Report inspect(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data,
                const InspectOptions& options) {
-  const host::Inputs inputs;
-  const Bytes file = host::map_file(path);
+  const os::Inputs inputs;
+  const Bytes file = os::map_file(path);
   const bool is_exported = format::identify(file.text()).kind == format::FileKind::kPt2;
   if (driver::names_parts(path)) return inspect(open_any(path, data), options);
   if (!is_exported && !driver::is_executorchs(file))

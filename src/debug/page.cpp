@@ -6,7 +6,7 @@
 #include "debug/memory.h"
 #include "debug/page_generated.h"
 #include "debug/sketch.h"
-#include "host/files.h"
+#include "os/files.h"
 
 namespace rushlight::debug {
 namespace {
@@ -62,9 +62,9 @@ void write_pictures(const Program& program, const Options& options,
     if (is_stripped(program.contents().container.plan(method)))
       fail(ErrorKind::kInput, "the file was stripped of its graph; compile it again without stripping");
     const Sketch sketch(program, method, reports);
-    host::write_file(options.graph, is_dot ? as_dot(sketch) : as_svg(sketch));
+    os::write_file(options.graph, is_dot ? as_dot(sketch) : as_svg(sketch));
   }
-  if (!options.html.empty()) host::write_file(options.html, page_of(program, method, options.name, reports));
+  if (!options.html.empty()) os::write_file(options.html, page_of(program, method, options.name, reports));
 }
 
 }  // namespace rushlight::debug

@@ -6,10 +6,10 @@
 #include "debug/page.h"
 #include "debug/timeline.h"
 #include "debug/work.h"
-#include "host/files.h"
-#include "host/progress.h"
 #include "host/report.h"
-#include "host/timing.h"
+#include "measure/timing.h"
+#include "os/files.h"
+#include "os/progress.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight::debug {
@@ -73,7 +73,7 @@ std::vector<Step> steps_in(const Timeline& timeline, const Sizes& sizes, double&
   std::vector<Step> steps;
   for (const auto& [index, sum] : sums) {
     const plan::Kernel& kernel = *plan.steps()->Get(index)->action_as_Kernel();
-    const Floor floor = floor_of(plan, kernel, sizes, timeline.header.limits);
+    const Roofline floor = roofline_of(plan, kernel, sizes, timeline.header.limits);
     const Cost cost{sum.milliseconds / count, sum.calls / count, 1000 * floor.seconds * sum.calls / count,
                     floor.bound.empty() ? 0 : sum.milliseconds / count};
     steps.push_back({index, cost, floor.bound, name_of_step(plan, index), shapes_of(plan, kernel, sizes),
@@ -126,12 +126,12 @@ class EventCounter final : public Tracer {
 };
 
 /// Telling them slows a delegate, so they come from a run of their own.
-Json add_events(Report& report, const Program& program, size_t method, const host::Arrays& inputs,
+Json add_events(Report& report, const Program& program, size_t method, const io::Arrays& inputs,
                 const ProfileOptions& options) {
   EventCounter counter;
   if (!options.recording && !program.methods()[method].partitions.empty()) {
     Model model(program, {.threads = options.threads, .delegates = builtin_delegates(), .tracer = &counter});
-    model.method(options.method).run(host::tensors_of(inputs));
+    model.method(options.method).run(io::tensors_of(inputs));
   }
   std::map<std::string, std::string> modules;
   for (const plan::Origin* origin : *program.contents().container.plan(method).origins())
@@ -176,29 +176,29 @@ std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps,
 Timeline timeline_of(const Program& program, size_t method, std::span<const Tensor> inputs,
                      const ProfileOptions& options) {
   if (options.recording) return {options.recording->text(), program, method};
-  host::Progress progress;
+  os::Progress progress;
   progress.show("profiling");
   const ModelOptions model{.threads = options.threads, .delegates = builtin_delegates()};
-  return {host::record_runs(program, model, method, inputs, options.seconds), program, method};
+  return {measure::record_runs(program, model, method, inputs, options.seconds), program, method};
 }
 
 }  // namespace
 
-host::Arrays invent_inputs(const Signature& signature) {
-  host::Arrays arrays;
+io::Arrays invent_inputs(const Signature& signature) {
+  io::Arrays arrays;
   for (const Port& port : signature.inputs) {
     if (std::ranges::count(port.shape, -1) > 0)
       fail(ErrorKind::kInput, "input '{}' has the varying shape {}; give the inputs", port.name,
            port.shape_text);
-    arrays.push_back(host::new_array(port.name, port.dtype, port.shape));
+    arrays.push_back(io::new_array(port.name, port.dtype, port.shape));
   }
   compiler::fill_with_noise(arrays);
   return arrays;
 }
 
-Report profile(const Program& program, const host::Arrays& inputs, const ProfileOptions& options) {
+Report profile(const Program& program, const io::Arrays& inputs, const ProfileOptions& options) {
   const size_t method = host::find_method(program, options.method);
-  const std::vector<Tensor> tensors = host::tensors_of(inputs);
+  const std::vector<Tensor> tensors = io::tensors_of(inputs);
   const Timeline timeline = timeline_of(program, method, tensors, options);
   double whole = 0;
   const std::vector<Step> steps = steps_in(timeline, Sizes::for_inputs(timeline.plan, tensors), whole);
@@ -227,7 +227,7 @@ Report profile(const Program& program, const host::Arrays& inputs, const Profile
                               {"operators", add_groups(report, "operator", operators, whole)},
                               {"modules", add_groups(report, "module", modules, whole)},
                               {"events", add_events(report, program, method, inputs, options)}});
-  if (!options.trace.empty()) host::write_file(options.trace, timeline.chrome_trace());
+  if (!options.trace.empty()) os::write_file(options.trace, timeline.chrome_trace());
   write_pictures(program, options, {&report});
   return report;
 }

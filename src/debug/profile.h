@@ -1,7 +1,7 @@
 #pragma once
 
 #include "debug/report.h"
-#include "host/array.h"
+#include "io/arrays/array.h"
 
 namespace rushlight::debug {
 
@@ -13,9 +13,9 @@ struct ProfileOptions : Options {
 };
 
 /// Floats are random. Integers are zero, the one value that is safe as an index.
-host::Arrays invent_inputs(const Signature& signature);
+io::Arrays invent_inputs(const Signature& signature);
 
 /// With a recording the inputs give only their shapes, and may be left out.
-Report profile(const Program& program, const host::Arrays& inputs, const ProfileOptions& options);
+Report profile(const Program& program, const io::Arrays& inputs, const ProfileOptions& options);
 
 }  // namespace rushlight::debug

@@ -10,13 +10,13 @@ class ValueKeeper final : public Tracer {
   void event(std::string_view /*node*/, int64_t /*count*/, std::string_view /*unit*/) override {}
 
   void value(std::string_view node, const Tensor& result) override {
-    if (is_listening) values_.push_back(host::copy_array(std::string(node), result));
+    if (is_listening) values_.push_back(io::copy_array(std::string(node), result));
   }
 
   /// Each name once: what a loop gives again gets "#1" added, and so on. It starts anew.
-  host::Arrays take() {
+  io::Arrays take() {
     std::map<std::string, int> counts;
-    for (host::Array& value : values_) {
+    for (io::Array& value : values_) {
       if (const int earlier = counts[value.name]++; earlier > 0) value.name += fmt::format("#{}", earlier);
     }
     return std::exchange(values_, {});
@@ -25,7 +25,7 @@ class ValueKeeper final : public Tracer {
   bool is_listening = true;
 
  private:
-  host::Arrays values_;
+  io::Arrays values_;
 };
 
 }  // namespace rushlight::debug

@@ -42,8 +42,8 @@ double products(std::string_view kernel, std::vector<Tensor> inputs, const Tenso
 
 }  // namespace
 
-Floor floor_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes,
-               const format::MachineLimits& limits) {
+Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes,
+                     const format::MachineLimits& limits) {
   const std::string_view kernel = format::text_of(step.name());
   if (limits.float_operations <= 0 || step.outputs()->size() == 0 || kernel == format::kDelegateStep)
     return {};
@@ -64,10 +64,10 @@ Floor floor_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& si
   }
   const bool is_integer = inputs.size() > 1 && !is_float(inputs[1].dtype);
   const double peak = is_integer ? limits.integer_operations : limits.float_operations;
-  const Floor floors[] = {Floor{2 * products(kernel, inputs, *out) / peak, "arithmetic"},
-                          Floor{changing_bytes / limits.cache_bytes, "cache"},
-                          Floor{constant_bytes / limits.memory_bytes, "memory"}};
-  return *std::ranges::max_element(floors, {}, &Floor::seconds);
+  const Roofline floors[] = {Roofline{2 * products(kernel, inputs, *out) / peak, "arithmetic"},
+                             Roofline{changing_bytes / limits.cache_bytes, "cache"},
+                             Roofline{constant_bytes / limits.memory_bytes, "memory"}};
+  return *std::ranges::max_element(floors, {}, &Roofline::seconds);
 }
 
 }  // namespace rushlight::debug

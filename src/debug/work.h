@@ -6,13 +6,13 @@
 namespace rushlight::debug {
 
 /// The least time that a step could take on a machine, and which of its limits sets that.
-struct Floor {
+struct Roofline {
   double seconds = 0;
   /// "arithmetic", "cache" or "memory"; or empty if there is no telling.
   std::string_view bound;
 };
 
-Floor floor_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes,
-               const format::MachineLimits& limits);
+Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes,
+                     const format::MachineLimits& limits);
 
 }  // namespace rushlight::debug

@@ -4,6 +4,7 @@
 #include "driver/custom.h"
 #include "driver/samples.h"
 #include "driver/targets.h"
+#include "host/copies.h"
 #include "host/deviation.h"
 #include "ir/quantization.h"
 
@@ -35,12 +36,12 @@ CheckMaker::CheckMaker(std::list<ir::Graph>& methods, const CompileOptions& opti
   Method& method = trial.method(method_);
   size_t bytes = 0;
   compiler::take_samples(sampler_for(options.checks->inputs, method.signature()), method.signature(), "check",
-                         [&](const host::Arrays& inputs) {
-                           const host::Arrays& outputs =
+                         [&](const io::Arrays& inputs) {
+                           const io::Arrays& outputs =
                                float_outputs_.emplace_back(host::run_on_copies(method, inputs));
                            samples_.push_back({inputs, outputs});
-                           for (const host::Arrays* arrays : {&inputs, &outputs}) {
-                             for (const host::Array& array : *arrays) bytes += array.memory.size();
+                           for (const io::Arrays* arrays : {&inputs, &outputs}) {
+                             for (const io::Array& array : *arrays) bytes += array.memory.size();
                            }
                            if (bytes > kMostBytes)
                              fail(ErrorKind::kInput, "the samples take over a gigabyte; give a few");
@@ -52,19 +53,18 @@ CheckMaker::CheckMaker(std::list<ir::Graph>& methods, const CompileOptions& opti
 
 void CheckMaker::take_outputs(const Signature& signature) {
   const Signature taking{signature.name, signature.outputs, {}, signature.structure};
-  const auto types = [](const host::Arrays& arrays) {
-    return join(arrays, ", ",
-                [](const host::Array& x) { return fmt::format("[{}]", join(x.tensor.shape())); });
+  const auto types = [](const io::Arrays& arrays) {
+    return join(arrays, ", ", [](const io::Array& x) { return fmt::format("[{}]", join(x.tensor.shape())); });
   };
   int64_t count = 0;
   compiler::take_samples(sampler_for(options_.checks->outputs, taking), taking, "expected",
-                         [&](const host::Arrays& outputs) {
+                         [&](const io::Arrays& outputs) {
                            if (count < samples_.size() && types(outputs) != types(float_outputs_[count]))
                              fail(ErrorKind::kInput, "its shapes are {}, but the model gives {}",
                                   types(outputs), types(float_outputs_[count]));
                            if (count < samples_.size()) samples_[count].outputs = outputs;
                            ++count;
-                           return host::Arrays();
+                           return io::Arrays();
                          });
   if (count != samples_.size())
     fail(ErrorKind::kInput, "the checks have inputs for {} samples, but outputs for {}", samples_.size(),
@@ -80,7 +80,7 @@ void CheckMaker::set_limits(std::list<ir::Graph>& quantized,
   compiler::Trial trial(quantized, shader_stand_ins());
   for (int64_t number = 0; number < samples_.size(); ++number) {
     compiler::Sample& sample = samples_[number];
-    for (size_t i = 0; const host::Array& got : host::run_on_copies(trial.method(method_), sample.inputs)) {
+    for (size_t i = 0; const io::Array& got : host::run_on_copies(trial.method(method_), sample.inputs)) {
       host::Deviation deviation;
       deviation.add(got.tensor, float_outputs_[number][i++].tensor);
       if (category_of(got.tensor.dtype) < Category::kFloat) {

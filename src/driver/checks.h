@@ -3,7 +3,7 @@
 // Makes the samples that a file keeps for `Model::check`.
 
 #include "compiler/partition/partition.h"
-#include "compiler/schedule.h"
+#include "compiler/schedule/schedule.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight::driver {
@@ -24,7 +24,7 @@ class CheckMaker {
   const CompileOptions& options_;
   int64_t method_ = 0;
   ir::List<compiler::Sample> samples_;
-  ir::List<host::Arrays> float_outputs_;
+  ir::List<io::Arrays> float_outputs_;
 };
 
 }  // namespace rushlight::driver

@@ -3,13 +3,15 @@
 #include <deque>
 #include <set>
 
+#include "backends/cpu/language/language.h"
+#include "backends/executorch/compile/file.h"
+#include "backends/executorch/compile/lower.h"
 #include "backends/vulkan/compile/shaders.h"
 #include "base/text.h"
-#include "compiler/language/language.h"
-#include "compiler/outline.h"
-#include "compiler/passes.h"
+#include "compiler/passes/outline.h"
+#include "compiler/passes/passes.h"
 #include "compiler/quantize/quantize.h"
-#include "compiler/write_file.h"
+#include "compiler/write/file.h"
 #include "driver/checks.h"
 #include "driver/custom.h"
 #include "driver/parts.h"
@@ -17,13 +19,11 @@
 #include "driver/sources.h"
 #include "driver/spelling.h"
 #include "driver/targets.h"
-#include "executorch/write/file.h"
-#include "executorch/write/lower.h"
-#include "host/files.h"
-#include "host/progress.h"
 #include "import/language.h"
 #include "import/pte/delegates.h"
 #include "ir/ops.h"
+#include "os/files.h"
+#include "os/progress.h"
 #include "rushlight/compiler.h"
 #include "text/engine.h"
 
@@ -76,7 +76,7 @@ void dump(const ir::Graph& graph, std::string_view ending, std::string_view cont
   std::filesystem::create_directories(options.dump, reported_by_the_write);
   std::string name = fmt::format("{}.{}", graph.name, ending);
   std::ranges::replace(name, '/', '_');
-  host::write_file(options.dump / name, content);
+  os::write_file(options.dump / name, content);
 }
 
 void run_passes(std::string_view stage, ir::Graph& graph, const CompileOptions& options) {
@@ -229,7 +229,7 @@ std::map<std::string, std::string> executorch_delegates(const ir::List<compiler:
 }
 
 Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOptions& options) {
-  const host::Inputs inputs;
+  const os::Inputs inputs;
   const std::vector<MethodSource> named = driver::name_methods(methods);
   ir::List<compiler::Accelerator> accelerators =
       driver::open_targets(options.targets, is_for_executorch(options));
@@ -240,7 +240,7 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
   const bool is_theirs = is_for_executorch(options);
   const auto their_delegates =
       executorch_delegates(is_theirs ? accelerators : ir::List<compiler::Accelerator>());
-  host::Progress progress;
+  os::Progress progress;
   progress.show("importing");
   std::list<ir::Graph> graphs = import_methods(named, options);
   std::optional<driver::CheckMaker> checks;
@@ -254,7 +254,7 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
   if (!accelerators.empty()) progress.show("compiling for " + accelerators[0].name);
   partition(graphs, accelerators, options);
   progress.show("packing the weights");
-  if (!is_theirs) compiler::find_caches(graphs, cache);
+  if (!is_theirs) compiler::recognise_kv_caches(graphs, cache);
   ir::List<compiler::Schedule> schedules;
   for (ir::Graph& graph : graphs) {
     const auto finish = [&](std::string_view stage) { finish_stage(stage, graph, options); };
@@ -287,7 +287,7 @@ Program compile(const std::filesystem::path& path, const CompileOptions& options
 }
 
 Program open_program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data) {
-  const Bytes file = host::map_file(path);
+  const Bytes file = os::map_file(path);
   return driver::is_executorchs(file) || driver::names_parts(path)
              ? compile(path, {.data = data})
              : host::open_program(file, path.string(), data);

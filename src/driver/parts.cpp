@@ -5,10 +5,10 @@
 #include "base/letter_case.h"
 #include "base/text.h"
 #include "driver/targets.h"
-#include "host/files.h"
 #include "host/partitions.h"
 #include "import/pt2/structure.h"
 #include "ir/ops.h"
+#include "os/files.h"
 
 namespace rushlight::driver {
 namespace {
@@ -75,7 +75,7 @@ List<Port> read_ports(JsonElement part, std::string_view key) {
 void read_parts(const fs::path& path, bool may_list, List<Part>& parts) try {
   simdjson::dom::parser parser;
   JsonElement root;
-  if (parser.parse(host::read_text(path)).get(root) != simdjson::SUCCESS || !root.is_object())
+  if (parser.parse(os::read_text(path)).get(root) != simdjson::SUCCESS || !root.is_object())
     malformed("it is no JSON object");
   const auto add = [&](JsonElement part, const fs::path& payload) {
     parts.push_back({payload, std::string(field<std::string_view>(part, "target")),
@@ -109,7 +109,7 @@ class Chain {
     if (opened.empty()) malformed("the target of a part cannot be the CPU");
     const auto name_of = [](const Port& port) { return port.name; };
     const compiler::Payload payload = opened[0].backend->adopt(
-        host::map_file(part.path), part.inputs.map(name_of), part.outputs.map(name_of));
+        os::map_file(part.path), part.inputs.map(name_of), part.outputs.map(name_of));
     cursor_.origin =
         std::make_shared<Origin>(Origin{.node = part.path.filename().string(), .op = opened[0].name});
     const Values inputs = Values{constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}})} +

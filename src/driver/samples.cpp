@@ -4,8 +4,8 @@
 
 #include "base/letter_case.h"
 #include "base/text.h"
-#include "driver/arrays.h"
-#include "host/files.h"
+#include "io/archives/npz.h"
+#include "os/files.h"
 
 namespace rushlight::driver {
 namespace {
@@ -32,7 +32,7 @@ Tensor pick_sample(Tensor x, const Port& port, int64_t index, int64_t count) {
   return x;
 }
 
-void run_arrays(const host::Arrays& arrays, Method& method) {
+void run_arrays(const io::Arrays& arrays, Method& method) {
   const std::vector<Port>& ports = method.signature().inputs;
   if (arrays.size() != ports.size() || ports.empty())
     fail(ErrorKind::kInput, "it has {} arrays, but the model takes {} inputs ({})", arrays.size(),
@@ -53,7 +53,7 @@ void run_arrays(const host::Arrays& arrays, Method& method) {
 
 /// Together they have an array for each input.
 void run_files(const std::vector<Path>& paths, Method& method) {
-  const host::Arrays arrays = read_inputs(method.signature().inputs, paths);
+  const io::Arrays arrays = io::read_inputs(method.signature().inputs, paths);
   try {
     run_arrays(arrays, method);
   } catch (const Error& error) {
@@ -94,7 +94,7 @@ void find_samples(const Path& folder, std::set<Path>& visited, std::set<Path>& f
 }
 
 compiler::Statistics statistics_at(const Path& path, const std::string& method) try {
-  const compiler::StatisticsByMethod methods = compiler::read_statistics(host::read_text(path));
+  const compiler::StatisticsByMethod methods = compiler::read_statistics(os::read_text(path));
   if (!methods.contains(method)) fail(ErrorKind::kInput, "they have no method '{}'", method);
   return methods.at(method);
 } catch (const Error& error) {

@@ -4,8 +4,8 @@
 
 #include "base/throw.h"
 #include "host/c_interface.h"
-#include "host/heap.h"
 #include "host/model.h"
+#include "os/heap.h"
 
 namespace rushlight::host {
 
@@ -48,7 +48,7 @@ class HostedModel final : public rushlight_model {
   rushlight_status run(size_t number, std::span<const rushlight_tensor> inputs,
                        std::span<rushlight_tensor> outputs, rushlight_error* error) override {
     return guarded(error, [&] {
-      const std::lock_guard lock(turn_);
+      const std::lock_guard lock(mutex_);
       inputs_.resize(inputs.size());
       std::ranges::transform(inputs, inputs_.begin(), runtime::from_c);
       // The last results may be coming back as inputs, so their memory is used only every other time.
@@ -57,7 +57,7 @@ class HostedModel final : public rushlight_model {
       model_.methods[number].run(inputs_, [this, &outputs](size_t index, Tensor wanted) {
         if (outputs[index].data != nullptr) return runtime::from_c(outputs[index]);
         rushlight::throw_if_failed(
-            results_[index]->reserve(heap(), static_cast<int64_t>(wanted.byte_count())));
+            results_[index]->reserve(os::heap(), static_cast<int64_t>(wanted.byte_count())));
         wanted.data = results_[index]->data();
         outputs[index] = runtime::to_c(wanted);
         return wanted;
@@ -74,7 +74,7 @@ class HostedModel final : public rushlight_model {
 
  private:
   Model::Instance model_;
-  Turn turn_;
+  ModelMutex mutex_;
   std::vector<Tensor> inputs_;
   std::vector<std::unique_ptr<runtime::Block>> results_;
   std::vector<std::unique_ptr<runtime::Block>> earlier_results_;

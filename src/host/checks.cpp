@@ -2,18 +2,19 @@
 
 #include "base/dtype.h"
 #include "base/throw.h"
+#include "host/copies.h"
 #include "host/deviation.h"
-#include "host/npy.h"
 #include "host/program.h"
+#include "io/arrays/npy.h"
 
 namespace rushlight::host {
 namespace {
 
-Arrays read_arrays(const flatbuffers::Vector<flatbuffers::Offset<plan::Array>>& stored) {
-  Arrays arrays;
+io::Arrays read_arrays(const flatbuffers::Vector<flatbuffers::Offset<plan::Array>>& stored) {
+  io::Arrays arrays;
   for (const plan::Array* array : stored) {
     const auto& content = *array->content();
-    arrays.push_back(read_npy("", {reinterpret_cast<const char*>(content.data()), content.size()}));
+    arrays.push_back(io::read_npy("", {reinterpret_cast<const char*>(content.data()), content.size()}));
   }
   return arrays;
 }
@@ -26,8 +27,8 @@ struct Verdicts {
 void run_samples(Method& method, const plan::Plan& plan, Verdicts& verdicts) {
   const Signature& signature = method.signature();
   for (int number = 1; const plan::Sample* sample : *plan.samples()) {
-    const Arrays got = run_on_copies(method, read_arrays(*sample->inputs()));
-    for (size_t i = 0; const Array& wanted : read_arrays(*sample->outputs())) {
+    const io::Arrays got = run_on_copies(method, read_arrays(*sample->inputs()));
+    for (size_t i = 0; const io::Array& wanted : read_arrays(*sample->outputs())) {
       Deviation deviation;
       deviation.add(got[i].tensor, wanted.tensor);
       const float least = sample->limits()->Get(i);

@@ -12,9 +12,9 @@
 #include "format/data_file.h"
 #include "format/pte_generated.h"
 #include "host/checksum.h"
-#include "host/files.h"
-#include "host/heap.h"
 #include "host/partitions.h"
+#include "os/files.h"
+#include "os/heap.h"
 
 namespace rushlight::host {
 namespace {
@@ -35,7 +35,7 @@ class DataWriter {
  public:
   explicit DataWriter(const std::filesystem::path& path) {
     if (!std::filesystem::exists(path)) return;
-    old_ = aligned(map_file(path));
+    old_ = os::aligned(os::map_file(path));
     const format::DataFile data = open_data(old_, path);
     for (uint32_t i = 0; i < length_of(data.table().named_segments()); ++i) {
       const pte::NamedSegment& named = *data.table().named_segments()->Get(i);
@@ -77,7 +77,7 @@ class DataWriter {
   }
 
   Bytes file() const {
-    throw_if_changed(old_);
+    os::throw_if_changed(old_);
     flatbuffers::FlatBufferBuilder builder;
     std::vector<flatbuffers::Offset<pte::Segment>> segments;
     std::vector<flatbuffers::Offset<pte::NamedSegment>> names;
@@ -135,12 +135,12 @@ std::string weights_name(uint64_t id) { return fmt::format("{}/{:016x}", format:
 
 Bytes find_weights(uint64_t id, const std::vector<std::filesystem::path>& data) {
   for (const std::filesystem::path& path : data) {
-    const Bytes file = aligned(map_file(path));
+    const Bytes file = os::aligned(os::map_file(path));
     const format::DataFile opened = open_data(file, path);
     for (uint32_t i = 0; i < length_of(opened.table().named_segments()); ++i) {
       const pte::NamedSegment& named = *opened.table().named_segments()->Get(i);
       if (text_of(named.name()) == weights_name(id))
-        return aligned({opened.segment(named.segment()), file.owner});
+        return os::aligned({opened.segment(named.segment()), file.owner});
     }
   }
   fail(ErrorKind::kInput,
@@ -153,13 +153,13 @@ void save_apart(const Program& program, const std::filesystem::path& path,
   const Program::Contents& contents = program.contents();
   if (contents.is_for_executorch() || is_bare(path))
     unsupported("only a program for Rushlight's own runtime can have its weights in a .ptd file");
-  Inputs::refuse_replacing(path);
+  os::Inputs::refuse_replacing(path);
   if (weakly_canonical(absolute(path)) == weakly_canonical(absolute(data)))
     fail(ErrorKind::kInput, "the program and its weights cannot both be {}", path.string());
 
   // The head is changed in place, since its length depends on no offset.
   const size_t head_bytes = contents.container.weights().data() - contents.bytes.data();
-  const Allocation head(static_cast<int64_t>(head_bytes));
+  const os::Allocation head(static_cast<int64_t>(head_bytes));
   std::memcpy(head.data(), contents.bytes.data(), head_bytes);
   pte::Program& table = *pte::GetMutableProgram(head.data());
   for (const pte::Segment* segment : *table.segments()) const_cast<pte::Segment*>(segment)->mutate_bytes(0);
@@ -170,7 +170,7 @@ void save_apart(const Program& program, const std::filesystem::path& path,
   throw_if_failed(container.open(head.first(head_bytes).span));
 
   const auto plan = [&](size_t method) -> auto& { return const_cast<plan::Plan&>(container.plan(method)); };
-  while_locked(data, [&] {
+  os::while_locked(data, [&] {
     DataWriter writer(data);
     for (size_t method = 0; method < container.method_count(); ++method)
       move_weights(plan(method), contents.weights, writer);
@@ -181,10 +181,10 @@ void save_apart(const Program& program, const std::filesystem::path& path,
       if (plan(method).checksum() != 0) plan(method).mutate_checksum(id);
     }
     if (plan(0).plan_checksum() != 0) seal(container, writer.added());
-    throw_if_changed(contents.weights);
-    update_file(data, writer.file());
+    os::throw_if_changed(contents.weights);
+    os::update_file(data, writer.file());
   });
-  write_file(path, head.first(head_bytes).text());
+  os::write_file(path, head.first(head_bytes).text());
 }
 
 }  // namespace rushlight::host

@@ -1,12 +1,12 @@
 #include "host/deviation.h"
 
-#include "kernels/run.h"
+#include "kernels/strided_span.h"
 
 namespace rushlight::host {
 namespace {
 
 /// A complex number counts as two.
-std::pair<kernels::Run, int64_t> numbers_of(const Tensor& x) {
+std::pair<kernels::StridedSpan, int64_t> numbers_of(const Tensor& x) {
   const bool is_complex = x.dtype == DType::kComplex64;
   return {{x.data, is_complex ? DType::kFloat32 : x.dtype}, x.element_count() * (is_complex ? 2 : 1)};
 }
@@ -23,8 +23,8 @@ void Deviation::add(const Tensor& got, const Tensor& wanted) {
   std::array<double, kChunk> b;
   for (int64_t start = 0; start < count && count == wanted_count; start += kChunk) {
     const int64_t length = std::min(kChunk, count - start);
-    kernels::copy_run(ours.at(start), {a.data(), DType::kFloat64}, length);
-    kernels::copy_run(theirs.at(start), {b.data(), DType::kFloat64}, length);
+    kernels::copy_span(ours.at(start), {a.data(), DType::kFloat64}, length);
+    kernels::copy_span(theirs.at(start), {b.data(), DType::kFloat64}, length);
     for (int64_t i = 0; i < length; ++i) {
       const double error = std::abs(a[i] - b[i]);
       equal_ += error == 0 ? 1 : 0;

@@ -1,7 +1,7 @@
 #include "host/footprint.h"
 
-#include "host/heap.h"
 #include "host/program.h"
+#include "os/heap.h"
 #include "runtime/static_model.h"
 
 namespace rushlight::host {
@@ -51,7 +51,7 @@ std::optional<int64_t> static_arena_bytes(const Program& program) {
   const AbsentNpu npu;
   const Delegate* delegates[] = {&npu};
   for (int64_t size = kAlignment, needed = 0; size <= kLargestArena; size = 2 * needed) {
-    const Allocation arena(size);
+    const os::Allocation arena(size);
     runtime::StaticModel* model = nullptr;
     if (runtime::StaticModel::load(contents.container, {arena.data(), static_cast<size_t>(size)}, delegates,
                                    model, needed)

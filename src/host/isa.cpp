@@ -12,13 +12,13 @@ namespace {
 
 constexpr Isa kIsas[] = {
 #if defined(__x86_64__)
-    {"avx512vnni", &kernels::kTuned_avx512vnni, &CpuFeatures::avx512_vnni},
-    {"avx512", &kernels::kTuned_avx512, &CpuFeatures::avx512},
-    {"avxvnni", &kernels::kTuned_avxvnni, &CpuFeatures::avx_vnni},
-    {"avx2", &kernels::kTuned_avx2, &CpuFeatures::avx2},
+    {"avx512vnni", &kernels::kTuned_avx512vnni, &os::CpuFeatures::avx512_vnni},
+    {"avx512", &kernels::kTuned_avx512, &os::CpuFeatures::avx512},
+    {"avxvnni", &kernels::kTuned_avxvnni, &os::CpuFeatures::avx_vnni},
+    {"avx2", &kernels::kTuned_avx2, &os::CpuFeatures::avx2},
 #elif defined(__aarch64__)
-    {"i8mm", &kernels::kTuned_i8mm, &CpuFeatures::byte_matrices},
-    {"dotprod", &kernels::kTuned_dotprod, &CpuFeatures::dot_products},
+    {"i8mm", &kernels::kTuned_i8mm, &os::CpuFeatures::byte_matrices},
+    {"dotprod", &kernels::kTuned_dotprod, &os::CpuFeatures::dot_products},
     {"neon", &kernels::kTuned_neon},
 #endif
     {"portable", &kernels::kTuned_portable},

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "base/status.h"
-#include "host/platform.h"
 #include "kernels/tuned.h"
+#include "os/platform.h"
 
 namespace rushlight::host {
 
@@ -10,9 +10,9 @@ namespace rushlight::host {
 struct Isa {
   std::string_view name;
   const kernels::Tuned* tuned;  ///< Null for "generic", the plain loops that the others are tested against.
-  bool CpuFeatures::*needs = nullptr;
+  bool os::CpuFeatures::*needs = nullptr;
 
-  bool is_supported() const { return needs == nullptr || cpu_features().*needs; }
+  bool is_supported() const { return needs == nullptr || os::cpu_features().*needs; }
 };
 
 /// Every build in this library, best first.

@@ -1,7 +1,7 @@
 #include "host/labels.h"
 
 #include "base/throw.h"
-#include "host/array.h"
+#include "io/arrays/array.h"
 
 namespace rushlight::host {
 
@@ -19,7 +19,7 @@ void LabelTeller::after(const runtime::Executor& executor, uint32_t step) {
     // A value that there is no memory for goes untold.
     static_cast<void>(without_throwing([&] {
       tracer_.value(format::text_of(label.name()),
-                    copy_array("", seen, {label.scale(), label.zero_point()}).tensor);
+                    io::copy_array("", seen, {label.scale(), label.zero_point()}).tensor);
     }));
   }
 }

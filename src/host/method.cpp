@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "base/throw.h"
-#include "host/mapping.h"
 #include "kernels/copy.h"
+#include "os/mapping.h"
 
 namespace rushlight::host {
 namespace {
@@ -49,12 +49,12 @@ std::string names_of(const std::vector<Port>& ports) {
 }  // namespace
 
 LoadedMethod::LoadedMethod(const Program& program, size_t index, std::span<std::byte> state,
-                           runtime::Environment& environment, LimitedMemory& memory, Turn& turn)
+                           runtime::Environment& environment, os::LimitedMemory& memory, ModelMutex& mutex)
     : signature_(program.methods()[index]),
       environment_(environment),
       memory_(memory),
-      turn_(turn),
-      mapping_(Mapping::of(program.contents().weights)),
+      mutex_(mutex),
+      mapping_(os::Mapping::of(program.contents().weights)),
       given_(signature_.inputs.size()),
       inputs_(signature_.inputs.size()),
       destinations_(signature_.outputs.size()),
@@ -90,7 +90,7 @@ void LoadedMethod::run(std::span<const Tensor> inputs, std::span<const Tensor> o
 // and matters if the app has taken SIGBUS for itself. A call that closely follows another can do without it.
 void LoadedMethod::run(std::span<const Tensor> inputs, const OutputProvider& provide) {
   constexpr std::chrono::microseconds kCloselyFollows{50};
-  const std::lock_guard lock(turn_);
+  const std::lock_guard lock(mutex_);
   if (mapping_ == nullptr) return run_unwatched(inputs, provide);
   const auto now = std::chrono::steady_clock::now();
   if (now - std::exchange(last_start_, now) > kCloselyFollows) mapping_->throw_if_changed();

@@ -2,19 +2,18 @@
 
 #include <chrono>
 
-#include "host/heap.h"
+#include "host/model_mutex.h"
 #include "host/program.h"
-#include "host/turn.h"
+#include "os/heap.h"
+#include "os/mapping.h"
 
 namespace rushlight::host {
-
-class Mapping;
 
 /// An executor behind the public interface. It copies whatever the core cannot use where it lies.
 class LoadedMethod final : public Method {
  public:
   LoadedMethod(const Program& program, size_t index, std::span<std::byte> state,
-               runtime::Environment& environment, LimitedMemory& memory, Turn& turn);
+               runtime::Environment& environment, os::LimitedMemory& memory, ModelMutex& mutex);
 
   const Signature& signature() const override { return signature_; }
   std::span<const Tensor> run(std::span<const Tensor> inputs) override;
@@ -34,10 +33,10 @@ class LoadedMethod final : public Method {
 
   const Signature& signature_;
   runtime::Environment& environment_;
-  LimitedMemory& memory_;
-  Turn& turn_;
+  os::LimitedMemory& memory_;
+  ModelMutex& mutex_;
   /// Of the weights, or null if they are in memory.
-  const Mapping* mapping_;
+  const os::Mapping* mapping_;
   std::chrono::steady_clock::time_point last_start_;
   runtime::Executor executor_;
   std::vector<Tensor> given_;         ///< The inputs as the caller gave them.

@@ -5,8 +5,8 @@
 #include "base/letter_case.h"
 #include "base/throw.h"
 #include "host/checks.h"
-#include "host/files.h"
-#include "host/platform.h"
+#include "os/files.h"
+#include "os/platform.h"
 
 namespace rushlight {
 
@@ -19,7 +19,7 @@ const host::Isa& host::isa_from_environment() {
 }
 
 void host::lend(runtime::Environment& environment, ThreadPool& pool, const ModelOptions& options) {
-  environment.memory = &heap();
+  environment.memory = &os::heap();
   environment.operators = runtime::all_operators();
   environment.tuned = isa_from_environment().tuned;
   environment.threads = pool.count() > 1 ? &pool : nullptr;
@@ -32,7 +32,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
       isa(host::isa_from_environment()),
       operators(runtime::all_operators().begin(), runtime::all_operators().end()),
       delegates(options.delegates),
-      memory(options.memory_limit != 0 ? options.memory_limit : host::machine_memory()),
+      memory(options.memory_limit != 0 ? options.memory_limit : os::machine_memory()),
       pool(options.threads != 0 ? options.threads : host::ThreadPool::default_count()) {
   if (program.contents().is_for_executorch())
     unsupported("this program is for ExecuTorch's runtime; to run it here, save it and use open_program");
@@ -47,7 +47,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
   environment.memory = &memory;
   if (options.tracer != nullptr) environment.hook = &teller.emplace(*options.tracer);
 
-  host::throw_if_changed(program.contents().weights);
+  os::throw_if_changed(program.contents().weights);
   const format::Container& container = program.contents().container;
   Checked claimed = container.plan(0).state_bytes();
   for (size_t index = 0; index < container.method_count(); ++index)
@@ -55,13 +55,13 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
   memory.admit(claimed.ok() ? claimed.value() : kInt64Max, "the model");
   throw_if_failed(state.reserve(memory, container.plan(0).state_bytes()));
   for (size_t index = 0; index < program.methods().size(); ++index)
-    methods.emplace_back(program, index, std::span(state.data(), state.bytes()), environment, memory, turn);
+    methods.emplace_back(program, index, std::span(state.data(), state.bytes()), environment, memory, mutex);
   reset();
 }
 
 void Model::Instance::reset() {
-  const std::lock_guard lock(turn);
-  host::throw_if_changed(program.contents().weights);
+  const std::lock_guard lock(mutex);
+  os::throw_if_changed(program.contents().weights);
   std::fill_n(state.data(), state.bytes(), std::byte{0});
   for (host::LoadedMethod& method : methods) method.write_initial_state();
 }

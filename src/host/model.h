@@ -3,11 +3,11 @@
 #include <deque>
 
 #include "host/custom_kernel.h"
-#include "host/heap.h"
 #include "host/isa.h"
 #include "host/labels.h"
 #include "host/method.h"
 #include "host/thread_pool.h"
+#include "os/heap.h"
 
 namespace rushlight {
 
@@ -32,11 +32,11 @@ struct Model::Instance {
   std::deque<host::CustomOperator> custom_operators;
   std::vector<const kernels::Kernel*> operators;
   std::vector<const Delegate*> delegates;
-  host::LimitedMemory memory;
+  os::LimitedMemory memory;
   std::optional<host::LabelTeller> teller;
   runtime::Environment environment;
   runtime::Block state;
-  host::Turn turn;
+  host::ModelMutex mutex;
   std::deque<host::LoadedMethod> methods;
   host::ThreadPool pool;
 };

@@ -4,8 +4,8 @@
 #include "base/letter_case.h"
 #include "base/text.h"
 #include "base/throw.h"
-#include "host/files.h"
 #include "host/report.h"
+#include "os/files.h"
 
 namespace rushlight::host {
 namespace {
@@ -107,12 +107,12 @@ void save_bare_graph(const Program& program, const std::filesystem::path& path) 
         reasons.empty() ? ", with every output computed from the inputs" : "; these are not in one:\n",
         reasons);
   }
-  Inputs::refuse_replacing(path.string() + ".json");
-  write_bytes(path, method.partitions[0].payload);
+  os::Inputs::refuse_replacing(path.string() + ".json");
+  os::write_bytes(path, method.partitions[0].payload);
   Json described = json_of(method.partitions[0]);
   if (const auto limits = index_limits(plan); !limits.empty())
     described = std::move(described).with({{"index_limits", Json::map(limits)}});
-  write_file(path.string() + ".json", described.text() + "\n");
+  os::write_file(path.string() + ".json", described.text() + "\n");
 }
 
 }  // namespace rushlight::host

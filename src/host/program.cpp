@@ -7,10 +7,10 @@
 #include "format/identify.h"
 #include "host/checksum.h"
 #include "host/data_file.h"
-#include "host/files.h"
-#include "host/heap.h"
-#include "host/mapping.h"
 #include "host/partitions.h"
+#include "os/files.h"
+#include "os/heap.h"
+#include "os/mapping.h"
 
 namespace rushlight {
 namespace {
@@ -33,24 +33,23 @@ std::shared_ptr<const Program::Contents> open(const Bytes& bytes, std::string_vi
   if (identity.kind != format::FileKind::kPte)
     malformed("cannot load {}: it is no .pte file; it is {}", name, identity.description);
   auto contents = std::make_shared<Program::Contents>();
-  contents->bytes = host::aligned(bytes);
+  contents->bytes = os::aligned(bytes);
   format::Container& container = contents->container;
   if (const Status status = container.open(contents->bytes.span); !status.ok())
     fail(status.kind(), "cannot load {}: {}", name, status.message());
   const plan::Plan& first = container.plan(0);
-  const host::Inputs data_files;
+  const os::Inputs data_files;
   const Bytes& weights = contents->weights = first.weights_id() != 0
                                                  ? host::find_weights(first.weights_id(), data)
                                                  : Bytes{container.weights(), contents->bytes.owner};
   const Status status = format::verify_weights(first, weights.span, host::checksum_of);
-  host::throw_if_changed(bytes);
+  os::throw_if_changed(bytes);
   contents->inputs = data_files.unchanged();
   if (!status.ok()) {
     fail(status.kind(), "cannot load {}{}: {}", name,
          contents->inputs.empty() ? "" : " with " + contents->inputs.back().path.string(), status.message());
   }
-  if (host::Mapping* mapping = host::Mapping::of(weights);
-      mapping != nullptr && first.weights_checksum() != 0)
+  if (os::Mapping* mapping = os::Mapping::of(weights); mapping != nullptr && first.weights_checksum() != 0)
     mapping->confirm_with(
         [span = weights.span, sum = first.weights_checksum()] { return host::checksum_of(span) == sum; });
   for (size_t method = 0; method < container.method_count(); ++method) {
@@ -65,28 +64,28 @@ std::shared_ptr<const Program::Contents> open(const Bytes& bytes, std::string_vi
 }  // namespace
 
 Program::Program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data)
-    : contents_(open(host::map_file(path), path.string(), data)) {}
+    : contents_(open(os::map_file(path), path.string(), data)) {}
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is released.
 Program::Program(Bytes bytes, const std::vector<std::filesystem::path>& data)
     : contents_(open(bytes, "the program", data)) {}
 
 Program Program::from_descriptor(int descriptor, int64_t offset, int64_t size,
                                  const std::vector<std::filesystem::path>& data) {
-  return Program(host::map_part(descriptor, offset, size), data);
+  return Program(os::map_part(descriptor, offset, size), data);
 }
 
 const Bytes& Program::bytes() const {
-  host::throw_if_changed(contents_->bytes);
+  os::throw_if_changed(contents_->bytes);
   return contents_->is_for_executorch() ? contents_->for_executorch : contents_->bytes;
 }
 
 const std::vector<Signature>& Program::methods() const { return contents_->methods; }
 
 void Program::save(const std::filesystem::path& path, const std::filesystem::path& data) const {
-  const host::Inputs inputs(contents_->inputs);
+  const os::Inputs inputs(contents_->inputs);
   if (!data.empty()) return host::save_apart(*this, path, data);
   if (host::is_bare(path)) return host::save_bare_graph(*this, path);
-  host::write_bytes(path, bytes());
+  os::write_bytes(path, bytes());
 }
 
 void Program::save_statistics(const std::filesystem::path& path) const {
@@ -95,8 +94,8 @@ void Program::save_statistics(const std::filesystem::path& path) const {
          "this program has no statistics; they come with compiling a model that Rushlight quantizes");
   if (ending_of(path) != ".json")
     fail(ErrorKind::kInput, "statistics are known by the ending .json, and {} lacks it", path.string());
-  const host::Inputs inputs(contents_->inputs);
-  host::write_file(path, contents_->findings.statistics);
+  const os::Inputs inputs(contents_->inputs);
+  os::write_file(path, contents_->findings.statistics);
 }
 
 std::vector<int64_t> host::shape_of(const plan::Plan& plan, const plan::View& view) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "format/container.h"
-#include "host/inputs.h"
+#include "os/inputs.h"
 #include "runtime/executor.h"
 #include "rushlight/runtime.h"
 
@@ -40,7 +40,7 @@ struct Program::Contents {
   std::vector<Signature> methods;
   host::Findings findings;
   /// The other files that it was made from, which saving it must not replace.
-  std::vector<host::InputFile> inputs;
+  std::vector<os::InputFile> inputs;
 
   bool is_for_executorch() const { return for_executorch.size() > 0; }
 };

@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "base/throw.h"
-#include "host/platform.h"
+#include "os/platform.h"
 
 namespace rushlight::host {
 namespace {
@@ -28,7 +28,7 @@ void relax() {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int count) : process_(getpid()), is_crowded_(count > 1 && count > usable_cores()) {
+ThreadPool::ThreadPool(int count) : process_(getpid()), is_crowded_(count > 1 && count > os::usable_cores()) {
   if (count < 1 || count > kMostThreads)
     fail(ErrorKind::kInput, "threads is {}, but must be from 1 to {}", count, kMostThreads);
   shares_ = std::vector<Share>(count);
@@ -55,7 +55,7 @@ void ThreadPool::stop() {
   }
 }
 
-int ThreadPool::default_count() { return std::min(usable_cores(), kMostByDefault); }
+int ThreadPool::default_count() { return std::min(os::usable_cores(), kMostByDefault); }
 
 void ThreadPool::run(int64_t tasks, Task task) {
   for (int thread = 0; thread < count(); ++thread) {

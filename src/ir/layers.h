@@ -98,7 +98,7 @@ Values recurrent(std::string_view kind, Value x, const Values& state, const Cell
 Values recurrent_step(std::string_view kind, Value projected, const Values& state,
                       const CellWeights& weights);
 
-inline constexpr Primitive kSuppress{"suppress", Role::kCompute, Layout::kRowMajor};
+inline constexpr Primitive kNms{"suppress", Role::kCompute, Layout::kRowMajor};
 inline constexpr Primitive kRoiAlign{"roi_align", Role::kCompute, Layout::kChannelsLast};
 
 }  // namespace rushlight::ir

@@ -219,7 +219,7 @@ const Node* of_kind(const Primitive& primitive, std::string_view kind, Value x) 
   return node != nullptr && node->text("kind") == kind ? node : nullptr;
 }
 
-const Node* only_for_us(const Primitive& primitive, Value x) {
+const Node* single_use_producer(const Primitive& primitive, Value x) {
   const Node* node = made_by(primitive, x);
   return node != nullptr && node->uses == 1 && node->parent == &Cursor::current().block ? node : nullptr;
 }

@@ -33,7 +33,7 @@ const Node* of_kind(const Primitive& primitive, std::string_view kind, Value x);
 
 /// As `made_by`, but only if the node has no other user, and runs as often as the node being rewritten. Then
 /// folding it into its user repeats no work.
-const Node* only_for_us(const Primitive& primitive, Value x);
+const Node* single_use_producer(const Primitive& primitive, Value x);
 
 /// A node like this one, origin included, with other inputs and more attributes.
 Value remake(const Node& node, Values inputs, Attributes more = {});

@@ -13,7 +13,7 @@ bool is_box_list(const Tensor& boxes, int64_t columns) {
 
 /// Whether to keep each of the boxes [N, 4]: it goes if its intersection over union with an earlier box that
 /// was kept is above `threshold`.
-class Suppress {
+class Nms {
  public:
   Status bind(Binding& binding) {
     const Tensor& keep = binding.output();
@@ -155,7 +155,7 @@ class RoiAlign {
 
 }  // namespace
 
-extern const Kernel kSuppress = define<Suppress>("suppress", {1});
+extern const Kernel kNms = define<Nms>("suppress", {1});
 extern const Kernel kRoiAlign = define<RoiAlign>("roi_align", {2});
 
 }  // namespace rushlight::kernels

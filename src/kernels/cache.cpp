@@ -260,11 +260,11 @@ class CachedAttention {
     const int64_t count = std::min(tile.any.end, edge + kSpan) - start;
     const auto apply_scales = [&](const Tensor* scales) {
       if (scales == nullptr) return;
-      const Run all(scores, DType::kFloat32);
-      multiply_.apply(all, Run(*scales, 1).at(tile.head * length_ + start), all, count,
+      const StridedSpan all(scores, DType::kFloat32);
+      multiply_.apply(all, StridedSpan(*scales, 1).at(tile.head * length_ + start), all, count,
                       {tile.rows, kScoreStride, 0, kScoreStride});
     };
-    const Run key = Run(keys, 1).at((tile.head * keys.sizes[1] * kPanel + start) * depth_);
+    const StridedSpan key = StridedSpan(keys, 1).at((tile.head * keys.sizes[1] * kPanel + start) * depth_);
     tuned_->cache_product[kind_of(keys)][tile.rows - 1]({queries, depth_, depth_, key.data, kPanel,
                                                          depth_ * kPanel, round_up(count, kPanel), scores,
                                                          kScoreStride});
@@ -281,7 +281,7 @@ class CachedAttention {
     tuned_->weigh_scores(
         {scores, kScoreStride, tile.rows, round_up(count, kPanel), part, part + kSums, shrinks.data()});
     apply_scales(call.optional(kValueScales));
-    const Run value = Run(values, 1).at((tile.head * length_ + start) * width_);
+    const StridedSpan value = StridedSpan(values, 1).at((tile.head * length_ + start) * width_);
     tuned_->cache_product[kind_of(values)][tile.rows - 1](
         {scores, kScoreStride, count, value.data, width_, kPanel, width_, part + kWeighted, width_});
   }

@@ -141,7 +141,7 @@ GemmOperands Conv::operands_of(const Call& call, int64_t group) const {
   const auto in_group = [&](const Tensor* t) {
     return t != nullptr ? t->as<float>() + group * columns_ : nullptr;
   };
-  return {Run(call.input(1), 1).at(group * group_stride_).data, in_group(call.optional(2)),
+  return {StridedSpan(call.input(1), 1).at(group * group_stride_).data, in_group(call.optional(2)),
           in_group(call.optional(3)), in_group(&call.output())};
 }
 
@@ -153,9 +153,9 @@ void Conv::apply_gate(const Call& call, const GemmTask& task) const {
   for (int64_t done = 0, rows = 0; done < task.rows; done += rows) {
     const int64_t image = (task.first_row + done) / pixels;
     rows = std::min(task.rows - done, (image + 1) * pixels - task.first_row - done);
-    multiply_.apply(Run(task.table.slots[done], DType::kFloat32),
-                    Run(gate, gate.strides[1]).at(image * gate.strides[0]),
-                    Run(copies + done * depth_, DType::kFloat32), depth_, {rows, depth_, 0, depth_});
+    multiply_.apply(StridedSpan(task.table.slots[done], DType::kFloat32),
+                    StridedSpan(gate, gate.strides[1]).at(image * gate.strides[0]),
+                    StridedSpan(copies + done * depth_, DType::kFloat32), depth_, {rows, depth_, 0, depth_});
   }
   for (int64_t row = 0; row < task.rows; ++row) task.table.slots[row] = copies + row * depth_;
 }
@@ -213,7 +213,8 @@ void Conv::run_depthwise(const Call& call, const Tensor& x) const {
                      .low = activation_.low,
                      .high = activation_.high};
     tuned_->depthwise(line);
-    activation_.finish(Run(line.epilogue.out, DType::kFloat32), line.out_width, groups_, out.strides[4]);
+    activation_.finish(StridedSpan(line.epilogue.out, DType::kFloat32), line.out_width, groups_,
+                       out.strides[4]);
   });
 }
 
@@ -239,7 +240,7 @@ void Conv::run_generic(const Call& call) const {
         }
         y[o * out.strides[1]] = sum;
       }
-      activation_.finish(Run(y, out.dtype, out.strides[1]), 1, out.sizes[1], 0);
+      activation_.finish(StridedSpan(y, out.dtype, out.strides[1]), 1, out.sizes[1], 0);
     }
   });
 }

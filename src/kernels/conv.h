@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/convolution.h"
+#include "kernels/conv_common.h"
 #include "kernels/gemm.h"
 #include "kernels/loop.h"
 #include "kernels/winograd.h"

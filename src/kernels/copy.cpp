@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "kernels/loop.h"
-#include "kernels/run.h"
+#include "kernels/strided_span.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -28,8 +28,8 @@ void transpose(const Call& call, const Tensor& from, const Tensor& to, int along
   const int64_t length = kTile * kTile / width;
   const int64_t tiles_along = ceil_div(to.sizes[along], length);
   const int64_t tiles = tiles_along * ceil_div(to.sizes[across], width);
-  const Run source(from, from.strides[along]);
-  const Run target(to, to.strides[along]);
+  const StridedSpan source(from, from.strides[along]);
+  const StridedSpan target(to, to.strides[along]);
   const int64_t tile_cost = 2 * width * std::min(length, to.sizes[along]);
   call.for_ranges(outer.count() * tiles, tile_cost, [&](int64_t begin, int64_t end, int) {
     for (int64_t tile = begin; tile < end; ++tile) {
@@ -37,9 +37,9 @@ void transpose(const Call& call, const Tensor& from, const Tensor& to, int along
       const int64_t start = tile % tiles_along * length;
       const int64_t first = tile % tiles / tiles_along * width;
       for (int64_t line = first; line < std::min(first + width, to.sizes[across]); ++line) {
-        copy_run(source.at(at[1] + line * from.strides[across]).skip(start),
-                 target.at(at[0] + line * to.strides[across]).skip(start),
-                 std::min(length, to.sizes[along] - start));
+        copy_span(source.at(at[1] + line * from.strides[across]).skip(start),
+                  target.at(at[0] + line * to.strides[across]).skip(start),
+                  std::min(length, to.sizes[along] - start));
       }
     }
   });
@@ -71,11 +71,11 @@ void copy(const Call& call, const Tensor& from, const Tensor& to) {
                           : transpose(call, from, to, written, read);
     }
   }
-  const Run source(from, loop.stride(1));
-  const Run target(to, loop.stride(0));
+  const StridedSpan source(from, loop.stride(1));
+  const StridedSpan target(to, loop.stride(0));
   call.for_ranges(loop.count(), 1, [&](int64_t begin, int64_t end, int) {
     loop.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-      copy_run(source.at(at[1]), target.at(at[0]), length);
+      copy_span(source.at(at[1]), target.at(at[0]), length);
     });
   });
 }

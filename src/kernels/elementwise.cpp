@@ -23,9 +23,10 @@ class Elementwise {
   }
 
   void run(Call& call) const {
-    const Run out(call.output(), loop_.stride(0));
-    const Run a(call.input(0), loop_.stride(1));
-    const Run b = call.optional(1) != nullptr ? Run(call.input(1), loop_.stride(2)) : Run();
+    const StridedSpan out(call.output(), loop_.stride(0));
+    const StridedSpan a(call.input(0), loop_.stride(1));
+    const StridedSpan b =
+        call.optional(1) != nullptr ? StridedSpan(call.input(1), loop_.stride(2)) : StridedSpan();
     call.for_ranges(loop_.count(), 1, [&](int64_t begin, int64_t end, int) {
       loop_.for_blocks(begin, end, [&](const Loop::Offsets& at, int64_t length, int64_t rows) {
         if (!op_.apply(a.at(at[1]), b.at(at[2]), out.at(at[0]), length,
@@ -45,7 +46,7 @@ class Elementwise {
 ///
 /// The attributes of stage 0 start with "0_", and so on. Its `operands` are the numbers of one or two inputs,
 /// where -1 stands for the result of the stage before.
-class ElementwiseRun {
+class FusedElementwise {
  public:
   Status bind(Binding& binding) {
     const Tensor& out = binding.output();
@@ -56,7 +57,7 @@ class ElementwiseRun {
     }
     loop_ = Loop({&out, &binding.input(0), binding.optional(1), binding.optional(2)});
     count_ = binding.integer("stages");
-    RL_EXPECT(1 <= count_ && count_ <= kMostRunStages);
+    RL_EXPECT(1 <= count_ && count_ <= kMostFusedStages);
     for (int64_t number = 0; number < count_; ++number) {
       const char prefix[] = {static_cast<char>('0' + number), '_'};
       binding.prefix = {prefix, sizeof prefix};
@@ -91,7 +92,7 @@ class ElementwiseRun {
   };
 
   struct Place {
-    Run run;
+    StridedSpan run;
     int64_t row_stride = 0;
   };
 
@@ -109,10 +110,11 @@ class ElementwiseRun {
   void run_block(const Call& call, const Loop::Offsets& at, int64_t length, int64_t rows) const {
     alignas(kAlignment) float buffer[kChunk];
     const auto in_tensor = [&](const Tensor& x, int operand) {
-      return Place{Run(x, loop_.stride(operand)).at(at[operand]), loop_.stride(operand, 1)};
+      return Place{StridedSpan(x, loop_.stride(operand)).at(at[operand]), loop_.stride(operand, 1)};
     };
     const auto place = [&](int64_t operand) {
-      if (operand < 0) return operand == kNone ? Place() : Place{Run(buffer, DType::kFloat32), length};
+      if (operand < 0)
+        return operand == kNone ? Place() : Place{StridedSpan(buffer, DType::kFloat32), length};
       return in_tensor(call.input(operand), static_cast<int>(operand) + 1);
     };
     for (int64_t number = 0; number < count_; ++number) {
@@ -126,7 +128,7 @@ class ElementwiseRun {
 
   Loop loop_;
   int64_t count_;
-  std::array<Stage, kMostRunStages> stages_;
+  std::array<Stage, kMostFusedStages> stages_;
 };
 
 /// out = condition ? a : b.
@@ -205,7 +207,7 @@ class Iota {
 
 extern const Kernel kUnary = define<Elementwise>("unary", {1});
 extern const Kernel kBinary = define<Elementwise>("binary", {2});
-extern const Kernel kElementwiseRun = define<ElementwiseRun>("elementwise_run", {1, kMostRunInputs});
+extern const Kernel kFusedElementwise = define<FusedElementwise>("elementwise_run", {1, kMostFusedInputs});
 extern const Kernel kSelect = define<Select>("select", {3});
 extern const Kernel kIota = define<Iota>("iota", {0});
 

@@ -145,7 +145,7 @@ void Gemm::run_task(const Call& call, const GemmTask& part, const GemmOperands& 
                    std::min(block_taps_, shape_.taps - tap), k, std::min(block_depth_, shape_.depth - k)});
       }
     }
-    activation_.finish(Run(operands.out + (column - task.first_column), DType::kFloat32), task.rows,
+    activation_.finish(StridedSpan(operands.out + (column - task.first_column), DType::kFloat32), task.rows,
                        std::min(tile_columns_, end - column), operands.out_stride);
   }
 }
@@ -157,8 +157,9 @@ void Gemm::run_block(const Task& task, const Block& block) const {
   const bool last =
       block.first_tap + block.taps == shape_.taps && block.first_k + block.depth == shape_.depth;
   const int64_t panel_floats = block.taps * block.depth * kPanel;
-  const Run all(operands.weights, weight_type_);
-  const Run weights = all.at(block.first_tap * layout.tap_stride + block.first_k * layout.depth_stride);
+  const StridedSpan all(operands.weights, weight_type_);
+  const StridedSpan weights =
+      all.at(block.first_tap * layout.tap_stride + block.first_k * layout.depth_stride);
 
   const int64_t column = block.first_column - task.first_column;
   const float* addend = first ? operands.residual : operands.out;
@@ -193,10 +194,10 @@ void Gemm::run_block(const Task& task, const Block& block) const {
   multiply_rows(*tuned_, tile, task.rows, next, packed_ && weight_type_ == DType::kFloat16);
 }
 
-void Gemm::repack(const Task& task, const Block& block, Run weights) const {
+void Gemm::repack(const Task& task, const Block& block, StridedSpan weights) const {
   const int64_t panel_floats = block.taps * block.depth * kPanel;
   for (int64_t tap = 0; tap < block.taps; ++tap) {
-    const Run from = weights.at(tap * layout_.tap_stride);
+    const StridedSpan from = weights.at(tap * layout_.tap_stride);
     float* to = task.repacked + tap * block.depth * kPanel;
     if (weight_type_ == DType::kFloat32) {
       pack_panels(reinterpret_cast<const float*>(from.data), layout_, block.first_column, block.columns,
@@ -205,9 +206,9 @@ void Gemm::repack(const Task& task, const Block& block, Run weights) const {
     }
     for (int64_t column = 0; column < round_up(block.columns, kPanel); ++column) {
       const int64_t source = block.first_column + std::min(column, block.columns - 1);
-      copy_run(Run(from.at(layout_.column_offset(source)).data, weight_type_, layout_.depth_stride),
-               Run(to + column / kPanel * panel_floats + column % kPanel, DType::kFloat32, kPanel),
-               block.depth);
+      copy_span(StridedSpan(from.at(layout_.column_offset(source)).data, weight_type_, layout_.depth_stride),
+                StridedSpan(to + column / kPanel * panel_floats + column % kPanel, DType::kFloat32, kPanel),
+                block.depth);
     }
   }
 }

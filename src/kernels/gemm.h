@@ -59,7 +59,7 @@ class Gemm {
   struct Block;
 
   void run_block(const Task& task, const Block& block) const;
-  void repack(const Task& task, const Block& block, Run weights) const;
+  void repack(const Task& task, const Block& block, StridedSpan weights) const;
 
   const Tuned* tuned_;
   GemmShape shape_;

@@ -76,15 +76,15 @@ class Gather {
     const Tensor& x = call.input(0);
     const int64_t size = x.sizes[axis_];
     const int64_t stride = x.strides[axis_];
-    const Run from(x, loop_.stride(2));
-    const Run to(call.output(), loop_.stride(0));
+    const StridedSpan from(x, loop_.stride(2));
+    const StridedSpan to(call.output(), loop_.stride(0));
     call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
       loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
         const int64_t* indices = call.input(1).as<int64_t>() + at[1];
         if (loop_.stride(1) == 0) {
           const int64_t index = *indices;
           if (check_index(call, index, 0, size))
-            copy_run(from.at(at[2] + index * stride), to.at(at[0]), length);
+            copy_span(from.at(at[2] + index * stride), to.at(at[0]), length);
           return;
         }
         with_word(to.element_bytes, [&]<class Word>(Word) {
@@ -126,8 +126,8 @@ class Scatter {
     const Tensor& values = call.input(2);
     const Tensor& out = call.output();
     if (base.data != out.data) copy(call, base, out);
-    const Run from(values, lanes_.stride(0));
-    const Run to(out, lanes_.stride(2));
+    const StridedSpan from(values, lanes_.stride(0));
+    const StridedSpan to(out, lanes_.stride(2));
     // Threads divide the other axes, so repeated indices always meet in the same order.
     call.for_ranges(lanes_.count(), 2 * index.sizes[axis_], [&](int64_t begin, int64_t end, int) {
       lanes_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
@@ -146,8 +146,8 @@ class Scatter {
   }
 
  private:
-  void put(Run from, Run to, int64_t count) const {
-    if (!combine_.bound()) return copy_run(from, to, count);
+  void put(StridedSpan from, StridedSpan to, int64_t count) const {
+    if (!combine_.bound()) return copy_span(from, to, count);
     combine_.apply(to, from, to, count);
   }
 

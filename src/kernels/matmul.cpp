@@ -74,7 +74,7 @@ class Matmul {
       rows_.for_each(task.first_row, task.first_row + task.rows,
                      [&](const Loop::Offsets& in) { task.table.slots[row++] = a + in[1]; });
       const auto* residual = data_or_null<float>(call.optional(3));
-      return GemmOperands{Run(call.input(1), 1).at(at[3]).data, data_or_null<float>(call.optional(2)),
+      return GemmOperands{StridedSpan(call.input(1), 1).at(at[3]).data, data_or_null<float>(call.optional(2)),
                           residual != nullptr ? residual + at[2] : nullptr,
                           call.output().as<float>() + at[0]};
     });
@@ -99,13 +99,14 @@ class Matmul {
         for (int64_t first = 0, count = 0; first < columns; first += count) {
           count = std::min({kGenericColumns, columns - first, layout_.panel - first % layout_.panel});
           std::array<T, kGenericColumns> sums{};
-          const Run b = Run(call.input(1), layout_.column_stride).at(batch[3] + layout_.column_offset(first));
+          const StridedSpan b =
+              StridedSpan(call.input(1), layout_.column_stride).at(batch[3] + layout_.column_offset(first));
           for (int64_t k = 0; k < depth; ++k) {
-            Run line = b.at(k * layout_.depth_stride);
+            StridedSpan line = b.at(k * layout_.depth_stride);
             std::array<T, kGenericColumns> widened;
             if (line.dtype != out.dtype)
-              copy_run(std::exchange(line, Run(widened.data(), out.dtype)), Run(widened.data(), out.dtype),
-                       count);
+              copy_span(std::exchange(line, StridedSpan(widened.data(), out.dtype)),
+                        StridedSpan(widened.data(), out.dtype), count);
             add_scaled(reinterpret_cast<const T*>(line.data), line.stride,
                        a.as<T>()[batch[1] + row[1] + k * a.strides[last]], sums.data(), count);
           }
@@ -116,9 +117,10 @@ class Matmul {
             add_scaled<T>(residual->as<T>() + batch[2] + row[2] + first * stride, stride, 1, sums.data(),
                           count);
           }
-          copy_run(Run(sums.data(), out.dtype), Run(y, out.dtype, out.strides[last]).skip(first), count);
+          copy_span(StridedSpan(sums.data(), out.dtype),
+                    StridedSpan(y, out.dtype, out.strides[last]).skip(first), count);
         }
-        activation_.finish(Run(y, out.dtype, out.strides[last]), 1, columns, 0);
+        activation_.finish(StridedSpan(y, out.dtype, out.strides[last]), 1, columns, 0);
       }
     });
   }

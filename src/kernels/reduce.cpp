@@ -16,12 +16,12 @@ constexpr int64_t kLeastSegment = 16384;
 /// error of a long sum grows with the logarithm of its length.
 class Accumulator {
  public:
-  Accumulator(const RowOp& op, DType compute, Run identity, int64_t width)
+  Accumulator(const RowOp& op, DType compute, StridedSpan identity, int64_t width)
       : op_(op), first_(storage_, compute), identity_(identity), width_(width) {
     clear(0);
   }
 
-  void add(Run x, int64_t length) {
+  void add(StridedSpan x, int64_t length) {
     op_.apply(level(0), x, level(0), length);
     int64_t additions = ++additions_;
     for (int i = 0; i + 1 < kLevels && additions % kFanIn == 0; ++i, additions /= kFanIn) {
@@ -32,8 +32,8 @@ class Accumulator {
   }
 
   /// Combines the lanes that are a multiple of `count` apart.
-  Run results(int64_t count) {
-    const Run all = level(0);
+  StridedSpan results(int64_t count) {
+    const StridedSpan all = level(0);
     for (; top_ > 0; --top_) op_.apply(all, level(top_), all, width_);
     for (int64_t left = width_ / count; left > 1; left -= left / 2)
       op_.apply(all, all.at((left - left / 2) * count), all, left / 2 * count);
@@ -44,13 +44,13 @@ class Accumulator {
   static constexpr int kLevels = 3;
   static constexpr int64_t kFanIn = 64;
 
-  Run level(int index) const { return first_.at(index * kLanes); }
-  void clear(int index) { copy_run(identity_, level(index), width_); }
+  StridedSpan level(int index) const { return first_.at(index * kLanes); }
+  void clear(int index) { copy_span(identity_, level(index), width_); }
 
   alignas(kAlignment) std::byte storage_[kLevels * kLanes * sizeof(double)];
   const RowOp& op_;
-  Run first_;
-  Run identity_;
+  StridedSpan first_;
+  StridedSpan identity_;
   int64_t width_;
   int64_t additions_ = 0;
   int top_ = 0;
@@ -100,12 +100,12 @@ class Reduce {
 
   void run(Call& call) const {
     alignas(double) std::byte identity[sizeof(double)];
-    copy_run(compute_ == DType::kInt64 ? Run(&integer_identity_, DType::kInt64)
-                                       : Run(&real_identity_, DType::kFloat64),
-             Run(identity, compute_), 1);
-    const Run start(identity, compute_, 0);
-    const Run out(call.output(), kept_.stride(1));
-    const Run partial(call.scratch<std::byte>(partial_), compute_);
+    copy_span(compute_ == DType::kInt64 ? StridedSpan(&integer_identity_, DType::kInt64)
+                                        : StridedSpan(&real_identity_, DType::kFloat64),
+              StridedSpan(identity, compute_), 1);
+    const StridedSpan start(identity, compute_, 0);
+    const StridedSpan out(call.output(), kept_.stride(1));
+    const StridedSpan partial(call.scratch<std::byte>(partial_), compute_);
     // The blocks and segments fix the order of summation, so they must not depend on the number of threads.
     const int64_t blocks_per_run = ceil_div(kept_.size(), block_);
     const int64_t blocks = kept_.count() / kept_.size() * blocks_per_run;
@@ -122,10 +122,11 @@ class Reduce {
             const int64_t position = position_of(task % blocks);
             const int64_t width = width_at(position);
             const Loop::Offsets at = kept_.offsets(position);
-            reduce_block(Run(call.input(0), 1).at(at[0]), start, width, segment, [&](Run results) {
-              segments_ == 1 ? store(results, out.at(at[1]), width)
-                             : copy_run(results, partial.at(segment * kept_.count() + position), width);
-            });
+            reduce_block(
+                StridedSpan(call.input(0), 1).at(at[0]), start, width, segment, [&](StridedSpan results) {
+                  segments_ == 1 ? store(results, out.at(at[1]), width)
+                                 : copy_span(results, partial.at(segment * kept_.count() + position), width);
+                });
           }
         });
     if (segments_ == 1) return;
@@ -140,8 +141,8 @@ class Reduce {
 
  private:
   /// Reduces one segment of the terms of `width` neighbouring outputs.
-  void reduce_block(Run x, Run identity, int64_t width, int64_t segment,
-                    FunctionRef<void(Run)> finish) const {
+  void reduce_block(StridedSpan x, StridedSpan identity, int64_t width, int64_t segment,
+                    FunctionRef<void(StridedSpan)> finish) const {
     // Where the terms follow each other with no gap, several go side by side to fill the lanes.
     x.stride = width > 1 ? kept_.stride(0) : reduced_.stride(0);
     const int64_t together = sum_rows_ == nullptr && reduced_.stride(0) == width * x.stride
@@ -160,20 +161,20 @@ class Reduce {
     finish(sums.results(width));
   }
 
-  void add_rows(Run x, int64_t rows, int64_t width, Accumulator& sums) const {
+  void add_rows(StridedSpan x, int64_t rows, int64_t width, Accumulator& sums) const {
     constexpr int64_t kRowsAtOnce = 32;
     alignas(kAlignment) float part[kLanes];
     for (int64_t done = 0; done < rows; done += kRowsAtOnce) {
       sum_rows_(reinterpret_cast<const float*>(x.at(done * reduced_.stride(0)).data),
                 std::min(kRowsAtOnce, rows - done), reduced_.stride(0), part, width);
-      sums.add(Run(part, DType::kFloat32), width);
+      sums.add(StridedSpan(part, DType::kFloat32), width);
     }
   }
 
-  void store(Run results, Run out, int64_t count) const {
-    if (!divide_.bound()) return copy_run(results, out, count);
+  void store(StridedSpan results, StridedSpan out, int64_t count) const {
+    if (!divide_.bound()) return copy_span(results, out, count);
     const int64_t terms = reduced_.count();
-    divide_.apply(results, Run(&terms, DType::kInt64, 0), out, count);
+    divide_.apply(results, StridedSpan(&terms, DType::kInt64, 0), out, count);
   }
 
   Loop kept_;

@@ -33,8 +33,8 @@ Status RowOp::bind_binary(const Binding& binding, std::string_view kind, DType d
   return bind(binary_kinds(), kind, dtype, binding.tuned);
 }
 
-bool RowOp::apply(Run a, Run b, Run out, int64_t count) const {
-  const auto is_plain = [&](const Run& run) { return this->is_plain(run, count); };
+bool RowOp::apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const {
+  const auto is_plain = [&](const StridedSpan& run) { return this->is_plain(run, count); };
   if (is_plain(a) && is_plain(b) && is_plain(out)) {
     return function_({a.data, b.data, out.data, count, alpha_, beta_});
   }
@@ -43,19 +43,19 @@ bool RowOp::apply(Run a, Run b, Run out, int64_t count) const {
   bool ok = true;
   for (int64_t done = 0; done < count; done += kChunk) {
     const int64_t length = std::min(kChunk, count - done);
-    const auto load = [&](const Run& run, std::byte* buffer) -> const void* {
+    const auto load = [&](const StridedSpan& run, std::byte* buffer) -> const void* {
       if (is_plain(run)) return run.data != nullptr ? run.skip(done).data : nullptr;
-      if (done == 0 || run.stride != 0) copy_run(run.skip(done), Run(buffer, compute_), length);
+      if (done == 0 || run.stride != 0) copy_span(run.skip(done), StridedSpan(buffer, compute_), length);
       return buffer;
     };
     void* result = is_plain(out) ? out.skip(done).data : buffers[2];
     ok = function_({load(a, buffers[0]), load(b, buffers[1]), result, length, alpha_, beta_}) && ok;
-    if (!is_plain(out)) copy_run(Run(result, compute_), out.skip(done), length);
+    if (!is_plain(out)) copy_span(StridedSpan(result, compute_), out.skip(done), length);
   }
   return ok;
 }
 
-bool RowOp::apply(Run a, Run b, Run out, int64_t count, const Rows& rows) const {
+bool RowOp::apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count, const Rows& rows) const {
   if (is_tuned_ && is_plain(a, count) && is_plain(b, count) && is_plain(out, count))
     return function_({a.data, b.data, out.data, count, alpha_, beta_, rows.count, rows.a_stride,
                       rows.b_stride, rows.out_stride});
@@ -78,10 +78,10 @@ Status Activation::bind(Binding& binding, DType dtype, bool tuned) {
   return {};
 }
 
-void Activation::finish(Run out, int64_t rows, int64_t columns, int64_t row_stride) const {
+void Activation::finish(StridedSpan out, int64_t rows, int64_t columns, int64_t row_stride) const {
   if (!rest.bound()) return;
   if (row_stride == columns * out.stride) return rest.apply(out, out, rows * columns);
-  rest.apply(out, Run(), out, columns, {rows, row_stride, 0, row_stride});
+  rest.apply(out, StridedSpan(), out, columns, {rows, row_stride, 0, row_stride});
 }
 
 }  // namespace rushlight::kernels

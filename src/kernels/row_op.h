@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/kernel.h"
-#include "kernels/run.h"
+#include "kernels/strided_span.h"
 #include "kernels/tuned.h"
 
 namespace rushlight::kernels {
@@ -32,9 +32,9 @@ class RowOp {
   double alpha() const { return alpha_; }
   double beta() const { return beta_; }
 
-  void apply(Run x, Run out, int64_t count) const { apply(x, Run(), out, count); }
+  void apply(StridedSpan x, StridedSpan out, int64_t count) const { apply(x, StridedSpan(), out, count); }
   /// Returns false on an integer division by zero.
-  bool apply(Run a, Run b, Run out, int64_t count) const;
+  bool apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const;
 
   /// The same for several rows, which start so many elements apart.
   struct Rows {
@@ -43,10 +43,10 @@ class RowOp {
     int64_t b_stride;
     int64_t out_stride;
   };
-  bool apply(Run a, Run b, Run out, int64_t count, const Rows& rows) const;
+  bool apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count, const Rows& rows) const;
 
  private:
-  bool is_plain(const Run& run, int64_t count) const {
+  bool is_plain(const StridedSpan& run, int64_t count) const {
     return run.data == nullptr || (run.dtype == compute_ && (run.stride == 1 || count == 1));
   }
   Status bind(std::span<const RowKind> kinds, std::string_view kind, DType dtype, const Tuned* tuned);
@@ -69,7 +69,7 @@ struct Activation {
   Status bind(Binding& binding, DType dtype, bool tuned);
 
   /// Applies `rest` in place to `rows` rows of `columns` elements.
-  void finish(Run out, int64_t rows, int64_t columns, int64_t row_stride) const;
+  void finish(StridedSpan out, int64_t rows, int64_t columns, int64_t row_stride) const;
 };
 
 }  // namespace rushlight::kernels

@@ -79,11 +79,12 @@ class Sort {
       call.for_ranges(rows_.count(), 16 * length, [&](int64_t begin, int64_t end, int thread) {
         auto* entries = call.scratch<Entry<T>>(entries_, thread);
         rows_.for_each(begin, end, [&](const Loop::Offsets& at) {
-          copy_run(Run(x, x.strides[last_]).at(at[0]), Run(&entries->value, wide, 2), length);
+          copy_span(StridedSpan(x, x.strides[last_]).at(at[0]), StridedSpan(&entries->value, wide, 2),
+                    length);
           for (int64_t i = 0; i < length; ++i) entries[i].position = i;
           choose(entries, out.sizes[last_], length);
-          copy_run(Run(&entries->position, DType::kInt64, 2), Run(out, out.strides[last_]).at(at[1]),
-                   out.sizes[last_]);
+          copy_span(StridedSpan(&entries->position, DType::kInt64, 2),
+                    StridedSpan(out, out.strides[last_]).at(at[1]), out.sizes[last_]);
         });
       });
     });
@@ -184,8 +185,8 @@ class Cumulate {
 
   void run(Call& call) const {
     const Tensor& x = call.input(0);
-    const Run from(x, x.strides[last_]);
-    const Run to(call.output(), call.output().strides[last_]);
+    const StridedSpan from(x, x.strides[last_]);
+    const StridedSpan to(call.output(), call.output().strides[last_]);
     with_wide_type(x.dtype, [&]<class T>(T, DType wide) {
       call.for_ranges(rows_.count(), 4 * x.sizes[last_], [&](int64_t begin, int64_t end, int) {
         rows_.for_each(begin, end, [&](const Loop::Offsets& at) {
@@ -197,12 +198,12 @@ class Cumulate {
 
  private:
   template <class T>
-  void run_row(Run from, Run to, DType wide, int64_t length) const {
+  void run_row(StridedSpan from, StridedSpan to, DType wide, int64_t length) const {
     T chunk[RowOp::kChunk + 1];  // The first element carries the result so far.
-    const Run running(chunk, wide);
+    const StridedSpan running(chunk, wide);
     for (int64_t done = 0; done < length; done += RowOp::kChunk) {
       const int64_t count = std::min(RowOp::kChunk, length - done);
-      copy_run(from.skip(done), running.at(1), count);
+      copy_span(from.skip(done), running.at(1), count);
       for (int64_t i = done == 0 ? 2 : 1; i <= count; ++i) {
         if (adds_) {
           chunk[i] = multiply_add<T>(chunk[i], 1, chunk[i - 1]);
@@ -210,7 +211,7 @@ class Cumulate {
           combine_.apply(running.at(i - 1), running.at(i), running.at(i), 1);
         }
       }
-      copy_run(running.at(1), to.skip(done), count);
+      copy_span(running.at(1), to.skip(done), count);
       chunk[0] = chunk[count];
     }
   }

@@ -35,8 +35,8 @@ struct NamedRowFunction {
 };
 
 /// The limits of the step `elementwise_run`.
-inline constexpr int kMostRunStages = 8;
-inline constexpr int kMostRunInputs = 3;
+inline constexpr int kMostFusedStages = 8;
+inline constexpr int kMostFusedInputs = 3;
 
 /// Weights are stored in panels of this many output channels, [depth][kPanel]. That is one cache line, and a
 /// whole number of vectors on every CPU, so one file runs in place on all of them.

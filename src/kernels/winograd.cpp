@@ -248,7 +248,7 @@ void Winograd::run_block(const Task& task, const Operands& operands) const {
 
 void Winograd::write_results(const Task& task, const Operands& operands, bool is_first_part,
                              bool is_last_part) const {
-  const Run out(operands.epilogue.out, DType::kFloat32);
+  const StridedSpan out(operands.epilogue.out, DType::kFloat32);
   for (int64_t i = 0; i < task.tiles; ++i) {
     if (!task.are_even[i]) continue;
     const Tile t = tile(task.first_tile + i);

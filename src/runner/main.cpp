@@ -4,10 +4,10 @@
 #include <iostream>
 
 #include "base/throw.h"
-#include "host/files.h"
-#include "host/npy.h"
 #include "host/program.h"
-#include "host/timing.h"
+#include "io/arrays/npy.h"
+#include "measure/timing.h"
+#include "os/files.h"
 
 namespace rushlight {
 namespace {
@@ -21,23 +21,23 @@ std::vector<std::filesystem::path> numbered(std::string_view stem, std::string_v
 }
 
 void run(std::string_view action, std::string_view name, int threads, double seconds) {
-  std::vector<host::Array> arrays;
+  std::vector<io::Array> arrays;
   for (const std::filesystem::path& path : numbered("input", ".npy"))
-    arrays.push_back(host::read_npy(path, host::map_file(path).text()));
-  const std::vector<Tensor> inputs = host::tensors_of(arrays);
-  const host::Stopwatch loading;
+    arrays.push_back(io::read_npy(path, os::map_file(path).text()));
+  const std::vector<Tensor> inputs = io::tensors_of(arrays);
+  const measure::Stopwatch loading;
   const Program program("model.pte", numbered("data", ".ptd"));
   if (action == "record")
-    return host::write_file("report", host::record_runs(program, {.threads = threads},
-                                                        host::find_method(program, name), inputs, seconds));
+    return os::write_file("report", measure::record_runs(program, {.threads = threads},
+                                                         host::find_method(program, name), inputs, seconds));
   Model model(program, {.threads = threads});
-  if (action == "check") return host::write_file("report", model.check());
+  if (action == "check") return os::write_file("report", model.check());
   Method& method = model.method(name);
   if (action != "run")
-    return host::write_file("report", host::time_runs(model, method, inputs, loading.milliseconds(), seconds,
-                                                      action == "bench-json"));
+    return os::write_file("report", measure::time_runs(model, method, inputs, loading.milliseconds(), seconds,
+                                                       action == "bench-json"));
   for (int number = 0; const Tensor& result : method.run(inputs))
-    host::write_file(fmt::format("output{}.npy", number++), host::write_npy(result));
+    os::write_file(fmt::format("output{}.npy", number++), io::write_npy(result));
 }
 
 }  // namespace

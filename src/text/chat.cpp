@@ -2,8 +2,8 @@
 
 #include "base/throw.h"
 #include "format/identify.h"
-#include "host/files.h"
-#include "host/heap.h"
+#include "os/files.h"
+#include "os/heap.h"
 #include "text/reply.h"
 
 namespace rushlight {
@@ -155,9 +155,9 @@ void Chat::save(const std::filesystem::path& path) const {
   const std::string_view content(reinterpret_cast<const char*>(builder.GetBufferPointer()),
                                  builder.GetSize());
   text::Conversation& chat = *conversation_;
-  host::while_locked(path, [&] {
+  os::while_locked(path, [&] {
     std::error_code absent;
-    const Bytes old = is_regular_file(path, absent) ? host::map_file(path) : Bytes{};
+    const Bytes old = is_regular_file(path, absent) ? os::map_file(path) : Bytes{};
     if (format::identify(old.text()).kind == format::FileKind::kPte)
       fail(ErrorKind::kInput, "{} is a model; name another file for the chat", path.string());
     if (resolved(path) == chat.file && old.size() > 0 && old.text() != chat.filed)
@@ -165,14 +165,14 @@ void Chat::save(const std::filesystem::path& path) const {
            "{} has changed since this chat last restored or saved it, and saving would lose that; restore it "
            "first, or name another file",
            path.string());
-    host::write_file(path, content);
+    os::write_file(path, content);
   });
   chat.file = resolved(path);
   chat.filed = content;
 }
 
 void Chat::restore(const std::filesystem::path& path) {
-  const Bytes file = host::aligned(host::map_file(path));
+  const Bytes file = os::aligned(os::map_file(path));
   if (file.size() >= FLATBUFFERS_MAX_BUFFER_SIZE ||
       !flatbuffers::Verifier(reinterpret_cast<const uint8_t*>(file.data()), file.size())
            .VerifyBuffer<language::SavedChat>(kChatIdentifier))

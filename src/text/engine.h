@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/turn.h"
+#include "host/model_mutex.h"
 #include "rushlight/runtime.h"
 #include "text/tokenizer.h"
 
@@ -29,7 +29,7 @@ class Engine {
   Tokenizer tokenizer_;
   Model model_;
   int64_t vocabulary_;
-  host::Turn turn_;
+  host::ModelMutex mutex_;
   Tokens cached_;
   bool may_hold_nan_ = false;
   std::vector<int64_t> chunk_;

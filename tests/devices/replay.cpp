@@ -9,31 +9,31 @@
 #include <iostream>
 
 #include "base/throw.h"
-#include "host/files.h"
-#include "host/npy.h"
+#include "io/arrays/npy.h"
+#include "os/files.h"
 
 namespace rushlight {
 namespace {
 
 namespace fs = std::filesystem;
 
-host::Array read(const fs::path& path) { return host::read_npy(path, host::map_file(path).text()); }
+io::Array read(const fs::path& path) { return io::read_npy(path, os::map_file(path).text()); }
 
 std::vector<float> run(const fs::path& folder, int threads, std::string& isa) {
   Model model(Program(folder / "model.pte"), {.threads = threads});
   isa = model.isa();
-  std::vector<host::Array> inputs;
+  std::vector<io::Array> inputs;
   while (inputs.size() < model.method().signature().inputs.size())
     inputs.push_back(read(folder / fmt::format("input{}.npy", inputs.size())));
   std::vector<float> all;
-  for (const Tensor& x : model.method().run(host::tensors_of(inputs)))
+  for (const Tensor& x : model.method().run(io::tensors_of(inputs)))
     all.insert(all.end(), x.as<float>(), x.as<float>() + x.element_count());
   return all;
 }
 
 /// Empty if there is nothing wrong.
 std::string fault_of(const fs::path& folder, std::string& isa) {
-  const host::Array expected = read(folder / "expected.npy");
+  const io::Array expected = read(folder / "expected.npy");
   const std::span wanted(expected.tensor.as<float>(), expected.tensor.element_count());
   float tolerance = 0;
   std::ifstream(folder / "tolerance") >> tolerance;

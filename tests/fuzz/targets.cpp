@@ -12,12 +12,12 @@
 #include "debug/inspect.h"
 #include "debug/memory.h"
 #include "debug/sketch.h"
-#include "driver/arrays.h"
-#include "host/files.h"
-#include "host/heap.h"
-#include "host/tools.h"
 #include "import/language.h"
-#include "import/zip.h"
+#include "io/archives/npz.h"
+#include "io/archives/zip.h"
+#include "os/files.h"
+#include "os/heap.h"
+#include "process/tools.h"
 #include "rushlight/compiler.h"
 #include "text/engine.h"
 #include "text/sampler.h"
@@ -29,7 +29,7 @@ namespace {
 constexpr int64_t kModelBytes = 256 << 10;
 constexpr size_t kLargestAllocation = 32 << 20;
 
-Bytes bytes_of(std::string_view content) { return host::aligned(Bytes::holding(std::string(content))); }
+Bytes bytes_of(std::string_view content) { return os::aligned(Bytes::holding(std::string(content))); }
 
 std::string file_with(std::string_view content) {
   static const int kDescriptor = memfd_create("input", 0);
@@ -45,17 +45,17 @@ void attempt(FunctionRef<void()> use) try { use(); } catch (const Error&) {  // 
 
 /// Every element is 0 or 1, and sizes that vary are `size`.
 void run_with(Method& method, int64_t size) {
-  host::Arrays inputs;
+  io::Arrays inputs;
   for (Port port : method.signature().inputs) {
     std::ranges::replace(port.shape, -1, size);
     if (!is_valid_shape(port.shape) ||
         Tensor::contiguous(nullptr, port.dtype, port.shape).byte_count() > kModelBytes)
       return;
-    const Tensor& x = inputs.emplace_back(host::new_array("", port.dtype, port.shape)).tensor;
+    const Tensor& x = inputs.emplace_back(io::new_array("", port.dtype, port.shape)).tensor;
     for (size_t i = 0; i < x.byte_count(); ++i)
       x.as<char>()[i] = static_cast<char>(i % (3 * size_of(x.dtype)) == 0);
   }
-  method.run(host::tensors_of(inputs));
+  method.run(io::tensors_of(inputs));
 }
 
 void load_and_run(const Program& program) {
@@ -94,20 +94,20 @@ void fuzz_executorch(std::string_view content) {
 
 /// The input is the archive's names and contents between marks, so that a mutation may change a length.
 void fuzz_pt2(std::string_view content) {
-  std::vector<import::ZipEntry> entries;
+  std::vector<io::ZipEntry> entries;
   for (const std::string_view entry : split(content, "\n=====")) {
     const size_t end = std::min(entry.find('\n'), entry.size() - 1);
     entries.push_back(
         {std::string(entry.substr(0, std::min<size_t>(end, 99))), bytes_of(entry.substr(end + 1))});
   }
-  const std::string archive = import::write_zip(entries);
+  const std::string archive = io::write_zip(entries);
   attempt([&] { debug::describe_exported(bytes_of(archive)); });
   load_and_run(compile(file_with(archive)));
 }
 
 /// The input is a program, ours or ExecuTorch's, a mark, and its `.ptd` file.
 void fuzz_data(std::string_view content) {
-  static const host::Workspace kFolder;
+  static const process::Workspace kFolder;
   const auto parts = split(content, "\n=====");
   if (parts.empty()) return;
   const std::filesystem::path data = kFolder / "weights.ptd";
@@ -118,7 +118,7 @@ void fuzz_data(std::string_view content) {
 }
 
 void fuzz_arrays(std::string_view content) {
-  for (const host::Array& array : driver::read_arrays(file_with(content))) host::write_npy(array.tensor);
+  for (const io::Array& array : io::read_arrays(file_with(content))) io::write_npy(array.tensor);
 }
 
 void fuzz_tokenizer(std::string_view content) {

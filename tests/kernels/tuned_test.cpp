@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "compiler/language/language.h"
+#include "backends/cpu/language/language.h"
 #include "compiler/quantize/block_rounder.h"
 #include "harness.h"
 #include "host/footprint.h"
@@ -424,7 +424,7 @@ TEST(Tuned, Caches) {
     const Shape shape{count, heads * e.random.between(1, 8), depth};
     const Value x = e.input(shape);
     const Value angles = expand(e.input({count, 1, depth}), shape);
-    Values inputs{emit(compiler::kRotary, {x, angles, angles}, x.type())};
+    Values inputs{emit(compiler::kRope, {x, angles, angles}, x.type())};
     inputs.push_back(cache(dtype, e.input({length, heads, depth}), depth, kernels::kPanel));
     inputs.push_back(cache(dtype, e.input({length, heads, depth}), round_up(depth, kernels::kPanel), 1));
     inputs.push_back(iota(count, e.random.between(-20, length / 2)));

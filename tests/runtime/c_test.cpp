@@ -5,10 +5,10 @@
 #include <unistd.h>
 
 #include "harness.h"
-#include "host/files.h"
 #include "host/footprint.h"
-#include "host/heap.h"
-#include "host/tools.h"
+#include "os/files.h"
+#include "os/heap.h"
+#include "process/tools.h"
 #include "runtime/c_model.h"
 #include "runtime/memory.h"
 
@@ -41,7 +41,7 @@ class CInterface : public ::testing::Test {
                   }};
   const Bytes& bytes = example.program().bytes();
   rushlight_tensor input = runtime::to_c(example.inputs()[0]);
-  host::Allocation arena{1 << 20};
+  os::Allocation arena{1 << 20};
   rushlight_model* model = nullptr;
   rushlight_error error;
 };
@@ -56,8 +56,8 @@ TEST_F(CInterface, HeedsItsOptionsAndRefusesLaterOnes) {
 }
 
 TEST_F(CInterface, LoadsFromPartOfAnOpenFile) {
-  const host::Workspace folder;
-  host::write_file(folder / "app", std::string(5003, 'x') + std::string(bytes.text()) + "more");
+  const process::Workspace folder;
+  os::write_file(folder / "app", std::string(5003, 'x') + std::string(bytes.text()) + "more");
   const int file = open((folder / "app").c_str(), O_RDONLY);
   EXPECT_EQ(rushlight_load_descriptor(file, 5008, std::ssize(bytes.span), nullptr, &model, &error),
             RUSHLIGHT_INPUT_ERROR);
@@ -104,7 +104,7 @@ TEST_F(CInterface, AStaticModelSaysWhatItNeeds) {
 }
 
 TEST(FixedMemory, PartsNeverMeetAndAllComeBack) {
-  const host::Allocation arena(1 << 16);
+  const os::Allocation arena(1 << 16);
   runtime::FixedMemory memory({arena.data(), 1 << 16});
   Random random(0);
   std::array<runtime::Block, 8> blocks;

@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "harness.h"
-#include "host/files.h"
-#include "host/tools.h"
+#include "os/files.h"
+#include "process/tools.h"
 #include "runtime/c_model.h"
 
 namespace rushlight::testing {
@@ -17,8 +17,8 @@ TEST(Mapping, AnEmptiedFileFailsCallsFromCAndReadsAsZeros) {
   constexpr int64_t kOffset = 4096 + 128;
   Example example{0, [](Example& e) { return Values{matmul(e.input({2, 600}), e.weight({600, 600}))}; }};
   const std::string_view program = example.program().bytes().text();
-  const host::Workspace folder;
-  host::write_file(folder / "app", std::string(kOffset, 'x') + std::string(program));
+  const process::Workspace folder;
+  os::write_file(folder / "app", std::string(kOffset, 'x') + std::string(program));
   const int file = open((folder / "app").c_str(), O_RDONLY);
   rushlight_model* model = nullptr;
   rushlight_error error;

@@ -5,11 +5,11 @@
 #include <utility>
 
 #include "harness.h"
-#include "host/array.h"
-#include "host/heap.h"
 #include "host/isa.h"
 #include "host/model.h"
 #include "host/program.h"
+#include "io/arrays/array.h"
+#include "os/heap.h"
 
 namespace {
 
@@ -61,7 +61,7 @@ Values many_steps(Example& e) {
 }
 
 TEST(Array, AShapeWhoseSizeOverflowsIsRefused) {
-  EXPECT_THROW(host::new_array("", DType::kFloat32, std::array<int64_t, 2>{int64_t{1} << 61, 2}), Error);
+  EXPECT_THROW(io::new_array("", DType::kFloat32, std::array<int64_t, 2>{int64_t{1} << 61, 2}), Error);
 }
 
 TEST(Model, AWarmRunAllocatesNothing) {
@@ -108,9 +108,9 @@ TEST(Executor, RunsInMemoryThatItIsLent) {
 class LimitedMemory final : public runtime::Memory {
  public:
   std::byte* allocate(size_t bytes) override {
-    return bytes < 1 << 22 ? host::heap().allocate(bytes) : nullptr;
+    return bytes < 1 << 22 ? os::heap().allocate(bytes) : nullptr;
   }
-  void release(std::byte* data, size_t bytes) override { host::heap().release(data, bytes); }
+  void release(std::byte* data, size_t bytes) override { os::heap().release(data, bytes); }
 };
 
 Status try_running(const format::Container& container, std::span<const Tensor> inputs,
@@ -136,7 +136,7 @@ TEST(Executor, ADamagedFileIsRefusedOrRunsWithinItsMemory) {
   const int64_t head_bytes = example.program().contents().container.weights().data() - whole.data();
   const host::Isa* isa = nullptr;
   ASSERT_TRUE(host::choose_isa("", isa).ok());
-  const host::Allocation copy(std::ssize(whole.span));
+  const os::Allocation copy(std::ssize(whole.span));
   int refused = 0;
   for (int round = 0; round < 4000; ++round) {
     std::ranges::copy(whole.span, copy.data());

@@ -1,10 +1,10 @@
-#include "host/platform.h"
+#include "os/platform.h"
 
 #include <gtest/gtest.h>
 #include <sched.h>
 
-#include "host/files.h"
-#include "host/tools.h"
+#include "os/files.h"
+#include "process/tools.h"
 
 namespace rushlight::host {
 namespace {

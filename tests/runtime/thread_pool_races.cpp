@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "host/model_mutex.h"
 #include "host/thread_pool.h"
-#include "host/turn.h"
 
 namespace rushlight {
 namespace {
@@ -13,14 +13,14 @@ namespace {
 bool counts_right(int threads) {
   constexpr int kRounds = 400;
   host::ThreadPool pool(threads);
-  host::Turn turn;
+  host::ModelMutex mutex;
   std::vector<int64_t> cells(37);
   std::vector<int64_t> by_thread(threads);
   int64_t wanted = 0;
   const auto call = [&] {
     for (int round = 0; round < kRounds; ++round) {
       if (round % 50 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
-      const std::lock_guard lock(turn);
+      const std::lock_guard lock(mutex);
       const int64_t tasks = round % std::ssize(cells);
       wanted += tasks;
       pool.run(tasks, [&](int64_t task, int thread) {

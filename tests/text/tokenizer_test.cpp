@@ -1,8 +1,8 @@
 #include <gtest/gtest.h>
 
 #include "harness.h"
-#include "host/heap.h"
 #include "import/language.h"
+#include "os/heap.h"
 #include "text/engine.h"
 
 namespace rushlight::testing {
@@ -30,7 +30,7 @@ TEST(Tokenizer, ADamagedOneIsRefusedOrStaysWithinItsMemory) {
       {.tokenizer = std::string(kTokenizer), .chat = ChatFormat{}, .context = 9, .chunk = 1});
   EXPECT_EQ(use(whole.span), (text::Tokens{6, 0, 2, 3, 5, 2, 7, 2, 1}));
   Random random(0);
-  const host::Allocation copy(std::ssize(whole.span));
+  const os::Allocation copy(std::ssize(whole.span));
   int refused = 0;
   for (int round = 0; round < 4000; ++round) {
     std::ranges::copy(whole.span, copy.data());

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "compiler/partition/order.h"
 #include "compiler/partition/region.h"
-#include "compiler/passes.h"
+#include "compiler/passes/passes.h"
 #include "compiler/selector.h"
 
 namespace rushlight::compiler {

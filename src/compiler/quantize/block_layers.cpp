@@ -3,13 +3,13 @@
 #include <bit>
 #include <utility>
 
+#include "backends/cpu/language/language.h"
 #include "compiler/evaluate.h"
-#include "compiler/language/language.h"
 #include "compiler/quantize/block_rounder.h"
-#include "host/files.h"
-#include "host/heap.h"
-#include "host/progress.h"
 #include "ir/ops.h"
+#include "os/files.h"
+#include "os/heap.h"
+#include "os/progress.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -74,7 +74,7 @@ class Streamer {
     const int64_t depth = stored.size(1).constant();
     const int64_t panel_bytes = depth / kBlockDepth * rounder.block_bytes();
     List<BlockRounder::Powers> powers(ceil_div(count, kBlockPanel));
-    const host::Allocation memory(powers.size() * panel_bytes);
+    const os::Allocation memory(powers.size() * panel_bytes);
     const int64_t step = round_up(ceil_div(kStreamedWeights, depth), kBlockPanel);
     for (int64_t first = 0; first < count; first += step) {
       progress_.show_bar("quantizing", done_ / total_);
@@ -102,7 +102,7 @@ class Streamer {
  private:
   double total_;
   double done_ = 0;
-  host::Progress progress_;
+  os::Progress progress_;
   host::ThreadPool pool_{host::ThreadPool::default_count()};
 };
 
@@ -206,7 +206,7 @@ List<InsertedLayer> BlockLayers::quantize(const TapSums& sums) {
     const Rounded rounded =
         is_tied ? tied->second
                 : streamer.round(stored.value(), bits, compensates ? &*calibrated : nullptr, *node.origin);
-    host::release_pages(stored.storage().data);
+    os::release_pages(stored.storage().data);
     if (node.is(kGather)) tables.emplace(stored.key(), rounded);
     use_weights(node, columns.shape(), rounded);
     return InsertedLayer{layer.call, fmt::format("da8w{} in blocks of {}", rounded.bits, kBlockDepth),

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "compiler/quantize/variation.h"
+#include "host/copies.h"
 #include "kernels/copy.h"
 #include "kernels/loop.h"
 
@@ -24,8 +25,8 @@ std::vector<float> row_major(const Tensor& x, const kernels::Call& call) {
   return numbers;
 }
 
-void refuse_nans(const host::Arrays& inputs) {
-  for (const host::Array& x : inputs) {
+void refuse_nans(const io::Arrays& inputs) {
+  for (const io::Array& x : inputs) {
     if (is_float(x.tensor.dtype) &&
         std::ranges::any_of(row_major(x.tensor, kernels::Call({}, nullptr, nullptr)),
                             [](float number) { return std::isnan(number); }))
@@ -73,7 +74,7 @@ class Calibrator {
 
   /// Keeps the first samples, and those that come nearest to the ends of the ranges or go furthest beyond.
   /// With state, they are a sequence and stay one.
-  void keep(const host::Arrays& inputs) {
+  void keep(const io::Arrays& inputs) {
     const double novelty = std::exchange(novelty_, 0);
     const int64_t most = std::clamp(kKeptWork / (work_ + 1), kFewestKept, kMostKept);
     if (result.samples.size() < most) {
@@ -132,10 +133,10 @@ Observations calibrate(Trial& trial, int64_t index, const Taps& taps, const Samp
   Calibrator calibrator(method, calls.outline, annotations);
   Variation variation;
   trial.listener = std::bind_front(&Calibrator::hear, &calibrator);
-  take_samples(sampler, trial.method(index).signature(), "calibration", [&](const host::Arrays& inputs) {
+  take_samples(sampler, trial.method(index).signature(), "calibration", [&](const io::Arrays& inputs) {
     refuse_nans(inputs);
     variation.observe(inputs);
-    host::Arrays outputs = host::run_on_copies(trial.method(index), inputs);
+    io::Arrays outputs = host::run_on_copies(trial.method(index), inputs);
     calibrator.keep(inputs);
     return outputs;
   });
@@ -150,10 +151,10 @@ Observations calibrate(Trial& trial, int64_t index, const Taps& taps, const Samp
   return std::move(seen);
 }
 
-List<host::Arrays> take_examples(Trial& trial, int64_t index, const Sampler& examples) {
-  List<host::Arrays> kept;
+List<io::Arrays> take_examples(Trial& trial, int64_t index, const Sampler& examples) {
+  List<io::Arrays> kept;
   trial.listener = [](int64_t, const Tensor&, const kernels::Call&) {};
-  take_samples(examples, trial.method(index).signature(), "example", [&](const host::Arrays& inputs) {
+  take_samples(examples, trial.method(index).signature(), "example", [&](const io::Arrays& inputs) {
     try {
       refuse_nans(inputs);
       host::run_on_copies(trial.method(index), inputs);
@@ -161,7 +162,7 @@ List<host::Arrays> take_examples(Trial& trial, int64_t index, const Sampler& exa
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kInput) throw;
     }
-    return host::Arrays();
+    return io::Arrays();
   });
   return kept;
 }

@@ -19,7 +19,7 @@ struct Observations {
   Statistics statistics;
   TapSums sums;
   /// The samples that accuracy is measured on.
-  List<host::Arrays> samples;
+  List<io::Arrays> samples;
 
   /// With the ranges that the observers choose for these groups.
   Statistics statistics_for(const CallGraph& outline, const Annotations& annotations) const;
@@ -30,6 +30,6 @@ Observations calibrate(Trial& trial, int64_t index, const Taps& taps, const Samp
                        const ir::Graph& method, const Calls& calls, const Annotations& annotations);
 
 /// Those of the examples that the float method runs on. Others say nothing against the model.
-List<host::Arrays> take_examples(Trial& trial, int64_t index, const Sampler& examples);
+List<io::Arrays> take_examples(Trial& trial, int64_t index, const Sampler& examples);
 
 }  // namespace rushlight::compiler

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "compiler/language/language.h"
+#include "backends/cpu/language/language.h"
 #include "ir/ops.h"
 #include "kernels/blocks.h"
 

@@ -9,8 +9,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "host/progress.h"
 #include "host/report.h"
+#include "os/progress.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -269,7 +269,7 @@ class Search {
   double goal_ = 0;
   int64_t measurements_ = 0;
   std::map<Overrides, Verdict> verdicts_;
-  host::Progress progress_;
+  os::Progress progress_;
 };
 
 }  // namespace

@@ -1,8 +1,9 @@
 #include "compiler/quantize/judge.h"
 
-#include "host/progress.h"
+#include "host/copies.h"
 #include "ir/ops.h"
 #include "kernels/copy.h"
+#include "os/progress.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -38,7 +39,7 @@ Judge::Judge(Attempt& floats, double slack, const StandIns& stand_ins)
   floats_.emplace(floats.methods, taps_, stand_ins);
 }
 
-void Judge::add_samples(int64_t method, const List<host::Arrays>& inputs) {
+void Judge::add_samples(int64_t method, const List<io::Arrays>& inputs) {
   for (int64_t number = 0; number < inputs.size(); ++number)
     samples_.push_back({method, number, inputs[number]});
 }
@@ -119,24 +120,24 @@ bool Judge::focus() {
 }
 
 List<std::map<int64_t, host::Deviation>> Judge::compare(Trial& quantized) {
-  host::Progress progress;
+  os::Progress progress;
   progress.show("measuring the error of each layer");
   floats_->reset();
   quantized.reset();
   List<std::map<int64_t, host::Deviation>> deviations(taps_.size());
   for (const Sample& sample : samples_) {
     if (sample.number >= kComparedSamples) continue;
-    std::multimap<int64_t, host::Array> got;
+    std::multimap<int64_t, io::Array> got;
     quantized.listener = [&](int64_t tap, const Tensor& x, const kernels::Call&) {
-      got.emplace(tap, host::copy_array("", x));
+      got.emplace(tap, io::copy_array("", x));
     };
     floats_->listener = [&](int64_t tap, const Tensor& x, const kernels::Call&) {
       const auto first = got.lower_bound(tap);
       if (first == got.end() || first->first != tap) return;
-      const host::Array ours = std::move(got.extract(first).mapped());
+      const io::Array ours = std::move(got.extract(first).mapped());
       // Sizes that depend on the data may have come out differently.
       if (x.element_count() == ours.tensor.element_count())
-        deviations[sample.method][tap].add(ours.tensor, host::copy_array("", x).tensor);
+        deviations[sample.method][tap].add(ours.tensor, io::copy_array("", x).tensor);
     };
     host::run_on_copies(quantized.method(sample.method), sample.inputs);
     host::run_on_copies(floats_->method(sample.method), sample.inputs);

@@ -17,7 +17,7 @@ class Judge {
   const Taps& float_taps(int64_t method) const { return taps_[method]; }
 
   /// They run in the order in which they are added.
-  void add_samples(int64_t method, const List<host::Arrays>& inputs);
+  void add_samples(int64_t method, const List<io::Arrays>& inputs);
   /// Runs the float methods on the samples.
   void learn();
   /// Whether there is a sample, and something to judge on it.
@@ -41,7 +41,7 @@ class Judge {
   struct Sample {
     int64_t method;
     int64_t number;  ///< Among those of its method.
-    host::Arrays inputs;
+    io::Arrays inputs;
     double error = 0;
   };
   using Result = std::pair<int64_t, int64_t>;  ///< A method, and one of its judged results.

@@ -1,6 +1,6 @@
 #include "compiler/quantize/quantize.h"
 
-#include "compiler/passes.h"
+#include "compiler/passes/passes.h"
 #include "compiler/quantize/guard.h"
 #include "ir/ops.h"
 

@@ -3,9 +3,10 @@
 #include <random>
 
 #include "base/throw.h"
-#include "host/progress.h"
+#include "host/copies.h"
 #include "kernels/copy.h"
-#include "kernels/run.h"
+#include "kernels/strided_span.h"
+#include "os/progress.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 class SampledMethod final : public Method {
  public:
   SampledMethod(const Signature& signature, std::string_view role,
-                FunctionRef<host::Arrays(const host::Arrays&)> run)
+                FunctionRef<io::Arrays(const io::Arrays&)> run)
       : signature_(signature), role_(role), run_(run) {}
 
   int64_t count() const { return count_; }
@@ -23,7 +24,7 @@ class SampledMethod final : public Method {
     progress_.show(fmt::format("{} of {}: sample {}", role_, signature_.name, count_ + 1));
     results_ = run_(host::copy_arrays(signature_.inputs, inputs));
     ++count_;
-    return tensors_ = host::tensors_of(results_);
+    return tensors_ = io::tensors_of(results_);
   } catch (const Error& error) {
     fail(error.kind(), "{} sample {}: {}", role_, count_ + 1, error.what());
   }
@@ -49,43 +50,43 @@ class SampledMethod final : public Method {
  private:
   const Signature& signature_;
   std::string_view role_;
-  FunctionRef<host::Arrays(const host::Arrays&)> run_;
+  FunctionRef<io::Arrays(const io::Arrays&)> run_;
   int64_t count_ = 0;
-  host::Arrays results_;
+  io::Arrays results_;
   std::vector<Tensor> tensors_;
-  host::Progress progress_;
+  os::Progress progress_;
 };
 
 }  // namespace
 
 void take_samples(const Sampler& sampler, const Signature& signature, std::string_view role,
-                  FunctionRef<host::Arrays(const host::Arrays& inputs)> run) {
+                  FunctionRef<io::Arrays(const io::Arrays& inputs)> run) {
   SampledMethod method(signature, role, run);
   sampler(method);
   if (method.count() == 0)
     fail(ErrorKind::kInput, "the {} data of method '{}' holds no samples", role, signature.name);
 }
 
-void fill_with_noise(const host::Arrays& arrays) {
+void fill_with_noise(const io::Arrays& arrays) {
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run should see the same inputs.
   std::normal_distribution<float> normal;
-  for (const Tensor& x : host::tensors_of(arrays)) {
+  for (const Tensor& x : io::tensors_of(arrays)) {
     std::fill_n(x.as<char>(), x.byte_count(), 0);
     for (int64_t i = 0; is_float(x.dtype) && i < x.element_count(); ++i) {
       const float number = normal(random);
-      kernels::copy_run({&number, DType::kFloat32}, kernels::Run(x, 1).at(i), 1);
+      kernels::copy_span({&number, DType::kFloat32}, kernels::StridedSpan(x, 1).at(i), 1);
     }
   }
 }
 
 Sampler invent_examples(const ir::Graph& method) {
   return [types = method.input_types](Method& run) {
-    const host::Arrays arrays = types.map([](const ir::Type& type) {
-      return host::new_array("", type.dtype,
-                             type.shape.map([](const ir::Size& size) { return size.example(); }));
+    const io::Arrays arrays = types.map([](const ir::Type& type) {
+      return io::new_array("", type.dtype,
+                           type.shape.map([](const ir::Size& size) { return size.example(); }));
     });
     fill_with_noise(arrays);
-    run.run(host::tensors_of(arrays));
+    run.run(io::tensors_of(arrays));
   };
 }
 

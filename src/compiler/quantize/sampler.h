@@ -2,9 +2,12 @@
 
 // Samples come as a function of the user's, which calls a method with each. So Python can bind its arguments.
 
+#include <functional>
 #include "base/function_ref.h"
-#include "host/array.h"
+
+#include "io/arrays/array.h"
 #include "ir/graph.h"
+#include "rushlight/runtime.h"
 
 namespace rushlight::compiler {
 
@@ -13,10 +16,10 @@ using Sampler = std::function<void(Method&)>;
 /// Gives the sampler a method that calls `run` with a copy of each sample. `role` is for messages. Throws
 /// unless there is a sample.
 void take_samples(const Sampler& sampler, const Signature& signature, std::string_view role,
-                  FunctionRef<host::Arrays(const host::Arrays& inputs)> run);
+                  FunctionRef<io::Arrays(const io::Arrays& inputs)> run);
 
 /// Floats become noise, the same on every call. Integers become zero, the one value that is safe as an index.
-void fill_with_noise(const host::Arrays& arrays);
+void fill_with_noise(const io::Arrays& arrays);
 
 /// Gives one sample of noise, in the method's example sizes.
 Sampler invent_examples(const ir::Graph& method);

@@ -1,10 +1,10 @@
 #include "compiler/quantize/trial.h"
 
+#include "backends/cpu/language/language.h"
 #include "compiler/evaluate.h"
-#include "compiler/language/language.h"
-#include "compiler/passes.h"
+#include "compiler/passes/passes.h"
 #include "compiler/quantize/calls.h"
-#include "compiler/write_file.h"
+#include "compiler/write/file.h"
 #include "ir/copy.h"
 #include "ir/ops.h"
 
@@ -52,7 +52,7 @@ Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const 
     remove_taps(method.body);
     stand_ins.place(copies.back());
   }
-  find_caches(copies, DType::kFloat32);
+  recognise_kv_caches(copies, DType::kFloat32);
   for (Graph& copy : copies) {
     if (has_conversions(copy)) rewrite(copy, {{"multiply 16 bits in float", nullptr, multiply_in_float}});
     lower_for_cpu(copy);

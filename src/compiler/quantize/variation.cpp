@@ -31,7 +31,7 @@ std::unordered_map<const Node*, int64_t> find_sources(const Graph& method, const
 
 }  // namespace
 
-void Variation::observe(const host::Arrays& inputs) {
+void Variation::observe(const io::Arrays& inputs) {
   firsts_.resize(inputs.size());
   varies_.resize(inputs.size());
   counts_.resize(inputs.size());

@@ -5,14 +5,14 @@
 
 #include "compiler/quantize/calls.h"
 #include "compiler/quantize/observer.h"
-#include "host/array.h"
+#include "io/arrays/array.h"
 
 namespace rushlight::compiler {
 
 class Variation {
  public:
   /// Each is row-major.
-  void observe(const host::Arrays& inputs);
+  void observe(const io::Arrays& inputs);
 
   /// By tensor, why its range cannot be trusted. Throws if that goes for most of the method.
   std::map<int64_t, std::string> obstacles(const ir::Graph& method, const Calls& calls,

@@ -83,7 +83,7 @@ Value grid_sample(Value x, Value grid, int64_t mode, int64_t border, bool align_
 
 Value nms(Value boxes, Value scores, double threshold) {
   const Value order = argsort(scores, 0, scores.size(0), {.descending = true});
-  const Value keep = emit(kSuppress, {take(to_float(boxes), 0, order)}, {DType::kBool, order.shape()},
+  const Value keep = emit(kNms, {take(to_float(boxes), 0, order)}, {DType::kBool, order.shape()},
                           {{"threshold", threshold}});
   return take(order, 0, positions_of(keep));
 }

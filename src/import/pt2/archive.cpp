@@ -3,7 +3,7 @@
 #include <simdjson.h>
 
 #include "import/pt2/origin.h"
-#include "import/zip.h"
+#include "io/archives/zip.h"
 
 namespace rushlight::import::pt2 {
 namespace {
@@ -305,7 +305,7 @@ Tree read_tree(std::string_view json) try {
 Archive read_archive(const Bytes& file) {
   Files files;
   List<std::string> models;
-  for (const auto& [path, content] : read_zip(file)) {
+  for (const auto& [path, content] : io::read_zip(file)) {
     const std::string name = path.substr(path.find('/') + 1);
     files[name] = content;
     constexpr std::string_view kFolder = "models/";

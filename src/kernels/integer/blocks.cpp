@@ -156,25 +156,25 @@ class BlockMatmul {
     multiply(call, kWeights, first_row, rows, panel, sums, thread);
 
     // The last of the operations that follow writes to the output.
-    const Run out = Run(call.output(), 1).at(first_row * columns_ + first);
-    const Run kept(sums, DType::kFloat32);
+    const StridedSpan out = StridedSpan(call.output(), 1).at(first_row * columns_ + first);
+    const StridedSpan kept(sums, DType::kFloat32);
     int left = int{call.optional(kBias) != nullptr} + int{call.optional(kResidual) != nullptr} +
                int{activation_.rest.bound()} + int{multiply_.bound()};
     for (int64_t row = 0; left == 0 && row < rows; ++row)
       std::copy_n(sums + row * kBlockPanel, width, reinterpret_cast<float*>(out.data) + row * columns_);
-    const auto apply = [&](const RowOp& op, Run other, int64_t stride) {
+    const auto apply = [&](const RowOp& op, StridedSpan other, int64_t stride) {
       const bool is_last = --left == 0;
       op.apply(kept, other, is_last ? out : kept, width,
                {rows, kBlockPanel, stride, is_last ? columns_ : kBlockPanel});
     };
-    if (const Tensor* bias = call.optional(kBias)) apply(add_, Run(*bias, 1).at(first), 0);
+    if (const Tensor* bias = call.optional(kBias)) apply(add_, StridedSpan(*bias, 1).at(first), 0);
     if (const Tensor* residual = call.optional(kResidual))
-      apply(add_, Run(*residual, 1).at(first_row * columns_ + first), columns_);
-    if (activation_.rest.bound()) apply(activation_.rest, Run(), 0);
+      apply(add_, StridedSpan(*residual, 1).at(first_row * columns_ + first), columns_);
+    if (activation_.rest.bound()) apply(activation_.rest, StridedSpan(), 0);
     if (multiply_.bound()) {
       float* factors = sums + task_rows_ * kBlockPanel;
       multiply(call, kMultiplier, first_row, rows, panel, factors, thread);
-      apply(multiply_, Run(factors, DType::kFloat32), kBlockPanel);
+      apply(multiply_, StridedSpan(factors, DType::kFloat32), kBlockPanel);
     }
   }
 

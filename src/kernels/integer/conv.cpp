@@ -1,4 +1,4 @@
-#include "kernels/convolution.h"
+#include "kernels/conv_common.h"
 #include "kernels/integer/gemm.h"
 #include "kernels/loop.h"
 #include "kernels/selection.h"
@@ -71,8 +71,8 @@ class IntegerConv {
     const Tensor given = as_volume(call.input(kImage));
     const Tensor x = staged_ ? staging_.fill(call, given, static_cast<uint8_t>(zero_point)) : given;
     if (depthwise_ != nullptr) return run_depthwise(call, x);
-    const Run padding(call.scratch<std::byte>(padding_), x.dtype);
-    copy_run(Run(&zero_point, DType::kInt32, 0), padding, shape_.depth);
+    const StridedSpan padding(call.scratch<std::byte>(padding_), x.dtype);
+    copy_span(StridedSpan(&zero_point, DType::kInt32, 0), padding, shape_.depth);
     if (!kIsSmallBuild && is_winograd_) {
       const LayerResults& results = gemm_.results();
       return winograd_.run(call,

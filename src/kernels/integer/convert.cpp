@@ -3,8 +3,8 @@
 #include "base/affine.h"
 #include "kernels/integer/levels.h"
 #include "kernels/loop.h"
-#include "kernels/run.h"
 #include "kernels/selection.h"
+#include "kernels/strided_span.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -41,8 +41,8 @@ class Convert {
   }
 
   void run(Call& call) const {
-    const Run x(call.input(0), loop_.stride(1));
-    const Run out(call.output(), loop_.stride(0));
+    const StridedSpan x(call.input(0), loop_.stride(1));
+    const StridedSpan out(call.output(), loop_.stride(0));
     call.for_ranges(loop_.count(), tuned_ != nullptr ? 1 : 4, [&](int64_t begin, int64_t end, int) {
       loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
         const float* scales = call.input(1).as<float>() + at[2];
@@ -85,9 +85,10 @@ class Convert {
     }
   }
 
-  void run_generic(Run x, const float* scales, const int64_t* zero_points, Run out, int64_t count) const {
+  void run_generic(StridedSpan x, const float* scales, const int64_t* zero_points, StridedSpan out,
+                   int64_t count) const {
     double numbers[kChunk];
-    copy_run(x, Run(numbers, DType::kFloat64), count);
+    copy_span(x, StridedSpan(numbers, DType::kFloat64), count);
     for (int64_t i = 0; i < count; ++i) {
       const float scale = scales[i * loop_.stride(2)];
       const auto zero_point = static_cast<int32_t>(zero_points[i * loop_.stride(3)]);
@@ -97,7 +98,7 @@ class Convert {
         numbers[i] = static_cast<float>(numbers[i] - zero_point) * scale;
       }
     }
-    copy_run(Run(numbers, DType::kFloat64), out, count);
+    copy_span(StridedSpan(numbers, DType::kFloat64), out, count);
   }
 
   Loop loop_;

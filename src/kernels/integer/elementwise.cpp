@@ -2,7 +2,7 @@
 
 #include "kernels/integer/levels.h"
 #include "kernels/loop.h"
-#include "kernels/run.h"
+#include "kernels/strided_span.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -67,9 +67,9 @@ class IntegerBinary {
   }
 
   void run(Call& call) const {
-    const Run out(call.output(), loop_.stride(0));
-    const Run a(call.input(0), loop_.stride(1));
-    const Run b(call.input(1), loop_.stride(2));
+    const StridedSpan out(call.output(), loop_.stride(0));
+    const StridedSpan a(call.input(0), loop_.stride(1));
+    const StridedSpan b(call.input(1), loop_.stride(2));
     const int64_t chunk = tuned_ != nullptr && a.stride == 1 && b.stride == 1 ? kMaxCount : kChunk;
     call.for_ranges(loop_.count(), 1, [&](int64_t begin, int64_t end, int) {
       loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
@@ -86,10 +86,10 @@ class IntegerBinary {
   enum class Kind : uint8_t { kAdd, kMul, kMax, kMin, kUnknown };
   static constexpr std::array<std::string_view, 4> kKinds{"add", "mul", "max", "min"};
 
-  void run_tuned(Run a, Run b, Run out, int64_t count) const {
+  void run_tuned(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const {
     uint8_t buffers[2][kChunk];
-    const auto contiguous = [&](ByteRow row, Run run, uint8_t* buffer) {
-      if (run.stride != 1) copy_run(run, Run(buffer, run.dtype), count);
+    const auto contiguous = [&](ByteRow row, StridedSpan run, uint8_t* buffer) {
+      if (run.stride != 1) copy_span(run, StridedSpan(buffer, run.dtype), count);
       row.bytes = run.stride == 1 ? reinterpret_cast<const uint8_t*>(run.data) : buffer;
       return row;
     };
@@ -97,18 +97,18 @@ class IntegerBinary {
            levels_.into(reinterpret_cast<uint8_t*>(out.data), zero_point_), count);
   }
 
-  void run_generic(Run a, Run b, Run out, int64_t count) const {
+  void run_generic(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const {
     int32_t first[kChunk];
     int32_t second[kChunk];
-    copy_run(a, Run(first, DType::kInt32), count);
-    copy_run(b, Run(second, DType::kInt32), count);
+    copy_span(a, StridedSpan(first, DType::kInt32), count);
+    copy_span(b, StridedSpan(second, DType::kInt32), count);
     for (int64_t i = 0; i < count; ++i) {
       const float x = static_cast<float>(first[i] - a_.zero_point) * a_.scale;
       const float y = static_cast<float>(second[i] - b_.zero_point) * b_.scale;
       const float results[] = {x + y, x * y, std::max(x, y), std::min(x, y)};
       first[i] = levels_.nearest(results[static_cast<int>(kind_)], zero_point_);
     }
-    copy_run(Run(first, DType::kInt32), out, count);
+    copy_span(StridedSpan(first, DType::kInt32), out, count);
   }
 
   Loop loop_;

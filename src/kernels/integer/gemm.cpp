@@ -211,7 +211,7 @@ void IntegerGemm::pack(const Task& task, int64_t column, int64_t columns, int8_t
       for (int64_t first = 0; first < shape_.depth; first += kChunk) {
         int16_t weights[kChunk];
         const int64_t count = std::min(kChunk, shape_.depth - first);
-        read_weights(task, column + i, tap, first, Run(weights, DType::kInt16), count);
+        read_weights(task, column + i, tap, first, StridedSpan(weights, DType::kInt16), count);
         for (int64_t k = 0; k < count; ++k)
           to[(first + k / kQuad * kQuad) * kPanel + k % kQuad] =
               static_cast<int8_t>(weights[k] - weight_shift_);
@@ -221,23 +221,23 @@ void IntegerGemm::pack(const Task& task, int64_t column, int64_t columns, int8_t
 }
 
 /// Copies `count` weights of one column and tap, from depth `k` on.
-void IntegerGemm::read_weights(const Task& task, int64_t column, int64_t tap, int64_t k, Run out,
+void IntegerGemm::read_weights(const Task& task, int64_t column, int64_t tap, int64_t k, StridedSpan out,
                                int64_t count) const {
   const WeightLayout& layout = weights_.layout;
-  const Run start = Run(task.call.input(kWeight), layout.depth_stride)
-                        .at(offsets(task, column).weight + tap * layout.tap_stride);
-  if (weights_.run == 1 && !weights_.nibbles) return copy_run(start.skip(k), out, count);
+  const StridedSpan start = StridedSpan(task.call.input(kWeight), layout.depth_stride)
+                                .at(offsets(task, column).weight + tap * layout.tap_stride);
+  if (weights_.run == 1 && !weights_.nibbles) return copy_span(start.skip(k), out, count);
   for (int64_t done = 0, length = 0; done < count; done += length) {
     const int64_t run = (k + done) / weights_.run;
     const int64_t place = (k + done) % weights_.run;
     length = std::min({weights_.run - place, count - done, kQuad});
-    Run from = start.skip(weights_.nibbles ? run / 2 : run).at(place);
+    StridedSpan from = start.skip(weights_.nibbles ? run / 2 : run).at(place);
     from.stride = 1;
     int8_t halves[kQuad];
     for (int64_t i = 0; weights_.nibbles && i < length; ++i)
       halves[i] =
           static_cast<int8_t>((std::to_integer<int>(from.data[i]) >> run % 2 * 4 & 15) - kNibbleOffset);
-    copy_run(weights_.nibbles ? Run(halves, DType::kInt8) : from, out.skip(done), length);
+    copy_span(weights_.nibbles ? StridedSpan(halves, DType::kInt8) : from, out.skip(done), length);
   }
 }
 
@@ -253,8 +253,8 @@ void IntegerGemm::run_generic(const Task& task) const {
       for (int64_t i = 0; i < columns * shape_.taps; ++i) {
         const int64_t tap = i / columns;
         read_weights(task, column + i % columns, tap, block * block_depth_,
-                     Run(weights + tap * block_depth_ * kGenericColumns + i % columns, DType::kFloat64,
-                         kGenericColumns),
+                     StridedSpan(weights + tap * block_depth_ * kGenericColumns + i % columns,
+                                 DType::kFloat64, kGenericColumns),
                      block_depth_);
       }
       for (double& weight : std::span(weights, depth * kGenericColumns)) weight -= weight_zero_point_;

@@ -41,7 +41,8 @@ class IntegerGemm {
   void sum_rows(const Task& task, int64_t block) const;
   void unpack_nibbles(const uint8_t* weights, int64_t columns, int8_t* panels) const;
   void pack(const Task& task, int64_t column, int64_t columns, int8_t* panels) const;
-  void read_weights(const Task& task, int64_t column, int64_t tap, int64_t k, Run out, int64_t count) const;
+  void read_weights(const Task& task, int64_t column, int64_t tap, int64_t k, StridedSpan out,
+                    int64_t count) const;
   LayerOffsets offsets(const Task& task, int64_t column) const;
 
   GemmShape shape_;

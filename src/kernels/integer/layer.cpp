@@ -56,7 +56,7 @@ Epilogue LayerResults::epilogue(const Call& call, const LayerOffsets& at, int64_
   Epilogue epilogue{.scale = scale.as<float>() + block * scale.sizes[1] + at.channel,
                     .addend_stride = block == 0 ? residual_stride_ : out_stride_,
                     .addend_scale = block == 0 ? residual_scale_ : 1,
-                    .out = Run(call.output(), 1).at(at.out).data,
+                    .out = StridedSpan(call.output(), 1).at(at.out).data,
                     .out_stride = out_stride_,
                     .rounds_to_bytes = dtype_ != DType::kFloat32,
                     .low = is_last ? activation_.low : -HUGE_VALF,
@@ -67,26 +67,27 @@ Epilogue LayerResults::epilogue(const Call& call, const LayerOffsets& at, int64_
   }
   if (const Tensor* bias = call.optional(kBias)) epilogue.bias = bias->as<float>() + at.channel;
   if (const Tensor* residual = call.optional(kResidual))
-    epilogue.addend = Run(*residual, 1).at(at.residual).data;
+    epilogue.addend = StridedSpan(*residual, 1).at(at.residual).data;
   return epilogue;
 }
 
 void LayerResults::apply(const Epilogue& epilogue, int64_t row, float* sums, int64_t count) const {
   float addend[kMostApplied];
   if (epilogue.addend != nullptr)
-    copy_run(Run(epilogue.addend, dtype_).at(row * epilogue.addend_stride), Run(addend, DType::kFloat32),
-             count);
+    copy_span(StridedSpan(epilogue.addend, dtype_).at(row * epilogue.addend_stride),
+              StridedSpan(addend, DType::kFloat32), count);
   for (int64_t i = 0; i < count; ++i) {
     float y = sums[i] * epilogue.scale[i] + (epilogue.bias != nullptr ? epilogue.bias[i] : 0);
     if (epilogue.addend != nullptr) y += addend[i] * epilogue.addend_scale;
     sums[i] = dtype_ == DType::kFloat32 ? std::min(std::max(y, epilogue.low), epilogue.high)
                                         : static_cast<float>(levels_.nearest(y, 0));
   }
-  copy_run(Run(sums, DType::kFloat32), Run(epilogue.out, dtype_).at(row * epilogue.out_stride), count);
+  copy_span(StridedSpan(sums, DType::kFloat32),
+            StridedSpan(epilogue.out, dtype_).at(row * epilogue.out_stride), count);
 }
 
 void LayerResults::finish(const Call& call, const LayerOffsets& at, int64_t rows, int64_t columns) const {
-  activation_.finish(Run(call.output(), 1).at(at.out), rows, columns, out_stride_);
+  activation_.finish(StridedSpan(call.output(), 1).at(at.out), rows, columns, out_stride_);
 }
 
 }  // namespace rushlight::kernels

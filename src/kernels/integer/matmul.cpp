@@ -54,7 +54,7 @@ class IntegerMatmul {
   }
 
   void run(Call& call) const {
-    const Run a(call.input(kImage), 1);
+    const StridedSpan a(call.input(kImage), 1);
     const auto* scales = data_or_null<float>(call.optional(kRowScale));
     const auto* zero_points = data_or_null<int64_t>(call.optional(kRowZeroPoint));
     gemm_.run(call, [&](const GemmTask& task, const IntegerGemm::Rows& rows) {

@@ -2,8 +2,8 @@
 
 #include "kernels/integer/levels.h"
 #include "kernels/pool_windows.h"
-#include "kernels/run.h"
 #include "kernels/selection.h"
+#include "kernels/strided_span.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -74,19 +74,20 @@ class IntegerPool {
   void run_generic(const Tensor& x, const Tensor& out, OutputRow row, int64_t column, int64_t channel) const {
     const int64_t count = std::min(kChunk, out.sizes[1] - channel);
     const PoolWindows::Box box = windows_.box(row, column);
-    const Run pixels = Run(x, x.strides[1]).at(row.batch * x.strides[0]).skip(channel);
+    const StridedSpan pixels = StridedSpan(x, x.strides[1]).at(row.batch * x.strides[0]).skip(channel);
     int64_t results[kChunk];
     std::fill_n(results, count, is_max_ ? least_of(x.dtype) : 0);
     PoolWindows::for_box(x, box, [&](int64_t offset, int64_t) {
       int64_t pixel[kChunk];
-      copy_run(pixels.at(offset), Run(pixel, DType::kInt64), count);
+      copy_span(pixels.at(offset), StridedSpan(pixel, DType::kInt64), count);
       for (int64_t i = 0; i < count; ++i)
         results[i] = is_max_ ? std::max(results[i], pixel[i]) : results[i] + pixel[i] - x_zero_point_;
     });
     for (int64_t i = 0; !is_max_ && i < count; ++i)
       results[i] = levels_.nearest(static_cast<float>(results[i]) * factor(box), zero_point_);
-    copy_run(Run(results, DType::kInt64),
-             Run(out, out.strides[1]).at(row.offset_in(out) + column * out.strides[4]).skip(channel), count);
+    copy_span(StridedSpan(results, DType::kInt64),
+              StridedSpan(out, out.strides[1]).at(row.offset_in(out) + column * out.strides[4]).skip(channel),
+              count);
   }
 
   PoolWindows windows_;

@@ -3,17 +3,17 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "host/files.h"
-#include "host/npy.h"
-#include "host/tools.h"
-#include "import/zip.h"
+#include "io/archives/zip.h"
+#include "io/arrays/npy.h"
+#include "os/files.h"
+#include "process/tools.h"
 
 namespace rushlight::ethos_u {
 namespace {
 
 using ir::Ints;
 
-constexpr host::Tool kVela{"vela", "ethos-u"};
+constexpr process::Tool kVela{"vela", "ethos-u"};
 constexpr int64_t kBlockAlignment = 16;
 constexpr int64_t kDimensions = 6;
 constexpr int kWrongUsage = 2;
@@ -23,12 +23,12 @@ constexpr std::string_view kOptionErrors[] = {
 /// The arrays of Vela's raw output.
 class Arrays {
  public:
-  explicit Arrays(const Bytes& archive) : entries_(import::read_zip(archive)) {}
+  explicit Arrays(const Bytes& archive) : entries_(io::read_zip(archive)) {}
 
-  std::string_view bytes(const std::string& name) const { return host::elements_of_npy(file(name)); }
+  std::string_view bytes(const std::string& name) const { return io::elements_of_npy(file(name)); }
 
   Ints numbers(const std::string& name) const {
-    const host::Array array = host::read_npy(name, file(name));
+    const io::Array array = io::read_npy(name, file(name));
     if (array.tensor.element_count() == 0) return {};
     if (array.tensor.dtype != DType::kInt64) fail(ErrorKind::kFailure, "Vela's '{}' is not int64", name);
     return {array.tensor.as<int64_t>(), array.tensor.as<int64_t>() + array.tensor.element_count()};
@@ -36,12 +36,12 @@ class Arrays {
 
  private:
   std::string_view file(const std::string& name) const {
-    const auto found = std::ranges::find(entries_, name + ".npy", &import::ZipEntry::name);
+    const auto found = std::ranges::find(entries_, name + ".npy", &io::ZipEntry::name);
     if (found == entries_.end()) fail(ErrorKind::kFailure, "Vela wrote no '{}'; version 5.2 does", name);
     return found->content.text();
   }
 
-  std::vector<import::ZipEntry> entries_;
+  std::vector<io::ZipEntry> entries_;
 };
 
 std::string as_int32(const Ints& numbers) {
@@ -74,7 +74,8 @@ std::string describe_ports(const Arrays& arrays, const std::string& role, const 
 }
 
 /// Its summary is a line of names and a line of figures.
-std::map<std::string, int64_t> read_estimates(const host::Workspace& workspace, const compiler::Dump& dump) {
+std::map<std::string, int64_t> read_estimates(const process::Workspace& workspace,
+                                              const compiler::Dump& dump) {
   constexpr std::tuple<std::string_view, std::string_view, double> kWanted[] = {
       {"cycles_total", "cycles", 1},
       {"sram_memory_used", "sram_bytes", 1024},
@@ -83,7 +84,7 @@ std::map<std::string, int64_t> read_estimates(const host::Workspace& workspace, 
   std::map<std::string, int64_t> estimates;
   for (const auto& entry : std::filesystem::directory_iterator(workspace / ".")) {
     if (entry.path().extension() != ".csv") continue;
-    const Bytes summary = host::map_file(entry.path());
+    const Bytes summary = os::map_file(entry.path());
     dump("csv", summary.text());
     const std::vector<std::string_view> lines = split(summary.text(), "\r\n");
     if (lines.size() < 2) continue;
@@ -121,10 +122,10 @@ compiler::Payload run_vela(std::string_view tosa, const ir::Graph& partition,
   } catch (const Error& missing) {
     throw Error(ErrorKind::kFailure, missing.what());
   }
-  const host::Workspace workspace;
-  host::write_file(workspace / "graph.tosa", tosa);
+  const process::Workspace workspace;
+  os::write_file(workspace / "graph.tosa", tosa);
   arguments.insert(arguments.end(), {"--output-format=raw", "--output-dir=.", "graph.tosa"});
-  const host::Workspace::Outcome outcome = workspace.run(kVela, arguments);
+  const process::Workspace::Outcome outcome = workspace.run(kVela, arguments);
   const auto& [status, output] = outcome;
   dump("log", output);
   if (status != 0 && (status == kWrongUsage || std::ranges::any_of(kOptionErrors, [&](std::string_view name) {
@@ -133,7 +134,7 @@ compiler::Payload run_vela(std::string_view tosa, const ir::Graph& partition,
     fail(ErrorKind::kInput, "Vela refused the target's options:\n  {}", reason_in(output));
   if (status != 0) unsupported("Vela ended with status {}:\n  {}", status, reason_in(output));
 
-  const Arrays arrays(host::map_file(workspace / "graph_vela.npz"));
+  const Arrays arrays(os::map_file(workspace / "graph_vela.npz"));
   std::string blob = block("vela_bin_stream", "");
   blob += block("cmd_data", arrays.bytes("cmd_data"));
   blob += block("weight_data", arrays.bytes("weight_data"));

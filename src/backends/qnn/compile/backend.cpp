@@ -5,15 +5,15 @@
 #include "backends/qnn/compile/prepare.h"
 #include "backends/qnn/compile/settings.h"
 #include "base/text.h"
-#include "host/files.h"
-#include "host/tools.h"
+#include "os/files.h"
+#include "process/tools.h"
 
 namespace rushlight::qnn {
 namespace {
 
 using compiler::Payload;
 
-constexpr host::Tool kCompiler{"rushlight-qnn"};
+constexpr process::Tool kCompiler{"rushlight-qnn"};
 
 const Soc& find_soc(std::string_view name) {
   const Soc* found = std::ranges::find(kSocs, name, &Soc::name);
@@ -128,26 +128,26 @@ class Backend final : public compiler::Backend {
   /// Replaces the models by one context binary, and returns the names of their graphs.
   List<std::string> make_context(const List<Payload*>& payloads, const compiler::Dump& dump) const {
     find_libraries();
-    const host::Workspace workspace;
+    const process::Workspace workspace;
     std::vector<std::string> arguments{"enable_htp_spill_fill_buffer=1", "dump_json_qnn_graph=1",
                                        "json_qnn_graph_dir=."};
     for (const auto& [key, value] : common_.settings) arguments.push_back(fmt::format("{}={}", key, value));
     for (int64_t i = 0; i < payloads.size(); ++i)
-      host::write_file(workspace / arguments.emplace_back(fmt::format("{}.onnx", i)),
-                       payloads[i]->bytes.text());
+      os::write_file(workspace / arguments.emplace_back(fmt::format("{}.onnx", i)),
+                     payloads[i]->bytes.text());
     const auto [status, output] = workspace.run(kCompiler, arguments);
     dump("log", output);
     if (status != 0)
       unsupported("Qualcomm's compiler {}: {}", status == 1 ? "refuses it" : "crashed", reason_in(output));
 
-    const Bytes context = host::map_file(workspace / "compiled_0_qnn.bin");
+    const Bytes context = os::map_file(workspace / "compiled_0_qnn.bin");
     return ir::range(0, payloads.size()).map([&](int64_t i) {
       const std::vector<onnx::Node> nodes =
-          onnx::read_nodes(host::map_file(workspace / fmt::format("compiled_{}.onnx", i)).text());
+          onnx::read_nodes(os::map_file(workspace / fmt::format("compiled_{}.onnx", i)).text());
       if (nodes.size() != 1) unsupported("Qualcomm's compiler makes {} graphs of it", nodes.size());
       if (const auto described = workspace / (nodes[0].name + ".json"); exists(described))
         dump(payloads.size() == 1 ? "qnn.json" : fmt::format("{}.qnn.json", i),
-             host::map_file(described).text());
+             os::map_file(described).text());
       Manifest manifest = Manifest::read(payloads[i]->options);
       if (payloads.size() > 1) manifest.graph = nodes[0].name;
       if (nodes[0].attributes.contains("max_size"))

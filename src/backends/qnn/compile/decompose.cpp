@@ -4,7 +4,7 @@
 
 #include "backends/qnn/run/manifest.h"
 #include "compiler/evaluate.h"
-#include "compiler/simpler.h"
+#include "compiler/passes/expansions.h"
 #include "ir/rewrite.h"
 
 namespace rushlight::qnn {

@@ -8,8 +8,8 @@
 #include "backends/qnn/run/manifest.h"
 #include "base/text.h"
 #include "base/throw.h"
-#include "host/files.h"
-#include "host/tools.h"
+#include "os/files.h"
+#include "process/tools.h"
 
 #include "rushlight/delegate.h"
 
@@ -136,7 +136,7 @@ class Partition {
  private:
   /// Each run adds rows: a time, a message, a count, its unit, a source, a level, and what the event is of.
   void tell_events(Tracer& tracer) {
-    const Bytes file = host::map_file(*workspace_ / "profile.csv");
+    const Bytes file = os::map_file(*workspace_ / "profile.csv");
     for (const std::string_view row : split(file.text().substr(std::min(read_, file.size())), "\n")) {
       const std::vector<std::string_view> cells = split(row, ",");
       int64_t count = 0;
@@ -148,7 +148,7 @@ class Partition {
   }
 
   Manifest manifest_;
-  std::optional<host::Workspace> workspace_;
+  std::optional<process::Workspace> workspace_;
   std::optional<Network> graph_;
   size_t read_ = 0;
 };

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 #include "base/throw.h"
-#include "host/tools.h"
+#include "process/tools.h"
 
 namespace rushlight::qnn {
 namespace {
@@ -54,7 +54,7 @@ Paths find_paths() {
   // ONNX Runtime's package has this program, which leads to the packages.
   const fs::path theirs = given != nullptr
                               ? fs::absolute(given)
-                              : host::Tool{"onnxruntime_test", "qnn"}.find_in_package("onnxruntime_qnn");
+                              : process::Tool{"onnxruntime_test", "qnn"}.find_in_package("onnxruntime_qnn");
   Paths paths{{}, theirs / "libonnxruntime_providers_qnn.so", theirs / "libQnnHtp.so"};
   std::error_code absent;
   for (const fs::directory_entry& file :

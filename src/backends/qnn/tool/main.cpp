@@ -8,7 +8,7 @@
 
 #include "backends/qnn/run/libraries.h"
 #include "base/throw.h"
-#include "host/files.h"
+#include "os/files.h"
 
 int main(int argc, char** argv) try {
   using namespace rushlight;  // NOLINT(google-build-using-namespace)
@@ -26,7 +26,7 @@ int main(int argc, char** argv) try {
     settings["ep.context_file_path"] = "compiled_" + model;
     if (models.size() > 1) settings.insert_or_assign("ep.share_ep_contexts", "1");
     if (models.size() > 1 && &model == &models.back()) settings["ep.stop_share_ep_contexts"] = "1";
-    graphs.emplace_back(host::map_file(model).text(), settings);
+    graphs.emplace_back(os::map_file(model).text(), settings);
   }
   return 0;
 } catch (const std::exception& error) {

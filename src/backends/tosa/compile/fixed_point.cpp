@@ -1,6 +1,6 @@
 #include "backends/tosa/compile/lowering.h"
 
-#include "compiler/tabulate.h"
+#include "compiler/passes/tabulate.h"
 
 namespace rushlight::tosa {
 

@@ -4,7 +4,7 @@
 
 #include "backends/tosa/compile/layers.h"
 #include "backends/tosa/compile/numbers.h"
-#include "compiler/simpler.h"
+#include "compiler/passes/expansions.h"
 
 namespace rushlight::tosa {
 

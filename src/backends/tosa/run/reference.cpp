@@ -5,15 +5,15 @@
 
 #include "base/text.h"
 #include "base/throw.h"
-#include "host/files.h"
-#include "host/npy.h"
-#include "host/tools.h"
+#include "io/arrays/npy.h"
+#include "os/files.h"
+#include "process/tools.h"
 #include "rushlight/delegate.h"
 
 namespace rushlight {
 namespace {
 
-constexpr host::Tool kReferenceModel{"tosa_reference_model", "tosa"};
+constexpr process::Tool kReferenceModel{"tosa_reference_model", "tosa"};
 
 std::vector<std::string> file_names(std::string_view role, size_t count) {
   std::vector<std::string> names;
@@ -31,14 +31,14 @@ std::string reason_in(std::string_view output) {
 
 /// The options are the names of the inputs and then, after a semicolon, those of the outputs.
 void run_partition(const DelegateCall& call) {
-  const host::Workspace workspace;
+  const process::Workspace workspace;
   const std::vector<std::string> inputs = file_names("input", call.inputs.size());
   const std::vector<std::string> outputs = file_names("output", call.outputs.size());
-  host::write_file(workspace / "graph.tosa", Bytes{call.payload}.text());
+  os::write_file(workspace / "graph.tosa", Bytes{call.payload}.text());
   for (size_t i = 0; i < inputs.size(); ++i) {
     Tensor x = *call.inputs[i];
     if (x.rank == 0) x.sizes[x.rank++] = 1;
-    host::write_file(workspace / inputs[i], host::write_npy(x));
+    os::write_file(workspace / inputs[i], io::write_npy(x));
   }
   const size_t middle = call.options.find(';');
   const auto [status, output] = workspace.run(
@@ -54,7 +54,7 @@ void run_partition(const DelegateCall& call) {
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& wanted = *call.outputs[i];
-    const host::Array got = host::read_npy("", host::map_file(workspace / outputs[i]).text());
+    const io::Array got = io::read_npy("", os::map_file(workspace / outputs[i]).text());
     if (got.tensor.dtype != wanted.dtype || got.tensor.element_count() != wanted.element_count())
       malformed("the TOSA graph's output {} is {}[{}], but the program wants {}[{}]", i,
                 name_of(got.tensor.dtype), join(got.tensor.shape()), name_of(wanted.dtype),

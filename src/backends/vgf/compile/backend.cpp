@@ -4,15 +4,15 @@
 #include "backends/vgf/run/decode.h"
 #include "backends/vulkan/compile/dispatch.h"
 #include "base/text.h"
-#include "host/files.h"
+#include "os/files.h"
 
-#include "host/tools.h"
 #include "ir/ops.h"
+#include "process/tools.h"
 
 namespace rushlight::vgf {
 namespace {
 
-constexpr host::Tool kConverter{"model-converter", "vgf"};
+constexpr process::Tool kConverter{"model-converter", "vgf"};
 
 tosa::Specification specification() {
   tosa::Specification specification = tosa::Specification::parse("TOSA-1.0+FP+INT+int16+int4");
@@ -55,12 +55,12 @@ class Backend final : public tosa::Backend {
   }
 
   compiler::Payload compile(const ir::Graph& partition, const compiler::Dump& dump) const override {
-    const host::Workspace workspace;
-    host::write_file(workspace / "graph.tosa", tosa::Backend::compile(partition, dump).bytes.text());
+    const process::Workspace workspace;
+    os::write_file(workspace / "graph.tosa", tosa::Backend::compile(partition, dump).bytes.text());
     const auto [status, output] = workspace.run(kConverter, {"-i", "graph.tosa", "-o", "graph.vgf"});
     if (status != 0)
       unsupported("Arm's model converter failed with status {}: {}", status, reason_in(output));
-    const Bytes file = host::map_file(workspace / "graph.vgf");
+    const Bytes file = os::map_file(workspace / "graph.vgf");
     dump("vgf", file.text());
     if (has_decoder()) {
       for (int64_t number = 0; const vulkan::Segment& segment : decode(file.span).segments)

@@ -2,11 +2,11 @@
 
 #include "backends/vulkan/compile/dispatch.h"
 #include "base/text.h"
-#include "host/files.h"
-#include "host/tools.h"
 #include "ir/call.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
+#include "os/files.h"
+#include "process/tools.h"
 
 namespace rushlight::vulkan {
 namespace {
@@ -14,37 +14,37 @@ namespace {
 using namespace ir;  // NOLINT(google-build-using-namespace)
 using Extent = std::array<int64_t, 3>;
 
-constexpr host::Tool kGlslc{.name = "glslc", .debian_package = "glslc"};
-constexpr host::Tool kValidator{.name = "spirv-val", .debian_package = "spirv-tools"};
+constexpr process::Tool kGlslc{.name = "glslc", .debian_package = "glslc"};
+constexpr process::Tool kValidator{.name = "spirv-val", .debian_package = "spirv-tools"};
 
 std::string_view trimmed(std::string_view text) { return text.substr(0, text.find_last_not_of('\n') + 1); }
 
 std::string to_spirv(const Shader& shader) {
   if (shader.code.empty() == shader.path.empty()) fail(ErrorKind::kInput, "give either its code or its path");
-  std::string code = shader.path.empty() ? shader.code : std::string(host::map_file(shader.path).text());
+  std::string code = shader.path.empty() ? shader.code : std::string(os::map_file(shader.path).text());
   if (code.starts_with("\xFF\xFE") || code.starts_with("\xFE\xFF"))
     fail(ErrorKind::kInput, "it is in UTF-16; save it as UTF-8");
   // glslc cannot read past a byte-order mark.
   const bool has_mark = code.starts_with("\xEF\xBB\xBF");
   if (has_mark) code.erase(0, 3);
-  const host::Workspace workspace;
+  const process::Workspace workspace;
   if (Spirv::is_one(code) || code.find('\0') != std::string::npos) {
     Spirv(code).reflect(shader.entry_point);
     // A driver may crash on invalid code.
-    host::write_file(workspace / "shader.spv", code);
+    os::write_file(workspace / "shader.spv", code);
     const auto [status, output] = workspace.run(kValidator, {"--target-env", "vulkan1.3", "shader.spv"});
     if (status != 0) fail(ErrorKind::kInput, "the SPIR-V is invalid: {}", trimmed(output));
     return code;
   }
   // A file is compiled where it lies, for its includes and for its name in messages.
   const bool is_a_file = std::filesystem::is_regular_file(shader.path) && !has_mark;
-  if (!is_a_file) host::write_file(workspace / "shader", code);
+  if (!is_a_file) os::write_file(workspace / "shader", code);
   const auto [status, output] =
       workspace.run(kGlslc, {"-fshader-stage=compute", "--target-env=vulkan1.1", "-o", "shader.spv", "-I",
                              (std::filesystem::current_path() / shader.path).parent_path().string(),
                              is_a_file ? std::filesystem::absolute(shader.path).string() : "shader"});
   if (status != 0) fail(ErrorKind::kInput, "the GLSL does not compile:\n{}", trimmed(output));
-  return std::string(host::map_file(workspace / "shader.spv").text());
+  return std::string(os::map_file(workspace / "shader.spv").text());
 }
 
 /// In the order of the call, with lists spelt out.

@@ -9,7 +9,7 @@
 #include <algorithm>
 
 #include "base/throw.h"
-#include "host/tools.h"
+#include "process/tools.h"
 
 namespace rushlight::vulkan {
 namespace {
@@ -38,7 +38,7 @@ struct Layer {
 
 Layer open_layer(const std::string& name) {
   const std::filesystem::path path =
-      host::Tool{"emulation_layer", "vgf"}.find_in_package("emulation_layer/deploy/lib/" + name);
+      process::Tool{"emulation_layer", "vgf"}.find_in_package("emulation_layer/deploy/lib/" + name);
   const Library library{dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)};
   if (library.handle == nullptr)
     unsupported("cannot load Arm's emulation layer: {}", dlerror());  // NOLINT(concurrency-mt-unsafe)

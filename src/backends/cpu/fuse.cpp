@@ -1,0 +1,102 @@
+#include "compiler/passes/passes.h"
+#include "ir/ops.h"
+
+namespace rushlight::compiler {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+
+// From this many filters for each channel on, a tile of the matrix product is full enough to be faster.
+constexpr int64_t kManyFilters = 8;
+
+using Layers = List<const Primitive*>;
+
+Values fuse_residual(const Node& node, const Layers& layers) {
+  if (node.text("kind") != "add") return {};
+  for (const int64_t side : {0, 1}) {
+    const Node* layer = open_layer(node.inputs[side], layers);
+    const Value residual = node.inputs[1 - side];
+    if (layer == nullptr || layer->optional(3) || (layer->is(kConv) && is_depthwise(*layer)) ||
+        made_by(kExpand, residual) != nullptr)
+      continue;
+    return {remake(*layer,
+                   layer->inputs.before(2) + Values{layer->optional(2), residual} + layer->inputs.from(4))};
+  }
+  return {};
+}
+
+Values fuse_activation(const Node& node, const Layers& layers) {
+  const Node* layer = open_layer(node.inputs[0], layers);
+  if (layer == nullptr) return {};
+  return {remake(
+      *layer, layer->inputs,
+      {{"activation", node.text("kind")}, {"alpha", node.real("alpha")}, {"beta", node.real("beta")}})};
+}
+
+/// The node that joins the several layers into which one call was decomposed, or null.
+const Node* joined_layers(Value x, const Layers& layers) {
+  const Node* join = single_use_producer(kConcat, x);
+  const auto is_layer = [&](Value part) {
+    return part.node().origin == join->origin && open_layer(part, layers) != nullptr;
+  };
+  return join != nullptr && join->origin && std::ranges::any_of(join->inputs, is_layer) ? join : nullptr;
+}
+
+/// Brings the activation to layers whose results are only rearranged, as a transposed convolution's are.
+Values activate_before_view(const Node& node, const Layers& layers) {
+  const auto view_behind = [](Value x) {
+    const Node& view = x.node();
+    const bool rearranges = view.is(kReshape) || view.is(kPermute) || view.is(kSlice);
+    return rearranges ? single_use_producer(*view.primitive, x) : nullptr;
+  };
+  const auto activate = [&](Value x) { return emit(kUnary, {x}, x.type(), node.attributes); };
+  if (const Node* join = joined_layers(node.inputs[0], layers))
+    return {remake(*join, join->inputs.map(activate))};
+  const Node* last = view_behind(node.inputs[0]);
+  Value source = node.inputs[0];
+  while (const Node* view = view_behind(source)) source = view->inputs[0];
+  if (last == nullptr || (open_layer(source, layers) == nullptr && joined_layers(source, layers) == nullptr))
+    return {};
+  return {remake(*last, {activate(last->inputs[0])})};
+}
+
+Values make_depthwise(const Node& node) {
+  const Value x = node.inputs[0];
+  const Value weight = node.inputs[1];
+  const Size filters = floor_div(weight.size(0), node.sizes("groups")[0]);
+  if (weight.size(1) != 1 || x.size(1) == 1 || filters.low() <= 1 || filters.high() >= kManyFilters)
+    return {};
+  const Value repeated = take(x, 1, binary("floor_div", iota(weight.size(0)), filters));
+  return {remake(node, node.inputs.with(0, repeated), {{"groups", weight.size(0)}})};
+}
+
+}  // namespace
+
+const Node* open_layer(Value x, const Layers& layers) {
+  const Node* layer =
+      layers.contains(x.node().primitive) ? single_use_producer(*x.node().primitive, x) : nullptr;
+  // One that rounds its results has their `low` and `high`.
+  return layer != nullptr && !layer->has("activation") && !layer->has("low") ? layer : nullptr;
+}
+
+bool is_depthwise(const Node& node) {
+  return node.primitive->layout == Layout::kChannelsLast && node.has("groups") &&
+         node.sizes("groups")[0] != 1 && node.sizes("groups")[0] == node.inputs[0].size(1) &&
+         node.inputs[0].size(1) == node.outputs[0].shape[1];
+}
+
+Rule depthwise_conversion() {
+  return {"repeat channels to make a convolution depthwise", &kConv, make_depthwise};
+}
+
+List<Rule> cpu_fusions(const Layers& layers) {
+  return {
+      {"fuse a residual addition", &kBinary,
+       [layers](const Node& node) { return fuse_residual(node, layers); }},
+      {"fuse an activation", &kUnary, [layers](const Node& node) { return fuse_activation(node, layers); }},
+      {"activate before a view", &kUnary,
+       [layers](const Node& node) { return activate_before_view(node, layers); }},
+  };
+}
+
+}  // namespace rushlight::compiler

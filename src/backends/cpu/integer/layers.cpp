@@ -1,0 +1,129 @@
+// A layer first becomes an integer one with float results. Residuals and activations are fused into that as
+// into any other, and a `quantize` after it then folds into its scales.
+
+#include "backends/cpu/integer/integer.h"
+#include "backends/cpu/integer/pack.h"
+#include "compiler/passes/passes.h"
+#include "kernels/integer/layer.h"
+
+namespace rushlight::compiler {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+using enum kernels::LayerInput;
+
+/// The inputs and attributes of an integer layer, as they are found.
+struct Layer {
+  Values inputs = Values(kRowZeroPoint + 1);
+  Attributes attributes;
+  float image_scale = 1;
+};
+
+bool take_image(const Node& node, Layer& layer) {
+  if (const std::optional<Quantized> x = quantized_source(node.inputs[0])) {
+    layer.inputs[kImage] = x->integers;
+    layer.attributes["x_zero_point"] = x->affine.zero_point;
+    layer.image_scale = x->affine.scale;
+    return true;
+  }
+  const Node* source = node.is(kMatmul) ? made_by(kDequantize, node.inputs[0]) : nullptr;
+  if (source == nullptr || size_of(source->inputs[0].dtype()) > 2) return false;
+  const Shape rows = node.inputs[0].shape().with(-1, 1);
+  const Shape& counts = source->inputs[1].shape();
+  const auto is_in_blocks = [&](int64_t axis) { return counts[axis] != 1 && counts[axis] != rows[axis]; };
+  if (std::ranges::any_of(range(0, counts.size()), is_in_blocks)) return false;
+  layer.inputs[kImage] = source->inputs[0];
+  layer.inputs[kRowScale] = expand(source->inputs[1], rows);
+  layer.inputs[kRowZeroPoint] = expand(source->inputs[2], rows);
+  return true;
+}
+
+/// A weight, or its scales, as [outputs, size..., depth].
+Value by_output(const Node& node, Value weight) {
+  if (weight.rank() == 0) return reshape(weight, Shape(node.inputs[1].rank(), 1));
+  return node.is(kConv) ? move_axis(weight, 1, -1) : transpose(weight);
+}
+
+bool take_constant_weight(const Node& node, Layer& layer) {
+  const Node* source = made_by(kDequantize, node.inputs[1]);
+  if (source == nullptr || !source->is_static || (node.is(kMatmul) && node.inputs[1].rank() != 2))
+    return false;
+  const Value integers = by_output(node, source->inputs[0]);
+  const Value scale = by_output(node, source->inputs[1]);
+  const Size& outputs = integers.size(0);
+  const Size& blocks = scale.size(-1);
+  if (scale.count() != scale.size(0) * blocks || (scale.size(0) != 1 && scale.size(0) != outputs))
+    return false;
+
+  const auto in_blocks = [&](Value x) {
+    return convert(reshape(x, x.shape().replacing(-1, {blocks, floor_div(x.size(-1), blocks)})),
+                   DType::kInt32);
+  };
+  const Value zero_point = by_output(node, source->inputs[2]);
+  const Value centered =
+      literal_of(source->inputs[2]) == 0 ? in_blocks(integers) : in_blocks(integers) - in_blocks(zero_point);
+  const Size groups = node.is(kConv) ? node.sizes("groups")[0] : 1;
+  std::optional<PackedWeights> packed =
+      pack_integers(reshape(centered, integers.shape().replacing(0, {groups, floor_div(outputs, groups)})),
+                    blocks.constant(), is_depthwise(node));
+  if (!packed) return false;
+  layer.inputs[kWeight] = node.is(kConv) ? packed->weights : pick(packed->weights, 0, 0);
+  layer.inputs[kScale] = expand(transpose(reshape(scale, {scale.size(0), blocks})), {blocks, outputs});
+  layer.inputs[kWeightSums] = packed->sums;
+  layer.attributes.merge(packed->attributes);
+  return true;
+}
+
+bool take_varying_weight(const Node& node, Layer& layer) {
+  const std::optional<Quantized> weight = node.is(kMatmul) ? quantized_source(node.inputs[1]) : std::nullopt;
+  if (!weight) return false;
+  layer.inputs[kWeight] = weight->integers;
+  layer.inputs[kScale] = full({1, weight->integers.size(-1)}, weight->affine.scale, DType::kFloat32);
+  layer.attributes["weight_zero_point"] = weight->affine.zero_point;
+  return true;
+}
+
+Values make_integer_layer(const Node& node) {
+  Layer layer{.attributes = node.attributes};
+  if (node.is_static || node.inputs[1].count().low() == 0 || !take_image(node, layer) ||
+      !(take_constant_weight(node, layer) || take_varying_weight(node, layer)))
+    return {};
+  layer.inputs[kBias] = node.optional(kBias);
+  layer.inputs[kScale] = layer.inputs[kScale] * layer.image_scale;
+  return {
+      emit(node.is(kConv) ? kIntegerConv : kIntegerMatmul, layer.inputs, node.outputs[0], layer.attributes)};
+}
+
+Values give_integers(const Node& node) {
+  const Node* layer = open_layer(node.inputs[0], {&kIntegerConv, &kIntegerMatmul});
+  const std::optional<Affine> out = quantized_result(node);
+  if (layer == nullptr || !out || layer->inputs[kScale].size(0) != 1) return {};
+  Values inputs = layer->inputs;
+  Attributes attributes = Levels::of(node).attributes();
+  attributes.insert(layer->attributes.begin(), layer->attributes.end());
+  auto offset = static_cast<double>(out->zero_point);
+  if (inputs[kResidual]) {
+    const std::optional<Quantized> residual = quantized_source(inputs[kResidual]);
+    if (!residual || residual->integers.dtype() != node.outputs[0].dtype) return {};
+    const float ratio = residual->affine.scale / out->scale;
+    inputs[kResidual] = residual->integers;
+    attributes["residual_scale"] = static_cast<double>(ratio);
+    offset -= static_cast<double>(residual->affine.zero_point) * ratio;
+  }
+  inputs[kScale] = inputs[kScale] / out->scale;
+  inputs[kBias] = inputs[kBias] ? inputs[kBias] / out->scale + offset
+                                : full({inputs[kScale].size(1)}, offset, DType::kFloat32);
+  const Value result = emit(*layer->primitive, inputs, node.outputs[0], attributes);
+  result.node().origin = layer->origin;
+  return {result};
+}
+
+}  // namespace
+
+List<Rule> layer_rules() {
+  return {{"convolve integers", &kConv, make_integer_layer},
+          {"multiply matrices of integers", &kMatmul, make_integer_layer},
+          {"let a layer give integers", &kQuantize, give_integers}};
+}
+
+}  // namespace rushlight::compiler

@@ -1,0 +1,120 @@
+// Finds the layers that a decomposition, or a model's own code, has spelled out.
+
+#include "compiler/passes/passes.h"
+#include "ir/ops.h"
+
+namespace rushlight::compiler {
+namespace {
+
+using namespace ir;  // NOLINT(google-build-using-namespace)
+
+Value unreshaped(Value x) { return made_by(kReshape, x) != nullptr ? x.node().inputs[0] : x; }
+
+/// The operand of a `binary` of this kind whose second is this number, or null.
+Value beside(std::string_view kind, double number, Value x) {
+  const Node* node = of_kind(kBinary, kind, x);
+  return node != nullptr && literal_of(node->inputs[1]) == number ? node->inputs[0] : Value();
+}
+
+/// What is reduced along its last axis to give `x`, or null.
+Value reduced_row(std::string_view kind, Value x) {
+  const Node* node = x ? of_kind(kReduce, kind, unexpanded(x)) : nullptr;
+  return node != nullptr && node->inputs[0].rank() > 0 &&
+                 node->outputs[0].shape == node->inputs[0].shape().with(-1, 1)
+             ? node->inputs[0]
+             : Value();
+}
+
+/// `x` without the number that it is multiplied or divided by, which goes into `scale`.
+Value unscaled(Value x, double& scale) {
+  const Node* node = made_by(kBinary, unreshaped(x));
+  const std::optional<double> number = node != nullptr ? literal_of(node->inputs[1]) : std::nullopt;
+  if (!number || !std::isnormal(*number) || (node->text("kind") != "mul" && node->text("kind") != "div"))
+    return x;
+  scale = node->text("kind") == "mul" ? scale * *number : scale / *number;
+  return node->inputs[0];
+}
+
+/// Whether this is how PyTorch asks if a row of `scores` is all minus infinity.
+bool finds_hidden_rows(Value condition, Value scores) {
+  const Value is_seen = reduced_row("sum", beside("equal", 0, unexpanded(condition)));
+  return beside("equal", -kInfinity, beside("equal", 0, is_seen)) == scores;
+}
+
+Values recognise_attention(const Node& node) {
+  const Node* guard = made_by(kSelect, unreshaped(node.inputs[0]));
+  const Node* weights = made_by(kSoftmax, guard != nullptr ? guard->inputs[2] : unreshaped(node.inputs[0]));
+  if (node.inputs.size() != 2 || weights == nullptr || weights->integer("log") != 0 ||
+      node.inputs[1].rank() != node.inputs[0].rank())
+    return {};
+  Value scores = weights->inputs[0];
+  const Shape shape = scores.shape();
+  if (shape.from(-2) != node.inputs[0].shape().from(-2) || unreshaped(node.inputs[0]).node().uses != 1)
+    return {};
+  if (guard != nullptr && (literal_of(guard->inputs[1]) != 0 || !finds_hidden_rows(guard->inputs[0], scores)))
+    return {};
+
+  // With no guard, a row that the mask hides gives NaN, and ours would give zeros.
+  Value mask;
+  if (const Node* sum = guard != nullptr ? of_kind(kBinary, "add", scores) : nullptr) {
+    scores = sum->inputs[0];
+    mask = sum->inputs[1];
+  }
+  double scale = 1;
+  const Node* product = made_by(kMatmul, unreshaped(unscaled(scores, scale)));
+  if (product == nullptr || product->inputs.size() != 2 ||
+      product->outputs[0].shape.from(-2) != shape.from(-2) ||
+      product->inputs[1].rank() != product->inputs[0].rank() ||
+      ir::product(product->outputs[0].shape) != ir::product(shape))
+    return {};
+  const auto batched = [&](Value x, Value like) {
+    return reshape(x, shape.before(-2) + like.shape().from(-2));
+  };
+  const Value query = batched(unscaled(product->inputs[0], scale), product->inputs[0]);
+  const Value key = transpose(batched(unscaled(product->inputs[1], scale), product->inputs[1]));
+  return {reshape(attention(query, key, batched(node.inputs[1], node.inputs[1]), mask, scale, false),
+                  node.outputs[0].shape)};
+}
+
+/// x * rsqrt(mean(x * x) + epsilon), or with a division by the root.
+Values recognise_norm(const Node& node) {
+  const std::string& kind = node.text("kind");
+  const Node* root = of_kind(kUnary, kind == "mul" ? "rsqrt" : "sqrt", unexpanded(node.inputs[1]));
+  const Node* padded = root != nullptr && (kind == "mul" || kind == "div")
+                           ? of_kind(kBinary, "add", root->inputs[0])
+                           : nullptr;
+  if (padded == nullptr) return {};
+  const double epsilon = literal_of(padded->inputs[1]).value_or(-1);
+  const Node* square =
+      epsilon >= 0 ? of_kind(kBinary, "mul", reduced_row("mean", padded->inputs[0])) : nullptr;
+  const Value x = node.inputs[0];
+  if (square == nullptr || square->inputs != Values{x, x} || x.dtype() != DType::kFloat32) return {};
+  const Node* centered = of_kind(kBinary, "sub", x);
+  const bool is_centered =
+      centered != nullptr && reduced_row("mean", centered->inputs[1]) == centered->inputs[0];
+  return {norm(is_centered ? centered->inputs[0] : x, {}, {}, epsilon, is_centered)};
+}
+
+Values fold_into_norm(const Node& node) {
+  const bool scales = node.text("kind") == "mul";
+  for (const int64_t side : scales || node.text("kind") == "add" ? Ints{0, 1} : Ints()) {
+    const Node* layer = single_use_producer(kNorm, node.inputs[side]);
+    const Value other = unexpanded(node.inputs[1 - side]);
+    if (layer == nullptr || layer->optional(2) || (scales && layer->optional(1)) || !other.node().is_static ||
+        other.rank() == 0 || other.count() != other.size(-1) || other.count() != layer->inputs[0].size(-1))
+      continue;
+    return {remake(*layer, scales ? Values{layer->inputs[0], flatten(other)}
+                                  : Values{layer->inputs[0], layer->optional(1), flatten(other)})};
+  }
+  return {};
+}
+
+}  // namespace
+
+List<Rule> recognitions() {
+  return {{"recognise attention", &kMatmul, recognise_attention},
+          {"recognise a norm", &kBinary, recognise_norm},
+          {"fold a scale or shift into its norm", &kBinary, fold_into_norm}};
+}
+
+}  // namespace rushlight::compiler

@@ -1,0 +1,84 @@
+#include "compiler/schedule/analysis.h"
+
+#include "ir/ops.h"
+
+namespace rushlight::compiler {
+namespace {
+
+// A result is stored if it is small, or not much larger than what it is computed from.
+constexpr double kSmallBytes = 4 << 20;
+constexpr double kMostGrowth = 4;
+
+class Analyser {
+ public:
+  explicit Analyser(const ir::Graph& graph) : graph_(graph) {}
+
+  Facts run() {
+    visit(graph_.body);
+    return std::move(facts_);
+  }
+
+ private:
+  struct Loop {
+    int64_t start;
+    ir::List<NodeFacts*> captured;
+  };
+
+  void visit(const ir::Block& block) {
+    const int64_t start = position_;
+    for (const ir::Node& node : block.nodes) {
+      NodeFacts& facts = facts_[&node];
+      facts.position = ++position_;
+      for (int64_t i = 0; i < node.inputs.size(); ++i) {
+        if (node.inputs[i] && !graph_.is_destination(node, i)) use(facts_.at(&node.inputs[i].node()));
+      }
+      if (node.is_static) decide_folding(node, facts);
+      if (node.is(ir::kConcat) && !node.is_static) note_parts(node, start);
+      if (node.is(ir::kWhile)) loops_.push_back({position_, {}});
+      for (const ir::Block& inner : node.blocks) visit(inner);
+      if (!node.is(ir::kWhile)) continue;
+      const Loop loop = std::move(loops_.back());
+      loops_.pop_back();
+      ++position_;
+      for (NodeFacts* captured : loop.captured) use(*captured);
+    }
+  }
+
+  void use(NodeFacts& producer) {
+    producer.last_use = position_;
+    if (!loops_.empty() && producer.position < loops_.back().start)
+      loops_.back().captured.push_back(&producer);
+  }
+
+  void note_parts(const ir::Node& node, int64_t block_start) {
+    for (const ir::Value part : node.inputs) {
+      NodeFacts& facts = facts_.at(&part.node());
+      if (facts.concatenation == nullptr && facts.position > block_start && part.index() == 0)
+        facts.concatenation = &node;
+    }
+  }
+
+  void decide_folding(const ir::Node& node, NodeFacts& facts) const {
+    const auto bytes = static_cast<double>(node.outputs[0].bytes().constant());
+    facts.source_bytes = node.is(ir::kConstant) ? bytes : 0;
+    for (const ir::Value input : node.inputs) {
+      if (!input) continue;
+      const NodeFacts& source = facts_.at(&input.node());
+      if (!source.is_folded) return;
+      facts.source_bytes += source.source_bytes;
+    }
+    facts.is_folded =
+        node.is(ir::kExpand) || bytes <= std::max(kSmallBytes, kMostGrowth * facts.source_bytes);
+  }
+
+  const ir::Graph& graph_;
+  Facts facts_;
+  ir::List<Loop> loops_;
+  int64_t position_ = 0;
+};
+
+}  // namespace
+
+Facts analyse(const ir::Graph& graph) { return Analyser(graph).run(); }
+
+}  // namespace rushlight::compiler

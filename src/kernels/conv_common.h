@@ -1,0 +1,63 @@
+#pragma once
+
+// What the float and the integer convolutions share. Their first two inputs are the image and the weights,
+// whose axes from the third on are the window's.
+
+#include "kernels/gemm_tasks.h"
+#include "kernels/strided_span.h"
+#include "kernels/window.h"
+
+namespace rushlight::kernels {
+
+/// Binds the window, and checks the output's size against it.
+Status bind_convolution(Binding& binding, Window& window);
+
+/// Whether to read each row of the window as one run of pixels, which needs the padding to be there.
+bool is_stem(const Window& window, int64_t channels);
+
+/// With the attributes `input_scale` and `input_shift`, which have a number for each channel, a byte of the
+/// image stands for byte * scale + shift.
+struct Normalization {
+  static constexpr int64_t kMostChannels = 4;
+
+  bool is_used = false;
+  std::array<float, kMostChannels> scale;
+  std::array<float, kMostChannels> shift;
+
+  Status bind(Binding& binding);
+  float apply(uint8_t byte, int64_t channel) const {
+    return static_cast<float>(byte) * scale[channel] + shift[channel];
+  }
+};
+
+/// A channels-last copy of a convolution's input in scratch memory, optionally with its padding written out.
+class StagedInput {
+ public:
+  /// Changes `window` to describe the copy, which may have more channels than `x`.
+  Status bind(Binding& binding, const Tensor& x, Window& window, bool padded, int64_t channels,
+              const Normalization& normalization = {});
+  /// The padding is bytes of `filler`. Further channels hold anything.
+  Tensor fill(const Call& call, const Tensor& x, uint8_t filler) const;
+
+ private:
+  void fill_row(const Tensor& x, StridedSpan from, StridedSpan to) const;
+
+  Tensor volume_;
+  Normalization normalization_;
+  std::array<int64_t, kSpatialAxes> margin_{};
+  Scratch place_;
+  Interleave interleave_;
+};
+
+/// Points each tap of a task's pixels at `channel` of its input pixel, or at `padding`.
+void locate_pixels(const Window& window, const Tensor& x, int64_t channel, const void* padding,
+                   const GemmTask& task);
+
+Scratch reserve_depthwise_rows(Binding& binding, const Window& window);
+
+/// Shares the output rows out among the threads. `finish` gets the arguments of each, all but the epilogue.
+/// `weights` are [taps][channels].
+void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x, const void* weights,
+                        Scratch scratch, FunctionRef<void(WindowRow& line, OutputRow row)> finish);
+
+}  // namespace rushlight::kernels

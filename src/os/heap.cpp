@@ -1,0 +1,73 @@
+#include "os/heap.h"
+
+#include <algorithm>
+#include <new>
+
+#include "base/arithmetic.h"
+#include "base/throw.h"
+#include "os/platform.h"
+
+namespace rushlight::os {
+namespace {
+
+// Huge pages spare the first run thousands of faults, and every run its misses in the TLB.
+constexpr size_t kHugePage = size_t{2} << 20;
+
+class Heap final : public runtime::Memory {
+ public:
+  std::byte* allocate(size_t bytes) override {
+    // The system may promise more than it has, and then kill the process that uses it.
+    if (bytes >= kHugePage && bytes > static_cast<uint64_t>(machine_memory())) return nullptr;
+    void* data = operator new(bytes, alignment(bytes), std::nothrow);
+    if (data != nullptr && bytes >= kHugePage) prefer_huge_pages(data, bytes - bytes % kHugePage);
+    return static_cast<std::byte*>(data);
+  }
+
+  void release(std::byte* data, size_t bytes) override { operator delete(data, alignment(bytes)); }
+
+ private:
+  static std::align_val_t alignment(size_t bytes) {
+    return std::align_val_t{bytes >= kHugePage ? kHugePage : kAlignment};
+  }
+};
+
+}  // namespace
+
+runtime::Memory& heap() {
+  static constinit Heap instance;
+  return instance;
+}
+
+LimitedMemory::LimitedMemory(int64_t limit) : limit_(limit) {
+  if (limit < 0) fail(ErrorKind::kInput, "memory_limit is {}, but cannot be negative", limit);
+}
+
+std::byte* LimitedMemory::allocate(size_t bytes) {
+  std::byte* data = bytes <= static_cast<uint64_t>(limit_ - used_) ? heap().allocate(bytes) : nullptr;
+  if (data != nullptr) used_ += static_cast<int64_t>(bytes);
+  return data;
+}
+
+void LimitedMemory::release(std::byte* data, size_t bytes) {
+  used_ -= static_cast<int64_t>(bytes);
+  heap().release(data, bytes);
+}
+
+void LimitedMemory::admit(int64_t bytes, std::string_view what) const {
+  if (bytes > limit_)
+    fail(ErrorKind::kFailure, "out of memory: {} needs {} bytes, and the memory_limit is {}", what, bytes,
+         limit_);
+}
+
+Allocation::Allocation(int64_t bytes) : block_(std::make_shared<runtime::Block>()) {
+  throw_if_failed(block_->reserve(heap(), bytes));
+}
+
+Bytes aligned(Bytes bytes) {
+  if (reinterpret_cast<uintptr_t>(bytes.data()) % kAlignment == 0) return bytes;
+  const Allocation copy(static_cast<int64_t>(bytes.size()));
+  std::ranges::copy(bytes.span, copy.data());
+  return copy.first(bytes.size());
+}
+
+}  // namespace rushlight::os

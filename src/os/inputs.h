@@ -1,0 +1,48 @@
+#pragma once
+
+// No output replaces an input.
+
+#include <sys/stat.h>
+
+#include <filesystem>
+#include <vector>
+
+namespace rushlight::os {
+
+/// A file as it was when it was read.
+struct InputFile {
+  std::filesystem::path path;
+  uint64_t device;
+  uint64_t inode;
+  /// A later file may get the inode of a deleted one, but not these with it.
+  int64_t modified;
+  int64_t bytes;
+};
+
+/// While it lives, it notes each file that its thread reads, and `write_file` refuses to replace those.
+class Inputs {
+ public:
+  /// `earlier` were read before.
+  explicit Inputs(std::vector<InputFile> earlier = {});
+  Inputs(const Inputs&) = delete;
+  Inputs& operator=(const Inputs&) = delete;
+  ~Inputs();
+
+  /// Throws if one has been written to since it was read, since what was made of it may then be wrong.
+  std::vector<InputFile> unchanged() const;
+
+  /// These two go to all that live on this thread.
+  static void note(const std::filesystem::path& path, const struct stat& facts);
+  static void refuse_replacing(const std::filesystem::path& path);
+
+ private:
+  std::vector<InputFile> files_;
+  Inputs* outer_;
+};
+
+/// For before any work is done. Throws if a file to write is also one to read, or is to be written twice,
+/// under any name. Empty paths count for nothing.
+void refuse_overwriting(const std::vector<std::filesystem::path>& written,
+                        const std::vector<std::filesystem::path>& read);
+
+}  // namespace rushlight::os

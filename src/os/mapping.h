@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "os/descriptor.h"
+#include "os/zero_pages.h"
+#include "rushlight/bytes.h"
+
+namespace rushlight::os {
+
+/// A mapped file, which others may overwrite or empty at any time. Reading it never crashes, and whoever has
+/// read it asks afterwards whether that was still the file that was opened. The tables of a `.pte` or `.ptd`
+/// file are a private copy, since they are verified only once.
+class Mapping {
+ public:
+  /// `facts` are of the descriptor, which stays the caller's.
+  static Bytes map(int descriptor, const struct stat& facts, int64_t offset, size_t size, std::string name);
+
+  /// The one that holds these bytes, or null.
+  static Mapping* of(const Bytes& bytes);
+
+  /// Gives the test that tells a file whose times alone have changed, as by `touch`, from one with other
+  /// content. Only the first counts, which must come before other threads have the bytes.
+  void confirm_with(std::function<bool()> has_its_content);
+
+  /// It takes one system call. Once it has thrown, it always does.
+  void throw_if_changed() const;
+
+  void release_pages(std::span<const std::byte> bytes) const;
+
+ private:
+  struct Unmap {
+    void operator()(Mapping* mapping) const { delete mapping; }
+  };
+
+  Mapping(int descriptor, const struct stat& facts, std::string name);
+  ~Mapping();
+
+  bool is_intact() const;
+
+  Descriptor file_;
+  std::string name_;
+  int64_t file_bytes_;
+  std::span<std::byte> pages_;
+  size_t private_bytes_ = 0;
+  std::optional<ZeroPages> zeros_;
+  std::function<bool()> has_its_content_;
+  /// When the content, and when anything about the file, last changed, as of the last time that it was
+  /// intact.
+  mutable std::atomic<int64_t> modified_;
+  mutable std::atomic<int64_t> changed_;
+  mutable std::atomic<bool> is_spoiled_ = false;
+};
+
+}  // namespace rushlight::os

@@ -1,0 +1,151 @@
+#include "os/platform.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include <algorithm>
+#include <charconv>
+#include <thread>
+#include <vector>
+
+#include "base/arithmetic.h"
+#include "base/text.h"
+
+namespace rushlight::os {
+namespace {
+
+namespace fs = std::filesystem;
+
+CpuFeatures read_features() {
+  CpuFeatures cpu;
+#if defined(__x86_64__)
+  // Older compilers have no names for these.
+  constexpr unsigned kF16c = 1U << 29;
+  constexpr unsigned kAvxVnni = 1U << 4;
+  unsigned eax = 0;
+  unsigned others[3]{};
+  cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+             __get_cpuid(1, &eax, &others[0], &others[1], &others[2]) != 0 && (others[1] & kF16c) != 0;
+  cpu.avx512 = __builtin_cpu_supports("avx512bw");
+  cpu.avx512_vnni = cpu.avx512 && __builtin_cpu_supports("avx512vnni");
+  cpu.avx_vnni = cpu.avx2 && __get_cpuid_count(7, 1, &eax, &others[0], &others[1], &others[2]) != 0 &&
+                 (eax & kAvxVnni) != 0;
+#elif defined(__aarch64__)
+  const auto has = [](unsigned long all, unsigned long wanted) { return (all & wanted) == wanted; };
+  cpu.dot_products = has(getauxval(AT_HWCAP), HWCAP_ASIMDDP | HWCAP_ASIMDHP | HWCAP_ASIMDRDM | HWCAP_ATOMICS);
+  cpu.byte_matrices = cpu.dot_products && has(getauxval(AT_HWCAP2), HWCAP2_I8MM);
+#endif
+  return cpu;
+}
+
+/// Of one of the kernel's short files. The first stream of a process is slow to start, and every load asks.
+std::string text_in(const fs::path& file) {
+  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return {};
+  std::array<char, 8192> text;
+  const ssize_t count = read(descriptor, text.data(), text.size());
+  close(descriptor);
+  return {text.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
+}
+
+/// Zero if it starts with none.
+int64_t number_of(std::string_view text) {
+  int64_t number = 0;
+  std::from_chars(text.begin(), text.end(), number);
+  return number;
+}
+
+int64_t first_number(const fs::path& file) { return number_of(text_in(file)); }
+
+/// A thread on a core of less than half the best one's capacity holds the others up more than it helps.
+int fast_cores(const fs::path& root) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return static_cast<int>(std::thread::hardware_concurrency());
+  std::vector<int64_t> capacities;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed))
+      capacities.push_back(
+          first_number(root / ("sys/devices/system/cpu/cpu" + std::to_string(core)) / "cpu_capacity"));
+  }
+  const int64_t best = *std::ranges::max_element(capacities);
+  return static_cast<int>(
+      std::ranges::count_if(capacities, [&](int64_t capacity) { return 2 * capacity >= best; }));
+}
+
+/// In whole cores, since threads that spin past a quota are all stopped.
+int64_t quota_in(const fs::path& folder, bool is_version_1) {
+  const std::string text = text_in(folder / (is_version_1 ? "cpu.cfs_quota_us" : "cpu.max"));
+  const int64_t quota = number_of(text);
+  if (quota <= 0) return kInt64Max;
+  const int64_t period =
+      is_version_1 ? first_number(folder / "cpu.cfs_period_us") : number_of(text.substr(text.find(' ') + 1));
+  return period > 0 ? quota / period : kInt64Max;
+}
+
+int64_t memory_in(const fs::path& folder, bool is_version_1) {
+  const int64_t limit = first_number(folder / (is_version_1 ? "memory.limit_in_bytes" : "memory.max"));
+  return limit > 0 ? limit : kInt64Max;
+}
+
+/// The least limit of the cgroups that hold this process, from the top of their tree down to its own.
+int64_t least_limit(const fs::path& root, std::string_view controller, decltype(memory_in)* limit_in) {
+  int64_t least = kInt64Max;
+  const std::string groups = text_in(root / "proc/self/cgroup");
+  // Each line is NUMBER:CONTROLLERS:PATH. That of version 2 names no controllers.
+  for (std::string_view line : split(groups, "\n")) {
+    line.remove_prefix(line.find(':') + 1);
+    const std::string_view controllers = line.substr(0, line.find(':'));
+    const bool is_version_1 = !controllers.empty();
+    if (is_version_1 && std::ranges::count(split(controllers, ","), controller) == 0) continue;
+    fs::path folder = root / "sys/fs/cgroup" / controllers;
+    least = std::min(least, limit_in(folder, is_version_1));
+    for (const std::string_view name : split(line.substr(line.find(':') + 1), "/"))
+      least = std::min(least, limit_in(folder /= name, is_version_1));
+  }
+  return least;
+}
+
+}  // namespace
+
+const CpuFeatures& cpu_features() {
+  static const CpuFeatures kFeatures = read_features();
+  return kFeatures;
+}
+
+int usable_cores(const fs::path& root) {
+  return static_cast<int>(
+      std::max<int64_t>(std::min<int64_t>(fast_cores(root), least_limit(root, "cpu", quota_in)), 1));
+}
+
+int64_t usable_memory(const fs::path& root) {
+  return std::min(int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE),
+                  least_limit(root, "memory", memory_in));
+}
+
+int64_t machine_memory() {
+  static const int64_t kBytes = usable_memory("/");
+  return kBytes;
+}
+
+timespec file_clock() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return now;
+}
+
+void prefer_huge_pages(void* data, size_t bytes) { madvise(data, bytes, MADV_HUGEPAGE); }
+
+fs::path program_path() {
+  const auto* path =
+      reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
+  return path != nullptr ? path : "";
+}
+
+}  // namespace rushlight::os
