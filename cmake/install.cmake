@@ -24,7 +24,7 @@ function(install_layers part)
 endfunction()
 
 install_layers(c)
-install_layers(runtime base format kernels runtime ethos_u_runtime os arrays host process tosa_runtime)
+install_layers(runtime base format steps kernels runtime ethos_u_runtime os arrays host process tosa_runtime)
 set_target_properties(rushlight_host PROPERTIES EXPORT_NAME runtime)
 set_target_properties(rushlight_tosa_runtime PROPERTIES EXPORT_NAME tosa_runtime)
 set_target_properties(rushlight_ethos_u_runtime PROPERTIES EXPORT_NAME ethos_u_runtime)

@@ -1,0 +1,85 @@
+#pragma once
+
+// Attention, RoPE and the KV cache.
+
+#include "steps/definition.h"
+
+namespace rushlight::steps {
+
+/// out = softmax(query @ key^T * scale + mask) @ value, over the last two axes. A query that sees no key at
+/// all gives zeros.
+struct Attention {
+  enum Input : uint8_t { kQuery, kKey, kValue, kMask };
+  static constexpr Real kScale{"scale", 1};
+  static constexpr Flag kCausal{"causal"};  ///< Query i sees the keys up to i.
+  static Cost cost(const Shapes& shapes) {
+    return {(count(shapes[kQuery]) + count(shapes.result)) * length(shapes[kKey], -2)};
+  }
+  static constexpr Definition kStep{.name = "attention",
+                                    .inputs = {{"query", Need::kRows},
+                                               {"key", Need::kRows},
+                                               {"value", Need::kRows},
+                                               {"mask", Need::kRows, kOptional}},
+                                    .order = Order::kRows,
+                                    .cost = cost};
+};
+
+/// out = x * cosines + concat(-b, a) * sines, where a and b are the halves of the last axis of x.
+struct Rope {
+  enum Input : uint8_t { kX, kCosines, kSines };
+  static constexpr Definition kStep{
+      .name = "rotary",
+      .inputs = {{"x", Need::kRows}, {"cosines", Need::kRows}, {"sines", Need::kRows}},
+      .order = Order::kRows};
+};
+
+/// The cache with x[i], of [count, heads, depth], at position index[i], which must be below the length. A
+/// finite number that float16 cannot hold fails the run.
+///
+/// A cache is [heads, pages, width, panel], and position p is at [:, p / panel, :, p % panel]. It holds
+/// float32, float16, or bytes that are whole numbers plus `kCacheZeroPoint`. Keys have panels of `kPanel`,
+/// and values of 1.
+struct CacheWrite {
+  enum Input : uint8_t { kCache, kX, kIndex };
+  static constexpr Integer kLength{"length"};
+  static Cost cost(const Shapes& shapes) {
+    return {.reads = {0, 1, 1}, .writes = count(shapes[kX]) / std::max(count(shapes.result), 1.0)};
+  }
+  static constexpr Definition kStep{
+      .name = "cache_write",
+      .inputs = {{"cache", Need::kRows, kUpdated}, {"x", Need::kRows}, {"index"}},
+      .order = Order::kRowMajor,
+      .cost = cost};
+};
+
+/// As `Attention`, over two caches, for queries as [count, heads, depth]. Query i sees the positions from
+/// begin[i] to before end[i], and neighbouring heads share a head of the cache. The scales are caches of
+/// width 1, by which each position's key and value are multiplied.
+///
+/// Its extent is the number of pairs of a query and a position that it sees.
+struct CachedAttention {
+  enum Input : uint8_t { kQuery, kKeys, kValues, kBegin, kEnd, kKeyScales, kValueScales };
+  static constexpr Real kScale{"scale", 1};
+  static Cost cost(const Shapes& shapes) {
+    const auto pairs = static_cast<double>(shapes.extent);
+    const double queries = length(shapes[kQuery], 0);
+    // Each query is taken to see one position more than the one before.
+    const double seen = std::min((pairs / queries + (queries - 1) / 2) / length(shapes[kValues], 1), 1.0);
+    return {.multiply_adds = pairs * (count(shapes[kQuery], 1) + count(shapes.result, 1)),
+            .reads = {1, seen, seen, 1, 1, seen, seen}};
+  }
+  static constexpr Definition kStep{.name = "cached_attention",
+                                    .inputs = {{"query", Need::kRows},
+                                               {"keys", Need::kRows},
+                                               {"values", Need::kRows},
+                                               {"begin"},
+                                               {"end"},
+                                               {"key_scales", Need::kRows, kOptional},
+                                               {"value_scales", Need::kRows, kOptional}},
+                                    .order = Order::kRowMajor,
+                                    .cost = cost};
+};
+
+#define RL_ATTENTION_STEPS(X) X(Attention) X(Rope) X(CacheWrite) X(CachedAttention)
+
+}  // namespace rushlight::steps
