@@ -43,7 +43,7 @@ if(TARGET rushlight_text)
 endif()
 if(RUSHLIGHT_COMPILER)
   install(TARGETS rushlight_command rushlight-qnn DESTINATION ${programs})
-  install_layers(compiler archives ir import compiler tosa ethos_u vulkan vgf qnn executorch_writer driver)
+  install_layers(compiler archives ir import compiler cpu tosa ethos_u vulkan vgf qnn executorch_writer driver)
   set_target_properties(rushlight_driver PROPERTIES EXPORT_NAME compiler)
   # For rushlight/experimental.h.
   set(internal ${CMAKE_INSTALL_INCLUDEDIR}/rushlight/internal)

@@ -26,8 +26,7 @@ class Compiler final : public ir::Backend {
   void check(const ir::Graph& group) const override {
     for (const ir::Node& node : group.body.nodes) {
       if (node.is(ir::kInput) || node.is(ir::kYield)) continue;
-      const bool is_known =
-          node.is(ir::kBinary) && (node.text("kind") == "add" || node.text("kind") == "mul");
+      const bool is_known = node.is(ir::kBinary) && (node.kind() == "add" || node.kind() == "mul");
       if (!is_known || node.outputs[0].dtype != rushlight::DType::kFloat32)
         throw rushlight::Error(rushlight::ErrorKind::kUnsupported, "the device only adds and multiplies");
     }
@@ -39,11 +38,10 @@ class Compiler final : public ir::Backend {
     std::map<const ir::Node*, int32_t> registers;
     const auto read = [&](ir::Value x) { return registers.at(&x.node()); };
     for (const ir::Node& node : partition.body.nodes) {
-      if (node.is(ir::kInput)) registers[&node] = static_cast<int32_t>(node.integer("index"));
+      if (node.is(ir::kInput)) registers[&node] = static_cast<int32_t>(node.get(ir::Source::kIndex));
       if (!node.is(ir::kBinary)) continue;
       registers[&node] = static_cast<int32_t>(partition.input_types.size() + code.size());
-      code.push_back(
-          {node.text("kind") == "add" ? kAdd : kMultiply, read(node.inputs[0]), read(node.inputs[1])});
+      code.push_back({node.kind() == "add" ? kAdd : kMultiply, read(node.inputs[0]), read(node.inputs[1])});
     }
     for (int32_t output = 0; const ir::Value x : partition.body.results())
       code.push_back({kStore, read(x), output++});

@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "compiler/passes/passes.h"
+#include "backends/cpu/lower.h"
 #include "compiler/write/file.h"
 #include "io/arrays/npy.h"
 #include "os/files.h"
@@ -25,8 +25,7 @@ Example::Example(int seed, FunctionRef<Values(Example&)> build, DType precision)
     const Cursor cursor(graph, graph.body, graph.body.nodes.end(), nullptr);
     graph.output_count = add_node(kYield, build(*this), {}).inputs.size();
   }
-  compiler::lower_for_cpu(
-      graph, [&](std::string_view) { text_ = text_of(graph); }, precision);
+  cpu::lower(graphs, {precision}, [&](std::string_view, Graph&) { text_ = text_of(graph); });
   program_.emplace(compiler::write_file(graphs));
 }
 
@@ -37,7 +36,7 @@ Value Example::input(const Shape& shape) {
                                        DType::kFloat32, sizes));
   graph.input_names.push_back("x" + std::to_string(inputs_.size()));
   graph.input_types.push_back({DType::kFloat32, shape});
-  return emit(kInput, {}, graph.input_types.back(), {{"index", inputs_.size() - 1}});
+  return emit(kInput, {}, graph.input_types.back(), {{Source::kIndex, inputs_.size() - 1}});
 }
 
 Value Example::weight(const Shape& shape) {

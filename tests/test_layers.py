@@ -25,6 +25,8 @@ def symbols(path, *options):
 
 
 def layer_of(path):
+    if path == "backends/payload_files.h":
+        return "base"
     folders = {(re.findall(r"FOLDER (\S+)", line) or [layer])[0]: layer for layer, line in LAYERS.items()}
     return next((layer for folder, layer in folders.items() if path.startswith(folder + "/")), None)
 
@@ -34,6 +36,59 @@ def test_no_include_goes_the_wrong_way():
         allowed = reachable_from(layer_of(str(path.relative_to(ROOT / "src"))))
         for header in re.findall(r'#include "(.+)"', path.read_text()):
             assert header.startswith("rushlight/") or layer_of(header) in allowed, (path, header)
+
+
+def sources(*outside):
+    """The C++ files of src and of the Python module that are in none of these folders, without comments."""
+    for path in [*(ROOT / "src").rglob("*"), *(ROOT / "python/native").iterdir()]:
+        name = str(path.relative_to(ROOT)).removeprefix("src/")
+        if path.suffix in (".h", ".cpp") and not name.startswith(outside):
+            yield name, re.sub(r"//.*", "", path.read_text())
+
+
+def test_the_layers_stand_as_the_architecture_says():
+    workstation = {"ir", "import", "compiler", "driver", "debug"}
+    assert reachable_from("steps") == {"steps", "base"}
+    assert not reachable_from("host") & {"process", "measure", "archives", *workstation}
+    assert not reachable_from("compiler") & {"cpu", "executorch_writer", "import", "driver"}
+    assert not any(reachable_from(layer) & workstation for layer in LAYERS if layer.endswith("runtime"))
+
+
+def test_only_os_and_process_call_the_system():
+    system = re.compile(r"#include <(unistd|fcntl|dlfcn|pthread|sched|spawn|sys/\w+)\.h>")
+    assert [name for name, text in sources("os/", "process/", "python/") if system.search(text)] == []
+
+
+def test_only_back_ends_know_their_names():
+    """The importer of ExecuTorch's files reads its delegates' payloads, so it is the exception."""
+    name = r'"(cpu|executorch|rushlight|ethos-u|qnn|tosa|vgf|vulkan)(:\w*)?"'
+    test = re.compile(rf"([=!]= |starts_with\(|startswith\(){name}|{name} [=!]=|is_theirs")
+    python = [(path.name, path.read_text()) for path in (ROOT / "python/rushlight").rglob("*.py")]
+    assert [file for file, text in [*sources("backends/", "import/pte/"), *python] if test.search(text)] == []
+
+
+def test_operands_that_may_be_absent_go_by_name():
+    assert [name for name, text in sources() if re.search(r"[.>]optional\(\d", text)] == []
+
+
+@pytest.mark.parametrize(
+    ("code", "is_right"),
+    [
+        ("attributes.set({steps::Softmax::kLog, attributes.get(steps::Norm::kCentered)})", True),
+        ("attributes.get(steps::Softmax::kLogg)", False),
+        ('attributes.get("log")', False),
+        ('attributes.set({"log", true})', False),
+        ('attributes.set({steps::Norm::kEpsilon, "small"})', False),
+    ],
+)
+def test_a_misspelt_attribute_does_not_compile(code, is_right):
+    source = f"""#include "ir/attributes.h"
+        #include "steps/layers.h"
+        namespace rushlight {{ void use(ir::Attributes& attributes) {{ {code}; }} }}"""
+    command = ["c++", "-std=c++20", "-fsyntax-only", "-Isrc", "-Iinclude", "-xc++", "-"]
+    assert (
+        subprocess.run(command, input=source.encode(), cwd=ROOT, capture_output=True).returncode == 0
+    ) == is_right
 
 
 @pytest.mark.parametrize("layer", [layer for layer, line in LAYERS.items() if "CORE" in line])

@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include "io/arrays/array.h"
+#include "rushlight/runtime.h"
 
 namespace rushlight::python {
 

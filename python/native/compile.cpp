@@ -5,6 +5,8 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "driver/spelling.h"
+#include "driver/targets.h"
 #include "graph.h"
 #include "lock.h"
 #include "parts.h"
@@ -69,8 +71,32 @@ Program compile_methods(const std::vector<Source>& files, nb::handle given) {
   return compile(methods, options);
 }
 
+struct Capabilities {
+  bool has_fixed_sizes;
+  bool needs_typed_arguments;
+  bool runs_anywhere;
+};
+
+Capabilities capabilities_of(const nb::list& targets, const std::string& runtime) {
+  CompileOptions options{.targets = read_targets(targets)};
+  options.runtime = runtime;
+  options = driver::in_usual_spelling(options);
+  ir::List<compiler::Accelerator> accelerators = driver::open_targets(options.targets);
+  const compiler::Runtime::Abilities abilities = driver::open_runtime(options, accelerators)->abilities();
+  return {
+      std::ranges::any_of(accelerators, [](const auto& each) { return each.backend->has_fixed_chunks(); }),
+      !abilities.converts_arguments, abilities.is_loadable && accelerators.empty()};
+}
+
 }  // namespace
 
-void bind_compiler(nb::module_& module) { module.def("compile", compile_methods); }
+void bind_compiler(nb::module_& module) {
+  nb::class_<Capabilities>(module, "Capabilities")
+      .def_ro("has_fixed_sizes", &Capabilities::has_fixed_sizes)
+      .def_ro("needs_typed_arguments", &Capabilities::needs_typed_arguments)
+      .def_ro("runs_anywhere", &Capabilities::runs_anywhere);
+  module.def("capabilities", capabilities_of);
+  module.def("compile", compile_methods);
+}
 
 }  // namespace rushlight::python

@@ -59,7 +59,7 @@ ir::Value value_of(nb::handle given) {
 nb::list to_python(const ir::Shape& sizes) {
   nb::list items;
   for (const ir::Size& size : sizes)
-    size.is_constant() ? items.append(size.constant()) : items.append(size.text());
+    items.append(size.is_constant() ? nb::cast(size.constant()) : nb::cast(size.text()));
   return items;
 }
 
@@ -122,7 +122,7 @@ void bind_node(nb::module_& module) {
       .def_prop_ro("attributes",
                    [](const LentNode& node) {
                      nb::dict attributes;
-                     for (const auto& [name, attribute] : (*node)->attributes)
+                     for (const auto& [name, attribute] : (*node)->attributes.by_name)
                        attributes[name.c_str()] = to_python(attribute);
                      return attributes;
                    })

@@ -6,6 +6,7 @@
 
 #include <functional>
 
+#include "compiler/options.h"
 #include "compiler/quantize/rules.h"
 
 namespace rushlight::compiler {
@@ -28,12 +29,19 @@ class Backend {
   virtual std::string_view delegate() const = 0;
   /// That of the back end of ExecuTorch's that runs them too, if there is one.
   virtual std::string_view executorch_delegate() const { return {}; }
+  /// A back end like this one, if ExecuTorch's delegate reads other payloads than ours does.
+  virtual std::shared_ptr<const Backend> for_executorch() const { return nullptr; }
   virtual TargetRules quantization() const { return TargetRules::of_cpu(); }
   virtual bool has_floats() const { return true; }
   /// Whether one partition may compute both in floats and in integers.
   virtual bool mixes_floats() const { return true; }
   /// Whether its floats are float16.
   virtual bool computes_in_halves() const { return false; }
+
+  /// Whether it is shown the primitives of `ir/attention.h`. If not, it sees the calls that spell them out.
+  virtual bool has_rope_and_kv_cache() const { return false; }
+  /// Whether a language model is compiled for it once for each of a few numbers of tokens.
+  virtual bool has_fixed_chunks() const { return false; }
 
   /// Changes the whole method before it is partitioned. The CPU must still be able to run all of it.
   virtual void prepare(ir::Graph& /*method*/) const {}
@@ -54,6 +62,15 @@ class Backend {
                         const ir::List<std::string>& /*outputs*/) const {
     return {bytes};
   }
+};
+
+/// The targets whose names have one start.
+struct TargetFamily {
+  std::string_view prefix;
+  /// Null if it has no target of this name.
+  std::shared_ptr<const Backend> (*open)(const std::string& name, Options& options);
+  /// The usual spelling of what follows the prefix, if that is not in lower case.
+  std::string (*respell)(std::string_view lower) = nullptr;
 };
 
 }  // namespace rushlight::compiler

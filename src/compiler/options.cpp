@@ -46,4 +46,15 @@ void Options::refuse_others() const {
   }
 }
 
+std::optional<DType> float_type(std::string_view name) {
+  if (name == "float32" || name == "fp32") return DType::kFloat32;
+  return name == "float16" || name == "fp16" ? std::optional(DType::kFloat16) : std::nullopt;
+}
+
+DType precision_type(std::string_view name) {
+  const std::optional<DType> dtype = float_type(name);
+  if (!dtype) fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", name);
+  return *dtype;
+}
+
 }  // namespace rushlight::compiler

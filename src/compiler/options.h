@@ -5,6 +5,7 @@
 #include <string>
 
 #include "ir/list.h"
+#include "rushlight/tensor.h"
 
 namespace rushlight::compiler {
 
@@ -28,5 +29,10 @@ class Options {
   std::map<std::string, std::string> given_;
   ir::List<std::string> known_;
 };
+
+/// By PyTorch's name, such as "float16", or the short one, such as "fp16".
+std::optional<DType> float_type(std::string_view name);
+/// The same, for the option `precision`. Throws if it names none.
+DType precision_type(std::string_view name);
 
 }  // namespace rushlight::compiler

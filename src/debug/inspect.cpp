@@ -10,6 +10,7 @@
 #include "format/identify.h"
 #include "host/report.h"
 #include "os/files.h"
+#include "steps/external.h"
 
 namespace rushlight::debug {
 namespace {
@@ -33,7 +34,7 @@ void find_constants(const plan::Plan& plan, std::map<int64_t, Constant>& constan
       const plan::Buffer& buffer = format::buffer_of(plan, view);
       const int64_t bytes = std::clamp<int64_t>(sizes[buffer.bytes()].value_or(0), 0, int64_t{1} << 40);
       constants.try_emplace(buffer.offset(),
-                            Constant{bytes, i == 0 && kernel->name()->str() == format::kDelegateStep,
+                            Constant{bytes, i == 0 && kernel->name()->str() == steps::Delegation::kStep.name,
                                      name_of_step(plan, step), origin_of_step(plan, step)});
     }
   }

@@ -1,11 +1,13 @@
 #include "debug/profile.h"
 
+#include <cmath>
+
 #include "base/dtype.h"
 #include "base/throw.h"
 #include "compiler/quantize/sampler.h"
 #include "debug/page.h"
+#include "debug/roofline.h"
 #include "debug/timeline.h"
-#include "debug/work.h"
 #include "host/report.h"
 #include "measure/timing.h"
 #include "os/files.h"
@@ -20,31 +22,31 @@ struct Cost {
   double milliseconds = 0;
   double calls = 0;
   /// The least time that the machine allows, and the time of the steps for which that is known.
-  double floor = 0;
+  double least = 0;
   double judged = 0;
 
   void operator+=(const Cost& other) {
-    *this = {milliseconds + other.milliseconds, calls + other.calls, floor + other.floor,
+    *this = {milliseconds + other.milliseconds, calls + other.calls, least + other.least,
              judged + other.judged};
   }
 
   std::vector<std::string> cells(double whole, std::initializer_list<std::string> more) const {
     std::vector<std::string> all{fmt::format("{:.3f}", milliseconds), percent(milliseconds, whole),
-                                 percent(floor, judged)};
+                                 percent(least, judged)};
     all.insert(all.end(), more);
     return all;
   }
 
   Json json(Json fields) const {
     return std::move(fields).with(
-        {{"ms", milliseconds}, {"calls", calls}, {"share_of_limit", judged > 0 ? floor / judged : Json()}});
+        {{"ms", milliseconds}, {"calls", calls}, {"share_of_limit", judged > 0 ? least / judged : Json()}});
   }
 };
 
 struct Step {
   uint32_t index;
   Cost cost;
-  std::string_view bound;
+  Roofline roofline;
   std::string kernel;
   std::string shapes;
   const plan::Origin* origin;
@@ -66,17 +68,22 @@ std::vector<Step> steps_in(const Timeline& timeline, const Sizes& sizes, double&
   const std::vector<const Timeline::Run*> runs = timeline.faster_half();
   const auto count = static_cast<double>(runs.size());
   std::map<uint32_t, Cost> sums;
+  std::map<uint32_t, double> extents;
   for (const Timeline::Run* run : runs) {
-    for (const format::Span& span : *run) sums[span.step] += {timeline.milliseconds(span), 1};
+    for (const format::Span& span : *run) {
+      sums[span.step] += {timeline.milliseconds(span), 1};
+      extents[span.step] += span.plan;
+    }
   }
   run_milliseconds = sums.extract(format::Span::kWholeRun).mapped().milliseconds / count;
   std::vector<Step> steps;
   for (const auto& [index, sum] : sums) {
     const plan::Kernel& kernel = *plan.steps()->Get(index)->action_as_Kernel();
-    const Roofline floor = roofline_of(plan, kernel, sizes, timeline.header.limits);
-    const Cost cost{sum.milliseconds / count, sum.calls / count, 1000 * floor.seconds * sum.calls / count,
-                    floor.bound.empty() ? 0 : sum.milliseconds / count};
-    steps.push_back({index, cost, floor.bound, name_of_step(plan, index), shapes_of(plan, kernel, sizes),
+    const Roofline roofline =
+        roofline_of(plan, kernel, sizes, std::llround(extents[index] / sum.calls), timeline.header.limits);
+    const Cost cost{sum.milliseconds / count, sum.calls / count, 1000 * roofline.seconds * sum.calls / count,
+                    roofline.bound.empty() ? 0 : sum.milliseconds / count};
+    steps.push_back({index, cost, roofline, name_of_step(plan, index), shapes_of(plan, kernel, sizes),
                      origin_of_step(plan, index)});
   }
   std::ranges::stable_sort(steps, std::greater(), [](const Step& step) { return step.cost.milliseconds; });
@@ -88,7 +95,7 @@ Json add_steps(Report& report, const std::vector<Step>& steps, double whole) {
   for (const Step& step : steps) {
     const std::string node = step.origin != nullptr ? step.origin->node()->str() : "";
     table.rows.push_back(
-        step.cost.cells(whole, {std::string(step.bound), step.kernel, step.shapes, node,
+        step.cost.cells(whole, {std::string(step.roofline.bound), step.kernel, step.shapes, node,
                                 step.origin != nullptr ? step.origin->module_path()->str() : ""}));
     report.milliseconds[step.origin != nullptr ? node : step.kernel] += step.cost.milliseconds;
   }
@@ -97,8 +104,10 @@ Json add_steps(Report& report, const std::vector<Step>& steps, double whole) {
     return step.cost.json((step.origin != nullptr ? host::json_of(*step.origin) : Json::object())
                               .with({{"step", step.index},
                                      {"kernel", step.kernel},
+                                     {"multiply_adds", step.roofline.multiply_adds},
+                                     {"bytes", step.roofline.bytes},
                                      {"shapes", step.shapes},
-                                     {"limit", step.bound.empty() ? Json() : step.bound}}));
+                                     {"limit", step.roofline.bound.empty() ? Json() : step.roofline.bound}}));
   });
 }
 
@@ -160,9 +169,9 @@ std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps,
     text += fmt::format(
         "the CPU's steps reach {} of its limits, which in a second are {:.0f} G float or {:.0f} G integer "
         "operations, {:.1f} GB from memory and {:.1f} GB within the cache\n",
-        percent(all.floor, all.judged), limits.float_operations / 1e9, limits.integer_operations / 1e9,
+        percent(all.least, all.judged), limits.float_operations / 1e9, limits.integer_operations / 1e9,
         limits.memory_bytes / 1e9, limits.cache_bytes / 1e9);
-  if (std::ranges::any_of(steps, [](const Step& step) { return step.cost.floor > step.cost.milliseconds; }))
+  if (std::ranges::any_of(steps, [](const Step& step) { return step.cost.least > step.cost.milliseconds; }))
     text +=
         "a step passes 100% if it needs fewer products than its definition, or its weights stay in the "
         "cache\n";

@@ -4,6 +4,7 @@
 
 #include "base/throw.h"
 #include "host/report.h"
+#include "steps/external.h"
 
 namespace rushlight::debug {
 
@@ -77,7 +78,7 @@ std::string Timeline::chrome_trace() const {
 namespace {
 
 bool is_delegate(const plan::Step& step) {
-  return format::text_of(step.action_as_Kernel()->name()) == format::kDelegateStep;
+  return format::text_of(step.action_as_Kernel()->name()) == steps::Delegation::kStep.name;
 }
 
 }  // namespace

@@ -1,9 +1,10 @@
 #include "driver/checks.h"
 
 #include "base/text.h"
+#include "compiler/options.h"
 #include "driver/custom.h"
 #include "driver/samples.h"
-#include "driver/targets.h"
+
 #include "host/copies.h"
 #include "host/deviation.h"
 #include "ir/quantization.h"
@@ -31,7 +32,7 @@ compiler::Sampler sampler_for(const Calibration& given, const Signature& method)
 }  // namespace
 
 CheckMaker::CheckMaker(std::list<ir::Graph>& methods, const CompileOptions& options) : options_(options) {
-  compiler::Trial trial(methods, shader_stand_ins());
+  compiler::Trial trial(methods, stand_ins());
   method_ = static_cast<int64_t>(host::find_method(trial.program(), options.checks->method));
   Method& method = trial.method(method_);
   size_t bytes = 0;
@@ -73,11 +74,11 @@ void CheckMaker::take_outputs(const Signature& signature) {
 
 void CheckMaker::set_limits(std::list<ir::Graph>& quantized,
                             const ir::List<compiler::Accelerator>& accelerators) {
-  const double most = accelerators.empty() && float_type(options_.precision) == DType::kFloat32
+  const double most = accelerators.empty() && compiler::precision_type(options_.precision) == DType::kFloat32
                           ? kInFloat32
                           : kOnAccelerators;
   const bool was_quantized = !options_.quantize && std::ranges::any_of(quantized, ir::has_conversions);
-  compiler::Trial trial(quantized, shader_stand_ins());
+  compiler::Trial trial(quantized, stand_ins());
   for (int64_t number = 0; number < samples_.size(); ++number) {
     compiler::Sample& sample = samples_[number];
     for (size_t i = 0; const io::Array& got : host::run_on_copies(trial.method(method_), sample.inputs)) {

@@ -3,15 +3,13 @@
 #include <deque>
 #include <set>
 
-#include "backends/cpu/language/language.h"
-#include "backends/executorch/compile/file.h"
-#include "backends/executorch/compile/lower.h"
 #include "backends/vulkan/compile/shaders.h"
 #include "base/text.h"
 #include "compiler/passes/outline.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/quantize.h"
-#include "compiler/write/file.h"
+#include "compiler/selector.h"
+
 #include "driver/checks.h"
 #include "driver/custom.h"
 #include "driver/parts.h"
@@ -20,7 +18,7 @@
 #include "driver/spelling.h"
 #include "driver/targets.h"
 #include "import/language.h"
-#include "import/pte/delegates.h"
+
 #include "ir/ops.h"
 #include "os/files.h"
 #include "os/progress.h"
@@ -30,27 +28,21 @@
 namespace rushlight {
 namespace {
 
+using Abilities = compiler::Runtime::Abilities;
+
 constexpr std::string_view kStages[] = {"imported", "quantized", "partitioned", "simplified", "fused"};
 /// That of each graph that an accelerator is shown.
 constexpr std::string_view kCutStage = "cut";
 
-bool is_for_executorch(const CompileOptions& options) { return options.runtime == "executorch"; }
-
 void check_request(const std::vector<MethodSource>& methods, const CompileOptions& options,
-                   const ir::List<compiler::Accelerator>& accelerators) {
+                   const ir::List<compiler::Accelerator>& accelerators, const Abilities& runtime) {
   if (methods.empty()) fail(ErrorKind::kInput, "there is no method to compile");
-  if (options.runtime != "rushlight" && !is_for_executorch(options))
-    fail(ErrorKind::kInput, "there is no runtime '{}'; choose from rushlight, executorch", options.runtime);
-  if (!driver::float_type(options.precision))
-    fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", options.precision);
   const auto has_halves = [](const compiler::Accelerator& each) {
     return each.backend->computes_in_halves();
   };
-  if (driver::float_type(options.precision) == DType::kFloat16 &&
-      (is_for_executorch(options) || !std::ranges::all_of(accelerators, has_halves)))
+  if (compiler::precision_type(options.precision) == DType::kFloat16 &&
+      (!runtime.computes_in_halves || !std::ranges::all_of(accelerators, has_halves)))
     unsupported("the precision fp16 is only for the CPU and Qualcomm's HTP, in Rushlight's own runtime");
-  if (is_for_executorch(options) && (options.checks || options.intermediates || options.checksum == true))
-    unsupported("checks, intermediates and a checksum are only for Rushlight's own runtime");
   if (options.intermediates && options.strip)
     fail(ErrorKind::kInput, "intermediates go by the names that strip removes; choose one of the two");
   if (!options.data.empty() && std::ranges::all_of(methods, driver::is_exported, &MethodSource::path))
@@ -121,13 +113,6 @@ void refuse_floats(const std::list<ir::Graph>& graphs, const ir::List<compiler::
                 accelerators[0].name);
 }
 
-DType cache_type(const CompileOptions& options) {
-  const std::string name = options.quantize ? options.quantize->cache : "float32";
-  if (!driver::float_type(name) && name != "int8")
-    fail(ErrorKind::kInput, "there is no cache '{}'; choose from float32, float16, int8", name);
-  return driver::float_type(name).value_or(DType::kUint8);
-}
-
 bool is_given(const Calibration& calibration) { return !calibration.path.empty() || calibration.run_samples; }
 
 host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSource>& methods,
@@ -149,13 +134,25 @@ host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSo
   }
   host::Findings findings;
   if (options.quantize)
-    findings = quantize_methods(graphs, rules, *options.quantize, sources, ports, driver::shader_stand_ins());
+    findings = quantize_methods(graphs, rules, *options.quantize, sources, ports, driver::stand_ins());
   for (int64_t index = 0; ir::Graph & graph : graphs) make_integer(graph, ports[index++]);
   return findings;
 }
 
+/// Rewrites that are made before partitioning could carry work across a boundary that the user has set.
+bool may_recognise_early(const std::list<ir::Graph>& graphs,
+                         const ir::List<compiler::Accelerator>& accelerators, const Abilities& runtime) {
+  if (accelerators.empty()) return runtime.has_rope_and_kv_cache;
+  const auto has_them = [](const compiler::Accelerator& each) {
+    return each.backend->has_rope_and_kv_cache();
+  };
+  const auto is_free = [](const ir::Origin* origin) { return origin->held_because.empty(); };
+  return std::ranges::all_of(accelerators, has_them) &&
+         std::ranges::all_of(compiler::origins_of(graphs), is_free);
+}
+
 void partition(std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerator>& accelerators,
-               const CompileOptions& options) {
+               const Abilities& runtime, const CompileOptions& options) {
   const auto dump_as = [&](const ir::Graph& graph, std::string_view kind) {
     return [&, kind](std::string_view extension, std::string_view content) {
       dump(graph, fmt::format("{}-{}", kind, extension), content, options);
@@ -168,6 +165,12 @@ void partition(std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerato
     graph.outline = compiler::outline_of(graph);
     if (options.intermediates) compiler::keep_labelled(graph);
     if (sized != accelerators.end()) compiler::fix_sizes(graph, sized->sizes);
+  }
+  if (may_recognise_early(graphs, accelerators, runtime)) {
+    compiler::recognise_kv_caches(graphs);
+    for (ir::Graph& graph : graphs) rewrite(graph, {compiler::rope_recognition()}, ir::Merge::kWithinCalls);
+  }
+  for (ir::Graph& graph : graphs) {
     if (!accelerators.empty()) compiler::partition(graph, accelerators, dump_as(graph, "partition"));
   }
   compiler::link_partitions(graphs, accelerators, dump_as(graphs.front(), "shard"));
@@ -180,7 +183,6 @@ void partition(std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerato
 /// It comes first, so that a tokenizer is refused before the long work.
 Bytes checked_language(const CompileOptions& options) {
   if (!options.language) return {};
-  if (is_for_executorch(options)) unsupported("a file for ExecuTorch's runtime cannot hold a tokenizer");
   Bytes bytes = import::convert_language(*options.language);
   const text::Tokenizer checked(*text::open_language(bytes.span).tokenizer());
   return bytes;
@@ -216,63 +218,43 @@ void try_loading(const Program& program, const CompileOptions& options,
   }
 }
 
-/// By the names of our delegates.
-std::map<std::string, std::string> executorch_delegates(const ir::List<compiler::Accelerator>& accelerators) {
-  std::map<std::string, std::string> names;
-  for (const auto& [theirs, ours] : import::pte::kSharedBackends) names.emplace(ours, theirs);
-  for (const compiler::Accelerator& accelerator : accelerators) {
-    if (accelerator.backend->executorch_delegate().empty())
-      unsupported("stock ExecuTorch has no back end for the target {}", accelerator.name);
-    names.emplace(accelerator.backend->delegate(), accelerator.backend->executorch_delegate());
-  }
-  return names;
-}
-
 Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOptions& options) {
   const os::Inputs inputs;
   const std::vector<MethodSource> named = driver::name_methods(methods);
-  ir::List<compiler::Accelerator> accelerators =
-      driver::open_targets(options.targets, is_for_executorch(options));
+  ir::List<compiler::Accelerator> accelerators = driver::open_targets(options.targets);
   for (compiler::Accelerator& accelerator : accelerators)
     accelerator.after_cut = [&](ir::Graph& graph) { run_passes(kCutStage, graph, options); };
-  check_request(named, options, accelerators);
+  const std::unique_ptr<compiler::Runtime> runtime = driver::open_runtime(options, accelerators);
+  const Abilities abilities = runtime->abilities();
+  check_request(named, options, accelerators, abilities);
   const Bytes language = checked_language(options);
-  const bool is_theirs = is_for_executorch(options);
-  const auto their_delegates =
-      executorch_delegates(is_theirs ? accelerators : ir::List<compiler::Accelerator>());
   os::Progress progress;
   progress.show("importing");
   std::list<ir::Graph> graphs = import_methods(named, options);
   std::optional<driver::CheckMaker> checks;
   if (options.checks) checks.emplace(graphs, options);
   compiler::TargetRules rules = driver::quantization_of(options.targets, accelerators);
-  rules.has_block_kernels &= !is_theirs;
-  const DType cache = cache_type(options);
+  rules.has_block_kernels &= abilities.has_block_kernels;
   host::Findings findings = quantize(graphs, named, rules, options);
   if (!options.quantize) refuse_floats(graphs, accelerators);
   if (checks) checks->set_limits(graphs, accelerators);
   if (!accelerators.empty()) progress.show("compiling for " + accelerators[0].name);
-  partition(graphs, accelerators, options);
+  partition(graphs, accelerators, abilities, options);
   progress.show("packing the weights");
-  if (!is_theirs) compiler::recognise_kv_caches(graphs, cache);
+  runtime->lower(graphs,
+                 [&](std::string_view stage, ir::Graph& graph) { finish_stage(stage, graph, options); });
   ir::List<compiler::Schedule> schedules;
-  for (ir::Graph& graph : graphs) {
-    const auto finish = [&](std::string_view stage) { finish_stage(stage, graph, options); };
-    is_theirs ? executorch::lower(graph, finish)
-              : compiler::lower_for_cpu(graph, finish, *driver::float_type(options.precision));
-    schedules.push_back(compiler::schedule_method(graph, is_theirs));
+  for (const ir::Graph& graph : graphs) {
+    schedules.push_back(runtime->schedule(graph));
     if (options.strip) strip(schedules.back());
   }
   schedules[0].language = language;
   if (checks) checks->store(schedules);
-  Program::Contents contents =
-      Program(compiler::write_file(graphs, schedules, options.checksum.value_or(!is_theirs))).contents();
+  Program::Contents contents = runtime->write(graphs, schedules);
   contents.findings = std::move(findings);
   contents.inputs = inputs.unchanged();
-  if (is_theirs)
-    contents.for_executorch = executorch::write_file(graphs, schedules, contents.weights, their_delegates);
   Program program(std::make_shared<const Program::Contents>(std::move(contents)));
-  if (!is_theirs) try_loading(program, options, accelerators);
+  if (abilities.is_loadable) try_loading(program, options, accelerators);
   return program;
 }
 

@@ -1,9 +1,11 @@
 #include "driver/custom.h"
 
+#include "backends/cpu/lower.h"
 #include "backends/vulkan/compile/backend.h"
 #include "base/text.h"
 #include "compiler/options.h"
-#include "compiler/partition/partition.h"
+#include "driver/targets.h"
+
 #include "ir/ops.h"
 
 namespace rushlight {
@@ -62,20 +64,20 @@ void driver::refuse_unused_overrides(const std::list<ir::Graph>& methods, const 
   }
 }
 
-compiler::StandIns driver::shader_stand_ins() {
+compiler::StandIns driver::stand_ins() {
   const auto place = [](ir::Graph& method) {
     if (find_custom(method) == nullptr) return;
-    compiler::partition(method, {{"vulkan", vulkan::make_backend()}}, [](auto...) {});
+    compiler::partition(method, open_targets({{std::string(vulkan::kTargets.prefix)}}), [](auto...) {});
     refuse_unplaced(method);
   };
-  return {place, {&vulkan_delegate()}};
+  return {place, [](std::list<ir::Graph>& methods) { cpu::lower(methods); }, {&vulkan_delegate()}};
 }
 
 void driver::refuse_unplaced(const ir::Graph& method) {
   const ir::Node* node = find_custom(method);
   if (node == nullptr) return;
   const auto note = std::ranges::find(method.cpu_calls, node->origin, &ir::Note::origin);
-  unsupported("the CPU cannot run {} ({}), and {}", node->text("name"),
+  unsupported("the CPU cannot run {} ({}), and {}", node->get(ir::TosaCustom::kName),
               node->origin ? place_of(*node->origin) : "of a pass",
               note != method.cpu_calls.end() ? "no target takes it: " + note->text
                                              : "it has no other target; choose vgf or vulkan");

@@ -119,9 +119,9 @@ class Chain {
     };
     const Values results =
         add_node(kDelegate, inputs, part.outputs.map([](const Port& port) { return port.type; }),
-                 {{"backend", opened[0].backend->delegate()},
-                  {"options", payload.options},
-                  {"partition", graph_.partitions.size()}})
+                 {{steps::Delegation::kBackend, opened[0].backend->delegate()},
+                  {steps::Delegation::kOptions, payload.options},
+                  {kPartitionNumber, graph_.partitions.size()}})
             .results();
     graph_.partitions.push_back(
         {opened[0].name, part.inputs.map(link), part.outputs.map(link), {cursor_.origin}});
@@ -155,7 +155,7 @@ class Chain {
       if (port.source != port.name)
         malformed("'{}' of {} is to come from '{}', which no earlier part has", port.name, part.path.string(),
                   port.source);
-      named_[port.name] = emit(kInput, {}, type, {{"index", graph_.input_names.size()}});
+      named_[port.name] = emit(kInput, {}, type, {{Source::kIndex, graph_.input_names.size()}});
       graph_.input_names.push_back(port.name);
       graph_.input_types.push_back(type);
     }
@@ -165,7 +165,8 @@ class Chain {
                 text_of(x.type()));
     std::erase(unread_, x);
     if (port.index_limit > 0) {
-      const Attributes check{{"size", port.index_limit}, {"only_check", true}};
+      const Attributes check{{steps::WrapIndex::kSize, port.index_limit},
+                             {steps::WrapIndex::kOnlyCheck, true}};
       return convert(emit(kWrapIndex, {convert(x, DType::kInt64)}, {DType::kInt64, x.shape()}, check),
                      x.dtype());
     }

@@ -79,9 +79,9 @@ void import_method(const MethodSource& source, const CompileOptions& options, ir
     fail(error.kind(), "cannot compile {}: {}", source.path.string(), error.what());
   }
   for (ir::Node& node : graph.body.nodes) {
-    const auto renamed =
-        node.is(ir::kConstant) ? source.state_names.find(node.text("name")) : source.state_names.end();
-    if (renamed != source.state_names.end()) node.attributes["name"] = renamed->second;
+    const auto renamed = node.is(ir::kConstant) ? source.state_names.find(node.get(ir::Source::kName))
+                                                : source.state_names.end();
+    if (renamed != source.state_names.end()) node.attributes.set({ir::Source::kName, renamed->second});
   }
 }  // namespace rushlight::driver
 

@@ -4,25 +4,12 @@
 #include <cstdlib>
 
 #include "base/letter_case.h"
-#include "base/text.h"
+#include "driver/targets.h"
 
 namespace rushlight::driver {
 namespace {
 
 void make_lower(std::string& text) { text = lower_case(text); }
-
-/// Such as "cpu:aarch64", "qnn:SM8650" or "tosa:TOSA-1.0+INT+int16".
-std::string target_name(const std::string& given) {
-  std::string name = lower_case(given);
-  const std::string kind = name.substr(0, name.find(':') + 1);
-  const std::string_view rest = std::string_view(name).substr(kind.size());
-  if (kind == "qnn:") return kind + upper_case(rest);
-  if (kind != "tosa:") return name;
-  return kind + join(split(rest, "+"), "+", [](std::string_view part) {
-           return part.starts_with("tosa") || part == "int" || part == "fp" ? upper_case(part)
-                                                                            : std::string(part);
-         });
-}
 
 /// Other values are the user's or a vendor's names.
 std::string option_value(const std::string& name, const std::string& given) {
@@ -34,7 +21,7 @@ std::string option_value(const std::string& name, const std::string& given) {
 
 void respell(Target& target) {
   if (target.backend) return;
-  target.name = target_name(target.name);
+  target.name = usual_name(target.name);
   std::map<std::string, std::string> options;
   for (const auto& [given, value] : target.options) {
     const std::string name = lower_case(given);

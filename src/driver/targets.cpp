@@ -1,34 +1,32 @@
 #include "driver/targets.h"
 
+#include "backends/cpu/backend.h"
 #include "backends/ethos_u/compile/backend.h"
+#include "backends/executorch/compile/backend.h"
 #include "backends/qnn/compile/backend.h"
 #include "backends/tosa/compile/backend.h"
 #include "backends/vgf/compile/backend.h"
 #include "backends/vulkan/compile/backend.h"
+#include "base/letter_case.h"
 #include "base/text.h"
-#include "compiler/options.h"
 
 namespace rushlight {
 namespace {
 
-constexpr std::string_view kArmCpu = "cpu:aarch64";
+constexpr const compiler::TargetFamily* kAccelerators[] = {
+    &ethos_u::kTargets, &qnn::kTargets, &tosa::kTargets, &vgf::kTargets, &vulkan::kTargets};
 
-bool is_cpu(const Target& target) {
-  return !target.backend && (target.name == "cpu" || target.name == kArmCpu);
-}
+constexpr std::pair<std::string_view, decltype(&cpu::open_runtime)> kRuntimes[] = {
+    {"rushlight", cpu::open_runtime}, {"executorch", executorch::open_runtime}};
 
-std::shared_ptr<const compiler::Backend> open_backend(const Target& target, compiler::Options& options,
-                                                      bool is_for_executorch) {
-  constexpr std::string_view kTosa = "tosa:";
-  constexpr std::string_view kQnn = "qnn:";
+bool is_cpu(const Target& target) { return !target.backend && cpu::quantization_of(target.name); }
+
+std::shared_ptr<const compiler::Backend> open_backend(const Target& target, compiler::Options& options) {
   if (target.backend) return target.backend;
-  if (target.name.starts_with(kTosa))
-    return std::make_shared<tosa::Backend>(tosa::Specification::parse(target.name.substr(kTosa.size())));
-  if (target.name.starts_with("ethos-u")) return ethos_u::make_backend(target.name, options);
-  if (target.name.starts_with(kQnn))
-    return qnn::make_backend(target.name.substr(kQnn.size()), options, is_for_executorch);
-  if (target.name == "vgf") return vgf::make_backend();
-  if (target.name == "vulkan") return vulkan::make_backend();
+  for (const compiler::TargetFamily* family : kAccelerators) {
+    if (!target.name.starts_with(family->prefix)) continue;
+    if (auto backend = family->open(target.name, options)) return backend;
+  }
   unsupported(
       "there is no target '{}'; choose 'cpu', 'cpu:aarch64', 'vgf', 'vulkan', or one such as 'qnn:SM8650', "
       "'tosa:TOSA-1.0+INT' or 'ethos-u55-128'",
@@ -65,15 +63,31 @@ std::vector<const Delegate*> builtin_delegates() {
   return {&ethos_u_delegate(), &qnn_delegate(), &tosa_delegate(), &vgf_delegate(), &vulkan_delegate()};
 }
 
-ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& targets,
-                                                     bool is_for_executorch) {
+std::string driver::usual_name(const std::string& target) {
+  std::string name = lower_case(target);
+  for (const compiler::TargetFamily* family : kAccelerators) {
+    if (family->respell != nullptr && name.starts_with(family->prefix))
+      return std::string(family->prefix) + family->respell(name.substr(family->prefix.size()));
+  }
+  return name;
+}
+
+std::unique_ptr<compiler::Runtime> driver::open_runtime(const CompileOptions& options,
+                                                        ir::List<compiler::Accelerator>& accelerators) {
+  for (const auto& [name, open] : kRuntimes) {
+    if (name == options.runtime) return open(options, accelerators);
+  }
+  fail(ErrorKind::kInput, "there is no runtime '{}'; choose from {}", options.runtime,
+       join(kRuntimes, ", ", [](const auto& entry) { return std::string(entry.first); }));
+}
+
+ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& targets) {
   ir::List<compiler::Accelerator> accelerators;
   for (const Target& target : targets) {
     compiler::Options options(target.name, target.options);
     if (!is_cpu(target)) {
-      accelerators.push_back({target.name, open_backend(target, options, is_for_executorch),
-                              options.count("shards").value_or(1), options.flag("channels_last"),
-                              read_sizes(target, options)});
+      accelerators.push_back({target.name, open_backend(target, options), options.count("shards").value_or(1),
+                              options.flag("channels_last"), read_sizes(target, options)});
       const std::string accepted = options.text("accepts").value_or("");
       for (const std::string_view kernel : split(accepted, "+"))
         accelerators.back().accepts.emplace_back(kernel);
@@ -95,15 +109,8 @@ compiler::TargetRules driver::quantization_of(const std::vector<Target>& targets
                        });
     if (!rules.formats.empty() || &accelerator == &accelerators.back()) return rules;
   }
-  compiler::TargetRules rules = compiler::TargetRules::of_cpu();
-  // Only x86's instructions saturate.
-  if (!targets.empty() && targets.back().name == kArmCpu) rules.limits_pairs = false;
-  return rules;
-}
-
-std::optional<DType> driver::float_type(std::string_view name) {
-  if (name == "float32" || name == "fp32") return DType::kFloat32;
-  return name == "float16" || name == "fp16" ? std::optional(DType::kFloat16) : std::nullopt;
+  return targets.empty() ? compiler::TargetRules::of_cpu()
+                         : cpu::quantization_of(targets.back().name).value();
 }
 
 }  // namespace rushlight

@@ -2,11 +2,11 @@
 
 namespace rushlight::ir {
 
-Operand::Operand(Value x) : tensors(x ? 1 : 0, x), form(std::string(1, x ? kTensor : kNone)) {}
+Operand::Operand(Value x) : tensors(x ? 1 : 0, x), form{.text = {x ? kTensor : kNone}} {}
 
-Operand::Operand(const Size& size, Letter letter) : form(size) { form.text.push_back(letter); }
+Operand::Operand(const Size& size, Letter letter) : form{.integers = {size}, .text = {letter}} {}
 
-Operand::Operand(double number) : form(number) { form.text.push_back(kReal); }
+Operand::Operand(double number) : form{.reals = {number}, .text = {kReal}} {}
 
 Operand::Operand(std::string_view text) : Operand(Size(text.size()), kText) { form.text += text; }
 

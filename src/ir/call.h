@@ -6,8 +6,8 @@
 
 namespace rushlight::ir {
 
-/// The attribute that holds the `form`.
-inline constexpr std::string_view kCallForm = "(form)";
+/// The attribute that holds the `form`. It has integers, reals and a text at once, so it has no key.
+inline constexpr const char* kCallForm = "(form)";
 
 /// One argument, or several in a row.
 struct Operand {

@@ -21,7 +21,7 @@ Size new_symbol(int64_t low, int64_t high) {
 }
 
 void read_into(const Size& symbol, Value number) {
-  add_node(kRead, {reshape(to_index(number), {})}, {}, {{"symbol", symbol}});
+  add_node(kRead, {reshape(to_index(number), {})}, {}, {{Read::kSymbol, symbol}});
 }
 
 /// Moves finished blocks into a node. Nodes know their block by its address, which a list keeps.
@@ -32,7 +32,7 @@ Values with_blocks(Node& node, std::list<Block>& blocks) {
 
 Values parameters_like(const Values& values) {
   return range(0, values.size()).map([&](int64_t index) {
-    return emit(kParameter, {}, values[index].type(), {{"index", index}});
+    return emit(kParameter, {}, values[index].type(), {{Source::kIndex, index}});
   });
 }
 
@@ -119,14 +119,17 @@ Size read(Value number, int64_t low, int64_t high) {
 
 void require(const Size& condition, const std::string& message) {
   if (condition == 0) unsupported("{}", message);
-  if (!condition.is_constant()) add_node(kCheck, {}, {}, {{"condition", condition}, {"message", message}});
+  if (!condition.is_constant())
+    add_node(kCheck, {}, {}, {{Check::kCondition, condition}, {Check::kMessage, message}});
 }
 
 Values tosa_custom(std::string name, std::string domain, std::string payload, Values inputs,
                    List<Type> outputs) {
   if (outputs.empty()) fail(ErrorKind::kInput, "a custom operator needs an output");
   return add_node(kTosaCustom, std::move(inputs), std::move(outputs),
-                  {{"name", std::move(name)}, {"domain", std::move(domain)}, {"payload", std::move(payload)}})
+                  {{TosaCustom::kName, std::move(name)},
+                   {TosaCustom::kDomain, std::move(domain)},
+                   {TosaCustom::kPayload, std::move(payload)}})
       .results();
 }
 

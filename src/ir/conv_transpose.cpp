@@ -105,7 +105,7 @@ struct Phases {
 Values decompose_conv_transpose(const Node& node) {
   const Value x = node.inputs[0];
   const Window given = Window::of(node);
-  const Size& groups = node.sizes("groups")[0];
+  const Size groups = node.size(steps::Conv::kGroups);
   const Shape& shape = node.outputs[0].shape;
   const int64_t axes = x.rank() - 2;
   const Size& outputs = node.inputs[1].size(1);
@@ -114,7 +114,8 @@ Values decompose_conv_transpose(const Node& node) {
   Value weight = node.inputs[1];
   const Node* quantized = quantized_by_channel(weight);
   if (quantized != nullptr)
-    weight = convert(quantized->inputs[0], DType::kInt32) - convert(quantized->inputs[2], DType::kInt32);
+    weight = convert(quantized->inputs[0], DType::kInt32) -
+             convert(quantized->inputs[steps::Conversion::kZeroPoint], DType::kInt32);
   Window window{Shape(axes, 1), Shape(axes, 1), {}, {}};
   Shape split{groups, floor_div(weight.size(0), groups), outputs};
   Shape spacings;
@@ -140,11 +141,15 @@ Values decompose_conv_transpose(const Node& node) {
   for (const int64_t axis : tap_axes) weight = flip(weight, axis);
   weight =
       permute(weight, Ints{0} + tap_axes.map([](int64_t axis) { return axis + 1; }) + Ints{2, 1} + tap_axes);
-  const Phases phases{x, weight, node.optional(2) ? reshape(node.inputs[2], {groups, outputs}) : Value(),
+  const Phases phases{x, weight,
+                      node.optional(steps::Layer::kBias)
+                          ? reshape(node.inputs[steps::Layer::kBias], {groups, outputs})
+                          : Value(),
                       window};
   const auto convolve = [&](const List<Run>& box) { return phases.convolve(box, positions); };
   Value y = is_in_boxes ? concat(boxes_of_phases(sizes, given.stride, spacings, groups).map(convolve), 1)
-                        : phases.convolve(quantized != nullptr ? quantized->inputs[1] : Value());
+                        : phases.convolve(quantized != nullptr ? quantized->inputs[steps::Conversion::kScale]
+                                                               : Value());
 
   // [batch, group, phase..., out, n...] becomes [batch, (n, phase)..., group, out], which is channels-last.
   // In boxes, the groups come after the phases already.

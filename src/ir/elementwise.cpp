@@ -74,9 +74,9 @@ Value unary(std::string_view kind, Value x, double alpha, double beta) {
     return complex(unary("cos", imaginary_part(x)), unary("sin", imaginary_part(x))) * exp(real_part(x));
   }
   x = to_float(x);
-  Attributes attributes{{"kind", kind}};
-  if (alpha != 0) attributes["alpha"] = alpha;
-  if (beta != 0) attributes["beta"] = beta;
+  Attributes attributes{{steps::WithKind::kKind, kind}};
+  if (alpha != 0) attributes.set({steps::Unary::kAlpha, alpha});
+  if (beta != 0) attributes.set({steps::Unary::kBeta, beta});
   return emit(kUnary, {x}, x.type(), attributes).weak(x.is_weak());
 }
 
@@ -90,7 +90,7 @@ Value binary(std::string_view kind, Value a, Value b) {
     unsupported("there is no '{}' for {}", kind, name_of(dtype));
   const Values inputs = broadcast({convert(a, dtype), convert(b, dtype)});
   if (is_one_of(kind, {"equal", "not_equal", "less", "less_equal"})) dtype = DType::kBool;
-  return emit(kBinary, inputs, {dtype, inputs[0].shape()}, {{"kind", kind}}).weak(weak);
+  return emit(kBinary, inputs, {dtype, inputs[0].shape()}, {{steps::WithKind::kKind, kind}}).weak(weak);
 }
 
 Value where(Value condition, Value a, Value b) {
@@ -100,7 +100,8 @@ Value where(Value condition, Value a, Value b) {
 }
 
 Value iota(const Size& count, const Size& start, const Size& step) {
-  return emit(kIota, {}, {DType::kInt64, {count}}, {{"start", start}, {"step", step}});
+  return emit(kIota, {}, {DType::kInt64, {count}},
+              {{steps::Iota::kStart, start}, {steps::Iota::kStride, step}});
 }
 
 Value operator-(Value x) { return is_float(x.dtype()) ? unary("neg", x) : x * -1; }

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/graph.h"
+#include "steps/elementwise.h"
 
 namespace rushlight::ir {
 
@@ -12,7 +13,7 @@ inline constexpr double kNan = NAN;
 /// The type in which PyTorch combines these values.
 DType promote(const Values& values);
 
-inline constexpr Primitive kConvert{"convert", Role::kCompute, Layout::kElementwise};
+inline constexpr Primitive kConvert{"convert", Role::kCompute, &steps::Copy::kStep};
 Value convert(Value x, DType dtype);
 /// Integers and bools become float32. Everything else stays.
 Value to_float(Value x);
@@ -20,16 +21,16 @@ inline Value to_bool(Value x) { return convert(x, DType::kBool); }
 inline Value to_index(Value x) { return convert(x, DType::kInt64); }
 
 /// An integer input becomes a float. `alpha` and `beta` are the parameters of `clamp` and `leaky_relu`.
-inline constexpr Primitive kUnary{"unary", Role::kCompute, Layout::kElementwise};
+inline constexpr const Primitive& kUnary = kPrimitive<steps::Unary>;
 Value unary(std::string_view kind, Value x, double alpha = 0, double beta = 0);
 
-inline constexpr Primitive kBinary{"binary", Role::kCompute, Layout::kElementwise};
+inline constexpr const Primitive& kBinary = kPrimitive<steps::Binary>;
 Value binary(std::string_view kind, Value a, Value b);
 
-inline constexpr Primitive kSelect{"select", Role::kCompute, Layout::kElementwise};
+inline constexpr const Primitive& kSelect = kPrimitive<steps::Select>;
 Value where(Value condition, Value a, Value b);
 
-inline constexpr Primitive kIota{"iota"};
+inline constexpr const Primitive& kIota = kPrimitive<steps::Iota>;
 Value iota(const Size& count, const Size& start = 0, const Size& step = 1);
 
 inline Value operator+(Value a, Value b) { return binary("add", a, b); }

@@ -18,7 +18,7 @@ bool can_be_computed_now(const Node& node) {
     return false;
   return std::ranges::all_of(node.inputs, [](Value input) { return !input || input.node().is_static; }) &&
          std::ranges::all_of(node.outputs, is_fixed, &Type::shape) &&
-         std::ranges::all_of(node.attributes,
+         std::ranges::all_of(node.attributes.by_name,
                              [](const auto& entry) { return is_fixed(entry.second.integers); });
 }
 
@@ -52,16 +52,6 @@ const Values& Block::results() const { return nodes.back().inputs; }
 
 Values Node::results() {
   return range(0, outputs.size()).map([this](int64_t index) { return Value(*this, index); });
-}
-
-Ints Node::integers(std::string_view name) const {
-  return sizes(name).map([](const Size& size) { return size.constant(); });
-}
-
-const Attribute& Node::attribute(std::string_view name) const {
-  static const Attribute kAbsent;
-  const auto found = attributes.find(name);
-  return found != attributes.end() ? found->second : kAbsent;
 }
 
 Cursor::Cursor(Graph& graph, Block& block, std::list<Node>::iterator position,

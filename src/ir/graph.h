@@ -10,8 +10,8 @@
 
 #include "base/affine.h"
 #include "base/dtype.h"
+#include "ir/attributes.h"
 #include "ir/sharing.h"
-#include "ir/size.h"
 #include "rushlight/bytes.h"
 
 namespace rushlight::ir {
@@ -129,42 +129,22 @@ enum class Role : uint8_t {
   kEffect,   ///< Stays even if nothing uses it.
 };
 
-/// How a primitive's kernel wants its operands to lie in memory.
-enum class Layout : uint8_t {
-  kAny,
-  kElementwise,  ///< Any, and the result may overwrite an input.
-  kRows,         ///< The last axis is contiguous.
-  kChannelsLast,
-  kRowMajor,
-};
-
+/// A kind of node.
 struct Primitive {
   std::string_view name;
   Role role = Role::kCompute;
-  Layout layout = Layout::kAny;
-  /// For a primitive with no kernel of its name: builds the same results from other primitives.
+  /// The step that computes it, with the same inputs and attributes, if there is one.
+  const steps::Definition* step = nullptr;
+  /// Builds the same results from other primitives, or gives none if its step can take the node as it is.
   Values (*decompose)(const Node&) = nullptr;
+
+  bool is_elementwise() const { return step != nullptr && step->is_elementwise; }
+  steps::Order order() const { return step != nullptr ? step->order : steps::Order::kLikeInputs; }
 };
 
-struct Attribute {
-  Shape integers;
-  List<double> reals;
-  std::string text;
-
-  Attribute() = default;
-  // NOLINTBEGIN(google-explicit-constructor)
-  Attribute(std::integral auto number) : integers{Size(number)} {}
-  Attribute(const Size& size) : integers{size} {}
-  Attribute(Shape sizes) : integers(std::move(sizes)) {}
-  Attribute(const Ints& numbers) : integers(to_shape(numbers)) {}
-  Attribute(double number) : reals{number} {}
-  Attribute(List<double> numbers) : reals(std::move(numbers)) {}
-  Attribute(std::string_view text) : text(text) {}
-  Attribute(std::string text) : text(std::move(text)) {}
-  // NOLINTEND(google-explicit-constructor)
-};
-
-using Attributes = std::map<std::string, Attribute, std::less<>>;
+/// The primitive that is just this step.
+template <class Step>
+inline constexpr Primitive kPrimitive{Step::kStep.name, Role::kCompute, &Step::kStep};
 
 /// Its last node is a `yield` of its results.
 struct Block {
@@ -195,17 +175,15 @@ struct Node {
   bool is_dead = false;
 
   bool is(const Primitive& other) const { return primitive == &other; }
-  bool has(std::string_view name) const { return attributes.contains(name); }
   Value optional(int64_t input) const { return input < inputs.size() ? inputs[input] : Value(); }
   Values results();
 
-  /// An absent attribute reads as empty, or zero.
-  const Shape& sizes(std::string_view name) const { return attribute(name).integers; }
-  Ints integers(std::string_view name) const;
-  int64_t integer(std::string_view name) const { return has(name) ? sizes(name)[0].constant() : 0; }
-  double real(std::string_view name) const { return has(name) ? attribute(name).reals[0] : 0; }
-  const std::string& text(std::string_view name) const { return attribute(name).text; }
-  const Attribute& attribute(std::string_view name) const;
+  bool has(const auto& key) const { return attributes.has(key); }
+  decltype(auto) get(const auto& key) const { return attributes.get(key); }
+  Size size(steps::Integer key) const { return attributes.size(key); }
+  const Shape& sizes(steps::Integers key) const { return attributes.sizes(key); }
+  const std::string& kind() const { return get(steps::WithKind::kKind); }
+  int64_t axis() const { return get(steps::AlongAxis::kAxis); }
 };
 
 /// What the user is told of a part of a method that a delegate runs.

@@ -43,7 +43,7 @@ Value reduce(std::string_view kind, Value x, const Ints& axes, bool keep_axes) {
       left.push_back(x.size(axis));
     }
   }
-  if (kept != x.shape()) x = emit(kReduce, {x}, {x.dtype(), kept}, {{"kind", kind}});
+  if (kept != x.shape()) x = emit(kReduce, {x}, {x.dtype(), kept}, {{steps::WithKind::kKind, kind}});
   return keep_axes ? x : reshape(x, left);
 }
 
@@ -51,16 +51,18 @@ Value cumulate(std::string_view kind, Value x, int64_t axis) {
   if (x.rank() == 0) return x;
   refuse_complex("cumulate", x);
   const Value rows = move_axis(x, axis, -1);
-  return move_axis(emit(kCumulate, {rows}, rows.type(), {{"kind", kind}}), -1, axis);
+  return move_axis(emit(kCumulate, {rows}, rows.type(), {{steps::WithKind::kKind, kind}}), -1, axis);
 }
 
 Value wrap_index(Value index, const Size& size) {
-  return emit(kWrapIndex, {to_index(index)}, {DType::kInt64, index.shape()}, {{"size", size}});
+  return emit(kWrapIndex, {to_index(index)}, {DType::kInt64, index.shape()},
+              {{steps::WrapIndex::kSize, size}});
 }
 
 Value gather(Value x, int64_t axis, Value index) {
   require_addressable(x, axis, index);
-  return emit(kGather, {x, to_index(index)}, {x.dtype(), index.shape()}, {{"axis", x.axis(axis)}});
+  return emit(kGather, {x, to_index(index)}, {x.dtype(), index.shape()},
+              {{steps::AlongAxis::kAxis, x.axis(axis)}});
 }
 
 Value take(Value x, int64_t axis, Value index) {
@@ -69,10 +71,10 @@ Value take(Value x, int64_t axis, Value index) {
 
 Value scatter(Value base, int64_t axis, Value index, Value values, std::string_view kind) {
   require_addressable(base, axis, index);
-  Attributes attributes{{"axis", base.axis(axis)}};
+  Attributes attributes{{steps::AlongAxis::kAxis, base.axis(axis)}};
   if (!kind.empty()) {
     refuse_complex(kind, base);
-    attributes["kind"] = kind;
+    attributes.set({steps::WithKind::kKind, kind});
   }
   return emit(kScatter, {base, to_index(index), expand(convert(values, base.dtype()), index.shape())},
               base.type(), attributes);
@@ -86,15 +88,16 @@ Value put(Value base, int64_t axis, Value index, Value values, std::string_view 
 
 Value resample(Value x, int64_t axis, Value index, Value weights) {
   return emit(kResample, {x, to_index(index), convert(weights, x.dtype())},
-              {x.dtype(), x.shape().with(axis, index.size(0))}, {{"axis", x.axis(axis)}});
+              {x.dtype(), x.shape().with(axis, index.size(0))}, {{steps::AlongAxis::kAxis, x.axis(axis)}});
 }
 
 Value argsort(Value x, int64_t axis, const Size& count, SortOrder order) {
   refuse_complex("sort", x);
   require(less_equal(count, x.size(axis)), "there are too few elements to choose from");
   const Value rows = move_axis(x, axis, -1);
-  const Attributes attributes{
-      {"descending", order.descending}, {"nan_first", order.nan_first}, {"method", order.method}};
+  const Attributes attributes{{steps::Sort::kDescending, order.descending},
+                              {steps::Sort::kNanFirst, order.nan_first},
+                              {steps::Sort::kMethod, order.method}};
   return move_axis(emit(kSort, {rows}, {DType::kInt64, rows.shape().with(-1, count)}, attributes), -1, axis);
 }
 
@@ -105,7 +108,7 @@ Value search(Value sorted, Value values, bool right) {
   const Value rows = widened(sorted.rank() == 1 ? flatten(values) : values);
   const Value found =
       emit(kSearch, {with_shape(widened(sorted), rows.shape().with(-1, sorted.size(-1))), rows},
-           {DType::kInt64, rows.shape()}, {{"right", right}});
+           {DType::kInt64, rows.shape()}, {{steps::Search::kRight, right}});
   return reshape(found, values.shape());
 }
 
@@ -117,7 +120,7 @@ Value positions_of(Value mask) {
 
 Value fft(Value x, int64_t axis, bool inverse) {
   const Value rows = move_axis(convert(x, DType::kComplex64), axis, -1);
-  return move_axis(emit(kFft, {rows}, rows.type(), {{"inverse", inverse}}), -1, axis);
+  return move_axis(emit(kFft, {rows}, rows.type(), {{steps::Fft::kInverse, inverse}}), -1, axis);
 }
 
 }  // namespace rushlight::ir

@@ -25,8 +25,9 @@ int64_t spatial_axes(std::string_view layer, Value x) {
 
 Values emit_pool(Value x, const Shape& sizes, const Pooling& pooling, Attributes attributes) {
   const Type type{kernel_type("pooling", {x}), x.shape().before(2) + sizes};
-  attributes.insert(
-      {{"kind", pooling.kind}, {"count_padding", pooling.count_padding}, {"divisor", pooling.divisor}});
+  attributes = attributes + Attributes({{steps::WithKind::kKind, pooling.kind},
+                                        {steps::Pool::kCountPadding, pooling.count_padding},
+                                        {steps::Pool::kDivisor, pooling.divisor}});
   const List<Type> types =
       pooling.with_indices ? List<Type>{type, {DType::kInt64, type.shape}} : List<Type>{type};
   return add_node(kPool, {convert(x, type.dtype)}, types, attributes).results();
@@ -58,11 +59,15 @@ Value linear(Value x, Value weight, Value bias) {
 }
 
 Window Window::of(const Node& node) {
-  return {node.sizes("stride"), node.sizes("dilation"), node.sizes("pad_before"), node.sizes("pad_after")};
+  return {node.sizes(steps::Windowed::kStride), node.sizes(steps::Windowed::kDilation),
+          node.sizes(steps::Windowed::kPadBefore), node.sizes(steps::Windowed::kPadAfter)};
 }
 
 Attributes Window::attributes() const {
-  return {{"stride", stride}, {"dilation", dilation}, {"pad_before", before}, {"pad_after", after}};
+  return {{steps::Windowed::kStride, stride},
+          {steps::Windowed::kDilation, dilation},
+          {steps::Windowed::kPadBefore, before},
+          {steps::Windowed::kPadAfter, after}};
 }
 
 Value conv(Value x, Value weight, Value bias, const Window& window, const Size& groups) {
@@ -75,10 +80,15 @@ Value conv(Value x, Value weight, Value bias, const Window& window, const Size& 
     shape.push_back(floor_div(slack, window.stride[axis]) + 1);
   }
   Attributes attributes = window.attributes();
-  attributes["groups"] = groups;
+  attributes.set({steps::Conv::kGroups, groups});
   x = with_shape(convert(x, dtype), x.shape().with(1, weight.size(1) * groups));
   return emit(kConv, {x, convert(weight, dtype), optional_as(bias, {dtype, {shape[1]}})}, {dtype, shape},
               attributes);
+}
+
+bool is_depthwise(const Node& node) {
+  const Size groups = node.size(steps::Conv::kGroups);
+  return groups != 1 && groups == node.inputs[0].size(1) && groups == node.outputs[0].shape[1];
 }
 
 Value conv_transpose(Value x, Value weight, Value bias, const Window& window, const Size& groups) {
@@ -90,7 +100,7 @@ Value conv_transpose(Value x, Value weight, Value bias, const Window& window, co
     shape.push_back(whole - window.before[axis] - window.after[axis]);
   }
   Attributes attributes = window.attributes();
-  attributes["groups"] = groups;
+  attributes.set({steps::Conv::kGroups, groups});
   return emit(kConvTranspose,
               {convert(x, dtype), convert(weight, dtype), optional_as(bias, {dtype, {shape[1]}})},
               {dtype, shape}, attributes);
@@ -108,7 +118,7 @@ Values pool(Value x, const Shape& size, const Window& window, const Pooling& poo
     require(less(0, sizes.back()), "the input is smaller than the pooling window");
   }
   Attributes attributes = window.attributes();
-  attributes["size"] = size;
+  attributes.set({steps::Pool::kSize, size});
   return emit_pool(x, sizes, pooling, attributes);
 }
 
@@ -128,13 +138,13 @@ Values adaptive_pool(Value x, const Shape& out_sizes, const Pooling& pooling) {
 Value norm(Value x, Value weight, Value bias, double epsilon, bool centered) {
   const Type row{kernel_type("norm", {to_float(x)}), {x.size(-1)}};
   return emit(kNorm, {convert(x, row.dtype), optional_as(weight, row), optional_as(bias, row)},
-              {row.dtype, x.shape()}, {{"epsilon", epsilon}, {"centered", centered}});
+              {row.dtype, x.shape()}, {{steps::Norm::kEpsilon, epsilon}, {steps::Norm::kCentered, centered}});
 }
 
 Value softmax(Value x, int64_t axis, bool logarithm) {
   if (x.rank() == 0) return reshape(softmax(flatten(x), 0, logarithm), {});
   const Value rows = move_axis(convert(x, kernel_type("softmax", {to_float(x)})), axis, -1);
-  return move_axis(emit(kSoftmax, {rows}, rows.type(), {{"log", logarithm}}), -1, axis);
+  return move_axis(emit(kSoftmax, {rows}, rows.type(), {{steps::Softmax::kLog, logarithm}}), -1, axis);
 }
 
 Value attention(Value query, Value key, Value value, Value mask, double scale, bool causal) {
@@ -151,7 +161,7 @@ Value attention(Value query, Value key, Value value, Value mask, double scale, b
   const Values inputs{as(query, queries, query.size(-1)), as(key, keys, query.size(-1)),
                       as(value, keys, value.size(-1)), as(mask, queries, keys)};
   return emit(kAttention, inputs, {dtype, batch + Shape{queries, value.size(-1)}},
-              {{"scale", scale}, {"causal", causal}});
+              {{steps::Attention::kScale, scale}, {steps::Attention::kCausal, causal}});
 }
 
 }  // namespace rushlight::ir

@@ -3,11 +3,12 @@
 // The layers that stay whole, because kernels and accelerators have them.
 
 #include "ir/graph.h"
+#include "steps/layers.h"
 
 namespace rushlight::ir {
 
 /// PyTorch's `matmul`, for operands of any rank above 0.
-inline constexpr Primitive kMatmul{"matmul", Role::kCompute, Layout::kRowMajor};
+inline constexpr const Primitive& kMatmul = kPrimitive<steps::Matmul>;
 Value matmul(Value a, Value b);
 /// `x @ weight.T + bias`. The bias may be null.
 Value linear(Value x, Value weight, Value bias);
@@ -25,8 +26,10 @@ struct Window {
 };
 
 /// The weight is [O, C / groups, size...]. The bias may be null.
-inline constexpr Primitive kConv{"conv", Role::kCompute, Layout::kChannelsLast};
+inline constexpr const Primitive& kConv = kPrimitive<steps::Conv>;
 Value conv(Value x, Value weight, Value bias, const Window& window, const Size& groups);
+/// Whether a convolution has one filter for each channel, which sees only that channel.
+bool is_depthwise(const Node& node);
 
 /// The weight is [C, O / groups, size...], and the window's padding crops the result.
 Values decompose_conv_transpose(const Node& node);
@@ -41,28 +44,20 @@ struct Pooling {
   int64_t divisor = 0;
 };
 
-inline constexpr Primitive kPool{"pool", Role::kCompute, Layout::kChannelsLast};
+inline constexpr const Primitive& kPool = kPrimitive<steps::Pool>;
 Values pool(Value x, const Shape& size, const Window& window, const Pooling& pooling);
 Values adaptive_pool(Value x, const Shape& out_sizes, const Pooling& pooling);
 
 /// Over the last axis. The weight and the bias may be null.
-inline constexpr Primitive kNorm{"norm", Role::kCompute, Layout::kRows};
+inline constexpr const Primitive& kNorm = kPrimitive<steps::Norm>;
 Value norm(Value x, Value weight, Value bias, double epsilon, bool centered);
 
-inline constexpr Primitive kSoftmax{"softmax", Role::kCompute, Layout::kRows};
+inline constexpr const Primitive& kSoftmax = kPrimitive<steps::Softmax>;
 Value softmax(Value x, int64_t axis, bool logarithm = false);
 
-/// The mask, which may be null, is added to the scores. Leading axes are broadcast.
-inline constexpr Primitive kAttention{"attention", Role::kCompute, Layout::kRows};
-Value attention(Value query, Value key, Value value, Value mask, double scale, bool causal);
-
-// For the back ends that lack these three.
+// For the back ends that lack these two.
 Value decompose_norm(const Node& node);
 Value decompose_softmax(const Node& node);
-Value decompose_attention(const Node& node);
-
-/// The mask that an `attention` adds to its scores, with minus infinity where it is causal. It may be null.
-Value full_mask(const Node& attention);
 
 struct Resizing {
   std::string_view mode;  ///< "nearest", "nearest_exact", "linear" or "cubic".
@@ -70,6 +65,11 @@ struct Resizing {
   bool antialias = false;
   /// For each resized axis, the factor that the user gave, or 0.
   List<double> factors;
+
+  static constexpr steps::Text kMode{"mode"};
+  static constexpr steps::Flag kAlignCorners{"align_corners"};
+  static constexpr steps::Flag kAntialias{"antialias"};
+  static constexpr steps::Reals kFactors{"factors"};
 };
 
 /// Resizes the last axes.
@@ -98,7 +98,7 @@ Values recurrent(std::string_view kind, Value x, const Values& state, const Cell
 Values recurrent_step(std::string_view kind, Value projected, const Values& state,
                       const CellWeights& weights);
 
-inline constexpr Primitive kNms{"suppress", Role::kCompute, Layout::kRowMajor};
-inline constexpr Primitive kRoiAlign{"roi_align", Role::kCompute, Layout::kChannelsLast};
+inline constexpr const Primitive& kNms = kPrimitive<steps::Nms>;
+inline constexpr const Primitive& kRoiAlign = kPrimitive<steps::RoiAlign>;
 
 }  // namespace rushlight::ir

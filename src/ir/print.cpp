@@ -42,7 +42,8 @@ class Printer {
   std::string line(const Node& node) {
     const size_t number = numbers_.emplace(&node, numbers_.size()).first->second;
     List<std::string> arguments = node.inputs.map([&](Value input) { return name(input); });
-    for (const auto& [key, attribute] : node.attributes) arguments.push_back(key + "=" + text_of(attribute));
+    for (const auto& [key, attribute] : node.attributes.by_name)
+      arguments.push_back(key + "=" + text_of(attribute));
     std::string text = fmt::format("{}({})", node.primitive->name, join(arguments));
     if (!node.outputs.empty()) {
       text = fmt::format("%{}: {} = {}", number,

@@ -27,8 +27,8 @@ Value emit_conversion(const Primitive& primitive, Value x, Value scale, Value ze
 }  // namespace
 
 Levels Levels::of(const Node& node) {
-  return {node.is(kQuantize) ? node.outputs[0].dtype : node.inputs[0].dtype(), node.integer("low"),
-          node.integer("high")};
+  return {node.is(kQuantize) ? node.outputs[0].dtype : node.inputs[0].dtype(),
+          node.get(steps::WithLevels::kLow), node.get(steps::WithLevels::kHigh)};
 }
 
 Value quantize(Value x, Value scale, Value zero_point, const Levels& levels) {
@@ -50,7 +50,7 @@ Value dequantize(Value x, const Affine& affine, const Levels& levels) {
 
 std::optional<Affine> affine_of(const Node& node) {
   const std::optional<double> scale = literal_of(node.inputs[1]);
-  const std::optional<double> zero_point = literal_of(node.inputs[2]);
+  const std::optional<double> zero_point = literal_of(node.inputs[steps::Conversion::kZeroPoint]);
   if (!scale || !zero_point) return std::nullopt;
   return Affine{static_cast<float>(*scale), static_cast<int64_t>(*zero_point)};
 }
@@ -85,7 +85,8 @@ Values spread_scales(const Node& node) {
 Values choose_scale(Value x, const Levels& levels, bool symmetric, double least_scale) {
   const Shape shape = x.shape().with(-1, 1);
   Attributes attributes = levels.attributes();
-  attributes.insert({{"symmetric", symmetric}, {"least_scale", least_scale}});
+  attributes = attributes + Attributes({{steps::ChooseScale::kSymmetric, symmetric},
+                                        {steps::ChooseScale::kLeastScale, least_scale}});
   return add_node(kChooseScale, {convert(x, DType::kFloat32)},
                   {{DType::kFloat32, shape}, {DType::kInt64, shape}}, attributes)
       .results();

@@ -6,6 +6,7 @@
 // of its axes into that many equal blocks.
 
 #include "ir/graph.h"
+#include "steps/integer.h"
 
 namespace rushlight::ir {
 
@@ -20,18 +21,19 @@ struct Levels {
   static Levels of(const Node& node);
 
   bool operator==(const Levels&) const = default;
-  Attributes attributes() const { return {{"low", low}, {"high", high}}; }
+  Attributes attributes() const { return {{steps::WithLevels::kLow, low}, {steps::WithLevels::kHigh, high}}; }
 };
 
-/// The kernels want a scale for each element.
+/// The steps want a scale for each element.
 Values spread_scales(const Node& node);
 
-inline constexpr Primitive kQuantize{.name = "quantize", .decompose = spread_scales};
+inline constexpr Primitive kQuantize{"quantize", Role::kCompute, &steps::Quantize::kStep, spread_scales};
 Value quantize(Value x, Value scale, Value zero_point, const Levels& levels);
 Value quantize(Value x, const Affine& affine, const Levels& levels);
 
 /// The levels are a promise about `x`.
-inline constexpr Primitive kDequantize{.name = "dequantize", .decompose = spread_scales};
+inline constexpr Primitive kDequantize{"dequantize", Role::kCompute, &steps::Dequantize::kStep,
+                                       spread_scales};
 Value dequantize(Value x, Value scale, Value zero_point, const Levels& levels);
 Value dequantize(Value x, const Affine& affine, const Levels& levels);
 
@@ -42,13 +44,15 @@ inline bool is_conversion(const Node& node) { return node.is(kQuantize) || node.
 bool has_conversions(const Graph& graph);
 
 /// A scale and a zero point for each row along the last axis.
-inline constexpr Primitive kChooseScale{"choose_scale", Role::kCompute, Layout::kRows};
+inline constexpr const Primitive& kChooseScale = kPrimitive<steps::ChooseScale>;
 Values choose_scale(Value x, const Levels& levels, bool symmetric, double least_scale);
 
 /// `x` with two axes for each of its own: which of `counts` blocks, and where in the block.
 Value split_into_blocks(Value x, const Shape& counts);
 
-/// Shows its input to the compiler during a trial run. Its result means nothing.
-inline constexpr Primitive kTap{"tap", Role::kEffect};
+// Layers whose weights are in blocks. Those skip `quantize` and `dequantize`, which cannot state uneven
+// levels.
+inline constexpr const Primitive& kBlockMatmul = kPrimitive<steps::BlockMatmul>;
+inline constexpr const Primitive& kBlockRows = kPrimitive<steps::BlockRows>;
 
 }  // namespace rushlight::ir

@@ -7,7 +7,7 @@ Values recurrent(std::string_view kind, Value x, const Values& state, const Cell
   types.push_back({x.dtype(), x.shape().with(-1, state[0].size(-1))});
   const Values inputs{
       x, weights.input, weights.hidden, weights.input_bias, weights.hidden_bias, weights.projection};
-  return add_node(kRecurrent, inputs + state, types, {{"kind", kind}}).results();
+  return add_node(kRecurrent, inputs + state, types, {{steps::WithKind::kKind, kind}}).results();
 }
 
 Values recurrent_step(std::string_view kind, Value projected, const Values& state,
@@ -35,7 +35,7 @@ Values decompose_recurrent(const Node& node) {
   // The inputs of all time steps go through their weights as one large product.
   const Value projected = linear(in[0], weights.input, weights.input_bias);
   return scan(in.from(6), {projected}, {node.outputs[-1]}, [&](const Values& given) {
-    const Values next = recurrent_step(node.text("kind"), given[-1], given.before(-1), weights);
+    const Values next = recurrent_step(node.kind(), given[-1], given.before(-1), weights);
     return next + Values{next[0]};
   });
 }

@@ -56,18 +56,18 @@ Value resize(Value x, const Shape& sizes, const Resizing& resizing) {
     x = convert(x, compute_type(x.dtype()));
   }
   return emit(kResize, {x}, {x.dtype(), x.shape().before(-sizes.size()) + sizes},
-              {{"mode", resizing.mode},
-               {"align_corners", resizing.align_corners},
-               {"antialias", resizing.antialias},
-               {"factors", resizing.factors}});
+              {{Resizing::kMode, resizing.mode},
+               {Resizing::kAlignCorners, resizing.align_corners},
+               {Resizing::kAntialias, resizing.antialias},
+               {Resizing::kFactors, resizing.factors}});
 }
 
 Values decompose_resize(const Node& node) {
   Value x = node.inputs[0];
-  const std::string& mode = node.text("mode");
-  const List<double>& factors = node.attribute("factors").reals;
-  const bool align_corners = node.integer("align_corners") != 0;
-  const bool antialias = node.integer("antialias") != 0;
+  const std::string& mode = node.get(Resizing::kMode);
+  const List<double>& factors = node.get(Resizing::kFactors);
+  const bool align_corners = node.get(Resizing::kAlignCorners);
+  const bool antialias = node.get(Resizing::kAntialias);
   const DType dtype = x.dtype() == DType::kFloat64 ? x.dtype() : DType::kFloat32;
   const auto real = [&](Value number) { return convert(number, dtype); };
   for (int64_t axis = -1; axis >= -factors.size(); --axis) {

@@ -34,7 +34,13 @@ std::string key_of(const Node& node, Merge merge) {
   };
   const auto add_sizes = [&](const Shape& sizes) {
     add(sizes.size());
-    for (const Size& size : sizes) size.is_constant() ? add(size.constant()) : add_text(size.text());
+    for (const Size& size : sizes) {
+      if (size.is_constant()) {
+        add(size.constant());
+      } else {
+        add_text(size.text());
+      }
+    }
   };
   if (merge == Merge::kWithinCalls) add(reinterpret_cast<uintptr_t>(node.origin.get()));
   add(node.inputs.size());
@@ -46,7 +52,7 @@ std::string key_of(const Node& node, Merge merge) {
     add(type.dtype);
     add_sizes(type.shape);
   }
-  for (const auto& [name, attribute] : node.attributes) {
+  for (const auto& [name, attribute] : node.attributes.by_name) {
     add_text(name);
     add_sizes(attribute.integers);
     add_text(attribute.text);
@@ -200,7 +206,7 @@ void rewrite(Graph& graph, const List<Rule>& rules, Merge merge) { Driver(graph,
 
 void replace_uses(Graph& graph, const ValueMap<Value>& replacements, Merge merge) {
   for_each_node(graph.body, [&](Node& node) {
-    for (const Value result : node.labels.empty() ? Values() : node.results()) {
+    for (const Value result : node.results()) {
       if (replacements.contains(result)) move_labels(result, replacements.at(result));
     }
     for (Value& input : node.inputs) {
@@ -216,7 +222,7 @@ const Node* made_by(const Primitive& primitive, Value x) {
 
 const Node* of_kind(const Primitive& primitive, std::string_view kind, Value x) {
   const Node* node = made_by(primitive, x);
-  return node != nullptr && node->text("kind") == kind ? node : nullptr;
+  return node != nullptr && node->kind() == kind ? node : nullptr;
 }
 
 const Node* single_use_producer(const Primitive& primitive, Value x) {
@@ -224,9 +230,15 @@ const Node* single_use_producer(const Primitive& primitive, Value x) {
   return node != nullptr && node->uses == 1 && node->parent == &Cursor::current().block ? node : nullptr;
 }
 
+Value emit_for(const Node& worker, const Primitive& primitive, Values inputs, Type output,
+               Attributes attributes) {
+  const Value result = emit(primitive, std::move(inputs), std::move(output), std::move(attributes));
+  result.node().origin = worker.origin;
+  return result;
+}
+
 Value remake(const Node& node, Values inputs, Attributes more) {
-  more.insert(node.attributes.begin(), node.attributes.end());
-  Node& made = add_node(*node.primitive, std::move(inputs), node.outputs, std::move(more));
+  Node& made = add_node(*node.primitive, std::move(inputs), node.outputs, node.attributes + std::move(more));
   made.origin = node.origin;
   return {made, 0};
 }

@@ -35,6 +35,10 @@ const Node* of_kind(const Primitive& primitive, std::string_view kind, Value x);
 /// folding it into its user repeats no work.
 const Node* single_use_producer(const Primitive& primitive, Value x);
 
+/// A node that does the work of `worker`, and so has its origin.
+Value emit_for(const Node& worker, const Primitive& primitive, Values inputs, Type output,
+               Attributes attributes = {});
+
 /// A node like this one, origin included, with other inputs and more attributes.
 Value remake(const Node& node, Values inputs, Attributes more = {});
 

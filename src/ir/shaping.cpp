@@ -35,7 +35,7 @@ std::optional<double> literal_of(Value x) {
     if (!number || x.dtype() == DType::kFloat64 || *number == 1 || *number == 0) return number;
     return x.dtype() == DType::kFloat32 ? std::optional<double>(static_cast<float>(*number)) : std::nullopt;
   }
-  if (!node.is(kConstant) || node.has("name") || x.count() != 1) return std::nullopt;
+  if (!node.is(kConstant) || node.has(Source::kName) || x.count() != 1) return std::nullopt;
   if (x.dtype() == DType::kFloat64) return load_number<double>(node.data);
   if (x.dtype() == DType::kBool) return load_number<uint8_t>(node.data);
   return x.dtype() == DType::kInt64 ? std::optional(load_number<int64_t>(node.data)) : std::nullopt;
@@ -72,7 +72,7 @@ Value permute(Value x, const Ints& order) {
   if (!std::ranges::is_permutation(axes, unchanged))
     malformed("{} is no order of {} axes", text_of(to_shape(order)), x.rank());
   return emit(kPermute, {x}, {x.dtype(), axes.map([&](int64_t axis) { return x.size(axis); })},
-              {{"order", axes}});
+              {{kPermutation, axes}});
 }
 
 Value transpose(Value x, int64_t a, int64_t b) {
@@ -86,12 +86,20 @@ Value move_axis(Value x, int64_t from, int64_t to) {
 
 Value slice(Value x, const Shape& starts, const Shape& shape, const Shape& steps) {
   if (shape == x.shape() && starts == Shape(x.rank(), 0) && steps == Shape(x.rank(), 1)) return x;
-  return emit(kSlice, {x}, {x.dtype(), shape}, {{"start", starts}, {"step", steps}});
+  return emit(kSlice, {x}, {x.dtype(), shape}, {{Slicing::kStart, starts}, {Slicing::kStep, steps}});
 }
 
 Value slice(Value x, int64_t axis, const Size& start, const Size& length, const Size& step) {
   return slice(x, Shape(x.rank(), 0).with(axis, start), x.shape().with(axis, length),
                Shape(x.rank(), 1).with(axis, step));
+}
+
+std::optional<Size> start_along(int64_t axis, Value x) {
+  const Node& node = x.node();
+  if (!node.is(kSlice) || node.sizes(Slicing::kStep) != Shape(x.rank(), 1) ||
+      x.shape().without(axis) != node.inputs[0].shape().without(axis))
+    return std::nullopt;
+  return node.sizes(Slicing::kStart)[axis];
 }
 
 Value pick(Value x, int64_t axis, const Size& position) {
@@ -158,7 +166,8 @@ Value strided(Value x, const Shape& shape, const Shape& strides, const Size& off
   }
   require(max(equal(product(shape), 0), min(valid, less(last, x.count()))),
           "a strided view must stay inside its tensor");
-  return emit(kStrided, {flatten(x)}, {x.dtype(), shape}, {{"strides", strides}, {"offset", offset}});
+  return emit(kStrided, {flatten(x)}, {x.dtype(), shape},
+              {{Strided::kStrides, strides}, {Strided::kOffset, offset}});
 }
 
 Value bitcast(Value x, DType dtype) {
@@ -183,7 +192,8 @@ Value concat(const Values& parts, int64_t axis) {
     length = length + part.size(axis);
   }
   if (inputs.size() <= 1) return inputs.empty() ? convert(parts[0], dtype) : inputs[0];
-  return emit(kConcat, inputs, {dtype, first.with(axis, length)}, {{"axis", parts[0].axis(axis)}});
+  return emit(kConcat, inputs, {dtype, first.with(axis, length)},
+              {{steps::AlongAxis::kAxis, parts[0].axis(axis)}});
 }
 
 Value stack(const Values& parts, int64_t axis) {
@@ -193,21 +203,21 @@ Value stack(const Values& parts, int64_t axis) {
 Value update(Value base, Value values, const Shape& starts, const Shape& steps) {
   values = convert(values, base.dtype());
   if (values.shape() == base.shape() && steps == Shape(base.rank(), 1)) return values;
-  return emit(kUpdate, {base, values}, base.type(), {{"start", starts}, {"step", steps}});
+  return emit(kUpdate, {base, values}, base.type(), {{Slicing::kStart, starts}, {Slicing::kStep, steps}});
 }
 
 Value write_through(const Node& view, Value values) {
   const Value base = view.inputs[0];
-  if (view.is(kPermute)) return permute(values, inverse(view.integers("order")));
-  if (view.is(kSlice)) return update(base, values, view.sizes("start"), view.sizes("step"));
+  if (view.is(kPermute)) return permute(values, inverse(view.get(kPermutation)));
+  if (view.is(kSlice)) return update(base, values, view.sizes(Slicing::kStart), view.sizes(Slicing::kStep));
   if (view.is(kBitcast)) return bitcast(values, base.dtype());
   bool repeats = view.is(kExpand) && values.count() != base.count();
   for (int64_t axis = 0; view.is(kStrided) && axis < values.rank(); ++axis)
-    repeats |= view.sizes("strides")[axis] == 0 && values.size(axis) != 1;
+    repeats |= view.sizes(Strided::kStrides)[axis] == 0 && values.size(axis) != 1;
   if (repeats) unsupported("it writes to an expanded tensor, whose elements share memory");
   if (view.is(kStrided)) {
-    const Value places =
-        strided(iota(base.count()), values.shape(), view.sizes("strides"), view.sizes("offset")[0]);
+    const Value places = strided(iota(base.count()), values.shape(), view.sizes(Strided::kStrides),
+                                 view.size(Strided::kOffset));
     return scatter(base, 0, flatten(places), flatten(values));
   }
   return reshape(values, base.shape());
@@ -227,13 +237,13 @@ Value pad(Value x, const Shape& before, const Shape& after, Value number) {
   x = slice(x, starts, kept, Shape(x.rank(), 1));
   return shape == kept
              ? x
-             : emit(kPad, {x, convert(number, x.dtype())}, {x.dtype(), shape}, {{"before", leading}});
+             : emit(kPad, {x, convert(number, x.dtype())}, {x.dtype(), shape}, {{kPaddingBefore, leading}});
 }
 
 Values decompose_pad(const Node& node) {
   const Shape& shape = node.outputs[0].shape;
-  return {
-      update(expand(node.inputs[1], shape), node.inputs[0], node.sizes("before"), Shape(shape.size(), 1))};
+  return {update(expand(node.inputs[1], shape), node.inputs[0], node.sizes(kPaddingBefore),
+                 Shape(shape.size(), 1))};
 }
 
 Value fit(Value x, int64_t axis, const Size& length) {

@@ -6,6 +6,11 @@
 
 namespace rushlight::ir {
 
+struct Source {
+  static constexpr steps::Integer kIndex{"index"};
+  static constexpr steps::Text kName{"name"};
+};
+
 inline constexpr Primitive kInput{"input", Role::kSource};
 /// Row-major data. One that has a `name` is a weight of the model, and may turn out to be state.
 inline constexpr Primitive kConstant{"constant", Role::kSource};
@@ -33,15 +38,22 @@ Value unsqueeze(Value x, int64_t axis);
 /// A vector, as a tensor of this rank that lies along `axis`.
 Value along(Value vector, int64_t axis, int64_t rank);
 
+inline constexpr steps::Integers kPermutation{"order"};
 inline constexpr Primitive kPermute{"permute", Role::kView};
 Value permute(Value x, const Ints& order);
 Value transpose(Value x, int64_t a = -2, int64_t b = -1);
 Value move_axis(Value x, int64_t from, int64_t to);
 
-/// Has a `start` and a `step` for each axis. Nothing is wrapped or clamped.
+/// For each axis of a `slice` or an `update`. Nothing is wrapped or clamped.
+struct Slicing {
+  static constexpr steps::Integers kStart{"start"};
+  static constexpr steps::Integers kStep{"step"};
+};
 inline constexpr Primitive kSlice{"slice", Role::kView};
 Value slice(Value x, const Shape& starts, const Shape& shape, const Shape& steps);
 Value slice(Value x, int64_t axis, const Size& start, const Size& length, const Size& step = 1);
+/// Where `x` starts along `axis` of its input, if it is a slice that takes all of the other axes.
+std::optional<Size> start_along(int64_t axis, Value x);
 /// One position of an axis, without that axis.
 Value pick(Value x, int64_t axis, const Size& position);
 Value flip(Value x, int64_t axis);
@@ -57,6 +69,10 @@ Value full(const Shape& shape, Value number, DType dtype);
 /// Each element `times` over, along an axis.
 Value repeat_each(Value x, int64_t axis, const Size& times);
 
+struct Strided {
+  static constexpr steps::Integers kStrides{"strides"};
+  static constexpr steps::Integer kOffset{"offset"};
+};
 /// Element i is element `offset + i · strides` of `x` in row-major order.
 inline constexpr Primitive kStrided{"strided", Role::kView};
 Value strided(Value x, const Shape& shape, const Shape& strides, const Size& offset);
@@ -77,6 +93,7 @@ Value update(Value base, Value values, const Shape& starts, const Shape& steps);
 Value write_through(const Node& view, Value values);
 
 Values decompose_pad(const Node& node);
+inline constexpr steps::Integers kPaddingBefore{"before"};
 inline constexpr Primitive kPad{.name = "pad", .decompose = decompose_pad};
 /// `before` and `after` have an amount for each axis, and a negative one crops.
 Value pad(Value x, const Shape& before, const Shape& after, Value number);

@@ -72,7 +72,7 @@ void Engine::check_prompt(std::span<const int32_t> tokens, int64_t room) const {
 }
 
 int64_t Engine::advance(std::span<const int32_t> tokens, std::vector<float>& logits) {
-  const std::lock_guard lock(turn_);
+  const std::lock_guard lock(mutex_);
   // The last token runs even if it is cached, for its logits.
   const auto stale = std::mismatch(cached_.begin(), cached_.end(), tokens.begin(), tokens.end() - 1).first;
   if (stale != cached_.end() && may_hold_nan_) {

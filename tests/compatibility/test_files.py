@@ -33,9 +33,11 @@ def test_a_program_gives_its_results(path, isa, monkeypatch):
 
 
 def test_they_have_every_kind_of_step():
-    """A new kernel needs a new file: add a case, and run `compatibility.write`."""
+    """A new step needs a new file: add a case, and run `compatibility.write`."""
     source = HERE.parents[1] / "src"
-    kernels = re.findall(r"X\(k\w+, (\w+)\)", (source / "runtime/operators.cpp").read_text())
+    definitions = "".join(path.read_text() for path in source.glob("steps/*.h") if path.stem != "external")
+    kernels = re.findall(r'kStep{\s*(?:.name = )?"(\w+)"', definitions)
+    assert len(kernels) == len(re.findall(r"\bX\(\w+\)", definitions)) > 0
     actions = re.search(r"union Action { Kernel, (.*) }", (source / "format/plan.fbs").read_text())[1]
     methods = [rushlight.inspect(path, data=data_of(path))["methods"][0] for path in PROGRAMS]
     assert {step for method in methods for step in method["steps"]} >= {

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 import rushlight
 import torch
-from checks import compiled
+from checks import Function, compiled
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 
 def with_a_slow_layer():
@@ -41,6 +42,55 @@ def test_it_names_the_slow_layer_and_the_steps_add_up(tmp_path):
     assert all(
         run["ts"] <= each["ts"] <= each["ts"] + each["dur"] <= run["ts"] + run["dur"] for each in events
     )
+
+
+def inverted_residual():
+    layers = nn.Conv2d(12, 40, 1), nn.ReLU6(), nn.Conv2d(40, 40, 3, 2, 1, groups=40), nn.Conv2d(40, 20, 1)
+    return nn.Sequential(*layers)
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "fp16"}, {"quantize": "int8"}, {"quantize": "a8w4"}])
+@pytest.mark.parametrize(
+    "make",
+    [lambda: nn.Conv2d(12, 40, 3, stride=2), lambda: nn.Conv2d(12, 72, (1, 3), groups=3), inverted_residual],
+)
+def test_a_convolutions_count_is_pytorchs(make, options):
+    module, x = make().eval(), torch.randn(2, 12, 9, 11)
+    with FlopCounterMode(display=False) as counter:
+        module(x)
+    calibration = {"calibration": [(x,)]} if "quantize" in options else {}
+    steps = rushlight.profile(compiled(module, x, **options, **calibration), seconds=0)["steps"]
+    assert 2 * sum(step["multiply_adds"] for step in steps) == counter.get_total_flops()
+
+
+@pytest.mark.parametrize(("cache", "element_bytes"), [("float32", 4), ("float16", 2)])
+@pytest.mark.parametrize("positions", [[200], [0, 1, 2, 3, 4], [70, 71, 72]])
+def test_cached_attention_counts_only_what_it_sees(positions, cache, element_bytes):
+    length, heads, cached_heads, depth = 1024, 6, 2, 16
+
+    def step(m, query, key, value, positions):
+        m.keys.index_copy_(1, positions, key)
+        m.values.index_copy_(1, positions, value)
+        seen = torch.arange(length) <= positions[:, None]
+        return nn.functional.scaled_dot_product_attention(query, m.keys, m.values, seen, enable_gqa=True)
+
+    module = Function(
+        step, keys=torch.zeros(cached_heads, length, depth), values=torch.zeros(cached_heads, length, depth)
+    )
+    query, key, value = (
+        torch.randn(count, len(positions), depth) for count in (heads, cached_heads, cached_heads)
+    )
+    inputs = (query, key, value, torch.tensor(positions))
+    program = compiled(module, *inputs, quantize=rushlight.Quantization("float", cache=cache))
+    steps = {step["kernel"]: step for step in rushlight.profile(program, inputs, seconds=0)["steps"]}
+    seen = torch.arange(length) <= inputs[-1][:, None]
+    assert steps["cached_attention"]["multiply_adds"] == int(seen.sum()) * heads * 2 * depth
+    position_bytes = cached_heads * depth * element_bytes
+    others = 2 * query.nbytes
+    # The rest is the two vectors of positions.
+    read = int(seen.any(0).sum()) * 2 * position_bytes
+    assert 0 < steps["cached_attention"]["bytes"] - read - others <= 2 * inputs[-1].nbytes
+    assert steps["cache_write"]["bytes"] == len(positions) * position_bytes + key.nbytes + inputs[-1].nbytes
 
 
 def test_loops_varying_sizes_and_partitions():

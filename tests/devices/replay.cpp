@@ -11,6 +11,7 @@
 #include "base/throw.h"
 #include "io/arrays/npy.h"
 #include "os/files.h"
+#include "rushlight/runtime.h"
 
 namespace rushlight {
 namespace {

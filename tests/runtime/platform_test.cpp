@@ -6,14 +6,14 @@
 #include "os/files.h"
 #include "process/tools.h"
 
-namespace rushlight::host {
+namespace rushlight::os {
 namespace {
 
 using Files = std::initializer_list<std::pair<std::string, std::string>>;
 
 template <class Result>
 Result ask_with(Result (*ask)(const std::filesystem::path&), Files files) {
-  const Workspace root;
+  const process::Workspace root;
   for (const auto& [name, content] : files) {
     std::filesystem::create_directories((root / name).parent_path());
     write_file(root / name, content);
@@ -60,4 +60,4 @@ TEST(Platform, CoresFollowAffinityQuotaAndCapacity) {
 }
 
 }  // namespace
-}  // namespace rushlight::host
+}  // namespace rushlight::os

@@ -56,6 +56,22 @@ def test_only_what_is_a_cache_becomes_one(module, is_cache):
         net(*call(LENGTH))
 
 
+@pytest.mark.parametrize(("target", "is_whole"), [("cpu", True), ("tosa:TOSA-1.0+FP", False)])
+def test_rope_and_the_cache_are_primitives_before_partitioning_if_the_target_has_them(
+    target, is_whole, tmp_path
+):
+    def step(m, query, key, value, positions, angles):
+        rotated = torch.cat((-key[..., 5:], key[..., :5]), -1)
+        return m.attend(query, key * angles.cos() + rotated * angles.sin(), value, positions)
+
+    module = Function(step, attend=attending("causal"))
+    check(module, *call(0, 1, 2), randn(3, 1, 10), target=target, dump=tmp_path)
+    (dump,) = tmp_path.glob("*-partitioned.txt")
+    assert [f"= {name}(" in dump.read_text() for name in ("rope", "kv_write", "kv_attention")] == [
+        is_whole
+    ] * 3
+
+
 @pytest.mark.parametrize("part", [1, 2])
 def test_a_float16_cache_refuses_what_it_cannot_hold(part):
     module, arguments = attending("causal"), call(0, 1)

@@ -1,7 +1,6 @@
-#include "compiler/passes/passes.h"
-#include "ir/ops.h"
+#include "backends/cpu/rules.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
@@ -12,15 +11,16 @@ constexpr int64_t kManyFilters = 8;
 using Layers = List<const Primitive*>;
 
 Values fuse_residual(const Node& node, const Layers& layers) {
-  if (node.text("kind") != "add") return {};
+  if (node.kind() != "add") return {};
   for (const int64_t side : {0, 1}) {
     const Node* layer = open_layer(node.inputs[side], layers);
     const Value residual = node.inputs[1 - side];
-    if (layer == nullptr || layer->optional(3) || (layer->is(kConv) && is_depthwise(*layer)) ||
-        made_by(kExpand, residual) != nullptr)
+    if (layer == nullptr || layer->optional(steps::Layer::kResidual) ||
+        (layer->is(kConv) && is_depthwise(*layer)) || made_by(kExpand, residual) != nullptr)
       continue;
-    return {remake(*layer,
-                   layer->inputs.before(2) + Values{layer->optional(2), residual} + layer->inputs.from(4))};
+    return {remake(*layer, layer->inputs.before(steps::Layer::kBias) +
+                               Values{layer->optional(steps::Layer::kBias), residual} +
+                               layer->inputs.from(steps::Layer::kResidual + 1))};
   }
   return {};
 }
@@ -28,9 +28,7 @@ Values fuse_residual(const Node& node, const Layers& layers) {
 Values fuse_activation(const Node& node, const Layers& layers) {
   const Node* layer = open_layer(node.inputs[0], layers);
   if (layer == nullptr) return {};
-  return {remake(
-      *layer, layer->inputs,
-      {{"activation", node.text("kind")}, {"alpha", node.real("alpha")}, {"beta", node.real("beta")}})};
+  return {remake(*layer, layer->inputs, as_activation(node))};
 }
 
 /// The node that joins the several layers into which one call was decomposed, or null.
@@ -62,34 +60,27 @@ Values activate_before_view(const Node& node, const Layers& layers) {
 
 Values make_depthwise(const Node& node) {
   const Value x = node.inputs[0];
-  const Value weight = node.inputs[1];
-  const Size filters = floor_div(weight.size(0), node.sizes("groups")[0]);
+  const Value weight = node.inputs[steps::Layer::kWeight];
+  const Size filters = floor_div(weight.size(0), node.size(steps::Conv::kGroups));
   if (weight.size(1) != 1 || x.size(1) == 1 || filters.low() <= 1 || filters.high() >= kManyFilters)
     return {};
   const Value repeated = take(x, 1, binary("floor_div", iota(weight.size(0)), filters));
-  return {remake(node, node.inputs.with(0, repeated), {{"groups", weight.size(0)}})};
+  return {remake(node, node.inputs.with(0, repeated), {{steps::Conv::kGroups, weight.size(0)}})};
 }
 
 }  // namespace
 
-const Node* open_layer(Value x, const Layers& layers) {
-  const Node* layer =
-      layers.contains(x.node().primitive) ? single_use_producer(*x.node().primitive, x) : nullptr;
-  // One that rounds its results has their `low` and `high`.
-  return layer != nullptr && !layer->has("activation") && !layer->has("low") ? layer : nullptr;
-}
-
-bool is_depthwise(const Node& node) {
-  return node.primitive->layout == Layout::kChannelsLast && node.has("groups") &&
-         node.sizes("groups")[0] != 1 && node.sizes("groups")[0] == node.inputs[0].size(1) &&
-         node.inputs[0].size(1) == node.outputs[0].shape[1];
+Attributes as_activation(const Node& unary) {
+  return {{steps::Layer::kActivation, unary.kind()},
+          {steps::Layer::kAlpha, unary.get(steps::Unary::kAlpha)},
+          {steps::Layer::kBeta, unary.get(steps::Unary::kBeta)}};
 }
 
 Rule depthwise_conversion() {
   return {"repeat channels to make a convolution depthwise", &kConv, make_depthwise};
 }
 
-List<Rule> cpu_fusions(const Layers& layers) {
+List<Rule> epilogue_fusions(const Layers& layers) {
   return {
       {"fuse a residual addition", &kBinary,
        [layers](const Node& node) { return fuse_residual(node, layers); }},
@@ -99,4 +90,4 @@ List<Rule> cpu_fusions(const Layers& layers) {
   };
 }
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -1,11 +1,12 @@
-#include "compiler/passes/passes.h"
-#include "ir/ops.h"
-#include "kernels/tuned.h"
+#include "backends/cpu/rules.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
+
+using Fused = steps::FusedElementwise;
+constexpr const Primitive& kFusedElementwise = kPrimitive<Fused>;
 
 bool is_stage(const Node& node) {
   return (node.is(kUnary) || node.is(kBinary)) && !node.is_static &&
@@ -18,29 +19,30 @@ struct Stages {
   int64_t count = 0;
 
   void add(const Node& node, Value previous = {}) {
-    const std::string prefix = std::to_string(count++) + "_";
-    for (const auto& [name, value] : node.attributes) attributes[prefix + name] = value;
-    attributes[prefix + "operands"] = node.inputs.map([&](Value x) -> Size {
+    const Shape operands = node.inputs.map([&](Value x) -> Size {
       if (x == previous) return -1;
       if (!inputs.contains(x)) inputs.push_back(x);
       return std::ranges::find(inputs, x) - inputs.begin();
     });
-    attributes["stages"] = Size(count);
+    const Attributes own = node.attributes + Attributes{{Fused::kOperands, operands}};
+    attributes = attributes + own.with_prefix(std::to_string(count++) + "_");
+    attributes.set({Fused::kStages, count});
   }
 };
 
-Values extend_run(const Node& node) {
-  for (const Value x : is_stage(node) ? node.inputs : Values()) {
+Values add_stage(const Node& node) {
+  if (!is_stage(node)) return {};
+  for (const Value x : node.inputs) {
     const Node* before = single_use_producer(*x.node().primitive, x);
     if (before == nullptr || !(before->is(kFusedElementwise) || is_stage(*before))) continue;
     Stages stages;
     if (before->is(kFusedElementwise)) {
-      stages = {before->inputs, before->attributes, before->integer("stages")};
+      stages = {before->inputs, before->attributes, before->get(Fused::kStages)};
     } else {
       stages.add(*before);
     }
     stages.add(node, x);
-    if (stages.count <= kernels::kMostFusedStages && stages.inputs.size() <= kernels::kMostFusedInputs)
+    if (stages.count <= Fused::kMostStages && stages.inputs.size() <= Fused::kStep.most_inputs())
       return {emit(kFusedElementwise, stages.inputs, node.outputs[0], stages.attributes)};
   }
   return {};
@@ -48,6 +50,6 @@ Values extend_run(const Node& node) {
 
 }  // namespace
 
-Rule elementwise_fusion() { return {"join elementwise functions", nullptr, extend_run}; }
+Rule elementwise_fusion() { return {"join elementwise functions", nullptr, add_stage}; }
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -1,12 +1,11 @@
+#include "backends/cpu/lower.h"
+
 #include <utility>
 
 #include "backends/cpu/integer/integer.h"
-#include "backends/cpu/language/language.h"
-#include "compiler/passes/passes.h"
 #include "ir/call.h"
-#include "ir/ops.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 /// A concatenation that starts with all the parts of an earlier one takes that one instead. Then each lies
@@ -18,36 +17,47 @@ void nest_concatenations(ir::Graph& graph) {
     const ir::Values parts = node.inputs;
     const auto [earlier, start] =
         std::exchange(latest_by_first_part[&parts[0].node()], {node.results()[0], parts});
-    if (earlier && earlier.node().parent == node.parent &&
-        earlier.node().integer("axis") == node.integer("axis") && start.size() < parts.size() &&
-        std::equal(start.begin(), start.end(), parts.begin()))
+    if (earlier && earlier.node().parent == node.parent && earlier.node().axis() == node.axis() &&
+        start.size() < parts.size() && std::equal(start.begin(), start.end(), parts.begin()))
       node.inputs = ir::Values{earlier} + parts.from(start.size());
   });
 }
 
-}  // namespace
+ir::Values use_rope_step(const ir::Node& node) {
+  return {emit(ir::kPrimitive<steps::Rope>, node.inputs, node.outputs[0])};
+}
 
-void lower_for_cpu(ir::Graph& graph, const std::function<void(std::string_view)>& finish_stage,
-                   DType precision) {
-  const ir::List<ir::Rule> decompose{decomposition()};
-  rewrite(graph, recognitions() + simplifications());
-  if (finish_stage) finish_stage("simplified");
+void lower_method(ir::Graph& graph, const Precisions& precisions, const compiler::FinishStage& finish_stage) {
+  using compiler::simplifications;
+  using Rules = ir::List<ir::Rule>;
+  const Rules decompose{{"use the RoPE step", &ir::kRope, use_rope_step}, compiler::decomposition()};
+  lower_kv_caches(graph, precisions.cache);
+  rewrite(graph, compiler::recognitions() + simplifications());
+  finish_stage("simplified", graph);
   choose_integer_kernels(graph);
-  rewrite(graph,
-          simplifications() + decompose + ir::List<ir::Rule>{rope_recognition(), position_narrowing()});
+  rewrite(graph, simplifications() + decompose + Rules{compiler::rope_recognition(), last_token_slicing()});
   rewrite(graph, block_fusions());
-  rewrite(graph, ir::List<ir::Rule>{depthwise_conversion()} +
-                     cpu_fusions({&ir::kConv, &ir::kMatmul, &kBlockMatmul}));
+  rewrite(graph,
+          Rules{depthwise_conversion()} + epilogue_fusions({&ir::kConv, &ir::kMatmul, &ir::kBlockMatmul}));
   merge_projections(graph);
-  if (finish_stage) finish_stage("fused");
-  rewrite(graph, cpu_packing(precision));
+  finish_stage("fused", graph);
+  rewrite(graph, packing(precisions.weights));
   share_tied_weights(graph);
-  rewrite(graph, decompose + ir::List<ir::Rule>{normalization_fusion()});
-  rewrite(graph, cpu_chains());
+  rewrite(graph, decompose + normalization_fusions());
+  rewrite(graph, inverted_residual_fusions());
   rewrite(graph, {elementwise_fusion()});
   nest_concatenations(graph);
   // Native kernels take their arguments by name.
-  for_each_node(graph.body, [](ir::Node& node) { node.attributes.erase(std::string(ir::kCallForm)); });
+  for_each_node(graph.body, [](ir::Node& node) { node.attributes.by_name.erase(ir::kCallForm); });
 }
 
-}  // namespace rushlight::compiler
+}  // namespace
+
+void lower(std::list<ir::Graph>& methods, const Precisions& precisions,
+           const compiler::FinishStage& finish_stage) {
+  // An accelerator that lacks KV caches has left them spelled out.
+  compiler::recognise_kv_caches(methods);
+  for (ir::Graph& graph : methods) lower_method(graph, precisions, finish_stage);
+}
+
+}  // namespace rushlight::cpu

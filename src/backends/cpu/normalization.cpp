@@ -2,12 +2,10 @@
 
 #include <cmath>
 
+#include "backends/cpu/rules.h"
 #include "compiler/evaluate.h"
-#include "compiler/passes/passes.h"
-#include "ir/ops.h"
-#include "kernels/conv_common.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
@@ -23,13 +21,13 @@ struct Image {
 List<double> channel_numbers(Value x, int64_t axis) {
   const Value vector = x.node().is_static ? as_channel_vector(x, axis) : Value();
   if (!vector) return {};
-  const Bytes bytes = evaluate(convert(vector, DType::kFloat64));
-  const std::span<const double> numbers = elements_of<double>(bytes);
+  const Bytes bytes = compiler::evaluate(convert(vector, DType::kFloat64));
+  const std::span<const double> numbers = compiler::elements_of<double>(bytes);
   return {numbers.begin(), numbers.end()};
 }
 
 std::optional<Image> apply(const Node& node, Image image, const List<double>& numbers, bool is_image_first) {
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   for (int64_t c = 0; c < numbers.size(); ++c) {
     const bool scales = kind == "mul" || (kind == "div" && is_image_first);
     if (!scales && kind != "add" && !(kind == "sub" && is_image_first)) return std::nullopt;
@@ -51,9 +49,9 @@ std::optional<Image> trace(Value x, int64_t axis) {
   if (node.is(kPermute) ||
       (node.is(kReshape) && x.shape() == Shape{1} + node.inputs[0].shape() && axis > 0)) {
     std::optional<Image> image =
-        trace(node.inputs[0], node.is(kPermute) ? node.integers("order")[axis] : axis - 1);
+        trace(node.inputs[0], node.is(kPermute) ? node.get(kPermutation)[axis] : axis - 1);
     if (image)
-      image->bytes = node.is(kPermute) ? permute(image->bytes, node.integers("order"))
+      image->bytes = node.is(kPermute) ? permute(image->bytes, node.get(kPermutation))
                                        : reshape(image->bytes, x.shape());
     return image;
   }
@@ -66,17 +64,20 @@ std::optional<Image> trace(Value x, int64_t axis) {
 
 Values take_normalization(const Node& node) {
   const Size& channels = node.inputs[0].size(1);
-  if (node.optional(4) || !channels.is_constant() ||
-      channels.constant() > kernels::Normalization::kMostChannels || channels == 0)
+  if (node.optional(steps::Conv::kGate) || !channels.is_constant() ||
+      channels.constant() > steps::Conv::kMostScaledChannels || channels == 0)
     return {};
   const std::optional<Image> image = trace(node.inputs[0], 1);
   if (!image) return {};
   return {remake(node, node.inputs.with(0, image->bytes),
-                 {{"input_scale", image->scale}, {"input_shift", image->shift}})};
+                 {{steps::Conv::kInputScale, image->scale}, {steps::Conv::kInputShift, image->shift}})};
 }
 
 }  // namespace
 
-Rule normalization_fusion() { return {"let a convolution normalize its image", &kConv, take_normalization}; }
+List<Rule> normalization_fusions() {
+  return {{"let a convolution normalize its image", &kConv, take_normalization},
+          {"let a packed convolution normalize its image", &kPackedConv, take_normalization}};
+}
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

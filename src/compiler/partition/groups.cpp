@@ -11,7 +11,11 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 void add_sources(const Node& node, Values& sources) {
   for (const Value input : node.inputs) {
     if (!input || input.node().is_static) continue;
-    input.node().is(kDequantize) ? add_sources(input.node(), sources) : sources.push_back(input);
+    if (input.node().is(kDequantize)) {
+      add_sources(input.node(), sources);
+    } else {
+      sources.push_back(input);
+    }
   }
 }
 
@@ -146,8 +150,8 @@ Values sources_of(const Node& node) {
 Readers find_readers(const Graph& graph) {
   Readers readers;
   for_each_node(graph.body, [&](const Node& node) {
-    for (const Value source : node.is(kDequantize) ? Values() : sources_of(node))
-      readers[source].push_back(&node);
+    if (node.is(kDequantize)) return;
+    for (const Value source : sources_of(node)) readers[source].push_back(&node);
   });
   return readers;
 }

@@ -16,10 +16,12 @@ void link_partitions(std::list<Graph>& methods, const List<Accelerator>& acceler
   for (Graph& method : methods) {
     for_each_node(method.body, [&](Node& node) {
       if (!node.is(kDelegate)) return;
-      Partition& partition = method.partitions[node.integer("partition")];
+      Partition& partition = method.partitions[node.get(kPartitionNumber)];
       if (partition.shard < 0) return;
       by_shard[{partition.target, partition.shard}].push_back(
-          {&node, &partition, {node.inputs[0].node().data, node.text("options"), partition.estimates}});
+          {&node,
+           &partition,
+           {node.inputs[0].node().data, node.get(steps::Delegation::kOptions), partition.estimates}});
     });
   }
   for (auto& [key, calls] : by_shard) {
@@ -34,7 +36,7 @@ void link_partitions(std::list<Graph>& methods, const List<Accelerator>& acceler
       Node& bytes = call.node->inputs[0].node();
       bytes.data = call.payload.bytes;
       bytes.outputs[0].shape = {call.payload.bytes.size()};
-      call.node->attributes["options"] = call.payload.options;
+      call.node->attributes.set({steps::Delegation::kOptions, call.payload.options});
       call.partition->estimates = call.payload.estimates;
     }
   }

@@ -28,7 +28,7 @@ std::string general_obstacle(const Group& group) {
       if (varies(type.shape)) return fmt::format("the shape {} varies", text_of(type.shape));
       if (type.shape.contains(0)) return "it has an empty tensor";
     }
-    if (std::ranges::any_of(node->attributes,
+    if (std::ranges::any_of(node->attributes.by_name,
                             [&](const auto& entry) { return varies(entry.second.integers); }))
       return "it depends on a size that varies";
   }
@@ -37,7 +37,7 @@ std::string general_obstacle(const Group& group) {
 
 void refuse_native_kernels(const Group& group, const Accelerator& accelerator) {
   for (const Node* node : group.nodes) {
-    if (node->is(kCustom) && !accelerator.accepts.contains(node->text(kKernelName)))
+    if (node->is(kCustom) && !accelerator.accepts.contains(node->get(kKernelName)))
       unsupported("it is a native kernel");
   }
 }
@@ -244,9 +244,10 @@ class Partitioner {
     region.partition.estimates = payload.estimates;
     region.partition.shard = shard;
     graph_.partitions.push_back(region.partition);
-    const Values results = region.call(
-        constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}}),
-        {{"backend", accelerator.backend->delegate()}, {"options", payload.options}, {"partition", number}});
+    const Values results = region.call(constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}}),
+                                       {{steps::Delegation::kBackend, accelerator.backend->delegate()},
+                                        {steps::Delegation::kOptions, payload.options},
+                                        {kPartitionNumber, number}});
     for (int64_t i = 0; i < results.size(); ++i) replacements_.emplace(region.outputs[i], results[i]);
   }
 

@@ -15,15 +15,16 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 int64_t input_position(Value x) {
   const Node& node = x.node();
   const bool only_converts =
-      node.is(kQuantize) || (node.is(kWrapIndex) && node.has("only_check")) ||
+      node.is(kQuantize) || (node.is(kWrapIndex) && node.has(steps::WrapIndex::kOnlyCheck)) ||
       (node.is(kConvert) && (node.inputs[0].node().is(kWrapIndex) ||
                              (x.dtype() == DType::kInt64 && !is_float(node.inputs[0].dtype()))));
-  return node.is(kInput) ? node.integer("index") : only_converts ? input_position(node.inputs[0]) : -1;
+  return node.is(kInput) ? node.get(Source::kIndex) : only_converts ? input_position(node.inputs[0]) : -1;
 }
 
 Affine find_affine(Value x, const Readers& readers) {
   std::optional<Affine> affine = x.node().is(kQuantize) ? affine_of(x.node()) : std::nullopt;
-  for (const Node* reader : readers.contains(x) ? readers.at(x) : List<const Node*>()) {
+  if (!readers.contains(x)) return affine.value_or(Affine{.scale = 0});
+  for (const Node* reader : readers.at(x)) {
     for (const Value input : reader->inputs) {
       if (!affine && input && input.node().is(kDequantize) && input.node().inputs[0] == x)
         affine = affine_of(input.node());
@@ -44,8 +45,8 @@ Region::Region(const Graph& method, const Readers& readers, const List<const Gro
   for (const Value x : inputs) {
     const Shape shape = channels_last_ && x.rank() == 4 ? x.shape().without(1) + Shape{x.size(1)} : x.shape();
     graph.input_types.push_back({x.dtype(), shape});
-    given[x] =
-        from_delegate(emit(kInput, {}, graph.input_types.back(), {{"index", graph.input_types.size() - 1}}));
+    given[x] = from_delegate(
+        emit(kInput, {}, graph.input_types.back(), {{Source::kIndex, graph.input_types.size() - 1}}));
   }
   add_node(kYield, copy_with_ancestors(outputs, given).map([this](Value x) { return to_delegate(x); }), {});
   graph.output_count = outputs.size();

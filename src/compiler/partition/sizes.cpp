@@ -21,7 +21,7 @@ class Fixer {
     for (Node* node : nodes) {
       if (node->is(kInput))
         copies_[Value(*node, 0)] =
-            with_shape(Value(*node, 0), fixed(method.input_types[node->integer("index")].shape));
+            with_shape(Value(*node, 0), fixed(method.input_types[node->get(Source::kIndex)].shape));
       if (!node->is_static && node->primitive->role != Role::kSource) copy(*node);
     }
     return results.map([this](Value x) { return copy_of(x); });
@@ -62,8 +62,8 @@ class Fixer {
 
   void copy(Node& node) {
     Attributes attributes = node.attributes;
-    for (auto& [name, attribute] : attributes) attribute.integers = fixed(attribute.integers);
-    if (node.is(kCheck) && attributes.at("condition").integers[0] == 1) return;
+    for (auto& [name, attribute] : attributes.by_name) attribute.integers = fixed(attribute.integers);
+    if (node.is(kCheck) && attributes.size(Check::kCondition) == 1) return;
     Node& made = copy_node(node, node.inputs.map([this](Value x) { return copy_of(x); }),
                            node.outputs.map([this](const Type& type) {
                              return Type{type.dtype, fixed(type.shape)};

@@ -20,8 +20,8 @@ Value truncated(Value x) { return where(x < 0, unary("ceil", x), floor(x)); }
 
 Value as_arithmetic(const Node& node) {
   const Value x = node.inputs[0];
-  const std::string& kind = node.text("kind");
-  if (kind == "leaky_relu") return clamp(x, 0, {}) + clamp(x, {}, 0) * node.real("alpha");
+  const std::string& kind = node.kind();
+  if (kind == "leaky_relu") return clamp(x, 0, {}) + clamp(x, {}, 0) * node.get(steps::Unary::kAlpha);
   if (kind != "hardsigmoid" && kind != "hardswish") return {};
   const Value gate = clamp(x + 3, 0, 6) * (1.0 / 6);
   return kind == "hardswish" ? x * gate : gate;
@@ -29,7 +29,7 @@ Value as_arithmetic(const Node& node) {
 
 Value as_floats(const Node& node) {
   const Value x = node.inputs[0];
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   if (kind == "sqrt") return 1 / unary("rsqrt", x);
   if (kind == "silu") return x * sigmoid(x);
   if (kind == "gelu") return x * (unary("erf", x * std::sqrt(0.5)) * 0.5 + 0.5);
@@ -63,7 +63,7 @@ Value as_products(Value base, std::optional<double> power) {
 }
 
 Value index_vector(const Node& gather) {
-  const int64_t axis = gather.integer("axis");
+  const int64_t axis = gather.axis();
   const Value index = unexpanded(gather.inputs[1]);
   const Shape& shape = gather.inputs[1].shape();
   const bool is_vector = index.rank() == shape.size() && index.count() == index.size(axis) &&
@@ -76,7 +76,7 @@ Value as_slices(const Node& node) {
   if (!index || !index.node().is_static) return {};
   const Bytes bytes = evaluate(index);
   const std::span<const int64_t> places = elements_of<int64_t>(bytes);
-  const int64_t axis = node.integer("axis");
+  const int64_t axis = node.axis();
   if (std::ranges::min(places) < 0 || std::ranges::max(places) >= node.inputs[0].size(axis).constant())
     return {};
   const int64_t times =
@@ -96,7 +96,7 @@ Value as_slices(const Node& node) {
 
 Value as_concatenation(const Node& node) {
   Value values = node.inputs[1];
-  Shape starts = node.sizes("start");
+  Shape starts = node.sizes(Slicing::kStart);
   const Shape ones(values.rank(), 1);
   for (const int64_t axis : all_axes(values)) {
     const Size start = std::exchange(starts[axis], 0);
@@ -110,11 +110,12 @@ Value as_concatenation(const Node& node) {
 }
 
 Value as_weighted_sum(const Node& node) {
-  const int64_t axis = node.integer("axis");
+  const int64_t axis = node.axis();
   Value total;
   for (const int64_t tap : range(0, node.inputs[1].size(1).constant())) {
-    const Value term = take(node.inputs[0], axis, pick(node.inputs[1], 1, tap)) *
-                       along(pick(node.inputs[2], 1, tap), axis, node.inputs[0].rank());
+    const Value term =
+        take(node.inputs[0], axis, pick(node.inputs[1], 1, tap)) *
+        along(pick(node.inputs[steps::Resample::kWeights], 1, tap), axis, node.inputs[0].rank());
     total = total ? total + term : term;
   }
   return total;
@@ -122,8 +123,9 @@ Value as_weighted_sum(const Node& node) {
 
 Value as_gather(const Node& node) {
   const Value x = node.inputs[0];
-  return take(
-      x, 0, strided(iota(x.count()), node.outputs[0].shape, node.sizes("strides"), node.sizes("offset")[0]));
+  return take(x, 0,
+              strided(iota(x.count()), node.outputs[0].shape, node.sizes(Strided::kStrides),
+                      node.size(Strided::kOffset)));
 }
 
 }  // namespace rushlight::compiler

@@ -42,7 +42,7 @@ class Outliner {
   int64_t source_of(Value x) const { return x && sources_.contains(&x.node()) ? sources_.at(&x.node()) : -1; }
 
   void visit(const Node& node) {
-    if (node.is(kInput)) sources_[&node] = node.integer("index");
+    if (node.is(kInput)) sources_[&node] = node.get(Source::kIndex);
     if (is_work(node)) return add_to_call(node);
     const int64_t source = node.inputs.empty() ? -1 : source_of(node.inputs[0]);
     if (source < 0) return;
@@ -96,7 +96,7 @@ void label_calls(Graph& method) {
   std::unordered_map<std::string, int64_t> counts;
   for_each_node(method.body, [&](Node& node) {
     if (node.is(kInput)) {
-      const std::string& name = method.input_names[node.integer("index")];
+      const std::string& name = method.input_names[node.get(Source::kIndex)];
       node.labels.push_back({name, std::make_shared<Origin>(Origin{name, "input"})});
       ++counts[name];
     }

@@ -29,9 +29,8 @@ Value reduced_row(std::string_view kind, Value x) {
 Value unscaled(Value x, double& scale) {
   const Node* node = made_by(kBinary, unreshaped(x));
   const std::optional<double> number = node != nullptr ? literal_of(node->inputs[1]) : std::nullopt;
-  if (!number || !std::isnormal(*number) || (node->text("kind") != "mul" && node->text("kind") != "div"))
-    return x;
-  scale = node->text("kind") == "mul" ? scale * *number : scale / *number;
+  if (!number || !std::isnormal(*number) || (node->kind() != "mul" && node->kind() != "div")) return x;
+  scale = node->kind() == "mul" ? scale * *number : scale / *number;
   return node->inputs[0];
 }
 
@@ -43,15 +42,17 @@ bool finds_hidden_rows(Value condition, Value scores) {
 
 Values recognise_attention(const Node& node) {
   const Node* guard = made_by(kSelect, unreshaped(node.inputs[0]));
-  const Node* weights = made_by(kSoftmax, guard != nullptr ? guard->inputs[2] : unreshaped(node.inputs[0]));
-  if (node.inputs.size() != 2 || weights == nullptr || weights->integer("log") != 0 ||
+  const Node* weights =
+      made_by(kSoftmax, guard != nullptr ? guard->inputs[steps::Select::kB] : unreshaped(node.inputs[0]));
+  if (node.inputs.size() != 2 || weights == nullptr || weights->get(steps::Softmax::kLog) ||
       node.inputs[1].rank() != node.inputs[0].rank())
     return {};
   Value scores = weights->inputs[0];
   const Shape shape = scores.shape();
   if (shape.from(-2) != node.inputs[0].shape().from(-2) || unreshaped(node.inputs[0]).node().uses != 1)
     return {};
-  if (guard != nullptr && (literal_of(guard->inputs[1]) != 0 || !finds_hidden_rows(guard->inputs[0], scores)))
+  if (guard != nullptr &&
+      (literal_of(guard->inputs[steps::Select::kA]) != 0 || !finds_hidden_rows(guard->inputs[0], scores)))
     return {};
 
   // With no guard, a row that the mask hides gives NaN, and ours would give zeros.
@@ -78,7 +79,7 @@ Values recognise_attention(const Node& node) {
 
 /// x * rsqrt(mean(x * x) + epsilon), or with a division by the root.
 Values recognise_norm(const Node& node) {
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const Node* root = of_kind(kUnary, kind == "mul" ? "rsqrt" : "sqrt", unexpanded(node.inputs[1]));
   const Node* padded = root != nullptr && (kind == "mul" || kind == "div")
                            ? of_kind(kBinary, "add", root->inputs[0])
@@ -96,20 +97,61 @@ Values recognise_norm(const Node& node) {
 }
 
 Values fold_into_norm(const Node& node) {
-  const bool scales = node.text("kind") == "mul";
-  for (const int64_t side : scales || node.text("kind") == "add" ? Ints{0, 1} : Ints()) {
+  const bool scales = node.kind() == "mul";
+  if (!scales && node.kind() != "add") return {};
+  for (const int64_t side : {0, 1}) {
     const Node* layer = single_use_producer(kNorm, node.inputs[side]);
     const Value other = unexpanded(node.inputs[1 - side]);
-    if (layer == nullptr || layer->optional(2) || (scales && layer->optional(1)) || !other.node().is_static ||
-        other.rank() == 0 || other.count() != other.size(-1) || other.count() != layer->inputs[0].size(-1))
+    if (layer == nullptr || layer->optional(steps::Norm::kBias) ||
+        (scales && layer->optional(steps::Norm::kWeight)) || !other.node().is_static || other.rank() == 0 ||
+        other.count() != other.size(-1) || other.count() != layer->inputs[0].size(-1))
       continue;
-    return {remake(*layer, scales ? Values{layer->inputs[0], flatten(other)}
-                                  : Values{layer->inputs[0], layer->optional(1), flatten(other)})};
+    return {remake(*layer,
+                   scales ? Values{layer->inputs[0], flatten(other)}
+                          : Values{layer->inputs[0], layer->optional(steps::Norm::kWeight), flatten(other)})};
+  }
+  return {};
+}
+
+/// What `x` is the negative of, or null.
+Value negated(Value x) {
+  const Node* product = of_kind(kBinary, "mul", x);
+  if (product != nullptr && literal_of(product->inputs[1]) == -1) return product->inputs[0];
+  const Node* negative = of_kind(kUnary, "neg", x);
+  return negative != nullptr ? negative->inputs[0] : Value();
+}
+
+/// `x`, if this is concat(-b, a) of its halves a and b.
+Value before_rotation(Value y) {
+  const Node* joined = made_by(kConcat, y);
+  if (joined == nullptr || joined->inputs.size() != 2 || joined->axis() != y.rank() - 1) return {};
+  const Value second = negated(joined->inputs[0]);
+  const Value first = joined->inputs[1];
+  if (!second || start_along(-1, first) != Size(0) || start_along(-1, second) != first.size(-1)) return {};
+  const Value x = first.node().inputs[0];
+  return second.node().inputs[0] == x && second.shape() == first.shape() && x.shape() == y.shape() ? x
+                                                                                                   : Value();
+}
+
+Values recognise_rope(const Node& node) {
+  if (node.kind() != "add" || node.outputs[0].dtype != DType::kFloat32 || node.is_static) return {};
+  for (const int64_t side : {0, 1}) {
+    const Node* straight = of_kind(kBinary, "mul", node.inputs[side]);
+    const Node* crossed = of_kind(kBinary, "mul", node.inputs[1 - side]);
+    if (straight == nullptr || crossed == nullptr) continue;
+    for (const int64_t i : {0, 1}) {
+      const Value x = before_rotation(crossed->inputs[i]);
+      if (x && straight->inputs.contains(x))
+        return {emit(kRope, {x, straight->inputs[straight->inputs[0] == x ? 1 : 0], crossed->inputs[1 - i]},
+                     x.type())};
+    }
   }
   return {};
 }
 
 }  // namespace
+
+Rule rope_recognition() { return {"recognise RoPE", &kBinary, recognise_rope}; }
 
 List<Rule> recognitions() {
   return {{"recognise attention", &kMatmul, recognise_attention},

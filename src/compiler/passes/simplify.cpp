@@ -1,4 +1,4 @@
-#include "backends/cpu/language/language.h"
+
 #include "compiler/evaluate.h"
 #include "compiler/passes/passes.h"
 #include "ir/ops.h"
@@ -21,8 +21,8 @@ Values merge_expands(const Node& node) {
 Values merge_permutes(const Node& node) {
   const Node* inner = made_by(kPermute, node.inputs[0]);
   if (inner == nullptr) return {};
-  const Ints first = inner->integers("order");
-  return {permute(inner->inputs[0], node.integers("order").map([&](int64_t axis) { return first[axis]; }))};
+  const Ints first = inner->get(kPermutation);
+  return {permute(inner->inputs[0], node.get(kPermutation).map([&](int64_t axis) { return first[axis]; }))};
 }
 
 /// Widening a 16-bit float and narrowing it again changes nothing.
@@ -37,7 +37,7 @@ Values drop_round_trip(const Node& node) {
 
 /// Where all inputs repeat along an axis, so does the result, and it is computed once.
 Values expand_last(const Node& node) {
-  if (node.primitive->layout != Layout::kElementwise) return {};
+  if (!node.primitive->is_elementwise()) return {};
   const Type& type = node.outputs[0];
   Shape shape;
   for (const Value input : node.inputs) shape = broadcast_shapes(shape, unexpanded(input).shape());
@@ -51,8 +51,7 @@ Values recognise_silu(const Node& node) {
   for (const int64_t side : {0, 1}) {
     const Node* gate = made_by(kUnary, node.inputs[side]);
     const Value x = node.inputs[1 - side];
-    if (node.text("kind") == "mul" && gate != nullptr && gate->text("kind") == "sigmoid" &&
-        gate->inputs[0] == x)
+    if (node.kind() == "mul" && gate != nullptr && gate->kind() == "sigmoid" && gate->inputs[0] == x)
       return {unary("silu", x)};
   }
   return {};
@@ -60,9 +59,27 @@ Values recognise_silu(const Node& node) {
 
 /// transformers gives attention a mask even where nothing is hidden.
 Values drop_empty_mask(const Node& node) {
-  const Value mask = node.optional(3) ? unexpanded(node.inputs[3]) : Value();
+  const Value mask =
+      node.optional(steps::Attention::kMask) ? unexpanded(node.inputs[steps::Attention::kMask]) : Value();
   if (!mask || !mask.node().is_static || !holds_everywhere(equal(mask, 0))) return {};
-  return {remake(node, node.inputs.before(3))};
+  return {remake(node, node.inputs.before(steps::Attention::kMask))};
+}
+
+std::optional<Affine> quantized_result(const Node& node) {
+  const std::optional<Affine> affine = affine_of(node);
+  const Levels all = Levels::all_of(node.outputs[0].dtype);
+  const bool fits =
+      affine && size_of(all.dtype) <= 2 && all.low <= affine->zero_point && affine->zero_point <= all.high;
+  return fits && !node.is_static ? affine : std::nullopt;
+}
+
+Values cancel_round_trip(const Node& node) {
+  const Node* source = made_by(kDequantize, node.inputs[0]);
+  if (source == nullptr || !quantized_result(node) || affine_of(node) != affine_of(*source)) return {};
+  const Levels from = Levels::of(*source);
+  const Levels to = Levels::of(node);
+  return from.dtype == to.dtype && to.low <= from.low && from.high <= to.high ? Values{source->inputs[0]}
+                                                                              : Values();
 }
 
 bool is_dequantized(Value x) {
@@ -72,10 +89,10 @@ bool is_dequantized(Value x) {
 
 /// Applies `vector` to the output channels of a layer's weight.
 Value scale_weight(const Node& layer, std::string_view kind, Value vector) {
-  const Value weight = layer.inputs[1];
+  const Value weight = layer.inputs[steps::Layer::kWeight];
   if (!layer.is(kConvTranspose))
     return binary(kind, weight, along(vector, layer.is(kConv) ? 0 : -1, weight.rank()));
-  const Size& groups = layer.sizes("groups")[0];
+  const Size groups = layer.size(steps::Conv::kGroups);
   const Value by_input =
       repeat_each(reshape(vector, {groups, weight.size(1)}), 0, floor_div(weight.size(0), groups));
   return binary(kind, weight, reshape(by_input, by_input.shape() + Shape(weight.rank() - 2, 1)));
@@ -85,16 +102,15 @@ Value scale_weight(const Node& layer, std::string_view kind, Value vector) {
 Values reshape_before_matmul(const Node& node) {
   const Node* layer = open_layer(node.inputs[0], {&kMatmul, &kBlockMatmul});
   const Type& type = node.outputs[0];
-  if (layer == nullptr || (layer->is(kMatmul) && layer->inputs[1].rank() != 2) || layer->optional(3) ||
-      type.shape.size() < 2 || type.shape[-1] != node.inputs[0].size(-1))
+  if (layer == nullptr || (layer->is(kMatmul) && layer->inputs[steps::Layer::kWeight].rank() != 2) ||
+      layer->optional(steps::Layer::kResidual) || type.shape.size() < 2 ||
+      type.shape[-1] != node.inputs[0].size(-1))
     return {};
   const Value rows = layer->inputs[0];
   if (product(type.shape.before(-1)) != product(rows.shape().before(-1))) return {};
-  const Value result =
-      emit(*layer->primitive, layer->inputs.with(0, reshape(rows, type.shape.with(-1, rows.size(-1)))), type,
-           layer->attributes);
-  result.node().origin = layer->origin;
-  return {result};
+  return {emit_for(*layer, *layer->primitive,
+                   layer->inputs.with(0, reshape(rows, type.shape.with(-1, rows.size(-1)))), type,
+                   layer->attributes)};
 }
 
 Values fold_padding(const Node& node) {
@@ -104,7 +120,7 @@ Values fold_padding(const Node& node) {
   if (x.shape().before(2) != node.inputs[0].shape().before(2)) return {};
   Window window = Window::of(node);
   for (int64_t axis = 2; axis < x.rank(); ++axis) {
-    const Size& before = padding->sizes("before")[axis];
+    const Size& before = padding->sizes(kPaddingBefore)[axis];
     window.before[axis - 2] = window.before[axis - 2] + before;
     window.after[axis - 2] = window.after[axis - 2] + node.inputs[0].size(axis) - x.size(axis) - before;
   }
@@ -120,14 +136,15 @@ bool keeps_weights_finite(std::string_view kind, Value vector) {
 
 /// A batch norm is one scale and one shift.
 Values fold_into_layer(const Node& node) {
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const bool scales = kind == "mul" || (kind == "div" && literal_of(node.inputs[1]));
   if (!scales && kind != "add" && kind != "sub") return {};
-  for (const int64_t side : kind == "mul" || kind == "add" ? Ints{0, 1} : Ints{0}) {
+  const int64_t sides = kind == "mul" || kind == "add" ? 2 : 1;
+  for (int64_t side = 0; side < sides; ++side) {
     const Node* layer = open_layer(node.inputs[side], {&kConv, &kConvTranspose, &kMatmul});
-    if (layer == nullptr || layer->optional(3)) continue;
-    const Value weight = layer->inputs[1];
-    const Value bias = layer->optional(2);
+    if (layer == nullptr || layer->optional(steps::Layer::kResidual)) continue;
+    const Value weight = layer->inputs[steps::Layer::kWeight];
+    const Value bias = layer->optional(steps::Layer::kBias);
     if (scales &&
         (!weight.node().is_static || !node.inputs[1 - side].node().is_static || is_dequantized(weight)))
       continue;
@@ -144,6 +161,15 @@ Values fold_into_layer(const Node& node) {
 
 }  // namespace
 
+const Node* open_layer(Value x, const List<const Primitive*>& layers) {
+  const Node* layer =
+      layers.contains(x.node().primitive) ? single_use_producer(*x.node().primitive, x) : nullptr;
+  // One that rounds its results has their `low` and `high`.
+  return layer != nullptr && !layer->has(steps::Layer::kActivation) && !layer->has(steps::WithLevels::kLow)
+             ? layer
+             : nullptr;
+}
+
 Value as_channel_vector(Value x, int64_t axis) {
   const Value source = unexpanded(x);
   const int64_t from_end = x.axis(axis) - x.rank();
@@ -154,6 +180,8 @@ Value as_channel_vector(Value x, int64_t axis) {
 Rule identity_dropping() {
   return {"drop an identity", &kIdentity, [](const Node& node) { return node.inputs; }};
 }
+
+Rule round_trip_cancelling() { return {"cancel a round trip through floats", &kQuantize, cancel_round_trip}; }
 
 List<Rule> simplifications() {
   return {

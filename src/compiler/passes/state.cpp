@@ -9,13 +9,14 @@ void find_state(std::list<ir::Graph>& methods) {
     const ir::Values& results = method.body.results();
     for (int64_t i = method.output_count; i < results.size(); i += 2) {
       const ir::Node& source = results[i].node();
-      if (source.is(ir::kConstant)) written.emplace(source.text("name"), &source);
+      if (source.is(ir::kConstant)) written.emplace(source.get(ir::Source::kName), &source);
     }
   }
   for (ir::Graph& method : methods) {
     for (ir::Node& node : method.body.nodes) {
-      const auto first =
-          node.is(ir::kConstant) && node.has("name") ? written.find(node.text("name")) : written.end();
+      const auto first = node.is(ir::kConstant) && node.has(ir::Source::kName)
+                             ? written.find(node.get(ir::Source::kName))
+                             : written.end();
       if (first == written.end()) continue;
       if (node.outputs != first->second->outputs || node.data.text() != first->second->data.text()) {
         unsupported(

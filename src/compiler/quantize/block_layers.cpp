@@ -3,8 +3,8 @@
 #include <bit>
 #include <utility>
 
-#include "backends/cpu/language/language.h"
 #include "compiler/evaluate.h"
+#include "compiler/passes/embeddings.h"
 #include "compiler/quantize/block_rounder.h"
 #include "ir/ops.h"
 #include "os/files.h"
@@ -15,8 +15,8 @@ namespace rushlight::compiler {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
-using kernels::kBlockDepth;
-using kernels::kBlockPanel;
+using steps::kBlockDepth;
+using steps::kBlockPanel;
 
 /// How many weights are held in float32 at a time.
 constexpr int64_t kStreamedWeights = 4 << 20;
@@ -112,10 +112,12 @@ void use_weights(Node& node, const Shape& shape, const Rounded& rounded) {
       constant(rounded.data,
                {DType::kUint8,
                 {ceil_div(shape[0], kBlockPanel), floor_div(shape[1], kBlockDepth), rounder.block_bytes()}});
-  node.attributes = {{"bits", rounded.bits}, {"block", kBlockDepth}, {"panel", kBlockPanel}};
-  if (!rounder.table().empty()) node.attributes["levels"] = rounder.table();
+  node.attributes = {{steps::InBlocks::kBits, rounded.bits},
+                     {steps::InBlocks::kBlock, kBlockDepth},
+                     {steps::Layer::kPanelWidth, kBlockPanel}};
+  if (!rounder.table().empty()) node.attributes.set({steps::InBlocks::kLevels, rounder.table()});
   if (node.is(kGather)) {
-    node.attributes["count"] = shape[0];
+    node.attributes.set({steps::BlockRows::kCount, shape[0]});
     node.inputs = {weights, rows_looked_up(node)};
     node.primitive = &kBlockRows;
   } else {

@@ -8,13 +8,13 @@
 namespace rushlight::compiler {
 namespace {
 
-using kernels::kBlockDepth;
-using kernels::kBlockPanel;
+using steps::kBlockDepth;
+using steps::kBlockPanel;
 
 /// They lie closer where bell-shaped weights are many. A scale's sign turns the longer side to a block's
 /// largest weight.
-constexpr std::array<int64_t, kernels::kTableLevels> kUnevenLevels{-32, -26, -21, -16, -12, -9, -6, -3,
-                                                                   0,   3,   6,   9,   13,  17, 22, 28};
+constexpr std::array<int64_t, steps::kTableLevels> kUnevenLevels{-32, -26, -21, -16, -12, -9, -6, -3,
+                                                                 0,   3,   6,   9,   13,  17, 22, 28};
 /// Memory and time grow with its square, and longer ones gain little.
 constexpr int64_t kLongestSegment = 768;
 /// Of the mean channel's power. It keeps errors from being passed on along directions that the samples lack.
@@ -151,7 +151,7 @@ BlockRounder::Row BlockRounder::choose_scales(const Row* block, const float* cos
 
 void BlockRounder::put(int code, int64_t k, int64_t column, uint8_t* planes) const {
   const auto add = [&](int64_t plane, int bits) {
-    planes[plane * kernels::kPlaneBytes + 4 * column + k % 4] |= static_cast<uint8_t>(bits);
+    planes[plane * steps::kPlaneBytes + 4 * column + k % 4] |= static_cast<uint8_t>(bits);
   };
   const int64_t quad = k / 4;
   if (bits_ == 4) return add(quad / 2, code << 4 * (quad % 2));
@@ -183,7 +183,7 @@ BlockRounder::Powers BlockRounder::round_panel(std::span<const float> columns, i
       Row errors;
       for (int64_t c = 0; c < kBlockPanel; ++c) {
         const int step = half_step_of(targets[k][c] * inverses[c]);
-        put(codes_[step], k - first, c, out + kernels::kBlockScaleBytes);
+        put(codes_[step], k - first, c, out + steps::kBlockScaleBytes);
         errors[c] = nearest_[step] * scales[c] - weights[k][c];
         powers.signal += static_cast<double>(weights[k][c]) * weights[k][c];
         powers.noise += static_cast<double>(errors[c]) * errors[c];

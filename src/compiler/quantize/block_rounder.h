@@ -1,11 +1,11 @@
 #pragma once
 
-// Rounds weights to the format of `kernels/blocks.h`.
+// Rounds weights to the format of `steps/packing.h`.
 
 #include <span>
 
 #include "ir/list.h"
-#include "kernels/blocks.h"
+#include "steps/packing.h"
 
 namespace rushlight::compiler {
 
@@ -46,7 +46,7 @@ class BlockRounder {
 
   /// Empty unless a table is stored.
   ir::Ints table() const { return bits_ == 4 ? levels_ : ir::Ints(); }
-  int64_t block_bytes() const { return kernels::kBlockScaleBytes + bits_ * kernels::kPlaneBytes; }
+  int64_t block_bytes() const { return steps::kBlockScaleBytes + bits_ * steps::kPlaneBytes; }
 
   /// Rounds up to a panel of columns, whose finite weights lie one column after the other. `feedback` may be
   /// null.
@@ -54,7 +54,7 @@ class BlockRounder {
                      uint8_t* out) const;
 
  private:
-  using Row = std::array<float, kernels::kBlockPanel>;
+  using Row = std::array<float, steps::kBlockPanel>;
 
   int half_step_of(float number) const;
   Row choose_scales(const Row* block, const float* costs) const;

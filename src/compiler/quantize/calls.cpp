@@ -2,9 +2,9 @@
 
 #include <utility>
 
-#include "backends/cpu/language/language.h"
+#include "compiler/passes/embeddings.h"
 #include "ir/ops.h"
-#include "kernels/blocks.h"
+#include "steps/packing.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -23,7 +23,7 @@ bool has_weights(const Node& node) {
 
 bool is_embedding(const Node& node) {
   return looks_up_rows(node) && node.origin && node.origin->op.starts_with("aten.embedding.") &&
-         node.inputs[0].size(1).constant() % kernels::kBlockDepth == 0;
+         node.inputs[0].size(1).constant() % steps::kBlockDepth == 0;
 }
 
 Calls::Calls(Graph& graph) : graph_(graph) {
@@ -82,7 +82,8 @@ void Calls::add_call(const List<Node*>& members) {
     call.is_embedding |= is_embedding(*node);
     call.casts_to_integers |= node->is(kConvert) && !node->is_static && is_float(node->inputs[0].dtype()) &&
                               category_of(node->outputs[0].dtype) == Category::kInteger;
-    call.clamps_from_zero |= node->is(kUnary) && node->text("kind") == "clamp" && node->real("alpha") == 0;
+    call.clamps_from_zero |=
+        node->is(kUnary) && node->kind() == "clamp" && node->get(steps::Unary::kAlpha) == 0;
   }
   const bool takes_constants = call.takes_constants();
   for (const Node* node : members) {
@@ -104,7 +105,7 @@ int64_t Calls::add_tensor(Value value, const std::string& name_if_constant) {
   const Node& node = value.node();
   const auto [entry, is_new] = positions_.try_emplace({&node, value.index()}, values.size());
   if (!is_new) return entry->second;
-  std::string name = node.is(kInput)                  ? graph_.input_names[node.integer("index")]
+  std::string name = node.is(kInput)                  ? graph_.input_names[node.get(Source::kIndex)]
                      : node.origin && !node.is_static ? node.origin->node
                                                       : name_if_constant;
   if (const int64_t earlier = name_counts_[name]++; earlier > 0) name += fmt::format(":{}", earlier);

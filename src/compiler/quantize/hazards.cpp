@@ -36,7 +36,7 @@ bool is_exponential(std::string_view kind) { return is_one_of(kind, {"exp", "exp
 
 /// The most that the result changes by for a unit of operand `index`, or 0 for a function that is tame.
 double slope_of(const Node& node, int64_t index, const List<Extent>& operands, const Extent& result) {
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const Extent& x = operands[index];
   if (is_one_of(kind, {"add", "sub", "sin", "cos"})) return 1;
   if (is_one_of(kind, {"floor_mod", "trunc_mod"})) return index == 0 ? 1 : 0;
@@ -97,7 +97,7 @@ class Marker {
 
       call.magnifies = has_tail || magnification_of(call, work) > most_;
       if (call.magnifies) call.hazard = "it would magnify the rounding of its input";
-      if (mixes_float_ && work.size() == 1 && is_one_of(work[0]->text("kind"), {"sin", "cos"}))
+      if (mixes_float_ && work.size() == 1 && is_one_of(work[0]->kind(), {"sin", "cos"}))
         call.hazard = "a phase beyond its range would come out as any number";
       for (const int64_t tensor : call.inputs + call.outputs) {
         if (unfit.contains(tensor)) call.hazard = unfit.at(tensor);
@@ -143,8 +143,8 @@ class Marker {
     const std::optional<Extent> constant = extent_of(work.inputs[side]), x = extent_of(work.inputs[1 - side]),
                                 result = extent_of(call.outputs[0]);
     if (!constant || !x || !result || x->span == 0) return false;
-    if (is_one_of(work.text("kind"), {"add", "sub"})) return result->span > most_ * x->span;
-    return is_one_of(work.text("kind"), {"mul", "div"}) && constant->smallest > 0 &&
+    if (is_one_of(work.kind(), {"add", "sub"})) return result->span > most_ * x->span;
+    return is_one_of(work.kind(), {"mul", "div"}) && constant->smallest > 0 &&
            constant->largest > most_ * constant->smallest;
   }
 
@@ -153,22 +153,21 @@ class Marker {
     using enum Sharing;
     constexpr std::array kMoving{kJoin, kChoice, kRearrange, kPassThrough, kRectifier, kClamp, kBounded};
     return std::ranges::count(kMoving, call.origin->sharing) > 0 ||
-           (work.size() == 1 && is_one_of(work[0]->text("kind"), {"mul", "div"}) &&
-            literal_of(work[0]->inputs[1]));
+           (work.size() == 1 && is_one_of(work[0]->kind(), {"mul", "div"}) && literal_of(work[0]->inputs[1]));
   }
 
   /// Norms, divisions and bounded functions end a tail.
   static bool passes_tails(const CallGraph::Call& call, const List<const Node*>& work) {
     if (call.origin->sharing != Sharing::kCurve) return call.origin->sharing != Sharing::kComposite;
     return keeps_proportions(call, work) ||
-           (work.size() == 1 && is_one_of(work[0]->text("kind"), {"abs", "pow", "leaky_relu", "silu",
-                                                                  "hardswish", "gelu", "gelu_tanh"}));
+           (work.size() == 1 && is_one_of(work[0]->kind(), {"abs", "pow", "leaky_relu", "silu", "hardswish",
+                                                            "gelu", "gelu_tanh"}));
   }
 
   /// On an accelerator, leaving it would cost more than the rare peak.
   bool has_long_tail(const CallGraph::Call& call, const List<const Node*>& work) const {
     const std::optional<Extent> result = extent_of(call.outputs[0]);
-    return mixes_float_ && work.size() == 1 && is_exponential(work[0]->text("kind")) && result &&
+    return mixes_float_ && work.size() == 1 && is_exponential(work[0]->kind()) && result &&
            result->largest > kLongTail;
   }
 

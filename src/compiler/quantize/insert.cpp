@@ -102,8 +102,8 @@ class Inserter {
       if (x.node().is(kDequantize)) input_scale = affine_of(x.node())->scale;
     }
     const QuantizedLayer quantized = quantize_layer(layer, format.weights, input_scale);
-    layer.inputs[1] = quantized.weight;
-    if (quantized.bias) layer.inputs[2] = quantized.bias;
+    layer.inputs[steps::Layer::kWeight] = quantized.weight;
+    if (quantized.bias) layer.inputs[steps::Layer::kBias] = quantized.bias;
     const std::string blocks =
         quantized.block_size > 0 ? fmt::format(" in blocks of {}", quantized.block_size) : "";
     layers_.push_back({call, std::string(format.name) + blocks, quantized.signal_to_noise});

@@ -15,7 +15,7 @@ Job::Job(Graph& graph, const Policy& policy, const IntegerPorts& ports)
       calls.outline.tensors[*tensor].is_integer_port = true;
   };
   for (Node& node : graph.body.nodes) {
-    if (node.is(kInput) && ports.inputs.contains(node.integer("index"))) mark({node, 0});
+    if (node.is(kInput) && ports.inputs.contains(node.get(Source::kIndex))) mark({node, 0});
   }
   for (const int64_t output : ports.outputs) mark(graph.body.results()[output]);
   annotations = annotate(calls.outline, policy);

@@ -32,7 +32,7 @@ Ints choose(const std::vector<std::string>& wanted, const List<std::string>& nam
 void make_input_integer(Graph& graph, int64_t index) {
   const std::string& name = graph.input_names[index];
   const auto is_ours = [&](Value x) {
-    return made_by(kInput, x) != nullptr && x.node().integer("index") == index;
+    return made_by(kInput, x) != nullptr && x.node().get(Source::kIndex) == index;
   };
   List<Node*> readers;
   for_each_node(graph.body, [&](Node& node) {

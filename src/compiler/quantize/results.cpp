@@ -34,8 +34,7 @@ class Mapper {
  private:
   Map follow(Value x, bool is_natural, int depth) {
     const Node& node = x.node();
-    if (node.is(kUnary))
-      return map(node.inputs[0], is_natural || node.text("kind").ends_with("sigmoid"), depth);
+    if (node.is(kUnary)) return map(node.inputs[0], is_natural || node.kind().ends_with("sigmoid"), depth);
     if (node.is(kBinary)) return follow_binary(x, is_natural, depth);
     const bool is_view = node.primitive->role == Role::kView && !node.is(kBitcast);
     const Ints moved = node.is(kConcat) || node.is(kUpdate) ? range(0, node.inputs.size())
@@ -72,8 +71,9 @@ class Mapper {
   Map own_map(Value x, bool is_natural) {
     const Node& node = x.node();
     is_natural |= node.is_static;
-    const bool is_image = node.primitive->layout == Layout::kChannelsLast || node.is(kConvTranspose) ||
-                          (x.rank() >= 4 && !node.is(kMatmul) && node.primitive->layout != Layout::kRows);
+    const bool is_image =
+        node.primitive->order() == steps::Order::kChannelsLast || node.is(kConvTranspose) ||
+        (x.rank() >= 4 && !node.is(kMatmul) && node.primitive->order() != steps::Order::kRows);
     const int64_t axis = is_image ? 1 : -1;
     const Shape one(x.rank(), 1);
     const bool has_channels = !is_natural && x.rank() > 0 && x.size(axis).is_constant();

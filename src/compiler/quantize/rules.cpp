@@ -1,7 +1,7 @@
 #include "compiler/quantize/rules.h"
 
 #include "base/text.h"
-#include "kernels/tuned.h"
+#include "steps/packing.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -102,8 +102,8 @@ std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const Num
                                     wanted.observer ? wanted.observer : model.observer),
                 {symmetric_levels(preset->weight_bits), least_scales[2], per_channel, block_size,
                  // Rounding may add one to a pair's sum.
-                 limits ? kernels::kSafePairSum - 1 : 0, method == "balanced", scale_steps},
-                has_block_kernels && preset->is_dynamic && block_size == kernels::kBlockDepth};
+                 limits ? steps::kSafePairSum - 1 : 0, method == "balanced", scale_steps},
+                has_block_kernels && preset->is_dynamic && block_size == steps::kBlockDepth};
 }
 
 }  // namespace rushlight::compiler

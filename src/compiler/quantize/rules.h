@@ -52,7 +52,7 @@ struct Format {
   bool is_dynamic = false;
   Encoding activations;
   WeightEncoding weights;
-  /// Whether layers whose depth is whole blocks, and embeddings, take the format of `kernels/blocks.h`.
+  /// Whether layers whose depth is whole blocks, and embeddings, take the format of `steps/packing.h`.
   bool has_block_kernels = false;
 
   bool has_4_bit_weights() const { return weights.bits() == 4; }

@@ -60,7 +60,7 @@ std::string fingerprint_of(const ir::Graph& method) {
   constexpr size_t kReadBytes = 4096;
   std::set<uint64_t> prints;
   for_each_node(method.body, [&](const ir::Node& node) {
-    if (node.is(ir::kConstant) && node.has("name") && is_float(node.outputs[0].dtype))
+    if (node.is(ir::kConstant) && node.has(ir::Source::kName) && is_float(node.outputs[0].dtype))
       prints.insert(Fingerprint::of(node.data.span.first(std::min(node.data.size(), kReadBytes))));
   });
   Fingerprint all;

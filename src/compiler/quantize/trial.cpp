@@ -1,12 +1,12 @@
 #include "compiler/quantize/trial.h"
 
-#include "backends/cpu/language/language.h"
 #include "compiler/evaluate.h"
-#include "compiler/passes/passes.h"
+
 #include "compiler/quantize/calls.h"
 #include "compiler/write/file.h"
 #include "ir/copy.h"
 #include "ir/ops.h"
+#include "ir/rewrite.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -24,7 +24,7 @@ void add_taps(Graph& graph, Block& block, const std::multimap<const Node*, Taps:
     for (Block& inner : node.blocks) add_taps(graph, inner, taps);
     const Cursor cursor(graph, block, position, node.origin);
     for (auto [entry, end] = taps.equal_range(&node); entry != end; ++entry)
-      emit(kTap, {entry->second.second}, {DType::kBool}, {{"number", entry->second.first}});
+      emit(kTap, {entry->second.second}, {DType::kBool}, {{steps::Tap::kNumber, entry->second.first}});
   }
 }
 
@@ -52,11 +52,11 @@ Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const 
     remove_taps(method.body);
     stand_ins.place(copies.back());
   }
-  recognise_kv_caches(copies, DType::kFloat32);
+
   for (Graph& copy : copies) {
     if (has_conversions(copy)) rewrite(copy, {{"multiply 16 bits in float", nullptr, multiply_in_float}});
-    lower_for_cpu(copy);
   }
+  stand_ins.lower(copies);
   return Program(write_file(copies));
 }
 
@@ -65,7 +65,8 @@ Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const 
 Trial::TapKernel::TapKernel(const Listener& listener)
     : Kernel{kTap.name, {1}, sizeof(BoundTap)}, listener(listener) {
   bind = [](const Kernel& kernel, void* state, kernels::Binding& binding) {
-    new (state) BoundTap{&static_cast<const TapKernel&>(kernel).listener, binding.integer("number")};
+    new (state)
+        BoundTap{&static_cast<const TapKernel&>(kernel).listener, binding.integer(steps::Tap::kNumber.name)};
     return Status();
   };
   run = [](const void* state, kernels::Call& call) {

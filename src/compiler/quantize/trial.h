@@ -13,9 +13,11 @@ inline constexpr int64_t kJudged = int64_t{1} << 40;
 inline constexpr int64_t kChannels = 2 * kJudged;
 inline constexpr int64_t kSummed = 3 * kJudged;
 
-/// How a trial runs what the CPU cannot.
+/// How a trial runs on this machine, whatever the targets.
 struct StandIns {
-  std::function<void(ir::Graph&)> place = [](ir::Graph&) {};
+  /// Gives the delegates what the CPU cannot run.
+  void (*place)(ir::Graph& method);
+  void (*lower)(std::list<ir::Graph>& methods);
   std::vector<const Delegate*> delegates;
 };
 

@@ -20,7 +20,7 @@ std::unordered_map<const Node*, int64_t> find_sources(const Graph& method, const
   for_each_node(method.body, [&](const Node& node) {
     int64_t source = node.is(kState) || node.is(kParameter) || !node.blocks.empty() ? kVaries : kNoSource;
     if (node.is(kIota) && !node.is_static) source = kSizes;
-    if (node.is(kInput)) source = varies[node.integer("index")] != 0 ? kVaries : node.integer("index");
+    if (node.is(kInput)) source = varies[node.get(Source::kIndex)] != 0 ? kVaries : node.get(Source::kIndex);
     for (const Value x : node.inputs) {
       if (x && sources.contains(&x.node())) source = std::max(source, sources.at(&x.node()));
     }

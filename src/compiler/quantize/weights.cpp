@@ -134,7 +134,7 @@ QuantizedLayer quantize_layer(const Node& layer, const WeightEncoding& encoding,
   if (layer.is(kConvTranspose) || (encoding.scale_steps > 0 && product(layer.inputs[1].shape().from(2)) != 1))
     fitted.block_size = 0;
   Weights weights(ordered, fitted);
-  Value bias = layer.optional(2);
+  Value bias = layer.optional(steps::Layer::kBias);
   const Bytes bias_bytes = input_scale && bias && bias.node().is_static ? evaluate(bias) : Bytes();
   const std::span<const float> biases = elements_of<float>(bias_bytes);
   if (!weights.are_finite() ||

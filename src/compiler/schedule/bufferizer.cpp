@@ -1,6 +1,5 @@
 #include "compiler/schedule/bufferizer.h"
 
-#include "host/custom_kernel.h"
 #include "ir/ops.h"
 #include "ir/strides.h"
 
@@ -20,7 +19,7 @@ void Bufferizer::add(const Node& node) {
 void Bufferizer::locate_labels(const Node& node) {
   for (const Label& label : node.labels) {
     const View& view = places_.at(&node)[label.result];
-    if (!sighted_.insert(label.name).second) continue;
+    if (!located_labels_.insert(label.name).second) continue;
     // A view comes with no step, so it may be all that still wants its buffer.
     Buffer& buffer = schedule_.buffers[view.buffer];
     buffer.last_step = std::max(buffer.last_step, last_kernel_);
@@ -93,7 +92,7 @@ View Bufferizer::copy_to_meet(const View& view, const Need& need) {
 }
 
 void Bufferizer::copy(const View& from, const View& to) {
-  if (from != to) add_step({Action::Kernel, "copy", {from}, {to}});
+  if (from != to) add_step({Action::Kernel, &steps::Copy::kStep, {from}, {to}});
 }
 
 void Bufferizer::move(List<View> sources, const List<View>& destinations) {
@@ -152,52 +151,55 @@ void Bufferizer::add_computation(const Node& node) {
   const auto varies = [this](const View& view) {
     return !view.offset.is_constant() || !schedule_.buffers[view.buffer].bytes.is_constant();
   };
-  for (View& input : node.is(kDelegate) ? std::span(inputs) : std::span<View>()) {
-    if (varies(input)) input = copy_to_meet(input, {Need::Kind::kDense, range(0, input.shape.size())});
-    input.strides = dense_strides(input.shape);
+  if (node.is(kDelegate)) {
+    for (View& input : inputs) {
+      if (varies(input)) input = copy_to_meet(input, {Need::Kind::kDense, range(0, input.shape.size())});
+      input.strides = dense_strides(input.shape);
+    }
   }
   std::optional<View> given =
       wholes_.contains(&node) ? wholes_.at(&node).first : part_of_concatenation(node, order);
   if (!given) given = overwritable(node, inputs, order);
   const List<View> outputs = range(0, node.outputs.size()).map([&](int64_t i) {
     if (i == 0 && given) return *given;
-    return node.is(kCustom) || node.is(kDelegate) ? allocate(node.outputs[i])
-                                                  : allocate(node.outputs[i], order);
+    return node.outputs[i].shape.size() == order.size() ? allocate(node.outputs[i], order)
+                                                        : allocate(node.outputs[i]);
   });
   place(node, outputs);
 
   if (node.is(kConcat)) return add_concat(node, inputs, outputs[0]);
   if (node.is(kUpdate)) {
     copy(inputs[0], outputs[0]);
-    return copy(inputs[1], sliced(outputs[0], node.sizes("start"), inputs[1].shape, node.sizes("step")));
+    return copy(inputs[1],
+                sliced(outputs[0], node.sizes(Slicing::kStart), inputs[1].shape, node.sizes(Slicing::kStep)));
   }
-  Step step{Action::Kernel, node.is(kConvert) ? "copy" : std::string(node.primitive->name), inputs, outputs,
-            node.attributes};
+  if (node.primitive->step == nullptr) unsupported("the CPU has no step for {}", node.primitive->name);
+  Step step{Action::Kernel, node.primitive->step, inputs, outputs, node.attributes};
   // Its levels are a promise to the compiler alone.
-  if (node.is(kDequantize)) step.attributes.clear();
+  if (node.is(kDequantize)) step.attributes = {};
   if (node.is(kCustom)) {
-    step.kernel = std::string(host::kCustomPrefix) + node.text(kKernelName);
-    step.attributes.erase(std::string(kKernelName));
+    step.custom_name = node.get(kKernelName);
+    step.attributes.erase(kKernelName);
   }
   if (node.is(kDelegate)) {
-    step.partition = node.integer("partition");
-    step.attributes.erase("partition");
+    step.partition = node.get(kPartitionNumber);
+    step.attributes.erase(kPartitionNumber);
   }
   add_step(std::move(step));
 }
 
 std::optional<View> Bufferizer::overwritable(const Node& node, const List<View>& inputs,
                                              const Ints& order) const {
-  const bool updates = updates_first_input(node);
   for (int64_t i = 0; i < inputs.size(); ++i) {
     const View& view = inputs[i];
     if (view.buffer < 0 || !may_overwrite(node, i) || view.dtype != node.outputs[0].dtype) continue;
+    const bool is_updated = updates(node, i);
     const BufferUse& use = uses_[view.buffer];
     const bool is_ours =
-        schedule_.buffers[view.buffer].region == Region::Arena || (updates && use.takes_updates);
+        schedule_.buffers[view.buffer].region == Region::Arena || (is_updated && use.takes_updates);
     const bool is_dense =
-        Need{Need::Kind::kDense, updates ? order_of(view.shape, view.strides) : order}.is_met_by(view);
-    const bool reads_in_step = node.primitive->layout == Layout::kElementwise;
+        Need{Need::Kind::kDense, is_updated ? order_of(view.shape, view.strides) : order}.is_met_by(view);
+    const bool reads_in_step = node.primitive->is_elementwise();
     const bool is_read_elsewhere = std::ranges::any_of(inputs.without(i), [&](const View& other) {
       return other.buffer == view.buffer && !(reads_in_step && other == view);
     });
@@ -208,7 +210,7 @@ std::optional<View> Bufferizer::overwritable(const Node& node, const List<View>&
 
 std::optional<View> Bufferizer::part_of_concatenation(const Node& node, const Ints& order) {
   const Node* concat = facts_.at(&node).concatenation;
-  if (concat == nullptr || !may_write_slice(node, concat->integer("axis")) ||
+  if (concat == nullptr || !may_write_slice(node, concat->axis()) ||
       std::ranges::any_of(concat->outputs[0].shape, &Size::depends_on_data))
     return std::nullopt;
   if (!wholes_.contains(concat)) {
@@ -217,7 +219,7 @@ std::optional<View> Bufferizer::part_of_concatenation(const Node& node, const In
   }
   const auto& [whole, whole_order] = wholes_.at(concat);
   if (whole_order != order) return std::nullopt;
-  const int64_t axis = concat->integer("axis");
+  const int64_t axis = concat->axis();
   Shape starts(order.size(), 0);
   for (const Value part : concat->inputs) {
     if (&part.node() == &node && part.index() == 0) break;
@@ -227,7 +229,7 @@ std::optional<View> Bufferizer::part_of_concatenation(const Node& node, const In
 }
 
 void Bufferizer::add_concat(const Node& node, const List<View>& parts, const View& whole) {
-  const int64_t axis = node.integer("axis");
+  const int64_t axis = node.axis();
   Shape starts(whole.shape.size(), 0);
   for (const View& part : parts) {
     copy(part, sliced(whole, starts, part.shape, Shape(starts.size(), 1)));
@@ -237,10 +239,10 @@ void Bufferizer::add_concat(const Node& node, const List<View>& parts, const Vie
 
 List<View> Bufferizer::add_block(const Block& block, const List<View>& parameters) {
   last_kernel_ = -1;
-  sighted_.clear();
+  located_labels_.clear();
   // All of them must count as live before any step can think of overwriting one.
   for (const Node& node : block.nodes) {
-    if (node.is(kParameter)) place(node, {parameters[node.integer("index")]});
+    if (node.is(kParameter)) place(node, {parameters[node.get(Source::kIndex)]});
   }
   for (const Node& node : block.nodes) {
     if (!node.is(kParameter) && !node.is(kYield)) add(node);

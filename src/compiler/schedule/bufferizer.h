@@ -67,7 +67,7 @@ class Bufferizer {
   /// The last step, if it is a kernel that runs whenever the next node does; or -1.
   int64_t last_kernel_ = -1;
   /// The names of the labels in this block.
-  std::unordered_set<std::string> sighted_;
+  std::unordered_set<std::string> located_labels_;
 };
 
 }  // namespace rushlight::compiler

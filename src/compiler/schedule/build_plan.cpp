@@ -12,8 +12,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 using plan::Region;
 
 /// The last step writes straight into the caller's memory where it can.
-View place_output(Schedule& schedule, Bufferizer& scheduler, Value value, int64_t index) {
-  View view = scheduler.operand(value);
+View place_output(Schedule& schedule, Bufferizer& bufferizer, Value value, int64_t index) {
+  View view = bufferizer.operand(value);
   Buffer& buffer = schedule.buffers[view.buffer];
   const bool is_callers = std::ranges::none_of(view.shape, &Size::depends_on_data);
   if (buffer.region == Region::Arena && buffer.bytes == value.type().bytes() && view.offset == 0 &&
@@ -22,15 +22,15 @@ View place_output(Schedule& schedule, Bufferizer& scheduler, Value value, int64_
     return view;
   }
   View output =
-      scheduler.allocate(value.type(), is_callers ? Region::Output : Region::Arena, is_callers ? index : 0);
-  scheduler.copy(view, output);
+      bufferizer.allocate(value.type(), is_callers ? Region::Output : Region::Arena, is_callers ? index : 0);
+  bufferizer.copy(view, output);
   return output;
 }
 
-View place_source(Schedule& schedule, Bufferizer& scheduler, const Node& node) {
-  if (node.is(kInput)) return schedule.inputs[node.integer("index")].view;
+View place_source(Schedule& schedule, Bufferizer& bufferizer, const Node& node) {
+  if (node.is(kInput)) return schedule.inputs[node.get(Source::kIndex)].view;
   schedule.state.push_back(&node);
-  return scheduler.allocate(node.outputs[0], Region::State, schedule.state.size() - 1);
+  return bufferizer.allocate(node.outputs[0], Region::State, schedule.state.size() - 1);
 }
 
 /// The nodes that the weights are computed from, in order.
@@ -40,7 +40,8 @@ List<const Node*> ancestors(const Graph& graph, const List<Weight>& weights) {
   std::unordered_set<const Node*> needed;
   for (const Weight& weight : weights) needed.insert(&weight.value.node());
   for (int64_t i = nodes.size() - 1; i >= 0; --i) {
-    for (const Value input : needed.contains(nodes[i]) ? nodes[i]->inputs : Values()) {
+    if (!needed.contains(nodes[i])) continue;
+    for (const Value input : nodes[i]->inputs) {
       if (input) needed.insert(&input.node());
     }
   }
@@ -59,32 +60,33 @@ Schedule schedule_method(const Graph& graph, bool folds_all) {
                     .outline = graph.outline};
   Facts facts = analyse(graph);
   for (auto& [node, fact] : facts) fact.is_folded |= folds_all && node->is_static;
-  Bufferizer scheduler(schedule, std::move(facts));
+  Bufferizer bufferizer(schedule, std::move(facts));
   for (int64_t i = 0; i < graph.input_names.size(); ++i) {
     schedule.inputs.push_back(
-        {graph.input_names[i], scheduler.allocate(graph.input_types[i], Region::Input, i)});
+        {graph.input_names[i], bufferizer.allocate(graph.input_types[i], Region::Input, i)});
   }
   for (const Node& node : graph.body.nodes) {
-    if (node.is(kInput) || node.is(kState)) scheduler.place(node, {place_source(schedule, scheduler, node)});
+    if (node.is(kInput) || node.is(kState))
+      bufferizer.place(node, {place_source(schedule, bufferizer, node)});
   }
   const Values& results = graph.body.results();
   List<View> destinations;
   for (int64_t i = graph.output_count; i < results.size(); i += 2) {
-    destinations.push_back(scheduler.operand(results[i]));
-    scheduler.allow_updates(destinations.back());
-    if (results[i].node().is(kInput)) schedule.inputs[results[i].node().integer("index")].mutated = true;
+    destinations.push_back(bufferizer.operand(results[i]));
+    bufferizer.allow_updates(destinations.back());
+    if (results[i].node().is(kInput)) schedule.inputs[results[i].node().get(Source::kIndex)].mutated = true;
   }
 
   for (const Node& node : graph.body.nodes) {
-    if (node.primitive->role != Role::kSource && !node.is(kYield)) scheduler.add(node);
+    if (node.primitive->role != Role::kSource && !node.is(kYield)) bufferizer.add(node);
   }
   for (int64_t i = 0; i < graph.output_count; ++i)
-    schedule.outputs.push_back({output_name(i), place_output(schedule, scheduler, results[i], i)});
-  scheduler.move(range(0, destinations.size()).map([&](int64_t i) {
-    return scheduler.operand(results[graph.output_count + 2 * i + 1]);
+    schedule.outputs.push_back({output_name(i), place_output(schedule, bufferizer, results[i], i)});
+  bufferizer.move(range(0, destinations.size()).map([&](int64_t i) {
+    return bufferizer.operand(results[graph.output_count + 2 * i + 1]);
   }),
-                 destinations);
-  for (const Port& output : schedule.outputs) scheduler.touch(output.view);
+                  destinations);
+  for (const Port& output : schedule.outputs) bufferizer.touch(output.view);
   for (const auto& [index, affine] : graph.input_affines) schedule.inputs[index].affine = affine;
   for (const auto& [index, affine] : graph.output_affines) schedule.outputs[index].affine = affine;
   plan_memory(schedule);
@@ -114,22 +116,22 @@ Schedule schedule_weights(const Graph& graph, const List<Weight>& weights, List<
   for (int64_t i = 0; i < weights.size(); ++i) wanted.emplace(&weights[i].value.node(), i);
 
   Schedule schedule{.outputs = List<Port>(weights.size())};
-  Bufferizer scheduler(schedule, std::move(facts));
+  Bufferizer bufferizer(schedule, std::move(facts));
   for (const Node* node : ancestors(graph, weights)) {
     if (node->is(kConstant)) {
       schedule.inputs.push_back(
-          {node->text("name"), scheduler.allocate(node->outputs[0], Region::Input, sources.size())});
-      scheduler.place(*node, {schedule.inputs.back().view});
+          {node->get(Source::kName), bufferizer.allocate(node->outputs[0], Region::Input, sources.size())});
+      bufferizer.place(*node, {schedule.inputs.back().view});
       sources.push_back(node);
     } else {
-      scheduler.add(*node);
+      bufferizer.add(*node);
     }
     // Each weight goes out at once, so that the arena holds only a few at a time.
     for (auto [entry, end] = wanted.equal_range(node); entry != end; ++entry) {
       const Weight& weight = weights[entry->second];
       const View output =
-          scheduler.allocate(weight.value.type(), weight.order, Region::Output, entry->second);
-      scheduler.copy(scheduler.operand(weight.value), output);
+          bufferizer.allocate(weight.value.type(), weight.order, Region::Output, entry->second);
+      bufferizer.copy(bufferizer.operand(weight.value), output);
       schedule.outputs[entry->second].view = output;
     }
   }

@@ -1,8 +1,5 @@
 #include "compiler/schedule/layout.h"
 
-#include "backends/cpu/integer/integer.h"
-#include "backends/cpu/language/language.h"
-#include "compiler/passes/passes.h"
 #include "ir/ops.h"
 #include "ir/strides.h"
 
@@ -16,9 +13,23 @@ Ints with_innermost(Ints order, int64_t axis) {
   return order + Ints{axis};
 }
 
-bool is_convolution(const Node& node) { return node.is(kConv) || node.is(kIntegerConv); }
-bool is_layer(const Node& node) {
-  return is_convolution(node) || node.is(kMatmul) || node.is(kIntegerMatmul) || node.is(kBlockMatmul);
+Tensor example_of(const Type& type) {
+  return Tensor::contiguous(nullptr, type.dtype,
+                            type.shape.map([](const Size& size) { return size.example(); }));
+}
+
+/// What the node's step says of this input. `concat` and `update` become copies, which read any layout.
+steps::Operand operand_of(const Node& node, int64_t input) {
+  const steps::Definition* step = node.primitive->step;
+  if (step == nullptr) return {.flags = node.is(kUpdate) && input == 0 ? steps::kUpdated : uint8_t{0}};
+  steps::Operand operand = step->input(input);
+  if (step->adapt == nullptr) return operand;
+  steps::Shapes shapes{.result = example_of(node.outputs[0])};
+  for (int64_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.inputs[i]) shapes.inputs.at(i) = example_of(node.inputs[i].type());
+  }
+  step->adapt(shapes, input, operand);
+  return operand;
 }
 
 /// About how many distinct elements the view has.
@@ -52,60 +63,40 @@ bool Need::is_met_by(const View& view) const {
 
 Ints result_order(const Node& node, const List<View>& inputs) {
   const int64_t rank = node.outputs[0].shape.size();
-  const Layout layout = node.primitive->layout;
+  const steps::Order wanted = node.primitive->order();
   Ints order = range(0, rank);
-  if (layout == Layout::kChannelsLast) return with_innermost(order, 1);
-  if (node.is(kCacheWrite) || node.is(kCachedAttention)) return order;
+  if (wanted == steps::Order::kRowMajor) return order;
+  if (wanted == steps::Order::kChannelsLast) return with_innermost(order, 1);
   double largest = 0;
   for (const View& input : inputs) {
-    if (layout == Layout::kRowMajor || input.shape.size() != rank || extent(input) <= largest) continue;
+    if (input.shape.size() != rank || extent(input) <= largest) continue;
     largest = extent(input);
     order = order_of(input.shape, input.strides);
   }
-  return layout == Layout::kRows ? with_innermost(order, rank - 1) : order;
+  return wanted == steps::Order::kRows ? with_innermost(order, rank - 1) : order;
 }
 
 Need need_of(const Node& node, int64_t input, const Ints& result_order) {
   using Kind = Need::Kind;
   const Ints row_major = all_axes(node.inputs[input]);
-  // Their vectors of positions may repeat one number.
-  if ((node.is(kCacheWrite) || node.is(kCachedAttention)) && row_major.size() == 1)
-    return {Kind::kAny, row_major};
-  if (node.is(kInvertedResidual)) {
-    if (input == 7) return {Kind::kDense, result_order};
-    return {input == 0 ? Kind::kAny : Kind::kDense, input == 3 ? with_innermost(row_major, 0) : row_major};
-  }
-  if (is_layer(node)) {
-    // A convolution gathers its input itself, and a matmul its second operand.
-    if (input == 0) return {is_convolution(node) ? Kind::kAny : Kind::kUnitStride, result_order};
-    if (input == 1)
-      return {is_convolution(node) || node.is(kBlockMatmul) ? Kind::kDense : Kind::kAny,
-              is_depthwise(node) ? with_innermost(row_major, 0) : row_major};
-    return {input < 6 ? Kind::kDense : Kind::kAny, input == 3 ? result_order : row_major};
-  }
-  switch (node.primitive->layout) {
-    case Layout::kChannelsLast:
-      return input == 0 ? Need{Kind::kUnitStride, result_order} : Need{Kind::kDense, row_major};
-    case Layout::kRows: return {Kind::kUnitStride, row_major};
-    case Layout::kRowMajor: return {Kind::kDense, row_major};
+  switch (operand_of(node, input).need) {
+    case steps::Need::kRows: return {Kind::kUnitStride, row_major};
+    case steps::Need::kChannels: return {Kind::kUnitStride, with_innermost(row_major, 1)};
+    case steps::Need::kRowMajor: return {Kind::kDense, row_major};
+    case steps::Need::kLikeResult: return {Kind::kDense, result_order};
+    case steps::Need::kFirstAxisLast: return {Kind::kDense, with_innermost(row_major, 0)};
     default: return {Kind::kAny, row_major.size() == result_order.size() ? result_order : row_major};
   }
 }
 
-bool updates_first_input(const Node& node) {
-  return node.is(kUpdate) || node.is(kScatter) || node.is(kCacheWrite);
-}
+bool updates(const Node& node, int64_t input) { return operand_of(node, input).is(steps::kUpdated); }
 
-bool may_overwrite(const Node& node, int64_t input) {
-  if (is_layer(node)) return input == 3 && !is_depthwise(node);
-  if (node.is(kLookUp)) return input == 0;
-  return updates_first_input(node) ? input == 0 : node.primitive->layout == Layout::kElementwise;
-}
+bool may_overwrite(const Node& node, int64_t input) { return operand_of(node, input).is(steps::kInPlace); }
 
 bool may_write_slice(const Node& node, int64_t axis) {
-  if (is_convolution(node) || node.is(kInvertedResidual) || node.is(kPool)) return axis == 1;
-  if (node.is(kConcat)) return axis == node.integer("axis");
-  return node.is(kUnary) || node.is(kBinary) || node.is(kFusedElementwise);
+  const steps::Definition* step = node.primitive->step;
+  if (step == nullptr) return node.is(kConcat) && axis == node.axis();
+  return step->slices == steps::Slices::kAny || (step->slices == steps::Slices::kChannels && axis == 1);
 }
 
 View sliced(View view, const Shape& starts, const Shape& shape, const Shape& steps) {
@@ -119,18 +110,19 @@ View sliced(View view, const Shape& starts, const Shape& shape, const Shape& ste
 
 std::optional<View> apply_view(const Node& node, const View& input) {
   const Shape& shape = node.outputs[0].shape;
-  if (node.is(kSlice)) return sliced(input, node.sizes("start"), shape, node.sizes("step"));
+  if (node.is(kSlice)) return sliced(input, node.sizes(Slicing::kStart), shape, node.sizes(Slicing::kStep));
   if (node.is(kBitcast)) return reinterpreted(input, node.outputs[0]);
   View view{input.buffer, input.dtype, shape, Shape(shape.size(), 0), input.offset};
   if (node.is(kPermute)) {
-    view.strides = node.integers("order").map([&](int64_t axis) { return input.strides[axis]; });
+    view.strides = node.get(kPermutation).map([&](int64_t axis) { return input.strides[axis]; });
   } else if (node.is(kExpand)) {
     for (int64_t axis = -input.shape.size(); axis < 0; ++axis) {
       if (input.shape[axis] != 1) view.strides[axis] = input.strides[axis];
     }
   } else if (node.is(kStrided)) {
-    view.strides = node.sizes("strides").map([&](const Size& stride) { return stride * input.strides[0]; });
-    view.offset = input.offset + node.sizes("offset")[0] * input.strides[0];
+    view.strides =
+        node.sizes(Strided::kStrides).map([&](const Size& stride) { return stride * input.strides[0]; });
+    view.offset = input.offset + node.size(Strided::kOffset) * input.strides[0];
   } else if (const std::optional<Shape> strides = reshaped_strides(input.shape, input.strides, shape)) {
     view.strides = *strides;
   } else {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Where the elements of operands and results lie on the CPU.
+// Where the elements of operands and results lie, by the steps' definitions.
 
 #include "compiler/schedule/schedule.h"
 
@@ -25,8 +25,8 @@ ir::Ints result_order(const ir::Node& node, const List<View>& inputs);
 
 Need need_of(const ir::Node& node, int64_t input, const ir::Ints& result_order);
 
-/// Whether the result is the first input with a part changed.
-bool updates_first_input(const ir::Node& node);
+/// Whether the result is this input with a part changed.
+bool updates(const ir::Node& node, int64_t input);
 
 /// Whether the node's result may be written over this input, if that is laid out alike.
 bool may_overwrite(const ir::Node& node, int64_t input);

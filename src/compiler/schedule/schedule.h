@@ -33,7 +33,7 @@ struct View {
 
 struct Step {
   plan::Action action;
-  std::string kernel;
+  const steps::Definition* kernel = nullptr;
   List<View> inputs;  ///< For a branch, loop or read, its one number.
   List<View> outputs;
   ir::Attributes attributes;
@@ -41,6 +41,7 @@ struct Step {
   /// For a branch or loop, how many of the following steps are in each of its two parts.
   std::array<int64_t, 2> parts{};
   int64_t partition = -1;
+  std::string custom_name;  ///< Of a user's kernel.
 };
 
 /// A value that is computed at compile time, with its axes in this order in memory.

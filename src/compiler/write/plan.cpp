@@ -3,6 +3,7 @@
 #include "compiler/schedule/schedule.h"
 #include "format/container.h"
 #include "io/arrays/npy.h"
+#include "ir/control.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -201,8 +202,13 @@ class PlanWriter {
   }
 
   Offset<plan::Kernel> kernel(const Step& step) {
+    for (int64_t i = 0; i < step.kernel->named_inputs(); ++i) {
+      const steps::Operand& operand = step.kernel->inputs[i];
+      if (!operand.is(steps::kOptional) && (i >= step.inputs.size() || step.inputs[i].buffer < 0))
+        fail(ErrorKind::kFailure, "a step '{}' lacks its input '{}'", step.kernel->name, operand.name);
+    }
     List<Offset<plan::Attribute>> attributes;
-    for (const auto& [name, attribute] : step.attributes) {
+    for (const auto& [name, attribute] : step.attributes.by_name) {
       const auto integers = attribute.integers.empty() ? 0 : size_list(attribute.integers);
       const auto reals = attribute.reals.empty() ? 0 : builder_.CreateVector(attribute.reals);
       const auto words = attribute.text.empty() ? 0 : text(attribute.text);
@@ -210,7 +216,7 @@ class PlanWriter {
     }
     const auto inputs = view_list(step.inputs);
     const auto outputs = view_list(step.outputs);
-    const auto name = text(step.kernel);
+    const auto name = text(std::string(step.kernel->name) + step.custom_name);
     return plan::CreateKernel(builder_, name, inputs, outputs, builder_.CreateVector(attributes));
   }
 
@@ -222,11 +228,11 @@ class PlanWriter {
         return plan::CreateWhile(builder_, view(step.inputs[0]), step.parts[0], step.parts[1]).Union();
       case plan::Action::Read:
         return plan::CreateRead(builder_, view(step.inputs[0]),
-                                symbol_numbers_.at(step.attributes.at("symbol").integers[0].text()))
+                                symbol_numbers_.at(step.attributes.size(ir::Read::kSymbol).text()))
             .Union();
       case plan::Action::Check:
-        return plan::CreateCheck(builder_, size(step.attributes.at("condition").integers[0]),
-                                 text(step.attributes.at("message").text))
+        return plan::CreateCheck(builder_, size(step.attributes.size(ir::Check::kCondition)),
+                                 text(step.attributes.get(ir::Check::kMessage)))
             .Union();
       default: return kernel(step).Union();
     }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "compiler/evaluate.h"
+#include "ir/shaping.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -25,7 +26,7 @@ WeightStore::WeightStore(List<Schedule>& methods) : methods_(methods) {
     for (Buffer& buffer : method.buffers) {
       if (buffer.region != plan::Region::State) continue;
       const ir::Node& state = *method.state[buffer.index];
-      const auto [entry, is_new] = offsets.try_emplace(state.text("name"), state_bytes);
+      const auto [entry, is_new] = offsets.try_emplace(state.get(ir::Source::kName), state_bytes);
       if (is_new) state_bytes += round_up(buffer.bytes.constant(), kAlignment);
       buffer.offset = entry->second;
       // Until `fill`, the weights' offset says which state this is.

@@ -84,7 +84,7 @@ Value grid_sample(Value x, Value grid, int64_t mode, int64_t border, bool align_
 Value nms(Value boxes, Value scores, double threshold) {
   const Value order = argsort(scores, 0, scores.size(0), {.descending = true});
   const Value keep = emit(kNms, {take(to_float(boxes), 0, order)}, {DType::kBool, order.shape()},
-                          {{"threshold", threshold}});
+                          {{steps::Nms::kThreshold, threshold}});
   return take(order, 0, positions_of(keep));
 }
 
@@ -93,7 +93,9 @@ Value roi_align(Value x, Value regions, double scale, const Size& height, const 
   x = to_float(x);
   return emit(kRoiAlign, {x, convert(regions, x.dtype())},
               {x.dtype(), {regions.size(0), x.size(1), height, width}},
-              {{"scale", scale}, {"samples", samples}, {"aligned", aligned}});
+              {{steps::RoiAlign::kScale, scale},
+               {steps::RoiAlign::kSamples, samples},
+               {steps::RoiAlign::kAligned, aligned}});
 }
 
 }  // namespace

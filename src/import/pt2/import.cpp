@@ -118,7 +118,7 @@ class Importer {
   Value add_port(const std::string& name, const ir::Type& type) {
     graph_.input_names.push_back(name);
     graph_.input_types.push_back(type);
-    return emit(ir::kInput, {}, type, {{"index", graph_.input_names.size() - 1}});
+    return emit(ir::kInput, {}, type, {{ir::Source::kIndex, graph_.input_names.size() - 1}});
   }
 
   Slot user_input(const Operand& operand) {
@@ -162,7 +162,7 @@ class Importer {
     if (is_new) {
       const size_t count = weight.storage.size() / size_of(dtype);
       const Value storage = ir::constant(weight.storage.slice(0, count * size_of(dtype)), {dtype, {count}});
-      storage.node().attributes["name"] = weight.storage_name;
+      storage.node().attributes.set({ir::Source::kName, weight.storage_name});
       sources_.emplace_back(storage, ir::Ints{0});
     }
     const Alias& storage = sources_[known->second];

@@ -48,13 +48,13 @@ void add_custom_argument(const std::string& name, const aten::Argument& argument
                          ir::Attributes& attributes) {
   if (argument.tensor) tensors.push_back(argument.tensor);
   if (argument.complex) unsupported("a native kernel cannot take a complex number");
-  if (argument.text) attributes[name].text += *argument.text;
+  if (argument.text) attributes.by_name[name].text += *argument.text;
   if (argument.number && argument.number->kind != Number::Kind::kReal)
-    attributes[name].integers.push_back(argument.number->size);
+    attributes.by_name[name].integers.push_back(argument.number->size);
   // A kernel may read 2 as a real, since Python lets users write it for one.
   if (argument.number &&
       (argument.number->kind == Number::Kind::kReal || argument.number->size.is_constant()))
-    attributes[name].reals.push_back(argument.number->constant());
+    attributes.by_name[name].reals.push_back(argument.number->constant());
   for (const aten::Argument& item : argument.items.value_or(List<aten::Argument>()))
     add_custom_argument(name, item, tensors, attributes);
 }
@@ -155,7 +155,7 @@ void Scope::lower_aten(const ExportedNode& node) {
 Alias Scope::result_tensor(const ExportedNode& node, const std::string& name, Value value, aten::Kind kind,
                            std::optional<Alias>& self) {
   if (self && family_of(node.origin->op).ends_with('_') && value != self->read() &&
-      self->original().node().has("name") &&
+      self->original().node().has(ir::Source::kName) &&
       std::ranges::count(graph_.inputs, node.inputs[0].name, &Operand::name) > 0) {
     unsupported("it changes the shape or strides of a buffer, but state must keep them");
   }
@@ -226,13 +226,13 @@ Number Scope::lower_number(const ExportedNode& node) {
 
 void Scope::lower_custom(const ExportedNode& node, const std::string& kernel) {
   ir::Values tensors;
-  ir::Attributes attributes{{std::string(ir::kKernelName), kernel}};
+  ir::Attributes attributes{{ir::kKernelName, kernel}};
   for (int64_t i = 0; i < node.inputs.size(); ++i)
     add_custom_argument(node.input_names[i], argument(node.inputs[i]), tensors, attributes);
-  attributes[std::string(ir::kCallForm)] = ir::Operand::in_a_row(node.inputs.map([this](const Operand& x) {
-                                             return by_position(argument(x));
-                                           })).form;
-  if (node.gives_list) attributes[std::string(ir::kCallForm)].text.push_back(ir::Operand::kResultList);
+  attributes.by_name[ir::kCallForm] = ir::Operand::in_a_row(node.inputs.map([this](const Operand& x) {
+                                        return by_position(argument(x));
+                                      })).form;
+  if (node.gives_list) attributes.by_name[ir::kCallForm].text.push_back(ir::Operand::kResultList);
   if (node.outputs.empty() || !std::ranges::all_of(node.outputs, &Operand::is_tensor))
     unsupported("a native kernel must return tensors, and write to nothing else");
   const List<ir::Type> types = node.outputs.map([this](const Operand& output) {

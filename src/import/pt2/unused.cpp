@@ -18,7 +18,7 @@ bool is_given(const Node& node, Value x, const std::unordered_set<const Node*>& 
 /// The index or divisor that the node can fail on, or null.
 Value fallible_operand(const Node& node) {
   if (node.is(kWrapIndex)) return node.inputs[0];
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const bool divides = node.is(kBinary) && !is_float(node.inputs[1].dtype()) &&
                        (kind.ends_with("_div") || kind.ends_with("_mod"));
   return divides || node.is(kGather) || node.is(kScatter) ? node.inputs[1] : Value();
@@ -29,7 +29,8 @@ void check(const Node& node, Value x) {
     require(equal(read(sum(to_index(flatten(is_wrong)), {0}), 0), 0), message);
   };
   if (node.is(kBinary)) return forbid(equal(x, 0), "integer division by zero");
-  const Size size = node.is(kWrapIndex) ? node.sizes("size")[0] : node.inputs[0].size(node.integer("axis"));
+  const Size size =
+      node.is(kWrapIndex) ? node.size(steps::WrapIndex::kSize) : node.inputs[0].size(node.axis());
   forbid((x < (node.is(kWrapIndex) ? -size : 0)) | (x >= size),
          "an index is out of range for an axis of size " + size.text());
 }

@@ -54,10 +54,11 @@ void import_partition(const File& file, const schema::Method& method, const sche
     inputs.push_back(*kept);
     types.push_back(kept->type());
   }
-  const ir::Values results =
-      add_node(ir::kDelegate, inputs, types,
-               {{"backend", delegate}, {"options", options}, {"partition", cursor.graph.partitions.size()}})
-          .results();
+  const ir::Values results = add_node(ir::kDelegate, inputs, types,
+                                      {{steps::Delegation::kBackend, delegate},
+                                       {steps::Delegation::kOptions, options},
+                                       {ir::kPartitionNumber, cursor.graph.partitions.size()}})
+                                 .results();
   if (kept != nullptr) *kept = results[-1];
   cursor.graph.partitions.push_back(partition);
   for (int64_t i = 0; const int64_t index : arguments.from(input_count))

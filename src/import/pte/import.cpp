@@ -82,7 +82,7 @@ class Importer {
     }
     graph_.input_names.push_back(name);
     graph_.input_types.push_back(type);
-    sources_.emplace_back(index, emit(ir::kInput, {}, type, {{"index", position}}));
+    sources_.emplace_back(index, emit(ir::kInput, {}, type, {{ir::Source::kIndex, position}}));
     values_.write(index, {.tensor = sources_.back().second});
     return {.name = name, .is_tensor = true};
   }
@@ -112,7 +112,7 @@ bool find_fixed(const ir::Graph& graph, Fixed& fixed) {
   const size_t known = fixed.size();
   for (const ir::Node& node : graph.body.nodes) {
     if (!node.is(ir::kCheck)) continue;
-    const std::span<const ir::Size::Term> terms = node.sizes("condition")[0].terms();
+    const std::span<const ir::Size::Term> terms = node.size(ir::Check::kCondition).terms();
     if (terms.size() != 1 || terms[0].factors.size() != 1 || terms[0].factors[0]->op != SizeOp::kEqual)
       continue;
     const ir::Size::Atom& equality = *terms[0].factors[0];

@@ -137,10 +137,10 @@ void Values::add_state(int64_t index) {
                                         {whole.dtype, in_order(whole.shape, order(index))});
     const std::string_view name =
         tensor(index).extras() != nullptr ? text_of(tensor(index).extras()->name()) : "";
-    original.node().attributes["name"] =
-        place.first == kSharedArena && !name.empty()
-            ? std::string(name)
-            : fmt::format("{}/{}/{}", text_of(method_.name()), place.first, place.second);
+    original.node().attributes.set({ir::Source::kName, place.first == kSharedArena && !name.empty()
+                                                           ? std::string(name)
+                                                           : fmt::format("{}/{}/{}", text_of(method_.name()),
+                                                                         place.first, place.second)});
     state_[place] = {index, original};
   }
   const State& state = state_.at(place);
@@ -168,7 +168,8 @@ Value& Values::state_of_delegate(int64_t delegate, const Bytes& first) {
   if (!delegates_state_.contains(delegate)) {
     const ir::Cursor cursor(ir::Cursor::current().graph, body_, body_.nodes.begin(), nullptr);
     const Value original = ir::constant(first, {DType::kUint8, {first.size()}});
-    original.node().attributes["name"] = fmt::format("{}/delegate/{}", text_of(method_.name()), delegate);
+    original.node().attributes.set(
+        {ir::Source::kName, fmt::format("{}/delegate/{}", text_of(method_.name()), delegate)});
     delegates_state_[delegate] = {original, original};
   }
   return delegates_state_.at(delegate).second;

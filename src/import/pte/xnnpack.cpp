@@ -189,7 +189,7 @@ class Lowering {
   Result lower(const xnnpack::Pad& op) {
     const Value x = read(op.x());
     // In the order before any permute, a convolution can take the padding in.
-    const ir::Ints order = x.node().is(ir::kPermute) ? x.node().integers("order") : all_axes(x);
+    const ir::Ints order = x.node().is(ir::kPermute) ? x.node().get(ir::kPermutation) : all_axes(x);
     const auto amounts = [&](const ir::Ints& given) {
       return to_shape(ir::inverse(order).map([&](int64_t axis) { return given[axis]; }));
     };
@@ -204,7 +204,7 @@ class Lowering {
           return read(id);
         });
     const ir::Ints order =
-        parts[0].node().is(ir::kPermute) ? parts[0].node().integers("order") : all_axes(parts[0]);
+        parts[0].node().is(ir::kPermute) ? parts[0].node().get(ir::kPermutation) : all_axes(parts[0]);
     return {op.out(), permute(concat(parts.map([&](Value x) { return permuted(x, ir::inverse(order)); }),
                                      order[op.axis()]),
                               order)};

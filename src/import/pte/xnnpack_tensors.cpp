@@ -40,7 +40,7 @@ DType dtype_of(xnnpack::Element element) {
 Value permuted(Value x, const ir::Ints& order) {
   const ir::Node* inner = made_by(ir::kPermute, x);
   if (inner == nullptr) return permute(x, order);
-  const ir::Ints first = inner->integers("order");
+  const ir::Ints first = inner->get(ir::kPermutation);
   return permute(inner->inputs[0], order.map([&](int64_t axis) { return first[axis]; }));
 }
 
@@ -49,7 +49,7 @@ Value before_permuting(const ir::Values& inputs, FunctionRef<Value(const ir::Val
   const auto leader = std::ranges::find_if(
       inputs, [&](Value x) { return x.rank() == rank && x.node().is(ir::kPermute) && !x.node().is_static; });
   if (leader == inputs.end()) return function(inputs);
-  const ir::Ints order = leader->node().integers("order");
+  const ir::Ints order = leader->node().get(ir::kPermutation);
   return permute(function(inputs.map([&](Value x) {
                    return x.count() == 1 ? reshape(x, {})
                                          : permuted(reshape(x, Shape(rank - x.rank(), 1) + x.shape()),

@@ -2,9 +2,7 @@
 
 #include <unordered_set>
 
-#include "compiler/passes/passes.h"
-
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
@@ -63,13 +61,13 @@ void choose_integer_kernels(Graph& graph) {
   if (!has_conversions(graph)) return;
   rewrite(graph, sign_rules() + movement_rules() +
                      List<Rule>{{"decompose", nullptr, decompose_others}, depthwise_conversion()});
-  rewrite(graph, elementwise_rules() + layer_rules() + cpu_fusions({&kIntegerConv, &kIntegerMatmul}));
+  rewrite(graph, elementwise_rules() + layer_rules() + epilogue_fusions({&kIntegerConv, &kIntegerMatmul}));
   list_float_calls(graph);
   // A scale that is chosen at run time carries a NaN on, but a fixed one would turn it into a number.
   for_each_node(graph.body, [](Node& node) {
     if (node.is(kQuantize) && !node.is_static && node.inputs[1].node().is_static)
-      node.attributes["refuses_nan"] = true;
+      node.attributes.set({steps::Quantize::kRefusesNan, true});
   });
 }
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -3,21 +3,20 @@
 // Turns float nodes between `dequantize` and `quantize` into the CPU's integer kernels. It makes no
 // difference who put those there. What matches no rule stays as it is, and runs in float.
 
-#include "ir/ops.h"
-#include "ir/rewrite.h"
+#include "backends/cpu/rules.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 
-inline constexpr ir::Primitive kIntegerConv{"integer_conv", ir::Role::kCompute, ir::Layout::kChannelsLast};
-inline constexpr ir::Primitive kIntegerMatmul{"integer_matmul", ir::Role::kCompute, ir::Layout::kRowMajor};
-inline constexpr ir::Primitive kIntegerPool{"integer_pool", ir::Role::kCompute, ir::Layout::kChannelsLast};
-inline constexpr ir::Primitive kIntegerBinary{"integer_binary", ir::Role::kCompute, ir::Layout::kElementwise};
-inline constexpr ir::Primitive kLookUp{"look_up"};
+inline constexpr const ir::Primitive& kIntegerConv = ir::kPrimitive<steps::IntegerConv>;
+inline constexpr const ir::Primitive& kIntegerMatmul = ir::kPrimitive<steps::IntegerMatmul>;
+inline constexpr const ir::Primitive& kIntegerPool = ir::kPrimitive<steps::IntegerPool>;
+inline constexpr const ir::Primitive& kIntegerBinary = ir::kPrimitive<steps::IntegerBinary>;
+inline constexpr const ir::Primitive& kLookUp = ir::kPrimitive<steps::LookUp>;
 
 /// Also adds the calls that still compute in float to the graph's list.
 void choose_integer_kernels(ir::Graph& graph);
 
-/// Make bytes unsigned, as the tuned kernels want them.
+/// Make bytes unsigned, as the microkernels want them.
 ir::List<ir::Rule> sign_rules();
 /// Carry conversions past whatever only moves or picks elements, until they meet and cancel.
 ir::List<ir::Rule> movement_rules();
@@ -42,4 +41,4 @@ ir::Value flip_sign(ir::Value x);
 /// The 256 values of a byte type, each at the place that its bits give.
 ir::Value all_bytes(DType dtype);
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -3,14 +3,14 @@
 
 #include "backends/cpu/integer/integer.h"
 #include "backends/cpu/integer/pack.h"
-#include "compiler/passes/passes.h"
-#include "kernels/integer/layer.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
-using enum kernels::LayerInput;
+using enum steps::Layer::Input;
+using enum steps::IntegerLayer::MoreInputs;
+using enum steps::IntegerMatmul::RowInputs;
 
 /// The inputs and attributes of an integer layer, as they are found.
 struct Layer {
@@ -21,35 +21,35 @@ struct Layer {
 
 bool take_image(const Node& node, Layer& layer) {
   if (const std::optional<Quantized> x = quantized_source(node.inputs[0])) {
-    layer.inputs[kImage] = x->integers;
-    layer.attributes["x_zero_point"] = x->affine.zero_point;
+    layer.inputs[kX] = x->integers;
+    layer.attributes.set({steps::IntegerLayer::kXZeroPoint, x->affine.zero_point});
     layer.image_scale = x->affine.scale;
     return true;
   }
   const Node* source = node.is(kMatmul) ? made_by(kDequantize, node.inputs[0]) : nullptr;
   if (source == nullptr || size_of(source->inputs[0].dtype()) > 2) return false;
   const Shape rows = node.inputs[0].shape().with(-1, 1);
-  const Shape& counts = source->inputs[1].shape();
+  const Shape& counts = source->inputs[steps::Conversion::kScale].shape();
   const auto is_in_blocks = [&](int64_t axis) { return counts[axis] != 1 && counts[axis] != rows[axis]; };
   if (std::ranges::any_of(range(0, counts.size()), is_in_blocks)) return false;
-  layer.inputs[kImage] = source->inputs[0];
-  layer.inputs[kRowScale] = expand(source->inputs[1], rows);
-  layer.inputs[kRowZeroPoint] = expand(source->inputs[2], rows);
+  layer.inputs[kX] = source->inputs[0];
+  layer.inputs[kRowScale] = expand(source->inputs[steps::Conversion::kScale], rows);
+  layer.inputs[kRowZeroPoint] = expand(source->inputs[steps::Conversion::kZeroPoint], rows);
   return true;
 }
 
 /// A weight, or its scales, as [outputs, size..., depth].
 Value by_output(const Node& node, Value weight) {
-  if (weight.rank() == 0) return reshape(weight, Shape(node.inputs[1].rank(), 1));
+  if (weight.rank() == 0) return reshape(weight, Shape(node.inputs[kWeight].rank(), 1));
   return node.is(kConv) ? move_axis(weight, 1, -1) : transpose(weight);
 }
 
 bool take_constant_weight(const Node& node, Layer& layer) {
-  const Node* source = made_by(kDequantize, node.inputs[1]);
-  if (source == nullptr || !source->is_static || (node.is(kMatmul) && node.inputs[1].rank() != 2))
+  const Node* source = made_by(kDequantize, node.inputs[kWeight]);
+  if (source == nullptr || !source->is_static || (node.is(kMatmul) && node.inputs[kWeight].rank() != 2))
     return false;
   const Value integers = by_output(node, source->inputs[0]);
-  const Value scale = by_output(node, source->inputs[1]);
+  const Value scale = by_output(node, source->inputs[steps::Conversion::kScale]);
   const Size& outputs = integers.size(0);
   const Size& blocks = scale.size(-1);
   if (scale.count() != scale.size(0) * blocks || (scale.size(0) != 1 && scale.size(0) != outputs))
@@ -59,10 +59,11 @@ bool take_constant_weight(const Node& node, Layer& layer) {
     return convert(reshape(x, x.shape().replacing(-1, {blocks, floor_div(x.size(-1), blocks)})),
                    DType::kInt32);
   };
-  const Value zero_point = by_output(node, source->inputs[2]);
-  const Value centered =
-      literal_of(source->inputs[2]) == 0 ? in_blocks(integers) : in_blocks(integers) - in_blocks(zero_point);
-  const Size groups = node.is(kConv) ? node.sizes("groups")[0] : 1;
+  const Value zero_point = by_output(node, source->inputs[steps::Conversion::kZeroPoint]);
+  const Value centered = literal_of(source->inputs[steps::Conversion::kZeroPoint]) == 0
+                             ? in_blocks(integers)
+                             : in_blocks(integers) - in_blocks(zero_point);
+  const Size groups = node.is(kConv) ? node.size(steps::Conv::kGroups) : 1;
   std::optional<PackedWeights> packed =
       pack_integers(reshape(centered, integers.shape().replacing(0, {groups, floor_div(outputs, groups)})),
                     blocks.constant(), is_depthwise(node));
@@ -70,22 +71,23 @@ bool take_constant_weight(const Node& node, Layer& layer) {
   layer.inputs[kWeight] = node.is(kConv) ? packed->weights : pick(packed->weights, 0, 0);
   layer.inputs[kScale] = expand(transpose(reshape(scale, {scale.size(0), blocks})), {blocks, outputs});
   layer.inputs[kWeightSums] = packed->sums;
-  layer.attributes.merge(packed->attributes);
+  layer.attributes = layer.attributes + packed->attributes;
   return true;
 }
 
 bool take_varying_weight(const Node& node, Layer& layer) {
-  const std::optional<Quantized> weight = node.is(kMatmul) ? quantized_source(node.inputs[1]) : std::nullopt;
+  const std::optional<Quantized> weight =
+      node.is(kMatmul) ? quantized_source(node.inputs[kWeight]) : std::nullopt;
   if (!weight) return false;
   layer.inputs[kWeight] = weight->integers;
   layer.inputs[kScale] = full({1, weight->integers.size(-1)}, weight->affine.scale, DType::kFloat32);
-  layer.attributes["weight_zero_point"] = weight->affine.zero_point;
+  layer.attributes.set({steps::IntegerLayer::kWeightZeroPoint, weight->affine.zero_point});
   return true;
 }
 
 Values make_integer_layer(const Node& node) {
   Layer layer{.attributes = node.attributes};
-  if (node.is_static || node.inputs[1].count().low() == 0 || !take_image(node, layer) ||
+  if (node.is_static || node.inputs[kWeight].count().low() == 0 || !take_image(node, layer) ||
       !(take_constant_weight(node, layer) || take_varying_weight(node, layer)))
     return {};
   layer.inputs[kBias] = node.optional(kBias);
@@ -99,23 +101,20 @@ Values give_integers(const Node& node) {
   const std::optional<Affine> out = quantized_result(node);
   if (layer == nullptr || !out || layer->inputs[kScale].size(0) != 1) return {};
   Values inputs = layer->inputs;
-  Attributes attributes = Levels::of(node).attributes();
-  attributes.insert(layer->attributes.begin(), layer->attributes.end());
+  Attributes attributes = layer->attributes + Levels::of(node).attributes();
   auto offset = static_cast<double>(out->zero_point);
   if (inputs[kResidual]) {
     const std::optional<Quantized> residual = quantized_source(inputs[kResidual]);
     if (!residual || residual->integers.dtype() != node.outputs[0].dtype) return {};
     const float ratio = residual->affine.scale / out->scale;
     inputs[kResidual] = residual->integers;
-    attributes["residual_scale"] = static_cast<double>(ratio);
+    attributes.set({steps::IntegerLayer::kResidualScale, static_cast<double>(ratio)});
     offset -= static_cast<double>(residual->affine.zero_point) * ratio;
   }
   inputs[kScale] = inputs[kScale] / out->scale;
   inputs[kBias] = inputs[kBias] ? inputs[kBias] / out->scale + offset
                                 : full({inputs[kScale].size(1)}, offset, DType::kFloat32);
-  const Value result = emit(*layer->primitive, inputs, node.outputs[0], attributes);
-  result.node().origin = layer->origin;
-  return {result};
+  return {emit_for(*layer, *layer->primitive, inputs, node.outputs[0], attributes)};
 }
 
 }  // namespace
@@ -126,4 +125,4 @@ List<Rule> layer_rules() {
           {"let a layer give integers", &kQuantize, give_integers}};
 }
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -1,27 +1,25 @@
 #include "backends/cpu/integer/integer.h"
-#include "compiler/passes/passes.h"
+
 #include "kernels/integer/levels.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
 /// A node like this one on inputs of another type.
 Value on_integers(const Node& node, const Values& inputs) {
-  const Value result = emit(node.is(kPool) ? kIntegerPool : *node.primitive, inputs,
-                            {inputs[0].dtype(), node.outputs[0].shape}, node.attributes);
-  result.node().origin = node.origin;
-  return result;
+  return emit_for(node, node.is(kPool) ? kIntegerPool : *node.primitive, inputs,
+                  {inputs[0].dtype(), node.outputs[0].shape}, node.attributes);
 }
 
 /// The scales or zero points for the results of a `permute` or a `gather`, or nothing if they have no blocks.
 Value follow(const Node& move, Value scales) {
   if (scales.rank() == 0) return scales;
-  if (move.is(kPermute)) return permute(scales, move.integers("order"));
+  if (move.is(kPermute)) return permute(scales, move.get(kPermutation));
   const Node* spread = move.is(kGather) ? made_by(kExpand, move.inputs[1]) : nullptr;
   if (spread == nullptr) return {};
-  const int64_t axis = move.integer("axis");
+  const int64_t axis = move.axis();
   const Value index = spread->inputs[0];
   const Value table = move.inputs[0];
   if (index.rank() != scales.rank() || index.count() != index.size(axis) ||
@@ -39,13 +37,13 @@ Values dequantize_later(const Node& node) {
   const Value scale = source != nullptr ? follow(node, source->inputs[1]) : Value();
   if (!scale) return {};
   return {dequantize(on_integers(node, node.inputs.with(0, source->inputs[0])), scale,
-                     follow(node, source->inputs[2]), Levels::of(*source))};
+                     follow(node, source->inputs[steps::Conversion::kZeroPoint]), Levels::of(*source))};
 }
 
 /// How many of a node's inputs, from the first on, it only picks elements from.
 int64_t picked_inputs(const Node& node) {
   if (node.is(kConcat) || node.is(kUpdate)) return node.inputs.size();
-  const bool is_max_pool = node.is(kPool) && node.text("kind") == "max" && node.outputs.size() == 1;
+  const bool is_max_pool = node.is(kPool) && node.kind() == "max" && node.outputs.size() == 1;
   return is_max_pool || node.is(kGather) || (node.primitive->role == Role::kView && !node.is(kBitcast)) ? 1
                                                                                                         : 0;
 }
@@ -64,34 +62,24 @@ Values quantize_earlier(const Node& node) {
 Values absorb_clamp(const Node& node) {
   const Node* clamp = made_by(kUnary, node.inputs[0]);
   const std::optional<Affine> affine = quantized_result(node);
-  if (clamp == nullptr || clamp->text("kind") != "clamp" || !affine) return {};
+  if (clamp == nullptr || clamp->kind() != "clamp" || !affine) return {};
   const Levels given = Levels::of(node);
-  const auto level = [&](std::string_view bound) {
+  const auto level = [&](steps::Real bound) {
     return kernels::Levels{static_cast<int32_t>(given.low), static_cast<int32_t>(given.high)}.nearest(
-        static_cast<float>(clamp->real(bound)) * (1 / affine->scale),
+        static_cast<float>(clamp->get(bound)) * (1 / affine->scale),
         static_cast<int32_t>(affine->zero_point));
   };
-  return {quantize(clamp->inputs[0], *affine, {given.dtype, level("alpha"), level("beta")})};
-}
-
-Values cancel_round_trip(const Node& node) {
-  const Node* source = made_by(kDequantize, node.inputs[0]);
-  if (source == nullptr || !quantized_result(node) || affine_of(node) != affine_of(*source)) return {};
-  const Levels from = Levels::of(*source);
-  const Levels to = Levels::of(node);
-  return from.dtype == to.dtype && to.low <= from.low && from.high <= to.high ? Values{source->inputs[0]}
-                                                                              : Values();
+  return {quantize(clamp->inputs[0], *affine,
+                   {given.dtype, level(steps::Unary::kAlpha), level(steps::Unary::kBeta)})};
 }
 
 }  // namespace
-
-Rule round_trip_cancelling() { return {"cancel a round trip through floats", &kQuantize, cancel_round_trip}; }
 
 List<Rule> movement_rules() {
   return {{"dequantize after moving", nullptr, dequantize_later},
           {"quantize before moving", &kQuantize, quantize_earlier},
           {"absorb a clamp into quantizing", &kQuantize, absorb_clamp},
-          round_trip_cancelling()};
+          compiler::round_trip_cancelling()};
 }
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -4,14 +4,13 @@
 
 #include "compiler/evaluate.h"
 #include "ir/ops.h"
-#include "kernels/tuned.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
-using kernels::kPanel;
-using kernels::kQuad;
+using steps::kPanel;
+using steps::kQuad;
 
 constexpr int32_t kNibbleOffset = 8;
 
@@ -87,8 +86,8 @@ Value nibble_panels(const Rows& rows) {
 }  // namespace
 
 std::optional<PackedWeights> pack_integers(Value integers, int64_t blocks, bool is_depthwise) {
-  const Bytes bytes = evaluate(integers);
-  Rows rows{elements_of<int32_t>(bytes),
+  const Bytes bytes = compiler::evaluate(integers);
+  Rows rows{compiler::elements_of<int32_t>(bytes),
             integers.shape().map([](const Size& size) { return size.constant(); })};
   int32_t least = 0;
   int32_t greatest = 0;
@@ -104,22 +103,22 @@ std::optional<PackedWeights> pack_integers(Value integers, int64_t blocks, bool 
       least - rows.shift >= INT8_MIN && greatest - rows.shift <= INT8_MAX ? DType::kInt8 : DType::kInt16;
 
   PackedWeights packed;
-  if (rows.shift != 0) packed.attributes["weight_zero_point"] = -rows.shift;
+  if (rows.shift != 0) packed.attributes.set({steps::IntegerLayer::kWeightZeroPoint, -rows.shift});
   if (is_depthwise) {
     packed.weights = pick(convert(integers - rows.shift, dtype), -1, 0);
     return packed;
   }
-  packed.attributes["panel"] = kPanel;
+  packed.attributes.set({steps::Layer::kPanelWidth, kPanel});
   if (dtype == DType::kInt16) {
     packed.weights = whole_panels<int16_t>(rows, dtype);
     return packed;
   }
   const bool fits_nibbles = least >= -kNibbleOffset && greatest < kNibbleOffset && rows.depth() > kQuad;
-  if (fits_nibbles) packed.attributes["nibbles"] = true;
+  if (fits_nibbles) packed.attributes.set({steps::IntegerLayer::kNibbles, true});
   packed.weights = fits_nibbles ? nibble_panels(rows) : whole_panels<int8_t>(rows, dtype);
   packed.sums = sum_blocks(rows, blocks);
-  packed.attributes["pair_sum"] = largest_pair_sum(rows);
+  packed.attributes.set({steps::IntegerLayer::kPairSum, largest_pair_sum(rows)});
   return packed;
 }
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -2,9 +2,9 @@
 
 #include "ir/graph.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 
-/// A layer's constant weights as the integer kernels take them. See `kernels/integer/layer.h`.
+/// A layer's constant weights as the integer kernels take them. See `steps::IntegerLayer`.
 struct PackedWeights {
   ir::Value weights;
   ir::Value sums;  ///< May be null.
@@ -15,4 +15,4 @@ struct PackedWeights {
 /// in the narrowest form that holds them, if 16 bits do. Those of a depthwise layer keep PyTorch's shape.
 std::optional<PackedWeights> pack_integers(ir::Value integers, int64_t blocks, bool is_depthwise);
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -1,7 +1,7 @@
 #include "backends/cpu/integer/integer.h"
 #include "compiler/evaluate.h"
 
-namespace rushlight::compiler {
+namespace rushlight::cpu {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
@@ -18,9 +18,11 @@ constexpr Primitive kFlipSign{.name = "flip_sign", .decompose = decompose_flip};
 
 Values make_unsigned(const Node& node) {
   if (node.is_static || Levels::of(node).dtype != DType::kInt8) return {};
-  const Levels levels{DType::kUint8, node.integer("low") + kShift, node.integer("high") + kShift};
-  const std::optional<double> literal = literal_of(node.inputs[2]);
-  const Value zero_point = literal ? Value(static_cast<int64_t>(*literal) + kShift) : node.inputs[2] + kShift;
+  const Levels levels{DType::kUint8, node.get(steps::WithLevels::kLow) + kShift,
+                      node.get(steps::WithLevels::kHigh) + kShift};
+  const std::optional<double> literal = literal_of(node.inputs[steps::Conversion::kZeroPoint]);
+  const Value zero_point = literal ? Value(static_cast<int64_t>(*literal) + kShift)
+                                   : node.inputs[steps::Conversion::kZeroPoint] + kShift;
   if (node.is(kDequantize))
     return {dequantize(flip_sign(node.inputs[0]), node.inputs[1], zero_point, levels)};
   const Value bytes = quantize(node.inputs[0], node.inputs[1], zero_point, levels);
@@ -48,8 +50,8 @@ Value converted_from(DType dtype, Value x) {
 /// The signed bytes that `x` holds with `kShift` added, if it does.
 Value unshifted(Value x) {
   const Node* sum = made_by(kBinary, converted_from(DType::kInt32, converted_from(DType::kUint8, x)));
-  if (sum == nullptr || sum->text("kind") != "add" || !unexpanded(sum->inputs[1]).node().is_static ||
-      !holds_everywhere(equal(unexpanded(sum->inputs[1]), kShift)))
+  if (sum == nullptr || sum->kind() != "add" || !unexpanded(sum->inputs[1]).node().is_static ||
+      !compiler::holds_everywhere(equal(unexpanded(sum->inputs[1]), kShift)))
     return {};
   return converted_from(DType::kInt8, sum->inputs[0]);
 }
@@ -70,8 +72,8 @@ Values recognise_byte_product(const Node& node) {
   if (!x || !weight) return {};
   if (correction != nullptr) {
     const Value taken = unexpanded(correction->inputs[1]);
-    if (correction->text("kind") != "sub" || !taken.node().is_static || !weight.node().is_static ||
-        !holds_everywhere(equal(taken, sum(product->inputs[1], {-2}, true) * kShift)))
+    if (correction->kind() != "sub" || !taken.node().is_static || !weight.node().is_static ||
+        !compiler::holds_everywhere(equal(taken, sum(product->inputs[1], {-2}, true) * kShift)))
       return {};
   }
   const Value result = matmul(dequantize(x, {}, {}), dequantize(weight, {}, {}));
@@ -93,4 +95,4 @@ List<Rule> sign_rules() {
           {"recognise a product of bytes", &kConvert, recognise_byte_product}};
 }
 
-}  // namespace rushlight::compiler
+}  // namespace rushlight::cpu

@@ -59,9 +59,7 @@ class Backend final : public tosa::Backend {
   std::optional<int64_t> cache_bytes_;
 };
 
-}  // namespace
-
-std::shared_ptr<const compiler::Backend> make_backend(const std::string& name, compiler::Options& options) {
+std::shared_ptr<const compiler::Backend> open(const std::string& name, compiler::Options& options) {
   const Npu& npu = find_npu(name);
   const std::optional<std::string> config = options.text("config");
   const std::string goal = options.text("optimise").value_or("Performance");
@@ -81,5 +79,9 @@ std::shared_ptr<const compiler::Backend> make_backend(const std::string& name, c
   specification.has_custom = false;
   return std::make_shared<Backend>(std::move(specification), std::move(arguments), cache_bytes);
 }
+
+}  // namespace
+
+constexpr compiler::TargetFamily kTargets{"ethos-u", open};
 
 }  // namespace rushlight::ethos_u

@@ -2,6 +2,7 @@
 
 // Turns primitives into `custom` nodes that call ExecuTorch's operators.
 
+#include "compiler/runtime.h"
 #include "ir/call.h"
 #include "ir/ops.h"
 
@@ -28,5 +29,8 @@ List<Lowering> number_lowerings();
 List<Lowering> elementwise_lowerings();
 List<Lowering> indexing_lowerings();
 List<Lowering> layer_lowerings();
+
+/// Leaves only such calls, and what needs none.
+void lower_method(Graph& graph, const compiler::FinishStage& finish_stage);
 
 }  // namespace rushlight::executorch

@@ -22,10 +22,10 @@ Values lower_convert(const Node& node) {
 }
 
 Values lower_unary(const Node& node) {
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const Value x = node.inputs[0];
-  const double alpha = node.real("alpha");
-  const double beta = node.real("beta");
+  const double alpha = node.get(steps::Unary::kAlpha);
+  const double beta = node.get(steps::Unary::kBeta);
   if (kind == "silu") return {x * unary("sigmoid", x)};
   if (kind == "hardsigmoid") return {clamp(x + 3, 0, 6) / 6};
   if (kind == "hardswish") return {x * clamp(x + 3, 0, 6) / 6};
@@ -52,7 +52,7 @@ Values lower_binary(const Node& node) {
       {"xor", "bitwise_xor.Tensor_out"},
       {"shift_left", "bitwise_left_shift.Tensor_out"},
       {"shift_right", "bitwise_right_shift.Tensor_out"}};
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
   if (kind == "add" || kind == "sub") return call_broadcasting(kind + ".out", node, {1});
@@ -74,8 +74,8 @@ Values lower_binary(const Node& node) {
 
 Values lower_iota(const Node& node) {
   Value x = call("arange.out", {node.outputs[0].shape[0]}, node)[0];
-  if (node.sizes("step")[0] != 1) x = x * node.sizes("step")[0];
-  return {node.sizes("start")[0] != 0 ? x + node.sizes("start")[0] : x};
+  if (node.size(steps::Iota::kStride) != 1) x = x * node.size(steps::Iota::kStride);
+  return {node.size(steps::Iota::kStart) != 0 ? x + node.size(steps::Iota::kStart) : x};
 }
 
 /// Where its own operators do not fit, the arithmetic is spelled out.
@@ -83,7 +83,7 @@ Values lower_conversion(const Node& node) {
   const Levels levels = Levels::of(node);
   const Value x = node.inputs[0];
   const Value scale = unexpanded(node.inputs[1]);
-  const Value zero_point = unexpanded(node.inputs[2]);
+  const Value zero_point = unexpanded(node.inputs[steps::Conversion::kZeroPoint]);
   const List<Operand> rest = List<Operand>{levels.low, levels.high, static_cast<int64_t>(levels.dtype)} +
                              List<Operand>(node.is(kDequantize) ? 1 : 0, Value());
   const std::string family = "quantized_decomposed::" + std::string(node.primitive->name);

@@ -7,7 +7,7 @@
 #include "backends/executorch/compile/tensors.h"
 #include "base/text.h"
 #include "compiler/write/file.h"
-#include "host/custom_kernel.h"
+
 #include "import/pte/delegates.h"
 
 namespace rushlight::executorch {
@@ -168,7 +168,7 @@ class MethodWriter {
       if (step.action == Action::If) write_branch(step, position);
       if (step.action == Action::While) write_loop(step, position);
       if (step.action == Action::Read) write_read(step);
-      if (step.action == Action::Check) code_.require(step.attributes.at("condition").integers[0]);
+      if (step.action == Action::Check) code_.require(step.attributes.size(Check::kCondition));
       if (step.action == Action::Kernel) write_call(step);
       position += step.parts[0] + step.parts[1];
     }
@@ -202,7 +202,7 @@ class MethodWriter {
   }
 
   void write_read(const Step& step) {
-    const Size& size = step.attributes.at("symbol").integers[0];
+    const Size size = step.attributes.size(Read::kSymbol);
     if (size.symbol() == nullptr) return;
     code_.call("aten::_local_scalar_dense",
                {tensors_.to_read(step.inputs[0]), code_.symbol(size.symbol()->name)});
@@ -210,7 +210,7 @@ class MethodWriter {
   }
 
   void write_call(const Step& step) {
-    if (step.kernel == "copy") return write_copy(step.inputs[0], step.outputs[0]);
+    if (step.kernel == &steps::Copy::kStep) return write_copy(step.inputs[0], step.outputs[0]);
     const bool is_delegate = step.partition >= 0;
     const Indices inputs =
         step.inputs.from(is_delegate ? 1 : 0).map([this](const View& x) { return tensors_.to_read(x); });
@@ -218,8 +218,8 @@ class MethodWriter {
       return step.outputs.map([this](const View& y) { return tensors_.to_write(y); });
     };
     if (is_delegate) return code_.call_delegate(add_delegate(step), inputs + outputs());
-    const std::string op = step.kernel.substr(host::kCustomPrefix.size());
-    Arguments form(code_, step.attributes.find(kCallForm)->second, inputs);
+    const std::string& op = step.custom_name;
+    Arguments form(code_, step.attributes.by_name.at(kCallForm), inputs);
     Indices arguments = form.all();
     if (op.starts_with(kNumberOperators)) {
       arguments.push_back(code_.variable());
@@ -258,7 +258,7 @@ class MethodWriter {
     segments_.payloads.push_back(pte::CreatePayload(
         builder, builder.CreateVector(reinterpret_cast<const uint8_t*>(payload.data()), payload.size())));
     std::vector<Offset<pte::Option>> options;
-    if (std::string text = step.attributes.at("options").text; !text.empty()) {
+    if (std::string text = step.attributes.get(steps::Delegation::kOptions); !text.empty()) {
       if (text.find('=') == std::string::npos) text = fmt::format("{}={}", import::pte::kOwnOptions, text);
       const std::vector<uint8_t> value(text.begin() + static_cast<int64_t>(text.find('=')) + 1, text.end());
       const auto key = builder.CreateString(text.substr(0, text.find('=')));
@@ -266,7 +266,7 @@ class MethodWriter {
       options.push_back(pte::CreateOption(builder, key, builder.CreateVector(value)));
     }
     delegates_.push_back(pte::CreateDelegateDirect(
-        builder, backends_.at(step.attributes.at("backend").text).c_str(),
+        builder, backends_.at(step.attributes.get(steps::Delegation::kBackend)).c_str(),
         pte::CreatePayloadReference(builder, 0, segments_.payloads.size() - 1), &options));
     return static_cast<int32_t>(delegates_.size() - 1);
   }

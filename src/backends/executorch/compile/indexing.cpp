@@ -13,7 +13,9 @@ struct Rising {
   bool is_reversed;
 
   Rising(const Node& node, int64_t axis, const Size& length)
-      : start(node.sizes("start")[axis]), step(node.sizes("step")[axis]), is_reversed(step.high() < 0) {
+      : start(node.sizes(Slicing::kStart)[axis]),
+        step(node.sizes(Slicing::kStep)[axis]),
+        is_reversed(step.high() < 0) {
     if (is_reversed) {
       start = start + max(length - 1, 0) * step;
       step = -step;
@@ -51,10 +53,10 @@ Value updated(const Node& node, Value base, Value values, int64_t axis) {
 
 Values lower_permute(const Node& node) {
   const Value x = node.inputs[0];
-  Ints moved = node.integers("order");
+  Ints moved = node.get(kPermutation);
   std::erase_if(moved, [&](int64_t axis) { return x.size(axis) == 1; });
   if (std::ranges::is_sorted(moved)) return {reshape(x, node.outputs[0].shape)};
-  return call("permute_copy.out", {x, node.sizes("order")}, node);
+  return call("permute_copy.out", {x, node.sizes(kPermutation)}, node);
 }
 
 Values lower_pad(const Node& node) {
@@ -63,7 +65,7 @@ Values lower_pad(const Node& node) {
   if (!number || (*number != 0 && !is_float(x.dtype()))) return {};
   Shape amounts;
   for (const int64_t axis : all_axes(x)) {
-    const Size& before = node.sizes("before")[axis];
+    const Size& before = node.sizes(kPaddingBefore)[axis];
     amounts = Shape{before, node.outputs[0].shape[axis] - x.size(axis) - before} + amounts;
   }
   return call("constant_pad_nd.out", {x, amounts, *number}, node);
@@ -84,7 +86,7 @@ Value exact_sum(Value x, const Ints& axes) {
 }
 
 Values lower_reduce(const Node& node) {
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   Value x = node.inputs[0];
   Ints axes = all_axes(x);
   std::erase_if(axes, [&](int64_t axis) { return x.size(axis) == node.outputs[0].shape[axis]; });
@@ -111,14 +113,15 @@ Values lower_reduce(const Node& node) {
 
 Values lower_cumulate(const Node& node) {
   const Value x = node.inputs[0];
-  if (node.text("kind") != "add") lacks("a running '" + node.text("kind") + "'");
+  if (node.kind() != "add") lacks("a running '" + node.kind() + "'");
   return call("cumsum.out", {x, x.rank() - 1, static_cast<int64_t>(x.dtype())}, node);
 }
 
 Values lower_wrap_index(const Node& node) {
   const Value index = node.inputs[0];
-  const Size& size = node.sizes("size")[0];
-  const Value wrapped = node.integer("only_check") != 0 ? index : where(index < 0, index + size, index);
+  const Size size = node.size(steps::WrapIndex::kSize);
+  const Value wrapped =
+      node.get(steps::WrapIndex::kOnlyCheck) ? index : where(index < 0, index + size, index);
   const Value is_outside = (wrapped < 0) | (wrapped >= size);
   require(1 - read(sum(is_outside, all_axes(index)), 0, 1), "an index is out of range");
   return {wrapped};
@@ -126,7 +129,7 @@ Values lower_wrap_index(const Node& node) {
 
 Values lower_gather(const Node& node) {
   const Value x = node.inputs[0];
-  const int64_t axis = node.integer("axis");
+  const int64_t axis = node.axis();
   const Value index = unexpanded(node.inputs[1]);
   const Shape& shape = node.outputs[0].shape;
   if (index.shape() == Shape(x.rank(), 1).with(axis, shape[axis]) &&
@@ -136,16 +139,18 @@ Values lower_gather(const Node& node) {
 }
 
 Values lower_scatter(const Node& node) {
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   if (!kind.empty() && kind != "add") lacks("scattering with '" + kind + "'");
   return call(kind.empty() ? "scatter.src_out" : "scatter_add.out",
-              {node.inputs[0], node.integer("axis"), node.inputs[1], node.inputs[2]}, node);
+              {node.inputs[0], node.axis(), node.inputs[steps::Scatter::kIndex],
+               node.inputs[steps::Scatter::kValues]},
+              node);
 }
 
 Values lower_resample(const Node& node) {
-  const int64_t axis = node.integer("axis");
+  const int64_t axis = node.axis();
   const Value taps = take(node.inputs[0], axis, node.inputs[1]);
-  const Value weights = node.inputs[2];
+  const Value weights = node.inputs[steps::Resample::kWeights];
   return {sum(taps * reshape(weights, weights.shape() + Shape(taps.rank() - axis - 2, 1)), {axis + 1})};
 }
 
@@ -153,19 +158,20 @@ Values lower_sort(const Node& node) {
   const Value given = node.inputs[0];
   const Value x = given.dtype() == DType::kBool ? convert(given, DType::kUint8) : given;
   const Type& type = node.outputs[0];
-  const bool descending = node.integer("descending") != 0;
-  if (type.shape[-1] == 1 && node.integer("nan_first") != 0)
+  const bool descending = node.get(steps::Sort::kDescending);
+  if (type.shape[-1] == 1 && node.get(steps::Sort::kNanFirst))
     return call(descending ? "argmax.out" : "argmin.out", {x, x.rank() - 1, true}, node);
-  if (!node.text("method").starts_with("top")) lacks("sorting");
-  return call("topk.values", {x, type.shape[-1], x.rank() - 1, descending, node.text("method") == "top"},
+  if (!node.get(steps::Sort::kMethod).starts_with("top")) lacks("sorting");
+  return call("topk.values",
+              {x, type.shape[-1], x.rank() - 1, descending, node.get(steps::Sort::kMethod) == "top"},
               {Type{x.dtype(), type.shape}, type})
       .from(1);
 }
 
 Values lower_search(const Node& node) {
   if (node.inputs[0].rank() != 1) lacks("searching several rows");
-  return call("bucketize.Tensor_out", {node.inputs[1], node.inputs[0], false, node.integer("right") != 0},
-              node);
+  return call("bucketize.Tensor_out",
+              {node.inputs[1], node.inputs[0], false, node.get(steps::Search::kRight)}, node);
 }
 
 }  // namespace
@@ -178,12 +184,13 @@ List<Lowering> indexing_lowerings() {
       {&kStrided,
        [](const Node& node) {
          return call("as_strided_copy.out",
-                     {node.inputs[0], node.outputs[0].shape, node.sizes("strides"), node.sizes("offset")[0]},
+                     {node.inputs[0], node.outputs[0].shape, node.sizes(Strided::kStrides),
+                      node.size(Strided::kOffset)},
                      node);
        }},
       {&kConcat,
        [](const Node& node) {
-         return call("cat.out", {node.inputs, node.integer("axis")}, node);
+         return call("cat.out", {node.inputs, node.axis()}, node);
        }},
       {&kPad, lower_pad},
       {&kReduce, lower_reduce},

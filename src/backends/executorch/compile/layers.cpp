@@ -6,7 +6,7 @@ namespace {
 
 Value call_matmul(const Node& node) {
   const Value b = node.inputs[1];
-  const Value bias = node.optional(2);
+  const Value bias = node.optional(steps::Layer::kBias);
   const Type& type = node.outputs[0];
 
   if (b.rank() > 2) {
@@ -26,17 +26,19 @@ Values lower_matmul(const Node& node) {
   const Size& depth = node.inputs[1].size(-2);
   if (depth.low() > 0) return {call_matmul(node)};
   const Value start =
-      full(node.outputs[0].shape, node.optional(2) ? node.inputs[2] : 0, node.outputs[0].dtype);
+      full(node.outputs[0].shape, node.optional(steps::Layer::kBias) ? node.inputs[steps::Layer::kBias] : 0,
+           node.outputs[0].dtype);
   return {depth == 0 ? start : where(Value(depth) > 0, call_matmul(node), start)};
 }
 
 Values call_convolution(const Node& node, Value x, const Shape& padding, const Shape& output_padding) {
   if (x.rank() > 4) lacks("convolution over three axes");
   const Window window = Window::of(node);
-  return call("convolution.out",
-              {x, node.inputs[1], node.optional(2), window.stride, padding, window.dilation,
-               node.is(kConvTranspose), output_padding, node.sizes("groups")[0]},
-              node);
+  return call(
+      "convolution.out",
+      {x, node.inputs[steps::Layer::kWeight], node.optional(steps::Layer::kBias), window.stride, padding,
+       window.dilation, node.is(kConvTranspose), output_padding, node.size(steps::Conv::kGroups)},
+      node);
 }
 
 Values lower_conv(const Node& node) {
@@ -62,68 +64,70 @@ bool rounds_up(const Node& node) {
   const Window window = Window::of(node);
   return std::ranges::any_of(range(0, window.before.size()), [&](int64_t axis) {
     const Size reach = node.inputs[0].size(2 + axis) + window.before[axis] + window.after[axis];
-    const Size extent = (node.sizes("size")[axis] - 1) * window.dilation[axis] + 1;
+    const Size extent = (node.sizes(steps::Pool::kSize)[axis] - 1) * window.dilation[axis] + 1;
     return node.outputs[0].shape[2 + axis] != floor_div(reach - extent, window.stride[axis]) + 1;
   });
 }
 
 Values lower_pool(const Node& node) {
   const int64_t rank = node.inputs[0].rank();
-  const bool is_mean = node.text("kind") == "mean";
+  const bool is_mean = node.kind() == "mean";
   const Window window = Window::of(node);
   if (rank > 4) lacks("pooling over three axes");
-  if (!is_mean && !node.has("size")) lacks("adaptive max pooling");
+  if (!is_mean && !node.has(steps::Pool::kSize)) lacks("adaptive max pooling");
   if (window.before != window.after) lacks("pooling with uneven padding");
   // One axis is an image of one row.
   const auto of_image = [&](const Shape& sizes, int64_t rows) { return Shape(4 - rank, rows) + sizes; };
   const auto as_image = [&](const Shape& shape) { return shape.before(2) + of_image(shape.from(2), 1); };
   const Value x = reshape(node.inputs[0], as_image(node.inputs[0].shape()));
   const Type type{x.dtype(), as_image(node.outputs[0].shape)};
-  const List<Operand> common{x, of_image(node.sizes("size"), 1), of_image(window.stride, 1),
+  const List<Operand> common{x, of_image(node.sizes(steps::Pool::kSize), 1), of_image(window.stride, 1),
                              of_image(window.before, 0)};
-  const Operand divisor = node.integer("divisor") != 0 ? Operand(node.integer("divisor")) : Value();
+  const Operand divisor =
+      node.get(steps::Pool::kDivisor) != 0 ? Operand(node.get(steps::Pool::kDivisor)) : Value();
   const Values results =
-      !node.has("size") ? call("_adaptive_avg_pool2d.out", {x, type.shape.from(2)}, {type})
-      : is_mean
-          ? call("avg_pool2d.out",
-                 common + List<Operand>{rounds_up(node), node.integer("count_padding") != 0, divisor}, {type})
-          : call("max_pool2d_with_indices.out",
-                 common + List<Operand>{of_image(window.dilation, 1), rounds_up(node)},
-                 {type, Type{DType::kInt64, type.shape}});
+      !node.has(steps::Pool::kSize) ? call("_adaptive_avg_pool2d.out", {x, type.shape.from(2)}, {type})
+      : is_mean                     ? call("avg_pool2d.out",
+                                           common + List<Operand>{rounds_up(node), node.get(steps::Pool::kCountPadding), divisor},
+                                           {type})
+                                    : call("max_pool2d_with_indices.out",
+                                           common + List<Operand>{of_image(window.dilation, 1), rounds_up(node)},
+                                           {type, Type{DType::kInt64, type.shape}});
   return results.before(node.outputs.size()).map([&](Value y) { return reshape(y, node.outputs[0].shape); });
 }
 
 Values lower_norm(const Node& node) {
-  if (node.integer("centered") == 0) return {decompose_norm(node)};
+  if (!node.get(steps::Norm::kCentered)) return {decompose_norm(node)};
   const Value x = node.inputs[0];
   const Type statistic{x.dtype(), x.shape().with(-1, 1)};
   return call("native_layer_norm.out",
-              {x, Shape{x.size(-1)}, node.optional(1), node.optional(2), node.real("epsilon")},
+              {x, Shape{x.size(-1)}, node.optional(steps::Norm::kWeight), node.optional(steps::Norm::kBias),
+               node.get(steps::Norm::kEpsilon)},
               {x.type(), statistic, statistic})
       .before(1);
 }
 
 Values lower_softmax(const Node& node) {
-  return call(node.integer("log") != 0 ? "_log_softmax.out" : "_softmax.out",
+  return call(node.get(steps::Softmax::kLog) ? "_log_softmax.out" : "_softmax.out",
               {node.inputs[0], node.inputs[0].rank() - 1, false}, node);
 }
 
 /// Under a mask a query may see no key, and the softmax would give NaN.
 Values lower_attention(const Node& node) {
-  if (node.optional(3)) return {decompose_attention(node)};
-  const Value scores = matmul(node.inputs[0], transpose(node.inputs[1])) * node.real("scale");
+  if (node.optional(steps::Attention::kMask)) return {decompose_attention(node)};
+  const Value scores = matmul(node.inputs[0], transpose(node.inputs[1])) * node.get(steps::Attention::kScale);
   const Value mask = full_mask(node);
-  return {matmul(softmax(mask ? scores + mask : scores, -1), node.inputs[2])};
+  return {matmul(softmax(mask ? scores + mask : scores, -1), node.inputs[steps::Attention::kValue])};
 }
 
 Values lower_resize(const Node& node) {
   const Value x = node.inputs[0];
-  const List<double>& factors = node.attribute("factors").reals;
-  if (node.text("mode") != "linear" || node.integer("antialias") != 0 || x.rank() != 4 ||
+  const List<double>& factors = node.get(Resizing::kFactors);
+  if (node.get(Resizing::kMode) != "linear" || node.get(Resizing::kAntialias) || x.rank() != 4 ||
       factors != List<double>{0, 0})
     return {};
   return call("upsample_bilinear2d.vec_out",
-              {x, node.outputs[0].shape.from(2), node.integer("align_corners") != 0, Value()}, node);
+              {x, node.outputs[0].shape.from(2), node.get(Resizing::kAlignCorners), Value()}, node);
 }
 
 }  // namespace

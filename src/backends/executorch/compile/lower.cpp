@@ -1,4 +1,4 @@
-#include "backends/executorch/compile/lower.h"
+
 
 #include "backends/executorch/compile/calls.h"
 #include "base/text.h"
@@ -25,13 +25,13 @@ const import::pte::Kernel* stock_kernel(std::string_view op) {
 
 /// Gives the user's name its overload, and holds it against the stock kernels if it claims to be one.
 void complete_name(Node& node) {
-  std::string name = node.text(kKernelName);
+  std::string name = node.get(kKernelName);
   if (name.find("::") == std::string::npos)
     unsupported("ExecuTorch knows an operator by a name such as 'my::scale.out', and custom_ops gives '{}'",
                 name);
   if (name.find('.') == std::string::npos) name += ".out";
   if (name.starts_with("aten::") && stock_kernel(name) == nullptr) lacks(name);
-  node.attributes[std::string(kKernelName)] = name;
+  node.attributes.set({kKernelName, name});
 }
 
 template <class Body>
@@ -77,21 +77,21 @@ Values call(std::string_view op, const List<Operand>& operands, const List<Type>
     if (type.dtype == DType::kComplex64) lacks("complex numbers");
   }
   const Operand row = Operand::in_a_row(operands);
-  return add_node(kCustom, row.tensors, results,
-                  {{std::string(kKernelName), name}, {std::string(kCallForm), row.form}})
-      .results();
+  Attributes attributes{{kKernelName, name}};
+  attributes.by_name[kCallForm] = row.form;
+  return add_node(kCustom, row.tensors, results, attributes).results();
 }
 
 Values call(std::string_view op, const List<Operand>& operands, const Node& node) {
   return call(op, operands, node.outputs.before(1));
 }
 
-void lower(Graph& graph, const std::function<void(std::string_view)>& finish_stage) {
+void lower_method(Graph& graph, const compiler::FinishStage& finish_stage) {
   for_each_node(graph.body, [](Node& node) {
     if (node.is(kCustom)) at_origin_of(node, [&] { complete_name(node); });
   });
   rewrite(graph, compiler::simplifications());
-  finish_stage("simplified");
+  finish_stage("simplified", graph);
   const List<Lowering> all =
       number_lowerings() + elementwise_lowerings() + indexing_lowerings() + layer_lowerings();
   const auto to_calls = [&](const Node& node) {
@@ -100,7 +100,7 @@ void lower(Graph& graph, const std::function<void(std::string_view)>& finish_sta
   rewrite(graph, {compiler::identity_dropping(), {"call ExecuTorch", nullptr, to_calls}});
   // What is stored is computed by our own kernels.
   rewrite(graph, {compiler::decomposition()});
-  finish_stage("fused");
+  finish_stage("fused", graph);
 }
 
 }  // namespace rushlight::executorch

@@ -21,14 +21,14 @@ std::optional<Operand> number_in(Value x) {
   if (x.count() != 1 || (x.dtype() != DType::kFloat64 && x.dtype() != DType::kInt64)) return std::nullopt;
   const Node& node = x.node();
   if (node.is(kReshape)) return number_in(node.inputs[0]);
-  if (node.is(kCustom) && node.text(kKernelName) == kToTensor)
-    return Operand(node.inputs, node.attribute(kCallForm));
+  if (node.is(kCustom) && node.get(kKernelName) == kToTensor)
+    return Operand(node.inputs, node.attributes.by_name.at(kCallForm));
   const std::optional<double> literal = x.dtype() == DType::kFloat64 ? literal_of(x) : std::nullopt;
   return literal ? std::optional<Operand>(*literal) : std::nullopt;
 }
 
 Values lower_size(const Node& node) {
-  return node.outputs[0].shape[0] == 1 ? as_tensor(node.sizes("start")[0], node) : Values();
+  return node.outputs[0].shape[0] == 1 ? as_tensor(node.size(steps::Iota::kStart), node) : Values();
 }
 
 Values lower_convert(const Node& node) {
@@ -40,7 +40,7 @@ Values lower_convert(const Node& node) {
 
 Values lower_unary(const Node& node) {
   const std::optional<Operand> x = number_in(node.inputs[0]);
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   if (!x || !List<std::string>{"ceil", "floor", "round", "trunc"}.contains(kind)) return {};
   const auto negated = [](const Operand& number, DType dtype) { return compute("neg", {number}, dtype); };
   // It has no `floor`.
@@ -57,8 +57,7 @@ Values lower_binary(const Node& node) {
   const std::optional<Operand> a = number_in(node.inputs[0]);
   const std::optional<Operand> b = number_in(node.inputs[1]);
   for (const auto& [kind, op] : kOperators) {
-    if (a && b && kind == node.text("kind"))
-      return as_tensor(compute(op, {*a, *b}, node.outputs[0].dtype), node);
+    if (a && b && kind == node.kind()) return as_tensor(compute(op, {*a, *b}, node.outputs[0].dtype), node);
   }
   return {};
 }

@@ -1,6 +1,7 @@
 #include "backends/executorch/compile/tensors.h"
 
 #include "base/text.h"
+#include "ir/shaping.h"
 
 namespace rushlight::executorch {
 namespace {
@@ -61,7 +62,7 @@ Tensors::Place Tensors::place_of(int64_t index) {
   } else if (buffer.region == Region::State) {
     const ir::Node& state = *schedule_.state[buffer.index];
     const auto [entry, is_new] =
-        segments_.initial_indices.emplace(state.text("name"), segments_.initial_offsets.size());
+        segments_.initial_indices.emplace(state.get(ir::Source::kName), segments_.initial_offsets.size());
     if (is_new) {
       segments_.initial_offsets.push_back(segments_.initial_state.size());
       segments_.initial_state += state.data.text();

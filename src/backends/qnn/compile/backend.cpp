@@ -4,6 +4,7 @@
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/compile/prepare.h"
 #include "backends/qnn/compile/settings.h"
+#include "base/letter_case.h"
 #include "base/text.h"
 #include "os/files.h"
 #include "process/tools.h"
@@ -38,23 +39,29 @@ std::string reason_in(std::string_view output) {
 
 class Backend final : public compiler::Backend {
  public:
-  Backend(const Soc& soc, compiler::Options& options, bool is_for_executorch)
+  Backend(const Soc& soc, compiler::Options& options)
       : soc_(soc),
         common_{.settings = settings_for(soc, options.with_prefix("htp.")),
                 .is_source = options.flag("prepare_on_device"),
                 .shares_buffers = options.flag("shared_buffers")},
-        shares_weights_(options.flag("share_weights")),
-        is_for_executorch_(is_for_executorch) {
+        shares_weights_(options.flag("share_weights")) {
     if (shares_weights_ && common_.is_source)
       fail(ErrorKind::kInput, "graphs that are prepared on the device cannot share weights");
-    if (is_for_executorch && (shares_weights_ || common_.is_source || common_.shares_buffers))
-      unsupported("share_weights, prepare_on_device and shared_buffers are only for Rushlight's own runtime");
   }
 
   std::string_view delegate() const override { return "qnn"; }
   std::string_view executorch_delegate() const override { return "QnnBackend"; }
   bool mixes_floats() const override { return false; }
   bool computes_in_halves() const override { return true; }
+  bool has_fixed_chunks() const override { return true; }
+
+  std::shared_ptr<const compiler::Backend> for_executorch() const override {
+    if (shares_weights_ || common_.is_source || common_.shares_buffers)
+      unsupported("share_weights, prepare_on_device and shared_buffers are only for Rushlight's own runtime");
+    auto other = std::make_shared<Backend>(*this);
+    other->is_for_executorch_ = true;
+    return other;
+  }
 
   compiler::TargetRules quantization() const override {
     using enum ir::Sharing;
@@ -107,7 +114,7 @@ class Backend final : public compiler::Backend {
     // One for the device to prepare is compiled too, so that a refusal comes now.
     Payload compiled = payload;
     const std::string graph = make_context({&compiled}, dump)[0];
-    return is_for_executorch_  ? for_executorch(compiled.bytes, graph, partition.name, soc_)
+    return is_for_executorch_  ? qnn::for_executorch(compiled.bytes, graph, partition.name, soc_)
            : common_.is_source ? payload
                                : compiled;
   }
@@ -160,15 +167,16 @@ class Backend final : public compiler::Backend {
   const Soc& soc_;
   Manifest common_;
   bool shares_weights_;
-  bool is_for_executorch_;
+  bool is_for_executorch_ = false;
   mutable int64_t graph_count_ = 0;
 };
 
+std::shared_ptr<const compiler::Backend> open(const std::string& name, compiler::Options& options) {
+  return std::make_shared<Backend>(find_soc(name.substr(kTargets.prefix.size())), options);
+}
+
 }  // namespace
 
-std::shared_ptr<const compiler::Backend> make_backend(std::string_view soc, compiler::Options& options,
-                                                      bool is_for_executorch) {
-  return std::make_shared<Backend>(find_soc(soc), options, is_for_executorch);
-}
+constexpr compiler::TargetFamily kTargets{"qnn:", open, upper_case};
 
 }  // namespace rushlight::qnn

@@ -40,13 +40,14 @@ Value widened_top(Value index) {
 Value checked(Value index, const Size& size) {
   if (const Value found = widened_top(index)) return found;
   const OnCpu on_cpu("its indices must be checked first");
-  return convert(emit(kWrapIndex, {index}, index.type(), {{"size", size}, {"only_check", true}}),
+  return convert(emit(kWrapIndex, {index}, index.type(),
+                      {{steps::WrapIndex::kSize, size}, {steps::WrapIndex::kOnlyCheck, true}}),
                  DType::kInt32);
 }
 
 Value vector_of(const Node& node) {
   const Value vector = compiler::index_vector(node);
-  return vector ? checked(vector, node.inputs[0].size(node.integer("axis"))) : vector;
+  return vector ? checked(vector, node.inputs[0].size(node.axis())) : vector;
 }
 
 Value gather_by_int32(const Node& node) {
@@ -55,22 +56,26 @@ Value gather_by_int32(const Node& node) {
   if (const Value slices = is_fixed(node) ? compiler::as_slices(node) : Value()) return slices;
   const Value vector = vector_of(node);
   return emit(vector ? kTake : kTakeAlong,
-              {x, vector ? vector : checked(node.inputs[1], x.size(node.integer("axis")))}, node.outputs[0],
+              {x, vector ? vector : checked(node.inputs[1], x.size(node.axis()))}, node.outputs[0],
               node.attributes);
 }
 
 Value scatter_by_int32(const Node& node) {
-  const Value vector = is_float(node.outputs[0].dtype) && !node.has("kind") ? vector_of(node) : Value();
+  const Value vector =
+      is_float(node.outputs[0].dtype) && !node.has(steps::WithKind::kKind) ? vector_of(node) : Value();
   if (!vector) return {};
-  const int64_t axis = node.integer("axis");
+  const int64_t axis = node.axis();
   const Value base = move_axis(node.inputs[0], axis, 0);
-  return move_axis(emit(kPutRows, {base, vector, move_axis(node.inputs[2], axis, 0)}, base.type()), 0, axis);
+  return move_axis(
+      emit(kPutRows, {base, vector, move_axis(node.inputs[steps::Scatter::kValues], axis, 0)}, base.type()),
+      0, axis);
 }
 
 /// The condition of a mask that is 0 where it holds and hides the rest, or null.
 Value condition_of(Value mask) {
   const Node& node = mask.node();
-  if (node.is(kSelect) && literal_of(node.inputs[1]) == 0 && literal_of(node.inputs[2]).value_or(0) < kHidden)
+  if (node.is(kSelect) && literal_of(node.inputs[steps::Select::kA]) == 0 &&
+      literal_of(node.inputs[steps::Select::kB]).value_or(0) < kHidden)
     return node.inputs[0];
   const Value inner = is_view(node) ? condition_of(node.inputs[0]) : Value();
   return inner ? view_of(node, inner) : inner;
@@ -80,8 +85,9 @@ bool always(Value condition) { return condition.node().is_static && compiler::ho
 
 /// No infinity appears, since neither integers nor the HTP's floats have one.
 Value attention_without_infinities(const Node& node) {
-  Value scores = matmul(node.inputs[0] * node.real("scale"), transpose(node.inputs[1]));
-  const Value mask = node.optional(3) ? unexpanded(node.inputs[3]) : Value();
+  Value scores = matmul(node.inputs[0] * node.get(steps::Attention::kScale), transpose(node.inputs[1]));
+  const Value mask =
+      node.optional(steps::Attention::kMask) ? unexpanded(node.inputs[steps::Attention::kMask]) : Value();
   Value seen = mask ? condition_of(mask) : Value();
   if (mask && !seen) {
     std::optional<OnCpu> on_cpu("a mask may hold infinities");
@@ -90,20 +96,20 @@ Value attention_without_infinities(const Node& node) {
     on_cpu.reset();
     if (!always(equal(bias, 0))) scores = scores + bias;
   }
-  if (node.integer("causal") != 0) {
+  if (node.get(steps::Attention::kCausal)) {
     const Value is_past = iota(scores.size(-1)) <= unsqueeze(iota(scores.size(-2)), 1);
     seen = seen ? seen & is_past : is_past;
   }
-  if (!seen || always(seen)) return matmul(softmax(scores, -1), node.inputs[2]);
-  const Value result =
-      matmul(softmax(where(seen, scores, reduce("min", scores, {-1}, true) - kMargin), -1), node.inputs[2]);
+  if (!seen || always(seen)) return matmul(softmax(scores, -1), node.inputs[steps::Attention::kValue]);
+  const Value result = matmul(softmax(where(seen, scores, reduce("min", scores, {-1}, true) - kMargin), -1),
+                              node.inputs[steps::Attention::kValue]);
   const Value sees_any = reduce("max", seen, {-1}, true);
   return always(sees_any) ? result : where(sees_any, result, 0);
 }
 
 Value simpler_unary(const Node& node) {
   const Value x = node.inputs[0];
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   if (kind == "rsqrt") return 1 / sqrt(x);
   if (kind == "expm1") return exp(x) - 1;
   if (kind == "log1p") return log(x + 1);
@@ -133,10 +139,12 @@ Value with_negative_side_clamped(const Node& node) {
   const Node* test = of_kind(kBinary, "less", node.inputs[0]);
   if (test == nullptr || literal_of(test->inputs[0]) != 0 || !is_float(test->inputs[1].dtype())) return {};
   const Value x = test->inputs[1];
-  if (node.inputs[1] != x || node.inputs[2].node().is_static || node.inputs[2] == x) return {};
-  const Value lower = substituted(node.inputs[2], x, clamp(x, {}, 0), node);
-  const Value at_zero =
-      substituted(node.inputs[2], x, is_fixed(node) ? full(x.shape(), 0, x.dtype()) : x, node);
+  if (node.inputs[steps::Select::kA] != x || node.inputs[steps::Select::kB].node().is_static ||
+      node.inputs[steps::Select::kB] == x)
+    return {};
+  const Value lower = substituted(node.inputs[steps::Select::kB], x, clamp(x, {}, 0), node);
+  const Value at_zero = substituted(node.inputs[steps::Select::kB], x,
+                                    is_fixed(node) ? full(x.shape(), 0, x.dtype()) : x, node);
   return lower && always(equal(at_zero, 0)) ? clamp(x, 0, {}) + lower : Value();
 }
 
@@ -164,11 +172,11 @@ Value simpler_conversion(const Node& node) {
 }
 
 bool is_plain_resize(const Node& node) {
-  const List<double>& factors = node.attribute("factors").reals;
+  const List<double>& factors = node.get(Resizing::kFactors);
   const Value x = node.inputs[0];
-  const bool is_nearest = node.text("mode").starts_with("nearest");
-  return x.rank() == 4 && factors.size() == 2 && node.integer("antialias") == 0 &&
-         node.text("mode") != "cubic" && std::ranges::all_of(Ints{-2, -1}, [&](int64_t axis) {
+  const bool is_nearest = node.get(Resizing::kMode).starts_with("nearest");
+  return x.rank() == 4 && factors.size() == 2 && !node.get(Resizing::kAntialias) &&
+         node.get(Resizing::kMode) != "cubic" && std::ranges::all_of(Ints{-2, -1}, [&](int64_t axis) {
            const int64_t in = x.size(axis).constant();
            const int64_t out = node.outputs[0].shape[axis].constant();
            // At other ratios, the nearest pixel depends on how PyTorch rounds.
@@ -181,15 +189,15 @@ bool is_plain_resize(const Node& node) {
 /// In integers, the HTP divides every window by its full size, whatever it is told.
 Value with_full_windows(const Node& node) {
   const Value x = node.inputs[0];
-  const Shape& size = node.sizes("size");
+  const Shape& size = node.sizes(steps::Pool::kSize);
   Window window = Window::of(node);
   for (int64_t axis = 0; axis < size.size(); ++axis)
     window.after[axis] = max(window.after[axis], (node.outputs[0].shape[2 + axis] - 1) * window.stride[axis] +
                                                      size[axis] - window.before[axis] - x.size(2 + axis));
   const bool is_padded =
       std::ranges::any_of(window.before + window.after, [](const Size& amount) { return amount != 0; });
-  if (node.integer("divisor") == 0 && window.after == node.sizes("pad_after") &&
-      (!is_padded || node.integer("count_padding") != 0))
+  if (node.get(steps::Pool::kDivisor) == 0 && window.after == node.sizes(steps::Windowed::kPadAfter) &&
+      (!is_padded || node.get(steps::Pool::kCountPadding)))
     return {};
   const auto in_full = [&](Value images) {
     return pool(images, size, window, {.kind = "mean", .count_padding = true})[0];
@@ -205,7 +213,8 @@ Value without_stride(const Node& node) {
   Window window = Window::of(node);
   const Shape strides = std::exchange(window.stride, Shape(window.stride.size(), 1));
   if (strides == window.stride || window.dilation == window.stride) return {};
-  const Value dense = conv(node.inputs[0], node.inputs[1], node.optional(2), window, node.integer("groups"));
+  const Value dense = conv(node.inputs[0], node.inputs[steps::Layer::kWeight],
+                           node.optional(steps::Layer::kBias), window, node.get(steps::Conv::kGroups));
   return slice(dense, Shape(dense.rank(), 0), node.outputs[0].shape, Shape{1, 1} + strides);
 }
 
@@ -223,22 +232,23 @@ Value with_fewer_axes(const Node& node) {
       return std::ranges::all_of(inputs, [&](Value x) { return holds(padded(x)); });
     };
     const bool is_unit = shape[axis] == 1 && all([&](const Shape& given) { return given[axis] == 1; });
-    const bool is_whole =
-        (!node.is(kSlice) || (node.sizes("step")[axis] == 1 && node.sizes("step")[axis + 1] == 1)) &&
-        all([&](const Shape& given) {
-          const Size both = given[axis] * given[axis + 1];
-          return (given[axis] == shape[axis] && given[axis + 1] == shape[axis + 1]) ||
-                 (broadcasts && both == 1);
-        });
+    const bool is_whole = (!node.is(kSlice) || (node.sizes(Slicing::kStep)[axis] == 1 &&
+                                                node.sizes(Slicing::kStep)[axis + 1] == 1)) &&
+                          all([&](const Shape& given) {
+                            const Size both = given[axis] * given[axis + 1];
+                            return (given[axis] == shape[axis] && given[axis + 1] == shape[axis + 1]) ||
+                                   (broadcasts && both == 1);
+                          });
     if (!is_unit && !is_whole) continue;
     const auto merged = [&](const Shape& sizes) {
       return sizes.with(axis + 1, sizes[axis] * sizes[axis + 1]).without(axis);
     };
     Attributes attributes = node.attributes;
-    for (auto& [name, attribute] : attributes) {
+    for (auto& [name, attribute] : attributes.by_name) {
       if (attribute.integers.size() == shape.size()) attribute.integers = attribute.integers.without(axis);
     }
-    if (node.has("axis") && node.integer("axis") > axis) attributes["axis"] = node.integer("axis") - 1;
+    if (node.has(steps::AlongAxis::kAxis) && node.axis() > axis)
+      attributes.set({steps::AlongAxis::kAxis, node.axis() - 1});
     Values fewer = inputs.map([&](Value x) { return reshape(x, merged(padded(x))); });
     if (broadcasts) fewer = fewer.map([&](Value x) { return expand(x, merged(shape)); });
     return reshape(node.is(kExpand) ? fewer[0]
@@ -250,14 +260,17 @@ Value with_fewer_axes(const Node& node) {
 }
 
 Value simpler_with_fixed_sizes(const Node& node) {
-  if (node.is(kUpdate) && std::ranges::all_of(node.sizes("step"), [](const Size& step) { return step == 1; }))
+  if (node.is(kUpdate) &&
+      std::ranges::all_of(node.sizes(Slicing::kStep), [](const Size& step) { return step == 1; }))
     return compiler::as_concatenation(node);
   if (node.is(kConv)) return without_stride(node);
   if (node.is(kResample)) return compiler::as_weighted_sum(node);
   if (node.is(kStrided)) return compiler::as_gather(node);
-  if (node.is(kPool) && !node.has("size") && node.text("kind") == "mean") return as_averaging_products(node);
-  if (node.is(kPool) && node.text("kind") == "mean") return with_full_windows(node);
-  const bool is_dilated = node.is(kConvTranspose) && std::ranges::max(node.integers("dilation")) > 1;
+  if (node.is(kPool) && !node.has(steps::Pool::kSize) && node.kind() == "mean")
+    return as_averaging_products(node);
+  if (node.is(kPool) && node.kind() == "mean") return with_full_windows(node);
+  const bool is_dilated =
+      node.is(kConvTranspose) && std::ranges::max(node.get(steps::Windowed::kDilation)) > 1;
   return is_dilated || (node.is(kResize) && !is_plain_resize(node)) ? node.primitive->decompose(node)[0]
                                                                     : Value();
 }
@@ -270,21 +283,21 @@ Value simpler(const Node& node) {
   if (node.is(kScatter)) return scatter_by_int32(node);
   if (node.is(kConvert)) return simpler_conversion(node);
   if (node.is(kSort) && is_float(node.inputs[0].dtype())) {
-    const bool is_turned = node.integer("descending") == 0 && node.outputs[0].shape[-1] != 1;
+    const bool is_turned = !node.get(steps::Sort::kDescending) && node.outputs[0].shape[-1] != 1;
     Attributes attributes = node.attributes;
-    if (is_turned) attributes["descending"] = true;
+    if (is_turned) attributes.set({steps::Sort::kDescending, true});
     return to_index(emit(kTop, {is_turned ? -node.inputs[0] : node.inputs[0]},
                          {DType::kInt32, node.outputs[0].shape}, attributes));
   }
   if (node.is(kReduce) && node.outputs[0].dtype == DType::kBool) {
-    const bool is_any = node.text("kind") == "max" || node.text("kind") == "sum";
+    const bool is_any = node.kind() == "max" || node.kind() == "sum";
     const Value ones = convert(node.inputs[0], DType::kFloat32);
     return emit(kReduce, {ones}, {DType::kFloat32, node.outputs[0].shape},
-                {{"kind", std::string(is_any ? "max" : "min")}}) > 0.5;
+                {{steps::WithKind::kKind, std::string(is_any ? "max" : "min")}}) > 0.5;
   }
   if (node.outputs[0].dtype != DType::kFloat32) return {};
   if (node.is(kUnary)) return simpler_unary(node);
-  if (node.is(kBinary) && node.text("kind") == "pow") return simpler_power(node);
+  if (node.is(kBinary) && node.kind() == "pow") return simpler_power(node);
   if (node.is(kSelect)) return with_negative_side_clamped(node);
   return is_fixed(node) ? simpler_with_fixed_sizes(node) : Value();
 }

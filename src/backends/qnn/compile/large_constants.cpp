@@ -13,7 +13,7 @@ namespace {
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
 bool is_binary(const Node& node, const List<std::string>& kinds) {
-  return node.is(kBinary) && kinds.contains(node.text("kind"));
+  return node.is(kBinary) && kinds.contains(node.kind());
 }
 
 bool is_large_constant(Value x) {
@@ -26,8 +26,7 @@ bool is_large_constant(Value x) {
 /// One that no value in fp16 reaches.
 bool is_idle_bound(const Node& node, Value constant) {
   return is_binary(node, {"max", "min"}) &&
-         compiler::holds_everywhere(unexpanded(constant) * (node.text("kind") == "max" ? 1 : -1) <=
-                                    kLargestHalf);
+         compiler::holds_everywhere(unexpanded(constant) * (node.kind() == "max" ? 1 : -1) <= kLargestHalf);
 }
 
 /// Whether a score that is hidden before the node still is after it.
@@ -35,7 +34,7 @@ bool keeps_hidden(const Node& node) {
   constexpr double kLeastFactor = 1e-3;
   if (is_binary(node, {"mul", "div"})) {
     const double number = literal_of(node.inputs[1]).value_or(0);
-    const double factor = node.text("kind") == "mul" ? number : 1 / number;
+    const double factor = node.kind() == "mul" ? number : 1 / number;
     return kLeastFactor <= factor && factor <= 1;
   }
   return node.primitive->role == Role::kView || node.is(kSelect) || node.is(kConcat) || node.is(kConvert) ||
@@ -57,7 +56,7 @@ class Finder {
     });
     std::for_each(nodes_.rbegin(), nodes_.rend(), [&](const Node* node) {
       const auto ends_in_softmax = [&](const Node* reader) {
-        return reader->is(kSoftmax) ? reader->integer("log") == 0
+        return reader->is(kSoftmax) ? !reader->get(steps::Softmax::kLog)
                                     : keeps_hidden(*reader) && scores_.contains(reader);
       };
       if (std::ranges::all_of(readers_[node], ends_in_softmax)) scores_.insert(node);
@@ -113,14 +112,15 @@ class Finder {
 
   bool stays_large(const Node& node) const {
     if (!is_float(node.outputs[0].dtype)) return false;
-    const std::string& kind = node.text("kind");
+    const std::string& kind = node.kind();
     // As in `where(mask > least, mask, 0)`, which takes the large elements out.
     if (node.is(kSelect) &&
         std::ranges::any_of(unexpanded(node.inputs[0]).node().inputs, [&](Value x) { return is_large(x); }))
       return false;
     if (node.is(kUnary))
       return kind == "neg" || kind == "abs" ||
-             (kind == "clamp" && std::max(-node.real("alpha"), node.real("beta")) > kLargestHalf);
+             (kind == "clamp" &&
+              std::max(-node.get(steps::Unary::kAlpha), node.get(steps::Unary::kBeta)) > kLargestHalf);
     if (node.is(kBinary)) return kind != "div" || !is_large_constant(node.inputs[1]);
     if (node.is(kReduce) || node.is(kPool)) return kind == "sum" || kind == "mean";
     // A layer is taken to bring a large input down, so that the rest of the model is not held too.

@@ -24,17 +24,18 @@ std::optional<Quantized> as_quantized(Value weight) {
   if (node.is(kDequantize)) {
     const DType dtype = node.inputs[0].dtype();
     const bool is_symmetric =
-        literal_of(node.inputs[2]) == 0 || compiler::holds_everywhere(equal(node.inputs[2], 0));
+        literal_of(node.inputs[steps::Conversion::kZeroPoint]) == 0 ||
+        compiler::holds_everywhere(equal(node.inputs[steps::Conversion::kZeroPoint], 0));
     if (!is_symmetric || (dtype != DType::kInt8 && dtype != DType::kInt16)) return std::nullopt;
     return Quantized{
         node.inputs[0],
         node.inputs[1].rank() == 0 ? reshape(node.inputs[1], Shape(weight.rank(), 1)) : node.inputs[1],
-        std::max(-node.integer("low") - 1, node.integer("high"))};
+        std::max(-node.get(steps::WithLevels::kLow) - 1, node.get(steps::WithLevels::kHigh))};
   }
   std::optional<Quantized> inner = node.is(kPermute) ? as_quantized(node.inputs[0]) : std::nullopt;
   if (!inner) return std::nullopt;
-  return Quantized{permute(inner->integers, node.integers("order")),
-                   permute(inner->scales, node.integers("order")), inner->largest};
+  return Quantized{permute(inner->integers, node.get(kPermutation)),
+                   permute(inner->scales, node.get(kPermutation)), inner->largest};
 }
 
 /// How many inputs one window spans, with its gaps.
@@ -42,11 +43,13 @@ int64_t reach_of(const Node& convolution) {
   const Ints weight = sizes_of(convolution.inputs[1].shape());
   int64_t count = weight[convolution.is(kConv) ? 1 : 0];
   for (int64_t axis = 2; axis < weight.size(); ++axis)
-    count *= (weight[axis] - 1) * convolution.integers("dilation")[axis - 2] + 1;
+    count *= (weight[axis] - 1) * convolution.get(steps::Windowed::kDilation)[axis - 2] + 1;
   return count;
 }
 
-Ints both_ends(const Node& node) { return node.integers("pad_before") + node.integers("pad_after"); }
+Ints both_ends(const Node& node) {
+  return node.get(steps::Windowed::kPadBefore) + node.get(steps::Windowed::kPadAfter);
+}
 
 }  // namespace
 
@@ -132,22 +135,23 @@ Tensor Lowering::lower_convolution(const Node& node, const MaybeGrid& wanted) {
   const Tensor given = lower(node.inputs[0]);
   const Tensor x = wanted ? given : b_.convert(given, {});
   const Weights weights = weights_of(node.inputs[1], x);
-  onnx::Attributes attributes{{"strides", node.integers("stride")},
-                              {"dilations", node.integers("dilation")},
-                              {"group", node.integer("groups")},
+  onnx::Attributes attributes{{"strides", node.get(steps::Windowed::kStride)},
+                              {"dilations", node.get(steps::Windowed::kDilation)},
+                              {"group", node.get(steps::Conv::kGroups)},
                               {"kernel_shape", weights.tensor.shape.from(2)},
                               {"pads", both_ends(node)}};
   if (node.is(kConvTranspose)) {
-    if (std::ranges::min(node.integers("pad_before")) < 0)
+    if (std::ranges::min(node.get(steps::Windowed::kPadBefore)) < 0)
       unsupported("the HTP has no transposed convolution that pads its result in front");
     attributes["pads"] = both_ends(node).map([](int64_t amount) { return std::max<int64_t>(amount, 0); });
-    attributes["output_padding"] =
-        node.integers("pad_after").map([](int64_t amount) { return std::max<int64_t>(-amount, 0); });
+    attributes["output_padding"] = node.get(steps::Windowed::kPadAfter).map([](int64_t amount) {
+      return std::max<int64_t>(-amount, 0);
+    });
   } else if (std::ranges::min(both_ends(node)) < 0) {
     unsupported("the HTP has no negative padding");
   }
   List<Tensor> inputs{x, weights.tensor};
-  const Value bias = node.optional(2);
+  const Value bias = node.optional(steps::Layer::kBias);
   const bool adds_bias_apart = bias && !x.grid && reach_of(node) > kLargestWholeReach;
   if (bias && !adds_bias_apart) inputs.push_back(bias_of(bias, x, weights.scales));
   const Tensor sums =
@@ -161,7 +165,7 @@ Tensor Lowering::lower_product(const Node& node, const MaybeGrid& wanted) {
   const Shape& shape = node.outputs[0].shape;
   const Value right = node.inputs[1];
   if (right.rank() > 2 || !right.node().is_static) {
-    if (node.optional(2)) unsupported("its weights are not constant, and it has a bias");
+    if (node.optional(steps::Layer::kBias)) unsupported("its weights are not constant, and it has a bias");
     const Size batch = product(right.shape().before(-2));
     const Shape result{batch, floor_div(product(shape.before(-1)), batch), shape[-1]};
     const auto side = [&](Value x, const Shape& sizes) {
@@ -176,7 +180,7 @@ Tensor Lowering::lower_product(const Node& node, const MaybeGrid& wanted) {
   const Tensor x =
       b_.reshape(wanted ? given : b_.convert(given, {}), sizes_of(result.shape.with(1, right.size(0))));
   const Weights weights = weights_of(right, x);
-  const Value bias = node.optional(2);
+  const Value bias = node.optional(steps::Layer::kBias);
   if (!bias) return b_.reshape(b_.emit("MatMul", {x, weights.tensor}, result, wanted), sizes_of(shape));
   if (!weights.has_blocks)
     return b_.reshape(b_.emit("Gemm", {x, weights.tensor, bias_of(bias, x, weights.scales)}, result, wanted),
@@ -196,41 +200,43 @@ Tensor Lowering::lower_norm(const Node& node, const MaybeGrid& wanted) {
   const Type rows{DType::kFloat32, {1, product(shape.before(-1)), shape[-1]}};
   const Tensor given = lower(node.inputs[0]);
   const Tensor x = b_.reshape(wanted ? given : b_.convert(given, {}), sizes_of(rows.shape));
-  const Value weight = node.optional(1) ? node.inputs[1] : full({shape[-1]}, 1, DType::kFloat32);
+  const Value weight = node.optional(steps::Norm::kWeight) ? node.inputs[steps::Norm::kWeight]
+                                                           : full({shape[-1]}, 1, DType::kFloat32);
   if (x.grid && !weight.node().is_static) unsupported("its weight is not constant");
   const MaybeGrid grid =
       x.grid ? std::optional(Grid::covering(range_of(weight).first, range_of(weight).second, x.dtype))
              : std::nullopt;
   List<Tensor> inputs{x, grid ? lower(weight, grid) : b_.convert(lower(weight), {})};
-  const bool is_centered = node.integer("centered") != 0;
-  if (!is_centered && node.optional(2)) unsupported("the HTP has no RMS norm with a bias");
+  const bool is_centered = node.get(steps::Norm::kCentered);
+  if (!is_centered && node.optional(steps::Norm::kBias)) unsupported("the HTP has no RMS norm with a bias");
   if (is_centered) {
-    const Value bias = node.optional(2) ? node.inputs[2] : full({shape[-1]}, 0, DType::kFloat32);
+    const Value bias = node.optional(steps::Norm::kBias) ? node.inputs[steps::Norm::kBias]
+                                                         : full({shape[-1]}, 0, DType::kFloat32);
     inputs.push_back(grid && bias.node().is_static
                          ? lower(bias, Grid::covering(range_of(bias).first, range_of(bias).second, x.dtype))
                          : bias_of(bias, x, {}));
   }
   const Tensor result = b_.emit(is_centered ? "LayerNormalization" : "RMSNormalization", inputs, rows, wanted,
-                                {{"epsilon", static_cast<float>(node.real("epsilon"))}});
+                                {{"epsilon", static_cast<float>(node.get(steps::Norm::kEpsilon))}});
   return b_.reshape(result, sizes_of(shape));
 }
 
 Tensor Lowering::lower_pool(const Node& node, const MaybeGrid& wanted) {
-  if (!node.has("size")) unsupported("the HTP has no pooling with windows of uneven size");
+  if (!node.has(steps::Pool::kSize)) unsupported("the HTP has no pooling with windows of uneven size");
   const Ints shape = sizes_of(node.outputs[0].shape);
-  if (shape.size() > 4 || std::ranges::max(node.integers("dilation")) > 1)
+  if (shape.size() > 4 || std::ranges::max(node.get(steps::Windowed::kDilation)) > 1)
     unsupported("the HTP has no pooling with dilation, or over three axes");
   const auto in_two = [](const Ints& given, int64_t otherwise) {
     return Ints(2 - given.size(), otherwise) + given;
   };
   const Ints out = shape.before(2) + in_two(shape.from(2), 1);
-  const Ints size = in_two(node.integers("size"), 1);
-  const Ints stride = in_two(node.integers("stride"), 1);
-  const Ints before = in_two(node.integers("pad_before"), 0);
-  Ints after = in_two(node.integers("pad_after"), 0);
+  const Ints size = in_two(node.get(steps::Pool::kSize), 1);
+  const Ints stride = in_two(node.get(steps::Windowed::kStride), 1);
+  const Ints before = in_two(node.get(steps::Windowed::kPadBefore), 0);
+  Ints after = in_two(node.get(steps::Windowed::kPadAfter), 0);
   Tensor x = lower(node.inputs[0]);
   x = b_.reshape(x, x.shape.before(2) + in_two(x.shape.from(2), 1));
-  const bool is_mean = node.text("kind") == "mean";
+  const bool is_mean = node.kind() == "mean";
 
   for (const int64_t axis : {0, 1}) {
     // What `ceil_mode` adds is padding too.
@@ -246,10 +252,10 @@ Tensor Lowering::lower_pool(const Node& node, const MaybeGrid& wanted) {
 
 Tensor Lowering::lower_resize(const Node& node) {
   const Ints shape = sizes_of(node.outputs[0].shape);
-  const bool is_nearest = node.text("mode").starts_with("nearest");
-  const std::string origin = is_nearest                           ? "asymmetric"
-                             : node.integer("align_corners") != 0 ? "align_corners"
-                                                                  : "half_pixel";
+  const bool is_nearest = node.get(Resizing::kMode).starts_with("nearest");
+  const std::string origin = is_nearest                          ? "asymmetric"
+                             : node.get(Resizing::kAlignCorners) ? "align_corners"
+                                                                 : "half_pixel";
   return b_.move("Resize", {lower(node.inputs[0]), {}, {}, b_.list(shape)}, shape,
                  {{"mode", is_nearest ? "nearest" : "linear"},
                   {"coordinate_transformation_mode", origin},

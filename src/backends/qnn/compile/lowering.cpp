@@ -51,7 +51,7 @@ onnx::Model Lowering::run(const Graph& graph, const Manifest& manifest) {
     cursor.origin = node.origin;
     if (node.is_static || node.outputs.empty()) continue;
     const Value result(const_cast<Node&>(node), 0);
-    if (node.is(kInput)) tensors_[result] = inputs[node.integer("index")];
+    if (node.is(kInput)) tensors_[result] = inputs[node.get(Source::kIndex)];
     if (node.is(kQuantize) || (!node.is(kExpand) && (!node.is_in_integers || !is_float(result.dtype()))))
       lower(result);
   }
@@ -182,11 +182,11 @@ Tensor Lowering::lower_unary(const Node& node, const MaybeGrid& wanted) {
                             {"sin", "Sin"},
                             {"sqrt", "Sqrt"},
                             {"tanh", "Tanh"}};
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const Type& type = node.outputs[0];
-  const auto alpha = static_cast<float>(node.real("alpha"));
+  const auto alpha = static_cast<float>(node.get(steps::Unary::kAlpha));
   if (kind == "clamp") {
-    const auto beta = static_cast<float>(node.real("beta"));
+    const auto beta = static_cast<float>(node.get(steps::Unary::kBeta));
     if (!wanted && (alpha > kLargestHalf || beta < -kLargestHalf))
       unsupported("it has a constant beyond the range of fp16");
     const bool follows_layer = wanted && !node.inputs[0].node().is(kDequantize);
@@ -235,7 +235,7 @@ Tensor Lowering::lower_binary(const Node& node, const MaybeGrid& wanted) {
                                  {"not_equal", "Equal"},
                                  {"less", "Less"},
                                  {"less_equal", "LessOrEqual"}};
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const DType dtype = node.inputs[0].dtype();
   const Names& names = dtype == DType::kBool ? kLogic : kArithmetic;
   if (!names.contains(kind) || (dtype != DType::kBool && dtype != DType::kFloat32))
@@ -253,7 +253,7 @@ Tensor Lowering::lower_binary(const Node& node, const MaybeGrid& wanted) {
 Tensor Lowering::lower_reduction(const Node& node, const MaybeGrid& wanted) {
   static const Names kNames{
       {"sum", "ReduceSum"}, {"mean", "ReduceMean"}, {"max", "ReduceMax"}, {"min", "ReduceMin"}};
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const Type& type = node.outputs[0];
   Tensor x = lower(node.inputs[0]);
   const Ints shape = sizes_of(type.shape);
@@ -262,7 +262,7 @@ Tensor Lowering::lower_reduction(const Node& node, const MaybeGrid& wanted) {
         type.shape.size() > 4 ? Shape{product(type.shape.before(-3))} + type.shape.from(-3) : to_shape(shape);
     x = b_.reshape(x, sizes_of(rows));
     if (node.is(kCumulate) && kind != "add") unsupported("the HTP has no running '{}'", kind);
-    const bool is_log = node.is(kSoftmax) && node.integer("log") != 0;
+    const bool is_log = node.is(kSoftmax) && node.get(steps::Softmax::kLog);
     // In 8 bits a running sum rounds at each element, and a softmax of 1000 equal ones adds up to 1.8.
     const bool widens = !is_log && x.grid && wanted && size_of(wanted->dtype) == 1;
     const auto widened = [](const Grid& grid) {

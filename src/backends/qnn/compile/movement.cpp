@@ -30,13 +30,13 @@ Tensor Lowering::lower_movement(const Node& node, const MaybeGrid& wanted) {
   }
   if (!node.is(kPad))
     return b_.move(node.is(kTake) ? "Gather" : "GatherElements", {x, lower(node.inputs[1])}, shape,
-                   {{"axis", node.integer("axis")}});
+                   {{"axis", node.axis()}});
   const std::optional<double> filler =
       node.inputs[1].node().is_static
           ? std::optional(range_of(node.inputs[1]).first + range_of(node.inputs[1]).second)
           : std::nullopt;
   if (!filler || !is_float(node.outputs[0].dtype)) unsupported("the HTP pads only floats, with a constant");
-  const Ints before = node.integers("before");
+  const Ints before = node.get(kPaddingBefore);
   const Ints after =
       range(0, shape.size()).map([&](int64_t axis) { return shape[axis] - x.shape[axis] - before[axis]; });
   if (wanted) x = b_.convert(x, wanted);
@@ -45,7 +45,7 @@ Tensor Lowering::lower_movement(const Node& node, const MaybeGrid& wanted) {
 
 /// Axes of size 1 go, and those that stay side by side become one.
 Tensor Lowering::lower_permute(const Node& node, const Tensor& x) {
-  Ints order = node.integers("order");
+  Ints order = node.get(kPermutation);
   Ints sizes = node.inputs[0].shape().map([](const Size& size) { return size.constant(); });
   for (int64_t i = order.size() - 1; i >= 0 && order.size() > 1; --i) {
     const int64_t axis = order[i];
@@ -62,10 +62,10 @@ Tensor Lowering::lower_permute(const Node& node, const Tensor& x) {
 
 Tensor Lowering::lower_slice(const Node& node, const Tensor& x) {
   const Ints shape = sizes_of(node.outputs[0].shape);
-  const Ints starts = node.integers("start");
+  const Ints starts = node.get(Slicing::kStart);
   const Ints axes = range(0, starts.size());
   const Ints steps =
-      axes.map([&](int64_t axis) { return shape[axis] == 1 ? 1 : node.integers("step")[axis]; });
+      axes.map([&](int64_t axis) { return shape[axis] == 1 ? 1 : node.get(Slicing::kStep)[axis]; });
   if (steps.contains(0)) unsupported("the HTP has no slice with a step of 0");
   Tensor result = x;
   const Ints lengths = axes.map([&](int64_t axis) { return (shape[axis] - 1) * std::abs(steps[axis]) + 1; });
@@ -91,7 +91,7 @@ Tensor Lowering::lower_join(const Node& node, const MaybeGrid& wanted) {
   const Type& type = node.outputs[0];
   const auto part = [&](Value x) { return wanted ? lower(x, wanted) : b_.convert(lower(x), {}); };
   if (node.is(kConcat))
-    return b_.emit("Concat", node.inputs.map(part), type, wanted, {{"axis", node.integer("axis")}});
+    return b_.emit("Concat", node.inputs.map(part), type, wanted, {{"axis", node.axis()}});
   if (type.dtype != DType::kFloat32)
     unsupported("the HTP has no {} for {}", node.primitive->name, name_of(type.dtype));
   if (node.is(kPutRows)) {
@@ -101,7 +101,7 @@ Tensor Lowering::lower_join(const Node& node, const MaybeGrid& wanted) {
         {part(node.inputs[0]),
          b_.emit("Cast", {b_.reshape(rows, {rows.shape[0], 1})}, {DType::kInt64, {rows.shape[0], 1}}, {},
                  {{"to", int64_t{onnx::type_of(DType::kInt64)}}}),
-         part(node.inputs[2])},
+         part(node.inputs[steps::Select::kB])},
         type, wanted);
   }
   List<Tensor> inputs = List<Tensor>{lower(unexpanded(node.inputs[0]))} +
@@ -119,7 +119,7 @@ Tensor Lowering::lower_top(const Node& node) {
   x = b_.reshape(x, {rows[0].constant(), x.shape[-1]});
   std::string positions;
   if (shape[-1] == 1) {
-    positions = b_.add(node.integer("descending") != 0 ? "ArgMax" : "ArgMin", {b_.read(x)},
+    positions = b_.add(node.get(steps::Sort::kDescending) ? "ArgMax" : "ArgMin", {b_.read(x)},
                        {{"axis", int64_t{1}}})[0];
   } else {
     const List<std::string> both = b_.add("TopK", {b_.read(x), b_.list({shape[-1]}).name}, {}, 2);

@@ -19,7 +19,7 @@ OriginPointer held(const OriginPointer& origin, std::string reason) {
 
 Sharing sharing_of(const Node& node) {
   using enum Sharing;
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const bool picks = kind == "max" || kind == "min";
   if (node.is(kConv) || node.is(kConvTranspose) || node.is(kMatmul)) return kLayer;
   if (node.is(kUnary)) return kind == "clamp" ? kRectifier : kCurve;

@@ -9,16 +9,17 @@ namespace rushlight::qnn {
 /// `take` with a vector of indices.
 inline constexpr ir::Primitive kTake{
     .name = "take", .decompose = [](const ir::Node& node) {
-      return ir::Values{take(node.inputs[0], node.integer("axis"), to_index(node.inputs[1]))};
+      return ir::Values{take(node.inputs[0], node.axis(), to_index(node.inputs[1]))};
     }};
 inline constexpr ir::Primitive kTakeAlong{
     .name = "take_along", .decompose = [](const ir::Node& node) {
-      return ir::Values{gather(node.inputs[0], node.integer("axis"), node.inputs[1])};
+      return ir::Values{gather(node.inputs[0], node.axis(), node.inputs[1])};
     }};
 /// `put` along the first axis, with a vector of indices.
 inline constexpr ir::Primitive kPutRows{
     .name = "put_rows", .decompose = [](const ir::Node& node) {
-      return ir::Values{put(node.inputs[0], 0, to_index(node.inputs[1]), node.inputs[2])};
+      return ir::Values{put(node.inputs[0], 0, to_index(node.inputs[steps::Scatter::kIndex]),
+                            node.inputs[steps::Scatter::kValues])};
     }};
 /// `sort`.
 inline constexpr ir::Primitive kTop{

@@ -1,6 +1,7 @@
 #include "backends/tosa/compile/backend.h"
 
 #include "backends/tosa/compile/lowering.h"
+#include "base/letter_case.h"
 #include "base/text.h"
 #include "ir/rewrite.h"
 
@@ -21,9 +22,10 @@ void hold_ancestors(Node& node, const Origin* origin, const std::shared_ptr<cons
 Value checked(Value index, const Node& gather) {
   const auto held = std::make_shared<Origin>(*gather.origin);
   held->held_because = "its indices must be checked first";
-  const Size& size = gather.inputs[0].size(gather.integer("axis"));
-  const Value safe =
-      convert(emit(kWrapIndex, {index}, index.type(), {{"size", size}, {"only_check", true}}), DType::kInt32);
+  const Size& size = gather.inputs[0].size(gather.axis());
+  const Value safe = convert(emit(kWrapIndex, {index}, index.type(),
+                                  {{steps::WrapIndex::kSize, size}, {steps::WrapIndex::kOnlyCheck, true}}),
+                             DType::kInt32);
   hold_ancestors(safe.node(), gather.origin.get(), held);
   return emit(kCheckedIndex, {safe}, index.type());
 }
@@ -38,7 +40,7 @@ Value checked_before_views(Value index, const Node& gather) {
 
 /// Or in the shape that `GATHER` takes, since the profile FP cannot rearrange integers.
 Value checked_as_rows(const Node& gather) {
-  const int64_t axis = gather.integer("axis");
+  const int64_t axis = gather.axis();
   const Value index = gather.inputs[1];
   if (const Value vector = index_vector(gather))
     return expand(along(checked(unsqueeze(vector, 0), gather), axis, index.rank()), index.shape());
@@ -52,10 +54,23 @@ bool needs_check(const Node& gather) {
   return !index.node().is_static && !index.node().is(kCheckedIndex) && gather.origin &&
          gather.origin->held_because.empty() && is_float(gather.outputs[0].dtype) &&
          std::ranges::all_of(gather.outputs[0].shape, &Size::is_constant) &&
-         gather.inputs[0].size(gather.integer("axis")).high() <= INT32_MAX;
+         gather.inputs[0].size(gather.axis()).high() <= INT32_MAX;
+}
+
+std::shared_ptr<const compiler::Backend> open(const std::string& name, compiler::Options& /*options*/) {
+  return std::make_shared<Backend>(Specification::parse(name.substr(kTargets.prefix.size())));
+}
+
+/// Such as "TOSA-1.0+INT+int16".
+std::string respell(std::string_view lower) {
+  return join(split(lower, "+"), "+", [](std::string_view part) {
+    return part.starts_with("tosa") || part == "int" || part == "fp" ? upper_case(part) : std::string(part);
+  });
 }
 
 }  // namespace
+
+constexpr compiler::TargetFamily kTargets{"tosa:", open, respell};
 
 void Backend::prepare(Graph& method) const {
   const auto check_indices = [this](const Node& node) {

@@ -24,4 +24,6 @@ class Backend : public compiler::Backend {
   Specification specification_;
 };
 
+extern const compiler::TargetFamily kTargets;
+
 }  // namespace rushlight::tosa

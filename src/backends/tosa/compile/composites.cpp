@@ -32,7 +32,8 @@ std::pair<Value, Value> bounded_mask(Value mask, double least) {
     return {remake(node, {inner}),
             hides ? emit(*node.primitive, {hides}, {DType::kBool, mask.shape()}, node.attributes) : hides};
   }
-  if (!node.is(kSelect) || literal_of(node.inputs[1]) != 0 || literal_of(node.inputs[2]) != -kInfinity)
+  if (!node.is(kSelect) || literal_of(node.inputs[steps::Select::kA]) != 0 ||
+      literal_of(node.inputs[steps::Select::kB]) != -kInfinity)
     return {mask, {}};
   return {where(node.inputs[0], convert(0, mask.dtype()), least), logical_not(node.inputs[0])};
 }
@@ -67,15 +68,15 @@ Number Lowering::softmax(const Node& node) {
                                             [](Value samples) { return exp(samples); })
                             : exponential(shifted, Element::kInt16);
   const Number total = math_.sum(powers, row_shape(x));
-  return node.integer("log") != 0 ? math_.combine("SUB", shifted, math_.logarithm(total))
-                                  : math_.divide(powers, total, 1);
+  return node.get(steps::Softmax::kLog) ? math_.combine("SUB", shifted, math_.logarithm(total))
+                                        : math_.divide(powers, total, 1);
 }
 
 /// Each row is magnified before it is squared, since a quiet one would lose its variance in rounding.
 Number Lowering::norm(const Node& node) {
   Number x = number(node.inputs[0]);
   const Ints row = row_shape(x);
-  const bool is_centered = node.integer("centered") != 0;
+  const bool is_centered = node.get(steps::Norm::kCentered);
   const double span = is_centered ? 2 * x.limit() : x.limit();
   const Number top = x.with(b_.reduce("REDUCE_MAX", x.integers, row));
   const Number bottom = x.with(b_.reduce("REDUCE_MIN", x.integers, row));
@@ -83,21 +84,24 @@ Number Lowering::norm(const Node& node) {
   const Number reach =
       math_.combine("MAXIMUM", math_.combine("SUB", top, center), math_.combine("SUB", center, bottom));
   if (is_centered) x = math_.combine("SUB", x, center);
-  const Number noise = Number::constant(std::max(std::sqrt(node.real("epsilon")), span * kRoundingNoise));
+  const Number noise =
+      Number::constant(std::max(std::sqrt(node.get(steps::Norm::kEpsilon)), span * kRoundingNoise));
   const List<Number> large =
       math_.magnify({x.within(span), noise}, math_.combine("ADD", reach.within(span), noise));
   const Number variance = math_.combine("ADD", math_.mean(math_.multiply(large[0], large[0]), row),
                                         math_.multiply(large[1], large[1]));
   x = math_.divide_by_root(large[0], variance.within(1.1),
                            std::sqrt(static_cast<double>(x.integers.shape[-1])));
-  if (node.optional(1)) x = math_.multiply(x, number(node.inputs[1]));
-  return node.optional(2) ? math_.combine("ADD", x, number(node.inputs[2])) : x;
+  if (node.optional(steps::Norm::kWeight)) x = math_.multiply(x, number(node.inputs[steps::Norm::kWeight]));
+  return node.optional(steps::Norm::kBias) ? math_.combine("ADD", x, number(node.inputs[steps::Norm::kBias]))
+                                           : x;
 }
 
 /// The weights are divided by their sum only after the product, so that the largest always has all its bits.
 Number Lowering::attention(const Node& node) {
   const Number query = number(node.inputs[0]);
-  Number scores = math_.multiply(product(query, number(transpose(node.inputs[1]))), node.real("scale"));
+  Number scores =
+      math_.multiply(product(query, number(transpose(node.inputs[1]))), node.get(steps::Attention::kScale));
   Value hides;
   if (const Value mask = full_mask(node)) {
     Value bounded;
@@ -108,7 +112,7 @@ Number Lowering::attention(const Node& node) {
   const Number coarse =
       b_.specification.is_u55 ? math_.narrow(scores, Element::kInt16, scores.limit() / INT16_MAX) : scores;
   const Number top = coarse.with(b_.reduce("REDUCE_MAX", coarse.integers, row_shape(scores)));
-  const Number values = number(node.inputs[2]);
+  const Number values = number(node.inputs[steps::Attention::kValue]);
   const Number powers = exponential(math_.combine("SUB", scores, top), values.integers.type);
   const Number total = math_.sum(powers, row_shape(scores));
   Number result = math_.divide(product(powers, values), total, values.limit());

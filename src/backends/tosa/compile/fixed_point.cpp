@@ -23,8 +23,8 @@ Number Lowering::make_number(const Node& node) {
   if (is_movement(node)) return moved_number(node);
   if (node.is(kUnary)) return unary_number(node);
   if (node.is(kBinary)) return binary_number(node);
-  if (node.is(kPool) || (node.is(kReduce) && node.text("kind") == "mean")) return mean_number(node);
-  if (node.is(kReduce) && node.text("kind") == "sum")
+  if (node.is(kPool) || (node.is(kReduce) && node.kind() == "mean")) return mean_number(node);
+  if (node.is(kReduce) && node.kind() == "sum")
     return math_.sum(number(node.inputs[0]), sizes_of(node.outputs[0].shape));
   if (node.is(kResize)) return resized_number(node);
   if (node.is(kSoftmax)) return softmax(node);
@@ -36,11 +36,13 @@ Number Lowering::make_number(const Node& node) {
       return quantized_layer(node, std::nullopt);
     const Number left = number(node.inputs[0]);
     const Number result = product(left, number(node.inputs[1]));
-    return node.optional(2) ? math_.combine("ADD", result, number(node.inputs[2])) : result;
+    return node.optional(steps::Layer::kBias)
+               ? math_.combine("ADD", result, number(node.inputs[steps::Layer::kBias]))
+               : result;
   }
   if (node.is(kDequantize)) unsupported("TOSA's activations have one fixed scale");
   unsupported("TOSA has no {} on quantized numbers",
-              node.has("kind") ? "'" + node.text("kind") + "'" : std::string(node.primitive->name));
+              node.has(steps::WithKind::kKind) ? "'" + node.kind() + "'" : std::string(node.primitive->name));
 }
 
 Number Lowering::moved_number(const Node& node) {
@@ -59,16 +61,17 @@ Number Lowering::moved_number(const Node& node) {
 }
 
 Number Lowering::unary_number(const Node& node) {
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   if (const Value composed = as_arithmetic(node)) return number(composed);
   Number x = number(node.inputs[0]);
   if (kind == "neg") return math_.multiply(x, -1);
   if (kind == "abs") return math_.combine("MAXIMUM", x, math_.multiply(x, -1));
   if (kind != "clamp")
-    return math_.look_up(
-        x, [&](Value samples) { return unary(kind, samples, node.real("alpha"), node.real("beta")); });
-  const double low = node.real("alpha");
-  const double high = node.real("beta");
+    return math_.look_up(x, [&](Value samples) {
+      return unary(kind, samples, node.get(steps::Unary::kAlpha), node.get(steps::Unary::kBeta));
+    });
+  const double low = node.get(steps::Unary::kAlpha);
+  const double high = node.get(steps::Unary::kBeta);
   if (low > -x.limit()) x = math_.combine("MAXIMUM", x, Number::constant(low));
   if (high < x.limit()) x = math_.combine("MINIMUM", x, Number::constant(high));
   return x.within(std::max({-low, high, x.scale}));
@@ -77,7 +80,7 @@ Number Lowering::unary_number(const Node& node) {
 Number Lowering::binary_number(const Node& node) {
   static const std::map<std::string_view, std::string_view> kNames{
       {"add", "ADD"}, {"sub", "SUB"}, {"max", "MAXIMUM"}, {"min", "MINIMUM"}};
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const Values inputs = node.inputs.map(unexpanded);
   if (kind == "div" && inputs[1].node().is_static) return number(inputs[0] * (1 / inputs[1]));
   if (!kNames.contains(kind) && kind != "mul" && kind != "div")

@@ -17,11 +17,12 @@ struct Window {
   Ints after{0, 0};
 
   static Window of(const ir::Node& node) {
-    const auto read = [&](std::string_view name, int64_t otherwise) {
-      const Ints given = node.integers(name);
+    const auto read = [&](steps::Integers key, int64_t otherwise) {
+      const Ints given = node.get(key);
       return Ints(given.size() == 1 ? 1 : 0, otherwise) + given;
     };
-    return {read("stride", 1), read("dilation", 1), read("pad_before", 0), read("pad_after", 0)};
+    return {read(steps::Windowed::kStride, 1), read(steps::Windowed::kDilation, 1),
+            read(steps::Windowed::kPadBefore, 0), read(steps::Windowed::kPadAfter, 0)};
   }
 
   /// TOSA wants the last window to end where the padding does. Returns `x` without what no window reaches.
@@ -79,7 +80,7 @@ Tensor apply_convolution(Builder& b, const ir::Node& node, Layer layer) {
   layer.x = window.fit(b, layer.x, layer.weight.shape.from(2), shape);
 
   const int64_t depth = layer.weight.shape[1];
-  const int64_t groups = depth == 1 && shape.size() == 4 ? 1 : node.integer("groups");
+  const int64_t groups = depth == 1 && shape.size() == 4 ? 1 : node.get(steps::Conv::kGroups);
   if (groups == 1) return layer.finish(convolve(b, layer, window, shape, false), 0);
   const int64_t outputs = shape[1] / groups;
   return b.concat(ir::range(0, groups).map([&](int64_t group) {
@@ -117,7 +118,7 @@ Tensor apply_layer(Builder& b, const ir::Node& node, const Layer& layer) {
 bool is_plain_transpose(const ir::Node& node, const Specification& specification) {
   const Window window = Window::of(node);
   const Ints size = as_image(sizes_of(node.inputs[1].shape())).from(2);
-  if (node.integer("groups") != 1 || window.dilation != Ints{1, 1}) return false;
+  if (node.get(steps::Conv::kGroups) != 1 || window.dilation != Ints{1, 1}) return false;
   const ir::Node& source = node.inputs[0].node();
   const bool is_bytes = source.is(ir::kDequantize) && source.inputs[0].dtype() == DType::kInt8;
   if (specification.is_u55 && (!is_bytes || (window.stride != Ints{1, 1} && window.stride != Ints{2, 2})))
@@ -141,23 +142,24 @@ Tensor multiply_matrices(Builder& b, const Tensor& left, int64_t left_zero, cons
 }
 
 double pool_factor(const ir::Node& node) {
-  const auto divisor = static_cast<double>(node.integer("divisor"));
-  return divisor != 0 ? static_cast<double>(ir::product(node.sizes("size")).constant()) / divisor : 1;
+  const auto divisor = static_cast<double>(node.get(steps::Pool::kDivisor));
+  return divisor != 0 ? static_cast<double>(ir::product(node.sizes(steps::Pool::kSize)).constant()) / divisor
+                      : 1;
 }
 
 Tensor pool(Builder& b, const ir::Node& node, const Tensor& given, int64_t zero_point) {
-  if (!node.has("size")) unsupported("TOSA has no pooling with windows of uneven size");
+  if (!node.has(steps::Pool::kSize)) unsupported("TOSA has no pooling with windows of uneven size");
   if (node.outputs.size() > 1) unsupported("TOSA has no pooling that gives indices");
   Window window = Window::of(node);
   if (window.dilation != Ints{1, 1}) unsupported("TOSA has no pooling with dilation, or over three axes");
   const Ints shape = as_image(sizes_of(node.outputs[0].shape));
-  const Ints size = as_image(Ints{1, 1} + node.integers("size")).from(2);
-  const bool is_mean = node.text("kind") == "mean";
+  const Ints size = as_image(Ints{1, 1} + node.get(steps::Pool::kSize)).from(2);
+  const bool is_mean = node.kind() == "mean";
   const Ints stated = window.after;
   Tensor x = window.fit(b, b.reshape(given, as_image(given.shape)), size, shape);
-  if (is_mean && (node.integer("count_padding") != 0 || node.integer("divisor") != 0)) {
+  if (is_mean && (node.get(steps::Pool::kCountPadding) || node.get(steps::Pool::kDivisor) != 0)) {
     // TOSA never counts padding. What `ceil_mode` adds counts only under a divisor.
-    const Ints after = node.integer("divisor") != 0
+    const Ints after = node.get(steps::Pool::kDivisor) != 0
                            ? window.after
                            : Ints{std::min(stated[0], window.after[0]), std::min(stated[1], window.after[1])};
     x = b.pad(x, Ints{0, 0} + window.before, Ints{0, 0} + after,
@@ -177,13 +179,13 @@ Tensor pool(Builder& b, const ir::Node& node, const Tensor& given, int64_t zero_
 
 /// Output o lies at (o * denominator + offset) / numerator in the input.
 std::optional<Resize> Resize::of(const ir::Node& node, const Specification& specification) {
-  const List<double>& given = node.attribute("factors").reals;
+  const List<double>& given = node.get(ir::Resizing::kFactors);
   const Ints in = as_image(sizes_of(node.inputs[0].shape()));
   const Ints out = as_image(sizes_of(node.outputs[0].shape));
-  const bool align_corners = node.integer("align_corners") != 0;
-  Resize resizing{.is_nearest = node.text("mode").starts_with("nearest")};
-  if (in.size() != 4 || given.size() != node.inputs[0].rank() - 2 || node.text("mode") == "cubic" ||
-      node.integer("antialias") != 0)
+  const bool align_corners = node.get(ir::Resizing::kAlignCorners);
+  Resize resizing{.is_nearest = node.get(ir::Resizing::kMode).starts_with("nearest")};
+  if (in.size() != 4 || given.size() != node.inputs[0].rank() - 2 ||
+      node.get(ir::Resizing::kMode) == "cubic" || node.get(ir::Resizing::kAntialias))
     return std::nullopt;
   for (const int64_t axis : {-2, -1}) {
     const double factor = -axis <= given.size() && !align_corners ? given[axis] : 0;

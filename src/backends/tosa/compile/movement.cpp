@@ -9,7 +9,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 
 /// Takes one axis whose step is neither 1 nor -1, as the first column of a matrix.
 Value without_step(const Node& node) {
-  const Shape& steps = node.sizes("step");
+  const Shape& steps = node.sizes(Slicing::kStep);
   const Shape& shape = node.outputs[0].shape;
   const int64_t axis =
       std::ranges::find_if(steps, [](const Size& step) { return std::abs(step.constant()) != 1; }) -
@@ -17,8 +17,9 @@ Value without_step(const Node& node) {
   if (axis == steps.size()) return {};
   const int64_t step = std::abs(steps[axis].constant());
   if (step == 0) unsupported("TOSA has no slice with a step of 0");
-  const Value run = slice(node.inputs[0], node.sizes("start"), shape.with(axis, (shape[axis] - 1) * step + 1),
-                          steps.with(axis, steps[axis].constant() / step));
+  const Value run =
+      slice(node.inputs[0], node.sizes(Slicing::kStart), shape.with(axis, (shape[axis] - 1) * step + 1),
+            steps.with(axis, steps[axis].constant() / step));
   if (shape[axis] == 1) return run;
   return pick(reshape(fit(run, axis, shape[axis] * step), shape.replacing(axis, {shape[axis], step})),
               axis + 1, 0);
@@ -30,7 +31,7 @@ Value Lowering::simpler(const Node& node) const {
   if (node.is(kIdentity)) return node.inputs[0];
   if (node.is(kSlice)) return without_step(node);
   if (node.is(kGather)) return as_slices(node);
-  if (node.is(kUpdate) && node.sizes("step") != Shape(node.inputs[0].rank(), 1))
+  if (node.is(kUpdate) && node.sizes(Slicing::kStep) != Shape(node.inputs[0].rank(), 1))
     unsupported("TOSA cannot write to a slice with a step");
   if (node.is(kUpdate)) return as_concatenation(node);
   if (node.is(kResample)) return as_weighted_sum(node);
@@ -41,27 +42,27 @@ Value Lowering::simpler(const Node& node) const {
 }
 
 bool Lowering::is_movement(const Node& node) {
-  if (node.is(kPool) || node.is(kReduce)) return node.text("kind") == "max" || node.text("kind") == "min";
-  if (node.is(kResize)) return node.text("mode").starts_with("nearest");
+  if (node.is(kPool) || node.is(kReduce)) return node.kind() == "max" || node.kind() == "min";
+  if (node.is(kResize)) return node.get(Resizing::kMode).starts_with("nearest");
   return List<const Primitive*>{&kReshape, &kPermute, &kSlice, &kExpand, &kConcat, &kPad, &kGather, &kSelect}
       .contains(node.primitive);
 }
 
 Tensor Lowering::move(const Node& node, Lower lower) {
   const Ints shape = sizes_of(node.outputs[0].shape);
-  if (node.is(kConcat)) return b_.concat(node.inputs.map(lower), node.integer("axis"));
+  if (node.is(kConcat)) return b_.concat(node.inputs.map(lower), node.axis());
   if (node.is(kSelect)) {
     const List<Tensor> inputs{plain(unexpanded(node.inputs[0])), lower(unexpanded(node.inputs[1])),
-                              lower(unexpanded(node.inputs[2]))};
+                              lower(unexpanded(node.inputs[steps::Select::kB]))};
     return b_.expand(b_.map("SELECT", inputs, inputs[1].type), shape);
   }
   Tensor x = lower(node.inputs[0]);
   if (node.is(kReshape)) return b_.reshape(x, shape);
-  if (node.is(kPermute)) return Builder::permute(x, node.integers("order"));
+  if (node.is(kPermute)) return Builder::permute(x, node.get(kPermutation));
   if (node.is(kExpand)) return b_.expand(x, shape);
   if (node.is(kGather)) return gather(node, x);
   if (node.is(kReduce)) {
-    const bool is_max = node.text("kind") == "max";
+    const bool is_max = node.kind() == "max";
     return b_.reduce(x.type == Element::kBool ? (is_max ? "REDUCE_ANY" : "REDUCE_ALL")
                                               : (is_max ? "REDUCE_MAX" : "REDUCE_MIN"),
                      x, shape);
@@ -73,14 +74,15 @@ Tensor Lowering::move(const Node& node, Lower lower) {
                           : Resize::of(node, b_.specification)->apply(b_, x, shape);
   }
   if (node.is(kPad)) {
-    const Ints before = node.integers("before");
+    const Ints before = node.get(kPaddingBefore);
     const Ints after =
         range(0, x.rank()).map([&](int64_t axis) { return shape[axis] - x.shape[axis] - before[axis]; });
     return b_.pad(x, before, after, lower(node.inputs[1]));
   }
-  Ints starts = node.integers("start");
+  Ints starts = node.get(Slicing::kStart);
   Ints reversed = range(0, x.rank());
-  std::erase_if(reversed, [&](int64_t axis) { return node.sizes("step")[axis] == 1 || shape[axis] == 1; });
+  std::erase_if(reversed,
+                [&](int64_t axis) { return node.sizes(Slicing::kStep)[axis] == 1 || shape[axis] == 1; });
   for (const int64_t axis : reversed) starts[axis] -= shape[axis] - 1;
   x = b_.slice(x, starts, shape);
   for (const int64_t axis : reversed) x = b_.reverse(x, axis);
@@ -101,7 +103,7 @@ Tensor Lowering::indices(Value x) {
 Tensor Lowering::gather(const Node& node, const Tensor& x) {
   if (b_.specification.is_u55) unsupported("{} has no GATHER", b_.specification.name);
   if (x.type == Element::kBool) unsupported("TOSA has no GATHER on bools");
-  const int64_t axis = node.integer("axis");
+  const int64_t axis = node.axis();
   const int64_t rows = x.shape[axis];
   const Ints shape = sizes_of(node.outputs[0].shape);
   const Value vector = index_vector(node);

@@ -33,9 +33,9 @@ Program Lowering::run(const Graph& graph) {
     if (node.is_static || node.outputs.empty()) continue;
     const Value result(const_cast<Node&>(node), 0);
     const bool is_plain_float = is_float(result.dtype()) && !node.is_in_integers && !node.is(kDequantize);
-    if (node.is(kInput)) tensors_[result] = inputs[node.integer("index")];
+    if (node.is(kInput)) tensors_[result] = inputs[node.get(Source::kIndex)];
     if (node.is(kCustom))
-      unsupported("no pass has replaced its kernel '{}' by a tosa_custom", node.text(kKernelName));
+      unsupported("no pass has replaced its kernel '{}' by a tosa_custom", node.get(kKernelName));
     if (node.is(kTosaCustom)) lower_custom(const_cast<Node&>(node));
     if (node.is(kQuantize) || is_plain_float) plain(result);
   }
@@ -47,8 +47,9 @@ Program Lowering::run(const Graph& graph) {
 }
 
 void Lowering::lower_custom(Node& node) {
-  const List<Tensor> results = b_.custom(node.inputs.map([this](Value x) { return plain(x); }), node.outputs,
-                                         {node.text("name"), node.text("domain"), node.text("payload")});
+  const List<Tensor> results = b_.custom(
+      node.inputs.map([this](Value x) { return plain(x); }), node.outputs,
+      {node.get(ir::TosaCustom::kName), node.get(TosaCustom::kDomain), node.get(TosaCustom::kPayload)});
   for (int64_t i = 0; i < results.size(); ++i) tensors_[Value(node, i)] = results[i];
 }
 
@@ -82,8 +83,8 @@ Tensor Lowering::plain_conversion(const Node& node) {
     if (node.is(kDequantize))
       return plain((convert(x, DType::kFloat32) - affine->zero_point) * affine->scale);
     // A cast rounds as we do, but after the zero point it would break ties the other way.
-    const Value steps = clamp(x * (1 / affine->scale), node.integer("low") - affine->zero_point,
-                              node.integer("high") - affine->zero_point);
+    const Value steps = clamp(x * (1 / affine->scale), node.get(steps::WithLevels::kLow) - affine->zero_point,
+                              node.get(steps::WithLevels::kHigh) - affine->zero_point);
     const Tensor zero_point = Builder::scalar(static_cast<double>(affine->zero_point), Element::kInt32);
     return b_.cast(b_.combine("ADD", b_.cast(plain(steps), Element::kInt32), zero_point), type);
   }
@@ -99,10 +100,10 @@ Tensor Lowering::plain_unary(const Node& node) {
   static const Names kNames{{"abs", "ABS"},         {"ceil", "CEIL"},   {"cos", "COS"},  {"erf", "ERF"},
                             {"exp", "EXP"},         {"floor", "FLOOR"}, {"log", "LOG"},  {"rsqrt", "RSQRT"},
                             {"sigmoid", "SIGMOID"}, {"sin", "SIN"},     {"tanh", "TANH"}};
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   if (const Value composed = as_floats(node)) return plain(composed);
   const Tensor x = plain(node.inputs[0]);
-  if (kind == "clamp") return b_.clamp(x, node.real("alpha"), node.real("beta"));
+  if (kind == "clamp") return b_.clamp(x, node.get(steps::Unary::kAlpha), node.get(steps::Unary::kBeta));
   if (kind == "neg") return b_.map("NEGATE", {x}, x.type, {}, {b_.place(0, x.type), b_.place(0, x.type)});
   if (!kNames.contains(kind)) unsupported("TOSA has no '{}'", kind);
   return b_.map(kNames.at(kind), {x}, x.type);
@@ -117,7 +118,7 @@ Tensor Lowering::plain_binary(const Node& node) {
   static const Names kArithmetic{{"add", "ADD"},         {"sub", "SUB"},       {"mul", "MUL"},
                                  {"div", "MUL"},         {"max", "MAXIMUM"},   {"min", "MINIMUM"},
                                  {"and", "BITWISE_AND"}, {"or", "BITWISE_OR"}, {"xor", "BITWISE_XOR"}};
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const Values inputs = node.inputs.map(unexpanded);
   const DType dtype = inputs[0].dtype();
   const auto negated_if = [this](bool condition, const Tensor& x) {
@@ -159,7 +160,7 @@ Tensor Lowering::plain_binary(const Node& node) {
 Tensor Lowering::plain_reduction(const Node& node) {
   const Tensor x = plain(node.inputs[0]);
   const Ints shape = sizes_of(node.outputs[0].shape);
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   if (x.type == Element::kBool) return b_.reduce(kind == "sum" ? "REDUCE_ANY" : "REDUCE_ALL", x, shape);
   if (x.type != Element::kFloat32 && (x.type != Element::kInt32 || kind != "sum"))
     unsupported("TOSA has no '{}' for {}", kind, name_of(dtype_of(x.type)));
@@ -187,10 +188,13 @@ Tensor Lowering::plain_layer(const Node& node) {
   const Tensor weight = plain(node.inputs[1]);
   if (node.is(kMatmul) && (!weight.constant || weight.rank() > 2)) {
     const Tensor result = multiply_matrices(b_, x, 0, weight, 0);
-    return node.optional(2) ? b_.combine("ADD", result, plain(node.inputs[2])) : result;
+    return node.optional(steps::Layer::kBias)
+               ? b_.combine("ADD", result, plain(node.inputs[steps::Layer::kBias]))
+               : result;
   }
   const Size& outputs = node.outputs[0].shape[node.is(kMatmul) ? -1 : 1];
-  const Tensor bias = plain(node.optional(2) ? node.inputs[2] : full({outputs}, 0, DType::kFloat32));
+  const Tensor bias = plain(node.optional(steps::Layer::kBias) ? node.inputs[steps::Layer::kBias]
+                                                               : full({outputs}, 0, DType::kFloat32));
   return apply_layer(b_, node, {x, 0, weight, bias, [](const Tensor& sums, int64_t) { return sums; }});
 }
 

@@ -22,14 +22,15 @@ Weights weights_of(Value weight) {
   if (node.is(kDequantize) && node.is_static) {
     const Value scales =
         node.inputs[1].rank() == 0 ? reshape(node.inputs[1], Shape(weight.rank(), 1)) : node.inputs[1];
-    const int64_t largest = std::max(-node.integer("low"), node.integer("high"));
+    const int64_t largest = std::max(-node.get(steps::WithLevels::kLow), node.get(steps::WithLevels::kHigh));
     const bool is_symmetric =
-        literal_of(node.inputs[2]) == 0 || compiler::holds_everywhere(equal(node.inputs[2], 0));
+        literal_of(node.inputs[steps::Conversion::kZeroPoint]) == 0 ||
+        compiler::holds_everywhere(equal(node.inputs[steps::Conversion::kZeroPoint], 0));
     if (is_symmetric && node.inputs[0].dtype() == DType::kInt8) return {node.inputs[0], scales, largest};
     if (scales.count() != std::ranges::max(sizes_of(scales.shape())))
       unsupported("TOSA has no weights in blocks");
     const Value centered = dequantize(node.inputs[0], full(scales.shape(), 1, DType::kFloat32),
-                                      node.inputs[2], Levels::of(node));
+                                      node.inputs[steps::Conversion::kZeroPoint], Levels::of(node));
     if (!compiler::holds_everywhere((centered >= INT8_MIN) & (centered <= INT8_MAX)))
       unsupported("TOSA's weights have at most 8 bits");
     return {centered, scales, -INT8_MIN};
@@ -40,7 +41,7 @@ Weights weights_of(Value weight) {
   if (!node.is(kPermute) && inner.scales.count() != 1)
     unsupported("its weights are rearranged after they are dequantized");
   return {emit(*node.primitive, {inner.integers}, {inner.integers.dtype(), weight.shape()}, node.attributes),
-          node.is(kPermute) ? permute(inner.scales, node.integers("order"))
+          node.is(kPermute) ? permute(inner.scales, node.get(kPermutation))
                             : reshape(inner.scales, Shape(weight.rank(), 1)),
           inner.largest};
 }
@@ -55,7 +56,7 @@ List<double> numbers_of(Value value) {
 bool is_arithmetic(Value x) {
   const Node& node = x.node();
   if (node.is_static || node.is(kDequantize)) return true;
-  const std::string& kind = node.text("kind");
+  const std::string& kind = node.kind();
   const List<std::string> kinds{"add", "sub",   "mul",        "max",         "min",      "neg",
                                 "abs", "clamp", "leaky_relu", "hardsigmoid", "hardswish"};
   return (kinds.contains(kind) || (kind == "div" && node.inputs[1].node().is_static)) &&
@@ -66,7 +67,7 @@ bool is_arithmetic(Value x) {
 Value as_pooling(Value x, const Affine& wanted) {
   const Node& node = x.node();
   const Node* source =
-      node.is(kReduce) && node.text("kind") == "mean" ? made_by(kDequantize, node.inputs[0]) : nullptr;
+      node.is(kReduce) && node.kind() == "mean" ? made_by(kDequantize, node.inputs[0]) : nullptr;
   if (source == nullptr || affine_of(*source) != wanted || x.rank() != 4) return x;
   const Shape size = node.inputs[0].shape().from(2);
   const bool fits = x.shape() == Shape{1, node.inputs[0].size(1), 1, 1} && node.inputs[0].size(0) == 1 &&
@@ -81,14 +82,16 @@ Tensor Lowering::quantized(Value x, const Grid& grid) {
   const Element type = type_of(grid.levels.dtype);
   Number::of(Builder::scalar(0, type), grid.affine.scale, grid.affine.zero_point);
   if (node.is_static) return Builder::constant(quantize(x, grid.affine, grid.levels));
-  if (node.is(kUnary) && node.text("kind") == "clamp") {
+  if (node.is(kUnary) && node.kind() == "clamp") {
     const kernels::Levels given{static_cast<int32_t>(grid.levels.low),
                                 static_cast<int32_t>(grid.levels.high)};
-    const auto level = [&](std::string_view bound) {
-      return given.nearest(static_cast<float>(node.real(bound)) * (1 / grid.affine.scale),
+    const auto level = [&](steps::Real bound) {
+      return given.nearest(static_cast<float>(node.get(bound)) * (1 / grid.affine.scale),
                            static_cast<int32_t>(grid.affine.zero_point));
     };
-    return quantized(node.inputs[0], {grid.affine, {grid.levels.dtype, level("alpha"), level("beta")}});
+    return quantized(
+        node.inputs[0],
+        {grid.affine, {grid.levels.dtype, level(steps::Unary::kAlpha), level(steps::Unary::kBeta)}});
   }
   if (const Node* source = node.is(kDequantize) ? nullptr : compiler::sole_source(x)) {
     if (source->inputs[0].dtype() == DType::kInt8 || !is_arithmetic(x)) return from_table(x, *source, grid);
@@ -140,10 +143,13 @@ Number Lowering::quantized_layer(const Node& node, const std::optional<Grid>& gr
   if (weights.scales.count() != 1 &&
       weights.scales.shape() != Shape(weights.scales.rank(), 1).with(axis, outputs))
     unsupported("TOSA's weights have one scale for each output channel");
-  if (node.optional(2) && !node.inputs[2].node().is_static) unsupported("its bias is not constant");
+  if (node.optional(steps::Layer::kBias) && !node.inputs[steps::Layer::kBias].node().is_static)
+    unsupported("its bias is not constant");
 
   const List<double> scales = numbers_of(weights.scales).map([&](double scale) { return scale * x.scale; });
-  const List<double> biases = node.optional(2) ? numbers_of(node.inputs[2]) : List<double>(outputs);
+  const List<double> biases = node.optional(steps::Layer::kBias)
+                                  ? numbers_of(node.inputs[steps::Layer::kBias])
+                                  : List<double>(outputs);
   const Element sums = sums_of(x.integers.type);
   const double products = x.bound *
                           static_cast<double>(weights.largest * weights.integers.count().constant()) /

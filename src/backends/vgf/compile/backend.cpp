@@ -80,8 +80,12 @@ class Backend final : public tosa::Backend {
   }
 };
 
+std::shared_ptr<const compiler::Backend> open(const std::string& name, compiler::Options& /*options*/) {
+  return name == kTargets.prefix ? std::make_shared<Backend>() : nullptr;
+}
+
 }  // namespace
 
-std::shared_ptr<const compiler::Backend> make_backend() { return std::make_shared<Backend>(); }
+constexpr compiler::TargetFamily kTargets{"vgf", open};
 
 }  // namespace rushlight::vgf

@@ -5,6 +5,6 @@
 namespace rushlight::vgf {
 
 /// Its payload is the file that Arm's model converter makes of our TOSA.
-std::shared_ptr<const compiler::Backend> make_backend();
+extern const compiler::TargetFamily kTargets;
 
 }  // namespace rushlight::vgf

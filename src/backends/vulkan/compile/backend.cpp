@@ -17,7 +17,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 /// What a permute gives back, if it undoes another.
 Value before_round_trip(const Node& node) {
   const Node* first = node.is(kPermute) ? made_by(kPermute, node.inputs[0]) : nullptr;
-  return first != nullptr && first->integers("order") == inverse(node.integers("order")) ? first->inputs[0]
+  return first != nullptr && first->get(kPermutation) == inverse(node.get(kPermutation)) ? first->inputs[0]
                                                                                          : Value();
 }
 
@@ -26,7 +26,7 @@ class Writer {
   Bytes write(const Graph& graph, const compiler::Dump& dump) {
     std::vector<uint32_t> inputs(graph.input_types.size());
     for (const Node& node : graph.body.nodes) {
-      if (node.is(kInput)) inputs[node.integer("index")] = add_port(Value(const_cast<Node&>(node), 0));
+      if (node.is(kInput)) inputs[node.get(Source::kIndex)] = add_port(Value(const_cast<Node&>(node), 0));
       if (node.is(kTosaCustom)) add_dispatch(node, dump);
     }
     const List<uint32_t> outputs = graph.body.results().map([this](Value x) { return add_port(x); });
@@ -127,8 +127,12 @@ class Backend final : public compiler::Backend {
   }
 };
 
+std::shared_ptr<const compiler::Backend> open(const std::string& name, compiler::Options& /*options*/) {
+  return name == kTargets.prefix ? std::make_shared<Backend>() : nullptr;
+}
+
 }  // namespace
 
-std::shared_ptr<const compiler::Backend> make_backend() { return std::make_shared<Backend>(); }
+constexpr compiler::TargetFamily kTargets{"vulkan", open};
 
 }  // namespace rushlight::vulkan

@@ -5,6 +5,6 @@
 namespace rushlight::vulkan {
 
 /// It takes only shaders, and its payload is that of `format/shaders.fbs`.
-std::shared_ptr<const compiler::Backend> make_backend();
+extern const compiler::TargetFamily kTargets;
 
 }  // namespace rushlight::vulkan

@@ -2,6 +2,7 @@
 
 #include "base/json_fields.h"
 #include "base/text.h"
+#include "ir/control.h"
 
 namespace rushlight::vulkan {
 namespace {
@@ -151,7 +152,8 @@ std::string write_operand(const std::string& key, const Dispatch::Operand& opera
 Dispatch read_dispatch(const ir::Node& node) {
   simdjson::dom::parser parser;
   JsonElement payload;
-  if (parser.parse(node.text("payload")).get(payload) != simdjson::SUCCESS || !payload.is_object())
+  if (parser.parse(node.get(ir::TosaCustom::kPayload)).get(payload) != simdjson::SUCCESS ||
+      !payload.is_object())
     fail(ErrorKind::kInput, "the payload is no JSON object");
   if (field<std::string_view>(payload, "shader_language") != "SPIR-V")
     fail(ErrorKind::kInput, "the payload's shader_language must be SPIR-V; compile the shader with glslc");
@@ -228,12 +230,13 @@ const Format& format_for(const Slot& slot, const ir::Type& type, const std::stri
 }
 
 Dispatch Dispatch::of(const ir::Node& node) {
-  if (node.text("domain") != kShaderDomain)
-    unsupported("its domain is '{}', and only {} runs here", node.text("domain"), kShaderDomain);
+  if (node.get(ir::TosaCustom::kDomain) != kShaderDomain)
+    unsupported("its domain is '{}', and only {} runs here", node.get(ir::TosaCustom::kDomain),
+                kShaderDomain);
   try {
     return read_dispatch(node);
   } catch (const Error& error) {
-    fail(ErrorKind::kInput, "the shader '{}' ({}): {}", node.text("name"),
+    fail(ErrorKind::kInput, "the shader '{}' ({}): {}", node.get(ir::TosaCustom::kName),
          node.origin ? place_of(*node.origin) : "of a pass", error.what());
   }
 }

@@ -49,7 +49,7 @@ std::string to_spirv(const Shader& shader) {
 
 /// In the order of the call, with lists spelt out.
 List<double> numbers_of(const Node& call) {
-  const Attribute& form = call.attribute(kCallForm);
+  const Attribute& form = call.attributes.by_name.at(kCallForm);
   List<double> numbers;
   for (int64_t integers = 0, reals = 0; const char letter : form.text) {
     if (letter == Operand::kText) fail(ErrorKind::kInput, "a shader cannot take a string");
@@ -164,7 +164,7 @@ Values bind_call(const Shader& shader, const Node& call) {
   set_samplers(shader, dispatch);
   count_groups(shader, call, interface, dispatch);
   const Values results =
-      tosa_custom(call.text(kKernelName), std::string(kShaderDomain), dispatch.payload(), inputs, outputs);
+      tosa_custom(call.get(kKernelName), std::string(kShaderDomain), dispatch.payload(), inputs, outputs);
   return range(0, results.size()).map([&](int64_t i) {
     return dispatch.outputs[i].resource.is_image()
                ? reshape(move_axis(results[i], -1, 1), call.outputs[i].shape)
@@ -187,7 +187,7 @@ Shaders::Shaders(const std::map<std::string, Shader>& shaders) : shaders_(shader
 void Shaders::bind(Graph& method) const {
   if (shaders_.empty()) return;
   const auto apply = [this](const Node& call) {
-    const auto found = shaders_.find(call.text(kKernelName));
+    const auto found = shaders_.find(call.get(kKernelName));
     try {
       return found != shaders_.end() ? bind_call(found->second, call) : Values();
     } catch (const Error& error) {

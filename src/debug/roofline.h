@@ -10,9 +10,13 @@ struct Roofline {
   double seconds = 0;
   /// "arithmetic", "cache" or "memory"; or empty if there is no telling.
   std::string_view bound;
+  /// What the step has to do.
+  double multiply_adds = 0;
+  double bytes = 0;
 };
 
-Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes,
+/// `extent` is that of `steps::Shapes`.
+Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes, int64_t extent,
                      const format::MachineLimits& limits);
 
 }  // namespace rushlight::debug

@@ -1,20 +1,17 @@
-// A model's cache is state that starts as zeros, is written at some positions by a `scatter`, and is read by
-// `attention` under a mask that shows each query one range of positions.
+// A model's KV cache is state that starts as zeros, is written at some positions by a `scatter`, and is read
+// by `attention` under a mask that shows each query one range of positions.
 
 #include <set>
 #include <utility>
 
-#include "backends/cpu/language/language.h"
 #include "compiler/evaluate.h"
 #include "compiler/passes/passes.h"
 #include "ir/ops.h"
-#include "kernels/tuned.h"
 
 namespace rushlight::compiler {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
-using kernels::kPanel;
 
 /// An axis of a view is a row-major product of these.
 struct Factor {
@@ -65,7 +62,7 @@ std::optional<List<Factors>> factors_of(Value x) {
   const std::optional<List<Factors>> inner = factors_of(node.inputs[0]);
   if (!inner) return std::nullopt;
   if (node.is(kReshape)) return split_into(joined(*inner), x.shape());
-  if (node.is(kPermute)) return node.integers("order").map([&](int64_t axis) { return (*inner)[axis]; });
+  if (node.is(kPermute)) return node.get(kPermutation).map([&](int64_t axis) { return (*inner)[axis]; });
   return range(-x.rank(), 0).map([&](int64_t axis) {
     const bool is_kept = -axis <= inner->size() && !(*inner)[axis].empty();
     return is_kept ? (*inner)[axis] : Factors{{x.size(axis).constant(), 0}};
@@ -80,23 +77,25 @@ Node& behind_reshapes(Value x) {
 
 /// The name of the state that `write` updates at whole positions, or nothing.
 std::string state_written_by(const Node& write) {
-  if (!write.is(kScatter) || write.has("kind") || !behind_reshapes(write.inputs[0]).is(kState)) return {};
+  if (!write.is(kScatter) || write.has(steps::WithKind::kKind) ||
+      !behind_reshapes(write.inputs[0]).is(kState))
+    return {};
   const Node& state = behind_reshapes(write.inputs[0]);
   const Shape& shape = write.outputs[0].shape;
-  const int64_t axis = write.integer("axis");
-  const Size& count = write.inputs[1].size(axis);
-  const Value index = unexpanded(write.inputs[1]);
+  const int64_t axis = write.axis();
+  const Size& count = write.inputs[steps::Scatter::kIndex].size(axis);
+  const Value index = unexpanded(write.inputs[steps::Scatter::kIndex]);
   const bool is_by_position =
       index.count() == count &&
       (count == 1 || (index.rank() >= shape.size() - axis && index.size(axis - shape.size()) == count));
   return state.outputs[0].dtype == DType::kFloat32 && axis + 1 < shape.size() && is_by_position &&
-                 write.inputs[1].shape() == shape.with(axis, count)
-             ? state.text("name")
+                 write.inputs[steps::Scatter::kIndex].shape() == shape.with(axis, count)
+             ? state.get(Source::kName)
              : "";
 }
 
 int64_t heads_of(const Node& write) {
-  return product(write.outputs[0].shape.without(-1).without(write.integer("axis"))).constant();
+  return product(write.outputs[0].shape.without(-1).without(write.axis())).constant();
 }
 
 /// Whether `x` is the written cache as [heads..., positions, depth], where each head may be repeated.
@@ -104,7 +103,7 @@ bool shows_cache(Value x) {
   Node& write = behind_views(x);
   const std::optional<List<Factors>> axes = state_written_by(write).empty() ? std::nullopt : factors_of(x);
   if (!axes) return false;
-  const int64_t axis = write.integer("axis");
+  const int64_t axis = write.axis();
   const List<Factors> own = *factors_of(Value(write, 0));
   Factors heads = joined(axes->before(-2));
   if (!heads.empty() && heads[-1].stride == 0) heads.pop_back();
@@ -146,8 +145,8 @@ bool find_bounds(Value is_seen, const Size& keys, List<Bound>& bounds) {
   if (const Node* both = of_kind(kBinary, "and", is_seen))
     return find_bounds(both->inputs[0], keys, bounds) && find_bounds(both->inputs[1], keys, bounds);
   const bool is_strict = of_kind(kBinary, "less", is_seen) != nullptr;
-  for (const int64_t side :
-       is_strict || of_kind(kBinary, "less_equal", is_seen) != nullptr ? Ints{0, 1} : Ints()) {
+  if (!is_strict && of_kind(kBinary, "less_equal", is_seen) == nullptr) return false;
+  for (const int64_t side : {0, 1}) {
     const Value query = plain(is_seen.node().inputs[1 - side]);
     const std::optional<int64_t> first =
         lies_along(-2, query) ? first_position(plain(is_seen.node().inputs[side]), keys) : std::nullopt;
@@ -160,15 +159,17 @@ bool find_bounds(Value is_seen, const Size& keys, List<Bound>& bounds) {
 
 /// Nothing, unless the node is attention over two caches.
 std::optional<List<Bound>> bounds_of(const Node& node) {
-  if (!node.is(kAttention) || node.integer("causal") != 0 || !node.optional(3) ||
-      !shows_cache(node.inputs[1]) || !shows_cache(node.inputs[2]))
+  if (!node.is(kAttention) || node.get(steps::Attention::kCausal) ||
+      !node.optional(steps::Attention::kMask) || !shows_cache(node.inputs[steps::Attention::kKey]) ||
+      !shows_cache(node.inputs[steps::Attention::kValue]))
     return std::nullopt;
-  const Node* choice = made_by(kSelect, plain(node.inputs[3]));
+  const Node* choice = made_by(kSelect, plain(node.inputs[steps::Attention::kMask]));
   List<Bound> bounds;
-  if (choice == nullptr || literal_of(choice->inputs[1]) != 0 ||
-      literal_of(choice->inputs[2]) != -kInfinity ||
-      heads_of(behind_views(node.inputs[1])) != heads_of(behind_views(node.inputs[2])) ||
-      !find_bounds(choice->inputs[0], node.inputs[1].size(-2), bounds))
+  if (choice == nullptr || literal_of(choice->inputs[steps::Select::kA]) != 0 ||
+      literal_of(choice->inputs[steps::Select::kB]) != -kInfinity ||
+      heads_of(behind_views(node.inputs[steps::Attention::kKey])) !=
+          heads_of(behind_views(node.inputs[steps::Attention::kValue])) ||
+      !find_bounds(choice->inputs[0], node.inputs[steps::Attention::kKey].size(-2), bounds))
     return std::nullopt;
   return bounds;
 }
@@ -186,8 +187,8 @@ class Survey {
     // Keys and values become caches together or not at all.
     for (bool changed = true; std::exchange(changed, false);) {
       for (const auto& [node, bounds] : attentions) {
-        const std::string keys = state_behind(node->inputs[1]);
-        const std::string values = state_behind(node->inputs[2]);
+        const std::string keys = state_behind(node->inputs[steps::Attention::kKey]);
+        const std::string values = state_behind(node->inputs[steps::Attention::kValue]);
         if (use_of(keys) == Use::kKeys && use_of(values) == Use::kValues) continue;
         changed |= uses_[keys].insert(Use::kOther).second;
         changed |= uses_[values].insert(Use::kOther).second;
@@ -206,7 +207,7 @@ class Survey {
   static std::string state_behind(Value x) {
     const Node& node = behind_views(x);
     const Node& source = node.is(kScatter) ? behind_views(node.inputs[0]) : node;
-    return source.is(kState) ? source.text("name") : "";
+    return source.is(kState) ? source.get(Source::kName) : "";
   }
 
   /// Whether this input of the last node is state, and the next is that state after a `scatter`.
@@ -218,7 +219,7 @@ class Survey {
 
   void visit(const Graph& graph, const Node& node) {
     if (node.is(kState) && node.data.text().find_first_not_of('\0') != std::string_view::npos)
-      uses_[node.text("name")].insert(Use::kOther);
+      uses_[node.get(Source::kName)].insert(Use::kOther);
     if (rearranges(node)) return;
     const std::optional<List<Bound>> bounds = node.parent == &graph.body ? bounds_of(node) : std::nullopt;
     if (bounds) attentions[&node] = *bounds;
@@ -226,11 +227,13 @@ class Survey {
       const std::string state = node.inputs[i] ? state_behind(node.inputs[i]) : "";
       const bool is_written =
           i == 0 && node.parent == &graph.body && !state.empty() && !state_written_by(node).empty();
-      if (is_written)
-        forms_[state].insert(fmt::format("{} {}", text_of(node.outputs[0]), node.integer("axis")));
+      if (is_written) forms_[state].insert(fmt::format("{} {}", text_of(node.outputs[0]), node.axis()));
       if (state.empty() || is_written || stores_write(graph, node, i) || stores_write(graph, node, i - 1))
         continue;
-      uses_[state].insert(!bounds ? Use::kOther : i == 1 ? Use::kKeys : i == 2 ? Use::kValues : Use::kOther);
+      Use use = Use::kOther;
+      if (bounds && i == steps::Attention::kKey) use = Use::kKeys;
+      if (bounds && i == steps::Attention::kValue) use = Use::kValues;
+      uses_[state].insert(use);
     }
   }
 
@@ -239,86 +242,66 @@ class Survey {
   std::map<std::string, std::set<std::string>> forms_;
 };
 
-/// A cache, and with bytes its scales, before and after a write.
-struct Written {
-  Values before;
-  Values after;
-};
-
-Written write_cache(const Node& scatter, Use use, DType dtype) {
-  const int64_t axis = scatter.integer("axis");
-  const Size length = scatter.outputs[0].shape[axis];
-  const Value index = flatten(unexpanded(scatter.inputs[1]));
-  const Value values = scatter.inputs[2];
-  Value x = reshape(move_axis(values, axis, 0), {values.size(axis), heads_of(scatter), values.size(-1)});
-  Written written;
-  const auto write = [&](std::string_view part, DType type, Value rows, const Size& width, int64_t panel) {
-    const Type whole{type, {rows.size(1), ceil_div(length, panel), width, panel}};
-    written.before.push_back(
-        emit(kState, {}, whole, {{"name", fmt::format("{} {}", state_written_by(scatter), part)}}));
-    written.after.push_back(
-        emit(kCacheWrite, {written.before[-1], rows, index}, whole, {{"length", length}}));
-  };
-  constexpr double kLeastScale = 0x1p-100;
-  const Value scales =
-      dtype == DType::kUint8 ? maximum(reduce("max", abs(x), {2}, true) / 127, kLeastScale) : Value();
-  if (scales) x = x / scales;
-  use == Use::kKeys ? write("as keys", dtype, x, x.size(2), kPanel)
-                    : write("as values", dtype, x, ceil_div(x.size(2), kPanel) * kPanel, 1);
-  if (scales) write("as scales", DType::kFloat32, scales, 1, 1);
-  return written;
+Value write_cache(const Node& scatter, Use use) {
+  const int64_t axis = scatter.axis();
+  const Value index = flatten(unexpanded(scatter.inputs[steps::Scatter::kIndex]));
+  const Value values = scatter.inputs[steps::Scatter::kValues];
+  const Value x =
+      reshape(move_axis(values, axis, 0), {values.size(axis), heads_of(scatter), values.size(-1)});
+  const Type type{x.dtype(), {x.size(1), scatter.outputs[0].shape[axis], x.size(2)}};
+  const Value cache = emit(kState, {}, type, {{Source::kName, state_written_by(scatter)}});
+  return emit(kKvWrite, {cache, x, index}, type, {{kHoldsKeys, use == Use::kKeys}});
 }
 
-Value attend(const Node& node, const List<Bound>& bounds, const Values& keys, const Values& values) {
+Value attend(const Node& node, const List<Bound>& bounds, Value keys, Value values) {
   const Value query = node.inputs[0];
   const Size& count = query.size(-2);
   std::array<Value, 2> range;
   for (const Bound& bound : bounds) {
     const Value position = bound.offset == 0 ? flatten(bound.query) : flatten(bound.query) + bound.offset;
     Value& side = range[bound.is_end ? 1 : 0];
-    side = !side ? position : bound.is_end ? minimum(side, position) : maximum(side, position);
+    side = side ? binary(bound.is_end ? "min" : "max", side, position) : position;
   }
   const auto for_queries = [&](Value side, const Size& otherwise) {
     return expand(side ? side : Value(otherwise), {count});
   };
   const Shape rows{count, product(query.shape().before(-2))};
-  const Value result =
-      emit(kCachedAttention,
-           Values{reshape(move_axis(query, -2, 0), rows + Shape{query.size(-1)}), keys[0], values[0],
-                  for_queries(range[0], 0), for_queries(range[1], node.inputs[1].size(-2))} +
-               keys.from(1) + values.from(1),
-           {DType::kFloat32, rows + Shape{node.outputs[0].shape[-1]}}, {{"scale", node.real("scale")}});
+  const Value result = emit(kKvAttention,
+                            {reshape(move_axis(query, -2, 0), rows + Shape{query.size(-1)}), keys, values,
+                             for_queries(range[0], 0), for_queries(range[1], keys.size(1))},
+                            {DType::kFloat32, rows + Shape{node.outputs[0].shape[-1]}},
+                            {{steps::CachedAttention::kScale, node.get(steps::Attention::kScale)}});
   return move_axis(reshape(result, Shape{count} + node.outputs[0].shape.without(-2)), 0, -2);
 }
 
-void convert_method(Graph& graph, const Survey& survey, DType dtype) {
-  std::map<const Node*, Written> writes;
+void convert_method(Graph& graph, const Survey& survey) {
+  std::map<const Node*, Value> writes;
   ValueMap<Value> replacements;
   for (auto position = graph.body.nodes.begin(); position != graph.body.nodes.end(); ++position) {
     Node& node = *position;
     const Cursor cursor(graph, graph.body, position, node.origin);
     if (const Use use = survey.use_of(state_written_by(node)); use != Use::kOther)
-      writes[&node] = write_cache(node, use, dtype);
+      writes[&node] = write_cache(node, use);
     const auto found = survey.attentions.find(&node);
-    if (found == survey.attentions.end() || !writes.contains(&behind_views(node.inputs[1]))) continue;
-    replacements[{node, 0}] = attend(node, found->second, writes.at(&behind_views(node.inputs[1])).after,
-                                     writes.at(&behind_views(node.inputs[2])).after);
+    if (found == survey.attentions.end()) continue;
+    const auto keys = writes.find(&behind_views(node.inputs[steps::Attention::kKey]));
+    if (keys == writes.end()) continue;
+    replacements[{node, 0}] = attend(node, found->second, keys->second,
+                                     writes.at(&behind_views(node.inputs[steps::Attention::kValue])));
   }
   Values& results = graph.body.nodes.back().inputs;
-  const Values updates = results.from(graph.output_count);
-  results.resize(graph.output_count);
-  for (int64_t i = 0; i < updates.size(); i += 2) {
-    const auto found = writes.find(&behind_reshapes(updates[i + 1]));
-    const Written written = found != writes.end() ? found->second : Written{{updates[i]}, {updates[i + 1]}};
-    for (int64_t part = 0; part < written.after.size(); ++part)
-      results = results + Values{written.before[part], written.after[part]};
+  for (int64_t i = graph.output_count; i < results.size(); i += 2) {
+    const auto found = writes.find(&behind_reshapes(results[i + 1]));
+    if (found == writes.end()) continue;
+    results[i] = found->second.node().inputs[steps::CacheWrite::kCache];
+    results[i + 1] = found->second;
   }
   replace_uses(graph, replacements);
 }
 
 }  // namespace
 
-void recognise_kv_caches(std::list<Graph>& methods, DType dtype) {
+void recognise_kv_caches(std::list<Graph>& methods) {
   const auto scatters_state = [](const Graph& graph) {
     return graph.body.results().size() > graph.output_count &&
            std::ranges::any_of(graph.body.nodes, [](const Node& node) { return node.is(kScatter); });
@@ -326,7 +309,7 @@ void recognise_kv_caches(std::list<Graph>& methods, DType dtype) {
   if (std::ranges::none_of(methods, scatters_state)) return;
   for (Graph& graph : methods) rewrite(graph, recognitions() + simplifications());
   const Survey survey(methods);
-  for (Graph& graph : methods) convert_method(graph, survey, dtype);
+  for (Graph& graph : methods) convert_method(graph, survey);
 }
 
 }  // namespace rushlight::compiler
