@@ -50,6 +50,16 @@ Bytes evaluate(ir::Value value) {
   return memory.first(bytes);
 }
 
+bool is_symmetric(const ir::Node& dequantize) {
+  const ir::Value zero_point = dequantize.inputs[steps::Conversion::kZeroPoint];
+  return literal_of(zero_point) == 0 || holds_everywhere(equal(zero_point, 0));
+}
+
+ir::Value scales_of(const ir::Node& dequantize) {
+  const ir::Value scales = dequantize.inputs[steps::Conversion::kScale];
+  return scales.rank() == 0 ? reshape(scales, ir::Shape(dequantize.outputs[0].shape.size(), 1)) : scales;
+}
+
 Bytes as_nibbles(const Bytes& bytes) {
   const std::string_view wide = bytes.text();
   std::string packed((wide.size() + 1) / 2, '\0');

@@ -15,6 +15,11 @@ Bytes evaluate(ir::Value value);
 /// Whether each element of a static bool is true.
 bool holds_everywhere(ir::Value condition);
 
+/// Whether each zero point of a static `dequantize` is 0.
+bool is_symmetric(const ir::Node& dequantize);
+/// Its scales, with the rank of its result.
+ir::Value scales_of(const ir::Node& dequantize);
+
 /// The low halves of the bytes, two to a byte, with the earlier in the low half.
 Bytes as_nibbles(const Bytes& bytes);
 

@@ -24,6 +24,8 @@ Value cumulate(std::string_view kind, Value x, int64_t axis);
 /// Turns indices in [-size, size) into indices in [0, size). Any other fails the run.
 inline constexpr const Primitive& kWrapIndex = kPrimitive<steps::WrapIndex>;
 Value wrap_index(Value index, const Size& size);
+/// `index`, in its own type. One outside [0, size) fails the run.
+Value checked_index(Value index, const Size& size);
 
 inline constexpr const Primitive& kGather = kPrimitive<steps::Gather>;
 Value gather(Value x, int64_t axis, Value index);

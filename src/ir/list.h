@@ -27,6 +27,11 @@ class List : public std::vector<T> {
   const T& operator[](int64_t position) const { return Base::operator[](wrap_position(position, size())); }
   bool contains(const T& item) const { return std::find(this->begin(), this->end(), item) != this->end(); }
 
+  /// The position of the first such item, or `size()` if there is none.
+  int64_t index_of(const T& item) const {
+    return std::find(this->begin(), this->end(), item) - this->begin();
+  }
+
   /// Python's `[:end]` and `[begin:]`.
   List before(int64_t end) const { return List(this->begin(), this->begin() + boundary(end)); }
   List from(int64_t begin) const { return List(this->begin() + boundary(begin), this->end()); }
@@ -43,6 +48,20 @@ class List : public std::vector<T> {
     return before(position) + items + from(position + 1);
   }
   List without(int64_t position) const { return replacing(position, {}); }
+
+  /// NumPy's `take`: the items at these positions.
+  List take(const std::vector<int64_t>& positions) const {
+    List taken;
+    for (const int64_t position : positions) taken.push_back((*this)[position]);
+    return taken;
+  }
+
+  template <class F>
+  List filter(F keep) const {
+    List kept = *this;
+    std::erase_if(kept, [&](const T& item) { return !keep(item); });
+    return kept;
+  }
 
   template <class F>
   auto map(F function) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -105,6 +106,8 @@ using Shape = List<Size>;
 
 Size product(const Shape& sizes);
 Shape to_shape(const Ints& numbers);
+/// Throws unless each size is constant.
+inline Ints to_ints(const Shape& shape) { return shape.map(std::mem_fn(&Size::constant)); }
 std::string text_of(const Shape& shape);
 
 }  // namespace rushlight::ir
