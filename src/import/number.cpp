@@ -23,9 +23,8 @@ bool is_binary_fraction(const Number& x) {
 
 Number to_real(const Number& x) { return is_real(x) ? x : Number{Kind::kReal, x.size}; }
 Number truth(const Number& x) {
-  return is_real(x)              ? Number::of_tensor(not_equal(x.value(), 0))
-         : x.kind == Kind::kBool ? x
-                                 : Number::of_bool(1 - equal(x.size, 0));
+  if (is_real(x)) return Number::of_tensor(not_equal(x.value(), 0));
+  return x.kind == Kind::kBool ? x : Number::of_bool(1 - equal(x.size, 0));
 }
 Number negation(const Number& x) { return Number::of_bool(1 - truth(x).size); }
 
@@ -51,6 +50,9 @@ Number multiply(const Numbers& x) {
 
 Number negate(const Numbers& x) { return multiply({x[0], Number::of_integer(-1)}); }
 
+Number subtract(const Numbers& x) { return add({x[0], negate({x[1]})}); }
+Number magnitude(const Numbers& x) { return fold({x[0], negate(x)}, ir::max, "max"); }
+
 Number divide(const Numbers& x) {
   if (x[0].denominator == 1 && x[1].denominator == 1 && x[1].size.low() > 0)
     return {Kind::kReal, x[0].size, x[1].size};
@@ -68,6 +70,10 @@ Number power(const Numbers& x) {
   return Number::of_integer(product(ir::Shape(exponent.constant(), x[0].size)));
 }
 
+Number two_to_the(const Number& exponent) { return power({Number::of_integer(2), exponent}); }
+Number shift_left(const Numbers& x) { return multiply({x[0], two_to_the(x[1])}); }
+Number shift_right(const Numbers& x) { return fold({x[0], two_to_the(x[1])}, ir::floor_div, "floor_div"); }
+
 Number to_integer(std::string_view rounding, const Number& x) {
   if (x.denominator == 1) return Number::of_integer(x.size);
   if (x.denominator != 0) {
@@ -76,6 +82,11 @@ Number to_integer(std::string_view rounding, const Number& x) {
       return Number::of_integer(floor_div(x.size, x.denominator));
   }
   return Number::of_tensor(to_index(unary(rounding, x.value())));
+}
+
+Number round_to_integer(const Numbers& x) {
+  if (x.size() != 1) unsupported("a varying number cannot be rounded to decimals");
+  return to_integer("round", x[0]);
 }
 
 Number choose(const Number& condition, const Number& a, const Number& b) {
@@ -91,6 +102,17 @@ Number piecewise(const Numbers& x) { return x.size() <= 2 ? x[0] : choose(x[1], 
 Number is_equal(const Numbers& x) { return fold(x, ir::equal, "equal", Kind::kBool); }
 Number is_less(const Numbers& x) { return fold(x, ir::less, "less", Kind::kBool); }
 Number is_at_most(const Numbers& x) { return fold(x, ir::less_equal, "less_equal", Kind::kBool); }
+Number is_greater(const Numbers& x) { return is_less({x[1], x[0]}); }
+Number is_at_least(const Numbers& x) { return is_at_most({x[1], x[0]}); }
+
+Number bitwise_and(const Numbers& x) {
+  return x[0].kind == Kind::kBool ? call_function("and", x) : Number::of_tensor(x[0].value() & x[1].value());
+}
+
+Number bitwise_or(const Numbers& x) {
+  const bool are_bools = x[0].kind == Kind::kBool && x[1].kind == Kind::kBool;
+  return are_bools ? call_function("or", x) : Number::of_tensor(x[0].value() | x[1].value());
+}
 
 struct Function {
   std::string_view names;
@@ -99,31 +121,19 @@ struct Function {
 
 constexpr Function kFunctions[] = {
     {"+ add Add sym_sum", add},
-    {"- sub",
-     [](const Numbers& x) {
-       return add({x[0], negate({x[1]})});
-     }},
+    {"- sub", subtract},
     {"* mul Mul", multiply},
     {"/ truediv IntTrueDiv FloatTrueDiv Rational", divide},
     {"// floordiv FloorDiv CleanDiv", [](const Numbers& x) { return fold(x, ir::floor_div, "floor_div"); }},
     {"CeilDiv", [](const Numbers& x) { return fold(x, ir::ceil_div, "ceil_div"); }},
     {"% mod Mod PythonMod", [](const Numbers& x) { return fold(x, ir::floor_mod, "floor_mod"); }},
     {"** pow Pow PowByNatural FloatPow", power},
-    {"lshift",
-     [](const Numbers& x) {
-       return multiply({x[0], power({Number::of_integer(2), x[1]})});
-     }},
-    {"rshift",
-     [](const Numbers& x) {
-       return fold({x[0], power({Number::of_integer(2), x[1]})}, ir::floor_div, "floor_div");
-     }},
+    {"lshift", shift_left},
+    {"rshift", shift_right},
     {"sym_sqrt _sym_sqrt sqrt OpaqueUnaryFn_sqrt",
      [](const Numbers& x) { return Number::of_tensor(sqrt(x[0].value())); }},
     {"neg", negate},
-    {"abs Abs",
-     [](const Numbers& x) {
-       return fold({x[0], negate(x)}, ir::max, "max");
-     }},
+    {"abs Abs", magnitude},
     {"pos Integer Float Identity", [](const Numbers& x) { return x[0]; }},
     {"min Min sym_min", [](const Numbers& x) { return fold(x, ir::min, "min"); }},
     {"max Max sym_max", [](const Numbers& x) { return fold(x, ir::max, "max"); }},
@@ -131,38 +141,18 @@ constexpr Function kFunctions[] = {
     {"int trunc sym_int TruncToInt", [](const Numbers& x) { return to_integer("trunc", x[0]); }},
     {"floor FloorToInt", [](const Numbers& x) { return to_integer("floor", x[0]); }},
     {"ceil ceiling CeilToInt", [](const Numbers& x) { return to_integer("ceil", x[0]); }},
-    {"round RoundToInt",
-     [](const Numbers& x) {
-       return x.size() == 1
-                  ? to_integer("round", x[0])
-                  : throw Error(ErrorKind::kUnsupported, "a varying number cannot be rounded to decimals");
-     }},
+    {"round RoundToInt", round_to_integer},
     {"== eq Eq Equality", is_equal},
     {"!= ne Ne Unequality", [](const Numbers& x) { return negation(is_equal(x)); }},
     {"< lt StrictLessThan", is_less},
     {"<= le LessThan", is_at_most},
-    {"> gt StrictGreaterThan",
-     [](const Numbers& x) {
-       return is_less({x[1], x[0]});
-     }},
-    {">= ge GreaterThan",
-     [](const Numbers& x) {
-       return is_at_most({x[1], x[0]});
-     }},
+    {"> gt StrictGreaterThan", is_greater},
+    {">= ge GreaterThan", is_at_least},
     {"not not_ Not sym_not", [](const Numbers& x) { return negation(x[0]); }},
     {"and And", [](const Numbers& x) { return fold(x.map(truth), ir::min, "and", Kind::kBool); }},
     {"or Or", [](const Numbers& x) { return fold(x.map(truth), ir::max, "or", Kind::kBool); }},
-    {"& and_",
-     [](const Numbers& x) {
-       return x[0].kind == Kind::kBool ? call_function("and", x)
-                                       : Number::of_tensor(x[0].value() & x[1].value());
-     }},
-    {"| or_",
-     [](const Numbers& x) {
-       return x[0].kind == Kind::kBool && x[1].kind == Kind::kBool
-                  ? call_function("or", x)
-                  : Number::of_tensor(x[0].value() | x[1].value());
-     }},
+    {"& and_", bitwise_and},
+    {"| or_", bitwise_or},
     {"sym_ite Where", [](const Numbers& x) { return choose(x[0], x[1], x[2]); }},
     {"Piecewise", piecewise},
 };
@@ -205,9 +195,8 @@ Value Number::value() const {
 
 double Number::constant() const {
   if (tensor) unsupported("an argument depends on the data, but must be fixed");
-  return denominator == 0
-             ? real
-             : static_cast<double>(size.constant()) / static_cast<double>(denominator.constant());
+  if (denominator == 0) return real;
+  return static_cast<double>(size.constant()) / static_cast<double>(denominator.constant());
 }
 
 const Size& Number::integer() const {

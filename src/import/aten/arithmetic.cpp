@@ -18,15 +18,19 @@ Value sign(Value x) {
 }
 
 Value divide(Value a, Value b, std::string_view rounding) {
-  return binary(rounding.empty() ? "div" : rounding == "floor" ? "floor_div" : "trunc_div", a, b);
+  if (rounding.empty()) return a / b;
+  return binary(rounding == "floor" ? "floor_div" : "trunc_div", a, b);
+}
+
+double largest_finite(DType dtype) {
+  if (dtype == DType::kFloat16) return 65504;
+  if (dtype == DType::kBfloat16) return 0x1.fep127;
+  return dtype == DType::kFloat32 ? FLT_MAX : DBL_MAX;
 }
 
 Value nan_to_num(Value x, Value nan, Value positive, Value negative) {
   if (!is_float(x.dtype())) return x;
-  const double largest = x.dtype() == DType::kFloat16    ? 65504
-                         : x.dtype() == DType::kBfloat16 ? 0x1.fep127
-                         : x.dtype() == DType::kFloat32  ? FLT_MAX
-                                                         : DBL_MAX;
+  const double largest = largest_finite(x.dtype());
   const Value finite = where(equal(x, kInfinity), positive ? positive : largest,
                              where(equal(x, -kInfinity), negative ? negative : -largest, x));
   return where(is_nan(x), nan ? nan : 0, finite);

@@ -17,7 +17,7 @@ void define_assertions(Table& t) {
         if (high)
           require(less_equal(size, *high), fmt::format("{} must be at most {}", size.text(), high->text()));
       });
-  // Each tensor has been held against its record already.
+  // Each tensor has been checked against its record already.
   t.exact("_assert_tensor_metadata(a; size, stride)", [](Value) {});
 }
 

@@ -19,14 +19,8 @@ inline Shape per_axis(const Shape& list, int64_t count) {
   return list.size() == 1 ? Shape(count, list[0]) : list;
 }
 
-inline Value zeros_like(Value x) { return full(x.shape(), 0, x.dtype()); }
-
 /// `x * factor`, with no node for the usual factor of 1.
 inline Value scaled(Value x, Value factor) { return literal_of(factor) == 1 ? x : x * factor; }
-
-/// The greatest and least values of a type, counting the infinities.
-Value highest(DType dtype);
-Value lowest(DType dtype);
 
 /// Runs `function` on `x` with a batch axis, which it may have come without.
 template <class F>

@@ -70,8 +70,8 @@ void define_convolutions(Table& t) {
          "groups=1; benchmark, deterministic, cudnn_enabled, allow_tf32)",
          convolution);
   t.math(kPassThrough,
-         "max_pool1d|max_pool2d|max_pool3d|max_pool1d_with_indices|max_pool2d_with_indices|max_pool3d_with_"
-         "indices"
+         "max_pool1d|max_pool2d|max_pool3d|"
+         "max_pool1d_with_indices|max_pool2d_with_indices|max_pool3d_with_indices"
          "(self, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, count_include_pad=True, "
          "divisor_override=None)",
          pool_windows);
@@ -83,8 +83,8 @@ void define_convolutions(Table& t) {
   t.math(kPassThrough, "adaptive_max_pool1d|adaptive_max_pool2d|adaptive_max_pool3d(self, output_size)",
          pool_adaptively);
   t.math(kAverage,
-         "adaptive_avg_pool1d|adaptive_avg_pool2d|adaptive_avg_pool3d|_adaptive_avg_pool2d|_adaptive_avg_"
-         "pool3d(self, output_size)",
+         "adaptive_avg_pool1d|adaptive_avg_pool2d|adaptive_avg_pool3d|"
+         "_adaptive_avg_pool2d|_adaptive_avg_pool3d(self, output_size)",
          pool_adaptively);
   t.exact("max_unpool2d|max_unpool3d(self, indices, output_size; stride, padding)", unpool);
 }

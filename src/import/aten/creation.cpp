@@ -28,16 +28,6 @@ Value linspace(Value start, Value end, const Size& steps, DType dtype) {
 
 }  // namespace
 
-Value highest(DType dtype) {
-  if (is_float(dtype)) return kInfinity;
-  return dtype == DType::kBool ? Value(true) : Value(greatest_of(dtype));
-}
-
-Value lowest(DType dtype) {
-  if (is_float(dtype)) return -kInfinity;
-  return info_of(dtype).is_signed ? Value(least_of(dtype)) : Value(false);
-}
-
 void define_creation(Table& t) {
   t.exact(
       "zeros|ones|empty|empty_strided|empty_permuted|new_zeros|new_ones|new_empty|new_empty_strided(size; "

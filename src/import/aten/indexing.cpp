@@ -24,7 +24,7 @@ struct Addressing {
       }
       if (is_mask(part) && part.rank() == 0) x = unsqueeze(x, next);
       const Ints axes = range(next, next + (is_mask(part) ? as_vector(part).rank() : 1));
-      const Shape covered = axes.map([&](int64_t one) { return x.size(one); });
+      const Shape covered = x.shape().take(axes);
       part =
           is_mask(part) ? positions_of(with_shape(as_vector(part), covered)) : wrap_index(part, covered[0]);
       index = index ? index * product(covered) + part : part;
@@ -33,8 +33,7 @@ struct Addressing {
     }
     // Their axes stay in place if they are neighbours, and else go first.
     axis = indexed[-1] - indexed[0] < indexed.size() ? indexed[0] : 0;
-    Ints others = all_axes(x);
-    std::erase_if(others, [&](int64_t one) { return indexed.contains(one); });
+    const Ints others = all_axes(x).filter([&](int64_t one) { return !indexed.contains(one); });
     order = others.before(axis) + indexed + others.from(axis);
     arranged = permute(x, order);
     merged = flatten(arranged, axis, axis + indexed.size() - 1);
@@ -53,6 +52,19 @@ Value index_put(Value x, const Values& indices, Value values, bool accumulate) {
   return reshape(permute(reshape(written, a.arranged.shape()), inverse(a.order)), x.shape());
 }
 
+std::string_view binary_kind(std::string_view reduction) {
+  if (reduction == "sum" || reduction == "mean") return "add";
+  if (reduction == "prod" || reduction == "multiply") return "mul";
+  return reduction == "amax" || reduction == "amin" ? reduction.substr(1) : reduction;
+}
+
+Value neutral_element(std::string_view kind, DType dtype) {
+  if (kind != "max" && kind != "min") return kind == "mul";
+  if (is_float(dtype)) return kind == "max" ? -kInfinity : kInfinity;
+  if (kind == "min") return dtype == DType::kBool ? Value(true) : Value(greatest_of(dtype));
+  return info_of(dtype).is_signed ? Value(least_of(dtype)) : Value(false);
+}
+
 /// `reduction` is one of PyTorch's words for it, or empty to overwrite.
 Value scatter_reduce(Value x, int64_t dim, Value index, Value source, std::string_view reduction,
                      bool include_self) {
@@ -61,15 +73,8 @@ Value scatter_reduce(Value x, int64_t dim, Value index, Value source, std::strin
   index = as_vector(index);
   if (source.rank() > 0)
     source = slice(source, Shape(index.rank(), 0), index.shape(), Shape(index.rank(), 1));
-  const std::string_view kind = reduction == "sum" || reduction == "mean"        ? "add"
-                                : reduction == "prod" || reduction == "multiply" ? "mul"
-                                : reduction == "amax" || reduction == "amin"     ? reduction.substr(1)
-                                                                                 : reduction;
-  if (!include_self)
-    base = scatter(base, dim, index,
-                   kind == "max"   ? lowest(x.dtype())
-                   : kind == "min" ? highest(x.dtype())
-                                   : Value(kind == "mul"));
+  const std::string_view kind = binary_kind(reduction);
+  if (!include_self) base = scatter(base, dim, index, neutral_element(kind, x.dtype()));
   Value result = scatter(base, dim, index, source, kind);
   if (reduction == "mean") {
     const Value counts = scatter(full(base.shape(), include_self, DType::kInt64), dim, index, 1, "add");

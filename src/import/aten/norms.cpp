@@ -45,8 +45,8 @@ Value norm_of_last(Value x, int64_t axes, Value weight, Value bias, double epsil
 
 void define_norms(Table& t) {
   t.math(kBatchNorm,
-         "batch_norm|native_batch_norm|_native_batch_norm_legit|_native_batch_norm_legit_functional|_native_"
-         "batch_norm_legit_no_training|_batch_norm_no_update"
+         "batch_norm|native_batch_norm|_native_batch_norm_legit|_native_batch_norm_legit_functional|"
+         "_native_batch_norm_legit_no_training|_batch_norm_no_update"
          "(self, weight, bias, running_mean=None, running_var=None, training=False, eps; momentum, "
          "cudnn_enabled)",
          batch_norm);

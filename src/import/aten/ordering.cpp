@@ -62,7 +62,7 @@ Values unique(Value x, std::optional<int64_t> dim, bool with_inverse, bool with_
   const Value starts = positions_of(is_first);
   const Value distinct = take(items, 0, take(order, 0, starts));
   const Value inverse = scatter(order, 0, order, cumulate("add", to_index(is_first), 0) - 1);
-  const Value counts = scatter(zeros_like(starts), 0, inverse, 1, "add");
+  const Value counts = scatter(full(starts.shape(), 0, starts.dtype()), 0, inverse, 1, "add");
   const bool always = dim.has_value();
   return {dim ? move_axis(distinct, 0, *dim) : distinct,
           with_inverse || always ? (dim ? inverse : reshape(inverse, x.shape())) : iota(0),

@@ -19,12 +19,10 @@ Value polynomial(Value x, Value degree, const Call& call) {
   x = family.starts_with("shifted") ? 2 * both[0] - 1 : both[0];
   // Starting from degree -1 is what tells Chebyshev's four kinds apart.
   const char kind = family.back();
-  const Value before = full(x.shape(),
-                            kind == 't' ? x
-                                        : Value(kind == 'v'   ? 1
-                                                : kind == 'w' ? -1
-                                                              : 0),
-                            x.dtype());
+  int constant = 0;
+  if (kind == 'v') constant = 1;
+  if (kind == 'w') constant = -1;
+  const Value before = full(x.shape(), kind == 't' ? x : Value(constant), x.dtype());
   const auto unfinished = [&](const Values& carried) { return sum(carried[0] < both[1], all_axes(x)); };
   const auto advance = [&](const Values& carried) {
     const Value next = next_polynomial(family, x, carried[0], carried[1], carried[2]);
@@ -38,10 +36,9 @@ Value polynomial(Value x, Value degree, const Call& call) {
 void define_polynomials(Table& t) {
   t.math(
       "special_chebyshev_polynomial_t|special_chebyshev_polynomial_u|special_chebyshev_polynomial_v|"
-      "special_chebyshev_polynomial_w|special_shifted_chebyshev_polynomial_t|special_shifted_chebyshev_"
-      "polynomial_u|"
-      "special_shifted_chebyshev_polynomial_v|special_shifted_chebyshev_polynomial_w|special_hermite_"
-      "polynomial_h|"
+      "special_chebyshev_polynomial_w|special_shifted_chebyshev_polynomial_t|"
+      "special_shifted_chebyshev_polynomial_u|special_shifted_chebyshev_polynomial_v|"
+      "special_shifted_chebyshev_polynomial_w|special_hermite_polynomial_h|"
       "special_hermite_polynomial_he|special_laguerre_polynomial_l|special_legendre_polynomial_p(x, n)",
       polynomial);
 }

@@ -16,20 +16,13 @@ struct Labelled {
   Value x;
   Ints labels;
 
-  int64_t axis(int64_t label) const { return std::ranges::find(labels, label) - labels.begin(); }
-  Shape sizes(const Ints& wanted) const {
-    return wanted.map([this](int64_t label) { return x.size(axis(label)); });
+  int64_t axis(int64_t label) const { return labels.index_of(label); }
+  Ints axes(const Ints& wanted) const {
+    return wanted.map([this](int64_t label) { return axis(label); });
   }
-  Value arranged(const Ints& wanted) const {
-    return permute(x, wanted.map([this](int64_t label) { return axis(label); }));
-  }
+  Shape sizes(const Ints& wanted) const { return x.shape().take(axes(wanted)); }
+  Value arranged(const Ints& wanted) const { return permute(x, axes(wanted)); }
 };
-
-template <class Keep>
-Ints those(Ints labels, Keep keep) {
-  std::erase_if(labels, [&](int64_t label) { return !keep(label); });
-  return labels;
-}
 
 Ints parse_labels(std::string_view term, int64_t rank) {
   Ints letters;
@@ -51,18 +44,18 @@ Labelled simplified(Labelled term, const Ints& needed) {
           {diagonal(term.x, 0, first, axis), term.labels.without(axis).without(first) + Ints{label}}, needed);
   }
   const Ints dropped =
-      those(all_axes(term.x), [&](int64_t axis) { return !needed.contains(term.labels[axis]); });
-  return {sum(term.x, dropped), those(term.labels, [&](int64_t label) { return needed.contains(label); })};
+      all_axes(term.x).filter([&](int64_t axis) { return !needed.contains(term.labels[axis]); });
+  return {sum(term.x, dropped), term.labels.filter([&](int64_t label) { return needed.contains(label); })};
 }
 
 Labelled contract(Labelled a, Labelled b, const Ints& needed) {
   a = simplified(a, needed + b.labels);
   b = simplified(b, needed + a.labels);
   const Ints batch =
-      those(a.labels, [&](int64_t label) { return b.labels.contains(label) && needed.contains(label); });
-  const Ints inner = those(a.labels, [&](int64_t label) { return !needed.contains(label); });
-  const Ints rows = those(a.labels, [&](int64_t label) { return !b.labels.contains(label); });
-  const Ints columns = those(b.labels, [&](int64_t label) { return !a.labels.contains(label); });
+      a.labels.filter([&](int64_t label) { return b.labels.contains(label) && needed.contains(label); });
+  const Ints inner = a.labels.filter([&](int64_t label) { return !needed.contains(label); });
+  const Ints rows = a.labels.filter([&](int64_t label) { return !b.labels.contains(label); });
+  const Ints columns = b.labels.filter([&](int64_t label) { return !a.labels.contains(label); });
   const Shape depth = broadcast_shapes(a.sizes(inner), b.sizes(inner));
   const Value left = reshape(expand(a.arranged(batch + rows + inner), a.sizes(batch + rows) + depth),
                              a.sizes(batch) + Shape{product(a.sizes(rows)), product(depth)});
@@ -88,7 +81,7 @@ Value einsum(std::string_view equation, const Values& operands) {
   std::ranges::sort(all);
   const int64_t ellipsis_axes = all.empty() ? 0 : std::max<int64_t>(-all[0], 0);
   Ints result = range(-ellipsis_axes, 0) +
-                those(all, [&](int64_t label) { return label > 0 && std::ranges::count(all, label) == 1; });
+                all.filter([&](int64_t label) { return label > 0 && std::ranges::count(all, label) == 1; });
   if (arrow != std::string_view::npos) {
     const std::string_view given = equation.substr(arrow + 2);
     result = parse_labels(given, parse_labels(given, 0).size() + ellipsis_axes);
@@ -106,9 +99,8 @@ Value tensordot(Value a, Value b, const Ints& a_dims, const Ints& b_dims) {
   Labelled right{b, range(a.rank(), a.rank() + b.rank())};
   for (int64_t i = 0; i < a_dims.size(); ++i) right.labels[b_dims[i]] = a.axis(a_dims[i]);
   const Ints both = all_axes(a) + right.labels;
-  return contract({a, all_axes(a)}, right,
-                  those(both, [&](int64_t label) { return std::ranges::count(both, label) == 1; }))
-      .x;
+  const Ints kept = both.filter([&](int64_t label) { return std::ranges::count(both, label) == 1; });
+  return contract({a, all_axes(a)}, right, kept).x;
 }
 
 /// Multiplies the rows up to each of `ends` by that group's matrix, as a mixture of experts does.

@@ -75,9 +75,9 @@ void define_quantization(Table& t) {
   t.math("quantized_decomposed.choose_qparams_per_token_asymmetric(self)",
          [](Value x) { return choose_scale(x, {}, false, std::numeric_limits<float>::epsilon()); });
   t.math(
-      "quantized_decomposed.embedding_byte|quantized_decomposed.embedding_4bit|quantized_decomposed."
-      "embedding_2bit(weight, weight_scales, weight_zero_points, indices; weight_quant_min, "
-      "weight_quant_max)",
+      "quantized_decomposed.embedding_byte|quantized_decomposed.embedding_4bit|"
+      "quantized_decomposed.embedding_2bit"
+      "(weight, weight_scales, weight_zero_points, indices; weight_quant_min, weight_quant_max)",
       quantized_embedding);
   t.math(
       "quantized_decomposed.mixed_linear|quantized_decomposed.mixed_mm(self, weight, weight_scales, "

@@ -34,7 +34,8 @@ Value roll(Value x, const Shape& shifts, const Ints& dims) {
 Value pad_with(Value x, const Shape& amounts, Value number) {
   Shape before(x.rank(), 0);
   Shape after(x.rank(), 0);
-  for (int64_t i = 0; i < amounts.size(); ++i) (i % 2 == 0 ? before : after)[-1 - i / 2] = amounts[i];
+  for (int64_t i = 0; i < amounts.size(); i += 2) before[-1 - i / 2] = amounts[i];
+  for (int64_t i = 1; i < amounts.size(); i += 2) after[-1 - i / 2] = amounts[i];
   return pad(x, before, after, number ? number : 0);
 }
 
@@ -100,12 +101,13 @@ Value pad_from_edges(Value x, const Shape& amounts, std::string_view mode) {
     const Size after = mode == "circular" ? max(amounts[i + 1], 0) : amounts[i + 1];
     if (before == 0 && after == 0) continue;
     const Value position = iota(before + length + after, -before);
-    if (mode == "reflect")
+    if (mode == "reflect") {
       require(less(max(before, after), length), "reflection padding must be smaller than the input");
-    x = take(x, axis,
-             mode == "reflect"    ? length - 1 - abs(length - 1 - abs(position))
-             : mode == "circular" ? binary("floor_mod", position, length)
-                                  : clamp(position, 0, length - 1));
+      x = take(x, axis, length - 1 - abs(length - 1 - abs(position)));
+    } else {
+      x = take(x, axis,
+               mode == "circular" ? binary("floor_mod", position, length) : clamp(position, 0, length - 1));
+    }
   }
   return x;
 }
@@ -116,20 +118,20 @@ void define_rearranging(Table& t) {
   t.exact(kRearrange, "repeat|tile(self, repeats|dims)", repeat);
   t.exact(kRearrange, "roll(self, shifts, dims=None)", roll);
   t.exact(kRearrange, "flip(self, dims)", [](Value x, const Ints& dims) {
-    for (const int64_t dim : x.rank() > 0 ? dims : Ints()) x = flip(x, dim);
+    if (x.rank() == 0) return x;
+    for (const int64_t dim : dims) x = flip(x, dim);
     return x;
   });
   t.exact(kRearrange, "pad|constant_pad_nd(self, pad, mode='constant', value=None)",
           [](Value x, const Shape& amounts, std::string_view mode, Value number) {
             return mode == "constant" ? pad_with(x, amounts, number) : pad_from_edges(x, amounts, mode);
           });
-  t.exact(
-      kRearrange,
-      "reflection_pad1d|reflection_pad2d|reflection_pad3d|replication_pad1d|replication_pad2d|replication_"
-      "pad3d(self, padding)",
-      [](Value x, const Shape& amounts, const Call& call) {
-        return pad_from_edges(x, amounts, call.name.starts_with("reflection") ? "reflect" : "replicate");
-      });
+  t.exact(kRearrange,
+          "reflection_pad1d|reflection_pad2d|reflection_pad3d|"
+          "replication_pad1d|replication_pad2d|replication_pad3d(self, padding)",
+          [](Value x, const Shape& amounts, const Call& call) {
+            return pad_from_edges(x, amounts, call.name.starts_with("reflection") ? "reflect" : "replicate");
+          });
   t.exact("tril|triu(self, diagonal=0)", triangle);
   t.exact(kPassThrough, "pixel_shuffle(self, upscale_factor)", pixel_shuffle);
   t.exact(kPassThrough, "pixel_unshuffle(self, downscale_factor)", pixel_unshuffle);

@@ -10,9 +10,7 @@ Value accumulating(Value x, const Call& call) {
   return convert(x, is_half(call.dtype) ? DType::kFloat32 : call.dtype);
 }
 
-Size count_along(Value x, const Ints& axes) {
-  return x.rank() == 0 ? 1 : product(axes.map([&](int64_t axis) { return x.size(axis); }));
-}
+Size count_along(Value x, const Ints& axes) { return x.rank() == 0 ? 1 : product(x.shape().take(axes)); }
 
 Values variance(Value x, const Ints& dims, std::optional<double> correction, bool unbiased, bool keep,
                 const Call& call) {

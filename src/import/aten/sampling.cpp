@@ -11,10 +11,8 @@ Value upsample(Value x, Shape sizes, bool align_corners, List<double> factors, F
   if (sizes.empty()) sizes = call.shape().from(2);
   if (factors.empty())
     factors = List<double>{depth.value_or(0), height.value_or(0), width.value_or(0)}.from(-sizes.size());
-  const std::string_view mode = names("exact")     ? "nearest_exact"
-                                : names("nearest") ? "nearest"
-                                : names("cubic")   ? "cubic"
-                                                   : "linear";
+  std::string_view mode = names("cubic") ? "cubic" : "linear";
+  if (names("nearest")) mode = names("exact") ? "nearest_exact" : "nearest";
   return resize(x, sizes, {mode, align_corners, names("_aa"), factors});
 }
 

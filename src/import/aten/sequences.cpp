@@ -110,9 +110,8 @@ void define_sequences(Table& t) {
       attention_at);
   t.math(
       "llama.custom_quantized_sdpa(query, key, value, start_pos, attn_mask=None, drpout_p=0., "
-      "is_causal=False, "
-      "scale=None, q_zero_points=None, q_scales=None, k_zero_points=None, k_scales=None, v_zero_points=None, "
-      "v_scales=None, is_seq_at_dim_2=False)",
+      "is_causal=False, scale=None, q_zero_points=None, q_scales=None, k_zero_points=None, k_scales=None, "
+      "v_zero_points=None, v_scales=None, is_seq_at_dim_2=False)",
       quantized_attention_at);
   t.math("llama.fast_hadamard_transform(mat)", hadamard_transform);
   t.math(kComposite,

@@ -31,10 +31,6 @@ Value normalized(Value x, int64_t strength, const Size& count) {
   return strength == 0 ? x : x / (strength == 1 ? sqrt(Value(count)) : count);
 }
 
-Shape sizes_along(Value x, const Ints& axes) {
-  return axes.map([&](int64_t axis) { return x.size(axis); });
-}
-
 /// All of `torch.fft`'s transforms. The Hermitian ones are the real ones, conjugated and with roles swapped.
 Value any_transform(Value x, const Shape& given, Ints axes, std::string_view scaling, const Call& call) {
   if (x.dtype() == DType::kFloat64) unsupported("there is no Fourier transform for float64");
@@ -42,23 +38,22 @@ Value any_transform(Value x, const Shape& given, Ints axes, std::string_view sca
   const bool inverse = name.starts_with('i');
   const char form = name[inverse ? 1 : 0];
   const bool to_real = form != 'f' && inverse == (form == 'r');
-  if (axes.empty())
-    axes = range(name.ends_with('2')    ? -2
-                 : !name.ends_with('n') ? -1
-                 : given.empty()        ? -x.rank()
-                                        : -given.size(),
-                 0);
-  Shape lengths = sizes_along(x, axes);
+  if (axes.empty() && name.ends_with('n')) axes = range(given.empty() ? -x.rank() : -given.size(), 0);
+  if (axes.empty() && !name.ends_with('n')) axes = range(name.ends_with('2') ? -2 : -1, 0);
+  Shape lengths = x.shape().take(axes);
   if (to_real) lengths[-1] = 2 * (lengths[-1] - 1);
   for (int64_t i = 0; i < axes.size(); ++i) {
     if (!given.empty() && given[i] != -1) lengths[i] = given[i];
     if (!to_real || i + 1 < axes.size()) x = fit(x, axes[i], lengths[i]);
   }
   const auto mirror = [&](Value z) { return form == 'h' ? conjugate(z) : z; };
-  x = form == 'f' ? transform(x, axes, inverse)
-      : to_real   ? real_signal(mirror(x), axes, lengths[-1])
-                  : mirror(half_spectrum(x, axes));
-  return normalized(x, scaling == "ortho" ? 1 : inverse != (scaling == "forward") ? 2 : 0, product(lengths));
+  if (form == 'f') {
+    x = transform(x, axes, inverse);
+  } else {
+    x = to_real ? real_signal(mirror(x), axes, lengths[-1]) : mirror(half_spectrum(x, axes));
+  }
+  const int64_t strength = inverse != (scaling == "forward") ? 2 : 0;
+  return normalized(x, scaling == "ortho" ? 1 : strength, product(lengths));
 }
 
 /// The window in the middle of a frame.
@@ -103,19 +98,19 @@ Value istft(Value spectra, const Size& frame, const Length& given_hop, const Len
 
 void define_spectra(Table& t) {
   t.math(
-      "fft_fft|fft_fft2|fft_fftn|fft_ifft|fft_ifft2|fft_ifftn|fft_rfft|fft_rfft2|fft_rfftn|fft_irfft|fft_"
-      "irfft2|fft_irfftn|"
-      "fft_hfft|fft_hfft2|fft_hfftn|fft_ihfft|fft_ihfft2|fft_ihfftn(self, n|s=None, dim=None, norm=None)",
+      "fft_fft|fft_fft2|fft_fftn|fft_ifft|fft_ifft2|fft_ifftn|fft_rfft|fft_rfft2|fft_rfftn|"
+      "fft_irfft|fft_irfft2|fft_irfftn|fft_hfft|fft_hfft2|fft_hfftn|fft_ihfft|fft_ihfft2|fft_ihfftn"
+      "(self, n|s=None, dim=None, norm=None)",
       any_transform);
   t.math("_fft_c2c|_fft_r2c(self, dim, normalization, forward=True, onesided=False)",
          [](Value x, const Ints& axes, int64_t strength, bool forward, bool one_sided) {
            return normalized(one_sided ? half_spectrum(x, axes) : transform(x, axes, !forward), strength,
-                             product(sizes_along(x, axes)));
+                             product(x.shape().take(axes)));
          });
   t.math("_fft_c2r(self, dim, normalization, last_dim_size)",
          [](Value x, const Ints& axes, int64_t strength, const Size& length) {
            const Value signal = real_signal(x, axes, length);
-           return normalized(signal, strength, product(sizes_along(signal, axes)));
+           return normalized(signal, strength, product(signal.shape().take(axes)));
          });
   t.math(
       "stft(self, n_fft, hop_length=None, win_length=None, window=None, center=False, pad_mode='reflect', "

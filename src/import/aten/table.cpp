@@ -168,9 +168,8 @@ std::optional<Match> Table::find(std::string_view op, const List<std::string>& a
 
   if (name.ends_with("_copy")) {
     const Definition* found = find_overload(name.substr(0, name.rfind('_')), inputs);
-    return found != nullptr && found->kind < Kind::kExact
-               ? std::optional(Match{found, Kind::kExact, destination})
-               : std::nullopt;
+    if (found == nullptr || found->kind >= Kind::kExact) return std::nullopt;
+    return Match{found, Kind::kExact, destination};
   }
   if (!name.ends_with('_') || inputs.empty()) return std::nullopt;
   const Definition* found = find_overload(

@@ -11,7 +11,7 @@ using Bound = std::optional<Size>;
 
 /// Fills in the size that is given as -1.
 Shape completed(const Shape& shape, const Size& count) {
-  const int64_t open = std::ranges::find(shape, Size(-1)) - shape.begin();
+  const int64_t open = shape.index_of(-1);
   return open == shape.size() ? shape : shape.with(open, floor_div(count, product(shape.without(open))));
 }
 
@@ -82,7 +82,7 @@ Value move_axes(Value x, const Ints& sources, const Ints& destinations) {
   Ints order(x.rank(), -1);
   for (int64_t i = 0; i < sources.size(); ++i) order[destinations[i]] = x.axis(sources[i]);
   for (const int64_t axis : all_axes(x)) {
-    if (!order.contains(axis)) order[std::ranges::find(order, -1) - order.begin()] = axis;
+    if (!order.contains(axis)) order[order.index_of(-1)] = axis;
   }
   return permute(x, order);
 }
@@ -153,10 +153,8 @@ void define_slices(Table& t) {
          });
   t.view("tensor_split(self, indices, dim=0)", split_at);
   t.view("tensor_split(self, sections, dim=0)", [](Value x, int64_t sections, int64_t dim) {
-    return split_into(x, range(0, sections).map([&](int64_t i) {
-      return floor_div(x.size(dim) + (sections - 1 - i), sections);
-    }),
-                      dim);
+    const auto length = [&](int64_t i) { return floor_div(x.size(dim) + (sections - 1 - i), sections); };
+    return split_into(x, range(0, sections).map(length), dim);
   });
   t.view("unbind(self, dim=0)", [](Value x, int64_t dim, const Call& call) {
     return split_into(x, Shape(call.result_count, 1), dim).map([&](Value part) {

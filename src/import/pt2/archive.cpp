@@ -2,7 +2,6 @@
 
 #include <simdjson.h>
 
-#include "import/pt2/origin.h"
 #include "io/archives/zip.h"
 
 namespace rushlight::import::pt2 {
@@ -26,8 +25,8 @@ std::string text_of(Json json) { return std::string(std::string_view(json)); }
 
 std::optional<Json> optional_field(Json object, std::string_view key) {
   Json found;
-  return object[key].get(found) == simdjson::SUCCESS && !found.is_null() ? std::optional(found)
-                                                                         : std::nullopt;
+  if (object[key].get(found) != simdjson::SUCCESS || found.is_null()) return std::nullopt;
+  return found;
 }
 
 std::string_view optional_text(Json object, std::string_view key) {
@@ -61,10 +60,9 @@ std::optional<DType> read_dtype(int64_t number) {
 }
 
 /// The number that PyTorch's kernels have for a value of one of the archive's enumerations.
-int64_t as_kernels_count(std::string_view kind, int64_t number) {
-  constexpr int64_t kStrided = 7;
+int64_t as_aten_enum(std::string_view kind, int64_t number) {
   if (kind == "as_scalar_type") return read_dtype(number) ? static_cast<int64_t>(*read_dtype(number)) : -1;
-  if (kind == "as_layout") return number == kStrided ? 0 : -1;
+  if (kind == "as_layout") return number == kStridedLayout ? 0 : -1;
   // Contiguous, the two of channels-last, and preserving.
   return kind == "as_memory_format" ? ir::Ints{-1, 0, 2, 3, 1}[number] : number;
 }
@@ -85,7 +83,8 @@ RecordedTensor read_tensor(Json json) {
 
 double read_real(Json json) {
   if (!json.is_string()) return json;
-  return text_of(json) == "NaN" ? ir::kNan : text_of(json) == "Infinity" ? ir::kInfinity : -ir::kInfinity;
+  if (text_of(json) == "NaN") return ir::kNan;
+  return text_of(json) == "Infinity" ? ir::kInfinity : -ir::kInfinity;
 }
 
 ExportedGraph read_graph(Json json);
@@ -98,7 +97,7 @@ Operand read_operand(std::string_view kind, Json content) {
   if (kind == "as_bool") return number(Number::of_bool(bool(content)));
   if (kind == "as_float") return number(Number::of_real(read_real(content)));
   if (kind == "as_int" || kind == "as_scalar_type" || kind == "as_layout" || kind == "as_memory_format")
-    return number(Number::of_integer(as_kernels_count(kind, int64_t(content))));
+    return number(Number::of_integer(as_aten_enum(kind, int64_t(content))));
   if (kind == "as_complex")
     return {.literal = {.complex = std::pair(read_real(content["real"]), read_real(content["imag"]))}};
   if (kind == "as_string" || kind == "as_operator") return {.literal = {.text = text_of(content)}};
@@ -131,7 +130,7 @@ ExportedNode read_node(Json json) {
   }
   for (const Operand& output : read_operands(json["outputs"])) {
     node.gives_list = output.items && node.outputs.empty();
-    node.outputs = std::move(node.outputs) + output.items.value_or(List<Operand>{output});
+    node.outputs = std::move(node.outputs) + output.flattened();
   }
   const Json metadata = json["metadata"];
   const std::string_view name = optional_text(json, "name");
@@ -207,7 +206,7 @@ void read_signature(Json signature, Archive& archive) {
       unsupported("it has an output of the kind '{}'; Rushlight does not train", kind);
     const List<std::string>& names = kind == "user_input_mutation" ? input_names : archive.input_weights;
     const std::string target = text_of(content[std::string(kind.substr(0, kind.rfind('_'))) + "_name"]);
-    archive.output_targets.push_back(std::ranges::find(names, target) - names.begin());
+    archive.output_targets.push_back(names.index_of(target));
   }
 }
 
@@ -267,9 +266,8 @@ void name_storages(Archive& archive) {
 Archive read_model(const Files& files, const std::string& name) {
   const Document document(files.at("models/" + name + ".json").text());
   const Json root = document.root;
-  if (const int64_t major = root["schema_version"]["major"]; major != kSchemaMajor) {
+  if (const int64_t major = root["schema_version"]["major"]; major != kSchemaMajor)
     unsupported("its schema has version {}, and Rushlight reads version {}", major, kSchemaMajor);
-  }
   const Json module = root["graph_module"];
   Archive archive{.graph = read_graph(module["graph"])};
   read_signature(module["signature"], archive);

@@ -32,6 +32,8 @@ struct Operand {
   std::shared_ptr<const ExportedGraph> graph;
   /// The archive's name for a kind of operand that we lack.
   std::string unknown_kind;
+
+  List<Operand> flattened() const { return items.value_or(List<Operand>{*this}); }
 };
 
 struct ExportedNode {
@@ -85,6 +87,11 @@ struct Archive {
   Tree results;
   List<std::string> argument_names;
 };
+
+/// From a node's metadata. The source is the innermost line outside PyTorch itself, with no folder of the
+/// author's machine in its path.
+ir::Origin make_origin(std::string_view node, std::string_view target, std::string_view module_stack,
+                       std::string_view stack_trace);
 
 /// From the JSON of PyTorch's `TreeSpec`.
 Tree read_tree(std::string_view json);

@@ -1,8 +1,7 @@
-#include "import/pt2/expression.h"
-
 #include <charconv>
 
 #include "base/text.h"
+#include "import/pt2/symbols.h"
 
 namespace rushlight::import::pt2 {
 namespace {

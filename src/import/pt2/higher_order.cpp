@@ -34,9 +34,9 @@ Scope::HigherOrder Scope::find_higher_order(std::string_view op) {
 List<Slot> Scope::lower_cond(const ExportedNode& node) {
   const List<Argument> captured = operands(node, 3);
   const Value condition = as_value(argument(node.inputs[0]));
-  return as_results(node, branch(
-                              condition, [&] { return run_nested(node.inputs[1], {}, captured); },
-                              [&] { return run_nested(node.inputs[2], {}, captured); }));
+  const auto if_true = [&] { return run_nested(node.inputs[1], {}, captured); };
+  const auto if_false = [&] { return run_nested(node.inputs[2], {}, captured); };
+  return as_results(node, branch(condition, if_true, if_false));
 }
 
 List<Slot> Scope::lower_while(const ExportedNode& node) {
@@ -54,7 +54,7 @@ List<Slot> Scope::lower_scan(const ExportedNode& node) {
   const Values initial = first == 2 ? operands(node, 1).map(as_value) : Values();
   const List<Argument> captured = operands(node, first + 1);
   const List<ir::Type> stacked = node.outputs.from(initial.size()).map([this](const Operand& output) {
-    return ir::Type{recorded_dtype(output.name), symbols_.get(graph_.tensor(output.name).sizes)};
+    return recorded_type(output.name);
   });
   const auto body = [&](const Values& given) { return run_nested(node.inputs[0], given, captured); };
   return as_results(node, scan(initial, operands(node, first).map(as_value), stacked, body));
@@ -88,9 +88,7 @@ Values Scope::run_nested(const Operand& nested, const Values& own, const List<Ar
       continue;
     }
     const Number number = given.tensor ? Number::of_tensor(given.tensor) : given.number.value_or(Number());
-    if (const auto recorded = graph.numbers.find(input.name); recorded != graph.numbers.end())
-      symbols.reconcile(number.size, recorded->second);
-    inputs.push_back({.other = {.number = number}});
+    inputs.push_back(inner.recorded_number(input.name, number));
   }
   Values results;
   for (Slot& output : inner.lower(inputs)) results.push_back(as_value(output.read()));
@@ -101,20 +99,17 @@ Values Scope::run_nested(const Operand& nested, const Values& own, const List<Ar
   return results;
 }
 
+Slot Scope::recorded_number(const std::string& name, const Number& number) {
+  if (graph_.numbers.contains(name)) symbols_.reconcile(number.size, graph_.numbers.at(name));
+  return {.other = {.number = number}};
+}
+
 List<Slot> Scope::as_results(const ExportedNode& node, const Values& values) {
-  List<Slot> results;
-  for (const Operand& output : node.outputs) {
-    const Value value = values[results.size()];
-    if (output.is_tensor) {
-      results.push_back({fresh_tensor(output.name, as_recorded(output.name, value))});
-      continue;
-    }
-    const Number number = Number::of_tensor(value);
-    if (const auto recorded = graph_.numbers.find(output.name); recorded != graph_.numbers.end())
-      symbols_.reconcile(number.size, recorded->second);
-    results.push_back({.other = {.number = number}});
-  }
-  return results;
+  return ir::range(0, node.outputs.size()).map([&](int64_t i) {
+    const std::string& name = node.outputs[i].name;
+    if (!node.outputs[i].is_tensor) return recorded_number(name, Number::of_tensor(values[i]));
+    return Slot{fresh_tensor(name, as_recorded(name, values[i]))};
+  });
 }
 
 }  // namespace rushlight::import::pt2

@@ -3,7 +3,6 @@
 #include "base/text.h"
 #include "import/pt2/scope.h"
 #include "import/pt2/structure.h"
-#include "import/pt2/unused.h"
 
 namespace rushlight::import::pt2 {
 namespace {
@@ -52,8 +51,8 @@ class Importer {
     List<Slot> inputs = take_inputs();
     List<Slot> outputs = scope_.lower(inputs);
     // All are read before any is written, because an output may be the old value of something that changes.
-    const List<aten::Argument> values =
-        ir::range(0, outputs.size()).map([&](int64_t i) { return outputs[i].read(); });
+    List<aten::Argument> values;
+    for (Slot& output : outputs) values.push_back(output.read());
     ir::Values yielded;
     List<Operand> users_outputs;
     for (int64_t i = 0; i < values.size(); ++i) {
@@ -125,16 +124,13 @@ class Importer {
     const std::string& name = operand.name;
     if (name.empty()) return {.other = operand.literal};
     if (operand.is_tensor) {
-      sources_.push_back(scope_.fresh_tensor(
-          name,
-          add_port(name, {scope_.recorded_dtype(name), symbols_.get(archive_.graph.tensor(name).sizes)})));
+      sources_.push_back(scope_.fresh_tensor(name, add_port(name, scope_.recorded_type(name))));
       return {sources_.back()};
     }
     const auto recorded = archive_.graph.numbers.find(name);
     if (recorded == archive_.graph.numbers.end()) {
-      return {.other = {
-                  .number = Number::of_tensor(add_port(
-                      name, {operand.number_kind == Number::Kind::kBool ? DType::kBool : DType::kFloat64}))}};
+      const DType dtype = operand.number_kind == Number::Kind::kBool ? DType::kBool : DType::kFloat64;
+      return {.other = {.number = Number::of_tensor(add_port(name, {dtype}))}};
     }
     const auto [low, high] = symbols_.range_of(recorded->second);
     ir::Cursor::current().origin =

@@ -1,7 +1,10 @@
-#include "import/pt2/layouts.h"
+// Most programs give the same results however their inputs lie in memory. `as_strided` does not, and nor does
+// a write that another tensor sees only if `reshape` or `contiguous` gave a view.
 
 #include <set>
 
+#include "base/text.h"
+#include "import/pt2/structure.h"
 #include "ir/strides.h"
 
 namespace rushlight::import::pt2 {
@@ -12,10 +15,6 @@ using Names = std::set<std::string>;
 
 void add(Names& to, const Names& more) { to.insert(more.begin(), more.end()); }
 
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, name) > 0;
-}
-
 /// Whether the result's layout is the same for any layout of the operands.
 bool sets_layout(const ExportedNode& node, std::string_view name) {
   constexpr int64_t kPreserve = 1;
@@ -23,7 +22,8 @@ bool sets_layout(const ExportedNode& node, std::string_view name) {
     const std::optional<Number>& format = node.inputs[i].literal.number;
     if (node.input_names[i] == "memory_format" && format) return format->size != kPreserve;
   }
-  return is_one_of(name, {"contiguous", "linear", "matmul", "mm", "bmm", "addmm", "embedding", "layer_norm"});
+  return std::ranges::count(split("contiguous linear matmul mm bmm addmm embedding layer_norm", " "), name) >
+         0;
 }
 
 class Tracer {
@@ -41,20 +41,21 @@ class Tracer {
   }
 
  private:
-  /// Tensors that certainly share memory. Those of one family may do so.
-  struct Side {
-    int64_t family;
-    Names doubts;  ///< The inputs whose strides say whether it saw a write.
+  /// Tensors that certainly share memory.
+  struct Storage {
+    int64_t alias_set;
+    Names content_depends_on;  ///< The inputs whose strides say whether it saw a write.
   };
 
-  struct Family {
-    ir::Ints sides;
-    Names links;  ///< The inputs whose strides say whether its sides share memory.
+  /// Storages that may be one and the same.
+  struct AliasSet {
+    ir::Ints storages;
+    Names sharing_depends_on;  ///< The inputs whose strides say whether its storages share memory.
   };
 
   struct Tensor {
-    int64_t side;
-    Names follows;  ///< The inputs whose strides its own depend on.
+    int64_t storage;
+    Names depends_on;  ///< The inputs whose strides its own depend on.
   };
 
   List<Tensor> trace(const ExportedGraph& graph, const List<Tensor>& inputs) {
@@ -62,7 +63,7 @@ class Tracer {
     const auto tensors_of = [&](const List<Operand>& operands) {
       List<Tensor> found;
       for (const Operand& operand : operands) {
-        for (const Operand& item : operand.items.value_or(List<Operand>{operand}))
+        for (const Operand& item : operand.flattened())
           found.push_back(known.contains(item.name) ? known.at(item.name) : Tensor{kNoTensor, {}});
       }
       return found;
@@ -71,8 +72,7 @@ class Tracer {
     for (const ExportedNode& node : graph.nodes) {
       const std::optional<aten::Match> match = aten::Table::get().find(node.origin->op, node.input_names);
       const bool writes = match && !match->destination.empty();
-      const int64_t self =
-          writes ? std::ranges::find(node.input_names, match->destination) - node.input_names.begin() : 0;
+      const int64_t self = writes ? node.input_names.index_of(match->destination) : 0;
       const List<Tensor> selves =
           self < node.inputs.size() ? tensors_of({node.inputs[self]}) : List<Tensor>();
       const List<Tensor> results = follow(node, match, tensors_of(node.inputs), selves);
@@ -88,63 +88,63 @@ class Tracer {
                       const List<Tensor>& operands, const List<Tensor>& selves) {
     const std::string& op = node.origin->op;
     if (op.starts_with("aten.sym_size") || op.starts_with("aten._assert_tensor_metadata")) return {};
-    Names follows;
+    Names depends_on;
     for (const Tensor& operand : operands) {
       read(operand);
-      add(follows, operand.follows);
+      add(depends_on, operand.depends_on);
     }
     for (const Operand& operand : node.inputs) {
       if (!operand.graph) continue;
       const int64_t count = operand.graph->inputs.size();
       if (op.starts_with("higher_order.wrap_with") && count <= operands.size())
         return trace(*operand.graph, operands.from(operands.size() - count));
-      trace(*operand.graph, operand.graph->inputs.map([&](const Operand&) { return fresh(follows); }));
+      trace(*operand.graph, operand.graph->inputs.map([&](const Operand&) { return fresh(depends_on); }));
     }
     const std::string_view name = match ? match->definition->name : "";
-    if (name.starts_with("as_strided") || op.starts_with("aten.sym_stride")) add(fixed_, follows);
-    if (match && !selves.empty() && selves[0].side != kNoTensor) {
+    if (name.starts_with("as_strided") || op.starts_with("aten.sym_stride")) add(fixed_, depends_on);
+    if (match && !selves.empty() && selves[0].storage != kNoTensor) {
       if (!match->destination.empty()) write(selves[0]);
       if (!match->destination.empty() || match->kind == aten::Kind::kView) return selves;
       if (match->kind == aten::Kind::kViewOrCopy)
         return {view_or_copy(selves[0], name, sets_layout(node, name))};
     }
     return node.outputs.map(
-        [&](const Operand&) { return fresh(sets_layout(node, name) ? Names() : follows); });
+        [&](const Operand&) { return fresh(sets_layout(node, name) ? Names() : depends_on); });
   }
 
   Tensor view_or_copy(const Tensor& self, std::string_view name, bool has_own_layout) {
-    if (self.follows.empty() || (is_one_of(name, {"to", "type_as"}) && !has_own_layout)) return self;
-    const int64_t family = sides_[self.side].family;
-    add(families_[family].links, self.follows);
-    return join(family, has_own_layout ? Names() : self.follows);
+    if (self.depends_on.empty() || ((name == "to" || name == "type_as") && !has_own_layout)) return self;
+    const int64_t alias_set = storages_[self.storage].alias_set;
+    add(alias_sets_[alias_set].sharing_depends_on, self.depends_on);
+    return add_storage(alias_set, has_own_layout ? Names() : self.depends_on);
   }
 
-  Tensor fresh(Names follows) {
-    families_.emplace_back();
-    return join(families_.size() - 1, std::move(follows));
+  Tensor fresh(Names depends_on) {
+    alias_sets_.emplace_back();
+    return add_storage(alias_sets_.size() - 1, std::move(depends_on));
   }
 
-  Tensor join(int64_t family, Names follows) {
-    families_[family].sides.push_back(sides_.size());
-    sides_.push_back({family, {}});
-    return {sides_.size() - 1, std::move(follows)};
+  Tensor add_storage(int64_t alias_set, Names depends_on) {
+    alias_sets_[alias_set].storages.push_back(storages_.size());
+    storages_.push_back({alias_set, {}});
+    return {storages_.size() - 1, std::move(depends_on)};
   }
 
   void read(const Tensor& tensor) {
-    if (tensor.side != kNoTensor) add(fixed_, sides_[tensor.side].doubts);
+    if (tensor.storage != kNoTensor) add(fixed_, storages_[tensor.storage].content_depends_on);
   }
 
   void write(const Tensor& tensor) {
-    const Family& family = families_[sides_[tensor.side].family];
-    for (const int64_t side : family.sides) {
-      if (side != tensor.side) add(sides_[side].doubts, family.links);
+    const AliasSet& alias_set = alias_sets_[storages_[tensor.storage].alias_set];
+    for (const int64_t storage : alias_set.storages) {
+      if (storage != tensor.storage) add(storages_[storage].content_depends_on, alias_set.sharing_depends_on);
     }
   }
 
   static constexpr int64_t kNoTensor = -1;
 
-  List<Side> sides_;
-  List<Family> families_;
+  List<Storage> storages_;
+  List<AliasSet> alias_sets_;
   Names fixed_;
 };
 

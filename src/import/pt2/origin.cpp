@@ -1,6 +1,5 @@
-#include "import/pt2/origin.h"
-
 #include "base/text.h"
+#include "import/pt2/archive.h"
 
 namespace rushlight::import::pt2 {
 namespace {
@@ -13,8 +12,8 @@ std::string_view after_last(std::string_view text, std::string_view mark) {
 std::string source_line(std::string_view stack_trace) {
   constexpr std::string_view kStart = "File \"";
   constexpr std::string_view kMiddle = "\", line ";
-  std::string users;
-  std::string pytorchs;
+  std::string innermost;
+  std::string innermost_outside;
   for (std::string_view line : split(stack_trace, "\n")) {
     line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
     const size_t middle = line.find(kMiddle);
@@ -25,10 +24,10 @@ std::string source_line(std::string_view stack_trace) {
     const std::string_view file =
         after_last(path, path.find("-packages/") != std::string::npos ? "-packages/" : "/");
     const std::string_view number = line.substr(middle + kMiddle.size());
-    (file.starts_with("torch/") ? pytorchs : users) =
-        fmt::format("{}:{}", file, number.substr(0, number.find(',')));
+    innermost = fmt::format("{}:{}", file, number.substr(0, number.find(',')));
+    if (!file.starts_with("torch/")) innermost_outside = innermost;
   }
-  return users.empty() ? pytorchs : users;
+  return innermost_outside.empty() ? innermost : innermost_outside;
 }
 
 /// From "key,path". Both may hold commas, and then the key is a number or ends with the path.

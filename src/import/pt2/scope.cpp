@@ -10,25 +10,24 @@ using ir::Shape;
 using ir::Value;
 
 /// An error that already says where it arose.
-class PlacedError : public Error {
+class LocatedError : public Error {
   using Error::Error;
 };
 
-/// The operator without its overload.
-std::string_view family_of(std::string_view op) { return op.substr(0, op.rfind('.')); }
+std::string_view without_overload(std::string_view op) { return op.substr(0, op.rfind('.')); }
 
 bool gives_number(std::string_view op) {
   for (const std::string_view name :
        {"aten.item", "aten._local_scalar_dense", "aten.is_nonzero", "aten.sym_size", "aten.sym_numel",
         "aten.sym_stride", "aten.sym_storage_offset"}) {
-    if (family_of(op) == name) return true;
+    if (without_overload(op) == name) return true;
   }
   return std::ranges::count(op, '.') < 2 && !op.starts_with("higher_order.") && is_number_function(op);
 }
 
 const std::string* find_custom(const CustomKernels& kernels, const std::string& op) {
   auto found = kernels.find(op);
-  if (found == kernels.end()) found = kernels.find(std::string(family_of(op)));
+  if (found == kernels.end()) found = kernels.find(std::string(without_overload(op)));
   return found != kernels.end() ? &found->second : nullptr;
 }
 
@@ -55,8 +54,8 @@ void add_custom_argument(const std::string& name, const aten::Argument& argument
   if (argument.number &&
       (argument.number->kind == Number::Kind::kReal || argument.number->size.is_constant()))
     attributes.by_name[name].reals.push_back(argument.number->constant());
-  for (const aten::Argument& item : argument.items.value_or(List<aten::Argument>()))
-    add_custom_argument(name, item, tensors, attributes);
+  if (!argument.items) return;
+  for (const aten::Argument& item : *argument.items) add_custom_argument(name, item, tensors, attributes);
 }
 
 ir::Operand by_position(const aten::Argument& argument) {
@@ -87,11 +86,11 @@ List<Slot> Scope::lower(List<Slot> inputs) {
     cursor.origin = node.origin;
     try {
       lower_node(node);
-    } catch (const PlacedError&) {
+    } catch (const LocatedError&) {
       throw;
     } catch (const Error& error) {
-      throw PlacedError(error.kind(),
-                        fmt::format("{} ({}): {}", node.origin->op, place_of(*node.origin), error.what()));
+      throw LocatedError(error.kind(),
+                         fmt::format("{} ({}): {}", node.origin->op, place_of(*node.origin), error.what()));
     }
   }
   cursor.origin = outer;
@@ -132,16 +131,14 @@ void Scope::lower_aten(const ExportedNode& node) {
 
   for (int64_t i = 0; i < node.outputs.size(); ++i) {
     const std::string& name = node.outputs[i].name;
-    if (name.empty()) continue;
     // Results that only training needs are left out, and reading one is an error.
-    if (i >= results.size() || !results[i]) continue;
+    if (name.empty() || i >= results.size() || !results[i]) continue;
     if (!node.outputs[i].is_tensor) {
       slots_[name] = {.other = {.number = Number::of_tensor(results[i])}};
       continue;
     }
     if (!match.destination.empty()) {
-      Slot destination = slot(
-          node.inputs[std::ranges::find(node.input_names, match.destination) - node.input_names.begin()]);
+      Slot destination = slot(node.inputs[node.input_names.index_of(match.destination)]);
       if (!destination.alias) malformed("it writes to something that is no tensor");
       destination.alias->write(results[i]);
       slots_[name] = destination;
@@ -154,7 +151,7 @@ void Scope::lower_aten(const ExportedNode& node) {
 
 Alias Scope::result_tensor(const ExportedNode& node, const std::string& name, Value value, aten::Kind kind,
                            std::optional<Alias>& self) {
-  if (self && family_of(node.origin->op).ends_with('_') && value != self->read() &&
+  if (self && without_overload(node.origin->op).ends_with('_') && value != self->read() &&
       self->original().node().has(ir::Source::kName) &&
       std::ranges::count(graph_.inputs, node.inputs[0].name, &Operand::name) > 0) {
     unsupported("it changes the shape or strides of a buffer, but state must keep them");
@@ -170,7 +167,7 @@ Alias Scope::result_tensor(const ExportedNode& node, const std::string& name, Va
 /// `as_strided` counts in the memory of PyTorch's storage, which the graph has no notion of.
 void Scope::reach_storage(const ExportedNode& node, Alias& self, aten::NamedArguments& arguments) {
   const RecordedTensor& recorded = graph_.tensor(node.inputs[0].name);
-  if (family_of(node.origin->op) == "aten.as_strided_scatter") {
+  if (without_overload(node.origin->op) == "aten.as_strided_scatter") {
     const Shape shape = examples(recorded.sizes);
     if (symbols_.get(recorded.offset) == 0 &&
         same_strides(shape, examples(recorded.strides), dense_strides(shape)))
@@ -200,12 +197,12 @@ bool Scope::shares_memory(const ExportedNode& node, const std::string& result, V
 }
 
 Number Scope::lower_number(const ExportedNode& node) {
-  const std::string_view op = family_of(node.origin->op);
-  const auto recorded = graph_.numbers.find(node.outputs[0].name);
-  const RecordedSize record = recorded != graph_.numbers.end() ? recorded->second : RecordedSize();
+  const std::string_view op = without_overload(node.origin->op);
+  const std::string& name = node.outputs[0].name;
+  const RecordedSize record = graph_.numbers.contains(name) ? graph_.numbers.at(name) : RecordedSize();
   List<Number> numbers;
   for (const Operand& input : node.inputs) {
-    for (const Operand& item : input.items.value_or(List<Operand>{input})) {
+    for (const Operand& item : input.flattened()) {
       if (const std::optional<Number> number = argument(item).number) numbers.push_back(*number);
     }
   }
@@ -229,15 +226,14 @@ void Scope::lower_custom(const ExportedNode& node, const std::string& kernel) {
   ir::Attributes attributes{{ir::kKernelName, kernel}};
   for (int64_t i = 0; i < node.inputs.size(); ++i)
     add_custom_argument(node.input_names[i], argument(node.inputs[i]), tensors, attributes);
-  attributes.by_name[ir::kCallForm] = ir::Operand::in_a_row(node.inputs.map([this](const Operand& x) {
-                                        return by_position(argument(x));
-                                      })).form;
+  const List<ir::Operand> row =
+      node.inputs.map([this](const Operand& x) { return by_position(argument(x)); });
+  attributes.by_name[ir::kCallForm] = ir::Operand::in_a_row(row).form;
   if (node.gives_list) attributes.by_name[ir::kCallForm].text.push_back(ir::Operand::kResultList);
   if (node.outputs.empty() || !std::ranges::all_of(node.outputs, &Operand::is_tensor))
     unsupported("a native kernel must return tensors, and write to nothing else");
-  const List<ir::Type> types = node.outputs.map([this](const Operand& output) {
-    return ir::Type{recorded_dtype(output.name), symbols_.get(graph_.tensor(output.name).sizes)};
-  });
+  const List<ir::Type> types =
+      node.outputs.map([this](const Operand& output) { return recorded_type(output.name); });
   const ir::Values results = add_node(ir::kCustom, tensors, types, attributes).results();
   for (int64_t i = 0; i < results.size(); ++i)
     slots_[node.outputs[i].name] = {fresh_tensor(node.outputs[i].name, results[i])};
@@ -251,7 +247,11 @@ DType Scope::recorded_dtype(const std::string& name) const {
   return *dtype;
 }
 
-/// Holding each result against PyTorch's record catches a wrong definition, and lets equal sizes look equal.
+ir::Type Scope::recorded_type(const std::string& name) {
+  return {recorded_dtype(name), symbols_.get(graph_.tensor(name).sizes)};
+}
+
+/// Checking each result against PyTorch's record catches a wrong definition, and unifies equal sizes.
 Value Scope::as_recorded(const std::string& name, Value value) {
   const List<RecordedSize>& sizes = graph_.tensor(name).sizes;
   if (sizes.size() != value.rank())

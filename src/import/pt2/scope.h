@@ -17,6 +17,10 @@ struct Slot {
 /// Whether `Scope` can lower this node.
 bool is_supported(const ExportedNode& node, const CustomKernels& custom_kernels);
 
+/// What no result needs is dropped, but PyTorch would have failed on its bad indices and integer divisions by
+/// zero. This adds the checks of those at the cursor, which must be at the end of `block`.
+void check_unused_calls(const ir::Block& block, const ir::Values& results);
+
 /// Lowers the nodes of one exported graph at the cursor.
 class Scope {
  public:
@@ -29,7 +33,7 @@ class Scope {
 
   /// A tensor with a storage of its own, laid out as the record of `name` says.
   Alias fresh_tensor(const std::string& name, ir::Value value);
-  DType recorded_dtype(const std::string& name) const;
+  ir::Type recorded_type(const std::string& name);
 
   using HigherOrder = List<Slot> (Scope::*)(const ExportedNode&);
   static HigherOrder find_higher_order(std::string_view op);
@@ -44,6 +48,7 @@ class Scope {
   void lower_custom(const ExportedNode& node, const std::string& kernel);
   void reach_storage(const ExportedNode& node, Alias& self, aten::NamedArguments& arguments);
   bool shares_memory(const ExportedNode& node, const std::string& result, ir::Value self, ir::Value value);
+  DType recorded_dtype(const std::string& name) const;
   ir::Value as_recorded(const std::string& name, ir::Value value);
   ir::Shape examples(const List<RecordedSize>& sizes);
   Slot& named(const std::string& name);
@@ -57,6 +62,7 @@ class Scope {
   List<Slot> lower_wrapper(const ExportedNode& node);
   List<aten::Argument> operands(const ExportedNode& node, int64_t position);
   ir::Values run_nested(const Operand& nested, const ir::Values& own, const List<aten::Argument>& captured);
+  Slot recorded_number(const std::string& name, const Number& number);
   List<Slot> as_results(const ExportedNode& node, const ir::Values& values);
 
   const ExportedGraph& graph_;

@@ -2,8 +2,7 @@
 
 #include "base/json.h"
 #include "base/text.h"
-#include "import/pt2/expression.h"
-#include "import/pt2/layouts.h"
+#include "import/pt2/symbols.h"
 
 namespace rushlight::import::pt2 {
 namespace {
@@ -22,9 +21,9 @@ List<Parameter> parameters_of(const Archive& archive) {
   List<Parameter> parameters;
   for (const Tree& tree : archive.arguments.children[0].children) {
     const int64_t position = parameters.size();
-    parameters.push_back({position < archive.argument_names.size() ? archive.argument_names[position]
-                                                                   : fmt::format("args_{}", position),
-                          false, &tree});
+    const bool has_name = position < archive.argument_names.size();
+    parameters.push_back(
+        {has_name ? archive.argument_names[position] : fmt::format("args_{}", position), false, &tree});
   }
   const Tree& keywords = archive.arguments.children[1];
   for (int64_t i = 0; i < keywords.children.size(); ++i)
@@ -63,9 +62,8 @@ class TreeWriter {
     // JSON has no infinity, and does not tell 1.0 from 1.
     if (number.kind == Number::Kind::kReal)
       return fmt::format(R"({{"fixed_float": "{}"}})", number.constant());
-    return fmt::format(R"({{"fixed": {}}})", number.kind == Number::Kind::kInteger ? number.size.text()
-                                             : number.size != 0                    ? "true"
-                                                                                   : "false");
+    if (number.kind == Number::Kind::kBool) return fmt::format(R"({{"fixed": {}}})", number.size != 0);
+    return fmt::format(R"({{"fixed": {}}})", number.size.text());
   }
 
   const List<Operand>& leaves_;

@@ -1,7 +1,5 @@
 #include "import/pt2/symbols.h"
 
-#include "import/pt2/expression.h"
-
 namespace rushlight::import::pt2 {
 namespace {
 

@@ -1,8 +1,6 @@
-#include "import/pt2/unused.h"
-
 #include <unordered_set>
 
-#include "ir/ops.h"
+#include "import/pt2/scope.h"
 
 namespace rushlight::import::pt2 {
 namespace {

@@ -1,6 +1,5 @@
 #include "import/pte/delegates.h"
 
-#include "import/pte/ethos_u.h"
 #include "ir/strides.h"
 
 namespace rushlight::import::pte {
@@ -27,7 +26,7 @@ void import_partition(const File& file, const schema::Method& method, const sche
   const auto [payload, options, state] =
       delegate == "ethos-u" ? read_ethos_u(file, theirs) : Delegated{file.payload(theirs)};
   const ir::Ints arguments = items(call.values());
-  // Only the payload says how many are outputs, and the delegate holds this count against it.
+  // Only the payload says how many are outputs, and the delegate checks this count against it.
   int64_t input_count = arguments.size();
   while (input_count > 0 && values.is_unset(arguments[input_count - 1])) --input_count;
   if (input_count == arguments.size()) malformed("it has no output");
@@ -45,7 +44,7 @@ void import_partition(const File& file, const schema::Method& method, const sche
   for (const int64_t index : arguments.from(input_count)) {
     partition.outputs.push_back({ir::output_name(partition.outputs.size())});
     const ir::Type type = values.type(index);
-    types.push_back({type.dtype, values.order(index).map([&](int64_t axis) { return type.shape[axis]; })});
+    types.push_back({type.dtype, type.shape.take(values.order(index))});
   }
   Value* const kept = state.size() > 0 ? &values.state_of_delegate(call.delegate(), state) : nullptr;
   if (kept != nullptr) {

@@ -27,8 +27,14 @@ struct Delegated {
   Bytes state;
 };
 
-/// Keeps a call of such a back end as a partition.
+/// A partition of ExecuTorch's `EthosUBackend`, with the blocks that it keeps in named data put back.
+Delegated read_ethos_u(const File& file, const schema::Delegate& delegate);
+
+/// Keeps a call of one of `kSharedBackends` as a partition.
 void import_partition(const File& file, const schema::Method& method, const schema::DelegateCall& call,
                       Values& values);
+
+/// Lowers an XNNPACK partition at the cursor. `arguments` are the values that it reads and writes.
+void import_xnnpack(const File& file, const Bytes& payload, const ir::Ints& arguments, Values& values);
 
 }  // namespace rushlight::import::pte

@@ -1,7 +1,5 @@
-#include "import/pte/ethos_u.h"
-
-#include "base/arithmetic.h"
 #include "base/text.h"
+#include "import/pte/delegates.h"
 
 namespace rushlight::import::pte {
 namespace {

@@ -5,14 +5,13 @@
 #include "base/text.h"
 #include "import/pte/delegates.h"
 #include "import/pte/kernels.h"
-#include "import/pte/xnnpack.h"
 
 namespace rushlight::import::pte {
 namespace {
 
 constexpr std::string_view kXnnpack = "XnnpackBackend";
 
-/// The name in the middle of one that works on numbers or takes a view, or else nothing.
+/// The bare name of an operator that works on numbers or takes a view. Empty for any other.
 std::string_view primitive_name(std::string_view op) {
   const std::vector<std::string_view> parts = split(op, ".");
   const List<std::string_view> others{"sym_size", "sym_numel", "_local_scalar_dense", "et_view",
@@ -109,14 +108,15 @@ void Instructions::run_call(int64_t position) {
     }
     const ir::Ints arguments = items(instruction.operation_as_KernelCall()->values());
     if (updates_cache(op)) return update_caches(op, arguments);
-    kernel != nullptr ? call_kernel(op, arguments) : call_primitive(primitive_name(op), arguments);
+    if (kernel != nullptr) return call_kernel(op, arguments);
+    call_primitive(primitive_name(op), arguments);
   } catch (const Error& error) {
     fail(error.kind(), "{} (instruction {} of '{}'): {}", op, position, text_of(method_.name()),
          error.what());
   }
 }
 
-/// A cache is [batch, positions, heads, depth].
+/// A KV cache is [batch, positions, heads, depth].
 void Instructions::update_caches(std::string_view op, const ir::Ints& arguments) {
   const auto tensor = [&](int64_t position) { return values_.read(arguments[position]).tensor; };
   const auto write = [&](int64_t fresh, int64_t cache, int64_t start) {
@@ -141,11 +141,10 @@ void Instructions::call_kernel(const std::string& op, const ir::Ints& arguments)
   const aten::Match match = *match_of(kernel);
   if (op == "aten.copy_.default") {
     // What it overwrites may hold nothing yet, and must not be taken for state.
-    const Value source = values_.read(arguments[1]).tensor;
+    Value source = values_.read(arguments[1]).tensor;
     updated_.insert(arguments[0]);
-    return values_.write_tensor(arguments[0], values_.is_static(arguments[0])
-                                                  ? expand(source, values_.type(arguments[0]).shape)
-                                                  : source);
+    if (values_.is_static(arguments[0])) source = expand(source, values_.type(arguments[0]).shape);
+    return values_.write_tensor(arguments[0], source);
   }
   aten::NamedArguments named;
   for (const std::string& name : kernel.parameters)
@@ -164,12 +163,15 @@ void Instructions::call_kernel(const std::string& op, const ir::Ints& arguments)
                                       false);
   for (int64_t i = 0; i < results.size(); ++i) {
     // Results that only training needs are left out.
-    const bool is_made = i < made.size() && made[i];
-    is_made ? values_.write_tensor(results[i], made[i]) : values_.write(results[i], {});
+    if (i < made.size() && made[i]) {
+      values_.write_tensor(results[i], made[i]);
+    } else {
+      values_.write(results[i], {});
+    }
   }
 }
 
-/// The few definitions that ask for it are those whose sizes come from rounding.
+/// Only the few definitions whose sizes come from rounding ask for their result's shape.
 ir::Shape Instructions::result_shape(const std::string& op, const aten::NamedArguments& arguments,
                                      int64_t result) {
   if (values_.is_static(result)) return values_.type(result).shape;
@@ -182,10 +184,11 @@ ir::Shape Instructions::result_shape(const std::string& op, const aten::NamedArg
   if (!op.starts_with("aten.upsample") || !given[-1].items)
     unsupported("the sizes of its result cannot be worked out");
   ir::Shape shape = given[0].tensor.shape();
-  for (int64_t axis = 2; axis < shape.size(); ++axis)
-    shape[axis] = call_function("floor", {call_function("mul", {Number::of_integer(shape[axis]),
-                                                                number_in((*given[-1].items)[axis - 2])})})
-                      .integer();
+  for (int64_t axis = 2; axis < shape.size(); ++axis) {
+    const Number factor = number_in((*given[-1].items)[axis - 2]);
+    const Number scaled = call_function("mul", {Number::of_integer(shape[axis]), factor});
+    shape[axis] = call_function("floor", {scaled}).integer();
+  }
   return shape;
 }
 
@@ -210,12 +213,12 @@ void Instructions::call_primitive(std::string_view name, const ir::Ints& argumen
     return values_.write_tensor(
         arguments[-1], view.lower({{"self", given[0]}, {"size", given[1]}}, {.dtype = x.dtype()}, false)[0]);
   }
-  const Number result = name == "sym_size"
-                            ? Number::of_integer(x.size(number_in(given[1]).integer().constant()))
-                        : name == "sym_numel"           ? Number::of_integer(x.count())
-                        : name == "_local_scalar_dense" ? Number::of_tensor(x)
-                                                        : call_function(name, given.map(number_in));
-  values_.write(arguments[-1], {.number = result});
+  const auto compute = [&] {
+    if (name == "sym_size") return Number::of_integer(x.size(number_in(given[1]).integer().constant()));
+    if (name == "sym_numel") return Number::of_integer(x.count());
+    return name == "_local_scalar_dense" ? Number::of_tensor(x) : call_function(name, given.map(number_in));
+  };
+  values_.write(arguments[-1], {.number = compute()});
 }
 
 std::set<int64_t> Instructions::written(int64_t begin, int64_t end) const {
@@ -267,7 +270,7 @@ int64_t Instructions::run_branch(int64_t start, int64_t end) {
   return skip->to();
 }
 
-/// It ends with `i += 1`, `i == n` and the jump. It carries what it updates in place.
+/// A loop ends with `i += 1`, `i == n` and the jump. The carried values are those that it updates in place.
 int64_t Instructions::run_loop(int64_t start, int64_t last) {
   const int64_t body_end = last - 2;
   if (body_end <= start || primitive_name(op_at(body_end)) != "add" ||

@@ -24,8 +24,8 @@ class Instructions {
   void call_primitive(std::string_view name, const ir::Ints& arguments);
   ir::Shape result_shape(const std::string& op, const aten::NamedArguments& arguments, int64_t result);
 
-  // These give the position after them.
   std::set<int64_t> written(int64_t begin, int64_t end) const;
+  // These two return the position of the next instruction.
   int64_t run_branch(int64_t start, int64_t end);
   int64_t run_loop(int64_t start, int64_t last);
 

@@ -10,8 +10,8 @@ constexpr int64_t kSharedArena = 2;
 
 Argument of_number(Number number) { return {.number = std::move(number)}; }
 
-ir::Shape in_order(const ir::Shape& shape, const ir::Ints& order) {
-  return order.map([&](int64_t axis) { return shape[axis]; });
+std::string_view state_name(const schema::Tensor& tensor) {
+  return tensor.extras() != nullptr ? text_of(tensor.extras()->name()) : "";
 }
 
 }  // namespace
@@ -63,7 +63,7 @@ Values::Address Values::address(int64_t index) const {
 
 Value Values::from_data(int64_t index, const Bytes& data) const {
   const ir::Type whole = type(index);
-  return permute(constant_from(data, {whole.dtype, in_order(whole.shape, order(index))}),
+  return permute(constant_from(data, {whole.dtype, whole.shape.take(order(index))}),
                  ir::inverse(order(index)));
 }
 
@@ -120,7 +120,7 @@ Argument Values::read_tensor(int64_t index) {
     malformed("it reads memory of {} as {}", name_of(stored.dtype()), name_of(wanted.dtype));
   // A view has taken its place, and the file has only the upper bounds of its sizes.
   const ir::Shape& shape = shapes_.contains(index) ? shapes_.at(index) : wanted.shape;
-  return {.tensor = permute(reshape(stored, in_order(shape, order(index))), ir::inverse(order(index)))};
+  return {.tensor = permute(reshape(stored, shape.take(order(index))), ir::inverse(order(index)))};
 }
 
 /// Memory that is read before it is written is state. ExecuTorch mostly drops its first value, and we then
@@ -134,13 +134,11 @@ void Values::add_state(int64_t index) {
     if (size > item(method_.arena_bytes(), place.first)) malformed("a tensor is larger than its arena");
     const Bytes data = file_.data_of(tensor(index), size);
     const Value original = ir::constant(data.size() > 0 ? data : Bytes::holding(std::string(size, '\0')),
-                                        {whole.dtype, in_order(whole.shape, order(index))});
-    const std::string_view name =
-        tensor(index).extras() != nullptr ? text_of(tensor(index).extras()->name()) : "";
-    original.node().attributes.set({ir::Source::kName, place.first == kSharedArena && !name.empty()
-                                                           ? std::string(name)
-                                                           : fmt::format("{}/{}/{}", text_of(method_.name()),
-                                                                         place.first, place.second)});
+                                        {whole.dtype, whole.shape.take(order(index))});
+    const std::string_view name = state_name(tensor(index));
+    const std::string own_name = fmt::format("{}/{}/{}", text_of(method_.name()), place.first, place.second);
+    const bool is_shared = place.first == kSharedArena && !name.empty();
+    original.node().attributes.set({ir::Source::kName, is_shared ? name : own_name});
     state_[place] = {index, original};
   }
   const State& state = state_.at(place);
@@ -156,8 +154,7 @@ void Values::write_tensor(int64_t index, Value x) {
   const ir::Type wanted = type(index);
   if (x.rank() != wanted.shape.size())
     malformed("a result has the shape {}, where the file has {}", text_of(x.shape()), text_of(wanted.shape));
-  const bool has_name =
-      tensor(index).extras() != nullptr && format::length_of(tensor(index).extras()->name()) > 0;
+  const bool has_name = !state_name(tensor(index)).empty();
   if (has_name && address(index).first == kSharedArena && !state_.contains(address(index))) add_state(index);
   x = convert(x, wanted.dtype);
   write(index, {.tensor = is_static(index) ? with_shape(x, wanted.shape) : x});

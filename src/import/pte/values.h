@@ -40,7 +40,7 @@ class Values {
 
   Argument read(int64_t index);
   void write(int64_t index, Argument content);
-  /// Holds it against the value's type.
+  /// Checks it against the value's type.
   void write_tensor(int64_t index, Value x);
 
   /// The bytes that one of the method's delegates keeps from call to call, to read and to replace.

@@ -1,5 +1,4 @@
-#include "import/pte/xnnpack.h"
-
+#include "import/pte/delegates.h"
 #include "import/pte/xnnpack_tensors.h"
 #include "ir/strides.h"
 
@@ -17,6 +16,11 @@ constexpr uint32_t kAlignCorners = 8;
 Value channels_first(Value x) { return permuted(x, {0, 3, 1, 2}); }
 Value channels_last(Value x) { return permuted(x, {0, 2, 3, 1}); }
 
+/// The order of the permute that made `x`, or the plain one.
+ir::Ints last_permutation(Value x) {
+  return x.node().is(ir::kPermute) ? x.node().get(ir::kPermutation) : all_axes(x);
+}
+
 template <class Described>
 ir::Window window_of(const Described& op) {
   if ((op.flags() & kSamePadding) != 0) unsupported("it has TensorFlow's padding");
@@ -27,9 +31,10 @@ ir::Window window_of(const Described& op) {
           {op.bottom(), op.right()}};
 }
 
-/// Each operation gives the id of its result, and the floats.
+/// Lowers one node of XNNPACK's.
 class Lowering {
  public:
+  /// The id of the output tensor, and its floats.
   using Result = std::pair<int64_t, Value>;
 
   Lowering(XnnpackTensors& tensors, const xnnpack::Node& node)
@@ -45,28 +50,28 @@ class Lowering {
       case min:
       case max:
       case prelu:
-      case matmul: return lower(as<xnnpack::Binary>());
+      case matmul: return lower_as<xnnpack::Binary>();
       case convolution:
       case depthwise:
-      case transposed_convolution: return lower(as<xnnpack::Convolution>());
+      case transposed_convolution: return lower_as<xnnpack::Convolution>();
       case concat2:
       case concat3:
       case concat4:
-      case concat5: return lower(as<xnnpack::Concat>());
+      case concat5: return lower_as<xnnpack::Concat>();
       case mean_pool:
-      case max_pool: return lower(as<xnnpack::Pooling>());
+      case max_pool: return lower_as<xnnpack::Pooling>();
       case leaky_relu:
-      case elu: return lower(as<xnnpack::WithParameter>());
+      case elu: return lower_as<xnnpack::WithParameter>();
       case transpose:
-      case reshape: return lower(as<xnnpack::Rearranging>());
-      case linear: return lower(as<xnnpack::Linear>());
-      case slice: return lower(as<xnnpack::Slice>());
-      case resize: return lower(as<xnnpack::Resize>());
-      case pad: return lower(as<xnnpack::Pad>());
+      case reshape: return lower_as<xnnpack::Rearranging>();
+      case linear: return lower_as<xnnpack::Linear>();
+      case slice: return lower_as<xnnpack::Slice>();
+      case resize: return lower_as<xnnpack::Resize>();
+      case pad: return lower_as<xnnpack::Pad>();
       default:
         if (kind_ == NONE || kind_ == argmax_pool || kind_ == attention || kind_ > MAX)
           unsupported("it has XNNPACK's node number {}, which Rushlight lacks", static_cast<int>(kind_));
-        return lower(as<xnnpack::Unary>());
+        return lower_as<xnnpack::Unary>();
     }
   }
 
@@ -78,70 +83,65 @@ class Lowering {
     if (is({transpose, reshape, slice, pad, copy, convert, max_pool, clamp})) return kPassThrough;
     if (is({concat2, concat3, concat4, concat5})) return kJoin;
     if (is({mean_pool, global_mean})) return kAverage;
-    return is({add})                  ? kAdd
-           : is({sub, mul, min, max}) ? kArithmetic
-           : is({softmax, prelu})     ? kComposite
-           : is({resize})             ? kBounded
-                                      : kCurve;
+    if (is({add})) return kAdd;
+    if (is({sub, mul, min, max})) return kArithmetic;
+    if (is({softmax, prelu})) return kComposite;
+    return is({resize}) ? kBounded : kCurve;
   }
 
  private:
   template <class T>
-  const T& as() const {
-    return present(static_cast<const T*>(node_.operation()));
+  Result lower_as() {
+    const T& op = present(static_cast<const T*>(node_.operation()));
+    return {op.out(), lower(op)};
   }
 
   Value read(int64_t id) { return tensors_.read(id); }
 
-  Result lower(const xnnpack::Unary& op) {
+  Value lower(const xnnpack::Unary& op) {
     const Value x = read(op.x());
-    if (kind_ == Operation::clamp || kind_ == Operation::convert || kind_ == Operation::copy)
-      return {op.out(), x};
-    if (kind_ == Operation::softmax) return {op.out(), softmax(x, -1)};
+    if (kind_ == Operation::clamp || kind_ == Operation::convert || kind_ == Operation::copy) return x;
+    if (kind_ == Operation::softmax) return softmax(x, -1);
     if (kind_ == Operation::global_mean) {
       const Value means = channels_last(mean(channels_first(x), {2, 3}, true));
-      return {op.out(),
-              format::length_of(tensors_.tensor(op.out()).sizes()) == 4 ? means : flatten(means, 1)};
+      return format::length_of(tensors_.tensor(op.out()).sizes()) == 4 ? means : flatten(means, 1);
     }
-    return {op.out(), before_permuting({x}, [this](const ir::Values& in) {
-              return kind_ == Operation::square ? in[0] * in[0] : unary(name_, in[0]);
-            })};
+    return before_permuting({x}, [this](const ir::Values& in) {
+      return kind_ == Operation::square ? in[0] * in[0] : unary(name_, in[0]);
+    });
   }
 
-  Result lower(const xnnpack::WithParameter& op) {
-    return {op.out(), before_permuting({read(op.x())}, [&](const ir::Values& in) {
-              return kind_ == Operation::elu ? where(in[0] > 0, in[0], unary("expm1", in[0]) * op.parameter())
-                                             : unary(name_, in[0], op.parameter());
-            })};
+  Value lower(const xnnpack::WithParameter& op) {
+    return before_permuting({read(op.x())}, [&](const ir::Values& in) {
+      return kind_ == Operation::elu ? where(in[0] > 0, in[0], unary("expm1", in[0]) * op.parameter())
+                                     : unary(name_, in[0], op.parameter());
+    });
   }
 
-  Result lower(const xnnpack::Binary& op) {
+  Value lower(const xnnpack::Binary& op) {
     const ir::Values inputs{read(op.a()), read(op.b())};
     if (kind_ == Operation::matmul)
-      return {op.out(),
-              matmul(inputs[0], (op.flags() & kTransposed) != 0 ? transpose(inputs[1]) : inputs[1])};
-    return {op.out(), before_permuting(inputs, [this](const ir::Values& in) {
-              return kind_ == Operation::prelu ? where(in[0] > 0, in[0], in[0] * in[1])
-                                               : binary(name_, in[0], in[1]);
-            })};
+      return matmul(inputs[0], (op.flags() & kTransposed) != 0 ? transpose(inputs[1]) : inputs[1]);
+    return before_permuting(inputs, [this](const ir::Values& in) {
+      return kind_ == Operation::prelu ? where(in[0] > 0, in[0], in[0] * in[1]) : binary(name_, in[0], in[1]);
+    });
   }
 
-  Result lower(const xnnpack::Linear& op) {
+  Value lower(const xnnpack::Linear& op) {
     const Value weight = read(op.weight());
-    return {op.out(), linear(read(op.x()), (op.flags() & kTransposed) != 0 ? transpose(weight) : weight,
-                             read(op.bias()))};
+    return linear(read(op.x()), (op.flags() & kTransposed) != 0 ? transpose(weight) : weight,
+                  read(op.bias()));
   }
 
-  Result lower(const xnnpack::Convolution& op) {
+  Value lower(const xnnpack::Convolution& op) {
     const Value x = channels_first(read(op.x()));
     const Value weight = read(op.weight());
     ir::Window window = window_of(op);
     if (op.groups() == 0) malformed("it has no groups");
     if (kind_ == Operation::depthwise)
-      return {op.out(),
-              channels_last(conv(x, permuted(weight, {3, 0, 1, 2}), read(op.bias()), window, op.groups()))};
+      return channels_last(conv(x, permuted(weight, {3, 0, 1, 2}), read(op.bias()), window, op.groups()));
     if (kind_ == Operation::convolution)
-      return {op.out(), channels_last(conv(x, channels_first(weight), read(op.bias()), window, op.groups()))};
+      return channels_last(conv(x, channels_first(weight), read(op.bias()), window, op.groups()));
     window.after = {window.after[0] - op.extra_y(), window.after[1] - op.extra_x()};
     const Value by_input =
         op.groups() == 1
@@ -149,24 +149,24 @@ class Lowering {
             : flatten(permute(reshape(weight, weight.shape().replacing(0, {op.groups(), op.group_outputs()})),
                               {0, 4, 1, 2, 3}),
                       0, 1);
-    return {op.out(), channels_last(conv_transpose(x, by_input, read(op.bias()), window, op.groups()))};
+    return channels_last(conv_transpose(x, by_input, read(op.bias()), window, op.groups()));
   }
 
-  Result lower(const xnnpack::Pooling& op) {
-    return {op.out(), channels_last(pool(channels_first(read(op.x())), {op.height(), op.width()},
-                                         window_of(op), {kind_ == Operation::max_pool ? "max" : "mean"})[0])};
+  Value lower(const xnnpack::Pooling& op) {
+    return channels_last(pool(channels_first(read(op.x())), {op.height(), op.width()}, window_of(op),
+                              {kind_ == Operation::max_pool ? "max" : "mean"})[0]);
   }
 
-  Result lower(const xnnpack::Rearranging& op) {
+  Value lower(const xnnpack::Rearranging& op) {
     const Value x = read(op.x());
-    if (kind_ == Operation::transpose) return {op.out(), permuted(x, items(op.numbers()))};
+    if (kind_ == Operation::transpose) return permuted(x, items(op.numbers()));
     Shape shape = to_shape(items(op.numbers()));
-    if (const int64_t axis = std::ranges::find(shape, ir::Size(0)) - shape.begin(); axis < shape.size())
+    if (const int64_t axis = shape.index_of(0); axis < shape.size())
       shape[axis] = floor_div(x.count(), max(product(shape.without(axis)), 1));
-    return {op.out(), reshape(x, shape)};
+    return reshape(x, shape);
   }
 
-  Result lower(const xnnpack::Slice& op) {
+  Value lower(const xnnpack::Slice& op) {
     const Value x = read(op.x());
     const Shape starts = to_shape(items(op.starts()));
     Shape shape = to_shape(items(op.sizes()));
@@ -175,39 +175,32 @@ class Lowering {
       if (shape[axis] == 0) shape[axis] = x.size(axis) - starts[axis];
       require(less_equal(starts[axis] + shape[axis], x.size(axis)), "a slice must stay inside its tensor");
     }
-    return {op.out(), slice(x, starts, shape, Shape(x.rank(), 1))};
+    return slice(x, starts, shape, Shape(x.rank(), 1));
   }
 
-  Result lower(const xnnpack::Resize& op) {
+  Value lower(const xnnpack::Resize& op) {
     if ((op.flags() & kSamePadding) != 0) unsupported("it resizes as TensorFlow 1 did");
-    return {op.out(),
-            channels_last(resize(
-                channels_first(read(op.x())), {op.height(), op.width()},
-                {.mode = "linear", .align_corners = (op.flags() & kAlignCorners) != 0, .factors = {0, 0}}))};
+    return channels_last(
+        resize(channels_first(read(op.x())), {op.height(), op.width()},
+               {.mode = "linear", .align_corners = (op.flags() & kAlignCorners) != 0, .factors = {0, 0}}));
   }
 
-  Result lower(const xnnpack::Pad& op) {
+  Value lower(const xnnpack::Pad& op) {
     const Value x = read(op.x());
-    // In the order before any permute, a convolution can take the padding in.
-    const ir::Ints order = x.node().is(ir::kPermute) ? x.node().get(ir::kPermutation) : all_axes(x);
-    const auto amounts = [&](const ir::Ints& given) {
-      return to_shape(ir::inverse(order).map([&](int64_t axis) { return given[axis]; }));
-    };
-    return {op.out(), permute(pad(permuted(x, ir::inverse(order)), amounts(items(op.before())),
-                                  amounts(items(op.after())), op.filler()),
-                              order)};
+    // Padding before the permute lets a convolution absorb it.
+    const ir::Ints order = last_permutation(x);
+    const auto amounts = [&](const ir::Ints& given) { return to_shape(given.take(ir::inverse(order))); };
+    return permute(pad(permuted(x, ir::inverse(order)), amounts(items(op.before())),
+                       amounts(items(op.after())), op.filler()),
+                   order);
   }
 
-  Result lower(const xnnpack::Concat& op) {
-    const ir::Values parts =
-        ir::Ints{op.a(), op.b(), op.c(), op.d(), op.e()}.before(name_.back() - '0').map([this](int64_t id) {
-          return read(id);
-        });
-    const ir::Ints order =
-        parts[0].node().is(ir::kPermute) ? parts[0].node().get(ir::kPermutation) : all_axes(parts[0]);
-    return {op.out(), permute(concat(parts.map([&](Value x) { return permuted(x, ir::inverse(order)); }),
-                                     order[op.axis()]),
-                              order)};
+  Value lower(const xnnpack::Concat& op) {
+    const ir::Ints ids = ir::Ints{op.a(), op.b(), op.c(), op.d(), op.e()}.before(name_.back() - '0');
+    const ir::Values parts = ids.map([this](int64_t id) { return read(id); });
+    const ir::Ints order = last_permutation(parts[0]);
+    return permute(
+        concat(parts.map([&](Value x) { return permuted(x, ir::inverse(order)); }), order[op.axis()]), order);
   }
 
   XnnpackTensors& tensors_;
@@ -233,12 +226,12 @@ void import_xnnpack(const File& file, const Bytes& payload, const ir::Ints& argu
         ir::Origin{.node = fmt::format("{}_{}", partition, number++),
                    .op = fmt::format("xnnpack.{}", EnumNameOperation(node->operation_type())),
                    .sharing = lowering.sharing()});
-    Lowering::Result result = lowering.run();
+    auto [out, y] = lowering.run();
     if (const xnnpack::Bounds* bounds = node->bounds();
         bounds != nullptr && (std::isfinite(bounds->low()) || std::isfinite(bounds->high())))
-      result.second = before_permuting(
-          {result.second}, [&](const ir::Values& x) { return clamp(x[0], bounds->low(), bounds->high()); });
-    tensors.write(result.first, result.second);
+      y = before_permuting({y},
+                           [&](const ir::Values& x) { return clamp(x[0], bounds->low(), bounds->high()); });
+    tensors.write(out, y);
   }
   for (const int64_t id : items(tensors.graph().outputs()))
     values.write_tensor(value_of(id), permuted(tensors.output(id), ir::inverse(values.order(value_of(id)))));

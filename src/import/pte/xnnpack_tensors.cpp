@@ -1,7 +1,5 @@
 #include "import/pte/xnnpack_tensors.h"
 
-#include <cstring>
-
 #include "import/pte/values.h"
 #include "ir/rewrite.h"
 #include "ir/strides.h"
@@ -40,8 +38,7 @@ DType dtype_of(xnnpack::Element element) {
 Value permuted(Value x, const ir::Ints& order) {
   const ir::Node* inner = made_by(ir::kPermute, x);
   if (inner == nullptr) return permute(x, order);
-  const ir::Ints first = inner->get(ir::kPermutation);
-  return permute(inner->inputs[0], order.map([&](int64_t axis) { return first[axis]; }));
+  return permute(inner->inputs[0], inner->get(ir::kPermutation).take(order));
 }
 
 Value before_permuting(const ir::Values& inputs, FunctionRef<Value(const ir::Values&)> function) {
@@ -50,12 +47,11 @@ Value before_permuting(const ir::Values& inputs, FunctionRef<Value(const ir::Val
       inputs, [&](Value x) { return x.rank() == rank && x.node().is(ir::kPermute) && !x.node().is_static; });
   if (leader == inputs.end()) return function(inputs);
   const ir::Ints order = leader->node().get(ir::kPermutation);
-  return permute(function(inputs.map([&](Value x) {
-                   return x.count() == 1 ? reshape(x, {})
-                                         : permuted(reshape(x, Shape(rank - x.rank(), 1) + x.shape()),
-                                                    ir::inverse(order));
-                 })),
-                 order);
+  const auto unpermuted = [&](Value x) {
+    if (x.count() == 1) return reshape(x, {});
+    return permuted(reshape(x, Shape(rank - x.rank(), 1) + x.shape()), ir::inverse(order));
+  };
+  return permute(function(inputs.map(unpermuted)), order);
 }
 
 XnnpackTensors::XnnpackTensors(const File& file, const Bytes& payload) : file_(file), table_(payload) {
@@ -116,11 +112,9 @@ Value XnnpackTensors::to_floats(int64_t id, Value stored) const {
     return dequantize(stored, {one->scale(), one->zero_point()}, levels);
   const auto apply = [&](const auto& scales, DType dtype, const Shape& counts) {
     const Bytes inline_scales = Bytes::holding(items(scales.scales()));
-    return dequantize(stored,
-                      scales.constant() != 0
-                          ? constant_from(constant_data(scales.constant()), {dtype, counts})
-                          : constant_from(inline_scales, {DType::kFloat32, counts}),
-                      0, levels);
+    if (scales.constant() == 0)
+      return dequantize(stored, constant_from(inline_scales, {DType::kFloat32, counts}), 0, levels);
+    return dequantize(stored, constant_from(constant_data(scales.constant()), {dtype, counts}), 0, levels);
   };
   const Shape ones(stored.rank(), 1);
   if (const xnnpack::ByChannel* scales = described->scales_as_ByChannel())
@@ -163,9 +157,8 @@ void XnnpackTensors::set_input(int64_t id, Value stored) {
   const bool is_floats = stored.dtype() == DType::kFloat32;
   if (tensor(id).element() == DynamicInt8 && is_floats) return write(id, stored);
   stored_[id] = stored;
-  floats_[id] = is_floats
-                    ? stored
-                    : before_permuting({stored}, [&](const ir::Values& x) { return to_floats(id, x[0]); });
+  const auto widen = [&](const ir::Values& x) { return to_floats(id, x[0]); };
+  floats_[id] = is_floats ? stored : before_permuting({stored}, widen);
 }
 
 Value XnnpackTensors::output(int64_t id) const {
