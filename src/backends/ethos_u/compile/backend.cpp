@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "backends/ethos_u/compile/vela.h"
 #include "backends/tosa/compile/backend.h"
 #include "base/text.h"
 

@@ -1,7 +1,6 @@
-#include "backends/ethos_u/compile/vela.h"
-
 #include <cmath>
 
+#include "backends/ethos_u/compile/backend.h"
 #include "base/text.h"
 #include "io/archives/zip.h"
 #include "io/arrays/npy.h"
@@ -17,8 +16,6 @@ constexpr process::Tool kVela{"vela", "ethos-u"};
 constexpr int64_t kBlockAlignment = 16;
 constexpr int64_t kDimensions = 6;
 constexpr int kWrongUsage = 2;
-constexpr std::string_view kOptionErrors[] = {
-    "CliOptionError:", "ConfigOptionError:", "InputFileError:", "configparser."};
 
 /// The arrays of Vela's raw output.
 class Arrays {
@@ -56,7 +53,7 @@ std::string block(std::string name, std::string_view content) {
   return whole;
 }
 
-/// Vela drops an input that it has no use for, which would shift the others, so each is held against ours.
+/// Vela drops an input that it has no use for, which would shift the others, so each is checked against ours.
 std::string describe_ports(const Arrays& arrays, const std::string& role, const ir::List<ir::Type>& types) {
   const Ints shapes = arrays.numbers(role + "_shape");
   if (shapes.size() != types.size() * kDimensions)
@@ -73,7 +70,7 @@ std::string describe_ports(const Arrays& arrays, const std::string& role, const 
   return as_int32(words);
 }
 
-/// Its summary is a line of names and a line of figures.
+/// Vela's summary is a line of names and a line of figures.
 std::map<std::string, int64_t> read_estimates(const process::Workspace& workspace,
                                               const compiler::Dump& dump) {
   constexpr std::tuple<std::string_view, std::string_view, double> kWanted[] = {
@@ -102,6 +99,13 @@ std::map<std::string, int64_t> read_estimates(const process::Workspace& workspac
   return estimates;
 }
 
+bool blames_options(std::string_view output) {
+  constexpr std::string_view kErrors[] = {
+      "CliOptionError:", "ConfigOptionError:", "InputFileError:", "configparser."};
+  return std::ranges::any_of(
+      kErrors, [&](std::string_view name) { return output.find(name) != std::string_view::npos; });
+}
+
 /// What it printed, without the traceback.
 std::string reason_in(std::string_view output) {
   ir::List<std::string_view> lines;
@@ -116,7 +120,7 @@ std::string reason_in(std::string_view output) {
 
 compiler::Payload run_vela(std::string_view tosa, const ir::Graph& partition,
                            std::vector<std::string> arguments, const compiler::Dump& dump) {
-  // A missing tool is no call's fault, and only `kUnsupported` sets off the search for one.
+  // `kUnsupported` would start a search for the call to blame, but a missing tool is no call's fault.
   try {
     kVela.find();
   } catch (const Error& missing) {
@@ -125,12 +129,9 @@ compiler::Payload run_vela(std::string_view tosa, const ir::Graph& partition,
   const process::Workspace workspace;
   os::write_file(workspace / "graph.tosa", tosa);
   arguments.insert(arguments.end(), {"--output-format=raw", "--output-dir=.", "graph.tosa"});
-  const process::Workspace::Outcome outcome = workspace.run(kVela, arguments);
-  const auto& [status, output] = outcome;
+  const auto [status, output] = workspace.run(kVela, arguments);
   dump("log", output);
-  if (status != 0 && (status == kWrongUsage || std::ranges::any_of(kOptionErrors, [&](std::string_view name) {
-                        return outcome.output.find(name) != std::string::npos;
-                      })))
+  if (status != 0 && (status == kWrongUsage || blames_options(output)))
     fail(ErrorKind::kInput, "Vela refused the target's options:\n  {}", reason_in(output));
   if (status != 0) unsupported("Vela ended with status {}:\n  {}", status, reason_in(output));
 
@@ -140,9 +141,8 @@ compiler::Payload run_vela(std::string_view tosa, const ir::Graph& partition,
   blob += block("weight_data", arrays.bytes("weight_data"));
   blob += block("scratch_size", as_int32({arrays.numbers("scratch_shape")[0]}));
   blob += block("inputs", describe_ports(arrays, "input", partition.input_types));
-  blob += block(
-      "outputs",
-      describe_ports(arrays, "output", partition.body.results().map([](ir::Value x) { return x.type(); })));
+  const ir::List<ir::Type> results = partition.body.results().map([](ir::Value x) { return x.type(); });
+  blob += block("outputs", describe_ports(arrays, "output", results));
   blob += block("vela_end_stream", "");
   dump("bin", blob);
   return {Bytes::holding(std::move(blob)), std::to_string(arrays.numbers("scratch_fast_shape")[0]),

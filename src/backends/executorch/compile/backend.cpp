@@ -1,7 +1,6 @@
 #include "backends/executorch/compile/backend.h"
 
 #include "backends/executorch/compile/calls.h"
-#include "backends/executorch/compile/file.h"
 #include "compiler/write/file.h"
 #include "import/pte/delegates.h"
 
@@ -34,7 +33,7 @@ class Runtime final : public compiler::Runtime {
     return compiler::schedule_method(method, true);
   }
 
-  /// A file of ours computes the weights, and describes the other.
+  /// Our own file is written too: that computes the weights, and gives the program's description.
   Program::Contents write(const std::list<Graph>& methods,
                           List<compiler::Schedule>& schedules) const override {
     Program::Contents contents = Program(compiler::write_file(methods, schedules)).contents();

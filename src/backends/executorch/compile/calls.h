@@ -2,7 +2,6 @@
 
 // Turns primitives into `custom` nodes that call ExecuTorch's operators.
 
-#include "compiler/runtime.h"
 #include "ir/call.h"
 #include "ir/ops.h"
 
@@ -21,16 +20,13 @@ Values call(std::string_view op, const List<Operand>& operands, const Node& node
 
 [[noreturn]] void lacks(std::string_view what);
 
-/// The primitive, and what replaces it. It may be other primitives, or nothing.
+/// A primitive and its lowering. That may build other primitives, or give nothing if it does not apply.
 using Lowering = std::pair<const Primitive*, Values (*)(const Node&)>;
 
-/// Arithmetic on sizes, as it is once they have become floats.
+/// Arithmetic on sizes that have been converted to floats.
 List<Lowering> number_lowerings();
 List<Lowering> elementwise_lowerings();
 List<Lowering> indexing_lowerings();
 List<Lowering> layer_lowerings();
-
-/// Leaves only such calls, and what needs none.
-void lower_method(Graph& graph, const compiler::FinishStage& finish_stage);
 
 }  // namespace rushlight::executorch

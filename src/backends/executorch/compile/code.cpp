@@ -1,13 +1,11 @@
 #include "backends/executorch/compile/code.h"
 
-#include "base/text.h"
-
 namespace rushlight::executorch {
 
 using ir::List;
 using ir::Size;
 
-int32_t Code::integers(const List<int32_t>& members) {
+int32_t Code::integers(const Indices& members) {
   const std::vector<int64_t> wide(members.begin(), members.end());
   return add(pte::Content::Integers, pte::CreateIntegersDirect(builder, &wide));
 }
@@ -26,6 +24,10 @@ int32_t Code::number(const Size& size) {
   return known.at(name);
 }
 
+int32_t Code::numbers(const ir::Shape& shape) {
+  return integers(shape.map([this](const Size& size) { return number(size); }));
+}
+
 int32_t Code::polynomial(const Size& size) {
   if (size.is_constant()) return variable(size.constant());
   // Starting from a positive part spares a negation.
@@ -36,13 +38,13 @@ int32_t Code::polynomial(const Size& size) {
   std::optional<int32_t> total;
   for (const Size::Term& term : terms) {
     const int64_t magnitude = term.coefficient < 0 ? (-Size(term.coefficient)).constant() : term.coefficient;
-    List<int32_t> factors(magnitude != 1 || term.factors.empty() ? 1 : 0, number(magnitude));
+    Indices factors{number(magnitude)};
+    if (magnitude == 1 && !term.factors.empty()) factors.clear();
     for (const auto& factor : term.factors) factors.push_back(atom(*factor));
     int32_t product = factors[0];
     for (const int32_t factor : factors.from(1)) product = compute("mul", {product, factor});
-    total = total                  ? compute(term.coefficient < 0 ? "sub" : "add", {*total, product})
-            : term.coefficient < 0 ? compute("neg", {product})
-                                   : product;
+    if (!total && term.coefficient < 0) product = compute("neg", {product});
+    total = total ? compute(term.coefficient < 0 ? "sub" : "add", {*total, product}) : product;
   }
   return total.value();
 }
@@ -51,48 +53,45 @@ int32_t Code::atom(const Size::Atom& atom) {
   const std::string& name = atom.symbol.name;
   if (atom.op == SizeOp::kSymbol) return symbol(name);
   if (known.contains(name)) return known.at(name);
-  const List<int32_t> both{number(atom.a), number(atom.b)};
-  // It would divide by zero, and crash.
+  const Indices both{number(atom.a), number(atom.b)};
+  // ExecuTorch would crash on a division by zero.
   if (atom.op == SizeOp::kFloorDiv || atom.op == SizeOp::kMod) require(1 - equal(atom.b, 0));
   const auto as_number = [&](std::string_view test) {
     return compute("sym_ite", {compute(test, both), number(1), number(0)});
   };
-  int32_t result = 0;
   switch (atom.op) {
-    case SizeOp::kMin: result = compute("sym_min", both); break;
-    case SizeOp::kMax: result = compute("sym_max", both); break;
-    case SizeOp::kEqual: result = as_number("eq"); break;
-    case SizeOp::kLess: result = as_number("lt"); break;
-    case SizeOp::kFloorDiv: result = compute("floordiv", both); break;
+    case SizeOp::kMin: return known[name] = compute("sym_min", both);
+    case SizeOp::kMax: return known[name] = compute("sym_max", both);
+    case SizeOp::kEqual: return known[name] = as_number("eq");
+    case SizeOp::kLess: return known[name] = as_number("lt");
+    case SizeOp::kFloorDiv: return known[name] = compute("floordiv", both);
     default:
       // Its `mod` has the sign of the dividend, but this overload of `floordiv` rounds down as Python does.
-      result = atom.a.low() >= 0 && atom.b.low() > 0
-                   ? compute("mod", both)
-                   : compute("sub", {both[0], compute("mul", {compute("floordiv", both), both[1]})});
+      if (atom.a.low() >= 0 && atom.b.low() > 0) return known[name] = compute("mod", both);
+      return known[name] = compute("sub", {both[0], compute("mul", {compute("floordiv", both), both[1]})});
   }
-  return known[name] = result;
 }
 
-void Code::call(std::string_view op, const List<int32_t>& arguments) {
-  const auto index = static_cast<int32_t>(std::ranges::find(operators_, op) - operators_.begin());
+void Code::call(std::string_view op, const Indices& arguments) {
+  const auto index = static_cast<int32_t>(operators_.index_of(std::string(op)));
   if (index == operators_.size()) operators_.emplace_back(op);
   instructions_.push_back(pte::CreateInstruction(
       builder, pte::Operation::KernelCall, pte::CreateKernelCallDirect(builder, index, &arguments).Union()));
 }
 
-void Code::call_delegate(int32_t delegate, const List<int32_t>& arguments) {
+void Code::call_delegate(int32_t delegate, const Indices& arguments) {
   instructions_.push_back(
       pte::CreateInstruction(builder, pte::Operation::DelegateCall,
                              pte::CreateDelegateCallDirect(builder, delegate, &arguments).Union()));
 }
 
-int32_t Code::compute(std::string_view op, const List<int32_t>& arguments) {
+int32_t Code::compute(std::string_view op, const Indices& arguments) {
   const int32_t result = variable();
-  call(fmt::format("executorch_prim::{}.Scalar", op), arguments + List<int32_t>{result});
+  call(fmt::format("executorch_prim::{}.Scalar", op), arguments + Indices{result});
   return result;
 }
 
-/// It has no assertion, but it refuses to select element 1 of one.
+/// ExecuTorch has no assertion, but it refuses to select element 1 of a tensor with one element.
 void Code::require(const Size& condition) {
   if (condition != 1)
     call("aten::select_copy.int_out", {probe, number(0), number(1 - condition), sink, sink});
@@ -108,9 +107,8 @@ void Code::jump(int32_t from, int32_t unless, int32_t to) {
                                                pte::CreateJumpIfFalse(builder, unless, to).Union());
 }
 
-Offset<pte::Method> Code::finish(const std::string& name, const List<int32_t>& inputs,
-                                 const List<int32_t>& outputs, const List<Offset<pte::Delegate>>& delegates,
-                                 const ir::Ints& arena_bytes) {
+Offset<pte::Method> Code::finish(const std::string& name, const Indices& inputs, const Indices& outputs,
+                                 const List<Offset<pte::Delegate>>& delegates, const ir::Ints& arena_bytes) {
   const List<Offset<pte::Operator>> operators = operators_.map([this](const std::string& op) {
     const size_t dot = std::min(op.find('.'), op.size());
     return pte::CreateOperatorDirect(builder, op.substr(0, dot).c_str(),

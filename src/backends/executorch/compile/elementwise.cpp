@@ -8,8 +8,8 @@ Values call_broadcasting(std::string_view op, const Node& node, const List<Opera
   const Values inputs = node.inputs.map(unexpanded);
   Type type{node.outputs[0].dtype};
   for (const Value x : inputs) type.shape = broadcast_shapes(type.shape, x.shape());
-  return {
-      expand(call(op, List<Operand>(inputs.begin(), inputs.end()) + more, {type})[0], node.outputs[0].shape)};
+  const Value y = call(op, List<Operand>(inputs.begin(), inputs.end()) + more, {type})[0];
+  return {expand(y, node.outputs[0].shape)};
 }
 
 Value converted(Value x, DType dtype) {
@@ -82,10 +82,10 @@ Values lower_iota(const Node& node) {
 Values lower_conversion(const Node& node) {
   const Levels levels = Levels::of(node);
   const Value x = node.inputs[0];
-  const Value scale = unexpanded(node.inputs[1]);
+  const Value scale = unexpanded(node.inputs[steps::Conversion::kScale]);
   const Value zero_point = unexpanded(node.inputs[steps::Conversion::kZeroPoint]);
-  const List<Operand> rest = List<Operand>{levels.low, levels.high, static_cast<int64_t>(levels.dtype)} +
-                             List<Operand>(node.is(kDequantize) ? 1 : 0, Value());
+  List<Operand> rest{levels.low, levels.high, static_cast<int64_t>(levels.dtype)};
+  if (node.is(kDequantize)) rest.emplace_back(Value());
   const std::string family = "quantized_decomposed::" + std::string(node.primitive->name);
   if (const std::optional<Affine> affine = affine_of(node)) {
     return call(family + "_per_tensor.out",

@@ -1,13 +1,9 @@
-#include "backends/executorch/compile/file.h"
-
 #include <utility>
 
+#include "backends/executorch/compile/backend.h"
 #include "backends/executorch/compile/calls.h"
-#include "backends/executorch/compile/ports.h"
 #include "backends/executorch/compile/tensors.h"
-#include "base/text.h"
 #include "compiler/write/file.h"
-
 #include "import/pte/delegates.h"
 
 namespace rushlight::executorch {
@@ -15,12 +11,11 @@ namespace {
 
 using compiler::Step;
 using plan::Action;
-using Indices = List<int32_t>;
 using Names = std::map<std::string, std::string>;
 
 constexpr size_t kPayloadAlignment = 16;
 
-/// Turns the form of a call into values.
+/// Turns the arguments of a call, as `ir::Operand` encodes them, into ExecuTorch's values.
 class Arguments {
  public:
   Arguments(Code& code, const Attribute& form, Indices tensors)
@@ -40,12 +35,10 @@ class Arguments {
   const Size& integer() { return form_.integers[integers_++]; }
 
   int32_t next() {
-    flatbuffers::FlatBufferBuilder& builder = code_.builder;
     switch (letter()) {
       case Operand::kTensor: return tensors_[tensors_taken_++];
       case Operand::kInteger: return code_.number(integer());
-      case Operand::kReal:
-        return code_.add(pte::Content::Real, pte::CreateReal(builder, form_.reals[reals_++]));
+      case Operand::kReal: return code_.real(form_.reals[reals_++]);
       case Operand::kListStart: return list();
       case Operand::kBool: {
         const Size& truth = integer();
@@ -55,9 +48,9 @@ class Arguments {
       case Operand::kText: {
         const std::string text(letters_.substr(0, integer().constant()));
         letters_.remove_prefix(text.size());
-        return code_.add(pte::Content::Text, pte::CreateTextDirect(builder, text.c_str()));
+        return code_.text(text.c_str());
       }
-      default: return code_.add(pte::Content::Null, pte::CreateOpaque(builder));
+      default: return code_.none();
     }
   }
 
@@ -127,7 +120,7 @@ class MethodWriter {
   }
 
  private:
-  /// A symbol for what was measured, of which nothing is assumed yet.
+  /// A symbol without bounds for a value, so that no check of it is folded away.
   Size unchecked(int32_t value) {
     const Symbol symbol{fmt::format("value {}", value), kInt64Min, kInt64Max};
     code_.define(symbol.name, value);
@@ -154,7 +147,8 @@ class MethodWriter {
     }
     for (int64_t input = 0; input < inputs.size(); ++input) {
       const Shape& shape = schedule_.inputs[input].view.shape;
-      for (int64_t axis = 0; axis < shape.size() && !std::ranges::all_of(shape, &Size::is_constant); ++axis) {
+      if (std::ranges::all_of(shape, &Size::is_constant)) continue;
+      for (int64_t axis = 0; axis < shape.size(); ++axis) {
         const Symbol* own = shape[axis].symbol();
         if (own == nullptr || own->input != input || own->axis != axis)
           code_.require(equal(measure(input, axis), shape[axis]));
@@ -237,17 +231,15 @@ class MethodWriter {
   /// The source is dense, but for the axes along which it repeats.
   void write_copy(const View& from, const View& to) {
     const int32_t result = tensors_.to_write(to);
-    const auto sizes = [&] {
-      return code_.integers(to.shape.map([this](const Size& size) { return code_.number(size); }));
-    };
-    if (to.shape.contains(0)) return code_.call("aten::zeros.out", {sizes(), result, result});
+    if (to.shape.contains(0)) return code_.call("aten::zeros.out", {code_.numbers(to.shape), result, result});
     View distinct = from;
     for (int64_t axis = 0; axis < from.shape.size(); ++axis) {
       if (from.strides[axis] == 0) distinct.shape[axis] = 1;
     }
     const int32_t source = tensors_.to_read(distinct);
     if (distinct.shape == to.shape) return code_.call("aten::alias_copy.out", {source, result, result});
-    code_.call("aten::expand_copy.out", {source, sizes(), code_.truth(false), result, result});
+    code_.call("aten::expand_copy.out",
+               {source, code_.numbers(to.shape), code_.truth(false), result, result});
   }
 
   int32_t add_delegate(const Step& step) {

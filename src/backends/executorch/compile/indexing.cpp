@@ -5,14 +5,14 @@
 namespace rushlight::executorch {
 namespace {
 
-/// The same elements as a slice, in rising order.
-struct Rising {
+/// The same elements as a slice, with a positive step.
+struct Ascending {
   Size start;
   Size end;
   Size step;
   bool is_reversed;
 
-  Rising(const Node& node, int64_t axis, const Size& length)
+  Ascending(const Node& node, int64_t axis, const Size& length)
       : start(node.sizes(Slicing::kStart)[axis]),
         step(node.sizes(Slicing::kStep)[axis]),
         is_reversed(step.high() < 0) {
@@ -32,7 +32,7 @@ Values lower_slice(const Node& node) {
   Value x = node.inputs[0];
   for (const int64_t axis : all_axes(x)) {
     const Size& length = node.outputs[0].shape[axis];
-    const Rising part(node, axis, length);
+    const Ascending part(node, axis, length);
     if (!part.covers(x.size(axis))) {
       x = call("slice_copy.Tensor_out", {x, axis, part.start, part.end, part.step},
                {Type{x.dtype(), x.shape().with(axis, length)}})[0];
@@ -44,17 +44,26 @@ Values lower_slice(const Node& node) {
 
 Value updated(const Node& node, Value base, Value values, int64_t axis) {
   if (axis == base.rank()) return values;
-  const Rising part(node, axis, values.size(axis));
+  const Ascending part(node, axis, values.size(axis));
   if (part.is_reversed) values = reversed(values, axis);
   values = updated(node, slice(base, axis, part.start, values.size(axis), part.step), values, axis + 1);
   if (part.covers(base.size(axis))) return values;
   return call("slice_scatter.out", {base, values, axis, part.start, part.end, part.step}, {base.type()})[0];
 }
 
+Values lower_update(const Node& node) { return {updated(node, node.inputs[0], node.inputs[1], 0)}; }
+Values lower_concat(const Node& node) { return call("cat.out", {node.inputs, node.axis()}, node); }
+
+Values lower_strided(const Node& node) {
+  return call(
+      "as_strided_copy.out",
+      {node.inputs[0], node.outputs[0].shape, node.sizes(Strided::kStrides), node.size(Strided::kOffset)},
+      node);
+}
+
 Values lower_permute(const Node& node) {
   const Value x = node.inputs[0];
-  Ints moved = node.get(kPermutation);
-  std::erase_if(moved, [&](int64_t axis) { return x.size(axis) == 1; });
+  const Ints moved = node.get(kPermutation).filter([&](int64_t axis) { return x.size(axis) != 1; });
   if (std::ranges::is_sorted(moved)) return {reshape(x, node.outputs[0].shape)};
   return call("permute_copy.out", {x, node.sizes(kPermutation)}, node);
 }
@@ -88,8 +97,8 @@ Value exact_sum(Value x, const Ints& axes) {
 Values lower_reduce(const Node& node) {
   const std::string& kind = node.kind();
   Value x = node.inputs[0];
-  Ints axes = all_axes(x);
-  std::erase_if(axes, [&](int64_t axis) { return x.size(axis) == node.outputs[0].shape[axis]; });
+  const Ints axes =
+      all_axes(x).filter([&](int64_t axis) { return x.size(axis) != node.outputs[0].shape[axis]; });
   if (kind == "sum" && x.dtype() == DType::kBool) return call("any.dims_out", {x, axes, true}, node);
   if (kind == "max" || kind == "min") {
     // These end the process if they get an empty tensor.
@@ -100,7 +109,7 @@ Values lower_reduce(const Node& node) {
                   node.outputs[0].shape, Shape(x.rank(), 1))};
   }
   if (kind != "prod" && (!is_float(x.dtype()) || x.dtype() == DType::kFloat64)) {
-    const Size count = product(axes.map([&](int64_t axis) { return x.size(axis); }));
+    const Size count = product(x.shape().take(axes));
     return {kind == "sum" ? exact_sum(x, axes) : exact_sum(x, axes) / Value(count)};
   }
   const auto dtype = static_cast<int64_t>(x.dtype());
@@ -130,26 +139,25 @@ Values lower_wrap_index(const Node& node) {
 Values lower_gather(const Node& node) {
   const Value x = node.inputs[0];
   const int64_t axis = node.axis();
-  const Value index = unexpanded(node.inputs[1]);
+  const Value index = unexpanded(node.inputs[steps::Gather::kIndex]);
   const Shape& shape = node.outputs[0].shape;
   if (index.shape() == Shape(x.rank(), 1).with(axis, shape[axis]) &&
       shape == x.shape().with(axis, shape[axis]))
     return call("index_select.out", {x, axis, flatten(index)}, node);
-  return call("gather.out", {x, axis, node.inputs[1], false}, node);
+  return call("gather.out", {x, axis, node.inputs[steps::Gather::kIndex], false}, node);
 }
 
 Values lower_scatter(const Node& node) {
   const std::string& kind = node.kind();
   if (!kind.empty() && kind != "add") lacks("scattering with '" + kind + "'");
+  using enum steps::Scatter::Input;
   return call(kind.empty() ? "scatter.src_out" : "scatter_add.out",
-              {node.inputs[0], node.axis(), node.inputs[steps::Scatter::kIndex],
-               node.inputs[steps::Scatter::kValues]},
-              node);
+              {node.inputs[kBase], node.axis(), node.inputs[kIndex], node.inputs[kValues]}, node);
 }
 
 Values lower_resample(const Node& node) {
   const int64_t axis = node.axis();
-  const Value taps = take(node.inputs[0], axis, node.inputs[1]);
+  const Value taps = take(node.inputs[0], axis, node.inputs[steps::Resample::kIndex]);
   const Value weights = node.inputs[steps::Resample::kWeights];
   return {sum(taps * reshape(weights, weights.shape() + Shape(taps.rank() - axis - 2, 1)), {axis + 1})};
 }
@@ -169,38 +177,20 @@ Values lower_sort(const Node& node) {
 }
 
 Values lower_search(const Node& node) {
-  if (node.inputs[0].rank() != 1) lacks("searching several rows");
-  return call("bucketize.Tensor_out",
-              {node.inputs[1], node.inputs[0], false, node.get(steps::Search::kRight)}, node);
+  const Value sorted = node.inputs[steps::Search::kSorted];
+  const Value values = node.inputs[steps::Search::kValues];
+  if (sorted.rank() != 1) lacks("searching several rows");
+  return call("bucketize.Tensor_out", {values, sorted, false, node.get(steps::Search::kRight)}, node);
 }
 
 }  // namespace
 
 List<Lowering> indexing_lowerings() {
-  return {
-      {&kSlice, lower_slice},
-      {&kUpdate, [](const Node& node) { return Values{updated(node, node.inputs[0], node.inputs[1], 0)}; }},
-      {&kPermute, lower_permute},
-      {&kStrided,
-       [](const Node& node) {
-         return call("as_strided_copy.out",
-                     {node.inputs[0], node.outputs[0].shape, node.sizes(Strided::kStrides),
-                      node.size(Strided::kOffset)},
-                     node);
-       }},
-      {&kConcat,
-       [](const Node& node) {
-         return call("cat.out", {node.inputs, node.axis()}, node);
-       }},
-      {&kPad, lower_pad},
-      {&kReduce, lower_reduce},
-      {&kCumulate, lower_cumulate},
-      {&kWrapIndex, lower_wrap_index},
-      {&kGather, lower_gather},
-      {&kScatter, lower_scatter},
-      {&kResample, lower_resample},
-      {&kSort, lower_sort},
-      {&kSearch, lower_search}};
+  return {{&kSlice, lower_slice},     {&kUpdate, lower_update},     {&kPermute, lower_permute},
+          {&kStrided, lower_strided}, {&kConcat, lower_concat},     {&kPad, lower_pad},
+          {&kReduce, lower_reduce},   {&kCumulate, lower_cumulate}, {&kWrapIndex, lower_wrap_index},
+          {&kGather, lower_gather},   {&kScatter, lower_scatter},   {&kResample, lower_resample},
+          {&kSort, lower_sort},       {&kSearch, lower_search}};
 }
 
 }  // namespace rushlight::executorch

@@ -1,21 +1,22 @@
 #include "backends/executorch/compile/calls.h"
-#include "base/text.h"
 
 namespace rushlight::executorch {
 namespace {
 
-Value call_matmul(const Node& node) {
-  const Value b = node.inputs[1];
-  const Value bias = node.optional(steps::Layer::kBias);
-  const Type& type = node.outputs[0];
+using enum steps::Layer::Input;
+using steps::Pool;
 
+Value call_matmul(const Node& node) {
+  const Value b = node.inputs[kWeight];
+  const Value bias = node.optional(kBias);
+  const Type& type = node.outputs[0];
   if (b.rank() > 2) {
-    const Value a = flatten(node.inputs[0], 0, -3);
+    const Value a = flatten(node.inputs[kX], 0, -3);
     const Type batch{type.dtype, a.shape().with(-1, b.size(-1))};
     const Value y = reshape(call("bmm.out", {a, flatten(b, 0, -3)}, {batch})[0], type.shape);
     return bias ? y + bias : y;
   }
-  const Value a = flatten(node.inputs[0], 0, -2);
+  const Value a = flatten(node.inputs[kX], 0, -2);
   const List<Type> rows{{type.dtype, {a.size(0), b.size(1)}}};
   return reshape((bias ? call("addmm.out", {bias, a, b, 1, 1}, rows) : call("mm.out", {a, b}, rows))[0],
                  type.shape);
@@ -23,22 +24,20 @@ Value call_matmul(const Node& node) {
 
 /// Its kernels write nothing if there is nothing to add up.
 Values lower_matmul(const Node& node) {
-  const Size& depth = node.inputs[1].size(-2);
+  const Size& depth = node.inputs[kWeight].size(-2);
   if (depth.low() > 0) return {call_matmul(node)};
-  const Value start =
-      full(node.outputs[0].shape, node.optional(steps::Layer::kBias) ? node.inputs[steps::Layer::kBias] : 0,
-           node.outputs[0].dtype);
+  const Value bias = node.optional(kBias);
+  const Value start = full(node.outputs[0].shape, bias ? bias : 0, node.outputs[0].dtype);
   return {depth == 0 ? start : where(Value(depth) > 0, call_matmul(node), start)};
 }
 
 Values call_convolution(const Node& node, Value x, const Shape& padding, const Shape& output_padding) {
   if (x.rank() > 4) lacks("convolution over three axes");
   const Window window = Window::of(node);
-  return call(
-      "convolution.out",
-      {x, node.inputs[steps::Layer::kWeight], node.optional(steps::Layer::kBias), window.stride, padding,
-       window.dilation, node.is(kConvTranspose), output_padding, node.size(steps::Conv::kGroups)},
-      node);
+  return call("convolution.out",
+              {x, node.inputs[kWeight], node.optional(kBias), window.stride, padding, window.dilation,
+               node.is(kConvTranspose), output_padding, node.size(steps::Conv::kGroups)},
+              node);
 }
 
 Values lower_conv(const Node& node) {
@@ -59,12 +58,12 @@ Values lower_conv_transpose(const Node& node) {
   return call_convolution(node, node.inputs[0], window.before, extra);
 }
 
-/// The node keeps only the sizes that `ceil_mode` gave.
+/// Whether `ceil_mode` was set, which the node shows only by the sizes of its result.
 bool rounds_up(const Node& node) {
   const Window window = Window::of(node);
   return std::ranges::any_of(range(0, window.before.size()), [&](int64_t axis) {
     const Size reach = node.inputs[0].size(2 + axis) + window.before[axis] + window.after[axis];
-    const Size extent = (node.sizes(steps::Pool::kSize)[axis] - 1) * window.dilation[axis] + 1;
+    const Size extent = (node.sizes(Pool::kSize)[axis] - 1) * window.dilation[axis] + 1;
     return node.outputs[0].shape[2 + axis] != floor_div(reach - extent, window.stride[axis]) + 1;
   });
 }
@@ -74,26 +73,27 @@ Values lower_pool(const Node& node) {
   const bool is_mean = node.kind() == "mean";
   const Window window = Window::of(node);
   if (rank > 4) lacks("pooling over three axes");
-  if (!is_mean && !node.has(steps::Pool::kSize)) lacks("adaptive max pooling");
+  if (!is_mean && !node.has(Pool::kSize)) lacks("adaptive max pooling");
   if (window.before != window.after) lacks("pooling with uneven padding");
   // One axis is an image of one row.
   const auto of_image = [&](const Shape& sizes, int64_t rows) { return Shape(4 - rank, rows) + sizes; };
   const auto as_image = [&](const Shape& shape) { return shape.before(2) + of_image(shape.from(2), 1); };
   const Value x = reshape(node.inputs[0], as_image(node.inputs[0].shape()));
   const Type type{x.dtype(), as_image(node.outputs[0].shape)};
-  const List<Operand> common{x, of_image(node.sizes(steps::Pool::kSize), 1), of_image(window.stride, 1),
+  const List<Operand> common{x, of_image(node.sizes(Pool::kSize), 1), of_image(window.stride, 1),
                              of_image(window.before, 0)};
-  const Operand divisor =
-      node.get(steps::Pool::kDivisor) != 0 ? Operand(node.get(steps::Pool::kDivisor)) : Value();
-  const Values results =
-      !node.has(steps::Pool::kSize) ? call("_adaptive_avg_pool2d.out", {x, type.shape.from(2)}, {type})
-      : is_mean                     ? call("avg_pool2d.out",
-                                           common + List<Operand>{rounds_up(node), node.get(steps::Pool::kCountPadding), divisor},
-                                           {type})
-                                    : call("max_pool2d_with_indices.out",
-                                           common + List<Operand>{of_image(window.dilation, 1), rounds_up(node)},
-                                           {type, Type{DType::kInt64, type.shape}});
-  return results.before(node.outputs.size()).map([&](Value y) { return reshape(y, node.outputs[0].shape); });
+  const auto call_pool = [&] {
+    if (!node.has(Pool::kSize)) return call("_adaptive_avg_pool2d.out", {x, type.shape.from(2)}, {type});
+    if (!is_mean)
+      return call("max_pool2d_with_indices.out",
+                  common + List<Operand>{of_image(window.dilation, 1), rounds_up(node)},
+                  {type, Type{DType::kInt64, type.shape}});
+    const Operand divisor = node.get(Pool::kDivisor) != 0 ? Operand(node.get(Pool::kDivisor)) : Value();
+    return call("avg_pool2d.out",
+                common + List<Operand>{rounds_up(node), node.get(Pool::kCountPadding), divisor}, {type});
+  };
+  const Values results = call_pool().before(node.outputs.size());
+  return results.map([&](Value y) { return reshape(y, node.outputs[0].shape); });
 }
 
 Values lower_norm(const Node& node) {

@@ -1,5 +1,4 @@
-
-
+#include "backends/executorch/compile/backend.h"
 #include "backends/executorch/compile/calls.h"
 #include "base/text.h"
 #include "compiler/passes/passes.h"
@@ -13,7 +12,7 @@ bool is_stored(const Node& node) {
   return node.is_static && !(node.is(kDequantize) && node.inputs[0].count() != 1);
 }
 
-bool stays(const Node& node) {
+bool needs_no_kernel(const Node& node) {
   return node.primitive->role == Role::kSource || node.primitive->role == Role::kEffect ||
          node.is(kReshape) || node.is(kExpand) || node.is(kIf) || node.is(kWhile) || node.is(kCustom) ||
          node.is(kDelegate);
@@ -23,7 +22,7 @@ const import::pte::Kernel* stock_kernel(std::string_view op) {
   return import::pte::find_kernel(join(split(op, ":"), "."));
 }
 
-/// Gives the user's name its overload, and holds it against the stock kernels if it claims to be one.
+/// Adds the default overload to the user's name. A name in `aten::` must be that of a stock kernel.
 void complete_name(Node& node) {
   std::string name = node.get(kKernelName);
   if (name.find("::") == std::string::npos)
@@ -43,13 +42,13 @@ auto at_origin_of(const Node& node, Body body) try {
 }
 
 Values lower_node(const Node& node, const List<Lowering>& lowerings) {
-  if (is_stored(node) || stays(node)) return {};
+  if (is_stored(node) || needs_no_kernel(node)) return {};
   // Not all of its kernels take empty tensors.
   if (std::ranges::all_of(node.outputs, [](const Type& type) { return type.shape.contains(0); }))
     return node.outputs.map([](const Type& type) { return full(type.shape, 0, type.dtype); });
   for (const auto& [primitive, lowering] : lowerings) {
-    Values results = node.is(*primitive) ? lowering(node) : Values();
-    if (!results.empty()) return results;
+    if (!node.is(*primitive)) continue;
+    if (Values results = lowering(node); !results.empty()) return results;
   }
   if (node.primitive->decompose != nullptr) return node.primitive->decompose(node);
   if (node.is(kChooseScale))

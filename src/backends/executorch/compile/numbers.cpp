@@ -1,7 +1,6 @@
 // A size that meets a float is a tensor of one element in the graph. Here it becomes a number again.
 
 #include "backends/executorch/compile/calls.h"
-#include "base/text.h"
 
 namespace rushlight::executorch {
 namespace {

@@ -1,30 +1,23 @@
-#include "backends/executorch/compile/ports.h"
-
-#include <simdjson.h>
+#include "backends/executorch/compile/code.h"
+#include "base/json_fields.h"
 
 namespace rushlight::executorch {
 namespace {
 
-using Json = simdjson::dom::element;
-using Indices = ir::List<int32_t>;
-
-int32_t fixed_value(Json value, Code& code) {
-  if (value.is_null()) return code.add(pte::Content::Null, pte::CreateOpaque(code.builder));
-  if (value.is_string())
-    return code.add(pte::Content::Text, pte::CreateTextDirect(code.builder, value.get_c_str()));
+int32_t fixed_value(JsonElement value, Code& code) {
+  if (value.is_null()) return code.none();
+  if (value.is_string()) return code.text(value.get_c_str());
   return value.is_bool() ? code.truth(bool(value)) : code.variable(int64_t(value));
 }
 
 /// An input that is a number cannot vary, so it stays a tensor.
-Indices leaves(Json tree, const Indices& ports, Code& code, bool are_outputs) {
+Indices leaves(JsonElement tree, const Indices& ports, Code& code, bool are_outputs) {
   const auto [kind, content] = *simdjson::dom::object(tree).begin();
   if (kind == "fixed") return {fixed_value(content, code)};
-  if (kind == "fixed_float")
-    return {code.add(pte::Content::Real,
-                     pte::CreateReal(code.builder, std::strtod(content.get_c_str(), nullptr)))};
+  if (kind == "fixed_float") return {code.real(std::strtod(content.get_c_str(), nullptr))};
   if (content.is_array()) {
     Indices all;
-    for (const Json child : content) all = std::move(all) + leaves(child, ports, code, are_outputs);
+    for (const JsonElement child : content) all = std::move(all) + leaves(child, ports, code, are_outputs);
     return all;
   }
   const int32_t port = ports[int64_t(content)];
@@ -39,7 +32,7 @@ Indices leaves(Json tree, const Indices& ports, Code& code, bool are_outputs) {
 Indices all_inputs(const std::string& structure, const Indices& ports, Code& code) {
   simdjson::dom::parser parser;
   Indices all;
-  for (const Json parameter : parser.parse(structure)["parameters"])
+  for (const JsonElement parameter : parser.parse(structure)["parameters"])
     all = std::move(all) + leaves(parameter["value"], ports, code, false);
   return all;
 }

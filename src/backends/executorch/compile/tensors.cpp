@@ -1,6 +1,7 @@
 #include "backends/executorch/compile/tensors.h"
 
-#include "base/text.h"
+#include <numeric>
+
 #include "ir/shaping.h"
 
 namespace rushlight::executorch {
@@ -29,9 +30,8 @@ int32_t bound_of(const Size& size) {
 }
 
 int64_t most_bytes(const ir::Type& type) {
-  return ir::Type{type.dtype, type.shape.map([](const Size& size) { return Size(bound_of(size)); })}
-      .bytes()
-      .constant();
+  const ir::Shape bounds = type.shape.map([](const Size& size) { return Size(bound_of(size)); });
+  return ir::Type{type.dtype, bounds}.bytes().constant();
 }
 
 }  // namespace
@@ -43,7 +43,8 @@ Tensors::Tensors(const compiler::Schedule& schedule, Segments& segments, Code& c
 }
 
 ir::Ints Tensors::arena_bytes() const {
-  return ir::Ints{0, arena_bytes_} + ir::Ints(schedule_.state_bytes > 0 ? 1 : 0, schedule_.state_bytes);
+  return schedule_.state_bytes > 0 ? ir::Ints{0, arena_bytes_, schedule_.state_bytes}
+                                   : ir::Ints{0, arena_bytes_};
 }
 
 Tensors::Place Tensors::place_of(int64_t index) {
@@ -79,8 +80,8 @@ int32_t Tensors::add(const ir::Type& type, const Place& place) {
   // The bounds of the axes may together allow more than the buffer ever holds.
   if (place.arena == kWorkingArena) arena_bytes_ = std::max(arena_bytes_, place.offset + most_bytes(type));
   const List<int32_t> sizes = type.shape.map(bound_of);
-  const List<uint8_t> order =
-      ir::range(0, sizes.size()).map([](int64_t axis) { return static_cast<uint8_t>(axis); });
+  std::vector<uint8_t> order(sizes.size());
+  std::iota(order.begin(), order.end(), 0);
   const auto placement = place.arena != 0
                              ? pte::CreatePlacement(builder, place.arena, static_cast<uint32_t>(place.offset),
                                                     static_cast<uint32_t>(place.offset >> 32))
@@ -116,8 +117,7 @@ int32_t Tensors::to_read(const View& view) {
   if (whole.shape == view.shape) return tensor(view);
   const std::string key = key_of(view);
   if (!code_.known.contains(key)) {
-    const int32_t sizes =
-        code_.integers(view.shape.map([this](const Size& size) { return code_.number(size); }));
+    const int32_t sizes = code_.numbers(view.shape);
     code_.known[key] = add({view.dtype, view.shape}, {});
     code_.call("executorch_prim::et_view.default", {tensor(whole), sizes, code_.known.at(key)});
   }

@@ -1,9 +1,8 @@
 #include "backends/qnn/compile/backend.h"
 
-#include "backends/qnn/compile/executorch.h"
 #include "backends/qnn/compile/lowering.h"
 #include "backends/qnn/compile/prepare.h"
-#include "backends/qnn/compile/settings.h"
+#include "backends/qnn/compile/soc.h"
 #include "base/letter_case.h"
 #include "base/text.h"
 #include "os/files.h"
@@ -24,7 +23,7 @@ const Soc& find_soc(std::string_view name) {
   return *found;
 }
 
-/// Its last lines, without the colours, times and places of its log.
+/// The last lines of the compiler's log, without their colours, times and source locations.
 std::string reason_in(std::string_view output) {
   constexpr size_t kMostLines = 3;
   constexpr size_t kLongest = 300;
@@ -94,8 +93,7 @@ class Backend final : public compiler::Backend {
           !node.is(ir::kDequantize) && !node.outputs.empty() && is_float(node.outputs[0].dtype))
         unsupported("{} has no floats", soc_.name);
     }
-    const Manifest manifest{group.input_names, group.output_names};
-    Lowering("", true).run(group, manifest);
+    Lowering("", true).run(group, {group.input_names, group.output_names});
   }
 
   Payload compile(const ir::Graph& partition, const compiler::Dump& dump) const override {
@@ -111,12 +109,11 @@ class Backend final : public compiler::Backend {
     dump("onnx", model);
     Payload payload{Bytes::holding(std::move(model)), manifest.write()};
     if (shares_weights_) return payload;
-    // One for the device to prepare is compiled too, so that a refusal comes now.
+    // A model that the device will prepare is compiled here too, so that a refusal comes at compile time.
     Payload compiled = payload;
     const std::string graph = make_context({&compiled}, dump)[0];
-    return is_for_executorch_  ? qnn::for_executorch(compiled.bytes, graph, partition.name, soc_)
-           : common_.is_source ? payload
-                               : compiled;
+    if (is_for_executorch_) return qnn::for_executorch(compiled.bytes, graph, partition.name, soc_);
+    return common_.is_source ? payload : compiled;
   }
 
   void link(const List<Payload*>& payloads, const compiler::Dump& dump) const override {

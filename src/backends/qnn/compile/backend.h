@@ -4,7 +4,7 @@
 
 namespace rushlight::qnn {
 
-/// `soc` is such as "SM8650". Its payload is a context binary.
+/// For a name such as "qnn:SM8650". Its payload is a context binary.
 extern const compiler::TargetFamily kTargets;
 
 }  // namespace rushlight::qnn

@@ -21,14 +21,12 @@ float Grid::greatest() const {
 }
 
 Ints sizes_of(const ir::Shape& shape) {
-  return shape.empty() || shape.size() > kMostRank
-             ? Ints{product(shape).constant()}
-             : shape.map([](const ir::Size& size) { return size.constant(); });
+  return shape.empty() || shape.size() > kMostRank ? Ints{product(shape).constant()} : to_ints(shape);
 }
 
 std::string Builder::fresh_name() {
   const std::shared_ptr<const ir::Origin>& origin = ir::Cursor::current().origin;
-  // The delegate takes what stands before the mark for the user's name.
+  // The delegate takes what stands before the '#' for the user's name.
   return fmt::format("{}#{}{}", origin ? origin->node : "value", prefix_, count_++);
 }
 
@@ -58,14 +56,17 @@ onnx::Model Builder::finish() {
   std::erase_if(model_.constants, [&](const onnx::Value& each) { return !needed.contains(each.name); });
   for (onnx::Node& node : model_.nodes) {
     for (auto* names : {&node.inputs, &node.outputs}) {
-      for (std::string& name : *names) name = renamed_.contains(name) ? renamed_.at(name) : name;
+      for (std::string& name : *names) {
+        if (renamed_.contains(name)) name = renamed_.at(name);
+      }
     }
   }
   return std::move(model_);
 }
 
-Tensor Builder::constant(int32_t type, DType dtype, const Ints& shape, Bytes data) {
-  model_.constants.push_back({fresh_name(), type, shape, std::move(data)});
+Tensor Builder::constant(DType dtype, const Ints& shape, Bytes data, bool is_int4) {
+  model_.constants.push_back(
+      {fresh_name(), is_int4 ? onnx::kInt4 : onnx::type_of(dtype), shape, std::move(data)});
   return {model_.constants.back().name, dtype, shape};
 }
 
@@ -73,16 +74,15 @@ Tensor Builder::constant(ir::Value value) {
   // The HTP would make an infinity of a float beyond this, and then a NaN of that. A node that
   // the clamp would harm is on the CPU.
   if (value.dtype() == DType::kFloat32) value = clamp(value, -kLargestHalf, kLargestHalf);
-  return constant(onnx::type_of(value.dtype()), value.dtype(), sizes_of(value.shape()),
-                  compiler::evaluate(value));
+  return constant(value.dtype(), sizes_of(value.shape()), compiler::evaluate(value));
 }
 
 Tensor Builder::list(const Ints& numbers) {
-  return constant(onnx::type_of(DType::kInt64), DType::kInt64, {numbers.size()}, Bytes::holding(numbers));
+  return constant(DType::kInt64, {numbers.size()}, Bytes::holding(numbers));
 }
 
 Tensor Builder::scalar(float number) {
-  return constant(onnx::type_of(DType::kFloat32), DType::kFloat32, {}, Bytes::holding(std::array{number}));
+  return constant(DType::kFloat32, {}, Bytes::holding(std::array{number}));
 }
 
 List<std::string> Builder::add(const std::string& op, List<std::string> inputs, onnx::Attributes attributes,
@@ -94,15 +94,14 @@ List<std::string> Builder::add(const std::string& op, List<std::string> inputs, 
 
 List<std::string> Builder::parameters_of(const Grid& grid) {
   const std::string zero_point(reinterpret_cast<const char*>(&grid.affine.zero_point), size_of(grid.dtype));
-  return {scalar(grid.affine.scale).name,
-          constant(onnx::type_of(grid.dtype), grid.dtype, {}, Bytes::holding(zero_point)).name};
+  return {scalar(grid.affine.scale).name, constant(grid.dtype, {}, Bytes::holding(zero_point)).name};
 }
 
 std::string Builder::read(const Tensor& x) {
   return x.grid ? add("DequantizeLinear", List<std::string>{x.name} + parameters_of(*x.grid))[0] : x.name;
 }
 
-Tensor Builder::write(const std::string& floats, const Ints& shape, const Grid& grid) {
+Tensor Builder::quantize(const std::string& floats, const Ints& shape, const Grid& grid) {
   return {add("QuantizeLinear", List<std::string>{floats} + parameters_of(grid))[0], grid.dtype, shape, grid};
 }
 
@@ -110,7 +109,7 @@ Tensor Builder::emit(const std::string& op, const List<Tensor>& inputs, const ir
                      const MaybeGrid& grid, onnx::Attributes attributes) {
   const std::string name =
       add(op, inputs.map([this](const Tensor& x) { return read(x); }), std::move(attributes))[0];
-  return grid ? write(name, sizes_of(type.shape), *grid) : Tensor{name, type.dtype, sizes_of(type.shape)};
+  return grid ? quantize(name, sizes_of(type.shape), *grid) : Tensor{name, type.dtype, sizes_of(type.shape)};
 }
 
 Tensor Builder::move(const std::string& op, const List<Tensor>& inputs, const Ints& shape,
@@ -122,20 +121,20 @@ Tensor Builder::reshape(const Tensor& x, const Ints& shape) {
   return x.shape == shape ? x : move("Reshape", {x, list(shape)}, shape);
 }
 
+Tensor Builder::cast(const Tensor& x, DType dtype, const MaybeGrid& grid) {
+  return emit("Cast", {x}, {dtype, ir::to_shape(x.shape)}, grid, {{"to", int64_t{onnx::type_of(dtype)}}});
+}
+
 Tensor Builder::convert(const Tensor& x, const MaybeGrid& grid) {
   if (x.grid == grid) return x;
   if (!grid) return {read(x), DType::kFloat32, x.shape};
-  const ir::Type type{DType::kFloat32, ir::to_shape(x.shape)};
-  if (!x.grid) {
-    // Without these, the operator before would be taken for a quantized one.
-    const Tensor half = emit("Cast", {x}, type, {}, {{"to", int64_t{onnx::type_of(DType::kFloat16)}}});
-    return emit("Cast", {half}, type, grid, {{"to", int64_t{onnx::type_of(DType::kFloat32)}}});
-  }
-  if (x.dtype != grid->dtype) return write(read(x), x.shape, *grid);
+  // Without these casts, the operator before would be taken for a quantized one.
+  if (!x.grid) return cast(cast(x, DType::kFloat16), DType::kFloat32, grid);
+  if (x.dtype != grid->dtype) return quantize(read(x), x.shape, *grid);
   // The HTP drops a plain change of scale before a layer, and then misreads the integers.
   Tensor one = constant(ir::full({1}, greatest_of(x.dtype), x.dtype));
   one.grid = Grid{{1 / static_cast<float>(greatest_of(x.dtype)), 0}, x.dtype};
-  return emit("Mul", {x, one}, type, grid);
+  return emit("Mul", {x, one}, {DType::kFloat32, ir::to_shape(x.shape)}, grid);
 }
 
 }  // namespace rushlight::qnn

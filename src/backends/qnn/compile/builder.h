@@ -8,7 +8,7 @@ namespace rushlight::qnn {
 using ir::Ints;
 using ir::List;
 
-/// The integers that stand for floats.
+/// A tensor's quantization parameters, which Qualcomm calls its encoding.
 struct Grid {
   Affine affine;
   DType dtype;
@@ -21,8 +21,8 @@ struct Grid {
 
 using MaybeGrid = std::optional<Grid>;
 
-/// With a grid, it holds integers that each reader dequantizes for itself: that pattern is what Qualcomm's
-/// plug-in turns into one integer operator.
+/// With a grid, it holds integers, and each reader has a `DequantizeLinear` of its own. Qualcomm's plug-in
+/// fuses that QDQ pattern into one integer operator.
 struct Tensor {
   std::string name;
   DType dtype;
@@ -44,7 +44,7 @@ class Builder {
 
   /// A static value, in its own type.
   Tensor constant(ir::Value value);
-  Tensor constant(int32_t type, DType dtype, const Ints& shape, Bytes data);
+  Tensor constant(DType dtype, const Ints& shape, Bytes data, bool is_int4 = false);
   Tensor list(const Ints& numbers);
   Tensor scalar(float number);
 
@@ -55,17 +55,18 @@ class Builder {
   Tensor move(const std::string& op, const List<Tensor>& inputs, const Ints& shape,
               onnx::Attributes attributes = {});
   Tensor reshape(const Tensor& x, const Ints& shape);
-  /// To another grid, or to floats.
+  Tensor cast(const Tensor& x, DType dtype, const MaybeGrid& grid = {});
+  /// Requantizes, or without a grid dequantizes.
   Tensor convert(const Tensor& x, const MaybeGrid& grid);
   /// Adds a node as it is, and returns the names of its outputs.
   List<std::string> add(const std::string& op, List<std::string> inputs, onnx::Attributes attributes = {},
                         int64_t output_count = 1);
-  /// The name of its floats.
+  /// Adds a `DequantizeLinear` if `x` has a grid, and returns the name of the floats.
   std::string read(const Tensor& x);
-  Tensor write(const std::string& floats, const Ints& shape, const Grid& grid);
 
  private:
   std::string fresh_name();
+  Tensor quantize(const std::string& floats, const Ints& shape, const Grid& grid);
   List<std::string> parameters_of(const Grid& grid);
 
   std::string prefix_;

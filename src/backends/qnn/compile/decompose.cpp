@@ -1,4 +1,4 @@
-// What the HTP refuses or gets wrong, in terms of what it does right.
+// Decomposes the nodes that the HTP refuses or gets wrong into ones that it computes correctly.
 
 #include "backends/qnn/compile/prepare.h"
 
@@ -12,9 +12,9 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-/// A mask of less than this hides a key.
-constexpr double kHidden = -1e4;
-/// So far below a row's least score, a hidden key's weight is nothing in 16 bits.
+/// A key is masked out where the mask is less than this.
+constexpr double kMaskedOut = -1e4;
+/// A score this far below its row's minimum has a softmax weight of 0 in 16 bits.
 constexpr double kMargin = 20;
 
 bool is_fixed(const Node& node) {
@@ -23,28 +23,26 @@ bool is_fixed(const Node& node) {
          std::ranges::all_of(node.inputs, [&](Value x) { return !x || fixed(x.shape()); });
 }
 
-bool is_view(const Node& node) { return node.primitive->role == Role::kView && !node.is(kBitcast); }
-
-/// The view `node`, of something else.
-Value view_of(const Node& node, Value x) {
-  return emit(*node.primitive, {x}, {x.dtype(), node.outputs[0].shape}, node.attributes);
+/// Applies `find` to the node behind any views of `x`. If that gives a value, it gets the same views.
+Value through_views(Value x, Value (*find)(const Node&)) {
+  const Node& node = x.node();
+  if (node.primitive->role != Role::kView || node.is(kBitcast)) return find(node);
+  const Value found = through_views(node.inputs[0], find);
+  return found ? emit(*node.primitive, {found}, {found.dtype(), x.shape()}, node.attributes) : found;
 }
 
-Value widened_top(Value index) {
-  const Node& node = index.node();
-  if (node.is(kConvert)) return node.inputs[0].node().is(kTop) ? node.inputs[0] : Value();
-  const Value inner = is_view(node) ? widened_top(node.inputs[0]) : Value();
-  return inner ? view_of(node, inner) : inner;
+/// The int32 result of a `top` that the node widens, or null. Such indices are in range already.
+Value top_indices(const Node& node) {
+  return node.is(kConvert) && node.inputs[0].node().is(kTopK) ? node.inputs[0] : Value();
 }
 
 Value checked(Value index, const Size& size) {
-  if (const Value found = widened_top(index)) return found;
+  if (const Value found = through_views(index, top_indices)) return found;
   const OnCpu on_cpu("its indices must be checked first");
-  return convert(emit(kWrapIndex, {index}, index.type(),
-                      {{steps::WrapIndex::kSize, size}, {steps::WrapIndex::kOnlyCheck, true}}),
-                 DType::kInt32);
+  return convert(checked_index(index, size), DType::kInt32);
 }
 
+/// The checked index of a `gather` or a `scatter` as a vector, or null if it is none.
 Value vector_of(const Node& node) {
   const Value vector = compiler::index_vector(node);
   return vector ? checked(vector, node.inputs[0].size(node.axis())) : vector;
@@ -53,45 +51,45 @@ Value vector_of(const Node& node) {
 Value gather_by_int32(const Node& node) {
   const Value x = node.inputs[0];
   if (!is_float(x.dtype())) return {};
-  if (const Value slices = is_fixed(node) ? compiler::as_slices(node) : Value()) return slices;
+  if (is_fixed(node)) {
+    if (const Value slices = compiler::as_slices(node)) return slices;
+  }
   const Value vector = vector_of(node);
-  return emit(vector ? kTake : kTakeAlong,
-              {x, vector ? vector : checked(node.inputs[1], x.size(node.axis()))}, node.outputs[0],
-              node.attributes);
+  if (vector) return emit(kTake, {x, vector}, node.outputs[0], node.attributes);
+  const Value index = checked(node.inputs[steps::Gather::kIndex], x.size(node.axis()));
+  return emit(kTakeAlong, {x, index}, node.outputs[0], node.attributes);
 }
 
 Value scatter_by_int32(const Node& node) {
-  const Value vector =
-      is_float(node.outputs[0].dtype) && !node.has(steps::WithKind::kKind) ? vector_of(node) : Value();
+  if (!is_float(node.outputs[0].dtype) || node.has(steps::Scatter::kKind)) return {};
+  const Value vector = vector_of(node);
   if (!vector) return {};
   const int64_t axis = node.axis();
   const Value base = move_axis(node.inputs[0], axis, 0);
-  return move_axis(
-      emit(kPutRows, {base, vector, move_axis(node.inputs[steps::Scatter::kValues], axis, 0)}, base.type()),
-      0, axis);
+  const Value values = move_axis(node.inputs[steps::Scatter::kValues], axis, 0);
+  return move_axis(emit(kPutRows, {base, vector, values}, base.type()), 0, axis);
 }
 
-/// The condition of a mask that is 0 where it holds and hides the rest, or null.
-Value condition_of(Value mask) {
-  const Node& node = mask.node();
-  if (node.is(kSelect) && literal_of(node.inputs[steps::Select::kA]) == 0 &&
-      literal_of(node.inputs[steps::Select::kB]).value_or(0) < kHidden)
-    return node.inputs[0];
-  const Value inner = is_view(node) ? condition_of(node.inputs[0]) : Value();
-  return inner ? view_of(node, inner) : inner;
+/// The condition of an additive mask of the form `where(condition, 0, -infinity)`, or null.
+Value mask_condition(const Node& node) {
+  using enum steps::Select::Input;
+  const bool is_mask = node.is(kSelect) && literal_of(node.inputs[kA]) == 0 &&
+                       literal_of(node.inputs[kB]).value_or(0) < kMaskedOut;
+  return is_mask ? node.inputs[kCondition] : Value();
 }
 
 bool always(Value condition) { return condition.node().is_static && compiler::holds_everywhere(condition); }
 
 /// No infinity appears, since neither integers nor the HTP's floats have one.
 Value attention_without_infinities(const Node& node) {
-  Value scores = matmul(node.inputs[0] * node.get(steps::Attention::kScale), transpose(node.inputs[1]));
-  const Value mask =
-      node.optional(steps::Attention::kMask) ? unexpanded(node.inputs[steps::Attention::kMask]) : Value();
-  Value seen = mask ? condition_of(mask) : Value();
+  using enum steps::Attention::Input;
+  Value scores =
+      matmul(node.inputs[kQuery] * node.get(steps::Attention::kScale), transpose(node.inputs[kKey]));
+  const Value mask = node.optional(kMask) ? unexpanded(node.inputs[kMask]) : Value();
+  Value seen = mask ? through_views(mask, mask_condition) : Value();
   if (mask && !seen) {
     std::optional<OnCpu> on_cpu("a mask may hold infinities");
-    seen = mask > kHidden;
+    seen = mask > kMaskedOut;
     const Value bias = where(seen, mask, 0);
     on_cpu.reset();
     if (!always(equal(bias, 0))) scores = scores + bias;
@@ -100,9 +98,9 @@ Value attention_without_infinities(const Node& node) {
     const Value is_past = iota(scores.size(-1)) <= unsqueeze(iota(scores.size(-2)), 1);
     seen = seen ? seen & is_past : is_past;
   }
-  if (!seen || always(seen)) return matmul(softmax(scores, -1), node.inputs[steps::Attention::kValue]);
+  if (!seen || always(seen)) return matmul(softmax(scores, -1), node.inputs[kValue]);
   const Value result = matmul(softmax(where(seen, scores, reduce("min", scores, {-1}, true) - kMargin), -1),
-                              node.inputs[steps::Attention::kValue]);
+                              node.inputs[kValue]);
   const Value sees_any = reduce("max", seen, {-1}, true);
   return always(sees_any) ? result : where(sees_any, result, 0);
 }
@@ -125,10 +123,11 @@ Value simpler_power(const Node& node) {
   return compiler::as_products(x, power);
 }
 
-/// `value` with another `x`, if it is made from that alone within the call.
+/// Rebuilds `value` with `other` for `x`. Null unless the call computes it elementwise from `x` alone.
 Value substituted(Value value, Value x, Value other, const Node& call) {
   const Node& node = value.node();
-  if (value == x || node.is_static) return value == x ? other : value;
+  if (value == x) return other;
+  if (node.is_static) return value;
   if (node.origin != call.origin || (!node.is(kUnary) && !node.is(kBinary))) return {};
   const Values inputs = node.inputs.map([&](Value input) { return substituted(input, x, other, call); });
   return inputs.contains(Value()) ? Value() : remake(node, inputs);
@@ -136,20 +135,19 @@ Value substituted(Value value, Value x, Value other, const Node& call) {
 
 /// In `where(x > 0, x, f(x))`, what f makes of the positive inputs is unused, but would widen its range.
 Value with_negative_side_clamped(const Node& node) {
-  const Node* test = of_kind(kBinary, "less", node.inputs[0]);
+  using enum steps::Select::Input;
+  const Node* test = of_kind(kBinary, "less", node.inputs[kCondition]);
   if (test == nullptr || literal_of(test->inputs[0]) != 0 || !is_float(test->inputs[1].dtype())) return {};
   const Value x = test->inputs[1];
-  if (node.inputs[steps::Select::kA] != x || node.inputs[steps::Select::kB].node().is_static ||
-      node.inputs[steps::Select::kB] == x)
-    return {};
-  const Value lower = substituted(node.inputs[steps::Select::kB], x, clamp(x, {}, 0), node);
-  const Value at_zero = substituted(node.inputs[steps::Select::kB], x,
-                                    is_fixed(node) ? full(x.shape(), 0, x.dtype()) : x, node);
+  if (node.inputs[kA] != x || node.inputs[kB].node().is_static || node.inputs[kB] == x) return {};
+  const Value lower = substituted(node.inputs[kB], x, clamp(x, {}, 0), node);
+  const Value at_zero =
+      substituted(node.inputs[kB], x, is_fixed(node) ? full(x.shape(), 0, x.dtype()) : x, node);
   return lower && always(equal(at_zero, 0)) ? clamp(x, 0, {}) + lower : Value();
 }
 
-/// A product with a matrix whose columns are the windows.
-Value as_averaging_products(const Node& node) {
+/// Adaptive average pooling, as a matmul for each axis with a matrix whose columns are the windows.
+Value pooling_as_matmuls(const Node& node) {
   Value x = node.inputs[0];
   for (const int64_t axis : range(2, x.rank())) {
     const Size in = x.size(axis);
@@ -174,16 +172,15 @@ Value simpler_conversion(const Node& node) {
 bool is_plain_resize(const Node& node) {
   const List<double>& factors = node.get(Resizing::kFactors);
   const Value x = node.inputs[0];
-  const bool is_nearest = node.get(Resizing::kMode).starts_with("nearest");
-  return x.rank() == 4 && factors.size() == 2 && !node.get(Resizing::kAntialias) &&
-         node.get(Resizing::kMode) != "cubic" && std::ranges::all_of(Ints{-2, -1}, [&](int64_t axis) {
-           const int64_t in = x.size(axis).constant();
-           const int64_t out = node.outputs[0].shape[axis].constant();
-           // At other ratios, the nearest pixel depends on how PyTorch rounds.
-           return (factors[axis] == 0 ||
-                   factors[axis] * static_cast<double>(in) == static_cast<double>(out)) &&
-                  (!is_nearest || out % in == 0);
-         });
+  const std::string& mode = node.get(Resizing::kMode);
+  if (x.rank() != 4 || factors.size() != 2 || node.get(Resizing::kAntialias) || mode == "cubic") return false;
+  return std::ranges::all_of(Ints{-2, -1}, [&](int64_t axis) {
+    const int64_t in = x.size(axis).constant();
+    const int64_t out = node.outputs[0].shape[axis].constant();
+    // At other ratios, the nearest pixel depends on how PyTorch rounds.
+    if (mode.starts_with("nearest") && out % in != 0) return false;
+    return factors[axis] == 0 || factors[axis] * static_cast<double>(in) == static_cast<double>(out);
+  });
 }
 
 /// In integers, the HTP divides every window by its full size, whatever it is told.
@@ -196,7 +193,7 @@ Value with_full_windows(const Node& node) {
                                                      size[axis] - window.before[axis] - x.size(2 + axis));
   const bool is_padded =
       std::ranges::any_of(window.before + window.after, [](const Size& amount) { return amount != 0; });
-  if (node.get(steps::Pool::kDivisor) == 0 && window.after == node.sizes(steps::Windowed::kPadAfter) &&
+  if (node.get(steps::Pool::kDivisor) == 0 && window.after == node.sizes(steps::Pool::kPadAfter) &&
       (!is_padded || node.get(steps::Pool::kCountPadding)))
     return {};
   const auto in_full = [&](Value images) {
@@ -223,22 +220,19 @@ Value with_fewer_axes(const Node& node) {
   const Shape& shape = node.outputs[0].shape;
   const bool broadcasts = node.is(kBinary) || node.is(kSelect) || node.is(kExpand);
   if (!broadcasts && !node.is(kSlice) && !node.is(kPad) && !node.is(kConcat) && !node.is(kReduce)) return {};
-  const Values inputs = broadcasts      ? node.inputs.map(unexpanded)
-                        : node.is(kPad) ? node.inputs.before(1)
-                                        : node.inputs;
+  const Values data = node.is(kPad) ? node.inputs.before(1) : node.inputs;
+  const Values inputs = broadcasts ? data.map(unexpanded) : data;
   const auto padded = [&](Value x) { return Shape(shape.size() - x.rank(), 1) + x.shape(); };
   for (int64_t axis = 0; axis + 1 < shape.size(); ++axis) {
     const auto all = [&](auto holds) {
       return std::ranges::all_of(inputs, [&](Value x) { return holds(padded(x)); });
     };
     const bool is_unit = shape[axis] == 1 && all([&](const Shape& given) { return given[axis] == 1; });
-    const bool is_whole = (!node.is(kSlice) || (node.sizes(Slicing::kStep)[axis] == 1 &&
-                                                node.sizes(Slicing::kStep)[axis + 1] == 1)) &&
-                          all([&](const Shape& given) {
-                            const Size both = given[axis] * given[axis + 1];
-                            return (given[axis] == shape[axis] && given[axis + 1] == shape[axis + 1]) ||
-                                   (broadcasts && both == 1);
-                          });
+    const bool skips = node.is(kSlice) && node.sizes(Slicing::kStep).take({axis, axis + 1}) != Shape{1, 1};
+    const bool is_whole = !skips && all([&](const Shape& given) {
+      return given.take({axis, axis + 1}) == shape.take({axis, axis + 1}) ||
+             (broadcasts && given[axis] * given[axis + 1] == 1);
+    });
     if (!is_unit && !is_whole) continue;
     const auto merged = [&](const Shape& sizes) {
       return sizes.with(axis + 1, sizes[axis] * sizes[axis + 1]).without(axis);
@@ -251,10 +245,9 @@ Value with_fewer_axes(const Node& node) {
       attributes.set({steps::AlongAxis::kAxis, node.axis() - 1});
     Values fewer = inputs.map([&](Value x) { return reshape(x, merged(padded(x))); });
     if (broadcasts) fewer = fewer.map([&](Value x) { return expand(x, merged(shape)); });
-    return reshape(node.is(kExpand) ? fewer[0]
-                                    : emit(*node.primitive, fewer + node.inputs.from(fewer.size()),
-                                           {node.outputs[0].dtype, merged(shape)}, attributes),
-                   shape);
+    if (node.is(kExpand)) return reshape(fewer[0], shape);
+    const Type type{node.outputs[0].dtype, merged(shape)};
+    return reshape(emit(*node.primitive, fewer + node.inputs.from(fewer.size()), type, attributes), shape);
   }
   return {};
 }
@@ -266,9 +259,8 @@ Value simpler_with_fixed_sizes(const Node& node) {
   if (node.is(kConv)) return without_stride(node);
   if (node.is(kResample)) return compiler::as_weighted_sum(node);
   if (node.is(kStrided)) return compiler::as_gather(node);
-  if (node.is(kPool) && !node.has(steps::Pool::kSize) && node.kind() == "mean")
-    return as_averaging_products(node);
-  if (node.is(kPool) && node.kind() == "mean") return with_full_windows(node);
+  if (node.is(kPool) && node.kind() == "mean")
+    return node.has(steps::Pool::kSize) ? with_full_windows(node) : pooling_as_matmuls(node);
   const bool is_dilated =
       node.is(kConvTranspose) && std::ranges::max(node.get(steps::Windowed::kDilation)) > 1;
   return is_dilated || (node.is(kResize) && !is_plain_resize(node)) ? node.primitive->decompose(node)[0]
@@ -277,23 +269,24 @@ Value simpler_with_fixed_sizes(const Node& node) {
 
 Value simpler(const Node& node) {
   if (node.is(kAttention)) return attention_without_infinities(node);
-  if (const Value fewer = node.outputs[0].shape.size() > kMostRank ? with_fewer_axes(node) : Value())
-    return fewer;
+  if (node.outputs[0].shape.size() > kMostRank) {
+    if (const Value fewer = with_fewer_axes(node)) return fewer;
+  }
   if (node.is(kGather)) return gather_by_int32(node);
   if (node.is(kScatter)) return scatter_by_int32(node);
   if (node.is(kConvert)) return simpler_conversion(node);
   if (node.is(kSort) && is_float(node.inputs[0].dtype())) {
-    const bool is_turned = !node.get(steps::Sort::kDescending) && node.outputs[0].shape[-1] != 1;
+    const bool is_negated = !node.get(steps::Sort::kDescending) && node.outputs[0].shape[-1] != 1;
     Attributes attributes = node.attributes;
-    if (is_turned) attributes.set({steps::Sort::kDescending, true});
-    return to_index(emit(kTop, {is_turned ? -node.inputs[0] : node.inputs[0]},
+    if (is_negated) attributes.set({steps::Sort::kDescending, true});
+    return to_index(emit(kTopK, {is_negated ? -node.inputs[0] : node.inputs[0]},
                          {DType::kInt32, node.outputs[0].shape}, attributes));
   }
   if (node.is(kReduce) && node.outputs[0].dtype == DType::kBool) {
     const bool is_any = node.kind() == "max" || node.kind() == "sum";
     const Value ones = convert(node.inputs[0], DType::kFloat32);
     return emit(kReduce, {ones}, {DType::kFloat32, node.outputs[0].shape},
-                {{steps::WithKind::kKind, std::string(is_any ? "max" : "min")}}) > 0.5;
+                {{steps::Reduce::kKind, is_any ? "max" : "min"}}) > 0.5;
   }
   if (node.outputs[0].dtype != DType::kFloat32) return {};
   if (node.is(kUnary)) return simpler_unary(node);

@@ -1,7 +1,6 @@
-#include "backends/qnn/compile/executorch.h"
-
 #include <flatbuffers/flatbuffers.h>
 
+#include "backends/qnn/compile/soc.h"
 #include "backends/qnn/run/manifest.h"
 
 namespace rushlight::qnn {
@@ -52,7 +51,7 @@ compiler::Payload for_executorch(const Bytes& context, const std::string& graph,
   for (size_t place = 0; (place = binary.find(stored, place)) != std::string::npos;)
     binary.replace(place, stored.size(), renamed);
 
-  // It takes equal signatures for one context.
+  // ExecuTorch treats payloads with equal signatures as one context.
   std::string header = std::string(kExecutorchMagic) +
                        bytes_of(uint64_t{std::hash<std::string>()(binary)} >> 1) +
                        bytes_of(uint64_t{binary.size()});

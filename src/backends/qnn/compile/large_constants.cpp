@@ -23,14 +23,14 @@ bool is_large_constant(Value x) {
                  : !compiler::holds_everywhere(equal(abs(unexpanded(x)) > kLargestHalf, false));
 }
 
-/// One that no value in fp16 reaches.
+/// Whether the constant is a bound of a `max` or a `min` that no fp16 value reaches.
 bool is_idle_bound(const Node& node, Value constant) {
   return is_binary(node, {"max", "min"}) &&
          compiler::holds_everywhere(unexpanded(constant) * (node.kind() == "max" ? 1 : -1) <= kLargestHalf);
 }
 
-/// Whether a score that is hidden before the node still is after it.
-bool keeps_hidden(const Node& node) {
+/// Whether an attention score that is masked out before the node still is after it.
+bool keeps_masked(const Node& node) {
   constexpr double kLeastFactor = 1e-3;
   if (is_binary(node, {"mul", "div"})) {
     const double number = literal_of(node.inputs[1]).value_or(0);
@@ -57,7 +57,7 @@ class Finder {
     std::for_each(nodes_.rbegin(), nodes_.rend(), [&](const Node* node) {
       const auto ends_in_softmax = [&](const Node* reader) {
         return reader->is(kSoftmax) ? !reader->get(steps::Softmax::kLog)
-                                    : keeps_hidden(*reader) && scores_.contains(reader);
+                                    : keeps_masked(*reader) && scores_.contains(reader);
       };
       if (std::ranges::all_of(readers_[node], ends_in_softmax)) scores_.insert(node);
     });
@@ -74,9 +74,9 @@ class Finder {
         if (!is_large(x) && (!is_large_constant(x) || is_idle_bound(*node, x))) continue;
         follows |= is_large(x);
         is_affected = true;
-        only_masks &= is_large(x) ? masks_.contains(&x.node()) && keeps_hidden(*node) : is_mask(*node, x);
+        only_masks &= is_large(x) ? masks_.contains(&x.node()) && keeps_masked(*node) : is_mask(*node, x);
       }
-      // A hidden score weighs nothing either way.
+      // A masked score has a softmax weight of 0, whether it is clamped or not.
       if (!is_affected || (only_masks && scores_.contains(node))) continue;
       if (only_masks) masks_.insert(node);
       if (!node->origin || node->origin->held_because.empty())
@@ -90,7 +90,7 @@ class Finder {
  private:
   bool is_large(Value x) const { return x && large_.contains(&x.node()); }
 
-  /// Then its constants get scales.
+  /// Such a node has quantized constants, which may be of any size.
   bool is_in_integers(const Node& node) {
     const auto is_quantized = [](Value x) {
       return !x || x.node().is_static || !is_float(x.dtype()) || unexpanded(x).node().is(kDequantize);
@@ -100,12 +100,12 @@ class Finder {
             std::ranges::all_of(readers_[&node], [](const Node* reader) { return reader->is(kQuantize); }));
   }
 
-  /// Whether the node only hides scores with this large constant.
+  /// Whether the node only masks scores with this large constant.
   bool is_mask(const Node& node, Value constant) const {
     const Value x = unexpanded(constant);
     if (is_binary(node, {"mul"})) return discrete_.contains(&node) && literal_of(constant).has_value();
     if (node.is(kSelect)) return compiler::holds_everywhere(x <= kLargestHalf);
-    // Each row must keep a score, or else what is added decides between the hidden ones.
+    // Each row must keep a score, or else what is added decides between the masked ones.
     return is_binary(node, {"add"}) && x.rank() > 0 &&
            compiler::holds_everywhere(abs(reduce("max", x, {-1}, true)) <= kLargestHalf);
   }
@@ -131,12 +131,12 @@ class Finder {
 
   List<Node*> nodes_;
   std::unordered_map<const Node*, List<const Node*>> readers_;
-  /// Those that follow from integers, bools and constants alone.
+  /// The nodes that follow from integers, bools and constants alone.
   std::unordered_set<const Node*> discrete_;
   /// Those whose results go only into a softmax.
   std::unordered_set<const Node*> scores_;
   std::unordered_set<const Node*> large_;
-  /// Those among the large that are so only where they hide a score.
+  /// Those of `large_` whose only large elements mask out scores.
   std::unordered_set<const Node*> masks_;
 };
 

@@ -46,7 +46,7 @@ onnx::Model Lowering::run(const Graph& graph, const Manifest& manifest) {
     check_port(graph.input_types[i]);
     return b_.input(manifest.inputs[i], graph.input_types[i]);
   });
-  // Going in order keeps the recursion within one call.
+  // Lowering in graph order keeps the recursion shallow: it never leaves one call.
   for (const Node& node : graph.body.nodes) {
     cursor.origin = node.origin;
     if (node.is_static || node.outputs.empty()) continue;
@@ -70,10 +70,9 @@ Tensor Lowering::lower(Value x, const MaybeGrid& wanted) {
   if (!tensors_.contains(x)) {
     Cursor& cursor = Cursor::current();
     const auto outer = std::exchange(cursor.origin, node.origin);
-    const Tensor made = make(node, wanted);
+    const Tensor made = b_.reshape(make(node, wanted), sizes_of(x.shape()));
     cursor.origin = outer;
-
-    // What is made for one grid is of no use for another.
+    // A result that is made for one reader's grid is not cached, since another reader may want another.
     if (wanted && !node.is(kDequantize)) return b_.convert(made, wanted);
     tensors_[x] = made;
   }
@@ -104,16 +103,13 @@ List<Tensor> Lowering::operands(const Values& values, const MaybeGrid& wanted) {
       quantized != tensors.end() && std::ranges::all_of(range(0, values.size()), [&](int64_t i) {
         return tensors[i].grid || narrow[i].node().is_static;
       });
-  const DType dtype = wanted ? wanted->dtype : is_in_integers ? quantized->dtype : DType::kFloat32;
+  if (!is_in_integers) return tensors.map([this](const Tensor& x) { return b_.convert(x, {}); });
+  const DType dtype = wanted ? wanted->dtype : quantized->dtype;
   for (int64_t i = 0; i < tensors.size(); ++i) {
-    if (!is_in_integers) {
-      tensors[i] = b_.convert(tensors[i], {});
-    } else if (!tensors[i].grid || tensors[i].dtype != dtype) {
-      const auto [least, greatest] = tensors[i].grid
-                                         ? std::pair(tensors[i].grid->least(), tensors[i].grid->greatest())
-                                         : range_of(narrow[i]);
-      tensors[i] = lower(narrow[i], Grid::covering(least, greatest, dtype));
-    }
+    const MaybeGrid& own = tensors[i].grid;
+    if (own && tensors[i].dtype == dtype) continue;
+    const auto [least, greatest] = own ? std::pair(own->least(), own->greatest()) : range_of(narrow[i]);
+    tensors[i] = lower(narrow[i], Grid::covering(least, greatest, dtype));
   }
   return tensors;
 }
@@ -123,19 +119,19 @@ Tensor Lowering::make(const Node& node, const MaybeGrid& wanted) {
   if (node.outputs.size() > 1) unsupported("the HTP has no {} that gives indices", node.primitive->name);
   const bool takes_any_rank = is_conversion(node) || node.is(kReshape) || node.is(kIdentity) ||
                               node.is(kPermute) || node.is(kUnary) || node.is(kMatmul) || node.is(kSoftmax) ||
-                              node.is(kNorm) || node.is(kTop);
+                              node.is(kNorm) || node.is(kTopK);
   if (!takes_any_rank && std::ranges::any_of(node.inputs + Values{Value(const_cast<Node&>(node), 0)},
                                              [](Value x) { return x && x.rank() > kMostRank; }))
     unsupported("the HTP has no {} of more than {} axes", node.primitive->name, kMostRank);
   if (is_conversion(node) || node.is(kConvert)) return lower_conversion(node);
   if (is_movement(node)) return lower_movement(node, wanted);
-  if (node.is(kTop)) return lower_top(node);
+  if (node.is(kTopK)) return lower_top_k(node);
   if (node.is(kBinary)) return lower_binary(node, wanted);
   if (dtype != DType::kFloat32) unsupported("the HTP has no {} for {}", node.primitive->name, name_of(dtype));
   if (node.is(kUnary)) return lower_unary(node, wanted);
   if (node.is(kReduce) || node.is(kCumulate) || node.is(kSoftmax)) return lower_reduction(node, wanted);
   if (node.is(kConv) || node.is(kConvTranspose)) return lower_convolution(node, wanted);
-  if (node.is(kMatmul)) return lower_product(node, wanted);
+  if (node.is(kMatmul)) return lower_matmul(node, wanted);
   if (node.is(kNorm)) return lower_norm(node, wanted);
   if (node.is(kPool)) return lower_pool(node, wanted);
   if (node.is(kResize)) return lower_resize(node);
@@ -162,7 +158,24 @@ Tensor Lowering::lower_conversion(const Node& node) {
     const Tensor size = b_.emit("Floor", {b_.emit("Abs", {given}, x.type(), {})}, x.type(), {});
     given = b_.emit("Mul", {size, b_.emit("Sign", {given}, x.type(), {})}, x.type(), {});
   }
-  return b_.emit("Cast", {given}, node.outputs[0], {}, {{"to", int64_t{onnx::type_of(to)}}});
+  return b_.cast(given, to);
+}
+
+Tensor Lowering::lower_clamp(const Node& node, const MaybeGrid& wanted) {
+  const auto alpha = static_cast<float>(node.get(steps::Unary::kAlpha));
+  const auto beta = static_cast<float>(node.get(steps::Unary::kBeta));
+  if (!wanted && (alpha > kLargestHalf || beta < -kLargestHalf))
+    unsupported("it has a constant beyond the range of fp16");
+  const bool follows_layer = wanted && !node.inputs[0].node().is(kDequantize);
+  const Tensor x = lower(node.inputs[0], follows_layer ? wanted : std::nullopt);
+  const float low = wanted ? wanted->least() : -kLargestHalf;
+  const float high = wanted ? wanted->greatest() : kLargestHalf;
+  // Saturation to the grid's range already clamps as much.
+  if (follows_layer && alpha < low + wanted->affine.scale / 2 && beta > high - wanted->affine.scale / 2)
+    return x;
+  if (alpha == 0 && std::isinf(beta)) return b_.emit("Relu", {x}, node.outputs[0], wanted);
+  return b_.emit("Clip", {x, b_.scalar(std::clamp(alpha, low, high)), b_.scalar(std::clamp(beta, low, high))},
+                 node.outputs[0], wanted);
 }
 
 Tensor Lowering::lower_unary(const Node& node, const MaybeGrid& wanted) {
@@ -183,33 +196,15 @@ Tensor Lowering::lower_unary(const Node& node, const MaybeGrid& wanted) {
                             {"sqrt", "Sqrt"},
                             {"tanh", "Tanh"}};
   const std::string& kind = node.kind();
-  const Type& type = node.outputs[0];
-  const auto alpha = static_cast<float>(node.get(steps::Unary::kAlpha));
-  if (kind == "clamp") {
-    const auto beta = static_cast<float>(node.get(steps::Unary::kBeta));
-    if (!wanted && (alpha > kLargestHalf || beta < -kLargestHalf))
-      unsupported("it has a constant beyond the range of fp16");
-    const bool follows_layer = wanted && !node.inputs[0].node().is(kDequantize);
-    // Then the grid's own ends clamp.
-    if (follows_layer && alpha < wanted->least() + wanted->affine.scale / 2 &&
-        beta > wanted->greatest() - wanted->affine.scale / 2)
-      return lower(node.inputs[0], wanted);
-    const Tensor x = lower(node.inputs[0], follows_layer ? wanted : std::nullopt);
-    if (alpha == 0 && std::isinf(beta)) return b_.emit("Relu", {x}, type, wanted);
-    const float low = wanted ? wanted->least() : -kLargestHalf;
-    const float high = wanted ? wanted->greatest() : kLargestHalf;
-    return b_.emit("Clip",
-                   {x, b_.scalar(std::clamp(alpha, low, high)), b_.scalar(std::clamp(beta, low, high))}, type,
-                   wanted);
-  }
+  if (kind == "clamp") return lower_clamp(node, wanted);
   if (!kNames.contains(kind)) unsupported("the HTP has no '{}'", kind);
   const Tensor x = lower(node.inputs[0]);
   if (kind == "log" && x.grid && size_of(x.dtype) == 2)
     unsupported("the HTP's logarithm of 16 bits is wrong");
   onnx::Attributes attributes;
-  if (kind == "leaky_relu" || kind == "hardsigmoid")
-    attributes["alpha"] = kind == "leaky_relu" ? alpha : 1.0f / 6;
-  // In 16 bits these have one grid, which they use whatever they are told.
+  if (kind == "leaky_relu") attributes["alpha"] = static_cast<float>(node.get(steps::Unary::kAlpha));
+  if (kind == "hardsigmoid") attributes["alpha"] = 1.0f / 6;
+  // In 16 bits the HTP gives these a fixed output grid, and ignores any other.
   MaybeGrid grid = wanted;
   if (wanted && size_of(wanted->dtype) == 2 &&
       (kind == "sigmoid" || kind == "hardsigmoid" || kind == "tanh")) {
@@ -217,7 +212,7 @@ Tensor Lowering::lower_unary(const Node& node, const MaybeGrid& wanted) {
     grid->affine =
         kind == "tanh" ? Affine{0x1p-15f, is_signed ? 0 : 32768} : Affine{is_signed ? 0x1p-15f : 0x1p-16f, 0};
   }
-  return b_.emit(kNames.at(kind), {x}, type, grid, attributes);
+  return b_.emit(kNames.at(kind), {x}, node.outputs[0], grid, attributes);
 }
 
 Tensor Lowering::lower_binary(const Node& node, const MaybeGrid& wanted) {
@@ -270,14 +265,13 @@ Tensor Lowering::lower_reduction(const Node& node, const MaybeGrid& wanted) {
     };
     List<Tensor> inputs{widens ? b_.convert(x, widened(*x.grid)) : x};
     if (node.is(kCumulate))
-      inputs.push_back(b_.constant(onnx::type_of(DType::kInt32), DType::kInt32, {},
-                                   Bytes::holding(std::array{static_cast<int32_t>(rows.size() - 1)})));
+      inputs.push_back(
+          b_.constant(DType::kInt32, {}, Bytes::holding(std::array{static_cast<int32_t>(rows.size() - 1)})));
     const std::string op = node.is(kCumulate) ? "CumSum" : is_log ? "LogSoftmax" : "Softmax";
-    return b_.reshape(b_.emit(op, inputs, {type.dtype, rows}, widens ? widened(*wanted) : wanted), shape);
+    return b_.emit(op, inputs, {type.dtype, rows}, widens ? widened(*wanted) : wanted);
   }
   if (!kNames.contains(kind)) unsupported("the HTP has no '{}'", kind);
-  Ints axes = range(0, shape.size());
-  std::erase_if(axes, [&](int64_t axis) { return x.shape[axis] == shape[axis]; });
+  const Ints axes = range(0, shape.size()).filter([&](int64_t axis) { return x.shape[axis] != shape[axis]; });
   const List<Tensor> inputs{x, b_.list(axes)};
   return kind == "max" || kind == "min" ? b_.move(kNames.at(kind), inputs, shape)
                                         : b_.emit(kNames.at(kind), inputs, type, wanted);

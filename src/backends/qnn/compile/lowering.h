@@ -21,13 +21,19 @@ class Lowering {
   using Node = ir::Node;
 
   // lowering.cpp
-  /// A float comes on the grid if one is wanted, and else as it is made.
+  /// A float is quantized to `wanted`, if that is given. Otherwise it stays as its producer makes it.
   Tensor lower(Value x, const MaybeGrid& wanted = {});
+  /// Dequantized, unless its reader computes in integers.
+  Tensor lower_operand(Value x, bool in_integers) {
+    return in_integers ? lower(x) : b_.convert(lower(x), {});
+  }
+  /// The result may have another shape, which `lower` then corrects.
   Tensor make(const Node& node, const MaybeGrid& wanted);
   Tensor lower_constant(Value x, const MaybeGrid& wanted);
   Tensor lower_conversion(const Node& node);
-  /// All on grids, or none. Constants get theirs.
+  /// Either all are quantized or none is. Constants get a grid that covers them.
   List<Tensor> operands(const ir::Values& values, const MaybeGrid& wanted);
+  Tensor lower_clamp(const Node& node, const MaybeGrid& wanted);
   Tensor lower_unary(const Node& node, const MaybeGrid& wanted);
   Tensor lower_binary(const Node& node, const MaybeGrid& wanted);
   Tensor lower_reduction(const Node& node, const MaybeGrid& wanted);
@@ -38,14 +44,14 @@ class Lowering {
   Tensor lower_slice(const Node& node, const Tensor& x);
   Tensor lower_permute(const Node& node, const Tensor& x);
   Tensor lower_join(const Node& node, const MaybeGrid& wanted);
-  Tensor lower_top(const Node& node);
+  Tensor lower_top_k(const Node& node);
 
   // layers.cpp
   struct Weights;
   Weights weights_of(Value weight, const Tensor& x);
   Tensor bias_of(Value bias, const Tensor& x, Value weight_scales);
   Tensor lower_convolution(const Node& node, const MaybeGrid& wanted);
-  Tensor lower_product(const Node& node, const MaybeGrid& wanted);
+  Tensor lower_matmul(const Node& node, const MaybeGrid& wanted);
   Tensor lower_norm(const Node& node, const MaybeGrid& wanted);
   Tensor lower_pool(const Node& node, const MaybeGrid& wanted);
   Tensor lower_resize(const Node& node);
@@ -56,7 +62,7 @@ class Lowering {
   ir::ValueMap<Tensor> tensors_;
 };
 
-/// Also where a constant was quantized afterwards.
+/// Like `unexpanded`, but it also looks through the `quantize` and `dequantize` of a constant.
 ir::Value before_broadcast(ir::Value x);
 
 /// The least and the greatest element of a static float, with 0 among them.

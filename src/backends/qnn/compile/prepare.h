@@ -21,27 +21,26 @@ inline constexpr ir::Primitive kPutRows{
       return ir::Values{put(node.inputs[0], 0, to_index(node.inputs[steps::Scatter::kIndex]),
                             node.inputs[steps::Scatter::kValues])};
     }};
-/// `sort`.
-inline constexpr ir::Primitive kTop{
+/// `sort`, with int32 positions.
+inline constexpr ir::Primitive kTopK{
     .name = "top", .decompose = [](const ir::Node& node) {
       return ir::Values{
           convert(emit(ir::kSort, node.inputs, {DType::kInt64, node.outputs[0].shape}, node.attributes),
                   DType::kInt32)};
     }};
 
-/// Rewrites what the HTP lacks in terms of what it has. Then it makes each node a call of its own, since the
-/// HTP wants a scale for every tensor, and so that what it cannot take holds back no more than itself.
+/// Decomposes what the HTP lacks. Then it makes each node a call of its own: the HTP wants a scale for every
+/// tensor, and a node that it refuses then goes to the CPU alone.
 ///
-/// `with_held` includes the calls that `keep_on_cpu` names, so that they are quantized as the HTP would have
-/// them.
+/// `with_held` includes the calls that `keep_on_cpu` names, so that they are quantized as for the HTP.
 void prepare(ir::Graph& method, bool with_held);
 
-/// The rules of the first step.
+/// The decompositions of `prepare`. Gives nothing for a node that can stay.
 ir::Values decompose(const ir::Node& node);
 
 inline constexpr double kLargestHalf = 65504;
 
-/// Leaves to the CPU what a constant beyond the HTP's floats would make wrong. Each node must be a call.
+/// Keeps on the CPU the nodes that a constant beyond fp16's range would make wrong. It follows `prepare`.
 void hold_large_constants(ir::Graph& method);
 
 /// Nodes made while it lives are for the CPU, in float.

@@ -1,10 +1,8 @@
-#include "backends/qnn/compile/settings.h"
-
-#include <algorithm>
 #include <charconv>
 
+#include "backends/qnn/compile/soc.h"
+#include "base/letter_case.h"
 #include "base/text.h"
-#include "base/throw.h"
 
 namespace rushlight::qnn {
 namespace {
@@ -35,7 +33,7 @@ constexpr std::pair<std::string_view, std::string_view> kOptions[] = {
     {"off basic detailed optrace", "profiling_level"},
     {"low normal_low normal normal_high high high_plus critical critical_plus", "qnn_context_priority"}};
 
-/// Or -1.
+/// The number that `text` spells, or -1.
 int64_t count_in(std::string_view text) {
   int32_t count = -1;
   return std::from_chars(text.begin(), text.end(), count).ptr == text.end() ? count : -1;
@@ -55,10 +53,10 @@ void check_option(const std::string& name, std::string value) {
     fail(ErrorKind::kInput, "the option htp.{} needs a value of one line", name);
   const std::string_view choices = option->first;
   // The plug-in reads words in either case.
-  std::ranges::transform(value, value.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (choices == kAnyCount ? count_in(value) < 0 : choices != kAnyText && !is_among(value, choices))
-    fail(ErrorKind::kInput, "the option htp.{} is '{}', but must be {}", name, value,
-         choices == kAnyCount ? "a whole number from 0" : "one of " + join(split(choices, " ")));
+  value = lower_case(value);
+  if (choices == kAnyText || (choices == kAnyCount ? count_in(value) >= 0 : is_among(value, choices))) return;
+  fail(ErrorKind::kInput, "the option htp.{} is '{}', but must be {}", name, value,
+       choices == kAnyCount ? "a whole number from 0" : "one of " + join(split(choices, " ")));
 }
 
 }  // namespace

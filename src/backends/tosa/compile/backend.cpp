@@ -20,17 +20,13 @@ void hold_ancestors(Node& node, const Origin* origin, const std::shared_ptr<cons
 
 /// TOSA's indices are int32, and one out of range is unpredictable.
 Value checked(Value index, const Node& gather) {
-  const auto held = std::make_shared<Origin>(*gather.origin);
-  held->held_because = "its indices must be checked first";
-  const Size& size = gather.inputs[0].size(gather.axis());
-  const Value safe = convert(emit(kWrapIndex, {index}, index.type(),
-                                  {{steps::WrapIndex::kSize, size}, {steps::WrapIndex::kOnlyCheck, true}}),
-                             DType::kInt32);
-  hold_ancestors(safe.node(), gather.origin.get(), held);
+  const Value safe = convert(checked_index(index, gather.inputs[0].size(gather.axis())), DType::kInt32);
+  hold_ancestors(safe.node(), gather.origin.get(),
+                 held_on_cpu(*gather.origin, "its indices must be checked first"));
   return emit(kCheckedIndex, {safe}, index.type());
 }
 
-/// They are checked in the shape that they come in.
+/// Checks the indices before the call rearranges them.
 Value checked_before_views(Value index, const Node& gather) {
   const Node& node = index.node();
   const bool is_view =
@@ -38,18 +34,18 @@ Value checked_before_views(Value index, const Node& gather) {
   return is_view ? remake(node, {checked_before_views(node.inputs[0], gather)}) : checked(index, gather);
 }
 
-/// Or in the shape that `GATHER` takes, since the profile FP cannot rearrange integers.
+/// Checks them in the shape that `GATHER` takes, since the profile FP cannot rearrange integers.
 Value checked_as_rows(const Node& gather) {
   const int64_t axis = gather.axis();
-  const Value index = gather.inputs[1];
-  if (const Value vector = index_vector(gather))
+  const Value index = gather.inputs[steps::Gather::kIndex];
+  if (const Value vector = compiler::index_vector(gather))
     return expand(along(checked(unsqueeze(vector, 0), gather), axis, index.rank()), index.shape());
   const Value moved = move_axis(index, axis, -1);
   return move_axis(reshape(checked(flatten(moved, 0, -2), gather), moved.shape()), -1, axis);
 }
 
 bool needs_check(const Node& gather) {
-  Value index = gather.inputs[1];
+  Value index = gather.inputs[steps::Gather::kIndex];
   while (index.node().primitive->role == Role::kView) index = index.node().inputs[0];
   return !index.node().is_static && !index.node().is(kCheckedIndex) && gather.origin &&
          gather.origin->held_because.empty() && is_float(gather.outputs[0].dtype) &&

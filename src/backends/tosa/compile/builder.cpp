@@ -1,6 +1,5 @@
 #include "backends/tosa/compile/builder.h"
 
-#include <numeric>
 #include <set>
 
 #include "compiler/evaluate.h"
@@ -9,31 +8,18 @@
 namespace rushlight::tosa {
 namespace {
 
-constexpr int64_t kMostJoined = 64;
+constexpr int64_t kMostConcatInputs = 64;
 
-Ints in_order(const Ints& sizes, const Ints& order) {
-  return order.map([&](int64_t axis) { return sizes[axis]; });
-}
-
-Ints without_units(Ints order, const Ints& shape) {
-  std::erase_if(order, [&](int64_t axis) { return shape[axis] == 1; });
-  return order;
-}
-
-int64_t position_of(int64_t axis, const Ints& order) {
-  return std::ranges::find(order, axis) - order.begin();
+Ints without_units(const Ints& order, const Ints& shape) {
+  return order.filter([&](int64_t axis) { return shape[axis] != 1; });
 }
 
 /// The order of the largest that is not constant. Of equal ones, one that a layer has chosen wins.
 Ints leading_order(const List<Tensor>& tensors) {
-  return std::ranges::max(tensors, {},
-                          [](const Tensor& x) {
-                            return std::tuple(!x.constant,
-                                              std::accumulate(x.shape.begin(), x.shape.end(), int64_t{1},
-                                                              std::multiplies()),
-                                              !std::ranges::is_sorted(x.order));
-                          })
-      .order;
+  const auto priority = [](const Tensor& x) {
+    return std::tuple(!x.constant, count_of(x.shape), !std::ranges::is_sorted(x.order));
+  };
+  return std::ranges::max(tensors, {}, priority).order;
 }
 
 List<Field> nan_field(std::string_view name) {
@@ -42,10 +28,6 @@ List<Field> nan_field(std::string_view name) {
 }
 
 }  // namespace
-
-Ints sizes_of(const ir::Shape& shape) {
-  return shape.map([](const ir::Size& size) { return size.constant(); });
-}
 
 int64_t Builder::add_operand(Element type, Ints shape, ir::Value constant) {
   const std::shared_ptr<const ir::Origin>& origin = ir::Cursor::current().origin;
@@ -57,11 +39,17 @@ int64_t Builder::add_operand(Element type, Ints shape, ir::Value constant) {
   return program_.operands.size() - 1;
 }
 
+Tensor Builder::fresh(const ir::Type& type) {
+  const Ints shape = to_ints(type.shape);
+  return {
+      add_operand(type_of(type.dtype), shape), {}, type_of(type.dtype), shape, ir::range(0, shape.size())};
+}
+
 Tensor Builder::input(const std::string& name, const ir::Type& type) {
-  const Ints shape = sizes_of(type.shape);
-  const int64_t id = program_.inputs.emplace_back(add_operand(type_of(type.dtype), shape));
-  program_.operands[id].name = name;
-  return {id, {}, type_of(type.dtype), shape, ir::range(0, shape.size())};
+  const Tensor x = fresh(type);
+  program_.inputs.push_back(x.id);
+  program_.operands[x.id].name = name;
+  return x;
 }
 
 void Builder::output(const std::string& name, const Tensor& x) {
@@ -85,19 +73,19 @@ Program Builder::finish() {
 }
 
 Tensor Builder::constant(ir::Value value, Element type) {
-  return {-1, convert(value, dtype_of(type)), type, sizes_of(value.shape()), all_axes(value)};
+  return {-1, convert(value, dtype_of(type)), type, to_ints(value.shape()), all_axes(value)};
 }
 
 Tensor Builder::scalar(double number, Element type) {
   if (is_floating(type)) return constant(number, type);
-  // Its bytes are written out here, since there are many such and computing each would take a while.
+  // The bytes are written directly, since a graph has many scalars and evaluating a conversion is slow.
   const auto whole = static_cast<int64_t>(number);
   const std::string bytes(reinterpret_cast<const char*>(&whole), size_of(dtype_of(type)));
   return constant(ir::constant(Bytes::holding(bytes), {dtype_of(type), {}}), type);
 }
 
 int64_t Builder::place(const Tensor& x, const Ints& order, Ints shape) {
-  if (shape.empty()) shape = x.shape.empty() ? Ints{1} : in_order(x.shape, order);
+  if (shape.empty()) shape = x.shape.empty() ? Ints{1} : x.shape.take(order);
   const bool is_in_order = without_units(x.order, x.shape) == without_units(order, x.shape);
   if (x.constant)
     return add_operand(x.type, shape, is_in_order ? x.constant : ir::permute(x.constant, order));
@@ -119,19 +107,19 @@ int64_t Builder::transpose(const Tensor& x, const Ints& order) {
   Ints from = x.order;
   Ints to = order;
   Ints sizes = x.shape;
-  // NPUs like few axes, so above four, those that stay side by side become one.
+  // NPUs prefer few axes, so above four, those that stay side by side are merged.
   if (x.rank() > 4) {
     from = without_units(from, sizes);
     to = without_units(to, sizes);
     for (int64_t i = to.size() - 1; i > 0; --i) {
-      if (position_of(to[i], from) != position_of(to[i - 1], from) + 1) continue;
+      if (from.index_of(to[i]) != from.index_of(to[i - 1]) + 1) continue;
       sizes[to[i - 1]] *= sizes[to[i]];
-      from = from.without(position_of(to[i], from));
+      from = from.without(from.index_of(to[i]));
       to = to.without(i);
     }
   }
-  const Ints shape = in_order(sizes, from);
-  const Ints axes = to.map([&](int64_t axis) { return position_of(axis, from); });
+  const Ints shape = sizes.take(from);
+  const Ints axes = to.map([&](int64_t axis) { return from.index_of(axis); });
   const auto [entry, is_new] = rearranged_.try_emplace({x.id, shape, axes});
   if (is_new) entry->second = emit("TRANSPOSE", {relabel(x.id, shape)}, x.type, shape, axes, {axes}).id;
   return entry->second;
@@ -140,7 +128,7 @@ int64_t Builder::transpose(const Tensor& x, const Ints& order) {
 Tensor Builder::emit(std::string_view name, Ints inputs, Element type, const Ints& shape, Ints order,
                      List<Field> fields) {
   if (order.empty()) order = ir::range(0, shape.size());
-  const int64_t id = add_operand(type, in_order(shape, order));
+  const int64_t id = add_operand(type, shape.take(order));
   program_.operators.push_back({name, std::move(inputs), {id}, std::move(fields)});
   return {id, {}, type, shape, order};
 }
@@ -154,11 +142,7 @@ List<Tensor> Builder::custom(const List<Tensor>& inputs, const List<ir::Type>& t
     const int64_t id = place(x);
     operands.push_back(operands.contains(id) ? copied(id, x).id : id);
   }
-  const List<Tensor> results = types.map([this](const ir::Type& type) {
-    const Ints shape = sizes_of(type.shape);
-    return Tensor{
-        add_operand(type_of(type.dtype), shape), {}, type_of(type.dtype), shape, ir::range(0, shape.size())};
-  });
+  const List<Tensor> results = types.map([this](const ir::Type& type) { return fresh(type); });
   program_.operators.push_back(
       {"CUSTOM", operands, results.map([](const Tensor& x) { return x.id; }), std::move(fields)});
   return results.size() == 1 ? results : results.map([&](const Tensor& x) { return copied(x.id, x); });
@@ -167,7 +151,7 @@ List<Tensor> Builder::custom(const List<Tensor>& inputs, const List<ir::Type>& t
 Tensor Builder::map(std::string_view name, const List<Tensor>& inputs, Element type, List<Field> fields,
                     const Ints& more) {
   if (const Tensor& x = inputs[0]; inputs.size() == 1 && !x.constant) {
-    // The operand's own shape will do, which keeps a rescaling beside the sums that it is for.
+    // The operand's own shape will do, which keeps a RESCALE next to its accumulators.
     const int64_t id =
         emit(name, Ints{x.id} + more, type, Ints(program_.operands[x.id].shape), {}, std::move(fields)).id;
     return {id, {}, type, x.shape, x.order};
@@ -177,7 +161,7 @@ Tensor Builder::map(std::string_view name, const List<Tensor>& inputs, Element t
   const List<Tensor> aligned = align(inputs);
   const Ints order = leading_order(aligned);
   return emit(name, aligned.map([&](const Tensor& x) { return place(x, order); }) + more, type,
-              sizes_of(shape), order, std::move(fields));
+              to_ints(shape), order, std::move(fields));
 }
 
 List<Tensor> Builder::align(const List<Tensor>& tensors) {
@@ -196,7 +180,7 @@ Tensor Builder::combine(std::string_view name, const Tensor& a, const Tensor& b)
 }
 
 Tensor Builder::multiply(const Tensor& a, const Tensor& b, int64_t shift) {
-  return map("MUL", {a, b}, a.type, {}, {place(static_cast<double>(shift), Element::kInt8)});
+  return map("MUL", {a, b}, a.type, {}, {place(shift, Element::kInt8)});
 }
 
 Tensor Builder::clamp(const Tensor& x, double low, double high) {
@@ -208,8 +192,8 @@ Tensor Builder::clamp(const Tensor& x, double low, double high) {
 
 Tensor Builder::permute(Tensor x, const Ints& axes) {
   if (x.constant && x.constant.count() != 1) return constant(ir::permute(x.constant, axes), x.type);
-  x.shape = in_order(x.shape, axes);
-  x.order = in_order(ir::inverse(axes), x.order);
+  x.shape = x.shape.take(axes);
+  x.order = ir::inverse(axes).take(x.order);
   return x;
 }
 
@@ -240,10 +224,8 @@ Tensor Builder::slice(const Tensor& x, const Ints& starts, const Ints& shape) {
   if (x.constant)
     return constant(ir::slice(x.constant, ir::to_shape(starts), ir::to_shape(shape), ir::Shape(x.rank(), 1)),
                     x.type);
-  return emit(
-      "SLICE",
-      {place(x, x.order), place_shape(in_order(starts, x.order)), place_shape(in_order(shape, x.order))},
-      x.type, shape, x.order);
+  const Ints inputs{place(x, x.order), place_shape(starts.take(x.order)), place_shape(shape.take(x.order))};
+  return emit("SLICE", inputs, x.type, shape, x.order);
 }
 
 Tensor Builder::slice(const Tensor& x, int64_t axis, int64_t start, int64_t length) {
@@ -265,24 +247,25 @@ Tensor Builder::pad(const Tensor& x, const Ints& before, const Ints& after, cons
 
 Tensor Builder::concat(const List<Tensor>& parts, int64_t axis) {
   if (parts.size() == 1) return parts[0];
-  if (parts.size() > kMostJoined)
-    return concat(List<Tensor>{concat(parts.before(kMostJoined), axis)} + parts.from(kMostJoined), axis);
+  if (parts.size() > kMostConcatInputs)
+    return concat(List<Tensor>{concat(parts.before(kMostConcatInputs), axis)} + parts.from(kMostConcatInputs),
+                  axis);
   const Ints order = leading_order(parts);
   int64_t length = 0;
   for (const Tensor& part : parts) length += part.shape[axis];
   return emit("CONCAT", parts.map([&](const Tensor& part) { return place(part, order); }), parts[0].type,
-              parts[0].shape.with(axis, length), order, {position_of(axis, order)});
+              parts[0].shape.with(axis, length), order, {order.index_of(axis)});
 }
 
 Tensor Builder::reverse(const Tensor& x, int64_t axis) {
-  return emit("REVERSE", {place(x, x.order)}, x.type, x.shape, x.order, {position_of(axis, x.order)});
+  return emit("REVERSE", {place(x, x.order)}, x.type, x.shape, x.order, {x.order.index_of(axis)});
 }
 
 Tensor Builder::reduce(std::string_view name, Tensor x, const Ints& shape) {
   for (const int64_t axis : ir::range(0, x.rank())) {
     if (x.shape[axis] == shape[axis]) continue;
     x = emit(name, {place(x, x.order)}, x.type, x.shape.with(axis, 1), x.order,
-             List<Field>{position_of(axis, x.order)} + nan_field(name));
+             List<Field>{x.order.index_of(axis)} + nan_field(name));
   }
   return x;
 }

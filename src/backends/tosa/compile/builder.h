@@ -19,9 +19,7 @@ struct Tensor {
 
 inline constexpr int64_t kPropagateNan = 1;
 
-Ints sizes_of(const ir::Shape& shape);
-
-/// It needs a cursor, at which it builds constants.
+/// It builds constants as nodes of our graph, so it needs a cursor.
 class Builder {
  public:
   explicit Builder(const Specification& specification) : specification(specification) {}
@@ -35,10 +33,10 @@ class Builder {
   static Tensor constant(ir::Value value) { return constant(value, type_of(value.dtype())); }
   static Tensor scalar(double number, Element type);
 
-  /// An operand with the elements in this order, and by default with the shape that the order gives.
+  /// Materializes `x` as an operand with its axes in this order. By default `shape` is the permuted one.
   int64_t place(const Tensor& x, const Ints& order, Ints shape = {});
   int64_t place(const Tensor& x) { return place(x, ir::range(0, x.rank())); }
-  int64_t place(double number, Element type) { return place(scalar(number, type)); }
+  int64_t place(int64_t number, Element type) { return place(scalar(number, type)); }
   int64_t place_shape(const Ints& sizes);
 
   /// The result has the axes of `shape` in `order`, which by default is row-major.
@@ -72,6 +70,7 @@ class Builder {
 
  private:
   int64_t add_operand(Element type, Ints shape, ir::Value constant = {});
+  Tensor fresh(const ir::Type& type);
   int64_t relabel(int64_t id, const Ints& shape);
   int64_t transpose(const Tensor& x, const Ints& order);
 

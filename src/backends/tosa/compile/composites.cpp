@@ -11,15 +11,15 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-// Below minus these, an exponential is zero in 8 and in 16 bits.
-constexpr double kByteReach = 6.3;
-constexpr double kWideReach = 11.2;
+// exp(-x) rounds to zero in 8 and in 16 bits for an x above these.
+constexpr double kInt8Cutoff = 6.3;
+constexpr double kInt16Cutoff = 11.2;
 // A norm must not enlarge differences below this share of its input's range.
 constexpr double kRoundingNoise = 0x1p-22;
 
 Ints row_shape(const Number& x) { return x.integers.shape.with(-1, 1); }
 
-/// A mask with no values below `least`, and whether it hides each key altogether, which may be null.
+/// The mask, clamped to at least `least`, and a bool for where it was minus infinity, which may be null.
 std::pair<Value, Value> bounded_mask(Value mask, double least) {
   const Node& node = mask.node();
   if (node.is_static) {
@@ -32,21 +32,22 @@ std::pair<Value, Value> bounded_mask(Value mask, double least) {
     return {remake(node, {inner}),
             hides ? emit(*node.primitive, {hides}, {DType::kBool, mask.shape()}, node.attributes) : hides};
   }
-  if (!node.is(kSelect) || literal_of(node.inputs[steps::Select::kA]) != 0 ||
-      literal_of(node.inputs[steps::Select::kB]) != -kInfinity)
+  using enum steps::Select::Input;
+  if (!node.is(kSelect) || literal_of(node.inputs[kA]) != 0 || literal_of(node.inputs[kB]) != -kInfinity)
     return {mask, {}};
-  return {where(node.inputs[0], convert(0, mask.dtype()), least), logical_not(node.inputs[0])};
+  return {where(node.inputs[kCondition], convert(0, mask.dtype()), least),
+          logical_not(node.inputs[kCondition])};
 }
 
 }  // namespace
 
-/// Of numbers that are not positive. The result is as precise as the tables allow, or else a byte.
+/// For an `x` that is not positive. The result is as precise as the tables allow, or else a byte.
 Number Lowering::exponential(const Number& x, Element precision) {
   const auto curve = [](Value samples) { return exp(minimum(samples, 0)); };
   const bool is_wide = b_.specification.has_wide_tables();
-  const double reach = precision == Element::kInt8 ? kByteReach : kWideReach;
-  const Number index = is_wide ? math_.narrow(x, Element::kInt16, reach / 32768)
-                               : math_.narrow(x, Element::kInt8, reach / 255, INT8_MAX);
+  const double cutoff = precision == Element::kInt8 ? kInt8Cutoff : kInt16Cutoff;
+  const Number index = is_wide ? math_.narrow(x, Element::kInt16, cutoff / 32768)
+                               : math_.narrow(x, Element::kInt8, cutoff / 255, INT8_MAX);
   if (is_wide || precision != Element::kInt8) {
     const Number powers = math_.look_up(index, curve);
     return precision == Element::kInt8 ? math_.narrow(powers, precision, 1.0 / 255, INT8_MIN)
@@ -81,31 +82,31 @@ Number Lowering::norm(const Node& node) {
   const Number top = x.with(b_.reduce("REDUCE_MAX", x.integers, row));
   const Number bottom = x.with(b_.reduce("REDUCE_MIN", x.integers, row));
   const Number center = is_centered ? math_.mean(x, row) : Number::constant(0);
-  const Number reach =
+  const Number peak =
       math_.combine("MAXIMUM", math_.combine("SUB", top, center), math_.combine("SUB", center, bottom));
   if (is_centered) x = math_.combine("SUB", x, center);
   const Number noise =
       Number::constant(std::max(std::sqrt(node.get(steps::Norm::kEpsilon)), span * kRoundingNoise));
   const List<Number> large =
-      math_.magnify({x.within(span), noise}, math_.combine("ADD", reach.within(span), noise));
+      math_.magnify({x.within(span), noise}, math_.combine("ADD", peak.within(span), noise));
   const Number variance = math_.combine("ADD", math_.mean(math_.multiply(large[0], large[0]), row),
                                         math_.multiply(large[1], large[1]));
   x = math_.divide_by_root(large[0], variance.within(1.1),
                            std::sqrt(static_cast<double>(x.integers.shape[-1])));
-  if (node.optional(steps::Norm::kWeight)) x = math_.multiply(x, number(node.inputs[steps::Norm::kWeight]));
-  return node.optional(steps::Norm::kBias) ? math_.combine("ADD", x, number(node.inputs[steps::Norm::kBias]))
-                                           : x;
+  if (const Value weight = node.optional(steps::Norm::kWeight)) x = math_.multiply(x, number(weight));
+  if (const Value bias = node.optional(steps::Norm::kBias)) x = math_.combine("ADD", x, number(bias));
+  return x;
 }
 
 /// The weights are divided by their sum only after the product, so that the largest always has all its bits.
 Number Lowering::attention(const Node& node) {
-  const Number query = number(node.inputs[0]);
-  Number scores =
-      math_.multiply(product(query, number(transpose(node.inputs[1]))), node.get(steps::Attention::kScale));
+  const Number query = number(node.inputs[steps::Attention::kQuery]);
+  const Number key = number(transpose(node.inputs[steps::Attention::kKey]));
+  Number scores = math_.multiply(product(query, key), node.get(steps::Attention::kScale));
   Value hides;
   if (const Value mask = full_mask(node)) {
     Value bounded;
-    std::tie(bounded, hides) = bounded_mask(mask, -2 * scores.limit() - kWideReach);
+    std::tie(bounded, hides) = bounded_mask(mask, -2 * scores.limit() - kInt16Cutoff);
     scores = math_.combine("ADD", scores, number(bounded));
   }
   if (scores.integers.type == Element::kInt48) scores = math_.align({scores})[0];

@@ -1,7 +1,5 @@
 #include "backends/tosa/compile/lowering.h"
 
-#include "compiler/passes/tabulate.h"
-
 namespace rushlight::tosa {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
@@ -16,7 +14,7 @@ Number Lowering::number(Value x) {
     return Number::constant(x);
   const Value other = simpler(node);
   const Number made = other ? number(other) : make_number(node);
-  return numbers_[x] = made.with(b_.expand(made.integers, sizes_of(x.shape())));
+  return numbers_[x] = made.with(b_.expand(made.integers, to_ints(x.shape())));
 }
 
 Number Lowering::make_number(const Node& node) {
@@ -25,20 +23,17 @@ Number Lowering::make_number(const Node& node) {
   if (node.is(kBinary)) return binary_number(node);
   if (node.is(kPool) || (node.is(kReduce) && node.kind() == "mean")) return mean_number(node);
   if (node.is(kReduce) && node.kind() == "sum")
-    return math_.sum(number(node.inputs[0]), sizes_of(node.outputs[0].shape));
+    return math_.sum(number(node.inputs[0]), to_ints(node.outputs[0].shape));
   if (node.is(kResize)) return resized_number(node);
   if (node.is(kSoftmax)) return softmax(node);
   if (node.is(kNorm)) return norm(node);
   if (node.is(kAttention)) return attention(node);
-  if (node.is(kConv) || node.is(kConvTranspose)) return quantized_layer(node, std::nullopt);
+  if (is_layer(node)) return quantized_layer(node, std::nullopt);
   if (node.is(kMatmul)) {
-    if (node.inputs[1].rank() == 2 && node.inputs[1].node().is_static)
-      return quantized_layer(node, std::nullopt);
-    const Number left = number(node.inputs[0]);
-    const Number result = product(left, number(node.inputs[1]));
-    return node.optional(steps::Layer::kBias)
-               ? math_.combine("ADD", result, number(node.inputs[steps::Layer::kBias]))
-               : result;
+    const Number left = number(node.inputs[steps::Matmul::kX]);
+    const Number result = product(left, number(node.inputs[steps::Matmul::kWeight]));
+    const Value bias = node.optional(steps::Matmul::kBias);
+    return bias ? math_.combine("ADD", result, number(bias)) : result;
   }
   if (node.is(kDequantize)) unsupported("TOSA's activations have one fixed scale");
   unsupported("TOSA has no {} on quantized numbers",
@@ -47,34 +42,30 @@ Number Lowering::make_number(const Node& node) {
 
 Number Lowering::moved_number(const Node& node) {
   const bool pads_with_zero = node.is(kPad) && literal_of(node.inputs[1]) == 0;
-  const Values data = node.is(kSelect)                     ? node.inputs.from(1).map(unexpanded)
-                      : node.is(kGather) || pads_with_zero ? node.inputs.before(1)
-                                                           : node.inputs;
+  Values data = node.is(kGather) || pads_with_zero ? node.inputs.before(1) : node.inputs;
+  if (node.is(kSelect)) data = data.from(steps::Select::kA).map(unexpanded);
   List<Number> numbers = data.map([this](Value x) { return number(x); });
   if (numbers.size() > 1) numbers = math_.align(numbers);
   Number result = std::ranges::max(numbers, {}, &Number::bound);
   return result.with(move(node, [&](Value x) {
-    if (!data.contains(x))
-      return Builder::scalar(static_cast<double>(result.zero_point), result.integers.type);
-    return numbers[std::ranges::find(data, x) - data.begin()].integers;
+    if (!data.contains(x)) return Builder::scalar(result.zero_point, result.integers.type);
+    return numbers[data.index_of(x)].integers;
   }));
 }
 
 Number Lowering::unary_number(const Node& node) {
   const std::string& kind = node.kind();
-  if (const Value composed = as_arithmetic(node)) return number(composed);
+  if (const Value composed = compiler::as_arithmetic(node)) return number(composed);
   Number x = number(node.inputs[0]);
   if (kind == "neg") return math_.multiply(x, -1);
   if (kind == "abs") return math_.combine("MAXIMUM", x, math_.multiply(x, -1));
+  const double alpha = node.get(steps::Unary::kAlpha);
+  const double beta = node.get(steps::Unary::kBeta);
   if (kind != "clamp")
-    return math_.look_up(x, [&](Value samples) {
-      return unary(kind, samples, node.get(steps::Unary::kAlpha), node.get(steps::Unary::kBeta));
-    });
-  const double low = node.get(steps::Unary::kAlpha);
-  const double high = node.get(steps::Unary::kBeta);
-  if (low > -x.limit()) x = math_.combine("MAXIMUM", x, Number::constant(low));
-  if (high < x.limit()) x = math_.combine("MINIMUM", x, Number::constant(high));
-  return x.within(std::max({-low, high, x.scale}));
+    return math_.look_up(x, [&](Value samples) { return unary(kind, samples, alpha, beta); });
+  if (alpha > -x.limit()) x = math_.combine("MAXIMUM", x, Number::constant(alpha));
+  if (beta < x.limit()) x = math_.combine("MINIMUM", x, Number::constant(beta));
+  return x.within(std::max({-alpha, beta, x.scale}));
 }
 
 Number Lowering::binary_number(const Node& node) {
@@ -89,14 +80,13 @@ Number Lowering::binary_number(const Node& node) {
   if (const std::optional<double> factor = literal_of(inputs[1]); factor && kind == "mul")
     return math_.multiply(a, *factor);
   const Number b = number(inputs[1]);
-  return kind == "mul"   ? math_.multiply(a, b)
-         : kind == "div" ? math_.divide(a, b)
-                         : math_.combine(kNames.at(kind), a, b);
+  if (kind == "mul") return math_.multiply(a, b);
+  return kind == "div" ? math_.divide(a, b) : math_.combine(kNames.at(kind), a, b);
 }
 
 Number Lowering::mean_number(const Node& node) {
   const Number x = number(node.inputs[0]);
-  if (node.is(kReduce)) return math_.mean(x, sizes_of(node.outputs[0].shape));
+  if (node.is(kReduce)) return math_.mean(x, to_ints(node.outputs[0].shape));
   if (!is_narrow(x.integers.type)) unsupported("its input is not quantized");
   return math_.multiply(x.with(tosa::pool(b_, node, x.integers, x.zero_point)), pool_factor(node));
 }
@@ -107,8 +97,7 @@ Number Lowering::resized_number(const Node& node) {
   if (!is_narrow(x.integers.type)) unsupported("its input is not quantized");
   const Resize resizing = *Resize::of(node, b_.specification);
   const auto gain = static_cast<double>(resizing.gain());
-  const Tensor sums = resizing.apply(b_, x.integers, sizes_of(node.outputs[0].shape));
-
+  const Tensor sums = resizing.apply(b_, x.integers, to_ints(node.outputs[0].shape));
   return x.with(math_.rescale({sums, 1, 0, gain * static_cast<double>(-least_of(dtype_of(x.integers.type)))},
                               {1 / gain}, x.integers.type, 0));
 }

@@ -7,18 +7,18 @@
 namespace rushlight::tosa {
 
 /// The operands of a convolution or a matmul. The weight has PyTorch's shape, and the bias the type of the
-/// sums.
+/// accumulators.
 struct Layer {
   Tensor x;
   int64_t zero_point;
   Tensor weight;
   Tensor bias;
-  /// Turns the sums of the output channels from `first` on into results. Channels are their innermost axis.
-  FunctionRef<Tensor(const Tensor& sums, int64_t first)> finish;
+  /// Turns the accumulators of the output channels from `first` on into results. Channels are innermost.
+  FunctionRef<Tensor(const Tensor& sums, int64_t first)> epilogue;
 };
 
-/// The type that sums of this one have.
-Element sums_of(Element type);
+/// The type in which products of this type are summed.
+Element accumulator_of(Element type);
 
 /// For a `conv`, a `conv_transpose` that `is_plain_transpose`, or a `matmul` whose second operand is a
 /// matrix.

@@ -1,9 +1,6 @@
 // What TOSA's profiles and its level 8K allow, and what Vela 5.2 lists for the Ethos-U55 and U65.
 
 #include "backends/tosa/compile/program.h"
-
-#include <numeric>
-
 #include "base/text.h"
 
 namespace rushlight::tosa {
@@ -13,9 +10,6 @@ constexpr int64_t kMostRank = 6;
 constexpr int64_t kMostWindow = 8192;
 constexpr int64_t kMostU55Axis = 65536;
 
-int64_t product(const Ints& sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, std::multiplies());
-}
 int64_t largest(const Ints& sizes) { return std::ranges::max(sizes); }
 
 class Checker {
@@ -34,7 +28,7 @@ class Checker {
         unsupported("it computes in float, and {} has only integers", specification_.name);
       need(operand.type != Element::kInt48 || specification_.has_int16, "on 16 bits without +int16");
       need(operand.shape.size() <= kMostRank, "on more than 6 axes");
-      need(product(operand.shape) * size_of(dtype_of(operand.type)) <= INT32_MAX, "on 2 GB");
+      need(count_of(operand.shape) * size_of(dtype_of(operand.type)) <= INT32_MAX, "on 2 GB");
     }
     if (is("CUSTOM")) return need(specification_.has_custom, "operators");
     const bool is_in_both_profiles =
@@ -66,7 +60,7 @@ class Checker {
     if (is("TRANSPOSE")) check_u55_transpose();
     if (is("REDUCE_SUM")) {
       const int64_t axis = op_.number(0);
-      const Ints spans{product(x_.shape.before(axis)), x_.shape[axis], product(x_.shape.from(axis + 1))};
+      const Ints spans{count_of(x_.shape.before(axis)), x_.shape[axis], count_of(x_.shape.from(axis + 1))};
       need((axis + 1 == x_.shape.size() ? spans[1] : largest(spans)) <= kMostU55Axis,
            "over so many elements");
     }
@@ -84,7 +78,7 @@ class Checker {
     const Ints& weight = input(1).shape;
     const Ints size = is("DEPTHWISE_CONV2D") ? weight.before(2) : weight.before(-1).from(-2);
     need(largest(op_.list(1).from(-2)) <= 3, "with a stride over 3");
-    need(size[0] <= 64 && product(size) <= 4096, "with a kernel over 64 high or of over 4096 taps");
+    need(size[0] <= 64 && count_of(size) <= 4096, "with a kernel over 64 high or of over 4096 taps");
     need(!is("CONV3D") || weight[1] == 1, "with a kernel that has depth");
     need(std::max(x_.shape[-1], out_.shape[-1]) <= kMostU55Axis, "with over 65536 channels");
   }
@@ -92,7 +86,7 @@ class Checker {
   void check_u55_pooling() const {
     const Ints& size = op_.list(0);
     need(largest(op_.list(1)) <= 3, "with a stride over 3");
-    need(size[0] <= 256 && product(size) <= kMostU55Axis && largest(x_.shape) <= kMostU55Axis,
+    need(size[0] <= 256 && count_of(size) <= kMostU55Axis && largest(x_.shape) <= kMostU55Axis,
          "of this size");
     need(is("MAX_POOL2D") || x_.shape[0] == 1, "on a batch");
     need(is("MAX_POOL2D") || largest(op_.list(2)) == 0 || largest(size) <= 8,
@@ -102,8 +96,8 @@ class Checker {
   void check_u55_transpose() const {
     Ints sizes = x_.shape;
     std::ranges::sort(sizes);
-    const bool is_one_image = sizes.size() <= 3 || product(x_.shape.before(-3)) == 1;
-    need(is_one_image ? sizes[-1] <= kMostU55Axis : product(sizes.from(2)) <= kMostU55Axis, "of this size");
+    const bool is_one_image = sizes.size() <= 3 || count_of(x_.shape.before(-3)) == 1;
+    need(is_one_image ? sizes[-1] <= kMostU55Axis : count_of(sizes.from(2)) <= kMostU55Axis, "of this size");
     if (x_.type != Element::kInt32) return;
     const Ints& order = op_.list(0);
     const Ints whole =

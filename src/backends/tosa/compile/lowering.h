@@ -8,22 +8,19 @@
 
 namespace rushlight::tosa {
 
-using compiler::as_arithmetic;
-using compiler::as_concatenation;
-using compiler::as_floats;
-using compiler::as_gather;
-using compiler::as_products;
-using compiler::as_slices;
-using compiler::as_weighted_sum;
-using compiler::index_vector;
-using compiler::truncated;
-
 /// Widens int32 indices that are known to be in range.
 inline constexpr ir::Primitive kCheckedIndex{.name = "checked_index", .decompose = [](const ir::Node& node) {
                                                return ir::Values{to_index(node.inputs[0])};
                                              }};
 
-/// Lowers a value in one of three ways, by what its reader wants of it.
+/// Whether it is a convolution, or a matmul by a constant matrix.
+inline bool is_layer(const ir::Node& node) {
+  const auto is_constant_matrix = [](ir::Value x) { return x.rank() == 2 && x.node().is_static; };
+  return node.is(ir::kConv) || node.is(ir::kConvTranspose) ||
+         (node.is(ir::kMatmul) && is_constant_matrix(node.inputs[steps::Matmul::kWeight]));
+}
+
+/// Lowers a value in one of three ways, as its reader needs: `plain`, `quantized` or `number`.
 class Lowering {
  public:
   explicit Lowering(const Specification& specification) : b_(specification), math_(b_) {}
@@ -36,7 +33,7 @@ class Lowering {
   using Node = ir::Node;
   using Lower = FunctionRef<Tensor(Value)>;
 
-  /// The integers that a float is to become.
+  /// Quantization parameters.
   struct Grid {
     Affine affine;
     ir::Levels levels;
@@ -58,7 +55,7 @@ class Lowering {
   Tensor from_table(Value x, const Node& source, const Grid& grid);
   Number quantized_layer(const Node& node, const std::optional<Grid>& grid);
 
-  // fixed_point.cpp: such a float, at the scale that suits it.
+  // fixed_point.cpp: such a float in fixed point, at a scale that follows from its bounds.
   Number number(Value x);
   Number make_number(const Node& node);
   Number moved_number(const Node& node);

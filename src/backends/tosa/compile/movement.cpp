@@ -7,7 +7,7 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-/// Takes one axis whose step is neither 1 nor -1, as the first column of a matrix.
+/// TOSA's `SLICE` has no step. So an axis with one is reshaped to [length, step], and column 0 is picked.
 Value without_step(const Node& node) {
   const Shape& steps = node.sizes(Slicing::kStep);
   const Shape& shape = node.outputs[0].shape;
@@ -30,12 +30,12 @@ Value without_step(const Node& node) {
 Value Lowering::simpler(const Node& node) const {
   if (node.is(kIdentity)) return node.inputs[0];
   if (node.is(kSlice)) return without_step(node);
-  if (node.is(kGather)) return as_slices(node);
+  if (node.is(kGather)) return compiler::as_slices(node);
   if (node.is(kUpdate) && node.sizes(Slicing::kStep) != Shape(node.inputs[0].rank(), 1))
     unsupported("TOSA cannot write to a slice with a step");
-  if (node.is(kUpdate)) return as_concatenation(node);
-  if (node.is(kResample)) return as_weighted_sum(node);
-  if (node.is(kStrided)) return as_gather(node);
+  if (node.is(kUpdate)) return compiler::as_concatenation(node);
+  if (node.is(kResample)) return compiler::as_weighted_sum(node);
+  if (node.is(kStrided)) return compiler::as_gather(node);
   const bool decomposes = (node.is(kConvTranspose) && !is_plain_transpose(node, b_.specification)) ||
                           (node.is(kResize) && !Resize::of(node, b_.specification));
   return decomposes ? node.primitive->decompose(node)[0] : Value();
@@ -49,11 +49,11 @@ bool Lowering::is_movement(const Node& node) {
 }
 
 Tensor Lowering::move(const Node& node, Lower lower) {
-  const Ints shape = sizes_of(node.outputs[0].shape);
+  const Ints shape = to_ints(node.outputs[0].shape);
   if (node.is(kConcat)) return b_.concat(node.inputs.map(lower), node.axis());
   if (node.is(kSelect)) {
-    const List<Tensor> inputs{plain(unexpanded(node.inputs[0])), lower(unexpanded(node.inputs[1])),
-                              lower(unexpanded(node.inputs[steps::Select::kB]))};
+    const Values given = node.inputs.map(unexpanded);
+    const List<Tensor> inputs{plain(given[0]), lower(given[1]), lower(given[2])};
     return b_.expand(b_.map("SELECT", inputs, inputs[1].type), shape);
   }
   Tensor x = lower(node.inputs[0]);
@@ -63,9 +63,8 @@ Tensor Lowering::move(const Node& node, Lower lower) {
   if (node.is(kGather)) return gather(node, x);
   if (node.is(kReduce)) {
     const bool is_max = node.kind() == "max";
-    return b_.reduce(x.type == Element::kBool ? (is_max ? "REDUCE_ANY" : "REDUCE_ALL")
-                                              : (is_max ? "REDUCE_MAX" : "REDUCE_MIN"),
-                     x, shape);
+    if (x.type == Element::kBool) return b_.reduce(is_max ? "REDUCE_ANY" : "REDUCE_ALL", x, shape);
+    return b_.reduce(is_max ? "REDUCE_MAX" : "REDUCE_MIN", x, shape);
   }
   if (node.is(kPool) || node.is(kResize)) {
     if (!is_narrow(x.type) && !is_floating(x.type))
@@ -80,16 +79,16 @@ Tensor Lowering::move(const Node& node, Lower lower) {
     return b_.pad(x, before, after, lower(node.inputs[1]));
   }
   Ints starts = node.get(Slicing::kStart);
-  Ints reversed = range(0, x.rank());
-  std::erase_if(reversed,
-                [&](int64_t axis) { return node.sizes(Slicing::kStep)[axis] == 1 || shape[axis] == 1; });
+  const Ints reversed = range(0, x.rank()).filter([&](int64_t axis) {
+    return node.sizes(Slicing::kStep)[axis] != 1 && shape[axis] != 1;
+  });
   for (const int64_t axis : reversed) starts[axis] -= shape[axis] - 1;
   x = b_.slice(x, starts, shape);
   for (const int64_t axis : reversed) x = b_.reverse(x, axis);
   return x;
 }
 
-/// Those that vary have been checked and made int32 on the CPU.
+/// Indices that vary have been checked and made int32 on the CPU.
 Tensor Lowering::indices(Value x) {
   const Node& node = x.node();
   if (node.is_static) return Builder::constant(x, Element::kInt32);
@@ -105,9 +104,9 @@ Tensor Lowering::gather(const Node& node, const Tensor& x) {
   if (x.type == Element::kBool) unsupported("TOSA has no GATHER on bools");
   const int64_t axis = node.axis();
   const int64_t rows = x.shape[axis];
-  const Ints shape = sizes_of(node.outputs[0].shape);
-  const Value vector = index_vector(node);
-  const Value index = vector ? vector : move_axis(node.inputs[1], axis, -1);
+  const Ints shape = to_ints(node.outputs[0].shape);
+  const Value vector = compiler::index_vector(node);
+  const Value index = vector ? vector : move_axis(node.inputs[steps::Gather::kIndex], axis, -1);
   if (index.node().is_static && !compiler::holds_everywhere((index >= 0) & (index < rows)))
     unsupported("an index is out of range");
 

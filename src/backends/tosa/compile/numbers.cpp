@@ -11,10 +11,10 @@ namespace {
 using ir::Value;
 
 // RESCALE is unpredictable beyond twice this.
-constexpr double kRoom = 0x1p28;
+constexpr double kHeadroom = 0x1p28;
 // Vela fuses the rescaling of bytes into an addition that has this many more bits.
 constexpr double kMostRefinement = 0x1p19;
-// Any step times this is beyond 16 bits.
+// With this ratio, any integer but 0 saturates 16 bits.
 constexpr double kSaturatingRatio = 0x1p17;
 // The most terms that are rounded to make room for their sum.
 constexpr int64_t kRoundedTerms = 32;
@@ -32,11 +32,10 @@ Tensor vector_of(List<T> elements, Element type) {
 }
 
 List<double> floats_of(Value value) {
-  const Bytes bytes = compiler::evaluate(convert(value, DType::kFloat32));
-  const std::span<const float> numbers = compiler::elements_of<float>(bytes);
-  if (!std::ranges::all_of(numbers, [](float number) { return std::isfinite(number); }))
+  List<double> numbers = numbers_of(convert(value, DType::kFloat32));
+  if (!std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); }))
     unsupported("no integer stands for infinity or NaN");
-  return {numbers.begin(), numbers.end()};
+  return numbers;
 }
 
 double largest_magnitude(const List<double>& numbers) {
@@ -44,6 +43,12 @@ double largest_magnitude(const List<double>& numbers) {
 }
 
 }  // namespace
+
+List<double> numbers_of(Value value) {
+  const Bytes bytes = compiler::evaluate(value);
+  const std::span<const float> numbers = compiler::elements_of<float>(bytes);
+  return {numbers.begin(), numbers.end()};
+}
 
 Number Number::of(Tensor integers, double scale, int64_t zero_point) {
   if (!is_narrow(integers.type)) unsupported("TOSA's activations have 8 or 16 bits");
@@ -66,7 +71,7 @@ Number Number::constant(Value value) {
 }
 
 Number Number::constant(double number) {
-  return {int32(number > 0 ? 1 : number < 0 ? -1 : 0), std::max(std::abs(number), 1e-30), 0, 1};
+  return {int32(int{number > 0} - int{number < 0}), std::max(std::abs(number), 1e-30), 0, 1};
 }
 
 Tensor Arithmetic::rescale(Number x, const List<double>& ratios, Element type, int64_t zero_point) {
@@ -98,8 +103,7 @@ Tensor Arithmetic::rescale(Number x, const List<double>& ratios, Element type, i
               : vector_of(multipliers, Element::kInt32);
   return b_.map("RESCALE", {x.integers}, type, {!is_wide, kSingleRound, ratios.size() > 1, false, false},
                 {b_.place(factors), b_.place(vector_of(shifts, Element::kInt8)),
-                 b_.place(static_cast<double>(x.zero_point), x.integers.type),
-                 b_.place(static_cast<double>(zero_point), type)});
+                 b_.place(x.zero_point, x.integers.type), b_.place(zero_point, type)});
 }
 
 Number Arithmetic::narrow(const Number& x, Element type, double scale, int64_t zero_point) {
@@ -109,7 +113,8 @@ Number Arithmetic::narrow(const Number& x, Element type, double scale, int64_t z
 
 /// A scale of 0 keeps all digits that fit.
 Number Arithmetic::widen(const Number& x, double scale) {
-  if (scale == 0) scale = x.integers.type == Element::kInt48 ? std::max(x.scale, x.limit() / kRoom) : x.scale;
+  if (scale == 0)
+    scale = x.integers.type == Element::kInt48 ? std::max(x.scale, x.limit() / kHeadroom) : x.scale;
   const double ratio = x.scale / scale;
   const double bound = std::ceil(x.bound * ratio);
   if (x.integers.type == Element::kInt32 && ratio == 1) return x;
@@ -119,7 +124,7 @@ Number Arithmetic::widen(const Number& x, double scale) {
           0, bound};
 }
 
-/// Before they are widened, since NPUs move narrow elements best.
+/// Transposes before widening, since NPUs move narrow elements best.
 List<Number> Arithmetic::in_one_order(List<Number> numbers) {
   const List<Tensor> tensors = b_.align(numbers.map([](const Number& x) { return x.integers; }));
   for (int64_t i = 0; i < numbers.size(); ++i) numbers[i].integers = tensors[i];
@@ -133,7 +138,7 @@ List<Number> Arithmetic::align(const List<Number>& numbers) {
     total += x.limit();
     scale = std::max(scale, x.scale / kMostRefinement);
   }
-  while (total / scale > kRoom) scale *= 2;
+  while (total / scale > kHeadroom) scale *= 2;
   return in_one_order(numbers).map([&](const Number& x) { return widen(x, scale); });
 }
 
@@ -149,7 +154,7 @@ Number Arithmetic::multiply(const Number& a, const Number& b) {
   const Number left = widen(both[0]);
   const Number right = widen(both[1]);
   const double product = left.bound * right.bound;
-  const int shift = product > kRoom ? std::ilogb(product / kRoom) + 1 : 0;
+  const int shift = product > kHeadroom ? std::ilogb(product / kHeadroom) + 1 : 0;
   return {b_.multiply(left.integers, right.integers, shift), std::ldexp(left.scale * right.scale, shift), 0,
           std::ceil(std::ldexp(product, -shift))};
 }
@@ -166,16 +171,16 @@ Number Arithmetic::sum(const Number& x, const Ints& shape) {
       ir::range(0, shape.size()).map([&](int64_t axis) { return sizes[axis] / shape[axis]; });
   double count = 1;
   for (const int64_t length : lengths) count *= static_cast<double>(length);
-  if (x.bound * count <= kRoom || count <= kRoundedTerms) {
+  if (x.bound * count <= kHeadroom || count <= kRoundedTerms) {
     const Number terms =
-        widen(x, x.scale * std::exp2(std::ceil(std::log2(std::max(x.bound * count / kRoom, 1.0)))));
+        widen(x, x.scale * std::exp2(std::ceil(std::log2(std::max(x.bound * count / kHeadroom, 1.0)))));
     return {b_.reduce("REDUCE_SUM", terms.integers, shape), terms.scale, 0, terms.bound * count};
   }
   // Making room for the whole sum would round small terms to nothing, so groups are summed first.
   const int64_t axis = std::ranges::max_element(lengths) - lengths.begin();
-  const auto exact_terms = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(kRoom / x.bound)));
+  const auto exact_terms = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(kHeadroom / x.bound)));
   const int64_t length = std::min(sizes[axis], std::max(exact_terms, kRoundedTerms));
-  const int64_t groups = (sizes[axis] + length - 1) / length;
+  const int64_t groups = ceil_div(sizes[axis], length);
   const Number wide = widen(x);
   const Ints none(sizes.size(), 0);
   const Tensor padded = b_.pad(wide.integers, none, none.with(axis, groups * length - sizes[axis]), int32(0));
@@ -186,10 +191,8 @@ Number Arithmetic::sum(const Number& x, const Ints& shape) {
 }
 
 Number Arithmetic::mean(const Number& x, const Ints& shape) {
-  const auto count = [](const Ints& sizes) {
-    return static_cast<double>(ir::product(ir::to_shape(sizes)).constant());
-  };
-  return multiply(sum(x, shape), count(shape) / count(x.integers.shape));
+  return multiply(sum(x, shape),
+                  static_cast<double>(count_of(shape)) / static_cast<double>(count_of(x.integers.shape)));
 }
 
 Number Arithmetic::divide(const Number& a, const Number& b) {
@@ -197,7 +200,7 @@ Number Arithmetic::divide(const Number& a, const Number& b) {
     unsupported("TOSA divides only bytes precisely enough");
   // Dividing by zero is unpredictable, so zero becomes a fraction of a step.
   constexpr double kFraction = 16;
-  const Number top = widen(a, a.limit() / kRoom);
+  const Number top = widen(a, a.limit() / kHeadroom);
   const Number bottom = widen(b, b.scale / kFraction);
   const Tensor is_zero = b_.map("EQUAL", {bottom.integers, int32(0)}, Element::kBool);
   const Tensor divisor = b_.map("SELECT", {is_zero, int32(1), bottom.integers}, Element::kInt32);
@@ -222,18 +225,15 @@ Number Arithmetic::look_up(const Number& x, Curve curve, double limit) {
   };
   if (is_bytes) {
     // One table gives the upper byte, and another the lower.
-    const auto part = [&](int shift, double factor) {
-      const List<int8_t> bytes = levels.map([&](double level) {
-        return static_cast<int8_t>(
-            (((static_cast<int32_t>(level) + (shift > 0 ? 32768 : 0)) >> shift) & 255) - 128);
-      });
-      return widen(Number::of(through(vector_of(bytes, Element::kInt8), Element::kInt8), factor,
-                              shift > 0 ? 0 : -128),
-                   1)
-          .integers;
+    const auto part = [&](auto byte_of, double weight, int64_t zero_point) {
+      const List<int8_t> bytes =
+          levels.map([&](double level) { return static_cast<int8_t>(byte_of(static_cast<int32_t>(level))); });
+      const Tensor found = through(vector_of(bytes, Element::kInt8), Element::kInt8);
+      return widen(Number::of(found, weight, zero_point), 1).integers;
     };
-    const Tensor upper = part(8, 256);
-    return {b_.combine("ADD", upper, part(0, 1)), scale, 0, bound};
+    const Tensor upper = part([](int32_t level) { return level >> 8; }, 256, 0);
+    const Tensor lower = part([](int32_t level) { return (level & 255) - 128; }, 1, -128);
+    return {b_.combine("ADD", upper, lower), scale, 0, bound};
   }
   List<int16_t> entries;
   for (int64_t i = 0; i < count; ++i) {
@@ -251,19 +251,20 @@ Number Arithmetic::look_up(const Number& x, Curve curve, double limit) {
 
 Arithmetic::Split Arithmetic::split(const Number& b) {
   const double unit = 1.05 * b.limit();
-  const Tensor integers = b_.combine("MAXIMUM", widen(b, unit / kRoom).integers, int32(1));
+  const Tensor integers = b_.combine("MAXIMUM", widen(b, unit / kHeadroom).integers, int32(1));
   return {integers,
-          b_.combine("SUB", b_.map("CLZ", {integers}, Element::kInt32), int32(32 - std::ilogb(kRoom))), unit};
+          b_.combine("SUB", b_.map("CLZ", {integers}, Element::kInt32), int32(32 - std::ilogb(kHeadroom))),
+          unit};
 }
 
 Number Arithmetic::shifted(const Tensor& integers, const Tensor& shift, double limit) {
-  return {b_.combine("LOGICAL_LEFT_SHIFT", integers, shift), limit / kRoom, 0, kRoom};
+  return {b_.combine("LOGICAL_LEFT_SHIFT", integers, shift), limit / kHeadroom, 0, kHeadroom};
 }
 
 List<Number> Arithmetic::magnify(const List<Number>& numbers, const Number& peak) {
   const Split parts = split(peak);
   return numbers.map(
-      [&](const Number& x) { return shifted(widen(x, parts.unit / kRoom).integers, parts.shift, 1); });
+      [&](const Number& x) { return shifted(widen(x, parts.unit / kHeadroom).integers, parts.shift, 1); });
 }
 
 /// Good to about eight bits, for a mantissa from `least` to 1.
@@ -276,7 +277,7 @@ Number Arithmetic::estimate(const Number& mantissa, double least, Curve curve) {
 Number Arithmetic::divide(const Number& a, const Number& b, double limit) {
   const Split parts = split(b);
   const Number mantissa = shifted(parts.integers, parts.shift, 1);
-  const Number top = shifted(widen(a.within(limit * b.limit()), 2 * limit * parts.unit / kRoom).integers,
+  const Number top = shifted(widen(a.within(limit * b.limit()), 2 * limit * parts.unit / kHeadroom).integers,
                              parts.shift, 2 * limit);
   // A step of Newton's method doubles the good bits.
   const Number guess = estimate(mantissa, 0.5, [](Value x) { return 1 / x; });
@@ -290,7 +291,7 @@ Number Arithmetic::divide_by_root(const Number& a, const Number& b, double limit
                              Element::kInt32, {true});
   const Number mantissa = shifted(parts.integers, b_.combine("ADD", half, half), 1);
   const double most = limit * std::sqrt(parts.unit);
-  const Number top = shifted(widen(a.within(most), 2 * most / kRoom).integers, half, 2 * limit);
+  const Number top = shifted(widen(a.within(most), 2 * most / kHeadroom).integers, half, 2 * limit);
   const Number guess = estimate(mantissa, 0.25, [](Value x) { return ir::unary("rsqrt", x); });
   const Number correction = combine("SUB", Number::constant(3), multiply(mantissa, multiply(guess, guess)));
   return multiply(top, multiply(guess, multiply(correction, 0.5).within(1.1)));

@@ -20,10 +20,13 @@ struct Number {
   static Number constant(double number);
 
   Number with(Tensor other) const { return {std::move(other), scale, zero_point, bound}; }
-  /// For where more is known than the arithmetic can tell.
+  /// With a tighter bound, where the caller knows one.
   Number within(double limit) const { return {integers, scale, zero_point, std::min(bound, limit / scale)}; }
   double limit() const { return bound * scale; }
 };
+
+/// The elements of a static float32.
+List<double> numbers_of(ir::Value value);
 
 using Curve = FunctionRef<ir::Value(ir::Value)>;
 

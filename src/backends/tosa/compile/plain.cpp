@@ -7,14 +7,10 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 
 using Names = std::map<std::string_view, std::string_view>;
 
-std::string_view find(const Names& names, std::string_view kind) {
-  return names.contains(kind) ? names.at(kind) : "";
-}
-
 /// TOSA's own `POW` is unpredictable for a negative base.
 Value as_power(Value base, Value exponent) {
   const std::optional<double> power = literal_of(exponent);
-  if (const Value product = as_products(base, power)) return product;
+  if (const Value product = compiler::as_products(base, power)) return product;
   if (power ? *power == std::round(*power) : !(literal_of(base) > 0 && literal_of(base) != 1))
     unsupported("TOSA has no power of a base that may be negative");
   return exp(log(base) * exponent);
@@ -27,7 +23,7 @@ Program Lowering::run(const Graph& graph) {
   const List<Tensor> inputs = range(0, graph.input_names.size()).map([&](int64_t i) {
     return b_.input(graph.input_names[i], graph.input_types[i]);
   });
-  // Going in order keeps the recursion within one call.
+  // Lowering in graph order keeps the recursion shallow: it never leaves one call.
   for (const Node& node : graph.body.nodes) {
     cursor.origin = node.origin;
     if (node.is_static || node.outputs.empty()) continue;
@@ -47,9 +43,9 @@ Program Lowering::run(const Graph& graph) {
 }
 
 void Lowering::lower_custom(Node& node) {
-  const List<Tensor> results = b_.custom(
-      node.inputs.map([this](Value x) { return plain(x); }), node.outputs,
-      {node.get(ir::TosaCustom::kName), node.get(TosaCustom::kDomain), node.get(TosaCustom::kPayload)});
+  const List<Tensor> results =
+      b_.custom(node.inputs.map([this](Value x) { return plain(x); }), node.outputs,
+                {node.get(TosaCustom::kName), node.get(TosaCustom::kDomain), node.get(TosaCustom::kPayload)});
   for (int64_t i = 0; i < results.size(); ++i) tensors_[Value(node, i)] = results[i];
 }
 
@@ -60,7 +56,7 @@ Tensor Lowering::plain(Value x) {
   if (is_float(x.dtype()) && !b_.specification.has_floats)
     unsupported("it computes in float, and {} has only integers", b_.specification.name);
   const Value other = simpler(node);
-  return tensors_[x] = other ? plain(other) : b_.expand(make_plain(node), sizes_of(x.shape()));
+  return tensors_[x] = other ? plain(other) : b_.expand(make_plain(node), to_ints(x.shape()));
 }
 
 Tensor Lowering::make_plain(const Node& node) {
@@ -79,18 +75,19 @@ Tensor Lowering::plain_conversion(const Node& node) {
   if (is_conversion(node)) {
     const std::optional<Affine> affine = affine_of(node);
     if (!affine) unsupported("TOSA's activations have one fixed scale");
-    if (node.is_in_integers) return quantized(x, {*affine, Levels::of(node)});
+    const Levels levels = Levels::of(node);
+    if (node.is_in_integers) return quantized(x, {*affine, levels});
     if (node.is(kDequantize))
       return plain((convert(x, DType::kFloat32) - affine->zero_point) * affine->scale);
     // A cast rounds as we do, but after the zero point it would break ties the other way.
-    const Value steps = clamp(x * (1 / affine->scale), node.get(steps::WithLevels::kLow) - affine->zero_point,
-                              node.get(steps::WithLevels::kHigh) - affine->zero_point);
-    const Tensor zero_point = Builder::scalar(static_cast<double>(affine->zero_point), Element::kInt32);
+    const Value steps =
+        clamp(x * (1 / affine->scale), levels.low - affine->zero_point, levels.high - affine->zero_point);
+    const Tensor zero_point = Builder::scalar(affine->zero_point, Element::kInt32);
     return b_.cast(b_.combine("ADD", b_.cast(plain(steps), Element::kInt32), zero_point), type);
   }
   if (is_float(x.dtype()) && type == Element::kBool) return plain(not_equal(x, 0));
   if (is_float(x.dtype()) && !is_floating(type))
-    return b_.cast(b_.cast(plain(truncated(x)), Element::kInt32), type);
+    return b_.cast(b_.cast(plain(compiler::truncated(x)), Element::kInt32), type);
   if (x.dtype() == DType::kBool && is_floating(type))
     return plain(where(x, convert(1, node.outputs[0].dtype), 0));
   return b_.cast(plain(x), type);
@@ -101,7 +98,7 @@ Tensor Lowering::plain_unary(const Node& node) {
                             {"exp", "EXP"},         {"floor", "FLOOR"}, {"log", "LOG"},  {"rsqrt", "RSQRT"},
                             {"sigmoid", "SIGMOID"}, {"sin", "SIN"},     {"tanh", "TANH"}};
   const std::string& kind = node.kind();
-  if (const Value composed = as_floats(node)) return plain(composed);
+  if (const Value composed = compiler::as_floats(node)) return plain(composed);
   const Tensor x = plain(node.inputs[0]);
   if (kind == "clamp") return b_.clamp(x, node.get(steps::Unary::kAlpha), node.get(steps::Unary::kBeta));
   if (kind == "neg") return b_.map("NEGATE", {x}, x.type, {}, {b_.place(0, x.type), b_.place(0, x.type)});
@@ -127,22 +124,19 @@ Tensor Lowering::plain_binary(const Node& node) {
   if (kind == "pow" && is_float(dtype)) return plain(as_power(inputs[0], inputs[1]));
 
   const bool compares = dtype != DType::kBool && kComparisons.contains(kind);
-  const std::string_view name = find(dtype == DType::kBool ? kLogic
-                                     : compares            ? kComparisons
-                                                           : kArithmetic,
-                                     kind);
-  if (name.empty()) unsupported("TOSA has no '{}' for {}", kind, name_of(dtype));
+  const Names& on_numbers = compares ? kComparisons : kArithmetic;
+  const Names& names = dtype == DType::kBool ? kLogic : on_numbers;
+  if (!names.contains(kind)) unsupported("TOSA has no '{}' for {}", kind, name_of(dtype));
+  const std::string_view name = names.at(kind);
   List<Tensor> operands;
   if (is_float(dtype) && node.is_in_integers) {
-    operands = math_.align(inputs.map([this](Value x) { return number(x); })).map([](const Number& x) {
-      return x.integers;
-    });
+    operands =
+        math_.align(inputs.map([this](Value x) { return number(x); })).map(std::mem_fn(&Number::integers));
   } else {
     operands = inputs.map([this](Value x) {
-      const Tensor given = plain(x);
-      return !is_narrow(given.type) ? given
-             : given.constant       ? Builder::constant(x, Element::kInt32)
-                                    : b_.cast(given, Element::kInt32);
+      Tensor given = plain(x);
+      if (!is_narrow(given.type)) return given;
+      return given.constant ? Builder::constant(x, Element::kInt32) : b_.cast(given, Element::kInt32);
     });
   }
   if (compares)
@@ -159,7 +153,7 @@ Tensor Lowering::plain_binary(const Node& node) {
 
 Tensor Lowering::plain_reduction(const Node& node) {
   const Tensor x = plain(node.inputs[0]);
-  const Ints shape = sizes_of(node.outputs[0].shape);
+  const Ints shape = to_ints(node.outputs[0].shape);
   const std::string& kind = node.kind();
   if (x.type == Element::kBool) return b_.reduce(kind == "sum" ? "REDUCE_ANY" : "REDUCE_ALL", x, shape);
   if (x.type != Element::kFloat32 && (x.type != Element::kInt32 || kind != "sum"))
@@ -176,7 +170,7 @@ Tensor Lowering::plain_layer(const Node& node) {
   if (node.is(kAttention)) return plain(decompose_attention(node));
   if (node.is(kResize))
     return Resize::of(node, b_.specification)
-        ->apply(b_, plain(node.inputs[0]), sizes_of(node.outputs[0].shape));
+        ->apply(b_, plain(node.inputs[0]), to_ints(node.outputs[0].shape));
   if (node.is(kPool)) {
     const Tensor means = tosa::pool(b_, node, plain(node.inputs[0]), 0);
     return pool_factor(node) == 1 ? means
@@ -184,18 +178,15 @@ Tensor Lowering::plain_layer(const Node& node) {
   }
   if (!node.is(kMatmul) && !node.is(kConv) && !node.is(kConvTranspose))
     unsupported("TOSA has no {}", node.primitive->name);
-  const Tensor x = plain(node.inputs[0]);
-  const Tensor weight = plain(node.inputs[1]);
+  const Tensor x = plain(node.inputs[steps::Layer::kX]);
+  const Tensor weight = plain(node.inputs[steps::Layer::kWeight]);
+  Value bias = node.optional(steps::Layer::kBias);
   if (node.is(kMatmul) && (!weight.constant || weight.rank() > 2)) {
     const Tensor result = multiply_matrices(b_, x, 0, weight, 0);
-    return node.optional(steps::Layer::kBias)
-               ? b_.combine("ADD", result, plain(node.inputs[steps::Layer::kBias]))
-               : result;
+    return bias ? b_.combine("ADD", result, plain(bias)) : result;
   }
-  const Size& outputs = node.outputs[0].shape[node.is(kMatmul) ? -1 : 1];
-  const Tensor bias = plain(node.optional(steps::Layer::kBias) ? node.inputs[steps::Layer::kBias]
-                                                               : full({outputs}, 0, DType::kFloat32));
-  return apply_layer(b_, node, {x, 0, weight, bias, [](const Tensor& sums, int64_t) { return sums; }});
+  if (!bias) bias = full({node.outputs[0].shape[node.is(kMatmul) ? -1 : 1]}, 0, DType::kFloat32);
+  return apply_layer(b_, node, {x, 0, weight, plain(bias), [](const Tensor& sums, int64_t) { return sums; }});
 }
 
 }  // namespace rushlight::tosa

@@ -11,7 +11,7 @@ namespace rushlight::tosa {
 using ir::Ints;
 using ir::List;
 
-/// The numbers are the file's.
+/// Numbered as in TOSA's schema.
 enum class Element : uint8_t {
   kBool = 1,
   kInt4,
@@ -26,6 +26,8 @@ enum class Element : uint8_t {
 
 inline bool is_floating(Element type) { return type == Element::kFloat32 || type == Element::kFloat16; }
 inline bool is_narrow(Element type) { return type == Element::kInt8 || type == Element::kInt16; }
+
+inline int64_t count_of(const Ints& shape) { return ir::product(ir::to_shape(shape)).constant(); }
 
 /// Throws where TOSA has no such type.
 Element type_of(DType dtype);

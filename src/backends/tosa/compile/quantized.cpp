@@ -20,17 +20,14 @@ struct Weights {
 Weights weights_of(Value weight) {
   const Node& node = weight.node();
   if (node.is(kDequantize) && node.is_static) {
-    const Value scales =
-        node.inputs[1].rank() == 0 ? reshape(node.inputs[1], Shape(weight.rank(), 1)) : node.inputs[1];
-    const int64_t largest = std::max(-node.get(steps::WithLevels::kLow), node.get(steps::WithLevels::kHigh));
-    const bool is_symmetric =
-        literal_of(node.inputs[steps::Conversion::kZeroPoint]) == 0 ||
-        compiler::holds_everywhere(equal(node.inputs[steps::Conversion::kZeroPoint], 0));
-    if (is_symmetric && node.inputs[0].dtype() == DType::kInt8) return {node.inputs[0], scales, largest};
-    if (scales.count() != std::ranges::max(sizes_of(scales.shape())))
+    const Value scales = compiler::scales_of(node);
+    const Levels levels = Levels::of(node);
+    if (compiler::is_symmetric(node) && levels.dtype == DType::kInt8)
+      return {node.inputs[0], scales, std::max(-levels.low, levels.high)};
+    if (scales.count() != std::ranges::max(to_ints(scales.shape())))
       unsupported("TOSA has no weights in blocks");
     const Value centered = dequantize(node.inputs[0], full(scales.shape(), 1, DType::kFloat32),
-                                      node.inputs[steps::Conversion::kZeroPoint], Levels::of(node));
+                                      node.inputs[steps::Conversion::kZeroPoint], levels);
     if (!compiler::holds_everywhere((centered >= INT8_MIN) & (centered <= INT8_MAX)))
       unsupported("TOSA's weights have at most 8 bits");
     return {centered, scales, -INT8_MIN};
@@ -44,12 +41,6 @@ Weights weights_of(Value weight) {
           node.is(kPermute) ? permute(inner.scales, node.get(kPermutation))
                             : reshape(inner.scales, Shape(weight.rank(), 1)),
           inner.largest};
-}
-
-List<double> numbers_of(Value value) {
-  const Bytes bytes = compiler::evaluate(value);
-  const std::span<const float> numbers = compiler::elements_of<float>(bytes);
-  return {numbers.begin(), numbers.end()};
 }
 
 /// Whether 32-bit arithmetic computes it, which is more exact than a table of 16 bits.
@@ -71,7 +62,7 @@ Value as_pooling(Value x, const Affine& wanted) {
   if (source == nullptr || affine_of(*source) != wanted || x.rank() != 4) return x;
   const Shape size = node.inputs[0].shape().from(2);
   const bool fits = x.shape() == Shape{1, node.inputs[0].size(1), 1, 1} && node.inputs[0].size(0) == 1 &&
-                    std::ranges::max(sizes_of(size)) <= 256;
+                    std::ranges::max(to_ints(size)) <= 256;
   return fits ? ir::pool(node.inputs[0], size, {{1, 1}, {1, 1}, {0, 0}, {0, 0}}, {"mean"})[0] : x;
 }
 
@@ -80,6 +71,7 @@ Value as_pooling(Value x, const Affine& wanted) {
 Tensor Lowering::quantized(Value x, const Grid& grid) {
   const Node& node = x.node();
   const Element type = type_of(grid.levels.dtype);
+  // This only checks that TOSA has such a grid.
   Number::of(Builder::scalar(0, type), grid.affine.scale, grid.affine.zero_point);
   if (node.is_static) return Builder::constant(quantize(x, grid.affine, grid.levels));
   if (node.is(kUnary) && node.kind() == "clamp") {
@@ -89,9 +81,8 @@ Tensor Lowering::quantized(Value x, const Grid& grid) {
       return given.nearest(static_cast<float>(node.get(bound)) * (1 / grid.affine.scale),
                            static_cast<int32_t>(grid.affine.zero_point));
     };
-    return quantized(
-        node.inputs[0],
-        {grid.affine, {grid.levels.dtype, level(steps::Unary::kAlpha), level(steps::Unary::kBeta)}});
+    const Levels narrower{grid.levels.dtype, level(steps::Unary::kAlpha), level(steps::Unary::kBeta)};
+    return quantized(node.inputs[0], {grid.affine, narrower});
   }
   if (const Node* source = node.is(kDequantize) ? nullptr : compiler::sole_source(x)) {
     if (source->inputs[0].dtype() == DType::kInt8 || !is_arithmetic(x)) return from_table(x, *source, grid);
@@ -99,10 +90,7 @@ Tensor Lowering::quantized(Value x, const Grid& grid) {
   if (const Value other = simpler(node)) return quantized(other, grid);
   if (is_movement(node)) return move(node, [&](Value input) { return quantized(input, grid); });
 
-  const bool has_weights =
-      node.is(kConv) || node.is(kConvTranspose) ||
-      (node.is(kMatmul) && node.inputs[1].rank() == 2 && node.inputs[1].node().is_static);
-  if (has_weights) return quantized_layer(node, grid).integers;
+  if (is_layer(node)) return quantized_layer(node, grid).integers;
   const Number result = number(as_pooling(x, grid.affine));
   // These two round to their input's steps first.
   if ((node.is(kPool) || node.is(kResize)) && is_narrow(result.integers.type) &&
@@ -137,20 +125,18 @@ Tensor Lowering::from_table(Value x, const Node& source, const Grid& grid) {
 Number Lowering::quantized_layer(const Node& node, const std::optional<Grid>& grid) {
   const Number x = number(node.inputs[0]);
   if (!is_narrow(x.integers.type)) unsupported("its input is not quantized");
-  const Weights weights = weights_of(node.inputs[1]);
+  const Weights weights = weights_of(node.inputs[steps::Layer::kWeight]);
   const int64_t axis = node.is(kConv) ? 0 : 1;
   const int64_t outputs = weights.integers.size(axis).constant();
   if (weights.scales.count() != 1 &&
       weights.scales.shape() != Shape(weights.scales.rank(), 1).with(axis, outputs))
     unsupported("TOSA's weights have one scale for each output channel");
-  if (node.optional(steps::Layer::kBias) && !node.inputs[steps::Layer::kBias].node().is_static)
-    unsupported("its bias is not constant");
+  const Value bias = node.optional(steps::Layer::kBias);
+  if (bias && !bias.node().is_static) unsupported("its bias is not constant");
 
   const List<double> scales = numbers_of(weights.scales).map([&](double scale) { return scale * x.scale; });
-  const List<double> biases = node.optional(steps::Layer::kBias)
-                                  ? numbers_of(node.inputs[steps::Layer::kBias])
-                                  : List<double>(outputs);
-  const Element sums = sums_of(x.integers.type);
+  const List<double> biases = bias ? numbers_of(bias) : List<double>(outputs);
+  const Element sums = accumulator_of(x.integers.type);
   const double products = x.bound *
                           static_cast<double>(weights.largest * weights.integers.count().constant()) /
                           static_cast<double>(outputs);
@@ -167,22 +153,18 @@ Number Lowering::quantized_layer(const Node& node, const std::optional<Grid>& gr
 
   Number result =
       grid ? Number{{}, grid->affine.scale, grid->affine.zero_point} : Number{{}, limit * 0x1p-28, 0, 0x1p28};
-  const auto finish = [&](const Tensor& part, int64_t first) {
-    const List<double> ratios =
-        (scales.size() == 1 ? scales : scales.from(first).before(part.shape[1])).map([&](double scale) {
-          return scale / result.scale;
-        });
+  const auto epilogue = [&](const Tensor& part, int64_t first) {
+    const List<double> own = scales.size() == 1 ? scales : scales.from(first).before(part.shape[1]);
+    const List<double> ratios = own.map([&](double scale) { return scale / result.scale; });
     const Tensor rescaled = math_.rescale(
         {part, 1, 0, bound}, ratios, grid ? type_of(grid->levels.dtype) : Element::kInt32, result.zero_point);
     return grid ? clamped(rescaled, grid->levels) : rescaled;
   };
-  const bool fits_nibbles =
-      weights.largest < 8 && b_.specification.has_int4 && x.integers.type == Element::kInt8;
-  return result.with(
-      apply_layer(b_, node,
-                  {x.integers, x.zero_point,
-                   Builder::constant(weights.integers, fits_nibbles ? Element::kInt4 : Element::kInt8),
-                   Builder::constant(constant(offsets, DType::kInt64, {outputs}), sums), finish}));
+  const bool is_int4 = weights.largest < 8 && b_.specification.has_int4 && x.integers.type == Element::kInt8;
+  const Layer layer{x.integers, x.zero_point,
+                    Builder::constant(weights.integers, is_int4 ? Element::kInt4 : Element::kInt8),
+                    Builder::constant(constant(offsets, DType::kInt64, {outputs}), sums), epilogue};
+  return result.with(apply_layer(b_, node, layer));
 }
 
 }  // namespace rushlight::tosa

@@ -20,8 +20,7 @@ constexpr std::string_view kOperators =
     "BITWISE_NOT CEIL CLZ COS EXP FLOOR LOG LOGICAL_NOT NEGATE RECIPROCAL RSQRT SIN SELECT EQUAL GREATER "
     "GREATER_EQUAL REDUCE_ALL REDUCE_ANY REDUCE_MAX REDUCE_MIN REDUCE_PRODUCT REDUCE_SUM CONCAT PAD RESHAPE "
     "REVERSE SLICE TILE TRANSPOSE GATHER SCATTER RESIZE CAST RESCALE CONST IDENTITY CUSTOM COND_IF "
-    "WHILE_LOOP "
-    "VARIABLE VARIABLE_WRITE VARIABLE_READ CONST_SHAPE";
+    "WHILE_LOOP VARIABLE VARIABLE_WRITE VARIABLE_READ CONST_SHAPE";
 
 constexpr std::pair<DType, Element> kTypes[] = {
     {DType::kBool, Element::kBool},       {DType::kInt8, Element::kInt8},
@@ -31,19 +30,14 @@ constexpr std::pair<DType, Element> kTypes[] = {
 /// Elements of 4 and of 48 bits lie side by side, with no gaps.
 std::string data_of(const Operand& operand) {
   const Bytes elements = compiler::evaluate(operand.constant);
-  const std::string_view bytes = elements.text();
+  if (operand.type == Element::kInt4) return std::string(compiler::as_nibbles(elements).text());
+  if (operand.type != Element::kInt48) return std::string(elements.text());
   std::string packed;
-  if (operand.type == Element::kInt4) {
-    packed = compiler::as_nibbles(elements).text();
-  } else if (operand.type == Element::kInt48) {
-    for (size_t i = 0; i < bytes.size(); i += sizeof(int64_t)) packed += bytes.substr(i, 6);
-  } else {
-    packed = bytes;
-  }
+  for (size_t i = 0; i < elements.size(); i += sizeof(int64_t)) packed += elements.text().substr(i, 6);
   return packed;
 }
 
-/// Every table is its fields in order, so no schema is needed. Braces make them from left to right.
+/// Every table is its fields in order, so no schema is needed. Braced lists fix the order of writing.
 class Writer {
  public:
   explicit Writer(const Program& program) : program_(program) {}
@@ -142,7 +136,8 @@ Element type_of(DType dtype) {
 
 DType dtype_of(Element type) {
   const auto* found = std::ranges::find(kTypes, type, &std::pair<DType, Element>::second);
-  return found != std::end(kTypes) ? found->first : type == Element::kInt4 ? DType::kInt8 : DType::kInt64;
+  if (found != std::end(kTypes)) return found->first;
+  return type == Element::kInt4 ? DType::kInt8 : DType::kInt64;
 }
 
 Bytes write_program(const Program& program) { return Writer(program).write(); }

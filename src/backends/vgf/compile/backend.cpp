@@ -4,9 +4,8 @@
 #include "backends/vgf/run/decode.h"
 #include "backends/vulkan/compile/dispatch.h"
 #include "base/text.h"
-#include "os/files.h"
-
 #include "ir/ops.h"
+#include "os/files.h"
 #include "process/tools.h"
 
 namespace rushlight::vgf {
@@ -20,7 +19,7 @@ tosa::Specification specification() {
   return specification;
 }
 
-/// It prints whole graphs too.
+/// The first error in the converter's output, which has whole graphs too.
 std::string reason_in(std::string_view output) {
   constexpr size_t kLongest = 400;
   for (const std::string_view line : split(output, "\n")) {

@@ -14,11 +14,11 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-/// What a permute gives back, if it undoes another.
+/// The input of the first permute, if the node is a second one that undoes it. Otherwise null.
 Value before_round_trip(const Node& node) {
   const Node* first = node.is(kPermute) ? made_by(kPermute, node.inputs[0]) : nullptr;
-  return first != nullptr && first->get(kPermutation) == inverse(node.get(kPermutation)) ? first->inputs[0]
-                                                                                         : Value();
+  const bool undoes = first != nullptr && first->get(kPermutation) == inverse(node.get(kPermutation));
+  return undoes ? first->inputs[0] : Value();
 }
 
 class Writer {
@@ -95,7 +95,7 @@ class Backend final : public compiler::Backend {
  public:
   std::string_view delegate() const override { return "vulkan"; }
 
-  /// What moves an image's channels stays out of the shader's group, and between two shaders it goes.
+  /// The permutes to and from channels-last become calls of their own. Between two shaders they cancel.
   void prepare(Graph& method) const override {
     const auto cancel = [](const Node& node) {
       return before_round_trip(node) ? Values{before_round_trip(node)} : Values();

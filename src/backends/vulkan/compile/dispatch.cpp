@@ -1,6 +1,7 @@
 #include "backends/vulkan/compile/dispatch.h"
 
 #include "base/json_fields.h"
+#include "base/letter_case.h"
 #include "base/text.h"
 #include "ir/control.h"
 
@@ -8,6 +9,7 @@ namespace rushlight::vulkan {
 namespace {
 
 using ir::List;
+using ir::TosaCustom;
 
 constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
@@ -37,9 +39,7 @@ struct Enumeration {
   std::string_view names;
 
   std::string name_of(int64_t number) const {
-    std::string name = fmt::format("{}{}", prefix, split(names, " ")[number]);
-    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::toupper(letter); });
-    return name;
+    return std::string(prefix) + upper_case(split(names, " ")[number]);
   }
 
   int64_t number_of(std::string_view name, std::string_view what) const {
@@ -66,21 +66,17 @@ constexpr Enumeration kDescriptors{"VK_DESCRIPTOR_TYPE_",
                                    "uniform_texel_buffer storage_texel_buffer uniform_buffer storage_buffer"};
 
 Format::Number number_of(DType dtype) {
-  return dtype == DType::kBool    ? Format::kBool
-         : is_float(dtype)        ? Format::kFloat
-         : dtype == DType::kUint8 ? Format::kUnsigned
-                                  : Format::kSigned;
+  if (dtype == DType::kBool) return Format::kBool;
+  if (is_float(dtype)) return Format::kFloat;
+  return dtype == DType::kUint8 ? Format::kUnsigned : Format::kSigned;
 }
 
 std::string text_of(const Scalar& scalar) {
-  return fmt::format("{}{}",
-                     scalar.number == Format::kFloat    ? "float"
-                     : scalar.number == Format::kSigned ? "int"
-                                                        : "uint",
-                     scalar.bytes * 8);
+  const char* integer = scalar.number == Format::kSigned ? "int" : "uint";
+  return fmt::format("{}{}", scalar.number == Format::kFloat ? "float" : integer, scalar.bytes * 8);
 }
 
-void check_buffer(const Slot& slot, const ir::Type& type, const std::string& both) {
+void check_buffer(const Slot& slot, const ir::Type& type, const std::string& mismatch) {
   if (!slot.scalar) return;
   const Scalar scalar = *slot.scalar;
   const int64_t item = scalar.bytes * slot.lanes;
@@ -89,13 +85,13 @@ void check_buffer(const Slot& slot, const ir::Type& type, const std::string& bot
   const bool is_packed = scalar.number == Format::kUnsigned && scalar.bytes == 4 && size_of(type.dtype) < 4;
   if (!is_packed &&
       (scalar.bytes != size_of(type.dtype) || (scalar.number == Format::kFloat) != is_float(type.dtype)))
-    fail(ErrorKind::kInput, "{} holds {}", both, text_of(scalar));
+    fail(ErrorKind::kInput, "{} holds {}", mismatch, text_of(scalar));
   if (slot.stride != item)
-    fail(ErrorKind::kInput, "{} leaves gaps between its items; use std430, and no vec3", both);
+    fail(ErrorKind::kInput, "{} leaves gaps between its items; use std430, and no vec3", mismatch);
   if (bytes % item != 0)
-    fail(ErrorKind::kInput, "{} has items of {} bytes, which do not divide it", both, item);
+    fail(ErrorKind::kInput, "{} has items of {} bytes, which do not divide it", mismatch, item);
   if (slot.length != 0 && slot.length != bytes / item)
-    fail(ErrorKind::kInput, "{} has {} items of {} bytes", both, slot.length, item);
+    fail(ErrorKind::kInput, "{} has {} items of {} bytes", mismatch, slot.length, item);
 }
 
 Sampler read_sampler(JsonElement sampler) {
@@ -127,8 +123,7 @@ Dispatch::Operand read_operand(JsonElement payload, const std::string& side, int
       fail(ErrorKind::kInput, "the payload's {}{} is {}, but the shader and the tensor need {}", key, name,
            given, wanted);
   }
-  const ir::Ints shape = type.shape.map([](const ir::Size& size) { return size.constant(); });
-  Resource resource{slot.type, format.code, shape};
+  Resource resource{slot.type, format.code, to_ints(type.shape)};
   if (payload[key + "sampler"].error() == simdjson::SUCCESS)
     resource.sampler = read_sampler(payload[key + "sampler"].value());
   return {slot.set, slot.number, resource};
@@ -152,8 +147,7 @@ std::string write_operand(const std::string& key, const Dispatch::Operand& opera
 Dispatch read_dispatch(const ir::Node& node) {
   simdjson::dom::parser parser;
   JsonElement payload;
-  if (parser.parse(node.get(ir::TosaCustom::kPayload)).get(payload) != simdjson::SUCCESS ||
-      !payload.is_object())
+  if (parser.parse(node.get(TosaCustom::kPayload)).get(payload) != simdjson::SUCCESS || !payload.is_object())
     fail(ErrorKind::kInput, "the payload is no JSON object");
   if (field<std::string_view>(payload, "shader_language") != "SPIR-V")
     fail(ErrorKind::kInput, "the payload's shader_language must be SPIR-V; compile the shader with glslc");
@@ -205,15 +199,15 @@ const Format& format_for(const Slot& slot, const ir::Type& type, const std::stri
     fail(ErrorKind::kInput,
          "binding {} is an image, so {} must be one image with its channels last, and not {}", slot.number,
          role, text_of(type));
-  const std::string both =
+  const std::string mismatch =
       is_image ? fmt::format("{} has {} channels of {}, but the image at binding {}", role, channels,
                              name_of(type.dtype), slot.number)
                : fmt::format("{} is {}, but the buffer at binding {}", role, text_of(type), slot.number);
   Format::Number number = number_of(type.dtype);
-  if (!is_image) check_buffer(slot, type, both);
+  if (!is_image) check_buffer(slot, type, mismatch);
   if (is_image && slot.scalar && slot.scalar->number != number) {
     if (slot.scalar->number != Format::kFloat || number == Format::kBool)
-      fail(ErrorKind::kInput, "{} holds {}", both, text_of(*slot.scalar));
+      fail(ErrorKind::kInput, "{} holds {}", mismatch, text_of(*slot.scalar));
     number = number == Format::kSigned ? Format::kSignedFraction : Format::kUnsignedFraction;
   }
   const auto found = std::ranges::find_if(Format::all(), [&](const Format& each) {
@@ -221,22 +215,21 @@ const Format& format_for(const Slot& slot, const ir::Type& type, const std::stri
            type.dtype != DType::kBfloat16 && type.dtype != DType::kComplex64;
   });
   if (slot.format != VK_FORMAT_UNDEFINED && (found == Format::all().end() || found->code != slot.format))
-    fail(ErrorKind::kInput, "{} is {}; change the format, or pad the channels to 1, 2 or 4", both,
+    fail(ErrorKind::kInput, "{} is {}; change the format, or pad the channels to 1, 2 or 4", mismatch,
          Format::of(slot.format).name);
   if (found == Format::all().end())
-    fail(ErrorKind::kInput, "{} has no such format{}", both,
+    fail(ErrorKind::kInput, "{} has no such format{}", mismatch,
          is_image ? "; pad the channels to 1, 2 or 4" : "");
   return *found;
 }
 
 Dispatch Dispatch::of(const ir::Node& node) {
-  if (node.get(ir::TosaCustom::kDomain) != kShaderDomain)
-    unsupported("its domain is '{}', and only {} runs here", node.get(ir::TosaCustom::kDomain),
-                kShaderDomain);
+  if (node.get(TosaCustom::kDomain) != kShaderDomain)
+    unsupported("its domain is '{}', and only {} runs here", node.get(TosaCustom::kDomain), kShaderDomain);
   try {
     return read_dispatch(node);
   } catch (const Error& error) {
-    fail(ErrorKind::kInput, "the shader '{}' ({}): {}", node.get(ir::TosaCustom::kName),
+    fail(ErrorKind::kInput, "the shader '{}' ({}): {}", node.get(TosaCustom::kName),
          node.origin ? place_of(*node.origin) : "of a pass", error.what());
   }
 }
@@ -245,7 +238,7 @@ std::string Dispatch::payload() const {
   if (std::ranges::any_of(entry_point,
                           [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '_'; }))
     fail(ErrorKind::kInput, "an entry point's name may have only letters, digits and '_'");
-  // Whatever Arm's key says, it holds the count of groups.
+  // Despite its name, Arm's key `workgroup_sizes` holds the counts of workgroups.
   std::string text = fmt::format(
       R"({{"entry_point":"{}","workgroup_sizes":[{}],"shader_language":"SPIR-V","shader_code":"{}")",
       entry_point, join(groups, ","), to_base64(spirv));

@@ -66,7 +66,7 @@ Ints sizes_of(const Type& type) {
   if (!std::ranges::all_of(type.shape, &Size::is_constant) || type.shape.contains(0))
     fail(ErrorKind::kInput, "a shader's tensors need fixed sizes and some elements, and one is {}",
          text_of(type));
-  return type.shape.map([](const Size& size) { return size.constant(); });
+  return to_ints(type.shape);
 }
 
 /// As the shader sees it.
@@ -90,7 +90,7 @@ Extent extent_of(const Interface& interface, const Slot& slot, const Resource& o
   if (is_flat) return {count / per_item, 1, 1};
   sizes = Ints{1, 1} + sizes;
   count /= sizes[-1];
-  const int64_t width = (sizes[-1] + per_item - 1) / per_item;
+  const int64_t width = ceil_div(sizes[-1], per_item);
   return interface.axes == 2 ? Extent{width, count, 1} : Extent{width, sizes[-2], count / sizes[-2]};
 }
 
@@ -100,15 +100,14 @@ void count_groups(const Shader& shader, const Node& call, const Interface& inter
   for (int64_t i = 0; i < call.outputs.size(); ++i) {
     const Extent needed =
         extent_of(interface, interface.slots[call.inputs.size() + i], dispatch.outputs[i].resource);
-    std::ranges::transform(extent, needed, extent.begin(),
-                           [](int64_t a, int64_t b) { return std::max(a, b); });
+    for (size_t axis = 0; axis < 3; ++axis) extent[axis] = std::max(extent[axis], needed[axis]);
     shapes.push_back(sizes_of(call.outputs[i]));
   }
   if (shader.invocations) extent = shader.invocations(shapes);
   for (size_t axis = 0; axis < 3; ++axis) {
     if (extent[axis] < 1 || extent[axis] > INT32_MAX)
       fail(ErrorKind::kInput, "it cannot have {} invocations", join(extent, " x "));
-    dispatch.groups[axis] = (extent[axis] + interface.local_size[axis] - 1) / interface.local_size[axis];
+    dispatch.groups[axis] = ceil_div(extent[axis], interface.local_size[axis]);
   }
 }
 
@@ -153,12 +152,13 @@ Values bind_call(const Shader& shader, const Node& call) {
     const std::string role = is_input ? fmt::format("input {}", i) : fmt::format("output {}", outputs.size());
     const Type type = bound_type(slot, types[i], role);
     const Resource resource{slot.type, format_for(slot, type, role).code, sizes_of(type)};
-    (is_input ? dispatch.inputs : dispatch.outputs).push_back({slot.set, slot.number, resource});
-    if (!is_input) {
-      outputs.push_back(type);
-    } else {
+    if (is_input) {
+      dispatch.inputs.push_back({slot.set, slot.number, resource});
       const Value x = call.inputs[i];
       inputs.push_back(resource.is_image() ? move_axis(x.rank() == 3 ? unsqueeze(x, 0) : x, 1, -1) : x);
+    } else {
+      dispatch.outputs.push_back({slot.set, slot.number, resource});
+      outputs.push_back(type);
     }
   }
   set_samplers(shader, dispatch);
@@ -166,9 +166,8 @@ Values bind_call(const Shader& shader, const Node& call) {
   const Values results =
       tosa_custom(call.get(kKernelName), std::string(kShaderDomain), dispatch.payload(), inputs, outputs);
   return range(0, results.size()).map([&](int64_t i) {
-    return dispatch.outputs[i].resource.is_image()
-               ? reshape(move_axis(results[i], -1, 1), call.outputs[i].shape)
-               : results[i];
+    const bool is_image = dispatch.outputs[i].resource.is_image();
+    return is_image ? reshape(move_axis(results[i], -1, 1), call.outputs[i].shape) : results[i];
   });
 }
 

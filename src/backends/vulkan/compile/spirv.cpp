@@ -51,11 +51,9 @@ constexpr std::pair<ImageFormat, VkFormat> kImageFormats[] = {
 
 std::optional<Scalar> Spirv::scalar(uint32_t type) const {
   const Instruction& made = definition(type);
-  if (made.op != OpTypeFloat && made.op != OpTypeInt) return std::nullopt;
-  return Scalar{made.op == OpTypeFloat  ? Format::kFloat
-                : operand(made, 2) != 0 ? Format::kSigned
-                                        : Format::kUnsigned,
-                operand(made, 1) / 8};
+  if (made.op == OpTypeFloat) return Scalar{Format::kFloat, operand(made, 1) / 8};
+  if (made.op != OpTypeInt) return std::nullopt;
+  return Scalar{operand(made, 2) != 0 ? Format::kSigned : Format::kUnsigned, operand(made, 1) / 8};
 }
 
 void Spirv::specialize(uint32_t constant_id, double value) {
@@ -152,7 +150,9 @@ void Spirv::find_axes(Interface& interface) const {
     return kind == BuiltInGlobalInvocationId || kind == BuiltInWorkgroupId;
   };
   const auto use = [&](int64_t axis) { interface.axes = std::max(interface.axes, axis < 3 ? axis + 1 : 1); };
-  for (int64_t axis = 0; axis < 3; ++axis) use(interface.local_size[axis] > 1 ? axis : 0);
+  for (int64_t axis = 0; axis < 3; ++axis) {
+    if (interface.local_size[axis] > 1) use(axis);
+  }
   std::set<uint32_t> loaded;
   std::set<uint32_t> taken_apart;
   for (const Instruction& each : instructions_) {
@@ -173,8 +173,8 @@ Interface Spirv::reflect(std::string_view entry_point) const {
   shared_bytes();
   find_axes(interface);
   for (const Instruction& each : instructions_) {
-    if (const std::optional<Slot> slot = each.op == OpVariable ? slot_of(each) : std::nullopt)
-      interface.slots.push_back(*slot);
+    if (each.op != OpVariable) continue;
+    if (const std::optional<Slot> slot = slot_of(each)) interface.slots.push_back(*slot);
   }
   const auto place = [](const Slot& slot) { return std::pair(slot.set, slot.number); };
   std::ranges::sort(interface.slots, {}, place);

@@ -1,7 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <string_view>
+// The SoCs, and the options that describe one to Qualcomm's plug-in and to ExecuTorch.
+
+#include "backends/qnn/run/libraries.h"
+#include "compiler/backend.h"
 
 namespace rushlight::qnn {
 
@@ -20,5 +22,13 @@ inline constexpr Soc kSocs[] = {
     {"SM8750", 69, 79, 8},   {"SM8845", 97, 81, 8},  {"SM8850", 87, 81, 8},   {"SSG2115P", 46, 73, 2},
     {"SSG2125P", 58, 73, 2}, {"SW6100", 96, 81, 4},  {"SXR1230P", 45, 73, 2}, {"SXR2230P", 53, 69, 8},
     {"SXR2330P", 75, 79, 8}};
+
+/// The user's options for Qualcomm's plug-in, with those that describe the SoC. Throws on a name or a value
+/// that the plug-in would silently ignore.
+Settings settings_for(const Soc& soc, Settings given);
+
+/// As ExecuTorch's `QnnBackend` takes it: behind a header, with its graph named after the method.
+compiler::Payload for_executorch(const Bytes& context, const std::string& graph, const std::string& method,
+                                 const Soc& soc);
 
 }  // namespace rushlight::qnn
