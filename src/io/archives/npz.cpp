@@ -40,8 +40,8 @@ std::vector<size_t> ports_named(const std::string& name, const std::vector<Port>
   std::vector<size_t> same;
   std::vector<size_t> alike;
   for (size_t index = 0; index < ports.size(); ++index) {
-    if (lower_case(ports[index].name) == lower_case(name))
-      (ports[index].name == name ? same : alike).push_back(index);
+    if (ports[index].name == name) same.push_back(index);
+    if (lower_case(ports[index].name) == lower_case(name)) alike.push_back(index);
   }
   return same.empty() ? alike : same;
 }
@@ -90,7 +90,11 @@ std::vector<Array> in_order_of(const std::vector<Port>& ports, std::vector<Array
     if (free == named.end() && !named.empty())
       fail(ErrorKind::kInput, "two arrays are named '{}', but the model takes {}", array.name,
            names_of(ports));
-    (named.empty() ? others.emplace_back() : chosen[*free]) = &array;
+    if (named.empty()) {
+      others.push_back(&array);
+    } else {
+      chosen[*free] = &array;
+    }
   }
   // Once names have changed the order, that of arrays with other names says nothing.
   std::vector<Array> ordered;

@@ -1,6 +1,7 @@
+// PKWARE's APPNOTE.TXT gives the records. Debian's minizip cannot find an entry that lies beyond 4 GB.
+
 #include "io/archives/zip.h"
 
-#include <minizip/zip.h>
 #include <zlib.h>
 
 #include <cstring>
@@ -14,42 +15,8 @@ namespace {
 // Deflate shrinks nothing by more than this, so a small file cannot claim much memory.
 constexpr uint64_t kBestCompression = 1032;
 constexpr size_t kLargestPiece = 1 << 30;
-
-/// Shows memory to minizip as a file.
-struct MemoryFile {
-  std::string written;
-  uint64_t position = 0;
-
-  static MemoryFile& of(voidpf self) { return *static_cast<MemoryFile*>(self); }
-
-  zlib_filefunc64_def functions() {
-    return {.zopen64_file = [](voidpf self, const void*, int) { return self; },
-            .zread_file = [](voidpf, voidpf, void*, uLong) { return uLong{0}; },
-            .zwrite_file = [](voidpf self, voidpf, const void* from,
-                              uLong count) { return of(self).write(static_cast<const char*>(from), count); },
-            .ztell64_file = [](voidpf self, voidpf) -> ZPOS64_T { return of(self).position; },
-            .zseek64_file = [](voidpf self, voidpf, ZPOS64_T offset,
-                               int origin) { return of(self).seek(offset, origin); },
-            .zclose_file = [](voidpf, voidpf) { return 0; },
-            .zerror_file = [](voidpf, voidpf) { return 0; },
-            .opaque = this};
-  }
-
-  uLong write(const char* from, uLong count) {
-    written.replace(position, count, from, count);
-    position += count;
-    return count;
-  }
-
-  long seek(uint64_t offset, int origin) {
-    position = offset + (origin == ZLIB_FILEFUNC_SEEK_CUR   ? position
-                         : origin == ZLIB_FILEFUNC_SEEK_END ? written.size()
-                                                            : 0);
-    return position <= written.size() ? 0 : -1;
-  }
-};
-
-// We read archives ourselves, since Debian's minizip cannot find an entry that lies beyond 4 GB.
+constexpr uint64_t kPlainVersion = 20;
+constexpr uint64_t kZip64Version = 45;
 
 void expect(bool condition) {
   if (!condition) malformed("its zip archive is damaged or truncated");
@@ -148,6 +115,40 @@ std::vector<Record> records_of(const Bytes& archive) {
   return records;
 }
 
+/// Little-endian numbers, from pairs of a value and its bytes. One that does not fit becomes all ones.
+std::string fields(std::initializer_list<std::pair<uint64_t, int>> numbers) {
+  std::string bytes;
+  for (const auto& [number, size] : numbers) {
+    const uint64_t stored = std::min(number, UINT64_MAX >> (64 - 8 * size));
+    bytes.append(reinterpret_cast<const char*>(&stored), size);
+  }
+  return bytes;
+}
+
+/// What an entry's local header and its record in the directory share.
+std::string describe(const ZipEntry& entry, uint64_t checksum, std::string_view zip64) {
+  constexpr uint64_t kFirstDayOf1980 = 0x210000;
+  const uint64_t version = zip64.empty() ? kPlainVersion : kZip64Version;
+  const uint64_t size = zip64.empty() ? entry.content.size() : UINT32_MAX;
+  return fields({{version, 2},
+                 {0, 2},
+                 {0, 2},
+                 {kFirstDayOf1980, 4},
+                 {checksum, 4},
+                 {size, 4},
+                 {size, 4},
+                 {entry.name.size(), 2},
+                 {zip64.size(), 2}});
+}
+
+std::string end_records(uint64_t count, uint64_t start, uint64_t size) {
+  std::string end = "PK\5\6" + fields({{0, 4}, {count, 2}, {count, 2}, {size, 4}, {start, 4}, {0, 2}});
+  if (count < UINT16_MAX && start + size < UINT32_MAX) return end;
+  return "PK\6\6" + fields({{44, 8}, {kZip64Version, 2}, {kZip64Version, 2}, {0, 8}}) +
+         fields({{count, 8}, {count, 8}, {size, 8}, {start, 8}}) + "PK\6\7" +
+         fields({{0, 4}, {start + size, 8}, {1, 4}}) + end;
+}
+
 }  // namespace
 
 std::vector<ZipEntry> read_zip(const Bytes& archive) {
@@ -169,21 +170,26 @@ void verify_zip(const Bytes& archive, FunctionRef<void(const Bytes&)> done) {
 }
 
 std::string write_zip(const std::vector<ZipEntry>& entries) {
-  MemoryFile file;
-  zlib_filefunc64_def functions = file.functions();
-  zipFile zip = zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &functions);
-  const zip_fileinfo earliest{.tmz_date = {.tm_mday = 1, .tm_year = 1980}};
-  bool ok = true;
-  for (const auto& [name, content] : entries) {
-    ok = ok && zipOpenNewFileInZip64(zip, name.c_str(), &earliest, nullptr, 0, nullptr, 0, nullptr, 0, 0,
-                                     static_cast<int>(content.size() > kLargestPiece)) == ZIP_OK;
-    for (size_t done = 0; ok && done < content.size(); done += kLargestPiece) {
-      ok = zipWriteInFileInZip(zip, content.data() + done, std::min(kLargestPiece, content.size() - done)) ==
-           ZIP_OK;
-    }
+  std::string archive;
+  std::string directory;
+  for (const ZipEntry& entry : entries) {
+    if (entry.name.size() > UINT16_MAX) fail(ErrorKind::kFailure, "a name is too long for a zip archive");
+    const uint64_t offset = archive.size();
+    const uint64_t size = entry.content.size();
+    const uint64_t checksum = crc_of(entry.content.text());
+    // Zip64's extra field has both sizes, and in the directory the offset too.
+    const bool is_zip64 = std::max(size, offset) >= UINT32_MAX;
+    const std::string local = is_zip64 ? fields({{1, 2}, {16, 2}, {size, 8}, {size, 8}}) : "";
+    const std::string listed = is_zip64 ? fields({{1, 2}, {24, 2}, {size, 8}, {size, 8}, {offset, 8}}) : "";
+    archive.append("PK\3\4" + describe(entry, checksum, local) + entry.name + local)
+        .append(entry.content.text());
+    // It has no maker, comment, disk or attributes.
+    directory += "PK\1\2" + fields({{0, 2}}) + describe(entry, checksum, listed) +
+                 fields({{0, 2}, {0, 8}, {is_zip64 ? UINT32_MAX : offset, 4}}) + entry.name + listed;
   }
-  if (zipClose(zip, nullptr) != ZIP_OK || !ok) fail(ErrorKind::kFailure, "cannot build a zip archive");
-  return std::move(file.written);
+  const std::string end = end_records(entries.size(), archive.size(), directory.size());
+  archive.append(directory).append(end);
+  return archive;
 }
 
 }  // namespace rushlight::io

@@ -92,7 +92,9 @@ DType read_dtype(std::string_view given) {
       {"?", "b1"}, {"b", "i1"}, {"B", "u1"}, {"h", "i2"}, {"H", "u2"}, {"i", "i4"},
       {"q", "i8"}, {"e", "f2"}, {"f", "f4"}, {"d", "f8"}, {"F", "c8"}};
   std::string_view code = given.substr(given.find_first_of("<>|=") == 0 ? 1 : 0);
-  for (const auto& [letter, its_code] : kLetters) code = code == letter ? its_code : code;
+  for (const auto& [letter, its_code] : kLetters) {
+    if (code == letter) code = its_code;
+  }
   for (const DTypeInfo& type : kDTypes) {
     if (code == code_of(type) || code == type.name) return type.dtype;
   }
