@@ -2,7 +2,6 @@
 
 // For the layers above the core.
 
-#include <bit>
 #include <string>
 #include <vector>
 
@@ -42,20 +41,39 @@ inline std::vector<std::string_view> split(std::string_view text, std::string_vi
   return pieces;
 }
 
+struct Utf8Character {
+  /// U+FFFD unless it is whole.
+  char32_t code;
+  /// How many bytes are a valid start of it, and how many it needs.
+  size_t valid;
+  size_t needed;
+
+  bool is_whole() const { return valid == needed; }
+};
+
+/// The first of some text that is not empty.
+inline Utf8Character decode_utf8(std::string_view text) {
+  const auto lead = static_cast<unsigned char>(text[0]);
+  if (lead < 0x80) return {lead, 1, 1};
+  if (lead < 0xC2 || lead > 0xF4) return {U'\uFFFD', 0, 1};
+  const size_t needed = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  char32_t code = lead & (0xFF >> needed);
+  // The range of the second byte rules out overlong forms, surrogates and what lies beyond Unicode.
+  int low = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+  int high = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+  for (size_t valid = 1; valid < needed; ++valid, low = 0x80, high = 0xBF) {
+    const int byte = valid < text.size() ? static_cast<unsigned char>(text[valid]) : 0;
+    if (byte < low || byte > high) return {U'\uFFFD', valid, needed};
+    code = code << 6 | (byte & 0x3F);
+  }
+  return {code, needed, needed};
+}
+
 /// Takes one character off the front. A byte that is no part of valid UTF-8 comes as U+FFFD.
 inline char32_t take_character(std::string_view& text) {
-  constexpr char32_t kLeastByLength[] = {0, 0, 0x80, 0x800, 0x10000};
-  const auto byte = [&](size_t place) { return static_cast<unsigned char>(text[place]); };
-  const size_t length = std::max(std::countl_one(byte(0)), 1);
-  char32_t letter = byte(0) & (0xFF >> length);
-  bool is_valid = byte(0) < 0x80 || (2 <= length && length <= std::min<size_t>(text.size(), 4));
-  for (size_t i = 1; is_valid && i < length; ++i) {
-    is_valid = byte(i) >> 6 == 2;
-    letter = letter << 6 | (byte(i) & 0x3F);
-  }
-  is_valid = is_valid && letter >= kLeastByLength[length] && letter <= 0x10FFFF && letter >> 11 != 0x1B;
-  text.remove_prefix(is_valid ? length : 1);
-  return is_valid ? letter : U'\uFFFD';
+  const Utf8Character first = decode_utf8(text);
+  text.remove_prefix(first.is_whole() ? first.needed : 1);
+  return first.code;
 }
 
 /// Valid UTF-8, in which each character is replaced by what `escape` gives, unless that is empty.

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/json_fields.h"
+#include "base/text.h"
 #include "format/text_generated.h"
 
 namespace rushlight::import {
@@ -58,10 +59,8 @@ std::optional<std::string> from_byte_level(std::string_view shown) {
     return (byte > ' ' && byte < 0x7f) || (byte > 0xa0 && byte != 0xad && byte < 256);
   };
   std::string bytes;
-  for (size_t i = 0; i < shown.size(); ++i) {
-    int character = static_cast<unsigned char>(shown[i]);
-    if (character >= 0xe0) return std::nullopt;
-    if (character >= 0x80) character = (character & 31) << 6 | (shown.at(++i) & 63);
+  while (!shown.empty()) {
+    const auto character = static_cast<int>(take_character(shown));
     int byte = prints(character) ? character : 0;
     for (int next = 256; !prints(character) && byte < 256 && (prints(byte) || next++ != character);) ++byte;
     if (byte == 256) return std::nullopt;

@@ -1,4 +1,4 @@
-// A chat is only text and tokens. The engine finds out how much of it the cache holds.
+// A chat is only text and tokens. The engine finds out how much of it the KV cache holds.
 
 #include "base/throw.h"
 #include "format/identify.h"
@@ -59,7 +59,7 @@ struct Conversation {
            context(),
            std::ssize(alone) >= context() ? "ask for fewer with max_tokens"
                                           : "let the chat drop its oldest turns, start another");
-    // What stays must be read again, so this makes room for a while.
+    // Dropping a turn invalidates the KV cache, so free a quarter of the context at once.
     while (dropped + 1 < turns.size() && std::ssize(tokens) > context() - 1 - context() / 4)
       tokens = tokens_from(++dropped);
     return tokens;

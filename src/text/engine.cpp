@@ -87,8 +87,8 @@ int64_t Engine::advance(std::span<const int32_t> tokens, std::vector<float>& log
   int64_t count = std::min(std::ssize(tokens) - position, language_.chunk());
   int64_t length = count;
   if (language_.has_fixed_chunks() && count > 1 && count < language_.chunk()) {
-    // What pads a chunk spoils only later positions, and its logits, so the last token waits for its own
-    // call.
+    // Padding harms only later positions of the KV cache, and the chunk's logits. So the last token is left
+    // for a call of its own.
     const bool has_room = position + language_.chunk() <= language_.context();
     count = has_room ? count - 1 : 1;
     length = count > 1 ? language_.chunk() : 1;

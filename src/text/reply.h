@@ -36,7 +36,7 @@ struct Reply::State {
   End end = End::kNotYet;
   std::string unfinished_bytes;
   std::vector<float> logits;
-  /// Before and after the first token.
+  /// Of prefill and of decode.
   std::array<int64_t, 2> counts{};
   std::array<double, 2> seconds{};
 };

@@ -197,8 +197,9 @@ Tokens Tokenizer::letters_of(std::string_view word) const {
     word.remove_prefix(letter.size());
     const int32_t token = find(letter);
     Tokens bytes;
-    for (const char byte : token<0 && table_.byte_tokens()->size()> 0 ? letter : "")
-      bytes.push_back(table_.byte_tokens()->Get(static_cast<uint8_t>(byte)));
+    if (token < 0 && table_.byte_tokens()->size() != 0) {
+      for (const char byte : letter) bytes.push_back(table_.byte_tokens()->Get(static_cast<uint8_t>(byte)));
+    }
     if (!bytes.empty() && std::ranges::min(bytes) >= 0) {
       letters.insert(letters.end(), bytes.begin(), bytes.end());
       continue;

@@ -7,6 +7,7 @@
 #include <array>
 #include <mutex>
 
+#include "base/text.h"
 #include "base/throw.h"
 
 namespace rushlight::text {
@@ -16,33 +17,8 @@ const uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.empty() ? "" : text.data());
 }
 
-struct Front {
-  /// How many bytes are the start of a character, and how many it needs.
-  size_t valid;
-  size_t needed;
-};
-
-Front front_of(std::string_view text) {
-  const uint8_t* bytes = bytes_of(text);
-  const uint8_t lead = bytes[0];
-  if (lead < 0x80) return {1, 1};
-  if (lead < 0xc2 || lead > 0xf4) return {0, 1};
-  Front front{1, lead < 0xe0 ? 2U : lead < 0xf0 ? 3U : 4U};
-  // The second byte rules out long forms, surrogates and what lies beyond Unicode.
-  uint8_t low = lead == 0xe0 ? 0xa0 : lead == 0xf0 ? 0x90 : 0x80;
-  uint8_t high = lead == 0xed ? 0x9f : lead == 0xf4 ? 0x8f : 0xbf;
-  for (; front.valid < std::min(front.needed, text.size()) && low <= bytes[front.valid] &&
-         bytes[front.valid] <= high;
-       ++front.valid) {
-    low = 0x80;
-    high = 0xbf;
-  }
-  return front;
-}
-
 bool starts_with_space(std::string_view text) {
-  utf8proc_int32_t character = 0;
-  utf8proc_iterate(bytes_of(text), std::ssize(text), &character);
+  const auto character = static_cast<utf8proc_int32_t>(decode_utf8(text).code);
   const utf8proc_category_t category = utf8proc_category(character);
   return (character >= '\t' && character <= '\r') || character == 0x85 ||
          (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
@@ -56,12 +32,12 @@ std::string oniguruma_message(int code, OnigErrorInfo details = {}) {
 
 }  // namespace
 
-size_t character_bytes(std::string_view text) { return std::min(front_of(text).needed, text.size()); }
+size_t character_bytes(std::string_view text) { return std::min(decode_utf8(text).needed, text.size()); }
 
 void expect_utf8(std::string_view text, std::string_view role) {
   for (size_t at = 0; at < text.size(); at += character_bytes(text.substr(at))) {
-    const Front front = front_of(text.substr(at));
-    if (front.valid != front.needed) fail(ErrorKind::kInput, "{} is not UTF-8, at byte {}", role, at);
+    if (!decode_utf8(text.substr(at)).is_whole())
+      fail(ErrorKind::kInput, "{} is not UTF-8, at byte {}", role, at);
   }
 }
 
@@ -69,9 +45,9 @@ std::string take_characters(std::string& bytes, bool is_last) {
   std::string whole;
   std::string_view rest = bytes;
   while (!rest.empty()) {
-    const Front front = front_of(rest);
-    if (front.valid < front.needed && front.valid == rest.size() && !is_last) break;
-    whole += front.valid == front.needed ? rest.substr(0, front.valid) : "\uFFFD";
+    const Utf8Character front = decode_utf8(rest);
+    if (!front.is_whole() && front.valid == rest.size() && !is_last) break;
+    whole += front.is_whole() ? rest.substr(0, front.valid) : "\uFFFD";
     rest.remove_prefix(std::max<size_t>(front.valid, 1));
   }
   bytes.erase(0, bytes.size() - rest.size());
