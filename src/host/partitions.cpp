@@ -1,5 +1,6 @@
 #include "host/partitions.h"
 
+#include "backends/payload_files.h"
 #include "base/arithmetic.h"
 #include "base/letter_case.h"
 #include "base/text.h"
@@ -42,8 +43,8 @@ bool is_whole_method(const Partition& partition, const Signature& method) {
          std::ranges::none_of(method.inputs, &Port::mutated);
 }
 
-/// By the name of each input that the CPU checks as an index first, the count of rows. A bare graph cannot
-/// check.
+/// For each input that the CPU range-checks as an index before the partition, its upper bound. A bare payload
+/// has no such step, so whoever runs it must check.
 std::map<std::string, int64_t> index_limits(const plan::Plan& plan) {
   std::map<std::string, int64_t> limits;
   const plan::Partition& partition = *plan.partitions()->Get(0);
@@ -68,6 +69,12 @@ std::map<std::string, int64_t> index_limits(const plan::Plan& plan) {
   return limits;
 }
 
+const backends::PayloadFile* payload_file_of(const std::filesystem::path& path) {
+  const auto* found =
+      std::ranges::find(backends::kPayloadFiles, ending_of(path), &backends::PayloadFile::ending);
+  return found != std::end(backends::kPayloadFiles) ? found : nullptr;
+}
+
 }  // namespace
 
 std::vector<Partition> read_partitions(const Program::Contents& contents, const plan::Plan& plan) {
@@ -86,24 +93,20 @@ std::vector<Partition> read_partitions(const Program::Contents& contents, const 
   return partitions;
 }
 
-bool is_bare(const std::filesystem::path& path) {
-  const std::string ending = ending_of(path);
-  return ending == ".tosa" || ending == ".vgf" || ending == ".bin";
-}
+bool is_bare(const std::filesystem::path& path) { return payload_file_of(path) != nullptr; }
 
 void save_bare_graph(const Program& program, const std::filesystem::path& path) {
   const Signature& method = program.methods()[0];
   const plan::Plan& plan = program.contents().container.plan(0);
-  const std::string kind = ending_of(path).substr(1);
-  const std::string_view target = kind == "tosa" ? "tosa:TOSA-1.0+INT" : kind == "bin" ? "qnn:SM8650" : "vgf";
+  const backends::PayloadFile& kind = *payload_file_of(path);
   if (program.methods().size() != 1 || plan.state_bytes() != 0)
-    unsupported("a .{} file holds one method with no state; save a .pte file", kind);
-  if (method.partitions.size() != 1 ||
-      !method.partitions[0].target.starts_with(target.substr(0, target.find(':'))) ||
+    unsupported("a {} file holds one method with no state; save a .pte file", kind.ending);
+  if (method.partitions.size() != 1 || !method.partitions[0].target.starts_with(kind.family) ||
       !is_whole_method(method.partitions[0], method)) {
     const std::string reasons = describe_cpu_calls(plan);
     unsupported(
-        "a .{} file needs the whole model in one partition for a target such as {}{}{}", kind, target,
+        "a {} file needs the whole model in one partition for a target such as {}{}{}", kind.ending,
+        kind.example,
         reasons.empty() ? ", with every output computed from the inputs" : "; these are not in one:\n",
         reasons);
   }
