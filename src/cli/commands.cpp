@@ -83,17 +83,12 @@ std::string compile_command(const Request& request) {
   beside.replace_extension(ending_of(beside) == ".pte" ? ".rushlight.pte" : ".pte");
   const std::string output = request.output.empty() ? beside.string() : request.output;
   refuse_overwriting(request, output);
-  CompileOptions options{.runtime = request.runtime,
-                         .precision = request.precision,
-                         .keep_on_cpu = request.keep_on_cpu,
-                         .custom_ops = {request.custom_ops.begin(), request.custom_ops.end()},
-                         .dump = request.dump,
-                         .data = request.data,
-                         .calibration = {request.calibration},
-                         .quantized_io = request.quantized_io,
-                         .intermediates = request.intermediates,
-                         .strip = request.strip,
-                         .checksum = request.checksum};
+  CompileOptions options = request.compiling;
+  options.custom_ops = {request.custom_ops.begin(), request.custom_ops.end()};
+  options.dump = request.dump;
+  options.data = request.data;
+  options.calibration = {request.calibration};
+  options.intermediates = request.intermediates;
   std::ranges::transform(request.targets, std::back_inserter(options.targets), Target::parse);
   for (const auto& [op, shader] : request.shaders) options.shaders[op] = Shader::parse(shader);
   if (!request.check_inputs.empty())

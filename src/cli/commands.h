@@ -17,10 +17,9 @@ struct Request {
   std::vector<std::filesystem::path> inputs;
   std::string output;
   std::vector<std::string> targets;
-  std::string runtime = "rushlight";
-  std::string precision = "fp32";
+  /// The options that need no conversion.
+  CompileOptions compiling;
   std::string save_data;
-  std::vector<std::string> keep_on_cpu;
   std::string dump;
   std::vector<std::filesystem::path> data;
   std::vector<std::pair<std::string, std::string>> custom_ops;
@@ -30,14 +29,11 @@ struct Request {
   std::string calibration;
   std::string statistics;
   std::optional<double> least_cosine;
-  std::vector<std::string> quantized_io;
   std::string check_inputs;
   std::string check_outputs;
   std::optional<double> least_db;
   bool checks = false;
   bool intermediates = false;
-  bool strip = false;
-  std::optional<bool> checksum;
   std::string method;
   std::string device;
   std::string runner;
@@ -58,8 +54,8 @@ struct Request {
   bool is_raw = false;
 };
 
-/// To the standard output. Returns whether that worked.
-bool print_result(std::string_view text);
+/// To the standard output. Throws if that fails.
+void print_result(std::string_view text);
 /// To the standard error.
 void print_error(std::string_view message);
 

@@ -16,9 +16,9 @@ namespace fs = std::filesystem;
 std::string trimmed(std::string text) { return text.erase(text.find_last_not_of(" \r\n") + 1); }
 
 /// A new folder on the device, which goes when this does.
-class Visit {
+class RemoteFolder {
  public:
-  explicit Visit(const std::string& device)
+  explicit RemoteFolder(const std::string& device)
       : device_(device), is_adb_(lower_case(device).starts_with("adb:")) {
     address_ = device.substr(device.find(':') + 1);
     if (!(is_adb_ || lower_case(device).starts_with("ssh:")) || address_.empty() || address_.starts_with('-'))
@@ -32,10 +32,10 @@ class Visit {
     folder_ = line.substr(line.find(' ') + 1) + "/" + name_;
   }
 
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
+  RemoteFolder(const RemoteFolder&) = delete;
+  RemoteFolder& operator=(const RemoteFolder&) = delete;
 
-  ~Visit() {
+  ~RemoteFolder() {
     try {
       shell("rm -rf " + shell_word(folder_));
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a device that has gone keeps it.
@@ -46,8 +46,8 @@ class Visit {
 
   void send(const fs::path& file, const std::string& name) const {
     const std::string there = folder_ + "/" + name;
-    is_adb_ ? call({"push", fs::absolute(file), there})
-            : call({"cat > " + shell_word(there)}, {.in = fs::absolute(file)});
+    if (is_adb_) return call({"push", fs::absolute(file), there});
+    call({"cat > " + shell_word(there)}, {.in = fs::absolute(file)});
   }
 
   void send_content(const Bytes& content, const std::string& name) const {
@@ -71,8 +71,9 @@ class Visit {
   std::string shell(const std::string& command) const {
     const process::Streams streams{.out = here_ / "printed"};
     const std::string mark = "@" + name_ + "@";
-    const std::string marked = fmt::format("printf {0} && {1} && printf {0}", mark, command);
-    is_adb_ ? call({"shell", marked}, streams) : call({marked}, streams);
+    std::vector words{fmt::format("printf {0} && {1} && printf {0}", mark, command)};
+    if (is_adb_) words.insert(words.begin(), "shell");
+    call(words, streams);
     const Bytes printed = os::map_file(streams.out);
     const size_t first = printed.text().find(mark);
     const size_t last = printed.text().rfind(mark);
@@ -115,36 +116,36 @@ fs::path find_runner(const Request& request, const std::string& machine) {
   }
 }
 
-void start(const Visit& visit, std::string_view action, const Request& request, const Program& program,
-           const std::vector<io::Array>& inputs) {
-  visit.send(find_runner(request, visit.machine()), "runner");
-  visit.send_content(program.bytes(), "model.pte");
-  for (size_t i = 0; i < request.data.size(); ++i) visit.send(request.data[i], fmt::format("data{}.ptd", i));
+void start(const RemoteFolder& remote, std::string_view action, const Request& request,
+           const Program& program, const std::vector<io::Array>& inputs) {
+  remote.send(find_runner(request, remote.machine()), "runner");
+  remote.send_content(program.bytes(), "model.pte");
+  for (size_t i = 0; i < request.data.size(); ++i) remote.send(request.data[i], fmt::format("data{}.ptd", i));
   for (size_t i = 0; i < inputs.size(); ++i)
-    visit.send_content(Bytes::holding(io::write_npy(inputs[i].tensor)), fmt::format("input{}.npy", i));
-  visit.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, shell_word(request.method),
-                              request.running.threads, request.seconds));
+    remote.send_content(Bytes::holding(io::write_npy(inputs[i].tensor)), fmt::format("input{}.npy", i));
+  remote.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, shell_word(request.method),
+                               request.running.threads, request.seconds));
 }
 
 }  // namespace
 
 std::vector<io::Array> run_on_device(const Request& request, const Program& program, const Signature& method,
                                      const std::vector<io::Array>& inputs) {
-  const Visit visit(request.device);
-  start(visit, "run", request, program, inputs);
+  const RemoteFolder remote(request.device);
+  start(remote, "run", request, program, inputs);
   std::vector<io::Array> outputs;
   outputs.reserve(method.outputs.size());
   for (const Port& port : method.outputs)
     outputs.push_back(
-        io::read_npy(port.name, visit.fetch(fmt::format("output{}.npy", outputs.size())).text()));
+        io::read_npy(port.name, remote.fetch(fmt::format("output{}.npy", outputs.size())).text()));
   return outputs;
 }
 
 Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
                          const std::vector<io::Array>& inputs) {
-  const Visit visit(request.device);
-  start(visit, action, request, program, inputs);
-  return visit.fetch("report");
+  const RemoteFolder remote(request.device);
+  start(remote, action, request, program, inputs);
+  return remote.fetch("report");
 }
 
 }  // namespace rushlight::cli

@@ -1,23 +1,15 @@
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <csignal>
 #include <iostream>
 
 #include "base/throw.h"
 #include "cli/commands.h"
+#include "os/console.h"
 #include "os/files.h"
 
 namespace rushlight::cli {
 namespace {
 
 volatile std::sig_atomic_t is_stopped = 0;
-
-[[noreturn]] void fail_to(std::string_view action, int code = errno) {
-  fail(ErrorKind::kFailure, "cannot {}: {}", action, std::generic_category().message(code));
-}
 
 /// While it lives, an interrupt ends only the reply.
 class InterruptGuard {
@@ -34,52 +26,18 @@ class InterruptGuard {
   void (*earlier_)(int);
 };
 
-/// While it lives, no other command takes a turn in this chat. Saving replaces the chat's file, and a lock on
-/// its folder would hold up other chats, so the lock is on a file beside it.
-class ChatLock {
- public:
-  explicit ChatLock(const std::filesystem::path& chat) {
-    const std::filesystem::path target = weakly_canonical(absolute(chat));
-    path_ = target.parent_path() / fmt::format(".{:.200}.lock", target.filename().string());
-    // Its last holder removed it, so the one that was waited for is no longer the lock.
-    for (struct stat facts{}; facts.st_nlink == 0;) {
-      if (descriptor_ >= 0) close(descriptor_);
-      descriptor_ = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-      if (descriptor_ < 0) fail_to("write " + chat.string());
-      if (flock(descriptor_, LOCK_EX) != 0 || fstat(descriptor_, &facts) != 0) {
-        const int code = errno;
-        close(descriptor_);
-        fail_to("lock " + chat.string(), code);
-      }
-    }
-  }
-  ChatLock(const ChatLock&) = delete;
-  ChatLock& operator=(const ChatLock&) = delete;
-  ~ChatLock() {
-    unlink(path_.c_str());
-    close(descriptor_);
-  }
-
- private:
-  std::filesystem::path path_;
-  int descriptor_ = -1;
-};
-
 void print(Reply reply) {
-  const auto show = [](std::string_view text) {
-    if (!print_result(text)) fail_to("write to the standard output");
-  };
   try {
     const InterruptGuard guard;
     while (const std::optional<std::string> piece = reply.next()) {
-      show(*piece);
+      print_result(*piece);
       if (is_stopped != 0) reply.cancel();
     }
   } catch (const Error&) {
-    print_result("\n");
+    std::ignore = without_throwing([] { print_result("\n"); });
     throw;
   }
-  show("\n");
+  print_result("\n");
   const Reply::Speed speed = reply.speed();
   std::cerr << fmt::format("[prompt: {} tokens, {:.0f} per second; reply: {} tokens, {:.1f} per second]\n",
                            speed.prompt_tokens, speed.prompt_tokens_per_second, reply.tokens().size(),
@@ -100,17 +58,18 @@ void read_chat(Chat& chat, const Request& request) {
 
 void take_turn(Chat& chat, std::string_view message, const Request& request) {
   if (request.chat_file.empty()) return print(chat.send(message, request.sampling));
-  const ChatLock lock(request.chat_file);
-  // Another command may have taken turns since our last.
-  read_chat(chat, request);
-  const Reply reply = chat.send(message, request.sampling);
-  try {
-    print(reply);
-  } catch (const Error&) {
+  os::with_lock_file(request.chat_file, [&] {
+    // Another command may have taken turns since our last.
+    read_chat(chat, request);
+    const Reply reply = chat.send(message, request.sampling);
+    try {
+      print(reply);
+    } catch (const Error&) {
+      chat.save(request.chat_file);
+      throw;
+    }
     chat.save(request.chat_file);
-    throw;
-  }
-  chat.save(request.chat_file);
+  });
 }
 
 /// Without the byte order mark and the carriage return that Windows' programs put around a line.
@@ -122,7 +81,7 @@ std::string_view message_in(std::string_view line) {
 }
 
 void answer_lines(Chat& chat, const Request& request) {
-  const bool is_interactive = isatty(STDIN_FILENO) != 0;
+  const bool is_interactive = os::is_terminal(os::Stream::kInput);
   for (std::string line; std::cerr << (is_interactive ? "> " : ""), std::getline(std::cin, line);) {
     try {
       if (!message_in(line).empty()) take_turn(chat, message_in(line), request);
@@ -132,7 +91,8 @@ void answer_lines(Chat& chat, const Request& request) {
       print_error(error.what());
     }
   }
-  if (std::ferror(stdin) != 0) fail_to("read the standard input");
+  if (std::ferror(stdin) != 0)
+    throw std::system_error(errno, std::generic_category(), "cannot read the standard input");
 }
 
 }  // namespace
@@ -143,7 +103,7 @@ std::string generate_command(const Request& request) {
   if (!request.prompt) inputs.emplace_back("/dev/stdin");
   os::refuse_overwriting({request.chat_file}, inputs);
   // If the reader goes away, the turn is still to be saved.
-  if (!request.chat_file.empty()) std::ignore = std::signal(SIGPIPE, SIG_IGN);
+  if (!request.chat_file.empty()) os::survive_closed_pipe();
   const LanguageModel model(Program(request.model, request.data), request.running);
   if (request.prompt && !request.chat.system && request.chat_file.empty()) {
     print(request.is_raw ? model.complete(*request.prompt, request.sampling)
@@ -152,7 +112,11 @@ std::string generate_command(const Request& request) {
   }
   Chat chat(model, request.chat);
   read_chat(chat, request);
-  request.prompt ? take_turn(chat, *request.prompt, request) : answer_lines(chat, request);
+  if (request.prompt) {
+    take_turn(chat, *request.prompt, request);
+  } else {
+    answer_lines(chat, request);
+  }
   return {};
 }
 

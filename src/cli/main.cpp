@@ -1,23 +1,18 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
-#include <csignal>
 #include <iostream>
 #include <sstream>
 
 #include "base/text.h"
 #include "cli/commands.h"
 #include "driver/spelling.h"
+#include "os/console.h"
+#include "os/platform.h"
 
 namespace rushlight::cli {
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
-
-/// The descriptor that was the standard output.
-int results = -1;
 
 void add_quantization_options(CLI::App& compile, Request& request) {
   NumberFormat& format = request.format;
@@ -50,7 +45,7 @@ void add_quantization_options(CLI::App& compile, Request& request) {
           "Finer weights, which are slower on x86")};
   for (CLI::Option* detail : details) detail->needs(quantize);
   group
-      ->add_option("--quantized-io", request.quantized_io,
+      ->add_option("--quantized-io", request.compiling.quantized_io,
                    "Inputs and outputs to make integers, with commas between; 'inputs,outputs' for all")
       ->delimiter(',')
       ->allow_extra_args(false);
@@ -69,20 +64,25 @@ void add_shipping_options(CLI::App& compile, Request& request) {
   for (CLI::Option* detail : details) detail->needs(check);
   // Bound to the optional itself, the flag would set it to false when absent.
   group->add_flag_function(
-      "--checksum,!--no-checksum", [&request](int64_t count) { request.checksum = count > 0; },
+      "--checksum,!--no-checksum", [&request](int64_t count) { request.compiling.checksum = count > 0; },
       "Make each load refuse a damaged file, which is the default");
-  group->add_flag("--strip", request.strip, "Leave the names of nodes and modules, and source lines, out");
+  group->add_flag("--strip", request.compiling.strip,
+                  "Leave the names of nodes and modules, and source lines, out");
   group->add_flag("--intermediates", request.intermediates,
                   "Let `compare` see the result of every call, inside delegates too");
   group->add_option("--dump", request.dump, "A folder for the graph after each stage");
+}
+
+void add_threads(CLI::App& runs, ModelOptions& options) {
+  runs.add_option("--threads", options.threads, "By default one for each fast core, up to 8")
+      ->check(CLI::NonNegativeNumber);
 }
 
 void add_running_options(CLI::App& runs, Request& request) {
   runs.add_option("inputs", request.inputs,
                   ".npy or .npz files, by the names of the model's inputs or in their order");
   runs.add_option("--method", request.method, "By default forward, or the only one");
-  runs.add_option("--threads", request.running.threads, "By default one for each fast core, up to 8")
-      ->check(CLI::NonNegativeNumber);
+  add_threads(runs, request.running);
 }
 
 void add_device_options(CLI::App& runs, Request& request) {
@@ -117,8 +117,7 @@ void add_generation_options(CLI::App& generate, Request& request) {
   generate.add_option("--repetition-penalty", sampling.repetition_penalty,
                       "Above 1, it makes earlier tokens less likely");
   generate.add_option("--seed", sampling.seed, "For draws that can be repeated");
-  generate.add_option("--threads", request.running.threads, "By default one for each fast core, up to 8")
-      ->check(CLI::NonNegativeNumber);
+  add_threads(generate, request.running);
   const std::array chat{
       generate.add_option("--system", request.chat.system, "The system prompt"),
       generate.add_option("--chat", request.chat_file, "A file that keeps the chat, to go on with it later"),
@@ -140,12 +139,13 @@ void add_compiling_options(CLI::App& compile, Request& request) {
                   "of preference")
       ->allow_extra_args(false);
   compile
-      .add_option("--keep-on-cpu", request.keep_on_cpu,
+      .add_option("--keep-on-cpu", request.compiling.keep_on_cpu,
                   "A module, node, operator or module type that no delegate may take")
       ->allow_extra_args(false);
-  compile.add_option("--runtime", request.runtime,
+  compile.add_option("--runtime", request.compiling.runtime,
                      "rushlight, or executorch for a file that a stock ExecuTorch runs");
-  compile.add_option("--precision", request.precision, "fp32, or fp16 for AArch64 CPUs that compute in it");
+  compile.add_option("--precision", request.compiling.precision,
+                     "fp32, or fp16 for AArch64 CPUs that compute in it");
   compile.add_option("--save-data", request.save_data,
                      "A .ptd file for the weights, which programs can share");
   compile
@@ -257,11 +257,6 @@ void expand_home(Request& request) {
   }
 }
 
-void print_or_throw(std::string_view text) {
-  if (!print_result(text))
-    throw std::system_error(errno, std::generic_category(), "cannot write to the standard output");
-}
-
 int run(int argc, char** argv) {
   Request request;
   std::string (*chosen)(const Request&) = nullptr;
@@ -286,42 +281,36 @@ int run(int argc, char** argv) {
   });
   add_options(app, request);
   // Vendors' libraries print to the standard output, where only results belong.
-  results = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  dup2(STDERR_FILENO, STDOUT_FILENO);
+  os::reserve_standard_output();
   // A limit on the size of files then fails a write as a full disk does, and leaves no temporary file.
-  std::ignore = std::signal(SIGXFSZ, SIG_IGN);
+  os::survive_file_size_limit();
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     std::ostringstream help;
     if (app.exit(error, help) != 0) return kWrongUsage;
-    print_or_throw(help.str());
+    print_result(help.str());
     return 0;
   }
   expand_home(request);
-  print_or_throw(chosen(request));
+  print_result(chosen(request));
   return 0;
 }
 
 }  // namespace
 
-bool print_result(std::string_view text) {
-  static const bool kIsTerminal = isatty(results) != 0;
+void print_result(std::string_view text) {
+  static const bool kIsTerminal = os::is_terminal(os::Stream::kOutput);
   // A terminal would take some control characters in a model's text as commands.
   std::string shown(text);
   if (kIsTerminal)
     std::erase_if(shown, [](unsigned char byte) { return byte < ' ' && byte != '\n' && byte != '\t'; });
-  for (std::string_view rest = shown; !rest.empty();) {
-    const ssize_t count = write(results, rest.data(), rest.size());
-    if (count < 0 && errno != EINTR) return false;
-    rest.remove_prefix(std::max<ssize_t>(count, 0));
-  }
-  return true;
+  os::print(shown);
 }
 
 void print_error(std::string_view message) {
-  const char* refusal = std::getenv("NO_COLOR");  // NOLINT(concurrency-mt-unsafe)
-  const bool has_colour = isatty(STDERR_FILENO) != 0 && (refusal == nullptr || *refusal == '\0');
+  const bool has_colour =
+      os::is_terminal(os::Stream::kError) && os::environment_variable("NO_COLOR").value_or("").empty();
   std::cerr << (has_colour ? "\033[1;31mrushlight:\033[0m " : "rushlight: ") << printable(message, true)
             << '\n';
 }

@@ -1,6 +1,10 @@
 #include "format/identify.h"
 
 #include <algorithm>
+#include <cstring>
+
+#include "format/container.h"
+#include "format/data_file.h"
 
 #define RL_EXPORT_ADVICE                                                                           \
   "; Rushlight starts from the PyTorch module: pass it to rushlight.compile, or save a .pt2 with " \
@@ -31,7 +35,20 @@ Identity identify_zip(std::string_view content) {
   return other(has(".npy") ? "a NumPy archive" : "a zip archive of something else");
 }
 
+template <class Header>
+bool read_header(std::string_view content, Header& header) {
+  if (content.size() < Header::kPosition + sizeof header) return false;
+  std::memcpy(&header, &content[Header::kPosition], sizeof header);
+  return header.magic == Header::kMagic;
+}
+
 }  // namespace
+
+size_t table_bytes(std::string_view content) {
+  if (ExtendedHeader header; read_header(content, header)) return header.program_bytes;
+  if (DataHeader header; read_header(content, header)) return header.table_start + header.table_bytes;
+  return 0;
+}
 
 Identity identify(std::string_view content) {
   const auto has_at = [&](size_t at, std::string_view magic) {

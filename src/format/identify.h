@@ -15,4 +15,8 @@ struct Identity {
 /// Guesses what a file is, so that an error can say more than that it is the wrong one.
 Identity identify(std::string_view content);
 
+/// How much of a `.pte` or `.ptd` file comes before its segments, by its unchecked header. It is 0 for
+/// others.
+size_t table_bytes(std::string_view content);
+
 }  // namespace rushlight::format

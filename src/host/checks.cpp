@@ -1,4 +1,4 @@
-#include "host/checks.h"
+// Runs the samples that a program holds.
 
 #include "base/dtype.h"
 #include "base/throw.h"
@@ -7,7 +7,7 @@
 #include "host/program.h"
 #include "io/arrays/npy.h"
 
-namespace rushlight::host {
+namespace rushlight {
 namespace {
 
 io::Arrays read_arrays(const flatbuffers::Vector<flatbuffers::Offset<plan::Array>>& stored) {
@@ -27,21 +27,22 @@ struct Verdicts {
 void run_samples(Method& method, const plan::Plan& plan, Verdicts& verdicts) {
   const Signature& signature = method.signature();
   for (int number = 1; const plan::Sample* sample : *plan.samples()) {
-    const io::Arrays got = run_on_copies(method, read_arrays(*sample->inputs()));
+    const io::Arrays got = host::run_on_copies(method, read_arrays(*sample->inputs()));
     for (size_t i = 0; const io::Array& wanted : read_arrays(*sample->outputs())) {
-      Deviation deviation;
+      host::Deviation deviation;
       deviation.add(got[i].tensor, wanted.tensor);
       const float least = sample->limits()->Get(i);
       const bool is_exact = category_of(wanted.tensor.dtype) < Category::kFloat;
       const bool passes =
           static_cast<float>(is_exact ? deviation.equal_share() : deviation.decibels()) >= least;
       verdicts.failures += passes ? 0 : 1;
-      verdicts.lines += fmt::format("{} {}, sample {}, {}: {}\n", passes ? "ok    " : "FAILED",
-                                    printable(signature.name), number, printable(got[i].name),
-                                    is_exact ? fmt::format("{:.1f}% equal, and it needs {:.1f}%",
-                                                           100 * deviation.equal_share(), 100 * least)
-                                             : fmt::format("signal-to-noise ratio {}, and it needs {:.1f} dB",
-                                                           decibels_phrase(deviation.decibels()), least));
+      verdicts.lines += fmt::format(
+          "{} {}, sample {}, {}: {}\n", passes ? "ok    " : "FAILED", printable(signature.name), number,
+          printable(got[i].name),
+          is_exact
+              ? fmt::format("{:.1f}% equal, and it needs {:.1f}%", 100 * deviation.equal_share(), 100 * least)
+              : fmt::format("signal-to-noise ratio {}, and it needs {:.1f} dB",
+                            host::decibels_phrase(deviation.decibels()), least));
       ++i;
     }
     ++number;
@@ -50,19 +51,19 @@ void run_samples(Method& method, const plan::Plan& plan, Verdicts& verdicts) {
 
 }  // namespace
 
-std::string run_checks(Model& model) {
+std::string Model::check() {
   Verdicts verdicts;
-  for (size_t index = 0; const Signature& method : model.program().methods()) {
-    model.reset();
-    run_samples(model.method(method.name), model.program().contents().container.plan(index++), verdicts);
+  for (size_t index = 0; const Signature& signature : program().methods()) {
+    reset();
+    run_samples(method(signature.name), program().contents().container.plan(index++), verdicts);
   }
-  model.reset();
+  reset();
   if (verdicts.lines.empty())
     fail(ErrorKind::kInput, "the program holds no samples; compile it with checks=, or with --check");
   if (verdicts.failures > 0)
-    fail(ErrorKind::kFailure, "the check failed with the {} kernels:\n{}", model.isa(),
+    fail(ErrorKind::kFailure, "the check failed with the {} kernels:\n{}", isa(),
          verdicts.lines.substr(0, verdicts.lines.size() - 1));
-  return verdicts.lines + fmt::format("the check passed with the {} kernels\n", model.isa());
+  return verdicts.lines + fmt::format("the check passed with the {} kernels\n", isa());
 }
 
-}  // namespace rushlight::host
+}  // namespace rushlight

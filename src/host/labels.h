@@ -7,9 +7,9 @@
 namespace rushlight::host {
 
 /// Shows a tracer each value that a plan has a label for.
-class LabelTeller final : public runtime::StepHook {
+class LabelHook final : public runtime::StepHook {
  public:
-  explicit LabelTeller(Tracer& tracer) : tracer_(tracer) {}
+  explicit LabelHook(Tracer& tracer) : tracer_(tracer) {}
 
   void before(const runtime::Executor& executor, uint32_t step) override;
   void after(const runtime::Executor& executor, uint32_t step) override;

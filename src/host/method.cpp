@@ -86,8 +86,8 @@ void LoadedMethod::run(std::span<const Tensor> inputs, std::span<const Tensor> o
   run(inputs, [&outputs](size_t index, const Tensor&) { return outputs[index]; });
 }
 
-// Only the look afterwards vouches for the results. The one before spares a run on weights that are gone,
-// and matters if the app has taken SIGBUS for itself. A call that closely follows another can do without it.
+// Only the check after the run proves that the mapped weights were intact. The one before avoids running on a
+// truncated file, which matters if the app has replaced our SIGBUS handler. Back-to-back calls skip it.
 void LoadedMethod::run(std::span<const Tensor> inputs, const OutputProvider& provide) {
   constexpr std::chrono::microseconds kCloselyFollows{50};
   const std::lock_guard lock(mutex_);

@@ -1,19 +1,16 @@
 #include "host/model.h"
 
-#include <cstdlib>
-
 #include "base/letter_case.h"
 #include "base/throw.h"
-#include "host/checks.h"
 #include "os/files.h"
 #include "os/platform.h"
 
 namespace rushlight {
 
 const host::Isa& host::isa_from_environment() {
-  const char* forced = std::getenv("RUSHLIGHT_ISA");  // NOLINT(concurrency-mt-unsafe): we never set any.
   const host::Isa* isa = nullptr;
-  const Status status = host::choose_isa(lower_case(forced != nullptr ? forced : ""), isa);
+  const Status status =
+      host::choose_isa(lower_case(os::environment_variable("RUSHLIGHT_ISA").value_or("")), isa);
   if (!status.ok()) fail(status.kind(), "RUSHLIGHT_ISA: {}", status.message());
   return *isa;
 }
@@ -45,7 +42,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
   environment.operators = operators;
   environment.delegates = delegates;
   environment.memory = &memory;
-  if (options.tracer != nullptr) environment.hook = &teller.emplace(*options.tracer);
+  if (options.tracer != nullptr) environment.hook = &label_hook.emplace(*options.tracer);
 
   os::throw_if_changed(program.contents().weights);
   const format::Container& container = program.contents().container;
@@ -80,8 +77,6 @@ std::string_view Model::isa() const { return instance_->isa.name; }
 Method& Model::method(std::string_view name) {
   return instance_->methods[host::find_method(program(), name)];
 }
-
-std::string Model::check() { return host::run_checks(*this); }
 
 void Model::reset() { instance_->reset(); }
 

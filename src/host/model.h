@@ -33,7 +33,7 @@ struct Model::Instance {
   std::vector<const kernels::Kernel*> operators;
   std::vector<const Delegate*> delegates;
   os::LimitedMemory memory;
-  std::optional<host::LabelTeller> teller;
+  std::optional<host::LabelHook> label_hook;
   runtime::Environment environment;
   runtime::Block state;
   host::ModelMutex mutex;

@@ -6,7 +6,7 @@
 
 namespace rushlight::host {
 
-/// A mutex for a model's calls. It throws where waiting would never end.
+/// A mutex for a model's calls. It throws where it would deadlock: on re-entry, and after a fork.
 class ModelMutex {
  public:
   void lock();
@@ -15,7 +15,7 @@ class ModelMutex {
  private:
   std::mutex mutex_;
   std::atomic<std::thread::id> holder_;
-  /// How many forks lay behind the process that took it.
+  /// The holder's `os::fork_count`, or -1.
   std::atomic<int> forks_ = -1;
 };
 

@@ -1,7 +1,5 @@
 #include "host/thread_pool.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 
@@ -13,12 +11,14 @@ namespace {
 
 // Long enough to bridge a step that runs on one thread, or the gap between two calls from Python.
 constexpr std::chrono::microseconds kSpinTime{500};
-constexpr int kSpinsPerLook = 64;
+constexpr int kSpinsPerClockRead = 64;
 constexpr int kMostThreads = 1024;
 // At batch 1 more threads seldom help, and they would all spin.
 constexpr int kMostByDefault = 8;
 
-void relax() {
+/// One round of a spin loop. One that `yields` lets another thread have the core.
+void relax(bool yields) {
+  if (yields) return std::this_thread::yield();
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -28,7 +28,8 @@ void relax() {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int count) : process_(getpid()), is_crowded_(count > 1 && count > os::usable_cores()) {
+ThreadPool::ThreadPool(int count)
+    : forks_(os::fork_count()), is_oversubscribed_(count > 1 && count > os::usable_cores()) {
   if (count < 1 || count > kMostThreads)
     fail(ErrorKind::kInput, "threads is {}, but must be from 1 to {}", count, kMostThreads);
   shares_ = std::vector<Share>(count);
@@ -47,7 +48,7 @@ void ThreadPool::stop() {
   job_ += kNextJob;
   job_.notify_all();
   for (std::thread& worker : workers_) {
-    if (getpid() == process_) {
+    if (os::fork_count() == forks_) {
       worker.join();
     } else {
       new (&worker) std::thread();  // In a forked child the thread does not exist, and can only be forgotten.
@@ -69,7 +70,7 @@ void ThreadPool::run(int64_t tasks, Task task) {
   job_ -= kOpen;
   for (int spins = 0; (job_.load(std::memory_order_acquire) & kWorkers) != 0; ++spins) {
     // A worker that takes this long may be waiting for our core.
-    !is_crowded_&& spins < 64 * kSpinsPerLook ? relax() : std::this_thread::yield();
+    relax(is_oversubscribed_ || spins >= 64 * kSpinsPerClockRead);
   }
 }
 
@@ -88,8 +89,9 @@ uint32_t ThreadPool::wait_for_job_after(uint32_t last) {
   for (int64_t spins = 1;; ++spins) {
     const uint32_t job = job_.load(std::memory_order_acquire);
     if (job / kNextJob != last / kNextJob) return job;
-    is_crowded_ ? std::this_thread::yield() : relax();
-    if ((is_crowded_ || spins % kSpinsPerLook == 0) && std::chrono::steady_clock::now() > deadline) {
+    relax(is_oversubscribed_);
+    if ((is_oversubscribed_ || spins % kSpinsPerClockRead == 0) &&
+        std::chrono::steady_clock::now() > deadline) {
       ++sleepers_;
       job_.wait(job);
       --sleepers_;

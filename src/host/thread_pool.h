@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <thread>
 #include <vector>
@@ -51,9 +49,9 @@ class ThreadPool final : public kernels::Threads {
   std::atomic<bool> stopping_ = false;
   alignas(kAlignment) std::vector<Share> shares_;
   std::vector<std::thread> workers_;
-  pid_t process_;
+  int forks_;
   /// With more threads than cores, one that spins keeps another from its work.
-  bool is_crowded_;
+  bool is_oversubscribed_;
 };
 
 }  // namespace rushlight::host

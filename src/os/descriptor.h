@@ -1,13 +1,12 @@
 #pragma once
 
-// Plumbing for POSIX's files.
+// POSIX's files. Only the sources of `os` and `process` include this.
 
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <filesystem>
-
 #include "base/throw.h"
+#include "os/inputs.h"
 
 namespace rushlight::os {
 
@@ -28,6 +27,25 @@ struct Descriptor {
 
 inline int64_t nanoseconds(const timespec& time) {
   return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+}
+
+inline InputFile describe(const std::filesystem::path& path, const struct stat& facts) {
+  return {path,
+          facts.st_dev,
+          facts.st_ino,
+          facts.st_size,
+          nanoseconds(facts.st_mtim),
+          nanoseconds(facts.st_ctim)};
+}
+
+/// Returns whether all of it was written. If not, `errno` says why.
+inline bool write_all(int descriptor, std::string_view content) {
+  while (!content.empty()) {
+    const ssize_t count = write(descriptor, content.data(), content.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) content.remove_prefix(count);
+  }
+  return true;
 }
 
 /// Returns whether all of the bytes were there.

@@ -5,6 +5,7 @@
 
 #include <atomic>
 
+#include "os/descriptor.h"
 #include "os/heap.h"
 #include "os/mapping.h"
 
@@ -28,27 +29,24 @@ Bytes read_stream(const Descriptor& file, const fs::path& path) {
 
 Bytes open_range(int descriptor, const struct stat& facts, int64_t offset, int64_t size,
                  const fs::path& name) {
-  if (S_ISREG(facts.st_mode)) Inputs::note(name, facts);
-  if (size >= kLeastMapped) return Mapping::map(descriptor, facts, offset, size, name);
+  const InputFile file = describe(name, facts);
+  if (S_ISREG(facts.st_mode)) Inputs::note(file);
+  if (size >= kLeastMapped) return Mapping::map(descriptor, file, offset, size);
   if (size == 0) return {};
   const Allocation copy(size);
   struct stat after {};
   errno = 0;
   const bool is_whole = read_at(descriptor, offset, {copy.data(), static_cast<size_t>(size)});
   if ((!is_whole && errno != 0) || fstat(descriptor, &after) != 0) fail_to("read", name);
-  if (!is_whole || nanoseconds(after.st_mtim) != nanoseconds(facts.st_mtim))
+  if (!is_whole || nanoseconds(after.st_mtim) != file.modified)
     fail(ErrorKind::kFailure, "{} changed while it was read; try again once it is whole", name.string());
   return copy.first(size);
 }
 
 /// Returns 0, or else the error's code.
-int write_all(const Descriptor& file, std::string_view content) {
-  while (!content.empty()) {
-    const ssize_t count = write(file.number, content.data(), content.size());
-    if (count < 0 && errno != EINTR) return errno;
-    if (count > 0) content.remove_prefix(count);
-  }
-  // A network's file system may own up to a failure only at a close.
+int write_checked(const Descriptor& file, std::string_view content) {
+  if (!write_all(file.number, content)) return errno;
+  // A network file system may report a failed write only at a close.
   return close(fcntl(file.number, F_DUPFD_CLOEXEC, 0)) == 0 ? 0 : errno;
 }
 
@@ -102,7 +100,7 @@ void release_pages(const Bytes& bytes) {
   if (const Mapping* mapping = Mapping::of(bytes)) mapping->release_pages(bytes.span);
 }
 
-// The file is replaced by renaming, so only its folder lasts.
+// The lock is on the folder, since renaming replaces the file.
 void while_locked(const fs::path& path, FunctionRef<void()> change) {
   std::error_code reported_by_the_change;
   const Descriptor folder(
@@ -110,6 +108,21 @@ void while_locked(const fs::path& path, FunctionRef<void()> change) {
   while (flock(folder.number, LOCK_EX) != 0 && errno == EINTR) {
   }
   change();
+}
+
+void with_lock_file(const fs::path& path, FunctionRef<void()> change) {
+  const fs::path target = weakly_canonical(absolute(path));
+  const fs::path name = target.parent_path() / fmt::format(".{:.200}.lock", target.filename().string());
+  while (true) {
+    const Descriptor lock(open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666));
+    if (lock.number < 0) fail_to("write", path);
+    struct stat facts {};
+    if (flock(lock.number, LOCK_EX) != 0 || fstat(lock.number, &facts) != 0) fail_to("lock", path);
+    // Its last holder removed it while we waited, so it is no longer the lock.
+    if (facts.st_nlink == 0) continue;
+    const std::unique_ptr<const char, int (*)(const char*)> remover(name.c_str(), unlink);
+    return change();
+  }
 }
 
 void write_file(const fs::path& path, std::string_view content) {
@@ -127,7 +140,7 @@ void update_file(const fs::path& path, const Bytes& content) {
   if (exists && !S_ISREG(existing.st_mode)) {
     // Renaming would replace a device or a pipe instead of writing to it.
     const Descriptor stream(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-    if (const int code = stream.number < 0 ? errno : write_all(stream, content.text()))
+    if (const int code = stream.number < 0 ? errno : write_checked(stream, content.text()))
       fail_to("write", path, code);
     return throw_if_changed(content);
   }
@@ -138,11 +151,10 @@ void update_file(const fs::path& path, const Bytes& content) {
   if (file.number < 0) fail_to("write", path);
   if (exists) fchmod(file.number, existing.st_mode & 0777);
   try {
-    const int code = write_all(file, content.text());
+    const int code = write_checked(file, content.text());
     throw_if_changed(content);
     if (code != 0) fail_to("write", path, code);
-    // A disk may own up to being full only when flushed. That is worth waiting for if there is a file to
-    // lose.
+    // A full disk may show only at fsync, which is worth waiting for if an earlier file is at stake.
     if ((exists && fsync(file.number) != 0 && errno != EINVAL) ||
         rename(temporary.c_str(), target.c_str()) != 0)
       fail_to("write", path);

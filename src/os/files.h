@@ -33,5 +33,7 @@ void update_file(const std::filesystem::path& path, const Bytes& content);
 
 /// Runs `change` while no other thread or process does so for a file in the same folder.
 void while_locked(const std::filesystem::path& path, FunctionRef<void()> change);
+/// The same for long work, which holds up only others on the same file. It makes a hidden file beside that.
+void with_lock_file(const std::filesystem::path& path, FunctionRef<void()> change);
 
 }  // namespace rushlight::os

@@ -17,7 +17,7 @@ bool is_same_file(const InputFile& file, const struct stat& facts) {
   return file.device == facts.st_dev && file.inode == facts.st_ino;
 }
 
-bool is_as_it_was(const InputFile& file, const struct stat& facts) {
+bool is_unmodified(const InputFile& file, const struct stat& facts) {
   return file.modified == nanoseconds(facts.st_mtim) && file.bytes == facts.st_size;
 }
 
@@ -35,16 +35,15 @@ Inputs::~Inputs() { innermost = outer_; }
 std::vector<InputFile> Inputs::unchanged() const {
   for (const InputFile& file : files_) {
     struct stat now {};
-    if (stat(file.path.c_str(), &now) == 0 && is_same_file(file, now) && !is_as_it_was(file, now))
+    if (stat(file.path.c_str(), &now) == 0 && is_same_file(file, now) && !is_unmodified(file, now))
       fail(ErrorKind::kFailure, "{} changed while it was read; try again once it is whole",
            file.path.string());
   }
   return files_;
 }
 
-void Inputs::note(const fs::path& path, const struct stat& facts) {
-  for (Inputs* each = innermost; each != nullptr; each = each->outer_)
-    each->files_.push_back({path, facts.st_dev, facts.st_ino, nanoseconds(facts.st_mtim), facts.st_size});
+void Inputs::note(const InputFile& file) {
+  for (Inputs* each = innermost; each != nullptr; each = each->outer_) each->files_.push_back(file);
 }
 
 void Inputs::refuse_replacing(const fs::path& path) {
@@ -52,7 +51,7 @@ void Inputs::refuse_replacing(const fs::path& path) {
   if (innermost == nullptr || stat(path.c_str(), &facts) != 0) return;
   for (const Inputs* each = innermost; each != nullptr; each = each->outer_) {
     for (const InputFile& file : each->files_) {
-      if (is_same_file(file, facts) && is_as_it_was(file, facts)) refuse(path);
+      if (is_same_file(file, facts) && is_unmodified(file, facts)) refuse(path);
     }
   }
 }

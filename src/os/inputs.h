@@ -2,8 +2,6 @@
 
 // No output replaces an input.
 
-#include <sys/stat.h>
-
 #include <filesystem>
 #include <vector>
 
@@ -14,9 +12,10 @@ struct InputFile {
   std::filesystem::path path;
   uint64_t device;
   uint64_t inode;
-  /// A later file may get the inode of a deleted one, but not these with it.
-  int64_t modified;
+  /// A later file may reuse the inode of a deleted one, but not with the same size and mtime.
   int64_t bytes;
+  int64_t modified;  ///< The mtime, in nanoseconds.
+  int64_t changed;   ///< The ctime.
 };
 
 /// While it lives, it notes each file that its thread reads, and `write_file` refuses to replace those.
@@ -31,8 +30,8 @@ class Inputs {
   /// Throws if one has been written to since it was read, since what was made of it may then be wrong.
   std::vector<InputFile> unchanged() const;
 
-  /// These two go to all that live on this thread.
-  static void note(const std::filesystem::path& path, const struct stat& facts);
+  /// These two apply to every instance that is alive on this thread.
+  static void note(const InputFile& file);
   static void refuse_replacing(const std::filesystem::path& path);
 
  private:

@@ -3,7 +3,7 @@
 #include <functional>
 #include <optional>
 
-#include "os/descriptor.h"
+#include "os/inputs.h"
 #include "os/zero_pages.h"
 #include "rushlight/bytes.h"
 
@@ -14,8 +14,8 @@ namespace rushlight::os {
 /// file are a private copy, since they are verified only once.
 class Mapping {
  public:
-  /// `facts` are of the descriptor, which stays the caller's.
-  static Bytes map(int descriptor, const struct stat& facts, int64_t offset, size_t size, std::string name);
+  /// `file` describes the descriptor, which stays the caller's.
+  static Bytes map(int descriptor, const InputFile& file, int64_t offset, size_t size);
 
   /// The one that holds these bytes, or null.
   static Mapping* of(const Bytes& bytes);
@@ -34,20 +34,18 @@ class Mapping {
     void operator()(Mapping* mapping) const { delete mapping; }
   };
 
-  Mapping(int descriptor, const struct stat& facts, std::string name);
+  Mapping(int descriptor, const InputFile& file);
   ~Mapping();
 
   bool is_intact() const;
 
-  Descriptor file_;
-  std::string name_;
-  int64_t file_bytes_;
+  InputFile file_;
+  int descriptor_;
   std::span<std::byte> pages_;
   size_t private_bytes_ = 0;
   std::optional<ZeroPages> zeros_;
   std::function<bool()> has_its_content_;
-  /// When the content, and when anything about the file, last changed, as of the last time that it was
-  /// intact.
+  /// The mtime and ctime when the file was last found intact.
   mutable std::atomic<int64_t> modified_;
   mutable std::atomic<int64_t> changed_;
   mutable std::atomic<bool> is_spoiled_ = false;

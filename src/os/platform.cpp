@@ -1,10 +1,10 @@
 #include "os/platform.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
-#include <unistd.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
@@ -16,6 +16,7 @@
 
 #include "base/arithmetic.h"
 #include "base/text.h"
+#include "os/descriptor.h"
 
 namespace rushlight::os {
 namespace {
@@ -44,13 +45,11 @@ CpuFeatures read_features() {
   return cpu;
 }
 
-/// Of one of the kernel's short files. The first stream of a process is slow to start, and every load asks.
-std::string text_in(const fs::path& file) {
-  const int descriptor = open(file.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return {};
+/// Reads a short file of /proc or /sys. Every load does, and a process's first iostream is slow to start.
+std::string text_in(const fs::path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 8192> text;
-  const ssize_t count = read(descriptor, text.data(), text.size());
-  close(descriptor);
+  const ssize_t count = file.number < 0 ? 0 : read(file.number, text.data(), text.size());
   return {text.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
 }
 
@@ -134,10 +133,10 @@ int64_t machine_memory() {
   return kBytes;
 }
 
-timespec file_clock() {
+int64_t file_clock() {
   timespec now{};
   clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return now;
+  return nanoseconds(now);
 }
 
 void prefer_huge_pages(void* data, size_t bytes) { madvise(data, bytes, MADV_HUGEPAGE); }
@@ -146,6 +145,21 @@ fs::path program_path() {
   const auto* path =
       reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
   return path != nullptr ? path : "";
+}
+
+int fork_count() {
+  static int forks = 0;
+  [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  return forks;
+}
+
+std::optional<std::string> environment_variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
+  return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
+}
+
+void set_environment_variable(const char* name, const std::string& value) {
+  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
 }
 
 }  // namespace rushlight::os

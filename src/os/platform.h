@@ -1,9 +1,9 @@
 #pragma once
 
-// All that only Linux has. The rest of this layer is POSIX.
+// Facts about the machine and this process. It is written for Linux, and the rest of this layer for POSIX.
 
-#include <ctime>
 #include <filesystem>
+#include <optional>
 
 namespace rushlight::os {
 
@@ -27,12 +27,19 @@ int64_t usable_memory(const std::filesystem::path& root);
 /// The same for this machine, as of the first call.
 int64_t machine_memory();
 
-/// The time that a file gets if it changes now. It moves in ticks of some milliseconds.
-timespec file_clock();
+/// In nanoseconds, the time that a file gets if it changes now. It moves in ticks of some milliseconds.
+int64_t file_clock();
 
 void prefer_huge_pages(void* data, size_t bytes);
 
 /// The path that this program was started by, before any link was followed. It may be empty.
 std::filesystem::path program_path();
+
+/// It is larger in a forked child than in its parent, whose other threads the child lacks.
+int fork_count();
+
+std::optional<std::string> environment_variable(const char* name);
+/// Not safe while other threads read the environment, so only for a library that has no other setting.
+void set_environment_variable(const char* name, const std::string& value);
 
 }  // namespace rushlight::os

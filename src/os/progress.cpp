@@ -1,11 +1,10 @@
 #include "os/progress.h"
 
-#include <unistd.h>
-
 #include <cstdio>
 
 #include "base/text.h"
 #include "base/throw.h"
+#include "os/console.h"
 
 namespace rushlight::os {
 
@@ -15,7 +14,7 @@ Progress::~Progress() {
 
 void Progress::show(const std::string& text) {
   throw_if_interrupted();
-  is_shown_ = isatty(STDERR_FILENO) != 0 && std::fprintf(stderr, "\r%s\033[K", printable(text).c_str()) > 0;
+  is_shown_ = is_terminal(Stream::kError) && std::fprintf(stderr, "\r%s\033[K", printable(text).c_str()) > 0;
 }
 
 void Progress::show_bar(const std::string& text, double share) {

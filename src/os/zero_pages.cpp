@@ -34,11 +34,13 @@ bool put_zeros_at(const void* address) {
 void on_bus_error(int number, siginfo_t* facts, void* context) {
   const int code = errno;
   const bool is_fault = facts->si_code > 0;
+  const bool had_handler = earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN;
   if (is_fault && put_zeros_at(facts->si_addr)) {
     errno = code;
-  } else if (earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN) {
-    (earlier.sa_flags & SA_SIGINFO) != 0 ? earlier.sa_sigaction(number, facts, context)
-                                         : earlier.sa_handler(number);
+  } else if (had_handler && (earlier.sa_flags & SA_SIGINFO) != 0) {
+    earlier.sa_sigaction(number, facts, context);
+  } else if (had_handler) {
+    earlier.sa_handler(number);
   } else if (is_fault || earlier.sa_handler == SIG_DFL) {
     static_cast<void>(signal(number, SIG_DFL));
     static_cast<void>(raise(number));

@@ -3,10 +3,9 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 #include "base/text.h"
-#include "base/throw.h"
+#include "os/descriptor.h"
 #include "os/files.h"
 #include "os/platform.h"
 
@@ -16,21 +15,14 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string search_path() {
-  // NOLINTBEGIN(concurrency-mt-unsafe): only the start of ONNX Runtime sets a variable, once.
-  if (const char* given = std::getenv("RUSHLIGHT_TOOLS")) return given;
-  const char* path = std::getenv("PATH");
-  // NOLINTEND(concurrency-mt-unsafe)
-  return os::program_path().parent_path().string() + ":" + (path != nullptr ? path : "");
+  if (const auto given = os::environment_variable("RUSHLIGHT_TOOLS")) return *given;
+  return os::program_path().parent_path().string() + ":" + os::environment_variable("PATH").value_or("");
 }
 
 std::string advice_for(const Tool& tool) {
   if (!tool.extra.empty()) return fmt::format("; run: pip install 'rushlight[{}]'", tool.extra);
   return tool.debian_package.empty() ? ""
                                      : fmt::format("; on Debian, run: apt install {}", tool.debian_package);
-}
-
-[[noreturn]] void fail_to(std::string_view what, int code) {
-  fail(ErrorKind::kFailure, "cannot {}: {}", what, std::generic_category().message(code));
 }
 
 }  // namespace
@@ -59,7 +51,7 @@ Workspace::Workspace() {
   std::error_code unusable;
   std::string name = (fs::temp_directory_path(unusable) / "rushlight-XXXXXX").string();
   if (unusable || mkdtemp(name.data()) == nullptr)
-    fail_to("make a temporary folder", unusable ? unusable.value() : errno);
+    os::fail_to("make", "a temporary folder", unusable ? unusable.value() : errno);
   path_ = fs::absolute(name);
 }
 
@@ -90,11 +82,11 @@ Workspace::Outcome Workspace::run(const Tool& tool, std::vector<std::string> arg
   pid_t child = 0;
   const int code = posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
-  if (code != 0) fail_to("start " + program, code);
+  if (code != 0) os::fail_to("start", program, code);
 
   int status = 0;
   while (waitpid(child, &status, 0) < 0) {
-    if (errno != EINTR) fail_to("wait for " + program, errno);
+    if (errno != EINTR) os::fail_to("wait for", program, errno);
   }
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
           std::string(os::map_file(log).text())};

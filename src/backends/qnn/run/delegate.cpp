@@ -10,7 +10,6 @@
 #include "base/throw.h"
 #include "os/files.h"
 #include "process/tools.h"
-
 #include "rushlight/delegate.h"
 
 namespace rushlight {
@@ -96,8 +95,10 @@ class Partition {
       unsupported("Qualcomm's emulator has no shared buffers; compile without shared_buffers to run here");
     const std::string_view payload = Bytes{call.payload}.text();
     if (manifest_.outputs.empty()) manifest_.inputs = executorchs_inputs(payload, call.inputs.size());
-    for (const auto* names : {&manifest_.inputs, &manifest_.outputs})
-      check_names(payload, manifest_.is_source ? std::vector<std::string>() : *names);
+    if (!manifest_.is_source) {
+      check_names(payload, manifest_.inputs);
+      check_names(payload, manifest_.outputs);
+    }
     onnx::Model model{.inputs = describe(call.inputs, manifest_.inputs, "input"),
                       .outputs = describe(call.outputs, manifest_.outputs, "output")};
     Settings settings = manifest_.settings;
@@ -130,12 +131,12 @@ class Partition {
            error.what());
     }
     for (const Tensor* y : call.outputs) std::memcpy(y->data, graph_->memory_of(port++), y->byte_count());
-    if (call.tracer != nullptr) tell_events(*call.tracer);
+    if (call.tracer != nullptr) report_events(*call.tracer);
   }
 
  private:
   /// Each run adds rows: a time, a message, a count, its unit, a source, a level, and what the event is of.
-  void tell_events(Tracer& tracer) {
+  void report_events(Tracer& tracer) {
     const Bytes file = os::map_file(*workspace_ / "profile.csv");
     for (const std::string_view row : split(file.text().substr(std::min(read_, file.size())), "\n")) {
       const std::vector<std::string_view> cells = split(row, ",");

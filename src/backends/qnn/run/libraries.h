@@ -1,6 +1,6 @@
 #pragma once
 
-// ONNX Runtime with Qualcomm's plug-in, opened when first used. No header of theirs is needed to build this.
+// ONNX Runtime with Qualcomm's plug-in, opened when first used.
 
 #include <map>
 #include <memory>
@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/qnn/run/onnx.h"
+#include "backends/qnn/run/ort_api.h"
 
 namespace rushlight::qnn {
 
@@ -25,8 +26,8 @@ void find_libraries();
 /// Those that start with "ep." are ONNX Runtime's own, and the others go to the plug-in.
 using Settings = std::map<std::string, std::string>;
 
-/// Those that Qualcomm's libraries open by themselves, and that are nowhere to be found. It explains a
-/// failure, and forestalls none, since a system may have places of its own for them.
+/// The libraries that Qualcomm's open by themselves, and that we cannot find. It only explains a failure that
+/// has happened, since a system may have other places for them.
 std::vector<std::string> absent_libraries(const Settings& settings, bool compiles);
 
 /// A model that runs wholly on the HTP. Making one compiles it, unless it wraps a context binary.
@@ -41,12 +42,10 @@ class Network {
   void run();
 
  private:
-  using Owned = std::shared_ptr<void>;
-
-  Owned graph_;
-  Owned allocator_;
-  std::vector<Owned> owners_;
-  std::vector<void*> values_;
+  std::shared_ptr<OrtSession> session_;
+  std::shared_ptr<OrtAllocator> allocator_;
+  std::vector<std::shared_ptr<void>> owners_;
+  std::vector<OrtValue*> values_;
   std::vector<void*> memory_;
   std::vector<const char*> names_;
   size_t input_count_ = 0;

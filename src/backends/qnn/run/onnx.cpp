@@ -58,8 +58,8 @@ void write_port(pbf_writer described, const Value& port) {
   pbf_writer tensor(type, 1);
   tensor.add_int32(1, port.type);
   pbf_writer shape(tensor, 2);
-  for (const int64_t size : port.shape.empty() ? std::vector<int64_t>{1} : port.shape)
-    pbf_writer(shape, 1).add_int64(1, size);
+  if (port.shape.empty()) pbf_writer(shape, 1).add_int64(1, 1);
+  for (const int64_t size : port.shape) pbf_writer(shape, 1).add_int64(1, size);
 }
 
 void read_attribute(protozero::pbf_reader attribute, Node& node) {

@@ -15,9 +15,11 @@ int main(int argc, char** argv) try {
   qnn::Settings settings{{"ep.context_enable", "1"}};
   std::vector<std::string> models;
   for (const std::string word : std::span(argv, argc).subspan(1)) {
-    const size_t mark = word.find('=');
-    mark == std::string::npos ? models.push_back(word)
-                              : void(settings[word.substr(0, mark)] = word.substr(mark + 1));
+    if (const size_t mark = word.find('='); mark != std::string::npos) {
+      settings[word.substr(0, mark)] = word.substr(mark + 1);
+    } else {
+      models.push_back(word);
+    }
   }
   if (models.empty())
     fail(ErrorKind::kInput, "this program is for `rushlight compile --target qnn:SM8650` to start");

@@ -1,6 +1,7 @@
 #pragma once
 
-// Vulkan, and the parts of its newer extensions that we use where the headers lack them.
+// Vulkan's header, and what we use of Arm's two extensions where it lacks them, as Debian's does.
+// tests/backends/test_declarations.py holds those against a newer header.
 
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>

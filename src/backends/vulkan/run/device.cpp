@@ -1,12 +1,11 @@
 #include "backends/vulkan/run/device.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <optional>
 
 #include "base/throw.h"
+#include "os/platform.h"
 
 namespace rushlight::vulkan {
 namespace {
@@ -108,7 +107,7 @@ Device::Device(std::unique_ptr<Instance> instance, VkPhysicalDevice physical, ui
       features(*instance, physical, with_graphs),
       instance_(std::move(instance)),
       physical_(physical),
-      process_(getpid()) {
+      forks_(os::fork_count()) {
   RL_VK(*instance_, vkGetPhysicalDeviceProperties)(physical, &properties);
   RL_VK(*instance_, vkGetPhysicalDeviceMemoryProperties)(physical, &memory);
 
@@ -153,7 +152,7 @@ VkFormatProperties Device::support_of(VkFormat format) const {
   return support;
 }
 
-bool Device::is_inherited() const { return getpid() != process_; }
+bool Device::is_inherited() const { return os::fork_count() != forks_; }
 
 void Device::run(VkCommandBuffer commands, VkFence fence) {
   if (is_inherited())
@@ -161,7 +160,7 @@ void Device::run(VkCommandBuffer commands, VkFence fence) {
   const VkSubmitInfo info{
       .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
   {
-    const std::lock_guard lock(turn);
+    const std::lock_guard lock(mutex);
     check(submit_(queue_, 1, &info, fence), "vkQueueSubmit");
   }
   check(wait_(handle, 1, &fence, VK_TRUE, UINT64_MAX), "vkWaitForFences");
@@ -170,7 +169,7 @@ void Device::run(VkCommandBuffer commands, VkFence fence) {
 
 Objects::~Objects() {
   if (device.is_inherited()) return;
-  const std::lock_guard lock(device.turn);
+  const std::lock_guard lock(device.mutex);
   std::for_each(undo_.rbegin(), undo_.rend(), [](const auto& undo) { undo(); });
 }
 

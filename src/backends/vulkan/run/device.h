@@ -50,7 +50,7 @@ class Device {
   VkPhysicalDeviceProperties properties{};
   VkPhysicalDeviceMemoryProperties memory{};
   /// For making and destroying objects, which the emulation layer cannot do in two threads at once.
-  std::mutex turn;
+  std::mutex mutex;
 
  private:
   std::unique_ptr<Instance> instance_;
@@ -59,7 +59,7 @@ class Device {
   PFN_vkQueueSubmit submit_;
   PFN_vkWaitForFences wait_;
   PFN_vkResetFences reset_;
-  int process_;
+  int forks_;
 };
 
 /// Makes a device's objects, and destroys them in reverse order when it goes.

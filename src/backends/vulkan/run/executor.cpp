@@ -44,7 +44,7 @@ Executor::Executor(std::shared_ptr<Device> device, Workload workload, const Dele
   check_ports("input", workload_, workload_.inputs, call.inputs);
   check_ports("output", workload_, workload_.outputs, call.outputs);
   check_limits(*device_, workload_);
-  const std::lock_guard lock(device_->turn);
+  const std::lock_guard lock(device_->mutex);
   make_storages();
   fence_ = objects_.make<VkFence>("Fence", VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO});
   const VkCommandBufferAllocateInfo info{
@@ -97,7 +97,11 @@ void Executor::record(const Segment& segment) {
                                       .pCode = reinterpret_cast<const uint32_t*>(segment.code.data())};
   auto* const code = objects_.make<VkShaderModule>("ShaderModule", info);
   auto* const layout = record_bindings(segment);
-  segment.is_graph ? record_graph(segment, code, layout) : record_shader(segment, code, layout);
+  if (segment.is_graph) {
+    record_graph(segment, code, layout);
+  } else {
+    record_shader(segment, code, layout);
+  }
   record_barrier(*device_, commands_);
   for (const Binding& binding : segment.bindings) {
     if (binding.is_written) storage_of(binding.resource).note_write(workload_.resources[binding.resource]);

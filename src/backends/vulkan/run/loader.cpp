@@ -3,26 +3,23 @@
 
 #include "backends/vulkan/run/loader.h"
 
-#include <dlfcn.h>
 #include <vulkan/vk_layer.h>
 
 #include <algorithm>
 
 #include "base/throw.h"
+#include "os/library.h"
 #include "process/tools.h"
 
 namespace rushlight::vulkan {
 namespace {
 
-struct Library {
-  void* handle;
-  void* function(const char* name) const { return dlsym(handle, name); }
-};
+using os::Library;
 
 const Library& system_library() {
   static const Library kLibrary = [] {
     for (const char* name : {"libvulkan.so.1", "libvulkan.so"}) {
-      if (void* handle = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return Library{handle};
+      if (Library library(name); library.is_loaded()) return library;
     }
     unsupported(
         "the Vulkan loader, libvulkan.so.1, is not installed; on Debian, run: apt install libvulkan1");
@@ -39,9 +36,7 @@ struct Layer {
 Layer open_layer(const std::string& name) {
   const std::filesystem::path path =
       process::Tool{"emulation_layer", "vgf"}.find_in_package("emulation_layer/deploy/lib/" + name);
-  const Library library{dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)};
-  if (library.handle == nullptr)
-    unsupported("cannot load Arm's emulation layer: {}", dlerror());  // NOLINT(concurrency-mt-unsafe)
+  const Library library = Library(path).expect_loaded("Arm's emulation layer");
   return {
       RL_VK(library, vkGetInstanceProcAddr), RL_VK(library, vkGetDeviceProcAddr),
       reinterpret_cast<PFN_GetPhysicalDeviceProcAddr>(library.function("vk_layerGetPhysicalDeviceProcAddr"))};

@@ -115,7 +115,7 @@ int64_t SpirvModule::constant(uint32_t id) const {
 
 void SpirvModule::fold_constants() {
   for (const Instruction& each : instructions_) {
-    const uint32_t op = words_[each.start] & OpCodeMask;
+    const uint32_t op = each.op;
     std::optional<uint32_t> value;
     if (op == OpConstant || op == OpSpecConstant) value = operand(each, 2);
     if (op == OpConstantTrue || op == OpSpecConstantTrue) value = 1;
