@@ -16,7 +16,7 @@ option(RUSHLIGHT_PYTHON "Build the Python package's native module" OFF)
 option(RUSHLIGHT_TESTS "Build the C++ tests and examples" OFF)
 option(RUSHLIGHT_FUZZER "Instrument the libraries for libFuzzer, which needs Clang" OFF)
 
-if(NOT CMAKE_BUILD_TYPE)
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 set(CMAKE_CXX_STANDARD 20)
