@@ -10,6 +10,7 @@
 #include "graph.h"
 #include "host/program.h"
 #include "import/aten/table.h"
+#include "import/pt2/scope.h"
 #include "import/pte/file.h"
 #include "lock.h"
 #include "os/files.h"
@@ -145,6 +146,12 @@ nb::dict operator_families() {
   return families;
 }
 
+bool has_operator(const std::string& op, const std::vector<std::string>& argument_names) {
+  import::pt2::ExportedNode node{.origin = std::make_shared<const ir::Origin>(ir::Origin{.op = op})};
+  node.input_names.assign(argument_names.begin(), argument_names.end());
+  return import::pt2::is_supported(node, {});
+}
+
 }  // namespace
 }  // namespace rushlight::python
 
@@ -156,6 +163,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   module.attr("version") = RUSHLIGHT_VERSION;
   module.attr("default_loop_budget") = rushlight::ModelOptions().loop_budget;
   module.def("operator_families", python::operator_families);
+  module.def("has_operator", python::has_operator);
   python::bind_runtime(module);
   python::bind_compiler(module);
   python::bind_debugging(module);
