@@ -6,7 +6,8 @@ from rushlight._debug import Report, compare, inspect, profile
 from rushlight._errors import Error, FormatError, InputError, UnsupportedError
 from rushlight._model import LoadedMethod, Model, backends, load
 from rushlight._program import Partition, PartitionPort, Port, Program, Signature
-from rushlight._quantization import Quantization, quantizer
+from rushlight._quantization import Quantization
+from rushlight._quantizer import quantizer
 from rushlight._shader import Shader
 
 __version__ = _native.version

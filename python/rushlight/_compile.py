@@ -1,11 +1,12 @@
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from rushlight import _export, _native, _quantization, _samples, _shader, targets
-from rushlight._errors import InputError, UnsupportedError
+from rushlight import _export, _graphs, _native, _quantization, _samples, _shader, targets
+from rushlight._errors import Error, InputError, UnsupportedError
 from rushlight._model import checked_number
 from rushlight._program import Path, Program, data_paths, optional_path, path_text
 from rushlight._quantization import Quantization
@@ -163,8 +164,15 @@ def compile(
     examples = {name: _samples.example_sampler(program) for name, program in programs.items()}
     state_names = _export.name_state(programs, set(modules))
 
+    custom = [*kernels, *shaders]
     tried: set[str] = set()
     while True:
+        # The compiler would find these too, but only after all weights are saved. A decomposition may itself
+        # use operators that we lack, so this can take a few rounds.
+        with suppress(Error):  # The compiler's own error says where each operator is used.
+            while not tried.issuperset(missing := _first_missing(programs, custom)):
+                programs = _decomposed(programs, missing, decompositions)
+                tried.update(missing)
         with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
             files = [
                 (
@@ -172,7 +180,7 @@ def compile(
                     _as_file(
                         program if check is None else check.limited(name, program),
                         os.path.join(folder, f"{index}.pt2"),
-                        [*kernels, *shaders],
+                        custom,
                         runtime == "executorch",
                     ),
                     state_names[name],
@@ -184,19 +192,34 @@ def compile(
             try:
                 compiled = Program(_native.compile(files, options))
             except UnsupportedError as error:
-                # A decomposition may itself use operators that we lack, so this can take a few rounds.
+                # It also knows of higher-order operators, and of arguments that it cannot read.
                 if tried.issuperset(error.operators):
                     raise
                 tried.update(error.operators)
-                programs = {
-                    name: program
-                    if isinstance(program, str)
-                    else _export.decompose_missing(program, error, decompositions)
-                    for name, program in programs.items()
-                }
+                try:
+                    programs = _decomposed(programs, error.operators, decompositions)
+                except Error as failure:
+                    raise error from failure
                 continue
         if check is None or check.accepts(compiled):
             return compiled
+
+
+def _first_missing(programs: Mapping[str, Any], custom: Collection[str]) -> set[str]:
+    """Of the first method that lacks any, which is where the compiler would stop."""
+    found = (
+        _graphs.missing_operators(each, custom) for each in programs.values() if not isinstance(each, str)
+    )
+    return next(filter(None, found), set())
+
+
+def _decomposed(
+    programs: Mapping[str, Any], operators: Collection[str], users: _export.Decompositions
+) -> dict[str, Any]:
+    return {
+        name: program if isinstance(program, str) else _export.decompose(program, operators, users)
+        for name, program in programs.items()
+    }
 
 
 def _is_literal(options: Options) -> bool:

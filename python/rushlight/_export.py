@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from rushlight._errors import Error, InputError, UnsupportedError
+from rushlight._graphs import copy_of
 from rushlight._shader import Shader
 
 Decompositions = dict[Any, Callable[..., Any]]
@@ -124,14 +125,6 @@ def sort_custom_ops(
     return kernels, shaders, decompositions
 
 
-def copy_of(graph_module: Any) -> Any:
-    """A deep copy would rename a node such as `input`, which the signature still calls so."""
-    copied = copy.deepcopy(graph_module)
-    for old, new in zip(graph_module.graph.nodes, copied.graph.nodes, strict=True):
-        new.name = old.name
-    return copied
-
-
 def apply_users(program: Any, decompositions: Decompositions) -> Any:
     if not decompositions:
         return program
@@ -147,18 +140,16 @@ def apply_users(program: Any, decompositions: Decompositions) -> Any:
         return _run(program, decompositions)
 
 
-def decompose_missing(program: Any, error: UnsupportedError, users: Decompositions) -> Any:
-    """Applies PyTorch's decompositions of the operators that the error lists, or else raises it."""
+def decompose(program: Any, operators: Collection[str], users: Decompositions) -> Any:
+    """Applies the decompositions that PyTorch has for these operators."""
     import torch
 
     known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions().materialize()}
-    missing = [op for name in error.operators if name.count(".") == 2 for op in _overloads(name)]
+    missing = [op for name in operators if name.count(".") == 2 for op in _overloads(name)]
     table = {op: known[op] for op in missing if op in known}
     # Even with an empty table, a round resolves in-place forms and composite views.
-    try:
+    with _failing_as("cannot apply PyTorch's decompositions"):
         return _run(program, table | users)
-    except Exception as failure:
-        raise error from failure
 
 
 def _run(program: Any, table: Decompositions) -> Any:

@@ -3,7 +3,6 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from rushlight import targets
 from rushlight._errors import InputError
 from rushlight._model import checked_number
 
@@ -33,21 +32,6 @@ class Quantization:
     """Of the keys and values that attention keeps between calls: "float32", "float16" or "int8"."""
     least_cosine: float | None = None
     """The accuracy guard's floor: 0.995 by default, and 0 to turn the guard off."""
-
-
-def quantizer(
-    target: Any = "cpu", quantize: Quantization | str = "int8", *, training: bool | None = None
-) -> Any:
-    """Returns a torchao `Quantizer` with the target's rules. `compile` takes what `convert_pt2e` gives.
-
-    Args:
-        training: Whether rounding is simulated. By default it is only in `prepare_qat_pt2e`.
-    """
-    try:
-        from rushlight._torchao import Quantizer
-    except ImportError as error:
-        raise InputError(f"rushlight.quantizer needs torchao; run: pip install torchao ({error})") from error
-    return Quantizer(targets._in_plain_form(target), in_plain_form(quantize), training)
 
 
 def in_plain_form(given: Any, *, is_override: bool = False) -> Quantization:

@@ -11,7 +11,7 @@ from torch.export import graph_signature
 from torch.utils import _pytree as pytree
 
 from rushlight._errors import UnsupportedError
-from rushlight._export import copy_of
+from rushlight._graphs import calls_one_of, copy_of
 
 
 def save(program: Any, path: str, kernels: Collection[str], for_executorch: bool) -> None:
@@ -53,14 +53,13 @@ def _register_named_tuples(spec: Any) -> None:
 
 
 def _repair(module: Any, node: Any, kernels: Collection[str], for_executorch: bool) -> None:
-    name = str(node.target)
     if node.op == "get_attr" and torch.is_tensor(tensor := getattr(module, node.target)):
         _spell_out_constant(node, tensor)
     elif node.target is torch.ops.higher_order.while_loop:
         # A loop can be saved only if all that it carries are tensors.
         carried = tuple(_as_tensor(value, node, torch.int64) for value in node.args[2])
         node.args = (*node.args[:2], carried, *node.args[3:])
-    elif name in kernels or name.rpartition(".")[0] in kernels:
+    elif calls_one_of(node, kernels):
         _spell_out_defaults(node)
         if for_executorch:
             _fit_schema(node)
