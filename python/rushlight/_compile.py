@@ -146,6 +146,7 @@ def compile(
         strip=bool(strip),
         checksum=None if checksum is None else bool(checksum),
     )
+    capabilities = _native.capabilities(options.targets, options.runtime)
     if isinstance(calibration, Iterator) and len(sources) > 1:
         calibration = list(calibration)
     own_samples = {str(name): getattr(source, "calibration", None) for name, source in sources.items()}
@@ -159,7 +160,9 @@ def compile(
     if verify and modules:
         from rushlight._verify import Check
 
-        check = Check(modules, exported, _is_literal(options) and not custom_ops)
+        check = Check(
+            modules, exported, capabilities.runs_anywhere and _is_literal(options) and not custom_ops
+        )
     programs = {name: _with_users_operators(program, decompositions) for name, program in exported.items()}
     examples = {name: _samples.example_sampler(program) for name, program in programs.items()}
     state_names = _export.name_state(programs, set(modules))
@@ -181,7 +184,7 @@ def compile(
                         program if check is None else check.limited(name, program),
                         os.path.join(folder, f"{index}.pt2"),
                         custom,
-                        runtime == "executorch",
+                        capabilities.needs_typed_arguments,
                     ),
                     state_names[name],
                     samplers[name],
@@ -223,10 +226,9 @@ def _decomposed(
 
 
 def _is_literal(options: Options) -> bool:
-    """Whether the program will run on any CPU, and is meant to equal the module up to float32's rounding."""
-    is_on_cpu = options.runtime == "rushlight" and all(name == "cpu" for name, _ in options.targets)
+    """Whether the program is meant to equal the module up to float32's rounding."""
     is_lossy = options.quantize is not None or options.quantized_io or options.precision != "fp32"
-    return is_on_cpu and not is_lossy and not options.passes
+    return not is_lossy and not options.passes
 
 
 def _plain_checks(given: Any) -> Checks:
@@ -267,8 +269,8 @@ def _with_users_operators(program: Any, decompositions: _export.Decompositions) 
     return program
 
 
-def _as_file(program: Any, spare_path: str, kernels: list[str], for_executorch: bool) -> str:
+def _as_file(program: Any, spare_path: str, kernels: list[str], typed_arguments: bool) -> str:
     if isinstance(program, str):
         return program
-    _export.save(program, spare_path, kernels, for_executorch)
+    _export.save(program, spare_path, kernels, typed_arguments)
     return spare_path

@@ -96,11 +96,11 @@ def with_plain_weights(program: Any) -> Any:
         return _run(program, {})
 
 
-def save(program: Any, path: str, kernels: Collection[str], for_executorch: bool) -> None:
+def save(program: Any, path: str, kernels: Collection[str], typed_arguments: bool) -> None:
     from rushlight import _save
 
     with _failing_as("torch.export cannot save the model"):
-        _save.save(program, path, kernels, for_executorch)
+        _save.save(program, path, kernels, typed_arguments)
 
 
 def sort_custom_ops(

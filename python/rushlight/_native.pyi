@@ -101,6 +101,11 @@ class DebugOptions:
         self, name: str, method: str, threads: int, seconds: float, html: str, graph: str, /
     ) -> None: ...
 
+class Capabilities:
+    has_fixed_sizes: bool
+    needs_typed_arguments: bool
+    runs_anywhere: bool
+
 class Report:
     def text(self) -> str: ...
     def json(self) -> str: ...
@@ -126,6 +131,7 @@ def compare(
 def compile(
     files: list[tuple[str, str, dict[str, str], Sampler, Sampler]], options: Options, /
 ) -> Program: ...
+def capabilities(targets: _Targets, runtime: str, /) -> Capabilities: ...
 def check_language(language: object, texts: list[str] = ..., /) -> list[tuple[list[int], str]]: ...
 def annotate(
     targets: _Targets, quantization: Quantization, tensors: list[Any], calls: list[Any], /

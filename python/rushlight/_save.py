@@ -14,7 +14,7 @@ from rushlight._errors import UnsupportedError
 from rushlight._graphs import calls_one_of, copy_of
 
 
-def save(program: Any, path: str, kernels: Collection[str], for_executorch: bool) -> None:
+def save(program: Any, path: str, kernels: Collection[str], typed_arguments: bool) -> None:
     """Leaves `program` as it is."""
     program = copy.copy(program)
     # The example inputs would be pickled, and not every class allows that.
@@ -26,7 +26,7 @@ def save(program: Any, path: str, kernels: Collection[str], for_executorch: bool
         program._graph_module = copy_of(program.graph_module)
         for module in program.graph_module.modules():
             for node in list(module.graph.nodes):
-                _repair(module, node, kernels, for_executorch)
+                _repair(module, node, kernels, typed_arguments)
     torch.export.save(program, path)
 
 
@@ -52,7 +52,7 @@ def _register_named_tuples(spec: Any) -> None:
         _register_named_tuples(child)
 
 
-def _repair(module: Any, node: Any, kernels: Collection[str], for_executorch: bool) -> None:
+def _repair(module: Any, node: Any, kernels: Collection[str], typed_arguments: bool) -> None:
     if node.op == "get_attr" and torch.is_tensor(tensor := getattr(module, node.target)):
         _spell_out_constant(node, tensor)
     elif node.target is torch.ops.higher_order.while_loop:
@@ -61,7 +61,7 @@ def _repair(module: Any, node: Any, kernels: Collection[str], for_executorch: bo
         node.args = (*node.args[:2], carried, *node.args[3:])
     elif calls_one_of(node, kernels):
         _spell_out_defaults(node)
-        if for_executorch:
+        if typed_arguments:
             _fit_schema(node)
 
 
@@ -101,7 +101,7 @@ def _spell_out_defaults(node: Any) -> None:
 
 
 def _fit_schema(node: Any) -> None:
-    """ExecuTorch's kernels take no 2 for a 2.0, and no number for a tensor."""
+    """For a runtime whose kernels take no 2 for a 2.0, and no number for a tensor."""
     schema = node.target._schema
     kinds = {each.name: str(each.type) for each in schema.arguments}
     tensors = [each.meta["val"] for each in node.all_input_nodes if _is_tensor(each)]

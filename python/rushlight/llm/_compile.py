@@ -71,8 +71,7 @@ def compile(
     context = checked_integer("context", context, 32)
     if context < 3:
         raise InputError(f"the context is {context}, but must be at least 3")
-    devices = [device for device, _ in targets._in_plain_form(target)]
-    is_fixed = any(device.startswith("qnn:") for device in devices)
+    is_fixed = _has_fixed_sizes(targets._in_plain_form(target))
     asked = _asked_format(quantize, is_fixed)
     given = _texts.read(calibration)
     if given is not None and asked is None:
@@ -138,11 +137,15 @@ def compile_exported(
     files: list[Any] = [("forward", path, dict[str, str](), sampler(samples, "calibration"), None)]
     devices, folder = targets._in_plain_form(target), optional_path(dump, "dump")
     for name, options in devices:
-        if language.has_fixed_chunks and name.startswith("qnn:"):
+        if language.has_fixed_chunks and _has_fixed_sizes([(name, options)]):
             options["sizes"] = f"1+{language.chunk}"
     return Program(
         _native.compile(files, Options(devices, dump=folder, quantize=quantization, language=language))
     )
+
+
+def _has_fixed_sizes(devices: list[tuple[str, dict[str, str]]]) -> bool:
+    return _native.capabilities(devices, Options.runtime).has_fixed_sizes
 
 
 def _describe(model: Any, tokenizer: Any, context: int, is_fixed: bool) -> _language.Language:
