@@ -1,7 +1,5 @@
 #include "compiler/quantize/annotate.h"
 
-#include <set>
-
 namespace rushlight::compiler {
 namespace {
 
@@ -18,7 +16,8 @@ class Annotator {
         rules_(policy.rules()),
         producers_(graph.tensors.size(), kNoCall),
         consumers_(graph.tensors.size()),
-        is_inside_unit_(graph.tensors.size(), 0),
+        is_fused_away_(graph.tensors.size()),
+        may_give_float_(graph.calls.size()),
         slots_of_(graph.tensors.size()) {
     result_.tensor_groups = Ints(graph.tensors.size(), kNoGroup);
     for (int64_t call = 0; call < graph.calls.size(); ++call) {
@@ -30,10 +29,10 @@ class Annotator {
   Annotations run() {
     const Ints calls = ir::range(0, graph_.calls.size());
     for (const int64_t call : calls) choose_format(call);
-    spare_casts();
-    spare_magnified();
-    if (rules_.mixes_float) spare_conversions();
-    for (const int64_t call : calls) form_unit(call);
+    keep_float_before_casts();
+    keep_float_before_magnifiers();
+    if (rules_.mixes_float) keep_float_beside_float();
+    for (const int64_t call : calls) fuse_followers(call);
     for (const int64_t call : calls) assign_slots(call);
     assign_ports();
     number_groups();
@@ -41,7 +40,7 @@ class Annotator {
   }
 
  private:
-  /// A tensor in one encoding. Slots are merged into groups.
+  /// A tensor in one encoding. Slots that share a scale are merged into a group, by union-find.
   struct Slot {
     int64_t tensor;
     Encoding encoding;
@@ -49,13 +48,14 @@ class Annotator {
   };
 
   ir::Sharing sharing(int64_t call) const { return graph_.calls[call].origin->sharing; }
-  bool is_layer(int64_t call) const { return graph_.calls[call].layer != Call::Layer::kNone; }
+  bool is_layer(int64_t call) const { return graph_.calls[call].is_layer(); }
   bool is_calibrated(int64_t call) const {
     return result_.calls[call].format && !result_.calls[call].format->is_dynamic;
   }
 
-  static bool keeps_its_bits(const Call& call, const Format& format) {
-    return call.layer != Call::Layer::kNone && format.has_4_bit_weights();
+  /// Such a layer stays quantized in spite of any hazard.
+  static bool is_4_bit_layer(const Call& call, const Format& format) {
+    return call.is_layer() && format.has_4_bit_weights();
   }
 
   Ints readers_of(int64_t call) const {
@@ -68,22 +68,21 @@ class Annotator {
     const Call& call = graph_.calls[index];
     Policy::Choice choice = policy_.choose(*call.origin);
     if (call.is_dynamic && choice.strength == 0) choice.format = policy_.dynamic_format();
-    const std::string obstacle = choice.format ? find_obstacle(call, *choice.format, choice.strength > 0)
-                                 : choice.strength > 0
-                                     ? fmt::format("the override for '{}' says so", choice.override)
-                                     : "no override names it";
+    std::string obstacle = "no override names it";
+    if (choice.strength > 0) obstacle = fmt::format("the override for '{}' says so", choice.override);
+    if (choice.format) obstacle = find_obstacle(call, *choice.format, choice.strength > 0);
     strengths_.push_back(choice.strength);
     result_.calls.push_back({obstacle.empty() ? choice.format : std::nullopt, obstacle,
                              Ints(call.inputs.size(), kNoGroup), index});
   }
 
   std::string find_obstacle(const Call& call, const Format& format, bool is_overridden) const {
-    if (format.is_dynamic)
-      return call.layer == Call::Layer::kLinear || (call.is_embedding && format.has_block_kernels)
-                 ? ""
-                 : fmt::format("{} is only for linear layers with constant weights", format.name);
+    if (format.is_dynamic) {
+      if (call.layer == Call::Layer::kLinear || (call.is_embedding && format.has_block_kernels)) return {};
+      return fmt::format("{} is only for linear layers with constant weights", format.name);
+    }
     if (call.accumulates && !is_overridden) return "it accumulates in state, which no fixed range holds";
-    if (!call.hazard.empty() && !is_overridden && !keeps_its_bits(call, format)) return call.hazard;
+    if (!call.hazard.empty() && !is_overridden && !is_4_bit_layer(call, format)) return call.hazard;
     const ir::Sharing kind = call.origin->sharing;
     const bool lacks_table =
         rules_.mixes_float && kind == kCurve && (call.inputs.size() != 1 || format.activations.bits() > 8);
@@ -95,23 +94,27 @@ class Annotator {
     return {};
   }
 
+  void leave_in_float(int64_t call, std::string_view reason) {
+    result_.calls[call].format.reset();
+    result_.calls[call].why_float = reason;
+  }
+
   /// A float that is cast to an integer may be an index, which the least rounding would change.
-  void spare_casts() {
-    Ints is_exact(graph_.calls.size(), 0);
+  void keep_float_before_casts() {
+    std::vector<bool> is_exact(graph_.calls.size());
     for (int64_t call = graph_.calls.size() - 1; call >= 0; --call) {
       const Ints readers = readers_of(call);
       const bool only_feeds_casts =
           !readers.empty() && !is_layer(call) && strengths_[call] == 0 &&
-          std::ranges::all_of(readers, [&](int64_t reader) { return is_exact[reader] != 0; });
+          std::ranges::all_of(readers, [&](int64_t reader) { return bool(is_exact[reader]); });
       if (!graph_.calls[call].casts_to_integers && !only_feeds_casts) continue;
-      is_exact[call] = 1;
-      result_.calls[call].format.reset();
-      result_.calls[call].why_float = "its result is cast to integers";
+      is_exact[call] = true;
+      leave_in_float(call, "its result is cast to integers");
     }
   }
 
   /// What leads only into a call that magnifies rounding stays in float, back to the nearest layer or join.
-  void spare_magnified() {
+  void keep_float_before_magnifiers() {
     Ints magnifiers(graph_.calls.size(), kNoCall);
     const auto varies = [&](int64_t tensor) { return !graph_.tensors[tensor].is_constant; };
     for (int64_t index = graph_.calls.size() - 1; index >= 0; --index) {
@@ -120,22 +123,19 @@ class Annotator {
       if (call.magnifies) magnifiers[index] = index;
       if (call.magnifies || ahead.empty() || ahead.contains(kNoCall) || strengths_[index] > 0) continue;
       if (!is_layer(index) && std::ranges::count_if(call.inputs, varies) <= 1) magnifiers[index] = ahead[0];
-      if (!is_calibrated(index) || keeps_its_bits(call, *result_.calls[index].format)) continue;
-      result_.calls[index].format.reset();
-      result_.calls[index].why_float =
-          fmt::format("'{}' would magnify its rounding", graph_.calls[ahead[0]].origin->node);
+      if (!is_calibrated(index) || is_4_bit_layer(call, *result_.calls[index].format)) continue;
+      leave_in_float(index,
+                     fmt::format("'{}' would magnify its rounding", graph_.calls[ahead[0]].origin->node));
     }
   }
 
   /// A call beside a float one would only round numbers that are there in float anyway.
-  void spare_conversions() {
+  void keep_float_beside_float() {
     const auto is_float_call = [&](int64_t call) { return call != kNoCall && !is_calibrated(call); };
     const auto leave = [&](int64_t call, const Ints& neighbours, std::string_view reason) {
-      if (!is_calibrated(call) || is_layer(call) || strengths_[call] > 0 ||
-          std::ranges::none_of(neighbours, is_float_call))
-        return;
-      result_.calls[call].format.reset();
-      result_.calls[call].why_float = reason;
+      if (is_calibrated(call) && !is_layer(call) && strengths_[call] == 0 &&
+          std::ranges::any_of(neighbours, is_float_call))
+        leave_in_float(call, reason);
     };
     for (int64_t call = 0; call < graph_.calls.size(); ++call)
       leave(call, graph_.calls[call].inputs.map([&](int64_t tensor) { return producers_[tensor]; }),
@@ -146,12 +146,12 @@ class Annotator {
     }
   }
 
-  bool follows_in_unit(int64_t call) const {
+  bool is_fused_to_earlier(int64_t call) const {
     return std::ranges::any_of(graph_.calls[call].inputs,
-                               [&](int64_t tensor) { return is_inside_unit_[tensor] != 0; });
+                               [&](int64_t tensor) { return is_fused_away_[tensor]; });
   }
 
-  /// The only call that reads this one's only result, if it is free to run as one with it.
+  /// The only call that reads this one's only result, if the two may be fused.
   int64_t follower(int64_t call) const {
     const Ints& outputs = graph_.calls[call].outputs;
     if (outputs.size() != 1 || consumers_[outputs[0]].size() != 1 || graph_.tensors[outputs[0]].is_output)
@@ -159,14 +159,10 @@ class Annotator {
     const int64_t next = consumers_[outputs[0]][0];
     if (graph_.calls[next].origin->held_because.empty() != graph_.calls[call].origin->held_because.empty())
       return kNoCall;
-    const std::optional<Format>& format = result_.calls[next].format;
+    if (!is_calibrated(next) || is_fused_to_earlier(next)) return kNoCall;
     const bool agrees =
-        is_calibrated(next) && format->activations.agrees_with(result_.calls[call].format->activations);
-    return !follows_in_unit(next) &&
-                   (agrees ||
-                    (strengths_[next] == 0 && graph_.calls[next].inputs.size() == 1 && is_calibrated(next)))
-               ? next
-               : kNoCall;
+        result_.calls[next].format->activations.agrees_with(result_.calls[call].format->activations);
+    return agrees || (strengths_[next] == 0 && graph_.calls[next].inputs.size() == 1) ? next : kNoCall;
   }
 
   bool is_residual(int64_t call) const {
@@ -183,22 +179,22 @@ class Annotator {
            !format.activations.symmetric;
   }
 
-  void form_unit(int64_t head) {
-    if (!is_calibrated(head) || follows_in_unit(head)) return;
+  void fuse_followers(int64_t head) {
+    if (!is_calibrated(head) || is_fused_to_earlier(head)) return;
     const Format format = *result_.calls[head].format;
-    Ints unit{head};
+    Ints fused{head};
     const auto extend = [&](auto can_join) {
-      const int64_t next = follower(unit[-1]);
+      const int64_t next = follower(fused[-1]);
       if (next == kNoCall || !can_join(next)) return;
-      is_inside_unit_[graph_.calls[unit[-1]].outputs[0]] = 1;
+      is_fused_away_[graph_.calls[fused[-1]].outputs[0]] = true;
       result_.calls[next].format = format;
-      unit.push_back(next);
+      fused.push_back(next);
     };
     if (is_layer(head) && rules_.fuses_widely) extend([&](int64_t call) { return is_residual(call); });
     if (is_layer(head) || (rules_.fuses_widely && rules_.scales_of(sharing(head)) == Scales::kSeparate))
       extend([&](int64_t call) { return is_fusable_clamp(call, format); });
-    for (const int64_t call : unit) result_.calls[call].unit_end = unit[-1];
-    if (is_layer(head) && rules_.mixes_float) may_give_float_.insert(unit[-1]);
+    for (const int64_t call : fused) result_.calls[call].last_fused = fused[-1];
+    if (is_layer(head) && rules_.mixes_float) may_give_float_[fused[-1]] = true;
   }
 
   int64_t slot(int64_t tensor, const Encoding& encoding) {
@@ -234,12 +230,12 @@ class Annotator {
 
     Ints used;
     for (int64_t i = 0; i < call.inputs.size(); ++i) {
-      if (is_inside_unit_[call.inputs[i]] == 0)
+      if (!is_fused_away_[call.inputs[i]])
         used.push_back(result_.calls[index].input_groups[i] = slot(call.inputs[i], encoding));
     }
     for (const int64_t tensor : call.outputs) {
-      const bool stays_float = may_give_float_.contains(index) && !is_wanted_in_integers(tensor);
-      if (is_inside_unit_[tensor] == 0 && !stays_float)
+      const bool stays_float = may_give_float_[index] && !is_wanted_in_integers(tensor);
+      if (!is_fused_away_[tensor] && !stays_float)
         used.push_back(result_.tensor_groups[tensor] = slot(tensor, encoding));
     }
     if (scales == Scales::kSeparate) return;
@@ -271,7 +267,9 @@ class Annotator {
       result_.groups[groups[slot]].tensors.push_back(slots_[slot].tensor);
     }
     const auto renumber = [&](Ints& slots) {
-      for (int64_t& slot : slots) slot = slot == kNoGroup ? slot : groups[slot];
+      for (int64_t& slot : slots) {
+        if (slot != kNoGroup) slot = groups[slot];
+      }
     };
     renumber(result_.tensor_groups);
     for (Annotations::Call& call : result_.calls) renumber(call.input_groups);
@@ -282,10 +280,11 @@ class Annotator {
   const TargetRules& rules_;
   Ints producers_;
   List<Ints> consumers_;
-  Ints is_inside_unit_;
+  /// For each tensor, whether it lies between fused calls.
+  std::vector<bool> is_fused_away_;
+  std::vector<bool> may_give_float_;
   List<Ints> slots_of_;
   Ints strengths_;
-  std::set<int64_t> may_give_float_;
   List<Slot> slots_;
   Annotations result_;
 };
@@ -293,7 +292,7 @@ class Annotator {
 }  // namespace
 
 bool CallGraph::Call::takes_constants() const {
-  return layer == Layer::kNone &&
+  return !is_layer() &&
          List<ir::Sharing>{kLayer, kAdd, kArithmetic, kRearrange, kJoin, kChoice}.contains(origin->sharing);
 }
 
@@ -318,7 +317,7 @@ Policy::Choice Policy::choose(const ir::Origin& origin) const {
   return choice;
 }
 
-bool Policy::joins(const ir::Origin& norm, const ir::Origin& layer) const {
+bool Policy::folds(const ir::Origin& norm, const ir::Origin& layer) const {
   const Choice ours = choose(norm);
   const Choice theirs = choose(layer);
   const auto name = [](const Choice& choice) { return choice.format ? choice.format->name : ""; };

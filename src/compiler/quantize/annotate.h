@@ -1,7 +1,7 @@
 #pragma once
 
-// Decides what is quantized, and which tensors share a scale. It sees a model only as calls and the float
-// tensors between them, so it serves our graph and PyTorch's alike.
+// The annotator decides what is quantized, and which tensors share a scale. It sees a model only as calls and
+// the float tensors between them, so it serves our graph and torchao's alike.
 
 #include "compiler/quantize/rules.h"
 #include "compiler/selector.h"
@@ -32,7 +32,7 @@ struct CallGraph {
     bool clamps_from_zero = false;
     bool casts_to_integers = false;
     bool is_embedding = false;
-    /// It is arithmetic on a way from state back to the same state that passes no layer.
+    /// It is arithmetic on a path from state back to the same state, with no layer on that path.
     bool accumulates = false;
     /// If not empty, why one scale cannot serve it.
     std::string hazard;
@@ -41,7 +41,8 @@ struct CallGraph {
     /// Its input has a long tail, so a layer does better with a scale that is chosen at run time.
     bool is_dynamic = false;
 
-    /// Whether a constant is just another tensor to it. If not, that is a parameter, and none of its inputs.
+    bool is_layer() const { return layer != Layer::kNone; }
+    /// Whether it quantizes a constant as it does an activation. If not, constants are left out of `inputs`.
     bool takes_constants() const;
   };
 
@@ -49,7 +50,7 @@ struct CallGraph {
   List<Call> calls;  ///< In an order in which they can run.
 };
 
-/// The user's wishes, checked against a target and a model.
+/// The formats that the user asked for, checked against a target and a model.
 class Policy {
  public:
   struct Choice {
@@ -63,8 +64,8 @@ class Policy {
 
   const TargetRules& rules() const { return rules_; }
   Choice choose(const ir::Origin& origin) const;
-  /// Whether a batch norm goes into the layer before it, as it does unless an override sets it apart.
-  bool joins(const ir::Origin& norm, const ir::Origin& layer) const;
+  /// Whether a batch norm is folded into the layer before it, as it is unless an override sets it apart.
+  bool folds(const ir::Origin& norm, const ir::Origin& layer) const;
   const std::optional<Format>& model_format() const { return model_format_; }
   /// The dynamic format with the model's weights, if the target has one, and else the model's.
   const std::optional<Format>& dynamic_format() const { return dynamic_format_; }
@@ -95,10 +96,10 @@ struct Annotations {
   struct Call {
     std::optional<Format> format;
     std::string why_float;
-    /// For each input, the group in which this call reads it. Calls that run as one have none between them.
+    /// For each input, the group in which this call reads it. Fused calls have none between them.
     Ints input_groups;
-    /// The last call of those.
-    int64_t unit_end = 0;
+    /// The last of the calls that it is fused with, such as a convolution's activation, or else itself.
+    int64_t last_fused = 0;
   };
 
   List<Group> groups;

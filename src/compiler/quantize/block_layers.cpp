@@ -1,11 +1,11 @@
-#include "compiler/quantize/block_layers.h"
+// Block-wise quantization of linear layers and embeddings, whose weights stream from the mapped file.
 
-#include <bit>
 #include <utility>
 
 #include "compiler/evaluate.h"
 #include "compiler/passes/embeddings.h"
 #include "compiler/quantize/block_rounder.h"
+#include "compiler/quantize/job.h"
 #include "ir/ops.h"
 #include "os/files.h"
 #include "os/heap.h"
@@ -17,18 +17,56 @@ namespace {
 using namespace ir;  // NOLINT(google-build-using-namespace)
 using steps::kBlockDepth;
 using steps::kBlockPanel;
+using steps::Layer;
 
 /// How many weights are held in float32 at a time.
 constexpr int64_t kStreamedWeights = 4 << 20;
 /// An embedding's errors reach every layer, so it gets more bits than they do. A small one gets all eight.
 constexpr int kLeastTableBits = 6;
 constexpr int64_t kSmallTable = 1 << 20;
-/// Smoothing takes a step of its own, which is lost in the time of a layer with this many outputs for each
-/// input, such as a vocabulary's.
+/// SmoothQuant's scaling takes a step of its own. That costs little beside a layer with this many outputs for
+/// each input, such as the one that gives the logits.
 constexpr int64_t kSmoothedWidth = 8;
 
-/// As [columns, depth].
-Value columns_of(const Node& node) { return node.is(kGather) ? node.inputs[0] : transpose(node.inputs[1]); }
+struct BlockLayer {
+  Node* node;
+  int64_t call;
+  int bits;
+  /// With error feedback, the tap of its input's Hessian. The next tap has the count of rows.
+  std::optional<int64_t> tap;
+};
+
+/// The embeddings come first, since a layer that is tied to one takes its weights.
+List<BlockLayer> find_block_layers(const Job& job) {
+  List<BlockLayer> layers;
+  ValueMap<int64_t> taps;
+  for (int64_t call = 0; call < job.calls.nodes.size(); ++call) {
+    const std::optional<Format>& format = job.annotations.calls[call].format;
+    for (Node* node : job.calls.nodes[call]) {
+      // The numbers do not depend on the formats, so that one calibration serves any choice of those.
+      if (node->is(kMatmul)) taps.emplace(node->inputs[Layer::kX], kSummed + 2 * std::ssize(taps));
+      if (!format || !format->has_block_kernels) continue;
+      if (is_embedding(*node)) layers.push_back({node, call, format->weights.bits()});
+      if (!node->is(kMatmul) || !has_weights(*node) ||
+          node->inputs[Layer::kWeight].size(0).constant() % kBlockDepth != 0)
+        continue;
+      layers.push_back({node, call, format->weights.bits()});
+      if (format->weights.is_balanced) layers.back().tap = taps.at(node->inputs[Layer::kX]);
+    }
+  }
+  std::stable_partition(layers.begin(), layers.end(),
+                        [](const BlockLayer& layer) { return layer.node->is(kGather); });
+  return layers;
+}
+
+Value weights_of(const Node& node) {
+  return node.is(kGather) ? node.inputs[steps::Gather::kX] : node.inputs[Layer::kWeight];
+}
+
+/// The weights as [columns, depth].
+Value columns_of(const Node& node) {
+  return node.is(kGather) ? weights_of(node) : transpose(weights_of(node));
+}
 
 Cursor cursor_at(Graph& graph, const Node& node) {
   const auto position =
@@ -36,21 +74,21 @@ Cursor cursor_at(Graph& graph, const Node& node) {
   return {graph, *node.parent, position, node.origin};
 }
 
-/// What the samples show of one input.
+/// What calibration shows of one layer's input.
 struct Calibrated {
   int64_t tap;
-  /// A factor for each input channel's weights, or none.
+  /// SmoothQuant's factor for each input channel's weights, or none.
   List<float> smoothing;
   ErrorFeedback feedback;
 };
 
-Calibrated calibrate(Value columns, const TapSums& sums, int64_t tap) {
+Calibrated analyse_input(Value columns, const TapSums& sums, int64_t tap) {
   const int64_t depth = columns.size(1).constant();
   const int64_t segment = ErrorFeedback::segment_for(depth);
-  std::vector<float> moments = sums.at(tap);
+  std::vector<float> hessian = sums.at(tap);
   const bool is_wide = columns.size(0).constant() >= kSmoothedWidth * depth;
-  List<float> smoothing = is_wide ? ErrorFeedback::smooth(moments, segment) : List<float>();
-  return {tap, std::move(smoothing), ErrorFeedback(moments, segment, sums.at(tap + 1)[0])};
+  List<float> smoothing = is_wide ? ErrorFeedback::smooth(hessian, segment) : List<float>();
+  return {tap, std::move(smoothing), ErrorFeedback(hessian, segment, sums.at(tap + 1)[0])};
 }
 
 Value vector_of(const List<float>& numbers) { return constant(numbers, DType::kFloat32, {numbers.size()}); }
@@ -114,106 +152,81 @@ void use_weights(Node& node, const Shape& shape, const Rounded& rounded) {
                 {ceil_div(shape[0], kBlockPanel), floor_div(shape[1], kBlockDepth), rounder.block_bytes()}});
   node.attributes = {{steps::InBlocks::kBits, rounded.bits},
                      {steps::InBlocks::kBlock, kBlockDepth},
-                     {steps::Layer::kPanelWidth, kBlockPanel}};
+                     {Layer::kPanelWidth, kBlockPanel}};
   if (!rounder.table().empty()) node.attributes.set({steps::InBlocks::kLevels, rounder.table()});
   if (node.is(kGather)) {
     node.attributes.set({steps::BlockRows::kCount, shape[0]});
     node.inputs = {weights, rows_looked_up(node)};
     node.primitive = &kBlockRows;
   } else {
-    node.inputs[1] = weights;
+    node.inputs[Layer::kWeight] = weights;
     node.primitive = &kBlockMatmul;
   }
   if (rounded.smoothing.empty()) return;
-  const Value undoing = vector_of(rounded.smoothing.map([](float factor) { return 1 / factor; }));
+  const Value inverse_smoothing = vector_of(rounded.smoothing.map([](float factor) { return 1 / factor; }));
   if (node.is(kBlockMatmul)) {
-    node.inputs[0] = node.inputs[0] * undoing;
+    node.inputs[Layer::kX] = node.inputs[Layer::kX] * inverse_smoothing;
   } else {
     node.inputs = {emit(kBlockRows, node.inputs, node.outputs[0], std::exchange(node.attributes, {})) *
-                   undoing};
+                   inverse_smoothing};
     node.primitive = &kIdentity;
   }
 }
 
 }  // namespace
 
-BlockLayers::BlockLayers(Graph& graph, const Calls& calls, const Annotations& annotations) : graph_(graph) {
-  for (int64_t call = 0; call < calls.nodes.size(); ++call) {
-    // The numbers do not depend on the formats, so that one calibration serves any choice of those.
-    for (const Node* node : calls.nodes[call]) {
-      if (node->is(kMatmul)) taps_.emplace(node->inputs[0], kSummed + 2 * std::ssize(taps_));
-    }
-    const std::optional<Format>& format = annotations.calls[call].format;
-    for (Node* node : format && format->has_block_kernels ? calls.nodes[call] : List<Node*>()) {
-      if (is_embedding(*node) ||
-          (has_weights(*node) && node->is(kMatmul) && node->inputs[1].size(0).constant() % kBlockDepth == 0))
-        layers_.push_back({node, call, *format});
-    }
-  }
-  // A layer that is tied to an embedding takes the embedding's weights.
-  std::stable_partition(layers_.begin(), layers_.end(),
-                        [](const Layer& layer) { return layer.node->is(kGather); });
-}
-
-void BlockLayers::add_taps(Taps& taps) {
-  for (const Layer& layer : layers_) {
-    const Value x = layer.node->inputs[0];
-    if (!layer.node->is(kMatmul) || !layer.format.weights.is_balanced || taps.contains(taps_.at(x))) continue;
-    const int64_t number = taps_.at(x);
-    const Cursor cursor = cursor_at(graph_, *layer.node);
+void add_hessian_taps(const Job& job, Taps& taps) {
+  for (const BlockLayer& layer : find_block_layers(job)) {
+    if (!layer.tap || taps.contains(*layer.tap)) continue;
+    const Value x = layer.node->inputs[Layer::kX];
+    const Cursor cursor = cursor_at(job.graph, *layer.node);
     const int64_t segment = ErrorFeedback::segment_for(x.size(-1).constant());
     const Size rows = product(x.shape().before(-1));
     const Value parts = transpose(reshape(x, {rows, floor_div(x.size(-1), segment), segment}), 0, 1);
-    taps[number] = matmul(transpose(parts), parts);
-    taps[number + 1] = convert(rows, DType::kFloat32);
+    taps[*layer.tap] = matmul(transpose(parts), parts);
+    taps[*layer.tap + 1] = convert(rows, DType::kFloat32);
   }
 }
 
-List<InsertedLayer> BlockLayers::quantize(const TapSums& sums) {
-  if (layers_.empty()) return {};
+void quantize_block_layers(Job& job, const TapSums& sums) {
+  List<BlockLayer> layers = find_block_layers(job);
+  if (layers.empty()) return;
   double total = 0;
-  for (const Layer& layer : layers_)
-    total += static_cast<double>(layer.node->inputs[layer.node->is(kGather) ? 0 : 1].count().constant());
-  Streamer streamer(total);
-  std::map<StoredMatrix::Key, Rounded> tables;
   // The inputs that each matrix is rounded to suit. An embedding has those of the layer that is tied to it,
   // since the logits feel its errors far more than the first layer does.
   std::map<StoredMatrix::Key, int64_t> tied_taps;
-  const auto tap_of = [&](const Layer& layer) -> std::optional<int64_t> {
-    const auto tap = taps_.find(layer.node->inputs[0]);
-    if (!layer.format.weights.is_balanced || tap == taps_.end() || !sums.contains(tap->second)) return {};
-    return tap->second;
-  };
-  for (const Layer& layer : layers_) {
-    const Cursor cursor = cursor_at(graph_, *layer.node);
-    if (const std::optional<int64_t> tap = tap_of(layer))
-      tied_taps.emplace(StoredMatrix(columns_of(*layer.node)).key(), *tap);
+  for (BlockLayer& layer : layers) {
+    total += static_cast<double>(weights_of(*layer.node).count().constant());
+    if (layer.tap && !sums.contains(*layer.tap)) layer.tap.reset();
+    const Cursor cursor = cursor_at(job.graph, *layer.node);
+    if (layer.tap) tied_taps.emplace(StoredMatrix(columns_of(*layer.node)).key(), *layer.tap);
   }
+  Streamer streamer(total);
+  std::map<StoredMatrix::Key, Rounded> tables;
   std::optional<Calibrated> calibrated;
-  return layers_.map([&](const Layer& layer) {
-    Node& node = *layer.node;
-    const Cursor cursor = cursor_at(graph_, node);
+  for (auto [layer, call, bits, tap] : layers) {
+    Node& node = *layer;
+    const Cursor cursor = cursor_at(job.graph, node);
     const Value columns = columns_of(node);
     const StoredMatrix stored(columns);
-    int bits = std::bit_width(static_cast<uint64_t>(layer.format.weights.levels.high)) + 1;
-    std::optional<int64_t> tap = tap_of(layer);
     if (node.is(kGather)) {
       bits = columns.count().constant() < kSmallTable ? 8 : std::max(bits, kLeastTableBits);
       if (const auto found = tied_taps.find(stored.key()); found != tied_taps.end()) tap = found->second;
     }
     const auto tied = tables.find(stored.key());
     const bool is_tied = tied != tables.end() && tied->second.bits >= bits;
-    const bool compensates = !is_tied && tap;
-    if (compensates && (!calibrated || calibrated->tap != *tap)) calibrated = calibrate(columns, sums, *tap);
+    const bool has_feedback = !is_tied && tap;
+    if (has_feedback && (!calibrated || calibrated->tap != *tap))
+      calibrated = analyse_input(columns, sums, *tap);
     const Rounded rounded =
         is_tied ? tied->second
-                : streamer.round(stored.value(), bits, compensates ? &*calibrated : nullptr, *node.origin);
+                : streamer.round(stored.value(), bits, has_feedback ? &*calibrated : nullptr, *node.origin);
     os::release_pages(stored.storage().data);
     if (node.is(kGather)) tables.emplace(stored.key(), rounded);
     use_weights(node, columns.shape(), rounded);
-    return InsertedLayer{layer.call, fmt::format("da8w{} in blocks of {}", rounded.bits, kBlockDepth),
-                         rounded.signal_to_noise};
-  });
+    job.layers.push_back(
+        {call, fmt::format("da8w{} in blocks of {}", rounded.bits, kBlockDepth), rounded.signal_to_noise});
+  }
 }
 
 }  // namespace rushlight::compiler

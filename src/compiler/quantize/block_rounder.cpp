@@ -11,16 +11,16 @@ namespace {
 using steps::kBlockDepth;
 using steps::kBlockPanel;
 
-/// They lie closer where bell-shaped weights are many. A scale's sign turns the longer side to a block's
-/// largest weight.
+/// The 4-bit levels lie closer together near zero, where most weights are. They reach further below zero than
+/// above it, and a scale's sign puts a block's largest weight on that side.
 constexpr std::array<int64_t, steps::kTableLevels> kUnevenLevels{-32, -26, -21, -16, -12, -9, -6, -3,
                                                                  0,   3,   6,   9,   13,  17, 22, 28};
 /// Memory and time grow with its square, and longer ones gain little.
 constexpr int64_t kLongestSegment = 768;
 /// Of the mean channel's power. It keeps errors from being passed on along directions that the samples lack.
 constexpr double kDamping = 0.01;
-/// A channel is huge at this many times the median one.
-constexpr float kHugeChannel = 8;
+/// A channel is an outlier at this many times the median one.
+constexpr float kOutlierRatio = 8;
 /// The other weights of its blocks lose up to two bits.
 constexpr float kMostSmoothing = 4;
 constexpr float kLeastWeight = 0x1p-60f;
@@ -35,31 +35,31 @@ int64_t ErrorFeedback::segment_for(int64_t depth) {
   return segment;
 }
 
-ir::List<float> ErrorFeedback::smooth(std::span<float> moments, int64_t segment) {
-  const int64_t depth = std::ssize(moments) / segment;
+ir::List<float> ErrorFeedback::smooth(std::span<float> hessian, int64_t segment) {
+  const int64_t depth = std::ssize(hessian) / segment;
   ir::List<float> sizes;
-  for (int64_t k = 0; k < depth; ++k) sizes.push_back(std::sqrt(moments[k * segment + k % segment]));
+  for (int64_t k = 0; k < depth; ++k) sizes.push_back(std::sqrt(hessian[k * segment + k % segment]));
   if (!std::ranges::all_of(sizes, [](float size) { return std::isfinite(size); })) return {};
   ir::List<float> sorted = sizes;
   std::ranges::sort(sorted);
-  const float huge = kHugeChannel * sorted[depth / 2];
-  if (huge == 0 || sorted[-1] <= huge) return {};
+  const float outlier = kOutlierRatio * sorted[depth / 2];
+  if (outlier == 0 || sorted[-1] <= outlier) return {};
   // Inputs and weights share the excess evenly.
   const ir::List<float> factors =
-      sizes.map([&](float size) { return std::clamp(std::sqrt(size / huge), 1.0f, kMostSmoothing); });
+      sizes.map([&](float size) { return std::clamp(std::sqrt(size / outlier), 1.0f, kMostSmoothing); });
   for (int64_t k = 0; k < depth; ++k) {
     for (int64_t j = 0; j < segment; ++j)
-      moments[k * segment + j] /= factors[k] * factors[k - k % segment + j];
+      hessian[k * segment + j] /= factors[k] * factors[k - k % segment + j];
   }
   return factors;
 }
 
-// The moments are factored as U D U^T. Then the layer's error is a sum of squares, each of which the
+// The Hessian is factored as U D U^T. Then the layer's error is a sum of squares, each of which the
 // rounding of one more weight decides.
-ErrorFeedback::ErrorFeedback(std::span<const float> moments, int64_t segment, double rows)
-    : segment_(segment), shares_(moments.size()), costs_(moments.size() / segment, 1) {
+ErrorFeedback::ErrorFeedback(std::span<const float> hessian, int64_t segment, double rows)
+    : segment_(segment), shares_(hessian.size()), costs_(hessian.size() / segment, 1) {
   for (int64_t first = 0; first < std::ssize(costs_); first += segment) {
-    const std::span<const float> own = moments.subspan(first * segment, segment * segment);
+    const std::span<const float> own = hessian.subspan(first * segment, segment * segment);
     std::vector<double> rest(own.begin(), own.end());
     double mean = 0;
     for (int64_t i = 0; i < segment; ++i) mean += rest[i * segment + i] / static_cast<double>(segment);
@@ -97,9 +97,9 @@ BlockRounder::BlockRounder(int bits)
     nearest_.push_back(static_cast<float>(levels_[code]));
   }
   last_half_step_ = static_cast<float>(codes_.size() - 1);
-  const ir::List<float> stretches = bits == 4   ? ir::List<float>{0.88f, 0.92f, 0.96f, 1, 1.05f, 1.11f}
-                                    : bits == 6 ? ir::List<float>{0.94f, 0.97f, 1}
-                                                : ir::List<float>{1};
+  ir::List<float> stretches{1};
+  if (bits == 4) stretches = {0.88f, 0.92f, 0.96f, 1, 1.05f, 1.11f};
+  if (bits == 6) stretches = {0.94f, 0.97f, 1};
   for (const float stretch : stretches) {
     candidates_.push_back(stretch * lowest_);
     if (bits < 8) candidates_.push_back(stretch * static_cast<float>(levels_[-1]));
@@ -188,8 +188,9 @@ BlockRounder::Powers BlockRounder::round_panel(std::span<const float> columns, i
         powers.signal += static_cast<double>(weights[k][c]) * weights[k][c];
         powers.noise += static_cast<double>(errors[c]) * errors[c];
       }
+      if (feedback == nullptr) continue;
       Row* later = &targets[k];
-      for (const float share : feedback != nullptr ? feedback->shares(k) : std::span<const float>()) {
+      for (const float share : feedback->shares(k)) {
         Row& target = *++later;
         for (int64_t c = 0; c < kBlockPanel; ++c) target[c] -= share * errors[c];
       }

@@ -9,22 +9,22 @@
 
 namespace rushlight::compiler {
 
-/// What calibration shows of a layer's inputs, as the way to pass each weight's error on to the later ones
-/// so that the layer's result changes least. This is GPTQ, within segments of the input channels.
+/// GPTQ's error feedback: each weight's rounding error is passed on to the later weights, so that the layer's
+/// result changes least on the calibration data. It works within segments of the input channels.
 class ErrorFeedback {
  public:
-  /// `moments` has for each segment the sums of products of its channels, over `rows` samples.
-  ErrorFeedback(std::span<const float> moments, int64_t segment, double rows);
+  /// `hessian` has X^T X for each segment of the input X, which has `rows` rows.
+  ErrorFeedback(std::span<const float> hessian, int64_t segment, double rows);
 
-  /// A channel that is always huge takes the precision of the others in its block of activations. This gives
-  /// what to divide each input by, and to multiply its weights by, and changes `moments` to suit. It is empty
-  /// if no channel is huge. This is SmoothQuant.
-  static ir::List<float> smooth(std::span<float> moments, int64_t segment);
+  /// SmoothQuant. An outlier channel takes the precision of the others in its block of activations. This
+  /// gives what to divide each input by, and to multiply its weights by, and changes `hessian` to suit. It is
+  /// empty if there is no outlier.
+  static ir::List<float> smooth(std::span<float> hessian, int64_t segment);
 
   /// How many channels a segment has, for a layer of this depth.
   static int64_t segment_for(int64_t depth);
 
-  /// For the channels after this one in its segment.
+  /// The share of this channel's error that goes to each later one in its segment.
   std::span<const float> shares(int64_t channel) const;
   /// What an error that remains in each channel costs.
   const float* costs() const { return costs_.data(); }

@@ -1,71 +1,63 @@
-#include "compiler/quantize/calibration.h"
+// Runs the user's samples through the float model, with an observer on each tensor.
 
 #include <utility>
 
-#include "compiler/quantize/variation.h"
+#include "compiler/quantize/job.h"
 #include "host/copies.h"
-#include "kernels/copy.h"
 #include "kernels/loop.h"
 
 namespace rushlight::compiler {
 namespace {
 
-// Masks hold numbers beyond this, which would leave no steps for the others.
+// Masks hold numbers beyond this, which would leave no levels for the others.
 constexpr float kLargestQuantized = 3.4e15f;
 constexpr float kLargestBeforeSoftmax = 2000;
-// The guard gets the fewest samples of ResNet-50, and more of a smaller model.
+// How many samples are kept for the accuracy guard: the fewest for ResNet-50, and more for a smaller model.
 constexpr int64_t kFewestKept = 8;
 constexpr int64_t kMostKept = 64;
 constexpr int64_t kKeptWork = 100'000'000;
 
-std::vector<float> row_major(const Tensor& x, const kernels::Call& call) {
-  std::vector<float> numbers(x.element_count());
-  if (!numbers.empty())
-    kernels::copy(call, x, Tensor::contiguous(numbers.data(), DType::kFloat32, x.shape()));
-  return numbers;
-}
-
 void refuse_nans(const io::Arrays& inputs) {
   for (const io::Array& x : inputs) {
-    if (is_float(x.tensor.dtype) &&
-        std::ranges::any_of(row_major(x.tensor, kernels::Call({}, nullptr, nullptr)),
-                            [](float number) { return std::isnan(number); }))
+    if (is_float(x.tensor.dtype) && std::ranges::any_of(numbers_of<float>(x.tensor, DType::kFloat32),
+                                                        [](float number) { return std::isnan(number); }))
       fail(ErrorKind::kInput, "input '{}' holds NaN", x.name);
   }
 }
 
 class Calibrator {
  public:
-  Calibrator(const ir::Graph& method, const CallGraph& outline, const Annotations& annotations)
-      : outline_(outline),
-        has_state_(method.body.results().size() > method.output_count),
-        limits_(outline.tensors.size(), kLargestQuantized),
-        is_unbounded_(outline.tensors.size(), 0) {
-    result.observers.resize(outline.tensors.size());
-    for (const Annotations::Group& group : annotations.groups) {
+  explicit Calibrator(const Job& job)
+      : outline_(job.calls.outline),
+        has_state_(mutates(job.graph)),
+        limits_(outline_.tensors.size(), kLargestQuantized),
+        is_unbounded_(outline_.tensors.size()) {
+    result.observers.resize(outline_.tensors.size());
+    for (const Annotations::Group& group : job.annotations.groups) {
       for (const int64_t tensor : group.tensors) result.observers[tensor].expect(group.encoding.observer);
     }
-    for (const CallGraph::Call& call : outline.calls) {
-      for (const int64_t tensor : call.origin->op.find("softmax") != std::string::npos ? call.inputs : Ints())
-        limits_[tensor] = kLargestBeforeSoftmax;
+    for (const CallGraph::Call& call : outline_.calls) {
+      if (call.origin->op.find("softmax") == std::string::npos) continue;
+      for (const int64_t tensor : call.inputs) limits_[tensor] = kLargestBeforeSoftmax;
     }
   }
 
-  void hear(int64_t tap, const Tensor& x, const kernels::Call& call) {
+  void observe(int64_t tap, const Tensor& x, const kernels::Call& call) {
     if (result.samples.empty()) work_ += x.element_count();
     if (tap >= kSummed) {
-      const std::vector<float> terms = row_major(x, call);
+      const std::vector<float> terms = numbers_of<float>(x, DType::kFloat32, call);
       result.sums[tap].resize(terms.size());
       std::ranges::transform(terms, result.sums[tap], result.sums[tap].begin(), std::plus());
     }
-    if (tap >= kJudged || is_unbounded_[tap] != 0) return;
+    if (tap >= kJudged || is_unbounded_[tap]) return;
     const kernels::Loop loop({&x});
     const bool is_dense = x.dtype == DType::kFloat32 && loop.levels() == 1 && loop.stride(0) == 1;
-    const std::vector<float> copy = is_dense ? std::vector<float>() : row_major(x, call);
+    const std::vector<float> copy =
+        is_dense ? std::vector<float>() : numbers_of<float>(x, DType::kFloat32, call);
     const std::span<const float> numbers(is_dense ? x.as<float>() : copy.data(), x.element_count());
     const Range range = range_of(numbers, call);
-    is_unbounded_[tap] = -limits_[tap] < range.least && range.greatest < kLargestQuantized ? 0 : 1;
-    if (is_unbounded_[tap] != 0) return;
+    is_unbounded_[tap] = !(-limits_[tap] < range.least && range.greatest < kLargestQuantized);
+    if (is_unbounded_[tap]) return;
     Observer& observer = result.observers[tap];
     if (observer.extremes() && observer.extremes()->span() > 0)
       novelty_ = std::max(novelty_, range.span() / observer.extremes()->span());
@@ -88,7 +80,7 @@ class Calibrator {
 
   Statistics::Entry entry_of(int64_t tensor) const {
     const std::string& name = outline_.tensors[tensor].name;
-    if (is_unbounded_[tensor] != 0)
+    if (is_unbounded_[tensor])
       return {.obstacle = fmt::format("'{}' holds NaN, infinite or huge numbers", name)};
     const std::optional<Range>& extremes = result.observers[tensor].extremes();
     if (!extremes) return {.obstacle = fmt::format("no calibration sample reaches '{}'", name)};
@@ -101,7 +93,7 @@ class Calibrator {
   const CallGraph& outline_;
   bool has_state_;
   List<float> limits_;
-  Ints is_unbounded_;
+  std::vector<bool> is_unbounded_;
   /// How many numbers the first sample showed, as a measure of what a run costs.
   int64_t work_ = 0;
   double novelty_ = 0;
@@ -110,29 +102,11 @@ class Calibrator {
 
 }  // namespace
 
-Statistics Observations::statistics_for(const CallGraph& outline, const Annotations& annotations) const {
-  Statistics chosen = statistics;
-  for (const Annotations::Group& group :
-       observers.empty() ? List<Annotations::Group>() : annotations.groups) {
-    if (group.encoding.observer == ObserverKind::kMinMax) continue;
-    Observer all;
-    for (const int64_t tensor : group.tensors) all.merge(observers[tensor]);
-    const Range range = all.choose(group.encoding);
-    for (const int64_t tensor : group.tensors) {
-      const Range own = *observers[tensor].extremes();
-      chosen.tensors[outline.tensors[tensor].name].ranges[group.encoding.bits()] = {
-          std::clamp(own.least, range.least, range.greatest),
-          std::clamp(own.greatest, range.least, range.greatest)};
-    }
-  }
-  return chosen;
-}
-
-Observations calibrate(Trial& trial, int64_t index, const Taps& taps, const Sampler& sampler,
-                       const ir::Graph& method, const Calls& calls, const Annotations& annotations) {
-  Calibrator calibrator(method, calls.outline, annotations);
+Observations calibrate(const Job& job, Trial& trial, int64_t index, const Taps& taps,
+                       const Sampler& sampler) {
+  Calibrator calibrator(job);
   Variation variation;
-  trial.listener = std::bind_front(&Calibrator::hear, &calibrator);
+  trial.listener = std::bind_front(&Calibrator::observe, &calibrator);
   take_samples(sampler, trial.method(index).signature(), "calibration", [&](const io::Arrays& inputs) {
     refuse_nans(inputs);
     variation.observe(inputs);
@@ -143,11 +117,12 @@ Observations calibrate(Trial& trial, int64_t index, const Taps& taps, const Samp
 
   Observations& seen = calibrator.result;
   for (const auto& [tap, value] : taps) {
-    if (tap < kJudged) seen.statistics.tensors[calls.outline.tensors[tap].name] = calibrator.entry_of(tap);
+    if (tap < kJudged)
+      seen.statistics.tensors[job.calls.outline.tensors[tap].name] = calibrator.entry_of(tap);
   }
-  if (annotations.groups.empty()) return std::move(seen);
-  for (const auto& [tensor, reason] : variation.obstacles(method, calls, seen.observers))
-    seen.statistics.tensors[calls.outline.tensors[tensor].name].obstacle = reason;
+  if (job.annotations.groups.empty()) return std::move(seen);
+  for (const auto& [tensor, reason] : variation.obstacles(job, seen.observers))
+    seen.statistics.tensors[job.calls.outline.tensors[tensor].name].obstacle = reason;
   return std::move(seen);
 }
 

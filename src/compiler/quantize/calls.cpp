@@ -7,23 +7,20 @@
 #include "steps/packing.h"
 
 namespace rushlight::compiler {
-namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 using Layer = CallGraph::Call::Layer;
 
-}  // namespace
-
 bool has_weights(const Node& node) {
-  const bool is_layer =
-      node.is(kConv) || node.is(kConvTranspose) || (node.is(kMatmul) && node.inputs[1].rank() == 2);
-  return is_layer && !node.is_static && node.inputs[1].node().is_static &&
-         node.inputs[1].dtype() == DType::kFloat32 && node.inputs[1].count() != 0;
+  if (node.is_static || !(node.is(kConv) || node.is(kConvTranspose) || node.is(kMatmul))) return false;
+  const Value weight = node.inputs[steps::Layer::kWeight];
+  return (!node.is(kMatmul) || weight.rank() == 2) && weight.node().is_static &&
+         weight.dtype() == DType::kFloat32 && weight.count() != 0;
 }
 
 bool is_embedding(const Node& node) {
   return looks_up_rows(node) && node.origin && node.origin->op.starts_with("aten.embedding.") &&
-         node.inputs[0].size(1).constant() % steps::kBlockDepth == 0;
+         node.inputs[steps::Gather::kX].size(1).constant() % steps::kBlockDepth == 0;
 }
 
 Calls::Calls(Graph& graph) : graph_(graph) {
@@ -48,7 +45,7 @@ Calls::Calls(Graph& graph) : graph_(graph) {
   }
   for (int64_t tensor = 0; tensor < values.size(); ++tensor) {
     const Node& node = values[tensor].node();
-    if (!node.is_static && node.origin) outline.calls[call_of_.at(&node)].outputs.push_back(tensor);
+    if (!node.is_static && node.origin) outline.calls[call_of.at(&node)].outputs.push_back(tensor);
   }
 }
 
@@ -57,7 +54,8 @@ void Calls::mark_accumulating(const Node& state, const Node& update) {
   for (std::vector<const Node*> open{&update}; !open.empty();) {
     const Node* node = open.back();
     open.pop_back();
-    for (const Value input : has_weights(*node) ? Values() : node->inputs) {
+    if (has_weights(*node)) continue;
+    for (const Value input : node->inputs) {
       if (!input) continue;
       if (!readers.contains(&input.node())) open.push_back(&input.node());
       readers[&input.node()].push_back(node);
@@ -66,7 +64,7 @@ void Calls::mark_accumulating(const Node& state, const Node& update) {
   for (std::vector<const Node*> open{&state}; !open.empty();) {
     const Node* node = open.back();
     open.pop_back();
-    if (const auto call = call_of_.find(node); call != call_of_.end() && node != &state)
+    if (const auto call = call_of.find(node); call != call_of.end() && node != &state)
       outline.calls[call->second].accumulates |=
           List<Sharing>{Sharing::kAdd, Sharing::kArithmetic}.contains(node->origin->sharing);
     for (const Node* reader : std::exchange(readers[node], {})) open.push_back(reader);
@@ -76,7 +74,7 @@ void Calls::mark_accumulating(const Node& state, const Node& update) {
 void Calls::add_call(const List<Node*>& members) {
   CallGraph::Call call{members[0]->origin};
   for (const Node* node : members) {
-    call_of_[node] = nodes.size();
+    call_of[node] = nodes.size();
     if (has_weights(*node) && call.origin->sharing == Sharing::kLayer)
       call.layer = node->is(kMatmul) ? Layer::kLinear : Layer::kConvolution;
     call.is_embedding |= is_embedding(*node);
@@ -90,9 +88,9 @@ void Calls::add_call(const List<Node*>& members) {
     for (const Value input : node->inputs) {
       if (!input || !is_float(input.dtype())) continue;
       const Node& source = input.node();
-      if (source.is_static ? !takes_constants || source.origin == call.origin
-                           : source.origin == call.origin && source.parent == node->parent)
-        continue;
+      const bool is_internal =
+          source.origin == call.origin && (source.is_static || source.parent == node->parent);
+      if (is_internal || (source.is_static && !takes_constants)) continue;
       const int64_t tensor = add_tensor(input, call.origin->node + ".constant");
       if (!call.inputs.contains(tensor)) call.inputs.push_back(tensor);
     }
@@ -105,9 +103,8 @@ int64_t Calls::add_tensor(Value value, const std::string& name_if_constant) {
   const Node& node = value.node();
   const auto [entry, is_new] = positions_.try_emplace({&node, value.index()}, values.size());
   if (!is_new) return entry->second;
-  std::string name = node.is(kInput)                  ? graph_.input_names[node.get(Source::kIndex)]
-                     : node.origin && !node.is_static ? node.origin->node
-                                                      : name_if_constant;
+  std::string name = node.origin && !node.is_static ? node.origin->node : name_if_constant;
+  if (node.is(kInput)) name = graph_.input_names[node.get(Source::kIndex)];
   if (const int64_t earlier = name_counts_[name]++; earlier > 0) name += fmt::format(":{}", earlier);
   values.push_back(value);
   outline.tensors.push_back({.name = name, .shape = text_of(value.shape()), .is_constant = node.is_static});

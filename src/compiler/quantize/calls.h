@@ -6,7 +6,7 @@
 
 namespace rushlight::compiler {
 
-/// A graph as the calls that its nodes come from. It holds while nodes are only added.
+/// A graph, grouped by the model's calls that its nodes come from. It stays valid while nodes are only added.
 class Calls {
  public:
   explicit Calls(ir::Graph& graph);
@@ -16,6 +16,7 @@ class Calls {
   ir::Values values;
   /// For each call, its nodes.
   List<List<ir::Node*>> nodes;
+  std::unordered_map<const ir::Node*, int64_t> call_of;
 
   /// The position of a value among the tensors, if it is one.
   std::optional<int64_t> find(ir::Value value) const;
@@ -27,9 +28,11 @@ class Calls {
 
   const ir::Graph& graph_;
   std::map<std::pair<const ir::Node*, int>, int64_t> positions_;
-  std::unordered_map<const ir::Node*, int64_t> call_of_;
   std::unordered_map<std::string, int64_t> name_counts_;
 };
+
+/// Whether the method changes state or an input.
+inline bool mutates(const ir::Graph& method) { return method.body.results().size() > method.output_count; }
 
 /// Whether the node is a convolution or a matmul with constant weights.
 bool has_weights(const ir::Node& node);

@@ -1,17 +1,16 @@
-#include "compiler/quantize/candidates.h"
-
+#include "compiler/quantize/guard.h"
 #include "ir/ops.h"
 
 namespace rushlight::compiler {
 namespace {
 
-class Finder {
+class CandidateFinder {
  public:
-  explicit Finder(const Policy& policy) : policy_(policy) {}
+  explicit CandidateFinder(const Policy& policy) : policy_(policy) {}
 
   void visit(const Job& job) {
     const List<Annotations::Call>& decided = job.annotations.calls;
-    // By the last call of their unit, and by the groups that they touch.
+    // The candidates, by the last of their fused calls, and by the groups that they touch.
     std::map<int64_t, int64_t> by_end;
     std::map<int64_t, std::set<int64_t>> by_group;
     Ints sharing;
@@ -19,15 +18,15 @@ class Finder {
       const ir::Origin& origin = *job.calls.outline.calls[index].origin;
       const Annotations::Call& call = decided[index];
       if (!call.format || policy_.choose(origin).strength > 0) continue;
-      if (by_end.contains(call.unit_end)) {
-        attach(by_end.at(call.unit_end), origin.node);
+      if (by_end.contains(call.last_fused)) {
+        attach(by_end.at(call.last_fused), origin.node);
       } else if (call.format->is_dynamic || policy_.rules().scales_of(origin.sharing) == Scales::kSeparate) {
-        by_end[call.unit_end] = add(job, index);
+        by_end[call.last_fused] = add(job, index);
       } else {
         sharing.push_back(index);
         continue;
       }
-      for (const int64_t group : groups_of(job, index)) by_group[group].insert(by_end.at(call.unit_end));
+      for (const int64_t group : groups_of(job, index)) by_group[group].insert(by_end.at(call.last_fused));
     }
     for (const int64_t index : sharing) {
       const Ints groups = groups_of(job, index);
@@ -49,7 +48,7 @@ class Finder {
     return groups;
   }
 
-  /// Methods that have a node of one name, and the parts of an opened call, can only change together.
+  /// Methods that have a node of one name, and the parts of a decomposed call, can only change together.
   int64_t add(const Job& job, int64_t index) {
     const CallGraph::Call& call = job.calls.outline.calls[index];
     const auto [entry, is_new] = places_.try_emplace(call.origin->node, candidates.size());
@@ -58,18 +57,18 @@ class Finder {
     candidate.is_linear |= call.layer == CallGraph::Call::Layer::kLinear;
     for (const ir::Node* node : job.calls.nodes[index]) {
       if (!has_weights(*node)) continue;
-      const auto weights = static_cast<double>(node->inputs[1].count().example());
+      const auto weights = static_cast<double>(node->inputs[steps::Layer::kWeight].count().example());
       const ir::Shape& shape =
-          node->is(ir::kConvTranspose) ? node->inputs[0].shape() : node->outputs[0].shape;
+          node->is(ir::kConvTranspose) ? node->inputs[steps::Layer::kX].shape() : node->outputs[0].shape;
       candidate.weights += weights;
-      candidate.products +=
+      candidate.multiply_adds +=
           weights * static_cast<double>(product(shape.without(node->is(ir::kMatmul) ? -1 : 1)).example());
     }
     return entry->second;
   }
 
-  /// Where floats cost little, a call beside a float one follows it unasked. Elsewhere it would go on
-  /// rounding.
+  /// Where floats cost little, the annotator leaves a call beside a float one in float by itself. Elsewhere
+  /// the call needs an override of its own.
   void attach(int64_t owner, const std::string& node) {
     Candidate& candidate = candidates[owner];
     if (candidate.nodes.insert(node).second && !policy_.rules().mixes_float)
@@ -83,7 +82,7 @@ class Finder {
 }  // namespace
 
 List<Candidate> find_candidates(const Attempt& attempt, const Policy& policy) {
-  Finder finder(policy);
+  CandidateFinder finder(policy);
   for (const Job& job : attempt.jobs) finder.visit(job);
   return std::move(finder.candidates);
 }

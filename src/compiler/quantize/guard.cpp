@@ -1,6 +1,6 @@
-// The errors of layers roughly add up. So runs of layers are quantized alone, and the run that does the most
-// harm is cut up, or made wider if it is one layer, until the sum is small enough. Whole trials then settle
-// how many of those steps are needed.
+// A sensitivity analysis by bisection. The errors of layers roughly add up. So each span of layers is
+// quantized alone, and the most sensitive span is split, or made wider if it is one layer, until the sum is
+// small enough. Trials of the whole model then settle how many of those steps are needed.
 
 #include "compiler/quantize/guard.h"
 
@@ -18,13 +18,13 @@ namespace {
 /// Of the error that the floor allows. A choice that only just passes on the samples often fails on others.
 constexpr double kAimedError = 0.25;
 constexpr int64_t kCuts = 4;
-/// Once measuring has cost this much, as 180 runs of ResNet-50 do, runs of layers are made wider whole.
+/// Once measuring has cost this much, as 180 runs of ResNet-50 do, spans of layers are made wider whole.
 constexpr int64_t kMeasuringWork = 6'000'000'000;
 constexpr int64_t kFewestMeasurements = 40;
 constexpr int64_t kMostMeasurements = 256;
-/// Whole trials that only spare layers stop once they have cost this much, as twelve do for ResNet-50.
-constexpr int64_t kSparingWork = 3'000'000'000;
-constexpr int64_t kMostSparingTrials = 64;
+/// Whole trials that only prune steps stop once they have cost this much, as twelve do for ResNet-50.
+constexpr int64_t kPruningWork = 3'000'000'000;
+constexpr int64_t kMostPruningTrials = 64;
 
 constexpr std::string_view kInBlocks = "da8w8-b32";
 /// For each format, those that are a step wider, by preference. Narrower formats come first.
@@ -33,7 +33,7 @@ constexpr std::array<std::string_view, 3> kWider[] = {
     {"a16w8", "a16w16"}, {"da8w4", kInBlocks, "da8w8"}, {"da8w6", kInBlocks, "da8w8"},
     {"da8w8", kInBlocks}};
 
-/// From the model's format up to float.
+/// The formats from the model's up to float. A rung is a position in this list.
 List<std::string> ladder_from(const std::string& format, const TargetRules& rules) {
   const auto has = [&](std::string_view name) {
     return rules.formats.contains(name) && (name != kInBlocks || rules.has_block_kernels);
@@ -75,24 +75,25 @@ class Search {
       if (plain.error <= limit) return {};
     }
     goal_ = best.error + kAimedError * (limit - best.error);
-    const Ints rungs = without_implied(spare(find_steps()));
-    if (must_stay && rungs.contains(ladder_.size() - 1)) refuse_floats(plain, rungs);
+    const Ints rungs = without_implied(prune(find_steps()));
+    if (must_stay && rungs.contains(float_rung())) refuse_floats(plain, rungs);
     return {overrides_for(rungs), cost_of(rungs)};
   }
 
  private:
-  /// Candidates that lie together, and have one rung of the ladder.
-  struct Run {
+  /// Consecutive candidates at one rung. `sensitivity` is the error when they alone are quantized.
+  struct Span {
     Ints members;
     int64_t rung = 0;
-    double harm = 0;
+    double sensitivity = 0;
   };
 
+  int64_t float_rung() const { return ladder_.size() - 1; }
   Ints all_at(int64_t rung) const { return Ints(candidates_.size(), rung); }
 
-  Ints rungs_after(const List<Run>& steps) const {
+  Ints rungs_after(const List<Span>& steps) const {
     Ints rungs = all_at(0);
-    for (const Run& step : steps) {
+    for (const Span& step : steps) {
       for (const int64_t member : step.members) rungs[member] = step.rung;
     }
     return rungs;
@@ -100,15 +101,16 @@ class Search {
 
   /// Dynamic formats are only for linear layers.
   int64_t rung_for(int64_t member, int64_t rung) const {
-    return rung > 0 && ladder_[rung].starts_with("da") && !candidates_[member].is_linear ? ladder_.size() - 1
-                                                                                         : rung;
+    const bool lacks_it = rung > 0 && ladder_[rung].starts_with("da") && !candidates_[member].is_linear;
+    return lacks_it ? float_rung() : rung;
   }
 
   Overrides overrides_for(const Ints& rungs) const {
     List<std::string> nodes;
     std::map<std::string, int64_t> highest;
     for (int64_t member = 0; member < rungs.size(); ++member) {
-      for (const std::string& node : rungs[member] > 0 ? candidates_[member].widened : List<std::string>()) {
+      if (rungs[member] == 0) continue;
+      for (const std::string& node : candidates_[member].widened) {
         if (!highest.contains(node)) nodes.push_back(node);
         highest[node] = std::max(highest[node], rung_for(member, rungs[member]));
       }
@@ -129,65 +131,67 @@ class Search {
            std::clamp(kMeasuringWork / (judge_.quick_work() + 1), kFewestMeasurements, kMostMeasurements);
   }
 
-  Run measured(Run run) {
+  Span measured(Span span) {
     std::set<std::string> nodes;
-    for (const int64_t member : run.members) {
-      if (rung_for(member, run.rung) < ladder_.size() - 1)
+    for (const int64_t member : span.members) {
+      if (rung_for(member, span.rung) < float_rung())
         nodes.insert(candidates_[member].nodes.begin(), candidates_[member].nodes.end());
     }
-    run.harm = 0;
-    if (nodes.empty() || run.rung >= top_) return run;
+    span.sensitivity = 0;
+    if (nodes.empty() || span.rung >= top_) return span;
     progress_.show(fmt::format("measuring the harm of layers alone: {}", ++measurements_));
-    const auto alone = quantizer_.attempt(overrides_for(all_at(run.rung)), &nodes);
-    run.harm = judge_.judge_quickly(*judge_.compile(*alone, false)).error;
-    return run;
+    const auto alone = quantizer_.attempt(overrides_for(all_at(span.rung)), &nodes);
+    span.sensitivity = judge_.judge_quickly(*judge_.compile(*alone, false)).error;
+    return span;
   }
 
-  /// Cuts up the worst run, or else makes it wider and adds that to the steps.
-  void advance(List<Run>& runs, List<Run>& steps) {
-    const auto worst = std::ranges::max_element(runs, {}, &Run::harm);
-    const Run run = std::move(*worst);
-    runs.erase(worst);
-    if (run.members.size() > 1 && may_measure()) {
-      const int64_t length = ceil_div(run.members.size(), kCuts);
-      for (int64_t start = 0; start < run.members.size(); start += length)
-        runs.push_back(measured({run.members.from(start).before(length), run.rung}));
+  /// Splits the most sensitive span, or else makes it wider and adds that to the steps.
+  void advance(List<Span>& spans, List<Span>& steps) {
+    const auto worst = std::ranges::max_element(spans, {}, &Span::sensitivity);
+    const Span span = std::move(*worst);
+    spans.erase(worst);
+    if (span.members.size() > 1 && may_measure()) {
+      const int64_t length = ceil_div(span.members.size(), kCuts);
+      for (int64_t start = 0; start < span.members.size(); start += length)
+        spans.push_back(measured({span.members.from(start).before(length), span.rung}));
       return;
     }
     steps.push_back(
-        {run.members, run.members.size() > 1 ? run.rung + 1 : rung_for(run.members[0], run.rung + 1)});
-    if (steps[-1].rung < top_) runs.push_back(measured(steps[-1]));
+        {span.members, span.members.size() > 1 ? span.rung + 1 : rung_for(span.members[0], span.rung + 1)});
+    if (steps[-1].rung < top_) spans.push_back(measured(steps[-1]));
   }
 
-  /// In the order of their worth. Together they reach the goal.
-  List<Run> find_steps() {
-    List<Run> steps;
-    List<Run> runs{{ir::range(0, candidates_.size()), 0, HUGE_VAL}};
+  /// The most useful first. Together they reach the goal.
+  List<Span> find_steps() {
+    List<Span> steps;
+    List<Span> spans{{ir::range(0, candidates_.size()), 0, HUGE_VAL}};
     const auto sum = [&] {
-      return std::transform_reduce(runs.begin(), runs.end(), 0.0, std::plus(), std::mem_fn(&Run::harm));
+      return std::transform_reduce(spans.begin(), spans.end(), 0.0, std::plus(),
+                                   std::mem_fn(&Span::sensitivity));
     };
-    for (double allowed = goal_; !runs.empty();) {
-      for (const int64_t known = steps.size(); !runs.empty() && (steps.size() == known || sum() > allowed);)
-        advance(runs, steps);
+    for (double allowed = goal_; !spans.empty();) {
+      for (const int64_t known = steps.size(); !spans.empty() && (steps.size() == known || sum() > allowed);)
+        advance(spans, steps);
       const double error = try_rungs(rungs_after(steps)).error;
       if (error <= goal_) break;
-      if (may_measure() && judge_.focus()) runs = runs.map([&](const Run& run) { return measured(run); });
+      if (may_measure() && judge_.focus())
+        spans = spans.map([&](const Span& span) { return measured(span); });
       allowed = std::min(goal_, sum() * std::clamp(goal_ / error, 0.25, 0.8));
     }
     return steps;
   }
 
   /// Leaves out as many of the last steps as it can, and then each other one that is not needed.
-  Ints spare(List<Run> steps) {
-    int64_t trials = std::clamp<int64_t>(kSparingWork / (judge_.work() + 1), 2, kMostSparingTrials);
-    const auto is_enough = [&](const List<Run>& fewer) {
+  Ints prune(List<Span> steps) {
+    int64_t trials = std::clamp<int64_t>(kPruningWork / (judge_.work() + 1), 2, kMostPruningTrials);
+    const auto is_enough = [&](const List<Span>& fewer) {
       return !fewer.empty() && trials-- > 0 && try_rungs(rungs_after(fewer)).error <= goal_;
     };
     // The estimate is seldom far out, so the strides start short.
     for (int64_t stride = ceil_div(steps.size(), 8), growth = 2; stride > 0; stride = stride * growth / 2) {
-      const bool is_spared = is_enough(steps.before(-stride));
-      if (is_spared) steps = steps.before(-stride);
-      growth = !is_spared || growth == 1 ? 1 : 4;
+      const bool is_pruned = is_enough(steps.before(-stride));
+      if (is_pruned) steps = steps.before(-stride);
+      growth = !is_pruned || growth == 1 ? 1 : 4;
     }
     for (int64_t index = steps.size() - 2; index >= 0; --index) {
       if (is_enough(steps.without(index))) steps = steps.without(index);
@@ -195,7 +199,7 @@ class Search {
     return rungs_after(steps);
   }
 
-  /// A call between layers may be in float by now without being told.
+  /// Drops the overrides of calls that the annotator leaves in float anyway, now that their neighbours are.
   Ints without_implied(Ints rungs) const {
     Ints of_layers = rungs;
     for (int64_t member = 0; member < rungs.size(); ++member) {
@@ -217,16 +221,17 @@ class Search {
   std::string cost_of(const Ints& rungs) const {
     const auto bytes_of = [&](int64_t rung) {
       const std::optional<Format> format = quantizer_.rules.resolve({ladder_[rung]}, {});
-      return format ? format->weights.bits() / 8.0 : ladder_[rung] == "fp16" ? 2 : 4;
+      if (format) return format->weights.bits() / 8.0;
+      return ladder_[rung] == "fp16" ? 2.0 : 4.0;
     };
     double all = 0;
     double added = 0;
     std::map<int64_t, double> products;
     for (int64_t member = 0; member < rungs.size(); ++member) {
       const int64_t rung = rung_for(member, rungs[member]);
-      all += candidates_[member].products;
+      all += candidates_[member].multiply_adds;
       added += candidates_[member].weights * (bytes_of(rung) - bytes_of(0));
-      if (rung > 0) products[rung] += candidates_[member].products;
+      if (rung > 0) products[rung] += candidates_[member].multiply_adds;
     }
     const std::string moved = join(products, " and ", [&](const auto& entry) {
       return fmt::format("{:.1f}% in {}", 100 * entry.second / std::max(all, 1.0), ladder_[entry.first]);
@@ -236,19 +241,18 @@ class Search {
   }
 
   [[noreturn]] void refuse_hopeless(const Verdict& best) const {
-    fail(
-        ErrorKind::kInput,
-        "{} needs a cosine of {} with the float model's, but with every layer that no override names in "
-        "float, "
-        "the cosine is only {:.4f}; look to the overrides and quantized_io, or accept it with least_cosine=0",
-        best.part, floor_.cosine, best.cosine());
+    fail(ErrorKind::kInput,
+         "{} needs a cosine of {} with the float model's, but with every layer that no override names in "
+         "float, the cosine is only {:.4f}; look to the overrides and quantized_io, or accept it with "
+         "least_cosine=0",
+         best.part, floor_.cosine, best.cosine());
   }
 
   [[noreturn]] void refuse_floats(const Verdict& plain, const Ints& rungs) const {
     const Overrides overrides = overrides_for(rungs);
     List<std::string> layers;
     for (int64_t member = 0; member < rungs.size(); ++member) {
-      if (rungs[member] == ladder_.size() - 1)
+      if (rungs[member] == float_rung())
         layers.push_back("'" + names_.at(candidates_[member].widened[0]) + "'");
     }
     unsupported(

@@ -1,13 +1,30 @@
 #pragma once
 
-// The accuracy guard's search for the fewest layers to keep wider.
+// The accuracy guard's mixed-precision search, for the fewest layers to keep in a wider format.
 
-#include "compiler/quantize/candidates.h"
 #include "compiler/quantize/judge.h"
 
 namespace rushlight::compiler {
 
-/// The guard's limits.
+/// What the guard can make wider: a layer, or another call with scales of its own.
+struct Candidate {
+  /// Its node, and those that must change with it.
+  List<std::string> widened;
+  /// Those, and the calls that are fused with it or share its scale.
+  std::set<std::string> nodes;
+  bool is_linear = false;
+  double weights = 0;
+  double multiply_adds = 0;
+};
+
+/// In the order of the graphs. Calls that the user's overrides name are left out.
+List<Candidate> find_candidates(const Attempt& attempt, const Policy& policy);
+
+/// For each node, the name to give in an override: its module's, if that has no other call, since such a name
+/// outlasts changes to the model.
+std::map<std::string, std::string> override_names(const Origins& origins);
+
+/// The least accuracy that the guard accepts.
 struct Floor {
   double cosine;
   /// Whether the user set it. Then it holds for each sample, and may move layers to the CPU.
@@ -24,8 +41,7 @@ struct Repair {
   std::string cost;
 };
 
-/// For methods that are under the floor, as `plain` says. Throws where nothing that the target has mends
-/// them.
+/// For methods whose verdict `plain` is under the floor. Throws if no format of the target's is enough.
 Repair find_repair(const Quantizer& quantizer, Judge& judge, const List<Candidate>& candidates,
                    const Floor& floor, const Verdict& plain);
 

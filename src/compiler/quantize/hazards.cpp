@@ -1,9 +1,8 @@
-#include "compiler/quantize/hazards.h"
-
-#include <set>
+// Rules that come before the accuracy guard. From the calibrated ranges, they find the calls that one scale
+// for each tensor cannot serve.
 
 #include "compiler/evaluate.h"
-#include "compiler/quantize/results.h"
+#include "compiler/quantize/job.h"
 #include "ir/ops.h"
 
 namespace rushlight::compiler {
@@ -45,37 +44,37 @@ double slope_of(const Node& node, int64_t index, const List<Extent>& operands, c
   if (is_one_of(kind, {"log", "log2", "log10"})) return 1 / x.smallest;
   if (kind == "log1p") return 1;
   if (kind == "div" && index == 0) return 1 / operands[1].smallest;
-  const bool is_negative_power = kind == "pow" && literal_of(node.inputs[1]).value_or(0) < 0;
+  const bool is_negative_power = kind == "pow" && literal_of(node.inputs[steps::Binary::kB]).value_or(0) < 0;
   if (kind == "div" || kind == "rsqrt" || is_negative_power) return result.largest / x.smallest;
   // Two activations seldom peak together, but a constant may raise the smallest channels.
   return kind == "mul" && node.inputs[1 - index].node().is_static ? operands[1 - index].largest : 0;
 }
 
-class Marker {
+class HazardMarker {
  public:
-  Marker(Calls& calls, const Statistics& statistics, const Policy& policy)
+  HazardMarker(Calls& calls, const Statistics& statistics, const Policy& policy)
       : calls_(calls),
         statistics_(statistics),
-        most_(std::ldexp(1, policy.model_format()->activations.bits()) / kFewestLevels),
+        most_ratio_(std::ldexp(1, policy.model_format()->activations.bits()) / kFewestLevels),
         mixes_float_(policy.rules().mixes_float) {}
 
   void run(const Graph& method) {
     const std::unordered_set<const Node*> choices = find_choices(method);
-    const Ints ends = find_ends();
+    const std::vector<bool> is_postprocessing = find_postprocessing();
     // For each tensor that no one scale can hold, why.
     std::map<int64_t, std::string> unfit;
-    std::set<int64_t> tailed;
+    std::set<int64_t> long_tailed;
     for (int64_t index = 0; index < calls_.outline.calls.size(); ++index) {
       CallGraph::Call& call = calls_.outline.calls[index];
       if (call.outputs.empty()) continue;
       const List<const Node*> work = work_of(index);
       std::string reason;
-      for (const int64_t tensor : keeps_proportions(call, work) ? call.inputs : Ints()) {
-        if (unfit.contains(tensor)) reason = unfit.at(tensor);
+      for (const int64_t tensor : call.inputs) {
+        if (unfit.contains(tensor) && keeps_proportions(call, work)) reason = unfit.at(tensor);
       }
       if (joins_unlike_parts(call))
         reason = fmt::format("'{}' joins parts of very different ranges", call.origin->node);
-      if (ends[index] != 0 && work.size() == 1 && sets_units(*work[0], call))
+      if (is_postprocessing[index] && work.size() == 1 && scales_channels_apart(*work[0], call))
         reason = fmt::format("'{}' gives an output parts of very different ranges", call.origin->node);
       // The guard judges only what comes before a choice, and an index must stay whole.
       const auto is_choice = [&](const Node* node) {
@@ -83,19 +82,21 @@ class Marker {
                (mixes_float_ ||
                 (node->is(kConvert) && category_of(node->inputs[0].dtype()) == Category::kInteger));
       };
-      if (ends[index] != 0 && std::ranges::any_of(work, is_choice))
+      if (is_postprocessing[index] && std::ranges::any_of(work, is_choice))
         reason = "it follows a choice, such as the largest or those over a threshold";
       const bool has_tail = has_long_tail(call, work);
       if (has_tail)
         reason = fmt::format("'{}' has a long tail, which a range would cut off", call.origin->node);
-      for (const int64_t tensor : reason.empty() ? Ints() : call.outputs) unfit.emplace(tensor, reason);
+      for (const int64_t tensor : call.outputs) {
+        if (!reason.empty()) unfit.emplace(tensor, reason);
+      }
       const bool meets_tail =
-          std::ranges::any_of(call.inputs, [&](int64_t each) { return tailed.contains(each); });
+          std::ranges::any_of(call.inputs, [&](int64_t each) { return long_tailed.contains(each); });
       if (has_tail || (meets_tail && passes_tails(call, work)))
-        tailed.insert(call.outputs.begin(), call.outputs.end());
+        long_tailed.insert(call.outputs.begin(), call.outputs.end());
       call.is_dynamic = meets_tail && call.layer == CallGraph::Call::Layer::kLinear;
 
-      call.magnifies = has_tail || magnification_of(call, work) > most_;
+      call.magnifies = has_tail || magnification_of(call, work) > most_ratio_;
       if (call.magnifies) call.hazard = "it would magnify the rounding of its input";
       if (mixes_float_ && work.size() == 1 && is_one_of(work[0]->kind(), {"sin", "cos"}))
         call.hazard = "a phase beyond its range would come out as any number";
@@ -115,37 +116,30 @@ class Marker {
   }
 
   /// For each call, whether it comes after a layer, and before no layer or norm.
-  Ints find_ends() const {
+  std::vector<bool> find_postprocessing() const {
     const List<CallGraph::Call>& all = calls_.outline.calls;
-    const auto is_layer = [](const CallGraph::Call& call) {
-      return call.layer != CallGraph::Call::Layer::kNone;
-    };
+    const int64_t first_layer = std::ranges::find_if(all, &CallGraph::Call::is_layer) - all.begin();
     std::set<int64_t> before_layers;
-    Ints ends(all.size(), 0);
-    for (int64_t index = all.size() - 1;
-         index >= 0 && std::ranges::any_of(all.begin(), all.begin() + index, is_layer); --index) {
-      ends[index] = !is_layer(all[index]) && std::ranges::none_of(all[index].outputs,
-                                                                  [&](int64_t tensor) {
-                                                                    return before_layers.contains(tensor);
-                                                                  })
-                        ? 1
-                        : 0;
-      if (ends[index] == 0 || all[index].origin->sharing == Sharing::kComposite)
+    const auto feeds_layer = [&](int64_t tensor) { return before_layers.contains(tensor); };
+    std::vector<bool> found(all.size());
+    for (int64_t index = all.size() - 1; index > first_layer; --index) {
+      found[index] = !all[index].is_layer() && std::ranges::none_of(all[index].outputs, feeds_layer);
+      if (!found[index] || all[index].origin->sharing == Sharing::kComposite)
         before_layers.insert(all[index].inputs.begin(), all[index].inputs.end());
     }
-    return ends;
+    return found;
   }
 
   /// Whether constants scale its channels very differently, or shift them far beyond their range.
-  bool sets_units(const Node& work, const CallGraph::Call& call) const {
+  bool scales_channels_apart(const Node& work, const CallGraph::Call& call) const {
     if (!work.is(kBinary) || work.inputs[0].node().is_static == work.inputs[1].node().is_static) return false;
     const int64_t side = work.inputs[0].node().is_static ? 0 : 1;
     const std::optional<Extent> constant = extent_of(work.inputs[side]), x = extent_of(work.inputs[1 - side]),
                                 result = extent_of(call.outputs[0]);
     if (!constant || !x || !result || x->span == 0) return false;
-    if (is_one_of(work.kind(), {"add", "sub"})) return result->span > most_ * x->span;
+    if (is_one_of(work.kind(), {"add", "sub"})) return result->span > most_ratio_ * x->span;
     return is_one_of(work.kind(), {"mul", "div"}) && constant->smallest > 0 &&
-           constant->largest > most_ * constant->smallest;
+           constant->largest > most_ratio_ * constant->smallest;
   }
 
   /// Whether it only moves elements, or scales them all alike.
@@ -153,7 +147,8 @@ class Marker {
     using enum Sharing;
     constexpr std::array kMoving{kJoin, kChoice, kRearrange, kPassThrough, kRectifier, kClamp, kBounded};
     return std::ranges::count(kMoving, call.origin->sharing) > 0 ||
-           (work.size() == 1 && is_one_of(work[0]->kind(), {"mul", "div"}) && literal_of(work[0]->inputs[1]));
+           (work.size() == 1 && is_one_of(work[0]->kind(), {"mul", "div"}) &&
+            literal_of(work[0]->inputs[steps::Binary::kB]));
   }
 
   /// Norms, divisions and bounded functions end a tail.
@@ -164,7 +159,7 @@ class Marker {
                                                             "gelu", "gelu_tanh"}));
   }
 
-  /// On an accelerator, leaving it would cost more than the rare peak.
+  /// Only where floats cost little: leaving an accelerator would cost more than clipping a rare peak.
   bool has_long_tail(const CallGraph::Call& call, const List<const Node*>& work) const {
     const std::optional<Extent> result = extent_of(call.outputs[0]);
     return mixes_float_ && work.size() == 1 && is_exponential(work[0]->kind()) && result &&
@@ -226,21 +221,21 @@ class Marker {
     return std::ranges::any_of(call.inputs, [&](int64_t tensor) {
       const std::optional<Extent> part = extent_of(tensor);
       return !calls_.outline.tensors[tensor].is_constant && part && part->span > 0 &&
-             whole->span > most_ * part->span;
+             whole->span > most_ratio_ * part->span;
     });
   }
 
   Calls& calls_;
   const Statistics& statistics_;
-  double most_;
+  double most_ratio_;
   bool mixes_float_;
 };
 
 }  // namespace
 
-void mark_hazards(const Graph& method, Calls& calls, const Statistics& statistics, const Policy& policy) {
+void mark_hazards(Job& job, const Statistics& statistics, const Policy& policy) {
   const std::optional<Format>& format = policy.model_format();
-  if (format && !format->is_dynamic) Marker(calls, statistics, policy).run(method);
+  if (format && !format->is_dynamic) HazardMarker(job.calls, statistics, policy).run(job.graph);
 }
 
 }  // namespace rushlight::compiler

@@ -1,12 +1,30 @@
 #include "compiler/quantize/job.h"
 
-#include "compiler/quantize/hazards.h"
 #include "ir/copy.h"
 #include "ir/ops.h"
 
 namespace rushlight::compiler {
+namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
+
+/// Narrows each tensor's extremes to the range that its group's observer chooses.
+void choose_ranges(Job& job, const List<Observer>& observers) {
+  for (const Annotations::Group& group : job.annotations.groups) {
+    if (group.encoding.observer == ObserverKind::kMinMax) continue;
+    Observer all;
+    for (const int64_t tensor : group.tensors) all.merge(observers[tensor]);
+    const Range range = all.choose(group.encoding);
+    for (const int64_t tensor : group.tensors) {
+      const Range own = *observers[tensor].extremes();
+      job.statistics.tensors[job.calls.outline.tensors[tensor].name].ranges[group.encoding.bits()] = {
+          std::clamp(own.least, range.least, range.greatest),
+          std::clamp(own.greatest, range.least, range.greatest)};
+    }
+  }
+}
+
+}  // namespace
 
 Job::Job(Graph& graph, const Policy& policy, const IntegerPorts& ports)
     : graph(graph), calls(graph), results(find_results(graph)) {
@@ -35,28 +53,29 @@ void Job::decide(const Policy& policy, const Observations& seen) {
         entry != seen.statistics.tensors.end() && tensor.obstacle.empty())
       tensor.obstacle = entry->second.obstacle;
   }
-  mark_hazards(graph, calls, seen.statistics, policy);
+  mark_hazards(*this, seen.statistics, policy);
   annotations = annotate(calls.outline, policy);
-  statistics = seen.statistics_for(calls.outline, annotations);
+  statistics = seen.statistics;
+  if (!seen.observers.empty()) choose_ranges(*this, seen.observers);
 }
 
 void Job::keep_only(const std::set<std::string>& nodes, const TargetRules& rules) {
   // Where floats cost little, a tensor is rounded only for the sake of the calls that compute on it.
-  std::set<int64_t> blamed_on_readers;
-  for (int64_t call = 0; rules.mixes_float && call < annotations.calls.size(); ++call) {
-    if (rules.scales_of(calls.outline.calls[call].origin->sharing) == Scales::kSeparate)
-      blamed_on_readers.insert(annotations.calls[call].input_groups.begin(),
-                               annotations.calls[call].input_groups.end());
+  std::set<int64_t> charged_to_readers;
+  for (int64_t call = 0; call < annotations.calls.size(); ++call) {
+    if (rules.mixes_float && rules.scales_of(calls.outline.calls[call].origin->sharing) == Scales::kSeparate)
+      charged_to_readers.insert(annotations.calls[call].input_groups.begin(),
+                                annotations.calls[call].input_groups.end());
   }
   Ints made(annotations.tensor_groups.size(), kNoGroup);
   for (int64_t index = 0; index < annotations.calls.size(); ++index) {
     const CallGraph::Call& call = calls.outline.calls[index];
     if (!nodes.contains(call.origin->node)) {
-      annotations.calls[index] = {.input_groups = Ints(call.inputs.size(), kNoGroup), .unit_end = index};
+      annotations.calls[index] = {.input_groups = Ints(call.inputs.size(), kNoGroup), .last_fused = index};
       continue;
     }
     for (const int64_t tensor : call.outputs) {
-      if (!blamed_on_readers.contains(annotations.tensor_groups[tensor]))
+      if (!charged_to_readers.contains(annotations.tensor_groups[tensor]))
         made[tensor] = annotations.tensor_groups[tensor];
     }
   }
@@ -70,12 +89,6 @@ void Job::insert(const Observations& seen) {
         group.encoding.bits());
     return group.encoding.covering(range.least, range.greatest);
   });
-  list_float_calls();
-  layers = insert_conversions(graph, calls, annotations, affines,
-                              BlockLayers(graph, calls, annotations).quantize(seen.sums));
-}
-
-void Job::list_float_calls() {
   const auto computes = [](const Node* node) {
     return !node->is_static && node->primitive->role == Role::kCompute && node->blocks.empty();
   };
@@ -85,24 +98,26 @@ void Job::list_float_calls() {
         std::ranges::any_of(calls.nodes[index], computes))
       graph.float_calls.push_back({call.origin, annotations.calls[index].why_float});
   }
+  quantize_block_layers(*this, seen.sums);
+  insert_qdq(*this, affines);
 }
 
 std::optional<int64_t> Job::result_of(int64_t call) const {
-  const Ints& outputs = calls.outline.calls[annotations.calls[call].unit_end].outputs;
+  const Ints& outputs = calls.outline.calls[annotations.calls[call].last_fused].outputs;
   return outputs.empty() ? std::nullopt : std::optional(outputs[0]);
 }
 
 Taps Job::float_taps() const {
   Taps taps;
-  for (int64_t tensor = 0; is_calibrated && !annotations.groups.empty() && tensor < calls.values.size();
-       ++tensor) {
-    if (calls.values[tensor].dtype() == DType::kFloat32) taps[tensor] = calls.values[tensor];
+  if (is_calibrated && !annotations.groups.empty()) {
+    for (int64_t tensor = 0; tensor < calls.values.size(); ++tensor) {
+      if (calls.values[tensor].dtype() == DType::kFloat32) taps[tensor] = calls.values[tensor];
+    }
   }
   for (int64_t index = 0; index < annotations.calls.size(); ++index) {
     const CallGraph::Call& call = calls.outline.calls[index];
     const std::optional<int64_t> tensor = result_of(index);
-    if (tensor && annotations.calls[index].format &&
-        (call.layer != CallGraph::Call::Layer::kNone || call.is_embedding))
+    if (tensor && annotations.calls[index].format && (call.is_layer() || call.is_embedding))
       taps[*tensor] = calls.values[*tensor];
   }
   taps.merge(quantized_taps(false));
@@ -112,14 +127,14 @@ Taps Job::float_taps() const {
 Taps Job::quantized_taps(bool with_layers) const {
   Taps taps;
   for (int64_t index = 0; index < results.size(); ++index) taps[kJudged + index] = results[index].value();
-  for (const InsertedLayer& layer : with_layers ? layers : List<InsertedLayer>()) {
-    if (layer.result) taps[*result_of(layer.call)] = layer.result;
+  for (const QuantizedLayer& layer : layers) {
+    if (with_layers && layer.result) taps[*result_of(layer.call)] = layer.result;
   }
   return taps;
 }
 
 std::vector<host::LayerFinding> Job::findings(const std::map<int64_t, host::Deviation>& deviations) const {
-  std::vector<host::LayerFinding> found = layers.map([&](const InsertedLayer& layer) {
+  std::vector<host::LayerFinding> found = layers.map([&](const QuantizedLayer& layer) {
     const Origin& origin = *calls.outline.calls[layer.call].origin;
     const auto measured = deviations.find(result_of(layer.call).value_or(-1));
     return host::LayerFinding{origin.node, origin.module_path, layer.format,
@@ -139,9 +154,9 @@ Attempt::Attempt(const std::list<Graph>& originals, const Policy& policy, const 
 }
 
 std::unique_ptr<Attempt> Quantizer::decide(const Overrides& overrides) const {
-  Quantization wishes = wanted;
-  for (const auto& [name, format] : overrides) wishes.overrides.emplace_back(name, NumberFormat{format});
-  const Policy policy(rules, wishes, origins_of(methods));
+  Quantization widened = wanted;
+  for (const auto& [name, format] : overrides) widened.overrides.emplace_back(name, NumberFormat{format});
+  const Policy policy(rules, widened, origins_of(methods));
   auto made = std::make_unique<Attempt>(methods, policy, ports);
   for (int64_t index = 0; Job & job : made->jobs) job.decide(policy, seen[index++]);
   return made;

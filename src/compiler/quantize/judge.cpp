@@ -1,8 +1,6 @@
 #include "compiler/quantize/judge.h"
 
 #include "host/copies.h"
-#include "ir/ops.h"
-#include "kernels/copy.h"
 #include "os/progress.h"
 
 namespace rushlight::compiler {
@@ -13,20 +11,13 @@ constexpr int64_t kComparedSamples = 4;
 constexpr int64_t kQuickWork = 64'000'000;
 constexpr int64_t kMostQuickSamples = 16;
 
-template <class T>
-std::vector<T> numbers_of(const Tensor& x, DType dtype, const kernels::Call& call) {
-  std::vector<T> numbers(x.element_count());
-  kernels::copy(call, x, Tensor::contiguous(numbers.data(), dtype, x.shape()));
-  return numbers;
-}
-
 }  // namespace
 
 Judge::Judge(Attempt& floats, double slack, const StandIns& stand_ins)
     : slack_(slack), stand_ins_(stand_ins) {
   for (Job& job : floats.jobs) {
     const int64_t method = taps_.size();
-    has_state_ |= job.graph.body.results().size() > job.graph.output_count;
+    has_state_ |= mutates(job.graph);
     Taps& taps = taps_.emplace_back(job.float_taps());
     for (int64_t index = 0; index < job.results.size(); ++index) {
       ChannelMap map = map_channels(job.graph, job.results[index].value());
@@ -34,7 +25,7 @@ Judge::Judge(Attempt& floats, double slack, const StandIns& stand_ins)
       const std::string of_method = floats.jobs.size() > 1 ? fmt::format(" of '{}'", job.graph.name) : "";
       producers_[{method, index}] = {job.results[index].name + of_method, std::move(map.producers)};
     }
-    if (job.is_calibrated) BlockLayers(job.graph, job.calls, job.annotations).add_taps(taps);
+    if (job.is_calibrated) add_hessian_taps(job, taps);
   }
   floats_.emplace(floats.methods, taps_, stand_ins);
 }
@@ -44,7 +35,7 @@ void Judge::add_samples(int64_t method, const List<io::Arrays>& inputs) {
     samples_.push_back({method, number, inputs[number]});
 }
 
-void Judge::learn() {
+void Judge::record_reference() {
   std::map<Result, List<Parts::Sample>> wanted;
   floats_->reset();
   for (const Sample& sample : samples_) {

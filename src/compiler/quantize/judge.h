@@ -1,6 +1,6 @@
 #pragma once
 
-// Runs quantized methods beside the float ones.
+// Measures the accuracy of quantized methods against the float ones.
 
 #include "compiler/quantize/job.h"
 #include "compiler/quantize/parts.h"
@@ -9,8 +9,7 @@ namespace rushlight::compiler {
 
 class Judge {
  public:
-  /// Compiles the float methods, with all that calibration wants to see too. They gain nodes that nothing
-  /// uses.
+  /// Compiles the float methods, with the taps for calibration too. That adds unused nodes to them.
   Judge(Attempt& floats, double slack, const StandIns& stand_ins);
 
   Trial& float_trial() { return *floats_; }
@@ -18,8 +17,8 @@ class Judge {
 
   /// They run in the order in which they are added.
   void add_samples(int64_t method, const List<io::Arrays>& inputs);
-  /// Runs the float methods on the samples.
-  void learn();
+  /// Runs the float methods on the samples, and keeps their results.
+  void record_reference();
   /// Whether there is a sample, and something to judge on it.
   bool can_judge() const { return !parts_.empty(); }
   /// A measure of what it costs to run all samples.
@@ -29,8 +28,7 @@ class Judge {
   std::unique_ptr<Trial> compile(Attempt& quantized, bool with_layers) const;
   /// On all samples.
   Verdict judge(Trial& quantized);
-  /// From now on, `judge_quickly` has the samples that did worst in the last `judge` too. Returns whether any
-  /// is new.
+  /// Gives `judge_quickly` the samples that did worst in the last `judge` too. Returns whether any is new.
   bool focus();
   Verdict judge_quickly(Trial& quantized) { return judge_on(quantized, focus_); }
 

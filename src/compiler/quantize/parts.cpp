@@ -6,7 +6,7 @@ namespace {
 using ir::Ints;
 using ir::List;
 
-/// Of powers: a range is very different if it is a sixteenth of another.
+/// A ratio of powers: a range is very different if it is a sixteenth of another.
 constexpr double kVeryDifferent = 256;
 /// A channel this far under the largest is dead, and float32 could not add the two.
 constexpr double kDead = 1e-14;
@@ -22,7 +22,8 @@ constexpr double kQuietest = 0.01;
 constexpr double kRuined = 1e6;
 
 double ratio(double noise, double signal) {
-  return noise == 0 ? 0 : std::isfinite(noise) ? std::min(noise / signal, kRuined) : HUGE_VAL;
+  if (noise == 0) return 0;
+  return std::isfinite(noise) ? std::min(noise / signal, kRuined) : HUGE_VAL;
 }
 
 /// Numbers that a mask has pushed far under all the others would hide any error in those, so they become NaN,

@@ -1,7 +1,7 @@
 #pragma once
 
-// The accuracy guard's measure: the power of the error over that of the float model's numbers, for each part
-// of a result. A small part, such as the scores beside some boxes, would count for nothing in the whole.
+// The accuracy guard's measure: the noise-to-signal ratio against the float model, for each part of a result.
+// A small part, such as the scores beside some boxes, would count for nothing in the whole.
 
 #include <cmath>
 

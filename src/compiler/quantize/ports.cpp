@@ -1,5 +1,4 @@
-#include "compiler/quantize/ports.h"
-
+#include "compiler/quantize/quantize.h"
 #include "compiler/selector.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
@@ -49,12 +48,12 @@ void make_input_integer(Graph& graph, int64_t index) {
         Levels::of(*reader) != Levels::of(first))
       refuse(name, kNotQuantized);
     *reader = {.primitive = &kIdentity,
-               .inputs = {first.inputs[0]},
+               .inputs = {first.inputs[steps::Quantize::kX]},
                .outputs = first.outputs,
                .origin = reader->origin,
                .parent = reader->parent};
   }
-  graph.input_types[index] = first.inputs[0].node().outputs[0] = first.outputs[0];
+  graph.input_types[index] = first.inputs[steps::Quantize::kX].node().outputs[0] = first.outputs[0];
   graph.input_affines[index] = *affine_of(first);
 }
 
@@ -88,7 +87,7 @@ void make_integer(Graph& graph, const IntegerPorts& ports) {
     const Node* source = made_by(kDequantize, result);
     if (source == nullptr || !affine_of(*source)) refuse(output_name(index), kNotQuantized);
     graph.output_affines[index] = *affine_of(*source);
-    result = source->inputs[0];
+    result = source->inputs[steps::Dequantize::kX];
   }
 }
 

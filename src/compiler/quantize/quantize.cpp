@@ -17,8 +17,8 @@ constexpr double kSlack = 4;
 void prepare(Graph& method, const Policy& policy) {
   std::map<std::shared_ptr<const Origin>, std::shared_ptr<Origin>> held;
   for_each_node(method.body, [&](Node& node) {
-    const Policy::Choice choice =
-        node.origin && policy.rules().has_fp16 ? policy.choose(*node.origin) : Policy::Choice();
+    if (!node.origin || !policy.rules().has_fp16) return;
+    const Policy::Choice choice = policy.choose(*node.origin);
     if (!choice.is_for_cpu) return;
     std::shared_ptr<Origin>& copy = held[node.origin];
     if (!copy)
@@ -27,7 +27,7 @@ void prepare(Graph& method, const Policy& policy) {
     node.origin = copy;
   });
   rewrite(method,
-          {norm_folding([&](const Origin& norm, const Origin& layer) { return policy.joins(norm, layer); })},
+          {norm_folding([&](const Origin& norm, const Origin& layer) { return policy.folds(norm, layer); })},
           Merge::kWithinCalls);
   if (policy.rules().open != nullptr) policy.rules().open(method);
 }
@@ -83,7 +83,7 @@ class Pipeline {
   }
 
  private:
-  /// Statistics bring what the guard chose when it had the samples.
+  /// Saved statistics also hold the overrides that the guard chose when it had the samples.
   void take_statistics(const Graph& method, const CalibrationSource& source, const std::string& fingerprint) {
     const Statistics& given = seen_.emplace_back().statistics = source.statistics.value_or(Statistics());
     if (!given.weights.empty() && given.weights != fingerprint)
@@ -124,8 +124,7 @@ class Pipeline {
       if (!job.annotations.groups.empty() && !source.sampler && !source.statistics) {
         fail(ErrorKind::kInput,
              "method '{}' needs calibration data, which shows the ranges of its activations; give some "
-             "samples "
-             "of real inputs, or use a dynamic format such as da8w8",
+             "samples of real inputs, or use a dynamic format such as da8w8",
              job.graph.name);
       }
     }
@@ -136,20 +135,18 @@ class Pipeline {
     Trial& trial = judge_.emplace(floats, floor_.is_named ? 1 : kSlack, stand_ins).float_trial();
     // A method that only reads state should find there what the others write.
     Ints order = range(0, sources_.size());
-    std::stable_partition(order.begin(), order.end(), [&](int64_t index) {
-      return floats.jobs[index].graph.body.results().size() > floats.jobs[index].graph.output_count;
-    });
+    std::stable_partition(order.begin(), order.end(),
+                          [&](int64_t index) { return mutates(floats.jobs[index].graph); });
     for (const int64_t index : order) {
       const Job& job = floats.jobs[index];
       if (job.is_calibrated) {
-        seen_[index] = calibrate(trial, index, judge_->float_taps(index), sources_[index].sampler, job.graph,
-                                 job.calls, job.annotations);
+        seen_[index] = calibrate(job, trial, index, judge_->float_taps(index), sources_[index].sampler);
       } else if (sources_[index].examples) {
         seen_[index].samples = take_examples(trial, index, sources_[index].examples);
       }
       judge_->add_samples(index, seen_[index].samples);
     }
-    if (floor_.cosine > 0) judge_->learn();
+    if (floor_.cosine > 0) judge_->record_reference();
   }
 
   bool may_widen() const {
@@ -196,7 +193,7 @@ class Pipeline {
   List<Observations> seen_;
   Quantizer quantizer_;
   std::optional<Judge> judge_;
-  /// Whether the statistics have answered for the guard.
+  /// Whether the statistics hold the guard's choice, so that it need not search.
   bool is_settled_ = false;
   host::Findings findings_;
 };

@@ -13,11 +13,20 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 /// How many nodes back from a result its producers are looked for.
 constexpr int kFurthest = 200;
 
-class Mapper {
+/// The inputs whose elements a node only moves into its result.
+Ints moved_inputs(const Node& node) {
+  if (node.is(kConcat) || node.is(kUpdate)) return range(0, node.inputs.size());
+  if (node.is(kSelect)) return {steps::Select::kA, steps::Select::kB};
+  const bool is_view = node.primitive->role == Role::kView && !node.is(kBitcast);
+  return is_view || node.is(kGather) ? Ints{0} : Ints();
+}
+
+/// Moves channel numbers through the same views and joins that lead to a result.
+class ChannelMapper {
  public:
   struct Map {
     Value channels;
-    int64_t variety;
+    int64_t variety;  ///< How many different channels it may have.
   };
 
   /// With `is_natural`, `x` is on its way into a function that gives it a natural scale.
@@ -36,11 +45,7 @@ class Mapper {
     const Node& node = x.node();
     if (node.is(kUnary)) return map(node.inputs[0], is_natural || node.kind().ends_with("sigmoid"), depth);
     if (node.is(kBinary)) return follow_binary(x, is_natural, depth);
-    const bool is_view = node.primitive->role == Role::kView && !node.is(kBitcast);
-    const Ints moved = node.is(kConcat) || node.is(kUpdate) ? range(0, node.inputs.size())
-                       : node.is(kSelect)                   ? Ints{1, 2}
-                       : is_view || node.is(kGather)        ? Ints{0}
-                                                            : Ints();
+    const Ints moved = moved_inputs(node);
     if (moved.empty()) return own_map(x, is_natural || node.is(kSoftmax));
     Values inputs = node.inputs;
     int64_t variety = 0;
@@ -134,7 +139,7 @@ List<JudgedResult> find_results(const Graph& method) {
 
 ChannelMap map_channels(Graph& method, Value result) {
   const Cursor cursor(method, method.body, std::prev(method.body.nodes.end()), nullptr);
-  Mapper mapper;
+  ChannelMapper mapper;
   const Value channels = mapper.map(result, false, 0).channels;
   return {channels, std::move(mapper.producers)};
 }

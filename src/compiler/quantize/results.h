@@ -8,7 +8,7 @@
 
 namespace rushlight::compiler {
 
-/// An input of a node. The place lasts while the quantizer changes what is read there.
+/// It is held as an input of a node, which stays valid when the quantizer changes what that node reads.
 struct JudgedResult {
   std::string name;
   const ir::Node* reader;
@@ -17,14 +17,15 @@ struct JudgedResult {
   ir::Value value() const { return reader->inputs[input]; }
 };
 
-/// The nodes since the last layer whose results are, or follow from, choices made on floats.
+/// The nodes since the last layer that make a discrete choice from floats, as argmax or a threshold does, or
+/// that follow from one.
 std::unordered_set<const ir::Node*> find_choices(const ir::Graph& method);
 
 /// The float outputs. One that is integers, or that the data selects or sorts, would change wholly with any
 /// tie, so the floats before it stand in its place.
 ir::List<JudgedResult> find_results(const ir::Graph& method);
 
-/// A call that makes some of a result's elements. The channels of all are numbered in one row.
+/// A call that makes some of a result's elements. The channels of all are numbered consecutively.
 struct Producer {
   std::string name;
   int64_t first_channel;

@@ -40,7 +40,8 @@ Encoding activation_encoding(const TargetRules& rules, int bits, bool is_signed,
     fail(ErrorKind::kInput, "there is no observer '{}'; choose from {}", observer, join(kObservers));
   if (!is_signed && !rules.has_unsigned) unsupported("{} has no unsigned activations", rules.name);
   const bool symmetric = is_signed && bits > 8;
-  const DType dtype = is_signed ? DType::kInt8 : bits > 8 ? DType::kUint16 : DType::kUint8;
+  const DType unsigned_type = bits > 8 ? DType::kUint16 : DType::kUint8;
+  const DType dtype = is_signed ? DType::kInt8 : unsigned_type;
   return {symmetric ? symmetric_levels(bits) : ir::Levels::all_of(dtype), symmetric,
           rules.least_scales[bits > 8 ? 1 : 0], static_cast<ObserverKind>(kind - kObservers), !named};
 }
@@ -87,7 +88,7 @@ std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const Num
   const bool per_channel = wanted.per_channel.value_or(model.per_channel.value_or(true));
   const std::optional<int64_t> blocks =
       wanted.block_size || wanted.format != model.format ? wanted.block_size : model.block_size;
-  if (blocks < 0 && blocks) fail(ErrorKind::kInput, "block_size is {}, but cannot be negative", *blocks);
+  if (blocks.value_or(0) < 0) fail(ErrorKind::kInput, "block_size is {}, but cannot be negative", *blocks);
   if (blocks > 0 && !per_channel) fail(ErrorKind::kInput, "weights in blocks need per_channel");
   if (blocks > 0 && !has_blocks) unsupported("{} has no weights in blocks", name);
   const bool limits = wanted.limit_pairs.value_or(model.limit_pairs.value_or(limits_pairs)) &&

@@ -11,13 +11,13 @@ namespace rushlight::compiler {
 
 enum class ObserverKind : uint8_t { kHistogram, kMinMax, kMovingAverage };
 
-/// How an activation is stored, short of its scale.
+/// How an activation is stored, apart from its scale and zero point.
 struct Encoding {
   ir::Levels levels;
   bool symmetric = false;
   float least_scale = 0;
   ObserverKind observer = ObserverKind::kMinMax;
-  /// Whether a histogram's range is taken only where it is all but the whole.
+  /// Whether the histogram observer may trim only a sliver off the extremes.
   bool keeps_peaks = false;
 
   int bits() const { return 8 * size_of(levels.dtype); }
@@ -38,15 +38,16 @@ struct WeightEncoding {
   int64_t block_size = 0;
   /// If not 0, no two neighbours along the input channels add up to more than this before rounding.
   int64_t pair_limit = 0;
-  bool is_balanced = false;  ///< See `Rounder::balance`.
-  /// If not 0, a block's scale is 1 to this many steps of its channel's, and windows have no blocks.
+  bool is_balanced = false;  ///< Whether rounding errors are made to cancel, or by GPTQ in blocks.
+  /// If not 0, a block's scale is 1 to this many steps of its channel's, and filters with several taps have
+  /// no blocks.
   int64_t scale_steps = 0;
 
   int bits() const { return static_cast<int>(std::bit_width(static_cast<uint64_t>(levels.high))) + 1; }
   bool operator==(const WeightEncoding&) const = default;
 };
 
-/// A `NumberFormat` with every question answered.
+/// A `NumberFormat` with its defaults filled in.
 struct Format {
   std::string_view name;
   bool is_dynamic = false;
@@ -77,8 +78,8 @@ struct TargetRules {
   bool has_block_kernels = false;
   bool limits_pairs = false;
   std::string_view rounding = "nearest";
-  /// Whether a layer takes in a residual addition, and it or any arithmetic any clamp. If not, a layer takes
-  /// in only a rectifier from zero, and only where activations have a zero point.
+  /// Whether a layer fuses with a residual addition, and it or any arithmetic with any clamp. If not, a layer
+  /// fuses only with a ReLU, and only where activations have a zero point.
   bool fuses_widely = false;
   /// Whether float costs little. Then layers may give float results, and other calls are quantized only where
   /// that spares a conversion.
@@ -92,7 +93,7 @@ struct TargetRules {
   int64_t scale_steps = 0;
   /// Whether an override chooses between "float", on the CPU, and "fp16", on the target.
   bool has_fp16 = false;
-  /// Changes a method before it is observed, where the target needs scales inside calls.
+  /// Decomposes calls before calibration, where the target needs scales inside calls.
   void (*open)(ir::Graph& method) = nullptr;
 
   static TargetRules of_cpu();

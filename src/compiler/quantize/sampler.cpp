@@ -2,9 +2,7 @@
 
 #include <random>
 
-#include "base/throw.h"
 #include "host/copies.h"
-#include "kernels/copy.h"
 #include "kernels/strided_span.h"
 #include "os/progress.h"
 

@@ -1,12 +1,13 @@
 #pragma once
 
-// Samples come as a function of the user's, which calls a method with each. So Python can bind its arguments.
+// Samples come from a function of the user's that calls a method with each, so Python can bind arguments.
 
 #include <functional>
-#include "base/function_ref.h"
 
+#include "base/function_ref.h"
 #include "io/arrays/array.h"
 #include "ir/graph.h"
+#include "kernels/copy.h"
 #include "rushlight/runtime.h"
 
 namespace rushlight::compiler {
@@ -17,6 +18,14 @@ using Sampler = std::function<void(Method&)>;
 /// unless there is a sample.
 void take_samples(const Sampler& sampler, const Signature& signature, std::string_view role,
                   FunctionRef<io::Arrays(const io::Arrays& inputs)> run);
+
+/// The elements in row-major order, as `dtype`, which `T` must hold. A step's `call` lends its threads.
+template <class T>
+std::vector<T> numbers_of(const Tensor& x, DType dtype, const kernels::Call& call = {{}, nullptr, nullptr}) {
+  std::vector<T> numbers(x.element_count());
+  if (!numbers.empty()) kernels::copy(call, x, Tensor::contiguous(numbers.data(), dtype, x.shape()));
+  return numbers;
+}
 
 /// Floats become noise, the same on every call. Integers become zero, the one value that is safe as an index.
 void fill_with_noise(const io::Arrays& arrays);

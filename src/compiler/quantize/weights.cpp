@@ -1,7 +1,9 @@
-#include "compiler/quantize/weights.h"
+// Quantizes a layer's weights, per tensor, per channel or in blocks.
+
+#include <numeric>
 
 #include "compiler/evaluate.h"
-#include "compiler/quantize/rounder.h"
+#include "compiler/quantize/job.h"
 #include "ir/ops.h"
 #include "ir/strides.h"
 
@@ -9,15 +11,92 @@ namespace rushlight::compiler {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
+using steps::Layer;
 
 // A bias of at most this many steps leaves the other half of int32 for the sums.
 constexpr float kMostBiasSteps = 0x1p30f;
 
 /// The weight's axes as outputs, then any others, then inputs.
 Ints by_output(const Node& layer) {
-  const Ints window = range(2, layer.inputs[1].rank());
+  const Ints window = range(2, layer.inputs[Layer::kWeight].rank());
   return layer.is(kConv) ? Ints{0} + window + Ints{1} : Ints{1} + window + Ints{0};
 }
+
+/// Rounds weights of one output channel that share a scale: a row of input channels for each filter tap.
+class Rounder {
+ public:
+  Rounder(int64_t taps, int64_t depth, float high)
+      : taps_(taps), depth_(depth), high_(high), exact_(taps * depth), levels_(taps * depth) {}
+
+  /// To the nearest level. The rows are `stride` apart.
+  void round(const float* weights, int64_t stride, float inverse_scale) {
+    constexpr float kRounder = 0x1.8p23f;
+    for (int64_t tap = 0, index = 0; tap < taps_; ++tap) {
+      for (int64_t k = 0; k < depth_; ++k, ++index) {
+        exact_[index] = std::clamp(weights[tap * stride + k] * inverse_scale, -high_, high_);
+        levels_[index] = exact_[index] + kRounder - kRounder;
+      }
+    }
+  }
+
+  /// Rounds a few near-ties the other way, until the errors cancel over each input channel's taps and over
+  /// all. Neighbouring pixels are alike and most activations positive, so errors that share a sign add up in
+  /// the result. No weight ends up a whole step off.
+  void balance() {
+    candidates_.clear();
+    float total = 0;
+    for (int64_t k = 0; k < depth_; ++k) {
+      float sum = 0;
+      for (int64_t tap = 0; tap < taps_; ++tap) sum += error(tap * depth_ + k);
+      const float sign = std::copysign(1.0f, sum);
+      while (sum * sign > 0.5f) {
+        levels_[worst_tap(k, sign)] -= sign;
+        sum -= sign;
+      }
+      candidates_.emplace_back(sum, k);
+      total += sum;
+    }
+    // No sum is above a half, so at least twice as many as are turned have the total's sign.
+    const float sign = std::copysign(1.0f, total);
+    const auto turned = candidates_.begin() + std::lround(total * sign);
+    for (auto& [sum, k] : candidates_) sum *= sign;
+    std::partial_sort(candidates_.begin(), turned, candidates_.end(), std::greater());
+    std::for_each(candidates_.begin(), turned,
+                  [&](const auto& candidate) { levels_[worst_tap(candidate.second, sign)] -= sign; });
+  }
+
+  template <class T>
+  void write(T* integers, int64_t stride) const {
+    for (int64_t tap = 0; tap < taps_; ++tap) {
+      for (int64_t k = 0; k < depth_; ++k)
+        integers[tap * stride + k] = static_cast<T>(levels_[tap * depth_ + k]);
+    }
+  }
+
+  /// Sums of squares, with a step as the unit.
+  double signal() const { return std::transform_reduce(exact_.begin(), exact_.end(), exact_.begin(), 0.0f); }
+  double noise() const {
+    return std::transform_reduce(exact_.begin(), exact_.end(), levels_.begin(), 0.0f, std::plus(),
+                                 [](float exact, float level) { return (level - exact) * (level - exact); });
+  }
+
+ private:
+  float error(int64_t index) const { return levels_[index] - exact_[index]; }
+
+  int64_t worst_tap(int64_t k, float sign) const {
+    int64_t worst = k;
+    for (int64_t index = k + depth_; index < taps_ * depth_; index += depth_)
+      worst = error(index) * sign > error(worst) * sign ? index : worst;
+    return worst;
+  }
+
+  int64_t taps_;
+  int64_t depth_;
+  float high_;
+  std::vector<float> exact_;
+  std::vector<float> levels_;
+  std::vector<std::pair<float, int64_t>> candidates_;
+};
 
 /// A layer's weights in the order of `by_output`, and a scale for each block of each channel.
 class Weights {
@@ -39,7 +118,8 @@ class Weights {
   }
 
   void choose_scales() {
-    for_blocks([&](int64_t first, float& scale) {
+    for (int64_t first = 0; first < std::ssize(all_); first += block_size) {
+      float& scale = scales_of(first / depth_ / (rows_ / channels))[first % depth_ / block_size];
       float largest = 0;
       float largest_pair = 0;
       for (const float weight : all_.subspan(first, block_size))
@@ -48,11 +128,12 @@ class Weights {
         largest_pair = std::max(largest_pair,
                                 std::abs(all_[i] + all_[i + 1]) / static_cast<float>(encoding_.pair_limit));
       scale = std::max({scale, largest / static_cast<float>(encoding_.levels.high), largest_pair});
-    });
+    }
   }
 
   void round_scales() {
-    for (int64_t channel = 0; encoding_.scale_steps > 0 && blocks > 1 && channel < channels; ++channel) {
+    if (encoding_.scale_steps <= 0 || blocks <= 1) return;
+    for (int64_t channel = 0; channel < channels; ++channel) {
       const auto steps = static_cast<float>(encoding_.scale_steps);
       const float unit = std::ranges::max(scales_of(channel)) / steps;
       for (float& scale : scales_of(channel)) scale = std::min(std::ceil(scale / unit), steps) * unit;
@@ -83,14 +164,6 @@ class Weights {
   }
 
  private:
-  template <class Visit>
-  void for_blocks(Visit visit) {
-    for (int64_t row = 0; row < rows_; ++row) {
-      for (int64_t block = 0; block < blocks; ++block)
-        visit(row * depth_ + block * block_size, scales_of(row / (rows_ / channels))[block]);
-    }
-  }
-
   Bytes bytes_;
   std::span<const float> all_;
   WeightEncoding encoding_;
@@ -126,15 +199,16 @@ Value quantize_bias(std::span<const float> bias, float input_scale, Weights& wei
 
 }  // namespace
 
-QuantizedLayer quantize_layer(const Node& layer, const WeightEncoding& encoding,
-                              std::optional<float> input_scale) {
+QuantizedLayer quantize_weights(Node& layer, int64_t call, const Format& format,
+                                std::optional<float> input_scale) {
+  Value& weight = layer.inputs[Layer::kWeight];
   const Ints order = by_output(layer);
-  const Value ordered = permute(layer.inputs[1], order);
-  WeightEncoding fitted = encoding;
-  if (layer.is(kConvTranspose) || (encoding.scale_steps > 0 && product(layer.inputs[1].shape().from(2)) != 1))
-    fitted.block_size = 0;
-  Weights weights(ordered, fitted);
-  Value bias = layer.optional(steps::Layer::kBias);
+  const Value ordered = permute(weight, order);
+  WeightEncoding encoding = format.weights;
+  if (layer.is(kConvTranspose) || (encoding.scale_steps > 0 && product(weight.shape().from(2)) != 1))
+    encoding.block_size = 0;
+  Weights weights(ordered, encoding);
+  const Value bias = layer.optional(Layer::kBias);
   const Bytes bias_bytes = input_scale && bias && bias.node().is_static ? evaluate(bias) : Bytes();
   const std::span<const float> biases = elements_of<float>(bias_bytes);
   if (!weights.are_finite() ||
@@ -143,7 +217,7 @@ QuantizedLayer quantize_layer(const Node& layer, const WeightEncoding& encoding,
          place_of(*layer.origin));
   weights.choose_scales();
   weights.round_scales();
-  if (!biases.empty()) bias = quantize_bias(biases, *input_scale, weights);
+  if (!biases.empty()) layer.inputs[Layer::kBias] = quantize_bias(biases, *input_scale, weights);
 
   const Value integers = size_of(encoding.levels.dtype) == 1 ? weights.round<int8_t>(ordered.shape())
                                                              : weights.round<int16_t>(ordered.shape());
@@ -151,8 +225,11 @@ QuantizedLayer quantize_layer(const Node& layer, const WeightEncoding& encoding,
   const Value scale = weights.scales.size() == 1
                           ? Value(weights.scales[0])
                           : permute(constant(weights.scales, DType::kFloat32, counts), inverse(order));
-  return {dequantize(permute(integers, inverse(order)), scale, 0, encoding.levels), bias,
-          weights.block_size == fitted.block_size ? fitted.block_size : 0,
+  weight = dequantize(permute(integers, inverse(order)), scale, 0, encoding.levels);
+  // There are no blocks where the input channels do not divide into those that were asked for.
+  const std::string blocks =
+      weights.block_size == encoding.block_size ? fmt::format(" in blocks of {}", weights.block_size) : "";
+  return {call, std::string(format.name) + blocks,
           weights.noise > 0 ? weights.signal / weights.noise : HUGE_VAL};
 }
 
