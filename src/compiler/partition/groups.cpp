@@ -70,7 +70,7 @@ class GroupFinder {
     return found;
   }
 
-  /// Quantizers leave nothing between a layer and its activation, norm or residual, and may skip views.
+  /// Quantizers put no QDQ pair between a layer and its activation, norm or residual, and may skip views.
   bool may_follow(int64_t before, int64_t index) const {
     const std::shared_ptr<const Origin>& origin = groups_[index].nodes[0]->origin;
     using enum Sharing;

@@ -1,6 +1,6 @@
 #pragma once
 
-// The units of placement: the nodes of one call, or of the few calls that run as one on integers.
+// The units of placement: the nodes of one call, or of the few calls that are fused in integers.
 //
 // Static nodes and `dequantize` nodes are in no group. Whoever reads them gets a copy.
 

@@ -21,7 +21,8 @@ void link_partitions(std::list<Graph>& methods, const List<Accelerator>& acceler
       by_shard[{partition.target, partition.shard}].push_back(
           {&node,
            &partition,
-           {node.inputs[0].node().data, node.get(steps::Delegation::kOptions), partition.estimates}});
+           {node.inputs[steps::Delegation::kPayload].node().data, node.get(steps::Delegation::kOptions),
+            partition.estimates}});
     });
   }
   for (auto& [key, calls] : by_shard) {
@@ -33,7 +34,7 @@ void link_partitions(std::list<Graph>& methods, const List<Accelerator>& acceler
           dump(fmt::format("{}.{}", shard, extension), content);
         });
     for (const Call& call : calls) {
-      Node& bytes = call.node->inputs[0].node();
+      Node& bytes = call.node->inputs[steps::Delegation::kPayload].node();
       bytes.data = call.payload.bytes;
       bytes.outputs[0].shape = {call.payload.bytes.size()};
       call.node->attributes.set({steps::Delegation::kOptions, call.payload.options});

@@ -11,8 +11,8 @@ struct Task {
   ir::Ints after;  ///< The tasks that it waits for.
 };
 
-/// Puts the tasks into runs on one device, in an order in which they can run, with few runs off the CPU. With
-/// one accelerator there are as few as can be: each run takes all that is ready, so the longest path decides.
+/// List scheduling. Puts the tasks into runs that each have one device, with few runs off the CPU. With one
+/// accelerator there are as few as can be, since each run takes all that is ready.
 ir::List<ir::Ints> order_in_runs(const ir::List<Task>& tasks);
 
 /// Cuts a run into at most `count` of about equal weight.

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/function_ref.h"
 #include "base/text.h"
 #include "compiler/partition/order.h"
 #include "compiler/partition/region.h"
@@ -14,7 +15,7 @@ namespace {
 using namespace ir;  // NOLINT(google-build-using-namespace)
 using Groups = List<const Group*>;
 
-/// What no back end could take.
+/// Why no back end could take it, or empty.
 std::string general_obstacle(const Group& group) {
   for (const Node* node : group.nodes) {
     if (node->origin && !node->origin->held_because.empty() && !node->is(kQuantize))
@@ -35,21 +36,25 @@ std::string general_obstacle(const Group& group) {
   return {};
 }
 
-void refuse_native_kernels(const Group& group, const Accelerator& accelerator) {
-  for (const Node* node : group.nodes) {
-    if (node->is(kCustom) && !accelerator.accepts.contains(node->get(kKernelName)))
-      unsupported("it is a native kernel");
-  }
+/// The reason that a back end gives, if it finds the work unsupported.
+std::optional<std::string> refusal_of(FunctionRef<void()> work) try {
+  work();
+  return std::nullopt;
+} catch (const Error& error) {
+  if (error.kind() != ErrorKind::kUnsupported) throw;
+  return error.what();
 }
 
-/// Mostly how many weights it has. Its results count a little, so that a model with none divides evenly too.
+/// For balancing shards: mostly how many weights it has. Its results count a little, so that a model with
+/// none divides evenly too.
 double weight_of(const Group& group) {
   constexpr double kShareOfResults = 1e-3;
   double count = 0;
   for (const Node* node : group.nodes) {
     count += kShareOfResults * static_cast<double>(product(node->outputs[0].shape).constant());
-    for (const Value x : node->inputs)
-      count += x && x.node().is_static ? static_cast<double>(unexpanded(x).count().constant()) : 0;
+    for (const Value x : node->inputs) {
+      if (x && x.node().is_static) count += static_cast<double>(unexpanded(x).count().constant());
+    }
   }
   return count;
 }
@@ -60,9 +65,9 @@ bool computes(const Group* group) {
 }
 
 /// Reorders a block. Each `dequantize` goes just before its first reader.
-class Arranger {
+class Reorderer {
  public:
-  explicit Arranger(Block& block) : block_(block) {
+  explicit Reorderer(Block& block) : block_(block) {
     for (auto node = block.nodes.begin(); node != block.nodes.end(); ++node) {
       if (node->is(kDequantize) && !node->is_static) waiting_[&*node] = node;
     }
@@ -110,18 +115,18 @@ class Partitioner {
     const bool only_reshapes =
         std::ranges::none_of(groups, [](const Group& group) { return computes(&group); });
     const auto end = std::prev(block.nodes.end());
-    Arranger arranger(block);
+    Reorderer reorderer(block);
     const List<Work> work = divide_work(block, groups);
-    const List<Task> tasks = tasks_of(work);
-    for (const Ints& run : order_in_runs(tasks)) {
+    for (const Ints& run : order_in_runs(tasks_of(work))) {
       const int64_t device = device_of(*work[run[0]].nodes[0]);
-      const List<double> weights =
-          run.map([&](int64_t task) { return device != kCpu ? weight_of(*work[task].group) : 1; });
-      for (int64_t number = 0; const Ints& shard : cut_into_shards(
-                                   run, weights, device != kCpu ? accelerators_[device].shards : 1)) {
+      const auto weight = [&](int64_t task) { return weight_of(*work[task].group); };
+      const List<Ints> shards = device == kCpu
+                                    ? List<Ints>{run}
+                                    : cut_into_shards(run, run.map(weight), accelerators_[device].shards);
+      for (int64_t number = 0; const Ints& shard : shards) {
         for (const int64_t task : shard) {
           for (const auto& node : work[task].nodes) {
-            arranger.move_to_end(node);
+            reorderer.move_to_end(node);
             for (Block& inner : node->blocks) visit(inner);
           }
         }
@@ -135,32 +140,40 @@ class Partitioner {
         }
       }
     }
-    arranger.fetch_inputs(*end);
+    reorderer.fetch_inputs(*end);
   }
 
   void place(const Group& group) {
     throw_if_interrupted();
-    const std::string general = general_obstacle(group);
-    List<std::string> reasons(general.empty() ? 0 : 1, general);
     for (Node* node : group.nodes) node->is_in_integers = group.is_in_integers;
-    for (int64_t device = 0; general.empty() && device < accelerators_.size(); ++device) {
+    if (const std::string obstacle = general_obstacle(group); !obstacle.empty())
+      return leave(group, obstacle);
+    List<std::string> reasons;
+    for (int64_t device = 0; device < accelerators_.size(); ++device) {
       // Converting on an accelerator pays only where the floats are there already.
       if (group.is_conversion() && !group.is_in_integers &&
-          device != device_of(group.nodes[0]->inputs[0].node()))
+          device != device_of(group.nodes[0]->inputs[steps::Quantize::kX].node()))
         continue;
-      try {
-        refuse_native_kernels(group, accelerators_[device]);
-        accelerators_[device].backend->check(Region(graph_, readers_, {&group}, accelerators_[device]).graph);
+      const std::optional<std::string> refusal = check(group, accelerators_[device]);
+      if (!refusal) {
         for (const Node* node : group.nodes) devices_[node] = device;
         return;
-      } catch (const Error& error) {
-        if (error.kind() != ErrorKind::kUnsupported) throw;
-        reasons.push_back(accelerators_.size() == 1
-                              ? error.what()
-                              : fmt::format("{} ({})", error.what(), accelerators_[device].name));
       }
+      reasons.push_back(accelerators_.size() == 1
+                            ? *refusal
+                            : fmt::format("{} ({})", *refusal, accelerators_[device].name));
     }
     leave(group, join(reasons, "; "));
+  }
+
+  /// Why the accelerator cannot take the group, if it cannot.
+  std::optional<std::string> check(const Group& group, const Accelerator& accelerator) const {
+    for (const Node* node : group.nodes) {
+      if (node->is(kCustom) && !accelerator.accepts.contains(node->get(kKernelName)))
+        return "it is a native kernel";
+    }
+    return refusal_of(
+        [&] { accelerator.backend->check(Region(graph_, readers_, {&group}, accelerator).graph); });
   }
 
   int64_t device_of(const Node& node) const { return devices_.contains(&node) ? devices_.at(&node) : kCpu; }
@@ -179,16 +192,16 @@ class Partitioner {
     for (auto node = block.nodes.begin(); !node->is(kYield); ++node) {
       if (!group_of.contains(&*node)) continue;
       const Group* group = device_of(*node) != kCpu ? group_of.at(&*node) : nullptr;
-      const int64_t place =
-          group != nullptr ? places.try_emplace(group, work.size()).first->second : work.size();
+      int64_t place = work.size();
+      if (group != nullptr) place = places.try_emplace(group, place).first->second;
       if (place == work.size()) work.push_back({group});
       work[place].nodes.push_back(node);
     }
     return work;
   }
 
-  /// An accelerator that keeps floats apart from integers counts as two. Groups without floats go with
-  /// integers.
+  /// The device for scheduling. An accelerator that keeps floats apart from integers counts as two. Groups
+  /// without floats go with integers.
   int64_t unit_of(const Group* group) const {
     if (group == nullptr) return kCpu;
     const int64_t device = device_of(*group->nodes[0]);
@@ -196,10 +209,8 @@ class Partitioner {
       return is_float(node->outputs[0].dtype) ||
              std::ranges::any_of(node->inputs, [](Value x) { return x && is_float(x.dtype()); });
     });
-    return 2 * device + (is_quantized_ && !accelerators_[device].backend->mixes_floats() && has_floats &&
-                                 !group->is_in_integers
-                             ? 1
-                             : 0);
+    const bool keeps_apart = is_quantized_ && !accelerators_[device].backend->mixes_floats();
+    return 2 * device + (keeps_apart && has_floats && !group->is_in_integers ? 1 : 0);
   }
 
   List<Task> tasks_of(const List<Work>& work) const {
@@ -234,12 +245,9 @@ class Partitioner {
     };
     numbered("txt", text_of(region.graph));
     Payload payload;
-    try {
-      payload = accelerator.backend->compile(region.graph, numbered);
-    } catch (const Error& error) {
-      if (error.kind() != ErrorKind::kUnsupported) throw;
-      blame(groups, accelerator, error);
-    }
+    if (const auto refusal =
+            refusal_of([&] { payload = accelerator.backend->compile(region.graph, numbered); }))
+      blame(groups, accelerator, *refusal);
     region.partition.target = accelerator.name;
     region.partition.estimates = payload.estimates;
     region.partition.shard = shard;
@@ -251,16 +259,15 @@ class Partitioner {
     for (int64_t i = 0; i < results.size(); ++i) replacements_.emplace(region.outputs[i], results[i]);
   }
 
-  /// Halves the groups for as long as one half still fails.
-  [[noreturn]] void blame(const Groups& groups, const Accelerator& accelerator, const Error& refusal) const {
+  /// Bisects the groups, to name the fewest calls that the back end refuses.
+  [[noreturn]] void blame(const Groups& groups, const Accelerator& accelerator,
+                          const std::string& refusal) const {
     for (const Groups& half : {groups.before(groups.size() / 2), groups.from(groups.size() / 2)}) {
       if (groups.size() == 1) break;
-      try {
+      const auto compile = [&] {
         accelerator.backend->compile(Region(graph_, readers_, half, accelerator).graph, [](auto...) {});
-      } catch (const Error& error) {
-        if (error.kind() != ErrorKind::kUnsupported) throw;
-        blame(half, accelerator, error);
-      }
+      };
+      if (const auto own = refusal_of(compile)) blame(half, accelerator, *own);
     }
     const auto describe = [](const Group* group) {
       const std::shared_ptr<const Origin>& origin = group->nodes[0]->origin;
@@ -268,7 +275,7 @@ class Partitioner {
     };
     unsupported("{} cannot compile {}{}: {}\nkeep_on_cpu can leave a call to the CPU", accelerator.name,
                 describe(groups[0]), groups.size() == 1 ? "" : " and the calls up to " + describe(groups[-1]),
-                refusal.what());
+                refusal);
   }
 
   Graph& graph_;
@@ -280,7 +287,7 @@ class Partitioner {
   ValueMap<Value> replacements_;
 };
 
-/// A call that was opened has many origins.
+/// A call that was decomposed has many origins.
 template <class Item, class Key>
 void drop_repeats(List<Item>& items, Key key_of) {
   std::set<decltype(key_of(items[0]))> seen;

@@ -4,7 +4,6 @@
 #include <unordered_set>
 
 #include "ir/copy.h"
-#include "ir/ops.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -14,11 +13,12 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 /// The method's input that `x` is, apart from being quantized or made an index of another type; or -1.
 int64_t input_position(Value x) {
   const Node& node = x.node();
+  if (node.is(kInput)) return node.get(Source::kIndex);
   const bool only_converts =
       node.is(kQuantize) || (node.is(kWrapIndex) && node.has(steps::WrapIndex::kOnlyCheck)) ||
       (node.is(kConvert) && (node.inputs[0].node().is(kWrapIndex) ||
                              (x.dtype() == DType::kInt64 && !is_float(node.inputs[0].dtype()))));
-  return node.is(kInput) ? node.get(Source::kIndex) : only_converts ? input_position(node.inputs[0]) : -1;
+  return only_converts ? input_position(node.inputs[0]) : -1;
 }
 
 Affine find_affine(Value x, const Readers& readers) {
@@ -26,7 +26,7 @@ Affine find_affine(Value x, const Readers& readers) {
   if (!readers.contains(x)) return affine.value_or(Affine{.scale = 0});
   for (const Node* reader : readers.at(x)) {
     for (const Value input : reader->inputs) {
-      if (!affine && input && input.node().is(kDequantize) && input.node().inputs[0] == x)
+      if (!affine && input && input.node().is(kDequantize) && input.node().inputs[steps::Dequantize::kX] == x)
         affine = affine_of(input.node());
     }
   }
@@ -61,9 +61,8 @@ void Region::find_ports(const Graph& method, const Readers& readers, const List<
   }
   const std::unordered_set<const Node*> inside(nodes.begin(), nodes.end());
   for (int64_t position = 0; position < method.output_count; ++position) {
-    const Value result = method.body.results()[position];
-    const Value x =
-        result.node().is(kDequantize) && affine_of(result.node()) ? result.node().inputs[0] : result;
+    Value x = method.body.results()[position];
+    if (x.node().is(kDequantize) && affine_of(x.node())) x = x.node().inputs[steps::Dequantize::kX];
     if (!inside.contains(&x.node())) continue;
     outputs.push_back(x);
     partition.outputs.push_back({.position = position});

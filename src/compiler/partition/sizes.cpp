@@ -13,9 +13,9 @@ namespace {
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
 /// Copies what varies in a method, with numbers for its symbols.
-class Fixer {
+class Specializer {
  public:
-  explicit Fixer(std::map<std::string, int64_t> values) : values_(std::move(values)) {}
+  explicit Specializer(std::map<std::string, int64_t> values) : values_(std::move(values)) {}
 
   Values run(const Graph& method, const List<Node*>& nodes, const Values& results) {
     for (Node* node : nodes) {
@@ -121,7 +121,7 @@ void fix_sizes(Graph& method, const List<Ints>& sets) {
                       join(sets, ", ", [](const Ints& set) { return join(set, "x"); })));
   const std::function<Values(int64_t)> from = [&](int64_t i) {
     const auto fixed = [&] {
-      const Values made = Fixer(values[i]).run(method, nodes, results);
+      const Values made = Specializer(values[i]).run(method, nodes, results);
       return range(0, made.size()).map([&](int64_t k) { return with_shape(made[k], results[k].shape()); });
     };
     return i + 1 == sets.size() ? fixed() : branch(Value(matches[i]), fixed, [&] { return from(i + 1); });
