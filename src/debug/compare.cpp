@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/throw.h"
-#include "debug/page.h"
 #include "debug/profile.h"
 #include "debug/value_keeper.h"
 #include "host/copies.h"
@@ -18,9 +17,9 @@ namespace {
 /// Copying every value is slow, and a few samples say as much as many.
 constexpr size_t kSamplesWithLayers = 16;
 
-/// What an input or a call hands on to the next.
+/// The error that comes into a call from those before it.
 struct Flow {
-  /// The lowest ratio among the nearest values before it that were seen.
+  /// The lowest signal-to-noise ratio among the nearest values before it that were seen.
   double decibels = std::numeric_limits<double>::infinity();
   /// The calls with weights since those values, whose own results were not seen.
   std::vector<std::string> covers;
@@ -159,8 +158,8 @@ class Comparison {
     for (const io::Array& value : ours) {
       const std::string name = value.name.substr(0, value.name.rfind('#'));
       const auto pair = pairs_.find(name);
-      const auto other =
-          pair != pairs_.end() ? wanted.find(pair->second + value.name.substr(name.size())) : wanted.end();
+      if (pair == pairs_.end()) continue;
+      const auto other = wanted.find(pair->second + value.name.substr(name.size()));
       if (other == wanted.end()) continue;
       const auto [place, is_new] = places_.try_emplace(name, layers_.size());
       if (is_new) layers_.push_back({name, ours_.labels.at(name)});
@@ -235,19 +234,18 @@ class Comparison {
   }
 
   Json add_outputs(Report& report) const {
-    Table table{
-        fmt::format("Outputs (samples: {})", samples_), {"dB", "cosine", "largest error", "output"}, 3};
+    Table& table = report.add_table(
+        {fmt::format("Outputs (samples: {})", samples_), {"dB", "cosine", "largest error", "output"}, 3});
     std::vector<Json> all;
     for (const Port& port : signature().outputs) {
       table.rows.push_back(cells(outputs_[all.size()], {port.name}));
       all.push_back(json_of(Json::object({{"name", port.name}}), outputs_[all.size()]));
     }
-    report.tables.push_back(std::move(table));
     return Json::list(all);
   }
 
   Json add_metrics(Report& report) const {
-    Table table{"Metrics", {"program", "reference", "metric"}, 2};
+    Table& table = report.add_table({"Metrics", {"program", "reference", "metric"}, 2});
     std::vector<std::pair<std::string, Json>> all;
     for (const Metric& metric : options_.metrics) {
       const double ours = metric.measure(ours_.outputs);
@@ -255,23 +253,21 @@ class Comparison {
       table.rows.push_back({fmt::format("{:.4f}", ours), fmt::format("{:.4f}", theirs), metric.name});
       all.emplace_back(metric.name, Json::object({{"program", ours}, {"reference", theirs}}));
     }
-    report.tables.push_back(std::move(table));
     return Json::map(all);
   }
 
   Json add_layer_table(Report& report) const {
-    Table table{fmt::format("Layers (samples: {})", std::min(samples_, kSamplesWithLayers)),
-                {"dB", "cosine", "largest error", "inputs' dB", "node", "operator", "module", "also covers"},
-                4,
-                {},
-                500};
+    Table& table = report.add_table(
+        {fmt::format("Layers (samples: {})", std::min(samples_, kSamplesWithLayers)),
+         {"dB", "cosine", "largest error", "inputs' dB", "node", "operator", "module", "also covers"},
+         4});
+    table.most_rows = 500;
     for (const Layer& layer : layers_) {
       table.rows.push_back(cells(
           layer.deviation, {host::decibels_text(layer.given.decibels), layer.name, layer.origin->op()->str(),
                             layer.origin->module_path()->str(), join(layer.given.covers)}));
       report.decibels[layer.name] = layer.decibels();
     }
-    report.tables.push_back(std::move(table));
     return Json::list(layers_, json_of_layer);
   }
 
@@ -291,10 +287,10 @@ class Comparison {
     if (first != layers_.end()) {
       report.diverging = first->origin->node()->str();
       report.summary = fmt::format("first below {:g} dB: {}\n", options_.least_db, first->text());
+    } else if (layers_.empty()) {
+      report.summary = "the two have no layer of the same name, so only the outputs are compared\n";
     } else {
-      report.summary = layers_.empty()
-                           ? "the two have no layer of the same name, so only the outputs are compared\n"
-                           : fmt::format("no layer is below {:g} dB\n", options_.least_db);
+      report.summary = fmt::format("no layer is below {:g} dB\n", options_.least_db);
     }
     if (steepest != layers_.end()) report.summary += fmt::format("steepest drop: {}\n", steepest->text());
     int64_t hidden = 0;
@@ -305,8 +301,7 @@ class Comparison {
     if (hidden > 0)
       report.summary += fmt::format(
           "{} calls inside partitions were not seen; compiling with intermediates shows those that have a "
-          "result "
-          "of their own\n",
+          "result of their own\n",
           hidden);
     const auto json_at = [this](auto layer) {
       return layer != layers_.end() ? json_of_layer(*layer) : Json();

@@ -1,8 +1,9 @@
-#include "debug/contents.h"
+// What ExecuTorch's files and exported programs hold.
 
 #include <set>
 
 #include "base/dtype.h"
+#include "debug/inspect.h"
 #include "host/report.h"
 #include "import/pt2/archive.h"
 #include "import/pte/file.h"
@@ -67,8 +68,8 @@ Listing list_method(const pte::schema::Method& method) {
         const pte::schema::Operator& op = *pte::item(method.operators(), kernel->op());
         ++listing.calls[fmt::format("{}.{}", pte::text_of(op.name()), pte::text_of(op.overload()))];
       } else if (const auto* call = instruction->operation_as_DelegateCall()) {
-        ++listing
-              .calls[std::string(pte::text_of(pte::item(method.delegates(), call->delegate())->backend()))];
+        const pte::schema::Delegate& delegate = *pte::item(method.delegates(), call->delegate());
+        ++listing.calls[std::string(pte::text_of(delegate.backend()))];
       }
     }
   }
@@ -93,11 +94,10 @@ Json add_spending(Report& report, Spending spending, std::string rest, size_t wh
   spending.emplace_back(std::move(rest), left);
   std::erase_if(spending, [](const auto& each) { return each.second <= 0; });
   std::ranges::stable_sort(spending, std::greater(), &Spending::value_type::second);
-  Table table{"Where the bytes go", {"size", "share", "for"}, 2};
+  Table& table = report.add_table({"Where the bytes go", {"size", "share", "for"}, 2});
   for (const auto& [use, bytes] : spending)
     table.rows.push_back(
         {host::bytes_text(bytes), percent(static_cast<double>(bytes), static_cast<double>(whole)), use});
-  report.tables.push_back(std::move(table));
   return Json::map(spending);
 }
 
@@ -159,8 +159,9 @@ Report describe_exported(const Bytes& file) {
   for (const pt2::ExportedNode& node : graph.nodes) ++listing.calls[node.origin->op];
   std::set<std::string_view> files;
   int64_t weights = 0;
-  for (const auto& [name, weight] : archive.weights)
-    weights += files.insert(weight.file).second ? std::ssize(weight.storage.span) : 0;
+  for (const auto& [name, weight] : archive.weights) {
+    if (files.insert(weight.file).second) weights += std::ssize(weight.storage.span);
+  }
   Report report{"Summary", fmt::format("PyTorch's exported program, {}\n{}",
                                        host::bytes_text(std::ssize(file.span)), listing.text())};
   report.json = Json::object(

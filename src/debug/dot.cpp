@@ -7,7 +7,8 @@ namespace {
 std::string quoted(std::initializer_list<std::string> lines) {
   constexpr size_t kLongest = 300;
   const auto escape = [](char32_t letter) -> std::string {
-    return letter == '"' ? "\\\"" : letter == '\\' ? "\\\\" : letter == '&' ? "&amp;" : "";
+    if (letter == '"' || letter == '\\') return {'\\', static_cast<char>(letter)};
+    return letter == '&' ? "&amp;" : "";
   };
   std::vector<std::string> kept;
   for (const std::string& line : lines) {

@@ -1,10 +1,7 @@
 #include "debug/inspect.h"
 
 #include "base/throw.h"
-#include "debug/contents.h"
-#include "debug/page.h"
 #include "debug/sizes.h"
-#include "debug/timeline.h"
 #include "driver/parts.h"
 #include "driver/sources.h"
 #include "format/identify.h"
@@ -19,8 +16,7 @@ namespace {
 struct Constant {
   int64_t bytes;
   bool is_payload;
-  std::string kernel;
-  const plan::Origin* origin;
+  StepName step;
 };
 
 /// By offset.
@@ -28,14 +24,15 @@ void find_constants(const plan::Plan& plan, std::map<int64_t, Constant>& constan
   const Sizes sizes = Sizes::at_most(plan);
   for (uint32_t step = 0; step < plan.steps()->size(); ++step) {
     const plan::Kernel* kernel = plan.steps()->Get(step)->action_as_Kernel();
-    for (uint32_t i = 0; kernel != nullptr && i < kernel->inputs()->size(); ++i) {
+    if (kernel == nullptr) continue;
+    for (uint32_t i = 0; i < kernel->inputs()->size(); ++i) {
       const int32_t view = kernel->inputs()->Get(i);
       if (view < 0 || format::buffer_of(plan, view).region() != plan::Region::Constant) continue;
       const plan::Buffer& buffer = format::buffer_of(plan, view);
       const int64_t bytes = std::clamp<int64_t>(sizes[buffer.bytes()].value_or(0), 0, int64_t{1} << 40);
-      constants.try_emplace(buffer.offset(),
-                            Constant{bytes, i == 0 && kernel->name()->str() == steps::Delegation::kStep.name,
-                                     name_of_step(plan, step), origin_of_step(plan, step)});
+      const bool is_payload =
+          i == steps::Delegation::kPayload && kernel->name()->str() == steps::Delegation::kStep.name;
+      constants.try_emplace(buffer.offset(), Constant{bytes, is_payload, {plan, step}});
     }
   }
 }
@@ -72,15 +69,13 @@ Json add_largest(Report& report, const std::map<int64_t, Constant>& constants) {
   sorted.reserve(constants.size());
   for (const auto& [offset, constant] : constants) sorted.push_back(constant);
   std::ranges::stable_sort(sorted, std::greater(), &Constant::bytes);
-  sorted.resize(std::min(sorted.size(), kShown));
-  Table table{"Largest weights", {"size", "kernel", "for"}, 1};
-  for (const Constant& each : sorted)
+  const auto largest = std::span(sorted).first(std::min(sorted.size(), kShown));
+  Table& table = report.add_table({"Largest weights", {"size", "kernel", "for"}, 1});
+  for (const auto& [bytes, is_payload, step] : largest)
     table.rows.push_back(
-        {host::bytes_text(each.bytes), each.kernel, each.origin != nullptr ? describe(*each.origin) : ""});
-  report.tables.push_back(std::move(table));
-  return Json::list(sorted, [](const Constant& each) {
-    return (each.origin != nullptr ? host::json_of(*each.origin) : Json::object())
-        .with({{"kernel", each.kernel}, {"bytes", each.bytes}});
+        {host::bytes_text(bytes), step.kernel, step.origin != nullptr ? describe(*step.origin) : ""});
+  return Json::list(largest, [](const Constant& each) {
+    return each.step.json().with({{"kernel", each.step.kernel}, {"bytes", each.bytes}});
   });
 }
 
@@ -118,11 +113,12 @@ void extract(const std::vector<Payload>& payloads, const std::filesystem::path& 
 }
 
 /// A file that we cannot compile can still be looked into.
-Report with_compiled(Report report, const std::function<Program()>& compile, const Options& options) {
+Report with_compiled(Report report, const std::filesystem::path& path,
+                     const std::vector<std::filesystem::path>& data, const Options& options) {
   std::optional<Program> program;
   std::optional<std::string> failure;
   try {
-    program = compile();
+    program = open_any(path, data);
   } catch (const Error& error) {
     if (!options.graph.empty() || !options.html.empty()) throw;
     failure = error.what();
@@ -148,11 +144,10 @@ Report summarize(const Program& program) {
     spending["samples for checks"] += bytes_of_samples(plan);
     spending["the tokenizer"] += format::length_of(plan.language());
   }
-  if (const auto weights = std::ssize(contents.container.weights());
-      contents.container.plan(0).weights_id() == 0) {
+  if (contents.container.plan(0).weights_id() == 0) {
     for (const auto& [offset, constant] : constants)
       spending["payloads"] += constant.is_payload ? constant.bytes : 0;
-    spending["weights"] = weights - spending["payloads"];
+    spending["weights"] = std::ssize(contents.container.weights()) - spending["payloads"];
   }
   Report report{"Summary", program.report()};
   report.json = host::json_of(program).with(
@@ -164,9 +159,9 @@ Report summarize(const Program& program) {
 }
 
 Report inspect(const Program& program, const InspectOptions& options) {
-  std::vector<Payload> payloads;
   const Program::Contents& contents = program.contents();
   const os::Inputs inputs(contents.inputs);
+  std::vector<Payload> payloads;
   Report report = contents.is_for_executorch() ? describe_executorchs(contents.for_executorch, {}, payloads)
                                                : summarize(program);
   extract(contents.is_for_executorch() ? payloads : payloads_of(program), options.extract, report);
@@ -185,8 +180,7 @@ Report inspect(const std::filesystem::path& path, const std::vector<std::filesys
   std::vector<Payload> payloads;
   Report report = is_exported ? describe_exported(file) : describe_executorchs(file, data, payloads);
   extract(payloads, options.extract, report);
-  return with_compiled(
-      std::move(report), [&] { return open_any(path, data); }, options);
+  return with_compiled(std::move(report), path, data, options);
 }
 
 }  // namespace rushlight::debug

@@ -1,7 +1,5 @@
-#include "debug/memory.h"
-
-#include "debug/report.h"
 #include "debug/sizes.h"
+#include "debug/sketch.h"
 #include "host/report.h"
 
 namespace rushlight::debug {
@@ -10,25 +8,25 @@ namespace {
 constexpr int kWidth = 1000;
 constexpr int kHeight = 300;
 
-struct Life {
+struct LiveRange {
   uint32_t first;
   uint32_t last;
 };
 
 /// By buffer.
-std::map<uint32_t, Life> lives_in_arena(const plan::Plan& plan) {
-  std::map<uint32_t, Life> lives;
+std::map<uint32_t, LiveRange> live_ranges(const plan::Plan& plan) {
+  std::map<uint32_t, LiveRange> ranges;
   for (uint32_t step = 0; step < plan.steps()->size(); ++step) {
     const plan::Kernel* kernel = plan.steps()->Get(step)->action_as_Kernel();
     if (kernel == nullptr) continue;
     for (const auto* views : {kernel->inputs(), kernel->outputs()}) {
       for (const int32_t view : *views) {
         if (view >= 0 && format::buffer_of(plan, view).region() == plan::Region::Arena)
-          lives.try_emplace(plan.views()->Get(view)->buffer(), Life{step}).first->second.last = step;
+          ranges.try_emplace(plan.views()->Get(view)->buffer(), LiveRange{step}).first->second.last = step;
       }
     }
   }
-  return lives;
+  return ranges;
 }
 
 }  // namespace
@@ -39,17 +37,17 @@ std::string draw_arena(const plan::Plan& plan) {
   const double across = static_cast<double>(kWidth) / plan.steps()->size();
   const double up = kHeight / static_cast<double>(plan.arena_bytes());
   std::string boxes;
-  for (const auto& [index, life] : lives_in_arena(plan)) {
+  for (const auto& [index, live] : live_ranges(plan)) {
     const plan::Buffer& buffer = *plan.buffers()->Get(index);
     const int64_t bytes = sizes[buffer.bytes()].value_or(0);
-    const int origin = plan.steps()->Get(life.first)->origin();
+    const int origin = plan.steps()->Get(live.first)->origin();
     const double height = static_cast<double>(bytes) * up;
     boxes += fmt::format(
         R"svg(<rect x="{:.2f}" y="{:.2f}" width="{:.2f}" height="{:.2f}" fill="hsl({} 55% 62%)">)svg"
         "<title>{}, in steps {} to {}\n{}</title></rect>\n",
-        life.first * across, kHeight - static_cast<double>(buffer.offset()) * up - height,
-        (life.last - life.first + 1) * across, height, life.first * 47 % 360, host::bytes_text(bytes),
-        life.first, life.last, origin >= 0 ? markup(describe(*plan.origins()->Get(origin))) : "");
+        live.first * across, kHeight - static_cast<double>(buffer.offset()) * up - height,
+        (live.last - live.first + 1) * across, height, live.first * 47 % 360, host::bytes_text(bytes),
+        live.first, live.last, origin >= 0 ? markup(describe(*plan.origins()->Get(origin))) : "");
   }
   return fmt::format(
       R"(<svg class="arena" viewBox="-80 -10 {0} {1}"><rect class="ground" width="{2}" height="{3}"/>{4})"

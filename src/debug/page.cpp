@@ -1,9 +1,6 @@
-#include "debug/page.h"
-
 #include "base/letter_case.h"
 #include "base/throw.h"
 #include "debug/inspect.h"
-#include "debug/memory.h"
 #include "debug/page_generated.h"
 #include "debug/sketch.h"
 #include "os/files.h"

@@ -5,10 +5,7 @@
 #include "base/dtype.h"
 #include "base/throw.h"
 #include "compiler/quantize/sampler.h"
-#include "debug/page.h"
-#include "debug/roofline.h"
 #include "debug/timeline.h"
-#include "host/report.h"
 #include "measure/timing.h"
 #include "os/files.h"
 #include "os/progress.h"
@@ -21,35 +18,34 @@ namespace {
 struct Cost {
   double milliseconds = 0;
   double calls = 0;
-  /// The least time that the machine allows, and the time of the steps for which that is known.
+  /// The roofline's least time, and the measured time of the steps that have a roofline.
   double least = 0;
-  double judged = 0;
+  double measured = 0;
 
   void operator+=(const Cost& other) {
     *this = {milliseconds + other.milliseconds, calls + other.calls, least + other.least,
-             judged + other.judged};
+             measured + other.measured};
   }
 
   std::vector<std::string> cells(double whole, std::initializer_list<std::string> more) const {
     std::vector<std::string> all{fmt::format("{:.3f}", milliseconds), percent(milliseconds, whole),
-                                 percent(least, judged)};
+                                 percent(least, measured)};
     all.insert(all.end(), more);
     return all;
   }
 
   Json json(Json fields) const {
-    return std::move(fields).with(
-        {{"ms", milliseconds}, {"calls", calls}, {"share_of_limit", judged > 0 ? least / judged : Json()}});
+    return std::move(fields).with({{"ms", milliseconds},
+                                   {"calls", calls},
+                                   {"share_of_limit", measured > 0 ? least / measured : Json()}});
   }
 };
 
-struct Step {
+struct Step : StepName {
   uint32_t index;
   Cost cost;
   Roofline roofline;
-  std::string kernel;
   std::string shapes;
-  const plan::Origin* origin;
 };
 
 std::string shapes_of(const plan::Plan& plan, const plan::Kernel& kernel, const Sizes& sizes) {
@@ -83,31 +79,30 @@ std::vector<Step> steps_in(const Timeline& timeline, const Sizes& sizes, double&
         roofline_of(plan, kernel, sizes, std::llround(extents[index] / sum.calls), timeline.header.limits);
     const Cost cost{sum.milliseconds / count, sum.calls / count, 1000 * roofline.seconds * sum.calls / count,
                     roofline.bound.empty() ? 0 : sum.milliseconds / count};
-    steps.push_back({index, cost, roofline, name_of_step(plan, index), shapes_of(plan, kernel, sizes),
-                     origin_of_step(plan, index)});
+    steps.push_back({{plan, index}, index, cost, roofline, shapes_of(plan, kernel, sizes)});
   }
   std::ranges::stable_sort(steps, std::greater(), [](const Step& step) { return step.cost.milliseconds; });
   return steps;
 }
 
 Json add_steps(Report& report, const std::vector<Step>& steps, double whole) {
-  Table table{"By step", {"ms", "share", "of limit", "limit", "kernel", "shapes", "node", "module"}, 3};
+  Table& table = report.add_table(
+      {"By step", {"ms", "share", "of limit", "limit", "kernel", "shapes", "node", "module"}, 3});
   for (const Step& step : steps) {
     const std::string node = step.origin != nullptr ? step.origin->node()->str() : "";
     table.rows.push_back(
         step.cost.cells(whole, {std::string(step.roofline.bound), step.kernel, step.shapes, node,
                                 step.origin != nullptr ? step.origin->module_path()->str() : ""}));
-    report.milliseconds[step.origin != nullptr ? node : step.kernel] += step.cost.milliseconds;
+    report.milliseconds[step.node()] += step.cost.milliseconds;
   }
-  report.tables.push_back(std::move(table));
   return Json::list(steps, [](const Step& step) {
-    return step.cost.json((step.origin != nullptr ? host::json_of(*step.origin) : Json::object())
-                              .with({{"step", step.index},
-                                     {"kernel", step.kernel},
-                                     {"multiply_adds", step.roofline.multiply_adds},
-                                     {"bytes", step.roofline.bytes},
-                                     {"shapes", step.shapes},
-                                     {"limit", step.roofline.bound.empty() ? Json() : step.roofline.bound}}));
+    return step.cost.json(
+        step.json().with({{"step", step.index},
+                          {"kernel", step.kernel},
+                          {"multiply_adds", step.roofline.multiply_adds},
+                          {"bytes", step.roofline.bytes},
+                          {"shapes", step.shapes},
+                          {"limit", step.roofline.bound.empty() ? Json() : step.roofline.bound}}));
   });
 }
 
@@ -115,10 +110,9 @@ Json add_groups(Report& report, const std::string& kind, const std::map<std::str
                 double whole) {
   std::vector<std::pair<std::string, Cost>> sorted(costs.begin(), costs.end());
   std::ranges::stable_sort(sorted, std::greater(), [](const auto& each) { return each.second.milliseconds; });
-  Table table{"By " + kind, {"ms", "share", "of limit", "steps", kind}, 4};
+  Table& table = report.add_table({"By " + kind, {"ms", "share", "of limit", "steps", kind}, 4});
   for (const auto& [name, cost] : sorted)
     table.rows.push_back(cost.cells(whole, {fmt::format("{:g}", cost.calls), name}));
-  report.tables.push_back(std::move(table));
   return Json::list(sorted, [](const auto& each) {
     return each.second.json(Json::object({{"name", each.first}}));
   });
@@ -131,10 +125,11 @@ class EventCounter final : public Tracer {
   }
   void value(std::string_view /*node*/, const Tensor& /*result*/) override {}
 
-  std::map<std::pair<std::string, std::string>, int64_t> counts;
+  using Key = std::pair<std::string, std::string>;  ///< A node and a unit.
+  std::map<Key, int64_t> counts;
 };
 
-/// Telling them slows a delegate, so they come from a run of their own.
+/// Reporting events slows a delegate, so they come from a run of their own.
 Json add_events(Report& report, const Program& program, size_t method, const io::Arrays& inputs,
                 const ProfileOptions& options) {
   EventCounter counter;
@@ -145,10 +140,9 @@ Json add_events(Report& report, const Program& program, size_t method, const io:
   std::map<std::string, std::string> modules;
   for (const plan::Origin* origin : *program.contents().container.plan(method).origins())
     modules.emplace(origin->node()->str(), origin->module_path()->str());
-  std::vector<std::pair<std::pair<std::string, std::string>, int64_t>> sorted(counter.counts.begin(),
-                                                                              counter.counts.end());
+  std::vector<std::pair<EventCounter::Key, int64_t>> sorted(counter.counts.begin(), counter.counts.end());
   std::ranges::stable_sort(sorted, std::greater(), [](const auto& each) { return each.second; });
-  Table table{"As the delegates tell it", {"count", "unit", "node", "module"}, 1};
+  Table& table = report.add_table({"As the delegates tell it", {"count", "unit", "node", "module"}, 1});
   std::vector<Json> events;
   for (const auto& [key, count] : sorted) {
     const auto& [node, unit] = key;
@@ -156,7 +150,6 @@ Json add_events(Report& report, const Program& program, size_t method, const io:
     events.push_back(
         Json::object({{"node", node}, {"module", modules[node]}, {"count", count}, {"unit", unit}}));
   }
-  report.tables.push_back(std::move(table));
   return Json::list(events);
 }
 
@@ -165,11 +158,11 @@ std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps,
   std::string text = fmt::format(
       "{} takes {:.3f} ms, of which its steps take {}; threads: {}; the mean of the faster half of {} runs\n",
       timeline.name, whole, percent(all.milliseconds, whole), timeline.header.threads, timeline.runs.size());
-  if (const format::MachineLimits& limits = timeline.header.limits; all.judged > 0)
+  if (const format::MachineLimits& limits = timeline.header.limits; all.measured > 0)
     text += fmt::format(
         "the CPU's steps reach {} of its limits, which in a second are {:.0f} G float or {:.0f} G integer "
         "operations, {:.1f} GB from memory and {:.1f} GB within the cache\n",
-        percent(all.least, all.judged), limits.float_operations / 1e9, limits.integer_operations / 1e9,
+        percent(all.least, all.measured), limits.float_operations / 1e9, limits.integer_operations / 1e9,
         limits.memory_bytes / 1e9, limits.cache_bytes / 1e9);
   if (std::ranges::any_of(steps, [](const Step& step) { return step.cost.least > step.cost.milliseconds; }))
     text +=

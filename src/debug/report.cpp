@@ -1,7 +1,9 @@
 #include "debug/report.h"
 
 #include "driver/sources.h"
+#include "host/report.h"
 #include "rushlight/compiler.h"
+#include "steps/external.h"
 
 namespace rushlight::debug {
 
@@ -16,6 +18,23 @@ std::string describe(const plan::Origin& origin) {
   return printable(fmt::format("{} ({}){}{}", origin.node()->str(), origin.op()->str(),
                                after(" in ", origin.module_path()), after(" at ", origin.source())));
 }
+
+StepName::StepName(const plan::Plan& plan, uint32_t step) {
+  const plan::Step& found = *plan.steps()->Get(step);
+  kernel = found.action_as_Kernel()->name()->str();
+  if (kernel != steps::Delegation::kStep.name) {
+    if (found.origin() >= 0) origin = plan.origins()->Get(found.origin());
+    return;
+  }
+  for (uint32_t index = 0; index < plan.partitions()->size(); ++index) {
+    const plan::Partition& partition = *plan.partitions()->Get(index);
+    if (partition.step() != step) continue;
+    kernel = fmt::format("partition {} on {}", index, partition.target()->str());
+    return;
+  }
+}
+
+Json StepName::json() const { return origin != nullptr ? host::json_of(*origin) : Json::object(); }
 
 std::string percent(double part, double whole) {
   return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : "";

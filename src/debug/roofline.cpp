@@ -1,5 +1,4 @@
-#include "debug/roofline.h"
-
+#include "debug/profile.h"
 #include "steps/all.h"
 
 namespace rushlight::debug {

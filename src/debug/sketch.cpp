@@ -1,7 +1,6 @@
 #include "debug/sketch.h"
 
 #include "base/dtype.h"
-#include "debug/timeline.h"
 #include "host/deviation.h"
 
 namespace rushlight::debug {

@@ -5,7 +5,7 @@
 
 namespace rushlight::debug {
 
-/// A method's graph as people think of it: its inputs, the model's own calls, and its outputs.
+/// A method's graph for drawing: its inputs, the model's own calls, and its outputs.
 struct Sketch {
   struct Place {
     std::string name;
@@ -55,5 +55,9 @@ struct Sketch {
 
 std::string as_svg(const Sketch& sketch);
 std::string as_dot(const Sketch& sketch);
+
+/// The arena as SVG: steps go across and addresses up, and each buffer is a box. It is empty if there is
+/// none.
+std::string draw_arena(const plan::Plan& plan);
 
 }  // namespace rushlight::debug

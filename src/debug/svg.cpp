@@ -89,7 +89,7 @@ class Painter {
     for (const Sketch::Node& node : sketch_.nodes) used.insert(node.place);
     used.erase(used.upper_bound(kMostShown), used.end());
     for (int column = 0; const size_t place : used) {
-      y_ += column > 0 && column % 3 == 0 ? kHeading : 0;
+      if (column > 0 && column % 3 == 0) y_ += kHeading;
       text_ +=
           fmt::format(R"svg(<g transform="translate({} {})"><rect class="box" width="12" height="12" )svg"
                       R"(fill="{}"/><text x="17" y="10">{}</text></g>)",

@@ -1,8 +1,4 @@
-#include "debug/table.h"
-
-#include <fmt/core.h>
-
-#include "base/text.h"
+#include "debug/report.h"
 
 namespace rushlight::debug {
 

@@ -3,8 +3,7 @@
 #include <cstring>
 
 #include "base/throw.h"
-#include "host/report.h"
-#include "steps/external.h"
+#include "debug/report.h"
 
 namespace rushlight::debug {
 
@@ -65,36 +64,11 @@ std::string Timeline::chrome_trace() const {
   for (size_t index = 0; index < runs.size() && events.size() < kEnoughEvents; ++index) {
     add(runs[index].back(), name, Json::object({{"run", index}}));
     for (const Span& span : std::span(runs[index]).first(runs[index].size() - 1)) {
-      const plan::Origin* origin = origin_of_step(plan, span.step);
-      const std::string kernel = name_of_step(plan, span.step);
-      add(span, origin != nullptr ? origin->node()->str() : kernel,
-          (origin != nullptr ? host::json_of(*origin) : Json::object())
-              .with({{"step", span.step}, {"kernel", kernel}}));
+      const StepName step(plan, span.step);
+      add(span, step.node(), step.json().with({{"step", span.step}, {"kernel", step.kernel}}));
     }
   }
   return Json::object({{"traceEvents", Json::list(events)}, {"displayTimeUnit", "ms"}}).text();
-}
-
-namespace {
-
-bool is_delegate(const plan::Step& step) {
-  return format::text_of(step.action_as_Kernel()->name()) == steps::Delegation::kStep.name;
-}
-
-}  // namespace
-
-std::string name_of_step(const plan::Plan& plan, uint32_t step) {
-  const plan::Step& found = *plan.steps()->Get(step);
-  for (uint32_t index = 0; is_delegate(found) && index < plan.partitions()->size(); ++index) {
-    const plan::Partition& partition = *plan.partitions()->Get(index);
-    if (partition.step() == step) return fmt::format("partition {} on {}", index, partition.target()->str());
-  }
-  return found.action_as_Kernel()->name()->str();
-}
-
-const plan::Origin* origin_of_step(const plan::Plan& plan, uint32_t step) {
-  const plan::Step& found = *plan.steps()->Get(step);
-  return found.origin() >= 0 && !is_delegate(found) ? plan.origins()->Get(found.origin()) : nullptr;
 }
 
 }  // namespace rushlight::debug

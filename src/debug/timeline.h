@@ -17,7 +17,7 @@ struct Timeline {
   Timeline(std::string_view recording, const Program& program, size_t method);
 
   double milliseconds(const format::Span& span) const;
-  /// Whatever else the machine does only adds time, so these say the most.
+  /// Other work on the machine only adds time, so these runs are the most telling.
   std::vector<const Run*> faster_half() const;
   /// The first runs, in the JSON that Perfetto and Chrome read.
   std::string chrome_trace() const;
@@ -27,11 +27,5 @@ struct Timeline {
   format::RecordingHeader header;
   std::vector<Run> runs;
 };
-
-/// The kernel, or which partition it is.
-std::string name_of_step(const plan::Plan& plan, uint32_t step);
-
-/// Null for a partition, and in a stripped plan.
-const plan::Origin* origin_of_step(const plan::Plan& plan, uint32_t step);
 
 }  // namespace rushlight::debug
