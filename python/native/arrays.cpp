@@ -1,9 +1,9 @@
 #include "arrays.h"
 
 #include <nanobind/ndarray.h>
-
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
+
 #include <algorithm>
 #include <deque>
 #include <optional>
@@ -21,15 +21,14 @@ namespace nb = nanobind;
 std::optional<DType> dtype_of(std::string_view code, int64_t bytes) {
   if (code.starts_with('=') || code.starts_with('<')) code.remove_prefix(1);
   if (code == "2x") return DType::kBfloat16;
-  const auto is_in = [&](std::string_view letters) {
-    return code.size() == 1 && letters.find(code) != std::string_view::npos;
-  };
+  constexpr std::string_view kLettersByCategory[] = {"?", "bhilq", "efd", ""};
   for (const DTypeInfo& type : kDTypes) {
-    const bool fits = type.category == Category::kComplex ? code == "Zf"
-                                                          : is_in(type.category == Category::kBool    ? "?"
-                                                                  : type.category == Category::kFloat ? "efd"
-                                                                  : type.is_signed ? "bhilq"
-                                                                                   : "BHILQ");
+    const bool is_unsigned = type.category == Category::kInteger && !type.is_signed;
+    const std::string_view letters =
+        is_unsigned ? "BHILQ" : kLettersByCategory[static_cast<int>(type.category)];
+    const bool fits = type.category == Category::kComplex
+                          ? code == "Zf"
+                          : code.size() == 1 && letters.find(code) != std::string_view::npos;
     if (fits && type.bytes == bytes) return type.dtype;
   }
   return std::nullopt;
@@ -115,10 +114,14 @@ nb::object QuickCall::run(const nb::tuple& inputs) const {
   for (const auto& [shape, dtype] : forms_) {
     const nb::object array = make_empty_(shape, dtype);
     if (!borrow(array, true)) return nb::none();
-    forms_.size() == 1 ? void(results = array) : nb::borrow<nb::list>(results).append(array);
+    if (forms_.size() == 1) {
+      results = array;
+    } else {
+      nb::borrow<nb::list>(results).append(array);
+    }
   }
   {
-    const Unlocked unlocked;
+    const ReleaseGil release;
     method_.run(std::span(tensors).first(ports.size()),
                 std::span<const Tensor>(tensors).subspan(ports.size()));
   }
@@ -140,7 +143,7 @@ nb::list run_method(Method& method, const nb::list& inputs, const nb::object& ou
   if (!outputs.is_none()) {
     const std::vector<Tensor> destinations = borrow(outputs, signature.outputs, true);
     {
-      const Unlocked unlocked;
+      const ReleaseGil release;
       method.run(given, destinations);
     }
     return {};
@@ -148,7 +151,7 @@ nb::list run_method(Method& method, const nb::list& inputs, const nb::object& ou
 
   io::Arrays results(signature.outputs.size());
   {
-    const Unlocked unlocked;
+    const ReleaseGil release;
     method.run(given, [&](size_t index, const Tensor& wanted) {
       return (results[index] = io::new_array("", wanted.dtype, wanted.shape())).tensor;
     });
@@ -162,7 +165,7 @@ void feed_method(Method& method, const nb::list& inputs) {
   for (const nb::handle array : inputs)
     tensors.push_back(
         borrowed.emplace_back(array, method.signature().inputs.at(tensors.size()).name, false).tensor());
-  const Unlocked unlocked;
+  const ReleaseGil release;
   method.run(tensors);
 }
 

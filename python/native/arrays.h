@@ -33,7 +33,7 @@ class Borrowed {
 /// They share the memory. In them bfloat16 is uint16.
 nanobind::list to_numpy(const io::Arrays& arrays);
 
-/// Runs without the interpreter's lock. Gives new NumPy arrays, in which bfloat16 is uint16, unless `outputs`
+/// Runs without the GIL. Gives new NumPy arrays, in which bfloat16 is uint16, unless `outputs`
 /// is a list of arrays to write to.
 nanobind::list run_method(Method& method, const nanobind::list& inputs, const nanobind::object& outputs);
 

@@ -7,11 +7,8 @@
 
 #include "driver/spelling.h"
 #include "driver/targets.h"
-#include "graph.h"
 #include "lock.h"
 #include "parts.h"
-#include "quantization.h"
-#include "text.h"
 
 namespace rushlight::python {
 namespace {
@@ -29,7 +26,7 @@ Shader read_shader(nb::handle fields) {
   const nb::handle count = fields[6];
   if (count.is_none()) return shader;
   shader.invocations = [count](const std::vector<std::vector<int64_t>>& shapes) {
-    const Locked locked;
+    const AcquireGil acquire;
     const auto counts = nb::cast<std::vector<int64_t>>(count(shapes));
     return std::array{counts[0], counts[1], counts[2]};
   };
@@ -67,7 +64,7 @@ Program compile_methods(const std::vector<Source>& files, nb::handle given) {
   if (!given.attr("quantize").is_none()) options.quantize = read_quantization(given.attr("quantize"));
   if (!given.attr("language").is_none()) options.language = read_language(given.attr("language"));
   if (!given.attr("checks").is_none()) options.checks = read_checks(given.attr("checks"));
-  const Unlocked unlocked;
+  const ReleaseGil release;
   return compile(methods, options);
 }
 

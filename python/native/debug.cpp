@@ -11,7 +11,6 @@
 #include "lock.h"
 #include "os/files.h"
 #include "parts.h"
-#include "quantization.h"
 
 namespace rushlight::python {
 namespace {
@@ -28,7 +27,7 @@ compiler::Sampler read_samples(nb::handle given) {
 debug::Report profile(const Program& program, nb::handle inputs, const debug::Options& common,
                       const Path& recording, const Path& trace) {
   const compiler::Sampler samples = read_samples(inputs);
-  const Unlocked unlocked;
+  const ReleaseGil release;
   const os::Inputs files(program.contents().inputs);
   const Signature& signature = program.methods()[host::find_method(program, common.method)];
   debug::ProfileOptions options{common, {}, trace};
@@ -47,7 +46,7 @@ debug::Report profile(const Program& program, nb::handle inputs, const debug::Op
 /// The function gets a list for each sample, of its outputs.
 debug::Metric read_metric(nb::handle name, nb::handle function) {
   return {nb::cast<std::string>(name), [function](const std::vector<io::Arrays>& outputs) {
-            const Locked locked;
+            const AcquireGil acquire;
             nb::list samples;
             for (const io::Arrays& sample : outputs) samples.append(to_numpy(sample));
             return nb::cast<double>(function(samples));
@@ -62,7 +61,7 @@ debug::Report compare(const Program& program, const Program& reference, nb::hand
   if (!labels.is_none())
     options.metrics = debug::accuracies(io::copy_array("", Borrowed(labels, "labels", false).tensor()));
   for (const auto& [name, function] : metrics) options.metrics.push_back(read_metric(name, function));
-  const Unlocked unlocked;
+  const ReleaseGil release;
   const os::Inputs ours(program.contents().inputs);
   const os::Inputs theirs(reference.contents().inputs);
   return debug::compare(program, reference, samples, options);
@@ -83,20 +82,20 @@ void bind_debugging(nb::module_& module) {
   module.def("refuse_overwriting", [](const std::vector<Path>& written, const std::vector<Path>& read) {
     if (!written.empty()) os::refuse_overwriting(written, driver::files_at(read));
   });
-  module.def("open_any", debug::open_any, WhileUnlocked());
+  module.def("open_any", debug::open_any, WithoutGil());
   module.def(
       "inspect",
       [](const Program& program, const debug::Options& options, const Path& extract) {
         return debug::inspect(program, {options, extract});
       },
-      WhileUnlocked());
+      WithoutGil());
   module.def(
       "inspect_file",
       [](const Path& path, const std::vector<Path>& data, const debug::Options& options,
          const Path& extract) {
         return debug::inspect(path, data, {options, extract});
       },
-      WhileUnlocked());
+      WithoutGil());
   module.def("profile", profile, any, nb::arg().none(), any, any, any);
   module.def("compare", compare, any, any, any, any, any, nb::arg().none(), any, any);
 }

@@ -20,13 +20,13 @@ nb::python_error* interruption = nullptr;
 
 bool look_for_signals() {
   constexpr int64_t kMillisecondsApart = 100;
-  if (!is_main_thread()) return is_left_behind();
+  if (!is_main_thread()) return must_stop_for_exit();
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   const int64_t milliseconds = now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
   if (interruption == nullptr && milliseconds >= next_look) {
     next_look = milliseconds + kMillisecondsApart;
-    const Locked locked;
+    const AcquireGil acquire;
     if (PyErr_CheckSignals() != 0) interruption = new nb::python_error;
   }
   return interruption != nullptr;
@@ -42,7 +42,7 @@ nb::object make_error(ErrorKind kind, std::string_view message) {
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   if (is_main_thread() && interruption != nullptr)
     return std::unique_ptr<nb::python_error>(std::exchange(interruption, nullptr))->restore();
-  const Locked locked;
+  const AcquireGil acquire;
   nb::object error;
   try {
     std::rethrow_exception(thrown);

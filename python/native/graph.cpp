@@ -1,13 +1,11 @@
-#include "graph.h"
-
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "kernels/copy.h"
 #include "lock.h"
+#include "parts.h"
 #include "rushlight/experimental.h"
 
 namespace rushlight::python {
@@ -48,11 +46,7 @@ ir::Value value_of(nb::handle given) {
          nb::repr(given).c_str());
   const Borrowed array(given, "constant", false);
   const Tensor& from = array.tensor();
-  std::vector<std::byte> elements(from.byte_count());
-  if (!elements.empty())
-    kernels::copy(kernels::Call({}, nullptr, nullptr), from,
-                  Tensor::contiguous(elements.data(), from.dtype, from.shape()));
-  return ir::constant(Bytes::holding(std::move(elements)),
+  return ir::constant(io::copy_array("", from).memory,
                       {from.dtype, {from.shape().begin(), from.shape().end()}});
 }
 
@@ -197,7 +191,7 @@ experimental::Pass make_pass(nb::handle rewrite) {
   const auto primitive = nb::cast<std::string>(rewrite.attr("primitive"));
   const auto apply = [rewrite, primitive](const ir::Node& node) -> ir::Values {
     if (node.primitive->name != primitive) return {};
-    const Locked locked;
+    const AcquireGil acquire;
     struct Call {
       std::shared_ptr<int> token = std::make_shared<int>();
       Call() { current_call = token; }

@@ -39,19 +39,19 @@ std::terminate_handler earlier_handler = nullptr;
 
 /// A call also converts tensors and exports modules, and PyTorch's guards end in `std::terminate`.
 void on_terminate() {
-  if (is_left_behind()) sleep_until_exit();
+  if (must_stop_for_exit()) sleep_until_exit();
   earlier_handler();
 }
 
 }  // namespace
 
-Unlocked::Unlocked() {
+ReleaseGil::ReleaseGil() {
   set_working(true);
   state_ =
       PyEval_SaveThread();  // NOLINT(cppcoreguidelines-prefer-member-initializer): exit may follow at once.
 }
 
-Unlocked::~Unlocked() {
+ReleaseGil::~ReleaseGil() {
   set_working(false);
   try {
     PyEval_RestoreThread(state_);
@@ -60,9 +60,9 @@ Unlocked::~Unlocked() {
   }
 }
 
-Locked::Locked() : pauses_work_(is_working) {
+AcquireGil::AcquireGil() : pauses_work_(is_working) {
   set_working(false);
-  if (is_left_behind()) sleep_until_exit();
+  if (must_stop_for_exit()) sleep_until_exit();
   try {
     state_ = PyGILState_Ensure();
   } catch (...) {
@@ -70,8 +70,8 @@ Locked::Locked() : pauses_work_(is_working) {
   }
 }
 
-Locked::~Locked() {
-  if (is_left_behind()) sleep_until_exit();
+AcquireGil::~AcquireGil() {
+  if (must_stop_for_exit()) sleep_until_exit();
   set_working(pauses_work_);
   PyGILState_Release(state_);
 }
@@ -79,7 +79,7 @@ Locked::~Locked() {
 bool is_main_thread() { return pthread_equal(pthread_self(), main_thread) != 0; }
 
 // Python stops counting as initialized at the moment from which it ends other threads.
-bool is_left_behind() { return Py_IsInitialized() == 0 && !is_main_thread(); }
+bool must_stop_for_exit() { return Py_IsInitialized() == 0 && !is_main_thread(); }
 
 void watch_for_exit() {
   main_thread = nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));

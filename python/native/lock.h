@@ -1,6 +1,6 @@
 #pragma once
 
-// The interpreter's lock. Use these in place of nanobind's guards: Python ends a daemon thread that wants the
+// The GIL. Use these in place of nanobind's guards: Python ends a daemon thread that wants the
 // lock at exit by unwinding its stack, which through C++ aborts the process. Here such a thread sleeps until
 // the process ends, as it does from Python 3.14 on.
 
@@ -9,26 +9,26 @@
 namespace rushlight::python {
 
 /// For native work.
-class Unlocked {
+class ReleaseGil {
  public:
-  Unlocked();
-  Unlocked(const Unlocked&) = delete;
-  Unlocked& operator=(const Unlocked&) = delete;
-  ~Unlocked();
+  ReleaseGil();
+  ReleaseGil(const ReleaseGil&) = delete;
+  ReleaseGil& operator=(const ReleaseGil&) = delete;
+  ~ReleaseGil();
 
  private:
   PyThreadState* state_;
 };
 
-using WhileUnlocked = nanobind::call_guard<Unlocked>;
+using WithoutGil = nanobind::call_guard<ReleaseGil>;
 
 /// For calling Python, from native work or not.
-class Locked {
+class AcquireGil {
  public:
-  Locked();
-  Locked(const Locked&) = delete;
-  Locked& operator=(const Locked&) = delete;
-  ~Locked();
+  AcquireGil();
+  AcquireGil(const AcquireGil&) = delete;
+  AcquireGil& operator=(const AcquireGil&) = delete;
+  ~AcquireGil();
 
  private:
   bool pauses_work_;
@@ -38,7 +38,7 @@ class Locked {
 bool is_main_thread();
 
 /// Whether Python is exiting and this is not the thread that does it. Native work then stops.
-bool is_left_behind();
+bool must_stop_for_exit();
 
 void watch_for_exit();
 

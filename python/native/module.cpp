@@ -7,7 +7,6 @@
 
 #include "arrays.h"
 #include "driver/sources.h"
-#include "graph.h"
 #include "host/program.h"
 #include "import/aten/table.h"
 #include "import/pt2/scope.h"
@@ -16,8 +15,6 @@
 #include "os/files.h"
 #include "os/heap.h"
 #include "parts.h"
-#include "quantization.h"
-#include "text.h"
 
 namespace rushlight::python {
 namespace {
@@ -91,7 +88,7 @@ void bind_runtime(nb::module_& module) {
       .def_prop_ro("outputs", [](const Signature& method) { return describe(method.outputs); });
 
   nb::class_<Program>(module, "Program")
-      .def_static("open", open_program, WhileUnlocked())
+      .def_static("open", open_program, WithoutGil())
       .def_static(
           "is_executorchs",
           [](const nb::bytes& content) {
@@ -107,8 +104,8 @@ void bind_runtime(nb::module_& module) {
            })
       .def("signatures", &Program::methods)
       .def("upper_bounds", upper_bounds)
-      .def("save", &Program::save, WhileUnlocked())
-      .def("save_statistics", &Program::save_statistics, WhileUnlocked())
+      .def("save", &Program::save, WithoutGil())
+      .def("save_statistics", &Program::save_statistics, WithoutGil())
       .def("report", &Program::report)
       .def("overrides", [](const Program& program) { return program.contents().findings.overrides; });
 
@@ -122,18 +119,10 @@ void bind_runtime(nb::module_& module) {
       .def("run", &QuickCall::run);
 
   nb::class_<Model>(module, "Model")
-      .def(
-          "__init__",
-          [](Model* model, const Program& program, int threads, int64_t loop_budget, int64_t memory_limit) {
-            new (model) Model(program, {.threads = threads,
-                                        .loop_budget = loop_budget,
-                                        .delegates = builtin_delegates(),
-                                        .memory_limit = memory_limit});
-          },
-          WhileUnlocked())
+      .def("__init__", construct_model<Model>, WithoutGil())
       .def("method", &Model::method, nb::rv_policy::reference_internal)
-      .def("check", &Model::check, WhileUnlocked())
-      .def("reset", &Model::reset, WhileUnlocked())
+      .def("check", &Model::check, WithoutGil())
+      .def("reset", &Model::reset, WithoutGil())
       .def("cancel", &Model::cancel)
       .def_prop_ro("threads", &Model::threads)
       .def_prop_ro("isa", &Model::isa);

@@ -1,8 +1,10 @@
 #pragma once
 
-// The parts of the native module that have a file of their own.
+// What the files of the native module share.
 
 #include <nanobind/nanobind.h>
+
+#include "rushlight/compiler.h"
 
 namespace rushlight::python {
 
@@ -10,6 +12,36 @@ namespace rushlight::python {
 void bind_errors();
 void bind_compiler(nanobind::module_& module);
 void bind_debugging(nanobind::module_& module);
+void bind_text(nanobind::module_& module);
+/// Adds what `rushlight.experimental` shows of the graph.
+void bind_graph(nanobind::module_& module);
+/// Adds `annotate`, which applies our rules to a graph of PyTorch's.
+void bind_annotation(nanobind::module_& module);
+
+/// Each is the text of a target, and a dict of more options.
+std::vector<Target> read_targets(const nanobind::list& targets);
+
+/// From a `rushlight.Quantization`.
+Quantization read_quantization(nanobind::handle quantization);
+
+/// From None, a path, or a function that takes the float method. The object must outlive the result.
+Calibration read_calibration(nanobind::handle calibration);
+
+/// From a `rushlight.llm._language.Language`.
+Language read_language(nanobind::handle given);
+
+/// The pass for a `rushlight.experimental.Rewrite`, which must outlive it.
+experimental::Pass make_pass(nanobind::handle rewrite);
+
+/// `__init__` of a `Model` or a `LanguageModel`.
+template <class M>
+void construct_model(M* model, const Program& program, int threads, int64_t loop_budget,
+                     int64_t memory_limit) {
+  new (model) M(program, {.threads = threads,
+                          .loop_budget = loop_budget,
+                          .delegates = builtin_delegates(),
+                          .memory_limit = memory_limit});
+}
 
 /// The caller includes nanobind's header for the type.
 template <class T>

@@ -1,5 +1,3 @@
-#include "quantization.h"
-
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -54,8 +52,8 @@ CallGraph::Call read_call(nb::handle given) {
   read(given, "clamps_from_zero", call.clamps_from_zero);
   read(given, "casts_to_integers", call.casts_to_integers);
   const auto layer = nb::cast<std::string>(given.attr("layer"));
-  using enum CallGraph::Call::Layer;
-  call.layer = layer == "linear" ? kLinear : layer == "convolution" ? kConvolution : kNone;
+  if (layer == "linear") call.layer = CallGraph::Call::Layer::kLinear;
+  if (layer == "convolution") call.layer = CallGraph::Call::Layer::kConvolution;
   return call;
 }
 
@@ -149,7 +147,7 @@ Calibration read_calibration(nb::handle calibration) {
   if (calibration.is_none()) return {};
   if (nb::isinstance<nb::str>(calibration)) return {nb::cast<std::filesystem::path>(calibration)};
   return {.run_samples = [calibration](Method& method) {
-    const Locked locked;
+    const AcquireGil acquire;
     calibration(nb::cast(&method, nb::rv_policy::reference));
   }};
 }

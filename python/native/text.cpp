@@ -1,5 +1,3 @@
-#include "text.h"
-
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
@@ -11,7 +9,6 @@
 #include "import/language.h"
 #include "lock.h"
 #include "parts.h"
-#include "rushlight/compiler.h"
 #include "rushlight/text.h"
 #include "text/engine.h"
 #include "text/sampler.h"
@@ -64,14 +61,7 @@ std::vector<std::pair<Tokens, std::string>> check_language(nb::handle given,
 
 void bind_model(nb::module_& module) {
   nb::class_<LanguageModel>(module, "LanguageModel")
-      .def("__init__",
-           [](LanguageModel* model, const Program& program, int threads, int64_t loop_budget,
-              int64_t memory_limit) {
-             new (model) LanguageModel(program, {.threads = threads,
-                                                 .loop_budget = loop_budget,
-                                                 .delegates = builtin_delegates(),
-                                                 .memory_limit = memory_limit});
-           })
+      .def("__init__", construct_model<LanguageModel>)
       .def_prop_ro("context", &LanguageModel::context)
       .def_prop_ro("has_chat_format", &LanguageModel::has_chat_format)
       .def("encode", &LanguageModel::encode)
@@ -83,7 +73,7 @@ void bind_model(nb::module_& module) {
       .def("complete", [](const LanguageModel& model, const Tokens& tokens,
                           nb::handle sampling) { return model.complete(tokens, read_sampling(sampling)); })
       .def("logits", [](const LanguageModel& model, const Tokens& tokens) {
-        const std::vector<float> logits = (Unlocked(), model.logits(tokens));
+        const std::vector<float> logits = (ReleaseGil(), model.logits(tokens));
         return nb::bytearray(logits.data(), logits.size() * sizeof(float));
       });
 }
@@ -116,7 +106,7 @@ void bind_text(nb::module_& module) {
   bind_model(module);
   module.def("check_language", check_language, nb::arg(), nb::arg() = nb::tuple());
   nb::class_<Reply>(module, "Reply")
-      .def("next", &Reply::next, WhileUnlocked())
+      .def("next", &Reply::next, WithoutGil())
       .def("cancel", &Reply::cancel)
       .def_prop_ro("text", &Reply::text)
       .def_prop_ro("tokens", &Reply::tokens)
