@@ -1,5 +1,6 @@
 #include "debug/inspect.h"
 
+#include "backends/payload_files.h"
 #include "base/throw.h"
 #include "debug/sizes.h"
 #include "driver/parts.h"
@@ -88,7 +89,13 @@ std::vector<Payload> payloads_of(const Program& program) {
   return payloads;
 }
 
-/// As METHOD-NUMBER-BACKEND.bin, or .tosa or .vgf.
+std::string_view ending_for(std::string_view backend) {
+  const auto* file = std::ranges::find(backends::kPayloadFiles, backend.substr(0, backend.find(':')),
+                                       &backends::PayloadFile::family);
+  return file != std::end(backends::kPayloadFiles) ? file->ending : ".bin";
+}
+
+/// As METHOD-NUMBER-BACKEND, with the ending of the back end's format.
 void extract(const std::vector<Payload>& payloads, const std::filesystem::path& folder, Report& report) {
   if (folder.empty()) return;
   if (payloads.empty()) fail(ErrorKind::kInput, "the program has no partition to extract");
@@ -103,9 +110,8 @@ void extract(const std::vector<Payload>& payloads, const std::filesystem::path& 
   std::vector<std::string> written;
   for (const Payload& payload : payloads) {
     const std::string method = plain(payload.method);
-    const std::string kind = payload.backend.substr(0, payload.backend.find(':'));
-    written.push_back(folder / fmt::format("{}-{}-{}.{}", method, counts[method]++, plain(payload.backend),
-                                           kind == "tosa" || kind == "vgf" ? kind : "bin"));
+    written.push_back(folder / fmt::format("{}-{}-{}{}", method, counts[method]++, plain(payload.backend),
+                                           ending_for(payload.backend)));
     os::write_bytes(written.back(), payload.bytes);
     report.summary += fmt::format("wrote {}\n", written.back());
   }
