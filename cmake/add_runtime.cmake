@@ -32,7 +32,7 @@ function(rushlight_add_runtime name)
   list(JOIN parts " " parts)
 
   set(root ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/..)
-  set(patterns base format kernels runtime backends/ethos_u/run)
+  set(patterns base format steps kernels runtime backends/ethos_u/run)
   list(TRANSFORM patterns REPLACE ".+" "${root}/src/\\0/*.cpp")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
   add_library(${name} STATIC ${sources})
@@ -40,7 +40,8 @@ function(rushlight_add_runtime name)
   target_compile_features(${name} PRIVATE cxx_std_20)
   target_include_directories(${name} PUBLIC ${root}/include PRIVATE ${root}/src)
   target_compile_definitions(${name} PRIVATE NDEBUG "RUSHLIGHT_SELECTED=\" ${parts} \""
-                             RUSHLIGHT_SIMD_HEADER="kernels/simd/portable.h" RUSHLIGHT_TUNED_TABLE=kTuned_portable)
+                             RUSHLIGHT_SIMD_HEADER="kernels/simd/portable.h" RUSHLIGHT_CPU_FEATURES=kBaseline
+                             RUSHLIGHT_MICROKERNEL_TABLE=kMicrokernels_portable)
   get_property(flags GLOBAL PROPERTY rushlight_kernel_flags)
   target_compile_options(${name} PRIVATE ${flags} -fno-exceptions -fno-rtti -ffunction-sections -fdata-sections
                                          -Wno-psabi)

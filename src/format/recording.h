@@ -29,8 +29,8 @@ struct Span {
   static constexpr uint32_t kWholeRun = UINT32_MAX;
 
   uint32_t step;
-  /// Of a whole run: the `steps_fingerprint` of its plan.
-  uint32_t plan;
+  /// Of a whole run, the `steps_fingerprint` of its plan. Of a step, its `steps::Shapes::extent`, saturated.
+  uint32_t detail;
   uint64_t start;
   uint64_t end;
 };

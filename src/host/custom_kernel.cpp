@@ -1,6 +1,7 @@
 #include "host/custom_kernel.h"
 
 #include "base/throw.h"
+#include "steps/external.h"
 
 namespace rushlight::host {
 namespace {
@@ -69,8 +70,8 @@ void run_custom(const void* state, kernels::Call& call) {
 }  // namespace
 
 CustomOperator::CustomOperator(const std::string& users_name, CustomKernel function)
-    : Kernel{{}, {0, UINT8_MAX, UINT8_MAX}, sizeof(Bound), bind_custom, run_custom},
-      full_name_(std::string(kCustomPrefix) + users_name),
+    : Kernel{{}, kernels::arity_of(steps::Custom::kStep), sizeof(Bound), bind_custom, run_custom},
+      full_name_(std::string(steps::Custom::kStep.name) + users_name),
       function_(std::move(function)) {
   name = full_name_;
 }

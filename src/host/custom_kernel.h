@@ -5,9 +5,6 @@
 
 namespace rushlight::host {
 
-/// In a plan, the name of a user's kernel starts with this, so that it never meets one of ours.
-inline constexpr std::string_view kCustomPrefix = "custom:";
-
 /// A user's function as an entry of the operator table.
 class CustomOperator : public kernels::Kernel {
  public:

@@ -3,6 +3,7 @@
 #include "host/program.h"
 #include "os/heap.h"
 #include "runtime/static_model.h"
+#include "steps/external.h"
 
 namespace rushlight::host {
 namespace {
@@ -29,14 +30,15 @@ std::set<std::string> parts_used_by(const Program& program) {
       names.insert(kernel->name()->str());
       for (const plan::Attribute* attribute : *kernel->attributes()) {
         const std::string_view name = format::text_of(attribute->name());
-        if (name.ends_with("kind") || name.ends_with("activation") || name == "backend")
+        if (name.ends_with(steps::WithKind::kKind.name) || name.ends_with(steps::Layer::kActivation.name) ||
+            name == steps::Delegation::kBackend.name)
           names.emplace(format::text_of(attribute->text()));
       }
     }
   }
   // These kernels are partly made of others' functions.
-  if (names.contains("reduce")) names.insert({"add", "div", "mul"});
-  if (names.contains("conv")) names.insert("mul");
+  if (names.contains(std::string(steps::Reduce::kStep.name))) names.insert({"add", "div", "mul"});
+  if (names.contains(std::string(steps::Conv::kStep.name))) names.insert("mul");
   return names;
 }
 

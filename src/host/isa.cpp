@@ -2,40 +2,51 @@
 
 #include <algorithm>
 
+#include "os/platform.h"
+
+// cmake/microkernels.cmake defines RUSHLIGHT_INSTRUCTION_SETS as RL_ISA(name) for each.
 namespace rushlight::kernels {
-extern const Tuned kTuned_avx2, kTuned_avxvnni, kTuned_avx512, kTuned_avx512vnni;
-extern const Tuned kTuned_neon, kTuned_dotprod, kTuned_i8mm;
+#define RL_ISA(name) extern const MicrokernelTable kMicrokernels_##name;
+RUSHLIGHT_INSTRUCTION_SETS  // NOLINT(readability-redundant-declaration)
+#undef RL_ISA
 }  // namespace rushlight::kernels
 
 namespace rushlight::host {
 namespace {
 
-constexpr Isa kIsas[] = {
-#if defined(__x86_64__)
-    {"avx512vnni", &kernels::kTuned_avx512vnni, &os::CpuFeatures::avx512_vnni},
-    {"avx512", &kernels::kTuned_avx512, &os::CpuFeatures::avx512},
-    {"avxvnni", &kernels::kTuned_avxvnni, &os::CpuFeatures::avx_vnni},
-    {"avx2", &kernels::kTuned_avx2, &os::CpuFeatures::avx2},
-#elif defined(__aarch64__)
-    {"i8mm", &kernels::kTuned_i8mm, &os::CpuFeatures::byte_matrices},
-    {"dotprod", &kernels::kTuned_dotprod, &os::CpuFeatures::dot_products},
-    {"neon", &kernels::kTuned_neon},
-#endif
-    {"portable", &kernels::kTuned_portable},
-    {"generic", nullptr},
-};
+kernels::CpuFeatures features_of(const os::CpuFeatures& cpu) {
+  using enum kernels::CpuFeature;
+  const auto bit = [](bool has, kernels::CpuFeature feature) { return has ? feature : kBaseline; };
+  return bit(cpu.avx2, kAvx2) | bit(cpu.avx_vnni, kAvxVnni) | bit(cpu.avx512, kAvx512) |
+         bit(cpu.avx512_vnni, kAvx512Vnni) | bit(cpu.dot_products, kDotProducts) |
+         bit(cpu.byte_matrices, kByteMatrices);
+}
 
 }  // namespace
 
-std::span<const Isa> all_isas() { return kIsas; }
+Isa::Isa(std::string_view name, kernels::MicrokernelTable built, kernels::CpuFeatures cpu)
+    : name(name), built(built) {
+  for (const kernels::MicrokernelRow& row : built.rows) {
+    if ((row.needs & ~cpu) == 0) usable.push_back(row);
+  }
+}
+
+std::span<const Isa> all_isas() {
+#define RL_ISA(name) {#name, kernels::kMicrokernels_##name, features_of(os::cpu_features())},
+  // It is never destroyed, since a model may be bound on another thread while the process exits.
+  static const auto* const kIsas = new std::vector<Isa>{RUSHLIGHT_INSTRUCTION_SETS{"generic", {}, 0}};
+  return *kIsas;
+}
 
 Status choose_isa(std::string_view name, const Isa*& chosen) {
-  const Isa* best = std::ranges::find_if(kIsas, [](const Isa& isa) { return isa.is_supported(); });
-  chosen = name.empty() ? best : std::ranges::find(kIsas, name, &Isa::name);
-  RL_REQUIRE(chosen != std::end(kIsas), kUnsupported,
+  const std::span<const Isa> isas = all_isas();
+  const auto best = std::ranges::find_if(isas, &Isa::is_supported);
+  const auto found = name.empty() ? best : std::ranges::find(isas, name, &Isa::name);
+  RL_REQUIRE(found != isas.end(), kUnsupported,
              "there is no instruction set named '{}'; the best one here is '{}'", name, best->name);
-  RL_REQUIRE(chosen->is_supported(), kUnsupported, "this CPU lacks '{}'; its best instruction set is '{}'",
+  RL_REQUIRE(found->is_supported(), kUnsupported, "this CPU lacks '{}'; its best instruction set is '{}'",
              name, best->name);
+  chosen = &*found;
   return {};
 }
 

@@ -1,18 +1,22 @@
 #pragma once
 
+#include <vector>
+
 #include "base/status.h"
-#include "kernels/tuned.h"
-#include "os/platform.h"
+#include "kernels/microkernel_table.h"
 
 namespace rushlight::host {
 
-/// One build of the tuned kernels.
+/// One build of the microkernels, or "generic": the plain loops that those are tested against.
 struct Isa {
-  std::string_view name;
-  const kernels::Tuned* tuned;  ///< Null for "generic", the plain loops that the others are tested against.
-  bool os::CpuFeatures::*needs = nullptr;
+  Isa(std::string_view name, kernels::MicrokernelTable built, kernels::CpuFeatures cpu);
 
-  bool is_supported() const { return needs == nullptr || os::cpu_features().*needs; }
+  std::string_view name;
+  kernels::MicrokernelTable built;
+  std::vector<kernels::MicrokernelRow> usable;  ///< The rows for which the CPU has the features.
+
+  kernels::MicrokernelTable microkernels() const { return {usable}; }
+  bool is_supported() const { return built.rows.empty() || !usable.empty(); }
 };
 
 /// Every build in this library, best first.

@@ -9,8 +9,10 @@ namespace rushlight::kernels {
 namespace {
 
 // One block of scores is all that is ever stored of them.
-constexpr int64_t kQueryBlock = 16 * kTileRows;
+constexpr int64_t kQueryBlock = 96;
 constexpr int64_t kKeyBlock = 768;
+// Blocks of keys fix the order of summation. Multiples of this are whole tiles on every instruction set.
+constexpr int64_t kKeyMultiple = 64;
 
 /// Rows of floats, each contiguous.
 struct Matrix {
@@ -20,16 +22,14 @@ struct Matrix {
   float* row(int64_t index) const { return data + index * stride; }
 };
 
-/// out = softmax(query @ key^T * scale + mask) @ value, over the last two axes.
-///
-/// With `causal`, query i sees the keys up to i. A query that sees no key at all gives zeros.
-class Attention {
+/// As FlashAttention: it takes the keys a block at a time, with an online softmax.
+class Attention : public steps::Attention {
  public:
   Status bind(Binding& binding) {
-    const Tensor& query = binding.input(0);
-    const Tensor& key = binding.input(1);
-    const Tensor& value = binding.input(2);
-    const Tensor* mask = binding.optional(3);
+    const Tensor& query = binding.input(kQuery);
+    const Tensor& key = binding.input(kKey);
+    const Tensor& value = binding.input(kValue);
+    const Tensor* mask = binding.optional(kMask);
     const Tensor& out = binding.output();
     RL_EXPECT(out.rank >= 2 && is_full_float(out.dtype));
     last_ = out.rank - 1;
@@ -44,16 +44,18 @@ class Attention {
       RL_EXPECT(operand == nullptr || (operand->dtype == out.dtype &&
                                        (operand->element_count() == 0 || has_unit_stride(*operand, last_))));
     }
-    scale_ = binding.real("scale", 1);
-    causal_ = binding.integer("causal") != 0;
+    scale_ = binding.get(kScale);
+    causal_ = binding.get(kCausal);
     heads_ = Loop({&out, &query, mask}, axes_below(last_ - 1), Loop::Order::kLogical);
     sources_ = Loop({&key, &value}, axes_below(last_ - 1), Loop::Order::kLogical);
 
-    tuned_ = out.dtype == DType::kFloat32 && keys_ > 0 && depth_ > 0 ? binding.tuned : nullptr;
-    if (tuned_ == nullptr) {
+    if (keys_ > 0 && depth_ > 0) gemm_ = binding.microkernels.find(micro::kGemm, {out.dtype});
+    if (gemm_.function == nullptr) {
       scores_ = binding.reserve_per_thread(Checked(keys_) * sizeof(double));
       return {};
     }
+    scale_row_ = binding.microkernels.function(micro::kScale);
+    online_softmax_ = binding.microkernels.function(micro::kOnlineSoftmax);
     // Grouped heads are a broadcast of the keys and values, which are then packed once for the group.
     group_ = sources_.stride(0) == 0 && sources_.stride(1) == 0 ? std::max<int64_t>(sources_.size(), 1) : 1;
     const Checked floats =
@@ -61,14 +63,15 @@ class Attention {
     packed_floats_ = floats.value();
     packed_ = binding.reserve_per_thread(floats * sizeof(float));
     last_packed_.bind(binding);
-    query_block_ = even_part(std::max<int64_t>(queries_, 1), kQueryBlock, kTileRows);
-    key_block_ = even_part(keys_, kKeyBlock, kMostTileVectors * kPanel);
+    query_block_ = even_part(std::max<int64_t>(queries_, 1), kQueryBlock - kQueryBlock % gemm_.tile.rows,
+                             gemm_.tile.rows);
+    key_block_ = even_part(keys_, kKeyBlock, kKeyMultiple);
     scores_ = binding.reserve_per_thread(query_block_ * score_stride() * int64_t{sizeof(float)});
     return {};
   }
 
   void run(Call& call) const {
-    if (tuned_ == nullptr)
+    if (gemm_.function == nullptr)
       return with_float_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
     last_packed_.forget(call);
     const int64_t blocks = ceil_div(queries_, query_block_);
@@ -90,13 +93,13 @@ class Attention {
 
   void pack(const Call& call, int64_t source, int thread) const {
     const Loop::Offsets at = sources_.offsets(source * group_);
-    const Tensor& key = call.input(1);
-    const Tensor& value = call.input(2);
+    const Tensor& key = call.input(kKey);
+    const Tensor& value = call.input(kValue);
     auto* keys = call.scratch<float>(packed_, thread);
     pack_panels(key.as<float>() + at[0],
                 {.panel = keys_, .column_stride = row_stride(key), .depth_stride = 1}, 0, keys_, depth_, keys,
                 depth_ * kPanel);
-    tuned_->scale(keys, static_cast<float>(scale_), keys, packed_key_floats());
+    scale_row_(keys, static_cast<float>(scale_), keys, packed_key_floats());
     pack_panels(value.as<float>() + at[1],
                 {.panel = width_, .column_stride = 1, .depth_stride = row_stride(value)}, 0, width_, keys_,
                 keys + packed_key_floats(), keys_ * kPanel);
@@ -109,7 +112,7 @@ class Attention {
       return Matrix{x.as<float>() + offset + first * row_stride(x), row_stride(x)};
     };
     const Matrix out = rows_of(call.output(), at[0]);
-    const Matrix query = rows_of(call.input(0), at[1]);
+    const Matrix query = rows_of(call.input(kQuery), at[1]);
     const Matrix scores{call.scratch<float>(scores_, thread), score_stride()};
     const float* keys = call.scratch<float>(packed_, thread);
     const float* values = keys + packed_key_floats();
@@ -122,27 +125,27 @@ class Attention {
     tops.fill(-HUGE_VALF);
     for (int64_t start = 0; start < visible; start += key_block_) {
       const int64_t count = std::min(key_block_, visible - start);
-      const Matrix mask = call.optional(3) != nullptr ? rows_of(call.input(3), at[2] + start) : Matrix{};
+      const Matrix mask =
+          call.optional(kMask) != nullptr ? rows_of(call.input(kMask), at[2] + start) : Matrix{};
       multiply(query, rows, depth_, keys + start * depth_, depth_ * kPanel, count, mask, scores);
       for (int64_t r = 0; causal_ && r < rows; ++r)
         std::fill(scores.row(r) + std::clamp<int64_t>(first + r + 1 - start, 0, count), scores.row(r) + count,
                   -HUGE_VALF);
-      tuned_->weigh_scores(
-          {scores.data, scores.stride, rows, count, tops.data(), sums.data(), shrinks.data()});
+      online_softmax_({scores.data, scores.stride, rows, count, tops.data(), sums.data(), shrinks.data()});
       for (int64_t r = 0; start > 0 && r < rows; ++r) {
-        if (shrinks[r] != 1) tuned_->scale(out.row(r), shrinks[r], out.row(r), width_);
+        if (shrinks[r] != 1) scale_row_(out.row(r), shrinks[r], out.row(r), width_);
       }
       multiply(scores, rows, count, values + start * kPanel, keys_ * kPanel, width_,
                start > 0 ? out : Matrix{}, out);
     }
     for (int64_t r = 0; r < rows; ++r)
-      tuned_->scale(out.row(r), sums[r] == 0 ? 0 : 1 / sums[r], out.row(r), width_);
+      scale_row_(out.row(r), sums[r] == 0 ? 0 : 1 / sums[r], out.row(r), width_);
   }
 
   /// out = a @ panels + addend, where the addend may be null.
   void multiply(Matrix a, int64_t rows, int64_t depth, const float* panels, int64_t panel_stride,
                 int64_t columns, Matrix addend, Matrix out) const {
-    const int64_t tile_columns = int64_t{tuned_->lanes} * tuned_->tile_vectors;
+    const int64_t tile_columns = gemm_.tile.columns;
     std::array<const void*, kQueryBlock> pointers;
     for (int64_t r = 0; r < rows; ++r) pointers[r] = a.row(r);
     GemmTile tile{.rows = pointers.data(),
@@ -158,7 +161,7 @@ class Attention {
       tile.weights = panels + column / kPanel * panel_stride + column % kPanel;
       tile.addend = addend.data != nullptr ? addend.data + column : nullptr;
       tile.out = out.data + column;
-      multiply_rows(*tuned_, tile, rows);
+      multiply_rows(gemm_, tile, rows);
     }
   }
 
@@ -178,16 +181,17 @@ class Attention {
         for (int64_t j = 0; j < visible; ++j) {
           double product = 0;
           for (int64_t k = 0; k < depth_; ++k)
-            product += row(call.input(0), head[1], i)[k] * row(call.input(1), source[0], j)[k];
-          scores[j] = static_cast<T>(product * scale_ +
-                                     (call.optional(3) != nullptr ? row(call.input(3), head[2], i)[j] : 0));
+            product += row(call.input(kQuery), head[1], i)[k] * row(call.input(kKey), source[0], j)[k];
+          scores[j] =
+              static_cast<T>(product * scale_ +
+                             (call.optional(kMask) != nullptr ? row(call.input(kMask), head[2], i)[j] : 0));
           top = std::max(top, scores[j]);
         }
         double sum = 0;
         for (int64_t j = 0; j < visible; ++j) sum += scores[j] = std::exp(scores[j] - top);
         for (int64_t k = 0; k < width_; ++k) {
           double total = 0;
-          for (int64_t j = 0; j < visible; ++j) total += scores[j] * row(call.input(2), source[1], j)[k];
+          for (int64_t j = 0; j < visible; ++j) total += scores[j] * row(call.input(kValue), source[1], j)[k];
           row(call.output(), head[0], i)[k] = static_cast<T>(sum == 0 ? 0 : total / sum);
         }
       }
@@ -203,7 +207,9 @@ class Attention {
   bool causal_;
   Loop heads_;
   Loop sources_;
-  const Tuned* tuned_;
+  GemmMicrokernel gemm_{};
+  FunctionOf<micro::kScale> scale_row_;
+  FunctionOf<micro::kOnlineSoftmax> online_softmax_;
   int64_t group_;
   int64_t packed_floats_;
   int64_t query_block_;
@@ -215,6 +221,6 @@ class Attention {
 
 }  // namespace
 
-extern const Kernel kAttention = define<Attention>("attention", {3, 4});
+extern const Kernel kAttention = define<Attention>();
 
 }  // namespace rushlight::kernels

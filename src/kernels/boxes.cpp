@@ -11,15 +11,14 @@ bool is_box_list(const Tensor& boxes, int64_t columns) {
   return is_full_float(boxes.dtype) && boxes.rank == 2 && boxes.sizes[1] == columns && boxes.is_contiguous();
 }
 
-/// Whether to keep each of the boxes [N, 4]: it goes if its intersection over union with an earlier box that
-/// was kept is above `threshold`.
-class Nms {
+class Nms : public steps::Nms {
  public:
   Status bind(Binding& binding) {
     const Tensor& keep = binding.output();
-    RL_EXPECT(is_box_list(binding.input(0), 4) &&
-              is_optional_vector(&keep, binding.input(0).sizes[0], DType::kBool) && keep.is_contiguous());
-    threshold_ = binding.real("threshold");
+    RL_EXPECT(is_box_list(binding.input(kBoxes), 4) &&
+              is_optional_vector(&keep, binding.input(kBoxes).sizes[0], DType::kBool) &&
+              keep.is_contiguous());
+    threshold_ = binding.get(kThreshold);
     return {};
   }
 
@@ -27,8 +26,8 @@ class Nms {
     const int64_t count = call.output().sizes[0];
     auto* keep = call.output().as<uint8_t>();
     std::fill_n(keep, count, 1);
-    with_float_type(call.input(0).dtype, [&]<class T>(T) {
-      const T* boxes = call.input(0).as<T>();
+    with_float_type(call.input(kBoxes).dtype, [&]<class T>(T) {
+      const T* boxes = call.input(kBoxes).as<T>();
       for (int64_t i = 0; i < count; ++i) {
         if (keep[i] == 0) continue;
         call.for_ranges(count - i - 1, 8, [&](int64_t begin, int64_t end, int) {
@@ -51,23 +50,19 @@ class Nms {
   double threshold_;
 };
 
-/// Pools regions [K, 5], each an image number and a box, out of x [N, C, H, W] into [K, C, h, w].
-///
-/// A box is multiplied by `scale`, and if `aligned` moved back half a pixel. Each cell is the mean of
-/// `samples` x `samples` bilinear samples, or without that attribute of about one for each pixel.
-class RoiAlign {
+class RoiAlign : public steps::RoiAlign {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
-    const Tensor& regions = binding.input(1);
+    const Tensor& x = binding.input(kX);
+    const Tensor& regions = binding.input(kRegions);
     const Tensor& out = binding.output();
     RL_EXPECT(is_box_list(regions, 5) && x.dtype == regions.dtype && out.dtype == x.dtype && x.rank == 4 &&
               out.rank == 4);
     RL_EXPECT(out.sizes[0] == regions.sizes[0] && out.sizes[1] == x.sizes[1] && x.sizes[2] > 0 &&
               x.sizes[3] > 0);
-    scale_ = binding.real("scale", 1);
-    samples_ = binding.integer("samples");
-    aligned_ = binding.integer("aligned") != 0;
+    scale_ = binding.get(kScale);
+    samples_ = binding.get(kSamples);
+    aligned_ = binding.get(kAligned);
     return {};
   }
 
@@ -111,9 +106,9 @@ class RoiAlign {
 
   template <class T>
   void pool_cell(Call& call, int64_t number, int64_t row, int64_t column) const {
-    const Tensor& x = call.input(0);
+    const Tensor& x = call.input(kX);
     const Tensor& out = call.output();
-    const T* region = call.input(1).as<T>() + 5 * number;
+    const T* region = call.input(kRegions).as<T>() + 5 * number;
     const T image = region[0];
     const Side<T> down = side(region[2], region[4], row, out.sizes[2]);
     const Side<T> across = side(region[1], region[3], column, out.sizes[3]);
@@ -155,7 +150,7 @@ class RoiAlign {
 
 }  // namespace
 
-extern const Kernel kNms = define<Nms>("suppress", {1});
-extern const Kernel kRoiAlign = define<RoiAlign>("roi_align", {2});
+extern const Kernel kNms = define<Nms>();
+extern const Kernel kRoiAlign = define<RoiAlign>();
 
 }  // namespace rushlight::kernels

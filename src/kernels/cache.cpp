@@ -1,8 +1,4 @@
-// Attention over keys and values that stay from call to call.
-//
-// A cache is [heads, pages, width, panel], and position p is at [:, p / panel, :, p % panel]. It holds
-// float32, float16, or bytes that are whole numbers plus `kCacheZeroPoint`. Keys have panels of `kPanel`, and
-// values of 1.
+// The kernels of the KV cache.
 
 #include <cmath>
 
@@ -14,14 +10,9 @@
 namespace rushlight::kernels {
 namespace {
 
-constexpr std::array kCacheTypes{DType::kFloat32, DType::kFloat16, DType::kUint8};
-
-int64_t kind_of(const Tensor& cache) {
-  return std::ranges::find(kCacheTypes, cache.dtype) - kCacheTypes.begin();
-}
-
 bool is_cache(const Tensor& x) {
-  return x.rank == 4 && x.is_contiguous() && x.element_count() > 0 && kind_of(x) < std::ssize(kCacheTypes);
+  return x.rank == 4 && x.is_contiguous() && x.element_count() > 0 &&
+         (x.dtype == DType::kFloat32 || x.dtype == DType::kFloat16 || x.dtype == DType::kUint8);
 }
 
 bool is_float_rows(const Tensor& x) {
@@ -46,32 +37,31 @@ bool overflowed(const float* x, const uint16_t* halves, int64_t count) {
   return false;
 }
 
-/// The cache with x[i], of [count, heads, depth], at position index[i], which must be below `length`. A
-/// finite number that float16 cannot hold is a failure.
-class CacheWrite {
+class CacheWrite : public steps::CacheWrite {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(1);
+    const Tensor& x = binding.input(kX);
     const Tensor& out = binding.output();
-    length_ = binding.integer("length");
-    RL_EXPECT(is_cache(out) && same_type(binding.input(0), out) && is_float_rows(x));
+    length_ = binding.get(kLength);
+    RL_EXPECT(is_cache(out) && same_type(binding.input(kCache), out) && is_float_rows(x));
     RL_EXPECT(x.sizes[1] == out.sizes[0] && x.sizes[2] <= out.sizes[2] &&
               length_ <= out.sizes[1] * out.sizes[3]);
-    RL_EXPECT(is_optional_vector(&binding.input(2), x.sizes[0], DType::kInt64));
-    tuned_ = binding.tuned != nullptr ? binding.tuned : &kTuned_portable;
+    RL_EXPECT(is_optional_vector(&binding.input(kIndex), x.sizes[0], DType::kInt64));
+    to_float16_ = binding.microkernels.or_portable().function(micro::kToFloat16);
+    quantize_ = binding.microkernels.or_portable().function(micro::kQuantize);
     row_ = binding.reserve_per_thread(Checked(round_up(x.sizes[2], kPanel)) * sizeof(uint16_t));
     return {};
   }
 
   void run(Call& call) const {
-    const Tensor& x = call.input(1);
-    const Tensor& index = call.input(2);
+    const Tensor& x = call.input(kX);
+    const Tensor& index = call.input(kIndex);
     for (int64_t i = 0; i < x.sizes[0]; ++i) {
       if (element(index, i) < 0 || element(index, i) >= length_)
         return call.fail(
             failure(ErrorKind::kInput, "position {} is outside a cache of {}", element(index, i), length_));
     }
-    if (call.input(0).data != call.output().data) copy(call, call.input(0), call.output());
+    if (call.input(kCache).data != call.output().data) copy(call, call.input(kCache), call.output());
     if (x.element_count() == 0) return;
     call.for_ranges(x.sizes[1], 4 * x.sizes[0] * x.sizes[2], [&](int64_t begin, int64_t end, int thread) {
       for (int64_t head = begin; head < end; ++head) {
@@ -85,18 +75,21 @@ class CacheWrite {
  private:
   void write(Call& call, const float* row, int64_t head, int64_t position, int thread) const {
     const Tensor& out = call.output();
-    const int64_t depth = call.input(1).sizes[2];
+    const int64_t depth = call.input(kX).sizes[2];
     const int64_t panel = out.sizes[3];
     const int64_t first = (head * out.sizes[1] + position / panel) * out.sizes[2] * panel + position % panel;
     const auto spread = [&]<class T>(const T* from) {
       T* to = out.as<T>() + first;
-      if (panel == 1) std::copy_n(from, depth, to);
-      for (int64_t k = 0; panel > 1 && k < depth; ++k) to[k * panel] = from[k];
+      if (panel == 1) {
+        std::copy_n(from, depth, to);
+      } else {
+        for (int64_t k = 0; k < depth; ++k) to[k * panel] = from[k];
+      }
     };
     if (out.dtype == DType::kFloat32) return spread(row);
     if (out.dtype == DType::kFloat16) {
       auto* halves = call.scratch<uint16_t>(row_, thread);
-      tuned_->to_float16(row, halves, depth);
+      to_float16_(row, halves, depth);
       if (!overflowed(row, halves, depth)) return spread(halves);
       return call.fail(
           failure(ErrorKind::kFailure,
@@ -104,25 +97,20 @@ class CacheWrite {
                   "compile with a cache of float32 or int8",
                   position));
     }
-    tuned_->quantize(row, 1, {call.scratch<uint8_t>(row_, thread), kCacheZeroPoint, 0, 255}, depth);
+    quantize_(row, 1, {call.scratch<uint8_t>(row_, thread), kCacheZeroPoint, 0, 255}, depth);
     spread(call.scratch<uint8_t>(row_, thread));
   }
 
   int64_t length_;
-  const Tuned* tuned_;
+  FunctionOf<micro::kToFloat16> to_float16_;
+  FunctionOf<micro::kQuantize> quantize_;
   Scratch row_;
 };
 
-/// As `attention`, for queries as [count, heads, depth]. Query i sees the positions from begin[i] to before
-/// end[i], and neighbouring heads share a head of the cache. The optional scales are caches of width 1, by
-/// which each position's key and value are multiplied.
-///
 /// Fixed spans of positions are summed apart and then merged in order, and a hidden position adds an exact
 /// zero. So a query's bits do not depend on which others are in the call.
-class CachedAttention {
+class CachedAttention : public steps::CachedAttention {
  public:
-  enum Input : uint8_t { kQuery, kKeys, kValues, kBegin, kEnd, kKeyScales, kValueScales };
-
   Status bind(Binding& binding) {
     const Tensor& query = binding.input(kQuery);
     const Tensor& keys = binding.input(kKeys);
@@ -145,22 +133,32 @@ class CachedAttention {
                                       scales->element_count() == heads_ * length_));
       if (scales != nullptr) RL_TRY(multiply_.bind_binary(binding, "mul", DType::kFloat32));
     }
-    scale_ = static_cast<float>(binding.real("scale", 1));
-    tuned_ = binding.tuned != nullptr ? binding.tuned : &kTuned_portable;
+    scale_ = static_cast<float>(binding.get(kScale));
+    const MicrokernelTable& table = binding.microkernels.or_portable();
+    const auto by_keys = table.find(micro::kCacheGemm, {DType::kFloat32, keys.dtype});
+    const auto by_values = table.find(micro::kCacheGemm, {DType::kFloat32, values.dtype});
+    by_keys_ = by_keys.function;
+    by_values_ = by_values.function;
+    by_parts_ = table.function(micro::kCacheGemm);
+    scale_row_ = table.function(micro::kScale);
+    online_softmax_ = table.function(micro::kOnlineSoftmax);
+    exp_and_sum_ = table.function(micro::kExpAndSum);
     rows_ = query.sizes[0] * group_;
-    tile_rows_ = even_part(std::max<int64_t>(rows_, 1), kTileRows, 1);
+    tile_rows_ = even_part(std::max<int64_t>(rows_, 1),
+                           std::min<int64_t>({by_keys.tile.rows, by_values.tile.rows, kMostRows}));
     is_split_ = query.sizes[0] == 1;
-    work_ = binding.reserve_per_thread((Checked(depth_) + kScoreStride) * kTileRows * sizeof(float));
+    work_ = binding.reserve_per_thread((Checked(depth_) + kScoreStride) * tile_rows_ * sizeof(float));
     const Checked tile_bytes = Checked(part_floats()) * ceil_div(length_, kSpan) * sizeof(float);
     parts_ =
         is_split_ ? binding.reserve_shared(tile_bytes * tiles()) : binding.reserve_per_thread(tile_bytes);
     merged_ =
-        binding.reserve_per_thread((Checked(ceil_div(length_, kSpan)) * kTileRows + width_) * sizeof(float));
+        binding.reserve_per_thread((Checked(ceil_div(length_, kSpan)) * tile_rows_ + width_) * sizeof(float));
     return {};
   }
 
   void run(Call& call) const {
     if (rows_ == 0) return;
+    call.extent = count_pairs(call);
     if (!is_split_) {
       return call.for_ranges(tiles(), kSpan * depth_, [&](int64_t begin, int64_t end, int thread) {
         const FlushDenormals flush;
@@ -193,6 +191,8 @@ class CachedAttention {
 
  private:
   static constexpr int64_t kSpan = 256;
+  /// The tops and the sums of so many rows share a cache line.
+  static constexpr int64_t kMostRows = kPanel / 2;
   static constexpr int64_t kScoreStride = kSpan + kPanel;
 
   struct Range {
@@ -205,7 +205,7 @@ class CachedAttention {
     int64_t head;
     int64_t first;
     int64_t rows;
-    std::array<Range, kTileRows> seen;
+    std::array<Range, kMostRows> seen;
     /// What any row sees, and how many spans that touches.
     Range any;
     int64_t spans;
@@ -225,7 +225,7 @@ class CachedAttention {
   }
 
   /// What a tile has of a span: each row's top score, its sum of weights, and its weighted values.
-  static constexpr int64_t kSums = kPanel / 2;
+  static constexpr int64_t kSums = kMostRows;
   static constexpr int64_t kWeighted = kPanel;
   int64_t part_floats() const { return kWeighted + tile_rows_ * width_; }
 
@@ -239,14 +239,22 @@ class CachedAttention {
             std::clamp<int64_t>(element(call.input(kEnd), query), 0, length_)};
   }
 
+  uint32_t count_pairs(const Call& call) const {
+    int64_t pairs = 0;
+    for (int64_t query = 0; query < call.input(kQuery).sizes[0] && pairs < UINT32_MAX; ++query) {
+      const Range seen = visible(call, query);
+      pairs += std::max<int64_t>(seen.end - seen.begin, 0);
+    }
+    return static_cast<uint32_t>(std::min<int64_t>(pairs, UINT32_MAX));
+  }
+
   float* queries_of(const Call& call, int thread) const {
-    return call.scratch<float>(work_, thread) + kTileRows * kScoreStride;
+    return call.scratch<float>(work_, thread) + tile_rows_ * kScoreStride;
   }
 
   void scale_queries(const Call& call, const Tile& tile, int thread) const {
     for (int64_t r = 0; r < tile.rows; ++r)
-      tuned_->scale(row_of(call.input(kQuery), tile, r), scale_, queries_of(call, thread) + r * depth_,
-                    depth_);
+      scale_row_(row_of(call.input(kQuery), tile, r), scale_, queries_of(call, thread) + r * depth_, depth_);
   }
 
   /// `span` counts from the first that the tile sees.
@@ -265,9 +273,8 @@ class CachedAttention {
                       {tile.rows, kScoreStride, 0, kScoreStride});
     };
     const StridedSpan key = StridedSpan(keys, 1).at((tile.head * keys.sizes[1] * kPanel + start) * depth_);
-    tuned_->cache_product[kind_of(keys)][tile.rows - 1]({queries, depth_, depth_, key.data, kPanel,
-                                                         depth_ * kPanel, round_up(count, kPanel), scores,
-                                                         kScoreStride});
+    by_keys_({queries, tile.rows, depth_, depth_, key.data, kPanel, depth_ * kPanel, round_up(count, kPanel),
+              scores, kScoreStride});
     apply_scales(call.optional(kKeyScales));
     for (int64_t r = 0; r < tile.rows; ++r) {
       float* row = scores + r * kScoreStride;
@@ -277,18 +284,18 @@ class CachedAttention {
     }
     std::fill_n(part, kSums, -HUGE_VALF);
     std::fill(part + kSums, part + kWeighted, 0.f);
-    std::array<float, kTileRows> shrinks;
-    tuned_->weigh_scores(
+    std::array<float, kMostRows> shrinks;
+    online_softmax_(
         {scores, kScoreStride, tile.rows, round_up(count, kPanel), part, part + kSums, shrinks.data()});
     apply_scales(call.optional(kValueScales));
     const StridedSpan value = StridedSpan(values, 1).at((tile.head * length_ + start) * width_);
-    tuned_->cache_product[kind_of(values)][tile.rows - 1](
-        {scores, kScoreStride, count, value.data, width_, kPanel, width_, part + kWeighted, width_});
+    by_values_({scores, tile.rows, kScoreStride, count, value.data, width_, kPanel, width_, part + kWeighted,
+                width_});
   }
 
   void finish(const Call& call, const Tile& tile, const float* parts, int thread) const {
     const auto store = [&](int64_t r, const float* weighted, float sum) {
-      tuned_->scale(weighted, sum == 0 ? 0 : 1 / sum, row_of(call.output(), tile, r), call.output().sizes[2]);
+      scale_row_(weighted, sum == 0 ? 0 : 1 / sum, row_of(call.output(), tile, r), call.output().sizes[2]);
     };
     if (tile.spans == 1) {
       for (int64_t r = 0; r < tile.rows; ++r) store(r, parts + kWeighted + r * width_, parts[kSums + r]);
@@ -303,12 +310,11 @@ class CachedAttention {
       for (int64_t span = 0; span < spans; ++span) top = std::max(top, parts[span * stride + r]);
       for (int64_t span = 0; span < spans; ++span) shares[r * spans + span] = parts[span * stride + r] - top;
     }
-    tuned_->exp_and_sum(shares, 0, shares, tile.rows * spans);
+    exp_and_sum_(shares, 0, shares, tile.rows * spans);
     for (int64_t r = 0; r < tile.rows; ++r, shares += spans) {
       float sum = 0;
       for (int64_t span = 0; span < spans; ++span) sum += shares[span] * parts[span * stride + kSums + r];
-      tuned_->cache_product[0][0](
-          {shares, 0, spans, parts + kWeighted + r * width_, stride, kPanel, width_, merged, 0});
+      by_parts_({shares, 1, 0, spans, parts + kWeighted + r * width_, stride, kPanel, width_, merged, 0});
       store(r, merged, sum);
     }
   }
@@ -322,7 +328,10 @@ class CachedAttention {
   int64_t tile_rows_;
   bool is_split_;
   float scale_;
-  const Tuned* tuned_;
+  FunctionOf<micro::kCacheGemm> by_keys_, by_values_, by_parts_;
+  FunctionOf<micro::kScale> scale_row_;
+  FunctionOf<micro::kOnlineSoftmax> online_softmax_;
+  FunctionOf<micro::kExpAndSum> exp_and_sum_;
   RowOp multiply_;
   Scratch work_;
   Scratch parts_;
@@ -331,7 +340,7 @@ class CachedAttention {
 
 }  // namespace
 
-extern const Kernel kCacheWrite = define<CacheWrite>("cache_write", {3});
-extern const Kernel kCachedAttention = define<CachedAttention>("cached_attention", {5, 7});
+extern const Kernel kCacheWrite = define<CacheWrite>();
+extern const Kernel kCachedAttention = define<CachedAttention>();
 
 }  // namespace rushlight::kernels

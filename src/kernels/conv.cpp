@@ -7,8 +7,6 @@
 namespace rushlight::kernels {
 namespace {
 
-constexpr size_t kGate = 4;
-
 bool is_channels_last(Tensor volume) {
   std::rotate(&volume.sizes[1], &volume.sizes[2], &volume.sizes[volume.rank]);
   std::rotate(&volume.strides[1], &volume.strides[2], &volume.strides[volume.rank]);
@@ -18,18 +16,18 @@ bool is_channels_last(Tensor volume) {
 }  // namespace
 
 Status Conv::bind(Binding& binding) {
-  const Tensor& x = binding.input(0);
-  const Tensor& weight = binding.input(1);
+  const Tensor& x = binding.input(kX);
+  const Tensor& weight = binding.input(kWeight);
   const Tensor& out = binding.output();
   RL_REQUIRE(out.dtype == compute_type(out.dtype), kUnsupported, "there is no convolution for {}", out.dtype);
-  RL_EXPECT(are_weights_for(out, weight, binding.integer("panel") != 0));
+  RL_EXPECT(are_weights_for(out, weight, binding.get(kPanelWidth) != 0));
   RL_TRY(bind_convolution(binding, window_));
   RL_TRY(normalization_.bind(binding));
   RL_EXPECT(normalization_.is_used ? x.dtype == DType::kUint8 && out.dtype == DType::kFloat32 &&
                                          binding.optional(kGate) == nullptr
                                    : x.dtype == out.dtype);
-  RL_EXPECT(is_optional_vector(binding.optional(2), out.sizes[1], out.dtype));
-  RL_EXPECT(binding.optional(3) == nullptr || same_type(binding.input(3), out));
+  RL_EXPECT(is_optional_vector(binding.optional(kBias), out.sizes[1], out.dtype));
+  RL_EXPECT(binding.optional(kResidual) == nullptr || same_type(binding.input(kResidual), out));
   const Tensor* gate = binding.optional(kGate);
   RL_EXPECT(gate == nullptr ||
             (gate->dtype == x.dtype && std::ranges::equal(gate->shape(), x.shape().first(2))));
@@ -51,16 +49,16 @@ void Conv::run(const Call& call) const {
 }
 
 Status Conv::bind_weight(Binding& binding) {
-  const Tensor& x = binding.input(0);
-  const Tensor& weight = binding.input(1);
+  const Tensor& x = binding.input(kX);
+  const Tensor& weight = binding.input(kWeight);
   const int64_t outputs = binding.output().sizes[1];
-  groups_ = binding.integer("groups", 1);
+  groups_ = binding.get(kGroups);
   RL_EXPECT(groups_ >= 1 && x.sizes[1] % groups_ == 0 && outputs % groups_ == 0);
   depth_ = x.sizes[1] / groups_;
   columns_ = outputs / groups_;
   taps_ = Loop({&weight}, axes_below(x.rank) & ~axes_below(2), Loop::Order::kLogical);
 
-  const int64_t panel = binding.integer("panel");
+  const int64_t panel = binding.get(kPanelWidth);
   if (panel == 0) {
     RL_EXPECT(weight.rank == x.rank && weight.sizes[0] == outputs && weight.sizes[1] == depth_);
     layout_ = {std::max<int64_t>(columns_, 1), 0, weight.strides[0], taps_.stride(0), weight.strides[1]};
@@ -76,21 +74,21 @@ Status Conv::bind_weight(Binding& binding) {
 }
 
 Status Conv::choose_method(Binding& binding) {
-  const Tensor x = as_volume(binding.input(0));
-  const Tensor* bias = binding.optional(2);
-  const Tensor* residual = binding.optional(3);
+  const Tensor x = as_volume(binding.input(kX));
+  const Tensor* bias = binding.optional(kBias);
+  const Tensor* residual = binding.optional(kResidual);
   const Tensor& out = binding.output();
   const Loop pixels({&out, residual}, ~axis_bit(1), Loop::Order::kLogical);
   const bool is_gated = binding.optional(kGate) != nullptr;
-  const bool tunable = binding.tuned != nullptr && out.dtype == DType::kFloat32 && x.element_count() > 0 &&
-                       out.element_count() > 0 && taps_.levels() == 1 && pixels.levels() == 1 &&
-                       has_unit_stride(out, 1) && (bias == nullptr || has_unit_stride(*bias, 0)) &&
-                       (residual == nullptr || has_unit_stride(*residual, 1)) &&
-                       (!is_gated || (window_.is_pointwise() && groups_ == 1 && depth_ > 1));
-  if (!tunable) return activation_.bind(binding, out.dtype, false);
+  const bool has_microkernel = !binding.microkernels.rows.empty() && out.dtype == DType::kFloat32 &&
+                               x.element_count() > 0 && out.element_count() > 0 && taps_.levels() == 1 &&
+                               pixels.levels() == 1 && has_unit_stride(out, 1) &&
+                               (bias == nullptr || has_unit_stride(*bias, 0)) &&
+                               (residual == nullptr || has_unit_stride(*residual, 1)) &&
+                               (!is_gated || (window_.is_pointwise() && groups_ == 1 && depth_ > 1));
+  if (!has_microkernel) return activation_.bind(binding, out.dtype, false);
 
-  tuned_ = binding.tuned;
-  const bool has_floats = binding.input(1).dtype == DType::kFloat32;
+  const bool has_floats = binding.input(kWeight).dtype == DType::kFloat32;
   const bool depthwise = has_floats && depth_ == 1 && columns_ == 1 && group_stride_ == 1 &&
                          residual == nullptr && (window_.taps() == 1 || layout_.tap_stride == groups_);
   const WindowAxis& width = window_.axes[2];
@@ -101,6 +99,7 @@ Status Conv::choose_method(Binding& binding) {
 
   if (depthwise) {
     method_ = Method::kDepthwise;
+    depthwise_ = binding.microkernels.function(micro::kDepthwise);
     scratch_ = reserve_depthwise_rows(binding, window_);
     return activation_.bind(binding, out.dtype, true);
   }
@@ -115,7 +114,7 @@ Status Conv::choose_method(Binding& binding) {
   RL_TRY(gemm_.bind(binding, shape_, layout_));
   if (groups_ > 1 && columns_ <= 2 * kPanel) {
     method_ = Method::kNarrowGroups;
-    group_tasks_.bind(binding, groups_as_columns(), kTileRows, kPanel, sizeof(float));
+    group_tasks_.bind(binding, groups_as_columns(), gemm_.tile_rows(), kPanel, sizeof(float));
   }
   if (is_gated) gated_ = binding.reserve_per_thread(Checked(gemm_.most_rows()) * depth_ * sizeof(float));
   if (has_floats && layout_.is_packed(shape_.taps, depth_) &&
@@ -128,7 +127,7 @@ Tensor Conv::prepare(const Call& call) const {
   // Writing the zeros would take their lines from the other threads.
   if (method_ != Method::kDepthwise && !window_.is_pointwise())
     std::fill_n(call.scratch<float>(scratch_), groups_ * depth_, 0.0f);
-  const Tensor given = as_volume(call.input(0));
+  const Tensor given = as_volume(call.input(kX));
   return staged_ ? staging_.fill(call, given, 0) : given;
 }
 
@@ -141,8 +140,8 @@ GemmOperands Conv::operands_of(const Call& call, int64_t group) const {
   const auto in_group = [&](const Tensor* t) {
     return t != nullptr ? t->as<float>() + group * columns_ : nullptr;
   };
-  return {StridedSpan(call.input(1), 1).at(group * group_stride_).data, in_group(call.optional(2)),
-          in_group(call.optional(3)), in_group(&call.output())};
+  return {StridedSpan(call.input(kWeight), 1).at(group * group_stride_).data, in_group(call.optional(kBias)),
+          in_group(call.optional(kResidual)), in_group(&call.output())};
 }
 
 /// Points the task at gated copies of its pixels.
@@ -187,14 +186,14 @@ void Conv::run_narrow_groups(const Call& call, const Tensor& x) const {
 void Conv::run_winograd(const Call& call, const Tensor& x) const {
   auto* out = call.output().as<float>();
   const Activation& activation = gemm_.activation();
-  const Epilogue epilogue{.bias = data_or_null<float>(call.optional(2)),
-                          .addend = data_or_null<float>(call.optional(3)),
+  const Epilogue epilogue{.bias = data_or_null<float>(call.optional(kBias)),
+                          .addend = data_or_null<float>(call.optional(kResidual)),
                           .addend_stride = shape_.residual_stride,
                           .out = out,
                           .out_stride = shape_.out_stride,
                           .low = activation.low,
                           .high = activation.high};
-  winograd_.run(call, {x, call.scratch<float>(scratch_), 0, call.input(1).data, epilogue, activation},
+  winograd_.run(call, {x, call.scratch<float>(scratch_), 0, call.input(kWeight).data, epilogue, activation},
                 [&](const GemmTask& task) {
                   locate(call, x, task);
                   multiply(call, task, out + task.first_row * shape_.out_stride + task.first_column,
@@ -204,15 +203,15 @@ void Conv::run_winograd(const Call& call, const Tensor& x) const {
 
 void Conv::run_depthwise(const Call& call, const Tensor& x) const {
   const Tensor out = as_volume(call.output());
-  const auto* weights = call.input(1).as<float>();
+  const auto* weights = call.input(kWeight).as<float>();
   for_depthwise_rows(call, window_, x, weights, scratch_, [&](WindowRow& line, OutputRow row) {
     const FlushDenormals flush;
-    line.epilogue = {.bias = data_or_null<float>(call.optional(2)),
+    line.epilogue = {.bias = data_or_null<float>(call.optional(kBias)),
                      .out = out.as<float>() + row.offset_in(out),
                      .out_stride = out.strides[4],
                      .low = activation_.low,
                      .high = activation_.high};
-    tuned_->depthwise(line);
+    depthwise_(line);
     activation_.finish(StridedSpan(line.epilogue.out, DType::kFloat32), line.out_width, groups_,
                        out.strides[4]);
   });
@@ -220,13 +219,13 @@ void Conv::run_depthwise(const Call& call, const Tensor& x) const {
 
 template <class T>
 void Conv::run_generic(const Call& call) const {
-  const Tensor x = as_volume(call.input(0));
+  const Tensor x = as_volume(call.input(kX));
   const Tensor out = as_volume(call.output());
-  const Tensor* bias = call.optional(2);
-  const Tensor residual = call.optional(3) != nullptr ? as_volume(call.input(3)) : Tensor();
+  const Tensor* bias = call.optional(kBias);
+  const Tensor residual = call.optional(kResidual) != nullptr ? as_volume(call.input(kResidual)) : Tensor();
   const WindowAxis& width = window_.axes[2];
   const int64_t pixels = out.sizes[0] * window_.rows_per_image() * width.out;
-  call.for_ranges(pixels, call.input(1).element_count(), [&](int64_t begin, int64_t end, int) {
+  call.for_ranges(pixels, call.input(kWeight).element_count(), [&](int64_t begin, int64_t end, int) {
     for (int64_t pixel = begin; pixel < end; ++pixel) {
       const OutputRow row = window_.row(pixel / width.out);
       const int64_t column = pixel % width.out;
@@ -251,7 +250,7 @@ T Conv::window_sum(const Call& call, const Tensor& x, OutputRow row, int64_t col
   const TapRange taps = width.taps_inside(column);
   const int64_t group = o / columns_;
   const int64_t filter = group * group_stride_ + layout_.column_offset(o % columns_);
-  const Tensor& weight = call.input(1);
+  const Tensor& weight = call.input(kWeight);
   const Tensor* gate = call.optional(kGate);
   T sum = 0;
   window_.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
@@ -278,6 +277,6 @@ T Conv::window_sum(const Call& call, const Tensor& x, OutputRow row, int64_t col
   return sum;
 }
 
-extern const Kernel kConv = define<Conv>("conv", {2, kGate + 1});
+extern const Kernel kConv = define<Conv>();
 
 }  // namespace rushlight::kernels

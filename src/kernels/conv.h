@@ -7,13 +7,7 @@
 
 namespace rushlight::kernels {
 
-/// out = activation(conv(x * gate, weight) + bias + residual), over one to three spatial axes. The inputs are
-/// x, weight, bias, residual and gate, which is [N, C]. The last three are optional.
-///
-/// `weight` is [O, C / groups, size...]. With the attribute `panel` it is [groups, panels, size...,
-/// C / groups, panel], and a group's output channel o is in panel o / panel. `x` may be bytes with a
-/// `Normalization`.
-class Conv {
+class Conv : public steps::Conv {
  public:
   enum class Method : uint8_t { kGeneric, kDepthwise, kGemm, kNarrowGroups, kWinograd };
 
@@ -25,6 +19,7 @@ class Conv {
   Method method() const { return method_; }
   const Window& window() const { return window_; }
   const Activation& activation() const { return activation_; }
+  FunctionOf<micro::kDepthwise> depthwise() const { return depthwise_; }
   int64_t groups() const { return groups_; }
   int64_t out_stride() const { return shape_.out_stride; }
   /// The input as a volume, in the form that the method reads.
@@ -56,7 +51,7 @@ class Conv {
   WeightLayout layout_;
   Loop taps_;
   Method method_ = Method::kGeneric;
-  const Tuned* tuned_;
+  FunctionOf<micro::kDepthwise> depthwise_;
   Normalization normalization_;
   bool staged_;
   StagedInput staging_;

@@ -19,8 +19,8 @@ void interleave(const Tensor& x, const From* __restrict from, To* __restrict to,
         to[pixel * spacing + channel] = convert(from[channel * x.strides[1] + pixel * x.strides[4]], channel);
     }
   };
-  !kIsSmallBuild&& x.sizes[1] == 3 ? copy_pixels(std::integral_constant<int64_t, 3>())
-                                   : copy_pixels(x.sizes[1]);
+  if (!kIsSmallBuild && x.sizes[1] == 3) return copy_pixels(std::integral_constant<int64_t, 3>());
+  copy_pixels(x.sizes[1]);
 }
 
 void point_along(const void** slots, int64_t count, const std::byte* start, int64_t step) {
@@ -44,8 +44,8 @@ std::optional<int64_t> pixel_stride(const Tensor& x) {
 }  // namespace
 
 Status bind_convolution(Binding& binding, Window& window) {
-  const Tensor& x = binding.input(0);
-  const Tensor& weight = binding.input(1);
+  const Tensor& x = binding.input(steps::Layer::kX);
+  const Tensor& weight = binding.input(steps::Layer::kWeight);
   RL_EXPECT(x.rank >= 3 && weight.rank >= x.rank);
   RL_TRY(window.bind(binding, x, binding.output(), weight.shape().subspan(2, x.rank - 2)));
   for (const WindowAxis& axis : window.axes) {
@@ -58,17 +58,17 @@ Status bind_convolution(Binding& binding, Window& window) {
 }
 
 bool is_stem(const Window& window, int64_t channels) {
-  // With fewer channels than this, a tap is too short a run to repay its pointers.
+  // With fewer channels than this, a tap is too short to repay its pointers.
   constexpr int64_t kFewChannels = 8;
   return channels < kFewChannels && window.axes[2].size > 1 && window.axes[2].dilation == 1;
 }
 
 Status Normalization::bind(Binding& binding) {
-  const std::span<const double> scales = binding.reals("input_scale");
-  const std::span<const double> shifts = binding.reals("input_shift");
+  const std::span<const double> scales = binding.get(steps::Conv::kInputScale);
+  const std::span<const double> shifts = binding.get(steps::Conv::kInputShift);
   is_used = !scales.empty();
-  RL_EXPECT(scales.size() == shifts.size() && scales.size() <= kMostChannels &&
-            (!is_used || std::ssize(scales) == binding.input(0).sizes[1]));
+  RL_EXPECT(scales.size() == shifts.size() && scales.size() <= scale.size() &&
+            (!is_used || std::ssize(scales) == binding.input(steps::Layer::kX).sizes[1]));
   std::ranges::copy(scales, scale.begin());
   std::ranges::copy(shifts, shift.begin());
   return {};
@@ -92,11 +92,10 @@ Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool
     volume_.strides[axis] = stride;
     stride *= volume_.sizes[axis];
   }
-  const bool has_planes = binding.tuned != nullptr && x.sizes[1] == 3 && x.strides[4] == 1;
+  const bool has_planes = x.sizes[1] == 3 && x.strides[4] == 1 && volume_.dtype == x.dtype;
   interleave_ = nullptr;
-  if (has_planes && x.dtype == DType::kFloat32 && channels == 3) interleave_ = binding.tuned->interleave;
-  if (has_planes && volume_.dtype == DType::kUint8 && channels == kQuad)
-    interleave_ = binding.tuned->byte_interleave;
+  if (has_planes && channels == (x.dtype == DType::kUint8 ? kQuad : 3))
+    interleave_ = binding.microkernels.function(micro::kInterleave, {x.dtype});
   place_ = binding.reserve_shared(Checked(stride) * size_of(volume_.dtype));
   return {};
 }
@@ -187,7 +186,7 @@ void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x,
   call.for_ranges(x.sizes[0] * window.rows_per_image(), cost, [&](int64_t begin, int64_t end, int thread) {
     const auto** rows = call.scratch<const void*>(scratch, thread);
     const auto** row_weights = rows + window.tap_rows();
-    WindowRow line = window.tuned_row(x);
+    WindowRow line = window.row_arguments(x);
     line.rows = rows;
     line.weights = row_weights;
     OutputRow row = window.row(begin);

@@ -1,7 +1,6 @@
 #pragma once
 
-// What the float and the integer convolutions share. Their first two inputs are the image and the weights,
-// whose axes from the third on are the window's.
+// What the float and the integer convolutions share.
 
 #include "kernels/gemm_tasks.h"
 #include "kernels/strided_span.h"
@@ -12,17 +11,14 @@ namespace rushlight::kernels {
 /// Binds the window, and checks the output's size against it.
 Status bind_convolution(Binding& binding, Window& window);
 
-/// Whether to read each row of the window as one run of pixels, which needs the padding to be there.
+/// Whether to read each row of the window as one tap of several pixels, which needs the padding to be there.
 bool is_stem(const Window& window, int64_t channels);
 
-/// With the attributes `input_scale` and `input_shift`, which have a number for each channel, a byte of the
-/// image stands for byte * scale + shift.
+/// The `kInputScale` and `kInputShift` of `steps::Conv`.
 struct Normalization {
-  static constexpr int64_t kMostChannels = 4;
-
   bool is_used = false;
-  std::array<float, kMostChannels> scale;
-  std::array<float, kMostChannels> shift;
+  std::array<float, steps::Conv::kMostScaledChannels> scale;
+  std::array<float, steps::Conv::kMostScaledChannels> shift;
 
   Status bind(Binding& binding);
   float apply(uint8_t byte, int64_t channel) const {
@@ -46,7 +42,7 @@ class StagedInput {
   Normalization normalization_;
   std::array<int64_t, kSpatialAxes> margin_{};
   Scratch place_;
-  Interleave interleave_;
+  FunctionOf<micro::kInterleave> interleave_;
 };
 
 /// Points each tap of a task's pixels at `channel` of its input pixel, or at `padding`.

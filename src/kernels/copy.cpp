@@ -21,7 +21,7 @@ int finest_axis(const Tensor& x) {
   return best;
 }
 
-/// For tensors that are contiguous along different axes. Runs follow `along`, which is the longer one.
+/// For tensors that are contiguous along different axes. Spans follow `along`, which is the longer one.
 void transpose(const Call& call, const Tensor& from, const Tensor& to, int along, int across) {
   const Loop outer({&to, &from}, ~(axis_bit(along) | axis_bit(across)));
   const int64_t width = std::min(kTile, to.sizes[across]);
@@ -45,17 +45,16 @@ void transpose(const Call& call, const Tensor& from, const Tensor& to, int along
   });
 }
 
-/// out = in, converted to the output's type.
-struct Copy {
+struct Copy : steps::Copy {
   static Status bind(Binding& binding) {
-    const Tensor& from = binding.input(0);
+    const Tensor& from = binding.input(kX);
     const Tensor& to = binding.output();
     RL_REQUIRE(same_shape(from, to), kInput, "shapes {} and {} do not match", from.shape(), to.shape());
     RL_EXPECT((from.dtype == DType::kComplex64) == (to.dtype == DType::kComplex64));
     return {};
   }
 
-  static void run(Call& call) { copy(call, call.input(0), call.output()); }
+  static void run(Call& call) { copy(call, call.input(kX), call.output()); }
 };
 
 }  // namespace
@@ -67,19 +66,19 @@ void copy(const Call& call, const Tensor& from, const Tensor& to) {
     const int written = finest_axis(to);
     if (read != written && read >= 0 && written >= 0) {
       const bool reads_longer = to.sizes[read] > to.sizes[written] && to.sizes[written] < kTile;
-      return reads_longer ? transpose(call, from, to, read, written)
-                          : transpose(call, from, to, written, read);
+      if (reads_longer) return transpose(call, from, to, read, written);
+      return transpose(call, from, to, written, read);
     }
   }
   const StridedSpan source(from, loop.stride(1));
   const StridedSpan target(to, loop.stride(0));
   call.for_ranges(loop.count(), 1, [&](int64_t begin, int64_t end, int) {
-    loop.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+    loop.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
       copy_span(source.at(at[1]), target.at(at[0]), length);
     });
   });
 }
 
-extern const Kernel kCopy = define<Copy>("copy", {1});
+extern const Kernel kCopy = define<Copy>();
 
 }  // namespace rushlight::kernels

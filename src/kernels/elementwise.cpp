@@ -1,32 +1,30 @@
-// Steps whose operands all have the output's shape. Broadcasting is a stride of zero.
-
 #include "kernels/loop.h"
 #include "kernels/row_op.h"
 
 namespace rushlight::kernels {
 namespace {
 
-/// out = kind(a) or kind(a, b), computed in the inputs' type and converted to the output's.
-class Elementwise {
+/// Also the kernel of `steps::Unary`, whose input stands where `a` does.
+class Elementwise : public steps::Binary {
  public:
   Status bind(Binding& binding) {
-    const Tensor& a = binding.input(0);
-    const Tensor* b = binding.optional(1);
+    const Tensor& a = binding.input(kA);
+    const Tensor* b = binding.optional(kB);
     const Tensor& out = binding.output();
     RL_EXPECT(out.dtype != DType::kComplex64);
     RL_REQUIRE(same_shape(a, out) && (b == nullptr || same_shape(*b, out)), kInput,
                "shapes {} and {} do not match", a.shape(), (b != nullptr ? *b : out).shape());
     loop_ = Loop({&out, &a, b});
-    if (b == nullptr) return op_.bind_unary(binding, binding.text("kind"), a.dtype);
+    if (b == nullptr) return op_.bind_unary(binding, binding.get(kKind), a.dtype);
     RL_EXPECT(a.dtype == b->dtype);
-    return op_.bind_binary(binding, binding.text("kind"), a.dtype);
+    return op_.bind_binary(binding, binding.get(kKind), a.dtype);
   }
 
   void run(Call& call) const {
     const StridedSpan out(call.output(), loop_.stride(0));
-    const StridedSpan a(call.input(0), loop_.stride(1));
+    const StridedSpan a(call.input(kA), loop_.stride(1));
     const StridedSpan b =
-        call.optional(1) != nullptr ? StridedSpan(call.input(1), loop_.stride(2)) : StridedSpan();
+        call.optional(kB) != nullptr ? StridedSpan(call.input(kB), loop_.stride(2)) : StridedSpan();
     call.for_ranges(loop_.count(), 1, [&](int64_t begin, int64_t end, int) {
       loop_.for_blocks(begin, end, [&](const Loop::Offsets& at, int64_t length, int64_t rows) {
         if (!op_.apply(a.at(at[1]), b.at(at[2]), out.at(at[0]), length,
@@ -42,11 +40,7 @@ class Elementwise {
   RowOp op_;
 };
 
-/// A run of `stages` unary and binary functions in float32, of which only the last one's result is stored.
-///
-/// The attributes of stage 0 start with "0_", and so on. Its `operands` are the numbers of one or two inputs,
-/// where -1 stands for the result of the stage before.
-class FusedElementwise {
+class FusedElementwise : public steps::FusedElementwise {
  public:
   Status bind(Binding& binding) {
     const Tensor& out = binding.output();
@@ -55,9 +49,9 @@ class FusedElementwise {
       RL_EXPECT(x != nullptr && x->dtype == out.dtype);
       RL_REQUIRE(same_shape(*x, out), kInput, "shapes {} and {} do not match", x->shape(), out.shape());
     }
-    loop_ = Loop({&out, &binding.input(0), binding.optional(1), binding.optional(2)});
-    count_ = binding.integer("stages");
-    RL_EXPECT(1 <= count_ && count_ <= kMostFusedStages);
+    loop_ = Loop({&out, &binding.input(kA), binding.optional(kB), binding.optional(kC)});
+    count_ = binding.get(kStages);
+    RL_EXPECT(1 <= count_ && count_ <= kMostStages);
     for (int64_t number = 0; number < count_; ++number) {
       const char prefix[] = {static_cast<char>('0' + number), '_'};
       binding.prefix = {prefix, sizeof prefix};
@@ -92,19 +86,19 @@ class FusedElementwise {
   };
 
   struct Place {
-    StridedSpan run;
+    StridedSpan span;
     int64_t row_stride = 0;
   };
 
   static Status bind_stage(Binding& binding, Stage& stage, int64_t least_operand) {
-    const std::span<const int64_t> operands = binding.integers("operands");
+    const std::span<const int64_t> operands = binding.get(kOperands);
     RL_EXPECT(operands.size() == 1 || operands.size() == 2);
     for (const int64_t operand : operands)
       RL_EXPECT(least_operand <= operand && operand < std::ssize(binding.inputs));
     stage.a = operands[0];
     stage.b = operands.size() == 2 ? operands[1] : kNone;
-    return stage.b == kNone ? stage.op.bind_unary(binding, binding.text("kind"), DType::kFloat32)
-                            : stage.op.bind_binary(binding, binding.text("kind"), DType::kFloat32);
+    return stage.b == kNone ? stage.op.bind_unary(binding, binding.get(kKind), DType::kFloat32)
+                            : stage.op.bind_binary(binding, binding.get(kKind), DType::kFloat32);
   }
 
   void run_block(const Call& call, const Loop::Offsets& at, int64_t length, int64_t rows) const {
@@ -122,33 +116,32 @@ class FusedElementwise {
       const Place a = place(stage.a);
       const Place b = place(stage.b);
       const Place out = number + 1 < count_ ? place(kPrevious) : in_tensor(call.output(), 0);
-      stage.op.apply(a.run, b.run, out.run, length, {rows, a.row_stride, b.row_stride, out.row_stride});
+      stage.op.apply(a.span, b.span, out.span, length, {rows, a.row_stride, b.row_stride, out.row_stride});
     }
   }
 
   Loop loop_;
   int64_t count_;
-  std::array<Stage, kMostFusedStages> stages_;
+  std::array<Stage, kMostStages> stages_;
 };
 
-/// out = condition ? a : b.
-class Select {
+class Select : public steps::Select {
  public:
   Status bind(Binding& binding) {
-    const Tensor& condition = binding.input(0);
+    const Tensor& condition = binding.input(kCondition);
     const Tensor& out = binding.output();
     RL_EXPECT(condition.dtype == DType::kBool && same_shape(condition, out));
-    RL_EXPECT(same_type(binding.input(1), out) && same_type(binding.input(2), out));
-    loop_ = Loop({&out, &condition, &binding.input(1), &binding.input(2)});
+    RL_EXPECT(same_type(binding.input(kA), out) && same_type(binding.input(kB), out));
+    loop_ = Loop({&out, &condition, &binding.input(kA), &binding.input(kB)});
     return {};
   }
 
   void run(Call& call) const {
     with_word(size_of(call.output().dtype), [&]<class Word>(Word) {
       call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
-        loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-          select_run(call.output().as<Word>() + at[0], call.input(0).as<uint8_t>() + at[1],
-                     call.input(1).as<Word>() + at[2], call.input(2).as<Word>() + at[3], length);
+        loop_.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+          select_span(call.output().as<Word>() + at[0], call.input(kCondition).as<uint8_t>() + at[1],
+                      call.input(kA).as<Word>() + at[2], call.input(kB).as<Word>() + at[3], length);
         });
       });
     });
@@ -156,7 +149,7 @@ class Select {
 
  private:
   template <class Word>
-  void select_run(Word* out, const uint8_t* condition, const Word* a, const Word* b, int64_t length) const {
+  void select_span(Word* out, const uint8_t* condition, const Word* a, const Word* b, int64_t length) const {
     const auto walk = [&](auto out_step, auto condition_step, auto a_step, auto b_step) {
       for (int64_t i = 0; i < length; ++i) {
         const Word if_true = a[i * a_step];
@@ -178,14 +171,13 @@ class Select {
   Loop loop_;
 };
 
-/// out[i] = start + i * step, in int64. It is also how a symbolic size becomes a tensor.
-class Iota {
+class Iota : public steps::Iota {
  public:
   Status bind(Binding& binding) {
     const Tensor& out = binding.output();
     RL_EXPECT(out.dtype == DType::kInt64 && out.rank == 1);
-    start_ = binding.integer("start");
-    step_ = binding.integer("step", 1);
+    start_ = binding.get(kStart);
+    step_ = binding.get(kStride);
     return {};
   }
 
@@ -205,10 +197,10 @@ class Iota {
 
 }  // namespace
 
-extern const Kernel kUnary = define<Elementwise>("unary", {1});
-extern const Kernel kBinary = define<Elementwise>("binary", {2});
-extern const Kernel kFusedElementwise = define<FusedElementwise>("elementwise_run", {1, kMostFusedInputs});
-extern const Kernel kSelect = define<Select>("select", {3});
-extern const Kernel kIota = define<Iota>("iota", {0});
+extern const Kernel kUnary = define<Elementwise, steps::Unary>();
+extern const Kernel kBinary = define<Elementwise, steps::Binary>();
+extern const Kernel kFusedElementwise = define<FusedElementwise>();
+extern const Kernel kSelect = define<Select>();
+extern const Kernel kIota = define<Iota>();
 
 }  // namespace rushlight::kernels

@@ -19,16 +19,15 @@ struct Complex {
   }
 };
 
-/// The unscaled discrete Fourier transform of complex64 rows, or with `inverse` its conjugate.
 /// It takes time in proportion to the length times the sum of the length's prime factors.
-class Fft {
+class Fft : public steps::Fft {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
+    const Tensor& x = binding.input(kX);
     RL_EXPECT(x.rank >= 1 && x.dtype == DType::kComplex64 && same_type(x, binding.output()));
     last_ = x.rank - 1;
     length_ = x.sizes[last_];
-    inverse_ = binding.integer("inverse") != 0;
+    inverse_ = binding.get(kInverse);
     rows_ = Loop({&x, &binding.output()}, axes_below(last_));
     roots_ = binding.reserve_shared(Checked(length_) * sizeof(Complex));
     work_ = binding.reserve_per_thread(Checked(length_) * 2 * sizeof(Complex));
@@ -42,7 +41,7 @@ class Fft {
       for (int64_t i = begin; i < end; ++i)
         roots[i] = {std::cos(turn * static_cast<double>(i)), std::sin(turn * static_cast<double>(i))};
     });
-    const Tensor& x = call.input(0);
+    const Tensor& x = call.input(kX);
     const Tensor& out = call.output();
     call.for_ranges(rows_.count(), 64 * length_, [&](int64_t begin, int64_t end, int thread) {
       auto* work = call.scratch<Complex>(work_, thread);
@@ -104,6 +103,6 @@ class Fft {
 
 }  // namespace
 
-extern const Kernel kFft = define<Fft>("fft", {1});
+extern const Kernel kFft = define<Fft>();
 
 }  // namespace rushlight::kernels

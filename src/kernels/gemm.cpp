@@ -11,9 +11,6 @@ namespace {
 // that fit the first level measure slower, because partial sums are stored and loaded between them.
 constexpr int64_t kBlockFloats = 32768;
 
-// Sums in float16 are added up in float32 after this many.
-constexpr int64_t kMostHalfProducts = 128;
-
 using Four = float __attribute__((vector_size(16)));
 
 /// to[k][i] = from[i][k], for four of each.
@@ -71,27 +68,26 @@ void pack_panels(const float* weights, const WeightLayout& layout, int64_t first
   }
 }
 
-void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcoming& upcoming,
-                   bool in_halves) {
+void multiply_rows(const GemmMicrokernel& gemm, GemmTile tile, int64_t rows, const Upcoming& upcoming) {
   // A tile of few rows has too few sums to keep the multipliers busy, so the last ones share the shortfall.
   const auto count = static_cast<int>(rows);
-  const int tiles = (count + kTileRows - 1) / kTileRows;
-  const int vectors = (static_cast<int>(tile.columns) + tuned.lanes - 1) / tuned.lanes;
+  const int tiles = (count + gemm.tile.rows - 1) / gemm.tile.rows;
   const int least = count / tiles;
   const int larger = count % tiles;
   const int sharers = std::max(tiles / std::max(static_cast<int>(upcoming.count), 1), 1);
   const int64_t step = (int{kPanel * sizeof(float)} + sharers - 1) / sharers;
   const int64_t share = tile.taps * tile.depth * step;
-  for (int number = 0, run = 0, part = 0;;) {
+  for (int number = 0, stream = 0, part = 0;;) {
     const int height = least + (number < larger ? 1 : 0);
+    tile.row_count = height;
     tile.prefetch =
-        run < upcoming.count ? upcoming.start + run * upcoming.stride + part * share : tile.weights;
-    tile.prefetch_step = run < upcoming.count ? step : 0;
+        stream < upcoming.count ? upcoming.start + stream * upcoming.stride + part * share : tile.weights;
+    tile.prefetch_step = stream < upcoming.count ? step : 0;
     if (++part == sharers) {
       part = 0;
-      ++run;
+      ++stream;
     }
-    (in_halves ? tuned.half_gemm[height - 1] : tuned.gemm[height - 1][vectors - 1])(tile);
+    gemm.function(tile);
     if (++number == tiles) return;
     tile.rows += height;
     tile.out += height * tile.out_stride;
@@ -100,22 +96,23 @@ void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcomi
 }
 
 Status Gemm::bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout) {
-  tuned_ = binding.tuned;
   shape_ = shape;
   layout_ = layout;
-  weight_type_ = binding.input(1).dtype;
-  const bool in_halves = weight_type_ == DType::kFloat16 && tuned_->half_gemm[0] != nullptr &&
-                         layout.is_packed(shape.taps, shape.depth, kHalfPanel);
-  packed_ = in_halves || (weight_type_ == DType::kFloat32 && layout.is_packed(shape.taps, shape.depth));
-  tile_columns_ = in_halves ? kHalfPanel : int64_t{tuned_->lanes} * tuned_->tile_vectors;
+  weight_type_ = binding.input(steps::Layer::kWeight).dtype;
+  microkernel_ = binding.microkernels.find(micro::kGemm, {DType::kFloat32, weight_type_});
+  packed_ = microkernel_.function != nullptr &&
+            layout.is_packed(shape.taps, shape.depth, microkernel_.packing.panel);
+  // Other weights are repacked as float32, a block at a time.
+  if (!packed_) microkernel_ = binding.microkernels.find(micro::kGemm);
+  const TileShape tile = microkernel_.tile;
 
   // The blocks fix the order of summation, so they must not depend on the number of threads.
-  const int64_t block_columns = round_up(std::min(tile_columns_, shape.columns), kPanel);
-  const int64_t block_limit = in_halves ? kMostHalfProducts : kBlockFloats / block_columns;
+  const int64_t block_columns = round_up(std::min<int64_t>(tile.columns, shape.columns), kPanel);
+  const int64_t block_limit = tile.depth != 0 ? tile.depth : kBlockFloats / block_columns;
   block_depth_ = even_part(shape.depth, block_limit, shape.depth > block_limit ? kPanel : 1);
   block_taps_ = block_depth_ < shape.depth ? 1 : even_part(shape.taps, block_limit / shape.depth);
 
-  tasks_.bind(binding, shape, kTileRows, tile_columns_, sizeof(float));
+  tasks_.bind(binding, shape, tile.rows, tile.columns, sizeof(float));
   if (!packed_)
     repacked_ =
         binding.reserve_per_thread(block_taps_ * block_depth_ * block_columns * int64_t{sizeof(float)});
@@ -136,17 +133,18 @@ void Gemm::run(const Call& call, Locate locate) const {
 void Gemm::run_task(const Call& call, const GemmTask& part, const GemmOperands& operands) const {
   const Task task{part, operands, call.scratch<float>(repacked_, part.thread)};
   const FlushDenormals flush;
+  const int64_t tile_columns = microkernel_.tile.columns;
   const int64_t end = task.first_column + task.columns;
-  for (int64_t column = task.first_column; column < end; column += tile_columns_) {
+  for (int64_t column = task.first_column; column < end; column += tile_columns) {
     for (int64_t tap = 0; tap < shape_.taps; tap += block_taps_) {
       for (int64_t k = 0; k < shape_.depth; k += block_depth_) {
         run_block(task,
-                  {column, std::min(tile_columns_, end - column), tap,
+                  {column, std::min(tile_columns, end - column), tap,
                    std::min(block_taps_, shape_.taps - tap), k, std::min(block_depth_, shape_.depth - k)});
       }
     }
     activation_.finish(StridedSpan(operands.out + (column - task.first_column), DType::kFloat32), task.rows,
-                       std::min(tile_columns_, end - column), operands.out_stride);
+                       std::min(tile_columns, end - column), operands.out_stride);
   }
 }
 
@@ -182,16 +180,17 @@ void Gemm::run_block(const Task& task, const Block& block) const {
     tile.weights = start;
     tile.panel_stride = layout.panel_stride;
     const int64_t next_column = block.first_column + (last ? block.columns : 0);
-    next = {last ? all.at(layout.column_offset(next_column % shape_.columns)).data
-                 : start + panel_floats * sizeof(float),
-            ceil_div(std::min(tile_columns_, shape_.columns - next_column), layout.panel),
-            layout.panel_stride * all.element_bytes};
+    next = {
+        last ? all.at(layout.column_offset(next_column % shape_.columns)).data
+             : start + panel_floats * sizeof(float),
+        ceil_div(std::min<int64_t>(microkernel_.tile.columns, shape_.columns - next_column), layout.panel),
+        layout.panel_stride * all.element_bytes};
   } else {
     repack(task, block, weights);
     tile.weights = task.repacked;
     tile.panel_stride = panel_floats;
   }
-  multiply_rows(*tuned_, tile, task.rows, next, packed_ && weight_type_ == DType::kFloat16);
+  multiply_rows(microkernel_, tile, task.rows, next);
 }
 
 void Gemm::repack(const Task& task, const Block& block, StridedSpan weights) const {

@@ -1,11 +1,13 @@
 #pragma once
 
-// The float32 matrix product behind matmul and convolution: how it is cut into cache blocks and tiles.
+// The float32 GEMM behind matmul and convolution: how it is cut into cache blocks and tiles.
 
 #include "kernels/gemm_tasks.h"
 #include "kernels/row_op.h"
 
 namespace rushlight::kernels {
+
+using GemmMicrokernel = Microkernel<FunctionOf<micro::kGemm>>;
 
 struct GemmOperands {
   const void* weights;
@@ -28,7 +30,7 @@ inline int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
   return round_up(ceil_div(total, ceil_div(total, std::max(limit, multiple))), multiple);
 }
 
-/// Lines of weights that are needed next, as `count` runs that are `stride` bytes apart.
+/// Lines of weights that are needed next, as `count` streams that are `stride` bytes apart.
 struct Upcoming {
   const std::byte* start = nullptr;
   int64_t count = 0;
@@ -37,21 +39,20 @@ struct Upcoming {
 
 /// Runs the tiles of `rows` rows, of which `tile` describes the first. They share out the fetching of
 /// what is upcoming, so that memory is read while arithmetic goes on.
-void multiply_rows(const Tuned& tuned, GemmTile tile, int64_t rows, const Upcoming& upcoming = {},
-                   bool in_halves = false);
+void multiply_rows(const GemmMicrokernel& gemm, GemmTile tile, int64_t rows, const Upcoming& upcoming = {});
 
 class Gemm {
  public:
   /// Fills in the table of a task, and returns the rest of its batch's operands.
   using Locate = FunctionRef<GemmOperands(const GemmTask& task)>;
 
-  /// The second input has the weights.
   Status bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout);
   void run(const Call& call, Locate locate) const;
   /// One task, whose table is filled. Here `residual` and `out` point at its first result.
   void run_task(const Call& call, const GemmTask& part, const GemmOperands& operands) const;
 
   const Activation& activation() const { return activation_; }
+  int64_t tile_rows() const { return microkernel_.tile.rows; }
   int64_t most_rows() const { return tasks_.most_rows(); }
 
  private:
@@ -61,13 +62,12 @@ class Gemm {
   void run_block(const Task& task, const Block& block) const;
   void repack(const Task& task, const Block& block, StridedSpan weights) const;
 
-  const Tuned* tuned_;
+  GemmMicrokernel microkernel_;
   GemmShape shape_;
   WeightLayout layout_;
   Activation activation_;
   DType weight_type_;
   bool packed_;
-  int64_t tile_columns_;
   int64_t block_taps_;
   int64_t block_depth_;
   GemmTasks tasks_;

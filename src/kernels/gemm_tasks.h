@@ -3,7 +3,7 @@
 // What the float and the integer matrix products share: their shape, and how they are cut into tasks.
 
 #include "kernels/kernel.h"
-#include "kernels/tuned.h"
+#include "kernels/microkernel_operations.h"
 
 namespace rushlight::kernels {
 

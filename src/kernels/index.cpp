@@ -29,23 +29,21 @@ bool can_address(const Tensor& index, const Tensor& x, int64_t axis) {
   return index.dtype == DType::kInt64 && index.rank == x.rank && is_axis(axis, x);
 }
 
-/// Turns indices in [-size, size) into indices in [0, size).
-/// With `only_check`, a negative one is out of range too.
-class WrapIndex {
+class WrapIndex : public steps::WrapIndex {
  public:
   Status bind(Binding& binding) {
-    RL_EXPECT(same_type(binding.input(0), binding.output()) && binding.output().dtype == DType::kInt64);
-    size_ = binding.integer("size");
+    RL_EXPECT(same_type(binding.input(kIndex), binding.output()) && binding.output().dtype == DType::kInt64);
+    size_ = binding.get(kSize);
     RL_EXPECT(size_ >= 0);
-    least_ = binding.integer("only_check") != 0 ? 0 : -size_;
-    loop_ = Loop({&binding.output(), &binding.input(0)});
+    least_ = binding.get(kOnlyCheck) ? 0 : -size_;
+    loop_ = Loop({&binding.output(), &binding.input(kIndex)});
     return {};
   }
 
   void run(Call& call) const {
     call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
       loop_.for_each(begin, end, [&](const Loop::Offsets& at) {
-        const int64_t index = call.input(0).as<int64_t>()[at[1]];
+        const int64_t index = call.input(kIndex).as<int64_t>()[at[1]];
         if (check_index(call, index, least_, size_))
           call.output().as<int64_t>()[at[0]] = index < 0 ? index + size_ : index;
       });
@@ -58,14 +56,13 @@ class WrapIndex {
   int64_t size_;
 };
 
-/// out[..., i, ...] = x[..., index[..., i, ...], ...] along `axis`.
-class Gather {
+class Gather : public steps::Gather {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
-    const Tensor& index = binding.input(1);
+    const Tensor& x = binding.input(kX);
+    const Tensor& index = binding.input(kIndex);
     const Tensor& out = binding.output();
-    axis_ = binding.integer("axis");
+    axis_ = binding.get(kAxis);
     RL_EXPECT(can_address(index, x, axis_) && same_shape(index, out) && x.dtype == out.dtype);
     const Tensor start = held_at_start(x, axis_);
     loop_ = Loop({&out, &index, &start});
@@ -73,14 +70,14 @@ class Gather {
   }
 
   void run(Call& call) const {
-    const Tensor& x = call.input(0);
+    const Tensor& x = call.input(kX);
     const int64_t size = x.sizes[axis_];
     const int64_t stride = x.strides[axis_];
     const StridedSpan from(x, loop_.stride(2));
     const StridedSpan to(call.output(), loop_.stride(0));
     call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
-      loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-        const int64_t* indices = call.input(1).as<int64_t>() + at[1];
+      loop_.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+        const int64_t* indices = call.input(kIndex).as<int64_t>() + at[1];
         if (loop_.stride(1) == 0) {
           const int64_t index = *indices;
           if (check_index(call, index, 0, size))
@@ -104,33 +101,31 @@ class Gather {
   int64_t axis_;
 };
 
-/// out = base, then out[..., index[..., i, ...], ...] = values[..., i, ...] along `axis`, for each i in
-/// order. With a `kind`, that binary function combines the old element with the value.
-class Scatter {
+class Scatter : public steps::Scatter {
  public:
   Status bind(Binding& binding) {
-    const Tensor& index = binding.input(1);
-    const Tensor& values = binding.input(2);
+    const Tensor& index = binding.input(kIndex);
+    const Tensor& values = binding.input(kValues);
     const Tensor& out = binding.output();
-    axis_ = binding.integer("axis");
-    RL_EXPECT(same_type(binding.input(0), out) && can_address(index, out, axis_));
+    axis_ = binding.get(kAxis);
+    RL_EXPECT(same_type(binding.input(kBase), out) && can_address(index, out, axis_));
     RL_EXPECT(same_shape(values, index) && values.dtype == out.dtype);
     lanes_ = Loop({&values, &index, &out}, ~axis_bit(axis_));
-    const std::string_view kind = binding.text("kind");
+    const std::string_view kind = binding.get(kKind);
     return kind.empty() ? Status() : combine_.bind_binary(binding, kind, out.dtype);
   }
 
   void run(Call& call) const {
-    const Tensor& base = call.input(0);
-    const Tensor& index = call.input(1);
-    const Tensor& values = call.input(2);
+    const Tensor& base = call.input(kBase);
+    const Tensor& index = call.input(kIndex);
+    const Tensor& values = call.input(kValues);
     const Tensor& out = call.output();
     if (base.data != out.data) copy(call, base, out);
     const StridedSpan from(values, lanes_.stride(0));
     const StridedSpan to(out, lanes_.stride(2));
     // Threads divide the other axes, so repeated indices always meet in the same order.
     call.for_ranges(lanes_.count(), 2 * index.sizes[axis_], [&](int64_t begin, int64_t end, int) {
-      lanes_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+      lanes_.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
         const int64_t together = lanes_.stride(1) == 0 ? length : 1;
         for (int64_t i = 0; i < index.sizes[axis_]; ++i) {
           for (int64_t lane = 0; lane < length; lane += together) {
@@ -156,16 +151,14 @@ class Scatter {
   RowOp combine_;
 };
 
-/// out[..., i, ...] = the sum over t of weights[i, t] * x[..., index[i, t], ...] along `axis`.
-/// Every kind of smooth resizing is this, once for each axis.
-class Resample {
+class Resample : public steps::Resample {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
-    const Tensor& index = binding.input(1);
-    const Tensor& weights = binding.input(2);
+    const Tensor& x = binding.input(kX);
+    const Tensor& index = binding.input(kIndex);
+    const Tensor& weights = binding.input(kWeights);
     const Tensor& out = binding.output();
-    axis_ = binding.integer("axis");
+    axis_ = binding.get(kAxis);
     RL_EXPECT(is_axis(axis_, x) && same_shape_but_for(axis_, x, out) && is_full_float(x.dtype));
     RL_EXPECT(out.dtype == x.dtype && weights.dtype == x.dtype && index.dtype == DType::kInt64);
     RL_EXPECT(index.rank == 2 && same_shape(index, weights) && index.sizes[0] == out.sizes[axis_] &&
@@ -179,11 +172,11 @@ class Resample {
 
   void run(Call& call) const {
     with_float_type(call.output().dtype, [&]<class T>(T) {
-      call.for_ranges(loop_.count(), call.input(1).sizes[1], [&](int64_t begin, int64_t end, int) {
-        loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+      call.for_ranges(loop_.count(), call.input(kIndex).sizes[1], [&](int64_t begin, int64_t end, int) {
+        loop_.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
           const int64_t together = loop_.stride(2) == 0 ? length : 1;
           for (int64_t i = 0; i < length; i += together) {
-            blend(call, call.input(0).as<T>() + at[1], at[2] + i,
+            blend(call, call.input(kX).as<T>() + at[1], at[2] + i,
                   call.output().as<T>() + at[0] + i * loop_.stride(0), together);
           }
         });
@@ -194,15 +187,15 @@ class Resample {
  private:
   template <class T>
   void blend(Call& call, const T* x, int64_t position, T* out, int64_t count) const {
-    const Tensor& indices = call.input(1);
-    const Tensor& weights = call.input(2);
+    const Tensor& indices = call.input(kIndex);
+    const Tensor& weights = call.input(kWeights);
     const int64_t out_step = loop_.stride(0);
     const int64_t in_step = loop_.stride(1);
     for (int64_t tap = 0; tap < indices.sizes[1]; ++tap) {
       const int64_t index = indices.as<int64_t>()[position * indices.strides[0] + tap * indices.strides[1]];
-      if (!check_index(call, index, 0, call.input(0).sizes[axis_])) return;
+      if (!check_index(call, index, 0, call.input(kX).sizes[axis_])) return;
       const T weight = weights.as<T>()[position * weights.strides[0] + tap * weights.strides[1]];
-      const T* source = x + index * call.input(0).strides[axis_];
+      const T* source = x + index * call.input(kX).strides[axis_];
       for (int64_t i = 0; i < count; ++i)
         out[i * out_step] = (tap > 0 ? out[i * out_step] : 0) + weight * source[i * in_step];
     }
@@ -214,9 +207,9 @@ class Resample {
 
 }  // namespace
 
-extern const Kernel kWrapIndex = define<WrapIndex>("wrap_index", {1});
-extern const Kernel kGather = define<Gather>("gather", {2});
-extern const Kernel kScatter = define<Scatter>("scatter", {3});
-extern const Kernel kResample = define<Resample>("resample", {3});
+extern const Kernel kWrapIndex = define<WrapIndex>();
+extern const Kernel kGather = define<Gather>();
+extern const Kernel kScatter = define<Scatter>();
+extern const Kernel kResample = define<Resample>();
 
 }  // namespace rushlight::kernels

@@ -9,25 +9,24 @@ namespace {
 // The rows that are made at a time. They should stay in the second-level cache beside the input.
 constexpr int64_t kStripBytes = 160 << 10;
 constexpr int64_t kLeastStripPixels = 48;
+// A block of channels is whole tiles on every instruction set.
+constexpr int64_t kBlockChannels = 64;
 // A thread with this many rows for each that it shares with its neighbour repeats little work.
 constexpr int64_t kRowsPerSharedRow = 7;
 constexpr int64_t kTasksPerThread = 4;
 
-/// Two or three `conv` steps over two spatial axes, of which the second is depthwise and the third pointwise.
-/// The inputs are x, the weight and bias of each, and the third's residual. The second's attributes start
-/// with "then_", and the third's with "last_". Each of those has `input`, the shape of what it reads. Without
-/// a third, another output may get the mean of each channel of each image, as [N, C, 1, 1].
-///
-/// What lies between them is often the largest tensor of a network. Here only a strip of it exists at a time.
-class InvertedResidual {
+/// What lies between the convolutions is often the largest tensor of a network. Here only a strip of it
+/// exists at a time.
+class InvertedResidual : public steps::InvertedResidual {
  public:
   Status bind(Binding& binding) {
     const Tensor& out = binding.output();
-    RL_EXPECT(out.rank == 4 && out.dtype == DType::kFloat32 && binding.optional(3) != nullptr);
-    projects_ = binding.optional(5) != nullptr;
-    RL_EXPECT(projects_ ? binding.outputs.size() == 1 : binding.inputs.size() <= 5);
+    RL_EXPECT(out.rank == 4 && out.dtype == DType::kFloat32 && binding.optional(kDepthwiseWeight) != nullptr);
+    projects_ = binding.optional(kProjection) != nullptr;
+    RL_EXPECT(projects_ ? binding.outputs.size() == 1 : binding.inputs.size() <= kProjection);
     RL_TRY(bind_parts(binding));
-    tuned_ = binding.tuned;
+    sum_rows_ = binding.microkernels.function(micro::kSumRows);
+    scale_ = binding.microkernels.function(micro::kScale);
     if (binding.outputs.size() > 1) {
       const Tensor& means = binding.output(1);
       RL_EXPECT(means.dtype == out.dtype && means.is_contiguous() &&
@@ -63,11 +62,12 @@ class InvertedResidual {
     Parts(const Operands& whole, const Tensor& expanded, const Tensor& filtered)
         : whole(whole), expanded(expanded), filtered(filtered) {
       const auto input = [&](size_t i) { return i < whole.inputs.size() ? whole.inputs[i] : nullptr; };
-      later = {&this->expanded, input(3), input(4), &this->filtered, input(5), input(6), input(7)};
+      later = {&this->expanded,    input(kDepthwiseWeight), input(kDepthwiseBias), &this->filtered,
+               input(kProjection), input(kProjectionBias),  input(kResidual)};
     }
     Parts(const Parts&) = delete;
 
-    Operands first() const { return {whole.inputs.first(3), std::span(later).first(1)}; }
+    Operands first() const { return {whole.inputs.first(kDepthwiseWeight), std::span(later).first(1)}; }
     Operands second() const { return {std::span(later).first(3), std::span(later).subspan(3, 1)}; }
     Operands third() const { return {std::span(later).subspan(3), whole.outputs}; }
 
@@ -93,7 +93,7 @@ class InvertedResidual {
   }
 
   static Status read_input_shape(Binding& binding, Tensor& x) {
-    const std::span<const int64_t> shape = binding.integers("input");
+    const std::span<const int64_t> shape = binding.get(kInputShape);
     RL_EXPECT(shape.size() == 4 && is_valid_shape(shape));
     x = Tensor::contiguous(nullptr, DType::kFloat32, shape);
     x.strides = {x.strides[0], 1, shape[3] * shape[1], shape[1]};
@@ -101,10 +101,10 @@ class InvertedResidual {
   }
 
   Status bind_parts(Binding& binding) {
-    binding.prefix = "then_";
+    binding.prefix = kDepthwisePrefix;
     RL_TRY(read_input_shape(binding, expanded_));
     filtered_ = binding.output();
-    binding.prefix = "last_";
+    binding.prefix = kProjectionPrefix;
     if (projects_) RL_TRY(read_input_shape(binding, filtered_));
     RL_EXPECT(expanded_.sizes[1] == filtered_.sizes[1]);
     const Parts parts(binding, expanded_, filtered_);
@@ -116,17 +116,17 @@ class InvertedResidual {
       return status;
     };
     RL_TRY(bind_part(first_, parts.first(), ""));
-    RL_TRY(bind_part(second_, parts.second(), "then_"));
-    return projects_ ? bind_part(third_, parts.third(), "last_") : Status();
+    RL_TRY(bind_part(second_, parts.second(), kDepthwisePrefix));
+    return projects_ ? bind_part(third_, parts.third(), kProjectionPrefix) : Status();
   }
 
   void divide_work(Binding& binding) {
     const WindowAxis& height = second_.window().axes[1];
     const int64_t channels = expanded_.sizes[1];
     // The last block takes the channels that fill no panel, so none is narrower than a vector.
-    const int64_t panel = binding.input(1).dtype == DType::kFloat16 ? kHalfPanel : kPanel;
+    const int64_t panel = binding.input(kWeight).dtype == DType::kFloat16 ? kHalfPanel : kPanel;
     const int64_t panels = std::max<int64_t>(channels / panel, 1);
-    block_channels_ = even_part(panels, kMostTileVectors * kPanel / panel) * panel;
+    block_channels_ = even_part(panels, kBlockChannels / panel) * panel;
     blocks_ = ceil_div(panels * panel, block_channels_);
     pixel_floats_ = round_up(std::max(block_channels_, channels - (blocks_ - 1) * block_channels_), kPanel);
 
@@ -217,31 +217,32 @@ class InvertedResidual {
     const int64_t out_stride = filtered_.strides[3];
     const auto** rows = call.scratch<const void*>(rows_, strip.thread);
     const auto** weights = rows + height.size;
-    WindowRow line = second_.window().tuned_row(as_volume(expanded_));
+    WindowRow line = second_.window().row_arguments(as_volume(expanded_));
     line.rows = rows;
     line.weights = weights;
     line.in_stride = pixel_floats_;
     line.channels = strip.channels;
-    line.epilogue = {
-        .bias = call.optional(4) != nullptr ? call.input(4).as<float>() + strip.channel : nullptr,
-        .out_stride = out_stride,
-        .low = activation.low,
-        .high = activation.high};
+    line.epilogue = {.bias = call.optional(kDepthwiseBias) != nullptr
+                                 ? call.input(kDepthwiseBias).as<float>() + strip.channel
+                                 : nullptr,
+                     .out_stride = out_stride,
+                     .low = activation.low,
+                     .high = activation.high};
     for (int64_t y = strip.begin; y < strip.end; ++y) {
       const TapRange taps = height.taps_inside(y);
       line.row_count = taps.end - taps.begin;
       for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
         rows[tap - taps.begin] = ring_row(strip, height.position(y, tap));
         weights[tap - taps.begin] =
-            call.input(3).as<float>() + tap * line.size * line.weight_stride + strip.channel;
+            call.input(kDepthwiseWeight).as<float>() + tap * line.size * line.weight_stride + strip.channel;
       }
       float* results = out + (y - strip.begin) * filtered_.strides[2];
       line.epilogue.out = results;
-      tuned_->depthwise(line);
+      second_.depthwise()(line);
       if (activation.rest.bound())
         activation.finish(StridedSpan(results, DType::kFloat32), line.out_width, strip.channels, out_stride);
       if (call.outputs.size() > 1)
-        tuned_->sum_rows(results, line.out_width, out_stride, row_sums(call, strip, y), strip.channels);
+        sum_rows_(results, line.out_width, out_stride, row_sums(call, strip, y), strip.channels);
     }
   }
 
@@ -275,8 +276,8 @@ class InvertedResidual {
     if (call.outputs.size() == 1) return;
     const Tensor& out = call.output();
     float* means = call.output(1).as<float>() + strip.image * out.sizes[1] + strip.channel;
-    tuned_->sum_rows(row_sums(call, strip, 0), out.sizes[2], out.sizes[1], means, strip.channels);
-    tuned_->scale(means, 1 / static_cast<float>(out.sizes[2] * out.sizes[3]), means, strip.channels);
+    sum_rows_(row_sums(call, strip, 0), out.sizes[2], out.sizes[1], means, strip.channels);
+    scale_(means, 1 / static_cast<float>(out.sizes[2] * out.sizes[3]), means, strip.channels);
   }
 
   static void average_generic(const Call& call) {
@@ -298,7 +299,8 @@ class InvertedResidual {
   Conv third_;
   Tensor expanded_;
   Tensor filtered_;
-  const Tuned* tuned_;
+  FunctionOf<micro::kSumRows> sum_rows_;
+  FunctionOf<micro::kScale> scale_;
   bool projects_;
   bool is_by_strips_;
   bool projects_strips_ = false;
@@ -320,6 +322,6 @@ class InvertedResidual {
 
 }  // namespace
 
-extern const Kernel kInvertedResidual = define<InvertedResidual>("expanded_conv", {2, 8, 2});
+extern const Kernel kInvertedResidual = define<InvertedResidual>();
 
 }  // namespace rushlight::kernels

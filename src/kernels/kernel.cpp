@@ -12,7 +12,7 @@ constexpr Attribute kAbsent;
 
 }  // namespace
 
-const Attribute& Binding::find(std::string_view name) {
+const Attribute& Binding::find(const std::string_view& name) {
   for (Attribute& attribute : attributes) {
     if (attribute.name.size() != prefix.size() + name.size() || !attribute.name.starts_with(prefix) ||
         !attribute.name.ends_with(name))
@@ -23,21 +23,19 @@ const Attribute& Binding::find(std::string_view name) {
   return kAbsent;
 }
 
-std::span<const int64_t> Binding::integers(std::string_view name) { return find(name).integers; }
-
-int64_t Binding::integer(std::string_view name, int64_t otherwise) {
-  const auto values = integers(name);
-  return values.empty() ? otherwise : values[0];
+bool Binding::get(const steps::Flag& key) {
+  return get(steps::Integer{key.name, key.otherwise ? 1 : 0}) != 0;
 }
 
-std::span<const double> Binding::reals(std::string_view name) { return find(name).reals; }
-
-double Binding::real(std::string_view name, double otherwise) {
-  const auto values = reals(name);
-  return values.empty() ? otherwise : values[0];
+int64_t Binding::get(const steps::Integer& key) {
+  const std::span<const int64_t> values = find(key.name).integers;
+  return values.empty() ? key.otherwise : values[0];
 }
 
-std::string_view Binding::text(std::string_view name) { return find(name).text; }
+double Binding::get(const steps::Real& key) {
+  const std::span<const double> values = find(key.name).reals;
+  return values.empty() ? key.otherwise : values[0];
+}
 
 Scratch Binding::reserve(Checked bytes, int copies) {
   const Checked padded = bytes + (-bytes.value() & (kAlignment - 1));

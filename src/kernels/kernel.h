@@ -9,11 +9,11 @@
 
 #include "base/arithmetic.h"
 #include "base/status.h"
+#include "kernels/microkernel_table.h"
 #include "kernels/threads.h"
+#include "steps/all.h"
 
 namespace rushlight::kernels {
-
-struct Tuned;
 
 struct Attribute {
   std::string_view name;
@@ -42,23 +42,24 @@ struct Scratch {
 /// What `bind` sees. The operands have types, sizes and strides, but no data yet.
 struct Binding : Operands {
   std::span<Attribute> attributes;
-  const Tuned* tuned = nullptr;  ///< Null when only generic code may run.
+  MicrokernelTable microkernels;
   int threads = 1;
   Checked scratch_bytes = 0;
   /// Stands before the names of attributes, while a part of a fused step is bound.
   std::string_view prefix;
 
-  std::span<const int64_t> integers(std::string_view name);
-  int64_t integer(std::string_view name, int64_t otherwise = 0);
-  std::span<const double> reals(std::string_view name);
-  double real(std::string_view name, double otherwise = 0);
-  std::string_view text(std::string_view name);
+  bool get(const steps::Flag& key);
+  int64_t get(const steps::Integer& key);
+  double get(const steps::Real& key);
+  std::span<const int64_t> get(const steps::Integers& key) { return find(key.name).integers; }
+  std::span<const double> get(const steps::Reals& key) { return find(key.name).reals; }
+  std::string_view get(const steps::Text& key) { return find(key.name).text; }
 
   Scratch reserve_shared(Checked bytes) { return reserve(bytes, 1); }
   Scratch reserve_per_thread(Checked bytes) { return reserve(bytes, threads); }
 
  private:
-  const Attribute& find(std::string_view name);
+  const Attribute& find(const std::string_view& name);
   Scratch reserve(Checked bytes, int copies);
 };
 
@@ -90,6 +91,9 @@ class Call : public Operands {
     if (!failed_.exchange(true)) status_ = status;
   }
   const Status& status() const { return status_; }
+
+  /// For the profiler: the `Shapes::extent` of this run, if the step has one.
+  uint32_t extent = 0;
 
  private:
   Threads* threads_;
@@ -127,11 +131,16 @@ struct Kernel {
   void (*run)(const void* state, Call& call);
 };
 
-/// The table entry for a class with the members `Status bind(Binding&)` and `void run(Call&) const`.
-template <class K>
-constexpr Kernel define(std::string_view name, Arity arity) {
+consteval Arity arity_of(const steps::Definition& step) {
+  return {step.leading_inputs(), step.most_inputs(), step.results};
+}
+
+/// The table entry for a class with the members `Status bind(Binding&)` and `void run(Call&) const`. The
+/// class derives from its step's definition, which gives it the names of the inputs and attributes.
+template <class K, class Step = K>
+constexpr Kernel define() {
   static_assert(std::is_trivially_destructible_v<K>);
-  return {name, arity, sizeof(K),
+  return {Step::kStep.name, arity_of(Step::kStep), sizeof(K),
           [](const Kernel&, void* state, Binding& binding) { return (new (state) K())->bind(binding); },
           [](const void* state, Call& call) { static_cast<const K*>(state)->run(call); }};
 }
@@ -170,7 +179,8 @@ void with_compute_type(DType dtype, Body body) {
 /// The same for kernels that take only float32 and float64.
 template <class Body>
 void with_float_type(DType dtype, Body body) {
-  return dtype == DType::kFloat32 ? body(float{}) : body(double{});
+  if (dtype == DType::kFloat32) return body(float{});
+  return body(double{});
 }
 
 inline bool is_full_float(DType dtype) { return dtype == DType::kFloat32 || dtype == DType::kFloat64; }

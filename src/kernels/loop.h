@@ -13,7 +13,7 @@ inline constexpr Axes kAllAxes = ~Axes{0};
 constexpr Axes axis_bit(int64_t axis) { return Axes{1} << axis; }
 constexpr Axes axes_below(int64_t axis) { return axis_bit(axis) - 1; }
 
-/// Walks some axes of up to four tensors in step, as few and as long runs as their strides allow.
+/// Walks some axes of up to four tensors in step, as few and as long spans as their strides allow.
 class Loop {
  public:
   static constexpr int kMaxOperands = 4;
@@ -39,9 +39,9 @@ class Loop {
   /// Where each operand's element number `position` lies, in elements.
   Offsets offsets(int64_t position) const;
 
-  /// Calls `body(offsets, length)` for each innermost run among the positions [begin, end).
+  /// Calls `body(offsets, length)` for each innermost span among the positions [begin, end).
   template <class Body>
-  void for_runs(int64_t begin, int64_t end, Body body) const {
+  void for_spans(int64_t begin, int64_t end, Body body) const {
     if (begin >= end) return;
     Offsets at = offsets(begin);
     int64_t column = begin % sizes_[0];
@@ -62,7 +62,7 @@ class Loop {
     }
   }
 
-  /// Calls `body(offsets, length, rows)`, where `rows` runs follow each other along the second level.
+  /// Calls `body(offsets, length, rows)`, where `rows` spans follow each other along the second level.
   template <class Body>
   void for_blocks(int64_t begin, int64_t end, Body body) const {
     while (begin < end) {
@@ -78,7 +78,7 @@ class Loop {
   /// Calls `body(offsets)` for each of the positions [begin, end).
   template <class Body>
   void for_each(int64_t begin, int64_t end, Body body) const {
-    for_runs(begin, end, [&](Offsets at, int64_t length) {
+    for_spans(begin, end, [&](Offsets at, int64_t length) {
       for (int64_t step = 0; step < length; ++step) {
         body(at);
         for (int i = 0; i < kMaxOperands; ++i) at[i] += strides_[0][i];

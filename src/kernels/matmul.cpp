@@ -10,17 +10,13 @@ namespace {
 // The generic kernel sums this many columns side by side, which vectorizes.
 constexpr int64_t kGenericColumns = 256;
 
-/// out = activation(a @ b + bias + residual), with `a` as [..., M, K].
-///
-/// `b` is [..., K, N] with the same leading sizes, or [K, N] for all of them. With the attribute `panel` it
-/// is [ceil(N / panel), K, panel], and column n is in panel n / panel.
-class Matmul {
+class Matmul : public steps::Matmul {
  public:
   Status bind(Binding& binding) {
-    const Tensor& a = binding.input(0);
-    const Tensor& b = binding.input(1);
-    const Tensor* bias = binding.optional(2);
-    const Tensor* residual = binding.optional(3);
+    const Tensor& a = binding.input(kX);
+    const Tensor& b = binding.input(kWeight);
+    const Tensor* bias = binding.optional(kBias);
+    const Tensor* residual = binding.optional(kResidual);
     const Tensor& out = binding.output();
     const int last = out.rank - 1;
     RL_REQUIRE(out.dtype == compute_type(out.dtype), kUnsupported, "there is no matmul for {}", out.dtype);
@@ -32,7 +28,7 @@ class Matmul {
                a.shape(), b.shape());
 
     const int64_t columns = out.sizes[last];
-    const int64_t panel = binding.integer("panel");
+    const int64_t panel = binding.get(kPanelWidth);
     RL_EXPECT(are_weights_for(out, b, panel != 0));
     layout_ = {.panel = std::max<int64_t>(b.sizes[b.rank - 1], 1),
                .column_stride = b.strides[b.rank - 1],
@@ -54,11 +50,11 @@ class Matmul {
     rows_ = Loop({&out, &a, residual}, row_axes, Loop::Order::kLogical);
 
     const Loop out_rows({&out, residual}, row_axes, Loop::Order::kLogical);
-    tuned_ = binding.tuned != nullptr && out.dtype == DType::kFloat32 && a.element_count() > 0 &&
-             columns > 0 && out_rows.levels() == 1 && has_unit_stride(a, last) &&
-             has_unit_stride(out, last) && (bias == nullptr || has_unit_stride(*bias, 0)) &&
-             (residual == nullptr || has_unit_stride(*residual, last));
-    if (!tuned_) return activation_.bind(binding, out.dtype, false);
+    uses_gemm_ = !binding.microkernels.rows.empty() && out.dtype == DType::kFloat32 &&
+                 a.element_count() > 0 && columns > 0 && out_rows.levels() == 1 && has_unit_stride(a, last) &&
+                 has_unit_stride(out, last) && (bias == nullptr || has_unit_stride(*bias, 0)) &&
+                 (residual == nullptr || has_unit_stride(*residual, last));
+    if (!uses_gemm_) return activation_.bind(binding, out.dtype, false);
     return gemm_.bind(
         binding,
         {batches_.count(), rows_.count(), columns, 1, a.sizes[last], out_rows.stride(0), out_rows.stride(1)},
@@ -66,26 +62,26 @@ class Matmul {
   }
 
   void run(Call& call) const {
-    if (!tuned_) return with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+    if (!uses_gemm_) return with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
     gemm_.run(call, [&](const GemmTask& task) {
       const Loop::Offsets at = batches_.offsets(task.batch);
-      const float* a = call.input(0).as<float>() + at[1];
+      const float* a = call.input(kX).as<float>() + at[1];
       int64_t row = 0;
       rows_.for_each(task.first_row, task.first_row + task.rows,
                      [&](const Loop::Offsets& in) { task.table.slots[row++] = a + in[1]; });
-      const auto* residual = data_or_null<float>(call.optional(3));
-      return GemmOperands{StridedSpan(call.input(1), 1).at(at[3]).data, data_or_null<float>(call.optional(2)),
-                          residual != nullptr ? residual + at[2] : nullptr,
-                          call.output().as<float>() + at[0]};
+      const auto* residual = data_or_null<float>(call.optional(kResidual));
+      return GemmOperands{
+          StridedSpan(call.input(kWeight), 1).at(at[3]).data, data_or_null<float>(call.optional(kBias)),
+          residual != nullptr ? residual + at[2] : nullptr, call.output().as<float>() + at[0]};
     });
   }
 
  private:
   template <class T>
   void run_generic(const Call& call) const {
-    const Tensor& a = call.input(0);
-    const Tensor* bias = call.optional(2);
-    const Tensor* residual = call.optional(3);
+    const Tensor& a = call.input(kX);
+    const Tensor* bias = call.optional(kBias);
+    const Tensor* residual = call.optional(kResidual);
     const Tensor& out = call.output();
     const int last = out.rank - 1;
     const int64_t depth = a.sizes[last];
@@ -99,8 +95,8 @@ class Matmul {
         for (int64_t first = 0, count = 0; first < columns; first += count) {
           count = std::min({kGenericColumns, columns - first, layout_.panel - first % layout_.panel});
           std::array<T, kGenericColumns> sums{};
-          const StridedSpan b =
-              StridedSpan(call.input(1), layout_.column_stride).at(batch[3] + layout_.column_offset(first));
+          const StridedSpan b = StridedSpan(call.input(kWeight), layout_.column_stride)
+                                    .at(batch[3] + layout_.column_offset(first));
           for (int64_t k = 0; k < depth; ++k) {
             StridedSpan line = b.at(k * layout_.depth_stride);
             std::array<T, kGenericColumns> widened;
@@ -128,13 +124,13 @@ class Matmul {
   Loop batches_;
   Loop rows_;
   WeightLayout layout_;
-  bool tuned_;
+  bool uses_gemm_;
   Gemm gemm_;
   Activation activation_;
 };
 
 }  // namespace
 
-extern const Kernel kMatmul = define<Matmul>("matmul", {2, 4});
+extern const Kernel kMatmul = define<Matmul>();
 
 }  // namespace rushlight::kernels

@@ -4,7 +4,7 @@
 
 #include "kernels/kernel.h"
 #include "kernels/loop.h"
-#include "kernels/tuned.h"
+#include "kernels/microkernel_operations.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 class Rows {
  public:
   Status bind(const Binding& binding) {
-    const Tensor& x = binding.input(0);
+    const Tensor& x = binding.input(kX);
     const Tensor& out = binding.output();
     RL_EXPECT(same_type(x, out) && is_full_float(x.dtype) && x.rank >= 1);
     const int last = x.rank - 1;
@@ -30,46 +30,48 @@ class Rows {
   void for_each(const Call& call, Body body) const {
     call.for_ranges(loop_.count(), 4 * length_, [&](int64_t begin, int64_t end, int thread) {
       loop_.for_each(begin, end, [&](const Loop::Offsets& at) {
-        body(call.input(0).as<T>() + at[1], call.output().as<T>() + at[0], thread);
+        body(call.input(kX).as<T>() + at[1], call.output().as<T>() + at[0], thread);
       });
     });
   }
 
  private:
+  static constexpr size_t kX = steps::Norm::kX;
+  static_assert(kX == steps::Softmax::kX);
+
   Loop loop_;
   int64_t length_;
 };
 
-/// out = (x - mean) / sqrt(variance + epsilon) * weight + bias. Unless `centered`, the mean is taken as zero.
-class Norm {
+class Norm : public steps::Norm {
  public:
   Status bind(Binding& binding) {
     RL_TRY(rows_.bind(binding));
     const DType dtype = binding.output().dtype;
-    for (const Tensor* vector : {binding.optional(1), binding.optional(2)}) {
+    for (const Tensor* vector : {binding.optional(kWeight), binding.optional(kBias)}) {
       RL_EXPECT(is_optional_vector(vector, rows_.length(), dtype) &&
                 (vector == nullptr || has_unit_stride(*vector, 0)));
     }
-    epsilon_ = binding.real("epsilon");
-    centered_ = binding.integer("centered") != 0;
-    tuned_ = dtype == DType::kFloat32 ? binding.tuned : nullptr;
+    epsilon_ = binding.get(kEpsilon);
+    centered_ = binding.get(kCentered);
+    microkernel_ = binding.microkernels.function(micro::kNormalize, {dtype});
     return {};
   }
 
   void run(Call& call) const {
-    if (tuned_ == nullptr)
+    if (microkernel_ == nullptr)
       return with_float_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
     rows_.for_each<float>(call, [&](const float* x, float* out, int) {
-      tuned_->normalize({x, data_or_null<float>(call.optional(1)), data_or_null<float>(call.optional(2)), out,
-                         rows_.length(), static_cast<float>(epsilon_), centered_});
+      microkernel_({x, data_or_null<float>(call.optional(kWeight)), data_or_null<float>(call.optional(kBias)),
+                    out, rows_.length(), static_cast<float>(epsilon_), centered_});
     });
   }
 
  private:
   template <class T>
   void run_generic(const Call& call) const {
-    const T* weight = data_or_null<T>(call.optional(1));
-    const T* bias = data_or_null<T>(call.optional(2));
+    const T* weight = data_or_null<T>(call.optional(kWeight));
+    const T* bias = data_or_null<T>(call.optional(kBias));
     const int64_t count = rows_.length();
     rows_.for_each<T>(call, [&](const T* x, T* out, int) {
       double mean = 0;
@@ -88,30 +90,30 @@ class Norm {
   Rows rows_;
   double epsilon_;
   bool centered_;
-  const Tuned* tuned_;
+  FunctionOf<micro::kNormalize> microkernel_;
 };
 
-/// out = exp(x) / sum(exp(x)), or with the attribute `log` its logarithm.
-class Softmax {
+class Softmax : public steps::Softmax {
  public:
   Status bind(Binding& binding) {
     RL_TRY(rows_.bind(binding));
-    log_ = binding.integer("log") != 0;
-    tuned_ = binding.output().dtype == DType::kFloat32 ? binding.tuned : nullptr;
-    if (tuned_ != nullptr && log_)
+    log_ = binding.get(kLog);
+    largest_ = binding.microkernels.function(micro::kLargest);
+    exp_and_sum_ = binding.microkernels.function(micro::kExpAndSum, {binding.output().dtype});
+    scale_ = binding.microkernels.function(micro::kScale);
+    if (exp_and_sum_ != nullptr && log_)
       discarded_ = binding.reserve_per_thread(Checked(rows_.length()) * sizeof(float));
     return {};
   }
 
   void run(Call& call) const {
-    if (tuned_ == nullptr)
+    if (exp_and_sum_ == nullptr)
       return with_float_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
     const int64_t count = rows_.length();
     rows_.for_each<float>(call, [&](const float* x, float* out, int thread) {
-      const float top = tuned_->largest(x, count);
-      const float sum =
-          tuned_->exp_and_sum(x, top, log_ ? call.scratch<float>(discarded_, thread) : out, count);
-      if (!log_) return tuned_->scale(out, 1 / sum, out, count);
+      const float top = largest_(x, count);
+      const float sum = exp_and_sum_(x, top, log_ ? call.scratch<float>(discarded_, thread) : out, count);
+      if (!log_) return scale_(out, 1 / sum, out, count);
       const float log_sum = std::log(sum);
       for (int64_t i = 0; i < count; ++i) out[i] = x[i] - top - log_sum;
     });
@@ -133,13 +135,15 @@ class Softmax {
 
   Rows rows_;
   bool log_;
-  const Tuned* tuned_;
+  FunctionOf<micro::kLargest> largest_;
+  FunctionOf<micro::kExpAndSum> exp_and_sum_;
+  FunctionOf<micro::kScale> scale_;
   Scratch discarded_;
 };
 
 }  // namespace
 
-extern const Kernel kNorm = define<Norm>("norm", {1, 3});
-extern const Kernel kSoftmax = define<Softmax>("softmax", {1});
+extern const Kernel kNorm = define<Norm>();
+extern const Kernel kSoftmax = define<Softmax>();
 
 }  // namespace rushlight::kernels

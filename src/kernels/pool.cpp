@@ -6,14 +6,12 @@
 namespace rushlight::kernels {
 namespace {
 
-/// The maximum or mean of each of the `PoolWindows`. A maximum may have a second output: its position in the
-/// flattened image.
-class Pool {
+class Pool : public steps::Pool {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
+    const Tensor& x = binding.input(kX);
     const Tensor& out = binding.output();
-    const std::string_view kind = binding.text("kind");
+    const std::string_view kind = binding.get(kKind);
     is_max_ = kind == "max";
     RL_REQUIRE((is_max_ || kind == "mean") && x.dtype == compute_type(x.dtype), kUnsupported,
                "there is no '{}' pooling for {}", kind, x.dtype);
@@ -22,27 +20,29 @@ class Pool {
     RL_EXPECT(!has_indices ||
               (is_max_ && binding.output(1).dtype == DType::kInt64 && same_shape(binding.output(1), out)));
     RL_TRY(windows_.bind(binding));
-    if (binding.tuned != nullptr && x.dtype == DType::kFloat32 && !has_indices && windows_.can_be_tuned())
-      tuned_ = is_max_ ? binding.tuned->max_pool : binding.tuned->sum_pool;
+    if (x.dtype == DType::kFloat32 && !has_indices && windows_.fits_microkernel())
+      microkernel_ = binding.microkernels.function(is_max_ ? micro::kMaxPool : micro::kSumPool);
     return {};
   }
 
   void run(Call& call) const {
-    const Tensor x = as_volume(call.input(0));
+    const Tensor x = as_volume(call.input(kX));
     const Tensor out = as_volume(call.output());
     const Tensor indices = call.outputs.size() > 1 ? as_volume(call.output(1)) : Tensor();
-    windows_.for_rows(call, tuned_ != nullptr, [&](OutputRow row, int thread) {
-      if (tuned_ != nullptr) return run_tuned(windows_.tuned_row(call, x, row, thread), out, row);
+    windows_.for_rows(call, microkernel_ != nullptr, [&](OutputRow row, int thread) {
+      if (microkernel_ != nullptr)
+        return run_microkernel(windows_.row_arguments(call, x, row, thread), out, row);
       with_compute_type(x.dtype, [&]<class T>(T) { run_generic<T>(x, out, indices, row); });
     });
   }
 
  private:
-  void run_tuned(WindowRow line, const Tensor& out, OutputRow row) const {
+  void run_microkernel(WindowRow line, const Tensor& out, OutputRow row) const {
     float* results = out.as<float>() + row.offset_in(out);
     line.epilogue = {.out = results, .out_stride = out.strides[4], .low = -HUGE_VALF, .high = HUGE_VALF};
-    tuned_(line);
-    for (int64_t column = 0; !is_max_ && column < line.out_width; ++column) {
+    microkernel_(line);
+    if (is_max_) return;
+    for (int64_t column = 0; column < line.out_width; ++column) {
       const auto count = static_cast<float>(windows_.divisor(windows_.box(row, column)));
       for (float& sum : std::span(results + column * out.strides[4], line.channels)) sum /= count;
     }
@@ -77,11 +77,11 @@ class Pool {
 
   PoolWindows windows_;
   bool is_max_;
-  void (*tuned_)(const WindowRow&) = nullptr;
+  FunctionOf<micro::kMaxPool> microkernel_ = nullptr;
 };
 
 }  // namespace
 
-extern const Kernel kPool = define<Pool>("pool", {1, 1, 2});
+extern const Kernel kPool = define<Pool>();
 
 }  // namespace rushlight::kernels

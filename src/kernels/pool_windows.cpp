@@ -3,13 +3,13 @@
 namespace rushlight::kernels {
 
 Status PoolWindows::bind(Binding& binding) {
-  const Tensor& x = binding.input(0);
+  const Tensor& x = binding.input(kX);
   const Tensor& out = binding.output();
   RL_EXPECT(3 <= x.rank && x.rank <= 5 && out.rank == x.rank);
   RL_EXPECT(x.sizes[0] == out.sizes[0] && x.sizes[1] == out.sizes[1]);
-  divisor_ = binding.integer("divisor");
-  count_padding_ = binding.integer("count_padding") != 0;
-  const auto sizes = binding.integers("size");
+  divisor_ = binding.get(kDivisor);
+  count_padding_ = binding.get(kCountPadding);
+  const auto sizes = binding.get(kSize);
   adaptive_ = sizes.empty();
   if (adaptive_) {
     for (int i = 0; i < kSpatialAxes; ++i) {
@@ -19,24 +19,24 @@ Status PoolWindows::bind(Binding& binding) {
     return {};
   }
   RL_TRY(window_.bind(binding, x, out, sizes));
-  can_be_tuned_ = has_unit_stride(x, 1) && has_unit_stride(out, 1);
+  fits_microkernel_ = has_unit_stride(x, 1) && has_unit_stride(out, 1);
   rows_ = binding.reserve_per_thread(Checked(window_.tap_rows()) * sizeof(void*));
   return {};
 }
 
-void PoolWindows::for_rows(const Call& call, bool is_tuned,
+void PoolWindows::for_rows(const Call& call, bool has_microkernel,
                            FunctionRef<void(OutputRow row, int thread)> body) const {
   const int64_t rows = call.output().sizes[0] * window_.rows_per_image();
-  const int64_t cost = (call.input(0).element_count() + call.output().element_count()) / rows;
-  call.for_ranges(rows, is_tuned ? cost : 8 * cost, [&](int64_t begin, int64_t end, int thread) {
+  const int64_t cost = (call.input(kX).element_count() + call.output().element_count()) / rows;
+  call.for_ranges(rows, has_microkernel ? cost : 8 * cost, [&](int64_t begin, int64_t end, int thread) {
     for (int64_t number = begin; number < end; ++number) body(window_.row(number), thread);
   });
 }
 
-WindowRow PoolWindows::tuned_row(const Call& call, const Tensor& x, OutputRow row, int thread) const {
+WindowRow PoolWindows::row_arguments(const Call& call, const Tensor& x, OutputRow row, int thread) const {
   const auto** rows = call.scratch<const void*>(rows_, thread);
   const int64_t element_bytes = size_of(x.dtype);
-  WindowRow line = window_.tuned_row(x);
+  WindowRow line = window_.row_arguments(x);
   line.rows = rows;
   window_.for_input_rows(x, row, [&](int64_t, int64_t offset) {
     rows[line.row_count++] = x.as<std::byte>() + offset * element_bytes;

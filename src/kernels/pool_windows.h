@@ -5,11 +5,7 @@
 namespace rushlight::kernels {
 
 /// The windows of a pooling step, over one to three spatial axes.
-///
-/// The output's size says how many there are. Without the attribute `size` they are adaptive: they divide the
-/// input evenly. A mean divides by `divisor` if given, and else by the number of elements, with the padding
-/// if `count_padding`.
-class PoolWindows {
+class PoolWindows : steps::Pooling {
  public:
   /// The input positions that one output covers along one axis.
   struct Span {
@@ -22,13 +18,14 @@ class PoolWindows {
   using Box = std::array<Span, kSpatialAxes>;
 
   Status bind(Binding& binding);
-  bool can_be_tuned() const { return can_be_tuned_; }
+  bool fits_microkernel() const { return fits_microkernel_; }
   int64_t taps() const { return window_.taps(); }
 
   /// Shares the output rows out among the threads.
-  void for_rows(const Call& call, bool is_tuned, FunctionRef<void(OutputRow row, int thread)> body) const;
+  void for_rows(const Call& call, bool has_microkernel,
+                FunctionRef<void(OutputRow row, int thread)> body) const;
   /// All of a row's arguments but the epilogue.
-  WindowRow tuned_row(const Call& call, const Tensor& x, OutputRow row, int thread) const;
+  WindowRow row_arguments(const Call& call, const Tensor& x, OutputRow row, int thread) const;
 
   Box box(OutputRow row, int64_t column) const { return {span(0, row.z), span(1, row.y), span(2, column)}; }
   int64_t divisor(const Box& box) const;
@@ -51,7 +48,7 @@ class PoolWindows {
   Window window_;
   bool adaptive_;
   bool count_padding_;
-  bool can_be_tuned_ = false;
+  bool fits_microkernel_ = false;
   int64_t divisor_;
   Scratch rows_;
 };

@@ -56,11 +56,10 @@ class Accumulator {
   int top_ = 0;
 };
 
-/// Combines the input along each axis where the output has size 1. The kinds are sum, mean, prod, max, min.
-class Reduce {
+class Reduce : public steps::Reduce {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
+    const Tensor& x = binding.input(kX);
     const Tensor& out = binding.output();
     RL_EXPECT(x.rank == out.rank && out.dtype != DType::kComplex64);
     Axes reduced = 0;
@@ -82,7 +81,7 @@ class Reduce {
         has_few_blocks ? std::clamp<int64_t>(block_ * reduced_.count() / kLeastSegment, 1, kMostSegments) : 1;
     if (segments_ > 1) partial_ = binding.reserve_shared(segments_ * kept_.count() * int64_t{sizeof(double)});
 
-    const std::string_view kind = binding.text("kind");
+    const std::string_view kind = binding.get(kKind);
     compute_ = compute_type(x.dtype);
     const bool orders = kind == "max" || kind == "min";
     RL_REQUIRE(orders || kind == "sum" || kind == "mean" || kind == "prod", kUnsupported,
@@ -91,9 +90,8 @@ class Reduce {
                kind);
     real_identity_ = kind == "max" ? -HUGE_VAL : kind == "min" ? HUGE_VAL : kind == "prod" ? 1 : 0;
     integer_identity_ = kind == "max" ? kInt64Min : kind == "min" ? kInt64Max : kind == "prod" ? 1 : 0;
-    if (binding.tuned != nullptr && x.dtype == DType::kFloat32 && block_ >= 4 && kept_.stride(0) == 1 &&
-        (kind == "sum" || kind == "mean"))
-      sum_rows_ = binding.tuned->sum_rows;
+    if (block_ >= 4 && kept_.stride(0) == 1 && (kind == "sum" || kind == "mean"))
+      sum_rows_ = binding.microkernels.function(micro::kSumRows, {x.dtype});
     if (kind == "mean") RL_TRY(divide_.bind_binary(binding, "div", x.dtype));
     return combine_.bind_binary(binding, orders ? kind : kind == "prod" ? "mul" : "add", x.dtype);
   }
@@ -107,10 +105,10 @@ class Reduce {
     const StridedSpan out(call.output(), kept_.stride(1));
     const StridedSpan partial(call.scratch<std::byte>(partial_), compute_);
     // The blocks and segments fix the order of summation, so they must not depend on the number of threads.
-    const int64_t blocks_per_run = ceil_div(kept_.size(), block_);
-    const int64_t blocks = kept_.count() / kept_.size() * blocks_per_run;
+    const int64_t blocks_per_span = ceil_div(kept_.size(), block_);
+    const int64_t blocks = kept_.count() / kept_.size() * blocks_per_span;
     const auto position_of = [&](int64_t block) {
-      return block / blocks_per_run * kept_.size() + block % blocks_per_run * block_;
+      return block / blocks_per_span * kept_.size() + block % blocks_per_span * block_;
     };
     const auto width_at = [&](int64_t position) {
       return std::min(block_, kept_.size() - position % kept_.size());
@@ -122,18 +120,18 @@ class Reduce {
             const int64_t position = position_of(task % blocks);
             const int64_t width = width_at(position);
             const Loop::Offsets at = kept_.offsets(position);
-            reduce_block(
-                StridedSpan(call.input(0), 1).at(at[0]), start, width, segment, [&](StridedSpan results) {
-                  segments_ == 1 ? store(results, out.at(at[1]), width)
-                                 : copy_span(results, partial.at(segment * kept_.count() + position), width);
-                });
+            reduce_block(StridedSpan(call.input(kX), 1).at(at[0]), start, width, segment,
+                         [&](StridedSpan results) {
+                           if (segments_ == 1) return store(results, out.at(at[1]), width);
+                           copy_span(results, partial.at(segment * kept_.count() + position), width);
+                         });
           }
         });
     if (segments_ == 1) return;
     for (int64_t segment = 1; segment < segments_; ++segment)
       combine_.apply(partial, partial.at(segment * kept_.count()), partial, kept_.count());
     int64_t done = 0;
-    kept_.for_runs(0, kept_.count(), [&](const Loop::Offsets& at, int64_t length) {
+    kept_.for_spans(0, kept_.count(), [&](const Loop::Offsets& at, int64_t length) {
       store(partial.at(done), out.at(at[1]), length);
       done += length;
     });
@@ -150,14 +148,14 @@ class Reduce {
                                  : 1;
     Accumulator sums(combine_, compute_, identity, width * together);
     const int64_t terms = reduced_.count();
-    reduced_.for_runs(terms * segment / segments_, terms * (segment + 1) / segments_,
-                      [&](const Loop::Offsets& at, int64_t length) {
-                        if (sum_rows_ != nullptr) return add_rows(x.at(at[0]), length, width, sums);
-                        for (int64_t done = 0; done < length; done += together) {
-                          sums.add(x.at(at[0] + done * reduced_.stride(0)),
-                                   width * std::min(together, length - done));
-                        }
-                      });
+    reduced_.for_spans(terms * segment / segments_, terms * (segment + 1) / segments_,
+                       [&](const Loop::Offsets& at, int64_t length) {
+                         if (sum_rows_ != nullptr) return add_rows(x.at(at[0]), length, width, sums);
+                         for (int64_t done = 0; done < length; done += together) {
+                           sums.add(x.at(at[0] + done * reduced_.stride(0)),
+                                    width * std::min(together, length - done));
+                         }
+                       });
     finish(sums.results(width));
   }
 
@@ -181,7 +179,7 @@ class Reduce {
   Loop reduced_;
   RowOp combine_;
   RowOp divide_;
-  decltype(Tuned::sum_rows) sum_rows_ = nullptr;
+  FunctionOf<micro::kSumRows> sum_rows_ = nullptr;
   DType compute_;
   int64_t block_;  ///< How many outputs are reduced side by side.
   int64_t segments_;
@@ -192,6 +190,6 @@ class Reduce {
 
 }  // namespace
 
-extern const Kernel kReduce = define<Reduce>("reduce", {1});
+extern const Kernel kReduce = define<Reduce>();
 
 }  // namespace rushlight::kernels

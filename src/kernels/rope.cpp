@@ -1,12 +1,11 @@
 #include "kernels/kernel.h"
 #include "kernels/loop.h"
-#include "kernels/tuned.h"
+#include "kernels/microkernel_operations.h"
 
 namespace rushlight::kernels {
 namespace {
 
-/// out = x * cosines + concat(-b, a) * sines, where a and b are the halves of the last axis of x.
-class Rope {
+class Rope : public steps::Rope {
  public:
   Status bind(Binding& binding) {
     const Tensor& out = binding.output();
@@ -15,8 +14,9 @@ class Rope {
     RL_EXPECT(has_unit_stride(out, last));
     for (const Tensor* x : binding.inputs) RL_EXPECT(same_type(*x, out) && has_unit_stride(*x, last));
     half_ = out.sizes[last] / 2;
-    rows_ = Loop({&out, &binding.input(0), &binding.input(1), &binding.input(2)}, axes_below(last));
-    tuned_ = binding.tuned != nullptr ? binding.tuned : &kTuned_portable;
+    rows_ =
+        Loop({&out, &binding.input(kX), &binding.input(kCosines), &binding.input(kSines)}, axes_below(last));
+    microkernel_ = binding.microkernels.or_portable().function(micro::kRope);
     return {};
   }
 
@@ -24,8 +24,8 @@ class Rope {
     if (half_ == 0) return;
     call.for_ranges(rows_.count(), 2 * half_, [&](int64_t begin, int64_t end, int) {
       rows_.for_each(begin, end, [&](const Loop::Offsets& at) {
-        tuned_->rotate(call.input(0).as<float>() + at[1], call.input(1).as<float>() + at[2],
-                       call.input(2).as<float>() + at[3], call.output().as<float>() + at[0], half_);
+        microkernel_(call.input(kX).as<float>() + at[1], call.input(kCosines).as<float>() + at[2],
+                     call.input(kSines).as<float>() + at[3], call.output().as<float>() + at[0], half_);
       });
     });
   }
@@ -33,11 +33,11 @@ class Rope {
  private:
   Loop rows_;
   int64_t half_;
-  const Tuned* tuned_;
+  FunctionOf<micro::kRope> microkernel_;
 };
 
 }  // namespace
 
-extern const Kernel kRope = define<Rope>("rotary", {3});
+extern const Kernel kRope = define<Rope>();
 
 }  // namespace rushlight::kernels

@@ -4,7 +4,8 @@
 
 namespace rushlight::kernels {
 
-Status RowOp::bind(std::span<const RowKind> kinds, std::string_view kind, DType dtype, const Tuned* tuned) {
+Status RowOp::bind(std::span<const RowKind> kinds, std::string_view kind, DType dtype,
+                   const Binding& binding) {
   compute_ = compute_type(dtype);
   const auto found = std::ranges::find(kinds, kind, &RowKind::name);
   if (found != kinds.end() && dtype != DType::kComplex64) {
@@ -13,28 +14,25 @@ Status RowOp::bind(std::span<const RowKind> kinds, std::string_view kind, DType 
                                               : found->int64;
   }
   RL_REQUIRE(function_ != nullptr, kUnsupported, "there is no '{}' for {}", kind, dtype);
-  if (tuned != nullptr && compute_ == DType::kFloat32) {
-    for (const NamedRowFunction& entry : std::span(tuned->row_functions, tuned->row_function_count)) {
-      if (kind != entry.name) continue;
-      function_ = entry.function;
-      is_tuned_ = true;
-    }
+  if (const RowFunction faster = binding.microkernels.function(micro::elementwise(kind), {compute_})) {
+    function_ = faster;
+    takes_rows_ = true;
   }
   return {};
 }
 
 Status RowOp::bind_unary(Binding& binding, std::string_view kind, DType dtype) {
-  alpha_ = binding.real("alpha");
-  beta_ = binding.real("beta");
-  return bind(unary_kinds(), kind, dtype, binding.tuned);
+  alpha_ = binding.get(steps::Unary::kAlpha);
+  beta_ = binding.get(steps::Unary::kBeta);
+  return bind(unary_kinds(), kind, dtype, binding);
 }
 
 Status RowOp::bind_binary(const Binding& binding, std::string_view kind, DType dtype) {
-  return bind(binary_kinds(), kind, dtype, binding.tuned);
+  return bind(binary_kinds(), kind, dtype, binding);
 }
 
 bool RowOp::apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const {
-  const auto is_plain = [&](const StridedSpan& run) { return this->is_plain(run, count); };
+  const auto is_plain = [&](const StridedSpan& span) { return this->is_plain(span, count); };
   if (is_plain(a) && is_plain(b) && is_plain(out)) {
     return function_({a.data, b.data, out.data, count, alpha_, beta_});
   }
@@ -43,9 +41,9 @@ bool RowOp::apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) 
   bool ok = true;
   for (int64_t done = 0; done < count; done += kChunk) {
     const int64_t length = std::min(kChunk, count - done);
-    const auto load = [&](const StridedSpan& run, std::byte* buffer) -> const void* {
-      if (is_plain(run)) return run.data != nullptr ? run.skip(done).data : nullptr;
-      if (done == 0 || run.stride != 0) copy_span(run.skip(done), StridedSpan(buffer, compute_), length);
+    const auto load = [&](const StridedSpan& span, std::byte* buffer) -> const void* {
+      if (is_plain(span)) return span.data != nullptr ? span.skip(done).data : nullptr;
+      if (done == 0 || span.stride != 0) copy_span(span.skip(done), StridedSpan(buffer, compute_), length);
       return buffer;
     };
     void* result = is_plain(out) ? out.skip(done).data : buffers[2];
@@ -56,7 +54,7 @@ bool RowOp::apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) 
 }
 
 bool RowOp::apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count, const Rows& rows) const {
-  if (is_tuned_ && is_plain(a, count) && is_plain(b, count) && is_plain(out, count))
+  if (takes_rows_ && is_plain(a, count) && is_plain(b, count) && is_plain(out, count))
     return function_({a.data, b.data, out.data, count, alpha_, beta_, rows.count, rows.a_stride,
                       rows.b_stride, rows.out_stride});
   bool ok = true;
@@ -66,11 +64,11 @@ bool RowOp::apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count, 
   return ok;
 }
 
-Status Activation::bind(Binding& binding, DType dtype, bool tuned) {
-  const std::string_view kind = binding.text("activation");
+Status Activation::bind(Binding& binding, DType dtype, bool clamps_in_registers) {
+  const std::string_view kind = binding.get(steps::Layer::kActivation);
   if (kind.empty()) return {};
   RL_TRY(rest.bind_unary(binding, kind, dtype));
-  if (tuned && kind == "clamp") {
+  if (clamps_in_registers && kind == "clamp") {
     low = static_cast<float>(rest.alpha());
     high = static_cast<float>(rest.beta());
     rest = {};

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "kernels/kernel.h"
+#include "kernels/microkernel_operations.h"
 #include "kernels/strided_span.h"
-#include "kernels/tuned.h"
 
 namespace rushlight::kernels {
 
@@ -17,7 +17,7 @@ struct RowKind {
 std::span<const RowKind> unary_kinds();
 std::span<const RowKind> binary_kinds();
 
-/// An elementwise function over runs of any type and stride. Runs that are not contiguous, or not of the
+/// An elementwise function over spans of any type and stride. Spans that are not contiguous, or not of the
 /// compute type, pass through a buffer, so the function itself only ever sees plain arrays.
 class RowOp {
  public:
@@ -46,27 +46,27 @@ class RowOp {
   bool apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count, const Rows& rows) const;
 
  private:
-  bool is_plain(const StridedSpan& run, int64_t count) const {
-    return run.data == nullptr || (run.dtype == compute_ && (run.stride == 1 || count == 1));
+  bool is_plain(const StridedSpan& span, int64_t count) const {
+    return span.data == nullptr || (span.dtype == compute_ && (span.stride == 1 || count == 1));
   }
-  Status bind(std::span<const RowKind> kinds, std::string_view kind, DType dtype, const Tuned* tuned);
+  Status bind(std::span<const RowKind> kinds, std::string_view kind, DType dtype, const Binding& binding);
 
   RowFunction function_ = nullptr;
-  bool is_tuned_ = false;
+  bool takes_rows_ = false;  ///< As a microkernel does.
   DType compute_ = DType::kFloat32;
   double alpha_ = 0;
   double beta_ = 0;
 };
 
-/// The function that a convolution or matmul applies to its result, named by the attribute `activation`.
+/// The function that a convolution or matmul applies to its result in its epilogue.
 struct Activation {
-  /// Tuned tiles clamp in registers.
+  /// Microkernels clamp in registers.
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
   /// Anything else runs over the result while it is still in cache.
   RowOp rest;
 
-  Status bind(Binding& binding, DType dtype, bool tuned);
+  Status bind(Binding& binding, DType dtype, bool clamps_in_registers);
 
   /// Applies `rest` in place to `rows` rows of `columns` elements.
   void finish(StridedSpan out, int64_t rows, int64_t columns, int64_t row_stride) const;

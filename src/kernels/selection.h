@@ -1,8 +1,8 @@
 #pragma once
 
 // A build for given models links only what those use. `RUSHLIGHT_SELECTED` then has the names of their
-// kernels and of the functions in those, each between spaces. It is all decided at compile time, so the tuned
-// builds may include this.
+// kernels and of the functions in those, each between spaces. It is all decided at compile time, so
+// microkernels may include this.
 
 #include <array>
 #include <string_view>
@@ -22,11 +22,18 @@ inline constexpr std::string_view kSelected = RUSHLIGHT_SELECTED;
 inline constexpr std::string_view kSelected;
 #endif
 
+/// For the name of an elementwise function, a kind of pooling or a back end.
 constexpr bool is_selected(std::string_view name) {
   for (size_t at = 0; (at = kSelected.find(name, at + 1)) != std::string_view::npos;) {
     if (kSelected[at - 1] == ' ' && kSelected[at + name.size()] == ' ') return true;
   }
   return kSelected.empty();
+}
+
+/// Whether any of these steps is.
+template <class... Steps>
+constexpr bool is_selected() {
+  return (is_selected(Steps::kStep.name) || ...);
 }
 
 /// The entries of a table whose `name` is selected.

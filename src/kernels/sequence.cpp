@@ -12,7 +12,8 @@ namespace {
 /// Calls `body` with a type that holds every value of `dtype` exactly, and that type's `DType`.
 template <class Body>
 void with_wide_type(DType dtype, Body body) {
-  return is_float(dtype) ? body(double{}, DType::kFloat64) : body(int64_t{}, DType::kInt64);
+  if (is_float(dtype)) return body(double{}, DType::kFloat64);
+  return body(int64_t{}, DType::kInt64);
 }
 
 /// Hoare's selection with the median of three as pivot. Among equal elements it finds the one that PyTorch's
@@ -43,28 +44,22 @@ void quickselect(T* items, int64_t place, int64_t count, Before before) {
   if (right > left) order(left, right);
 }
 
-/// The positions that would sort each row, or as many of the first as the output has room for.
-///
-/// NaN counts as largest, or with `nan_first` leads in either direction. With the `method` "stable", equal
-/// elements keep their order. The others make ties fall as in PyTorch: "introsort" as in `sort`, "top" and
-/// "top_unordered" as in `topk`, and "quickselect", which puts only the last position in its place, as in
-/// `kthvalue`.
-class Sort {
+class Sort : public steps::Sort {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
+    const Tensor& x = binding.input(kX);
     const Tensor& out = binding.output();
     last_ = x.rank - 1;
     RL_EXPECT(x.rank >= 1 && same_shape_but_for(last_, x, out) && out.dtype == DType::kInt64 &&
               x.dtype != DType::kComplex64);
     RL_REQUIRE(out.sizes[last_] <= x.sizes[last_], kInput, "cannot choose {} of {} elements",
                out.sizes[last_], x.sizes[last_]);
-    descending_ = binding.integer("descending") != 0;
-    nan_first_ = binding.integer("nan_first") != 0 || descending_;
+    descending_ = binding.get(kDescending);
+    nan_first_ = binding.get(kNanFirst) || descending_;
     constexpr std::string_view kMethods[] = {"stable", "introsort", "top", "top_unordered", "quickselect"};
-    const auto* method = std::ranges::find(kMethods, binding.text("method"));
+    const auto* method = std::ranges::find(kMethods, binding.get(kMethod));
     RL_REQUIRE(method != std::end(kMethods), kUnsupported, "there is no sorting method '{}'",
-               binding.text("method"));
+               binding.get(kMethod));
     method_ = static_cast<Method>(method - kMethods);
     rows_ = Loop({&x, &out}, axes_below(last_));
     entries_ = binding.reserve_per_thread(Checked(x.sizes[last_]) * sizeof(Entry<double>));
@@ -72,7 +67,7 @@ class Sort {
   }
 
   void run(Call& call) const {
-    const Tensor& x = call.input(0);
+    const Tensor& x = call.input(kX);
     const Tensor& out = call.output();
     const int64_t length = x.sizes[last_];
     with_wide_type(x.dtype, [&]<class T>(T, DType wide) {
@@ -124,18 +119,17 @@ class Sort {
   Scratch entries_;
 };
 
-/// For each value, how many elements of the sorted row are less than it, or with `right` no greater.
-class Search {
+class Search : public steps::Search {
  public:
   Status bind(Binding& binding) {
-    const Tensor& sorted = binding.input(0);
-    const Tensor& values = binding.input(1);
+    const Tensor& sorted = binding.input(kSorted);
+    const Tensor& values = binding.input(kValues);
     const Tensor& out = binding.output();
     last_ = out.rank - 1;
     RL_EXPECT(out.rank >= 1 && same_shape(values, out) && same_shape_but_for(last_, sorted, out));
     RL_EXPECT(out.dtype == DType::kInt64 && values.dtype == sorted.dtype &&
               values.dtype == compute_type(values.dtype));
-    right_ = binding.integer("right") != 0;
+    right_ = binding.get(kRight);
     Tensor row_start = sorted;
     row_start.strides[last_] = 0;
     loop_ = Loop({&out, &values, &row_start});
@@ -143,11 +137,11 @@ class Search {
   }
 
   void run(Call& call) const {
-    const Tensor& sorted = call.input(0);
+    const Tensor& sorted = call.input(kSorted);
     with_compute_type(sorted.dtype, [&]<class T>(T) {
       call.for_ranges(loop_.count(), 32, [&](int64_t begin, int64_t end, int) {
         loop_.for_each(begin, end, [&](const Loop::Offsets& at) {
-          const T value = call.input(1).as<T>()[at[1]];
+          const T value = call.input(kValues).as<T>()[at[1]];
           int64_t low = 0;
           for (int64_t high = sorted.sizes[last_]; low < high;) {
             const int64_t middle = low + (high - low) / 2;
@@ -170,21 +164,20 @@ class Search {
   Loop loop_;
 };
 
-/// out[i] = kind(out[i - 1], x[i]) along each row, for a binary `kind`. Floats accumulate in float64.
-class Cumulate {
+class Cumulate : public steps::Cumulate {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
+    const Tensor& x = binding.input(kX);
     RL_EXPECT(x.rank >= 1 && same_type(x, binding.output()) && x.dtype != DType::kComplex64);
     last_ = x.rank - 1;
     rows_ = Loop({&x, &binding.output()}, axes_below(last_));
-    const std::string_view kind = binding.text("kind");
+    const std::string_view kind = binding.get(kKind);
     adds_ = kind == "add";
     return combine_.bind_binary(binding, kind, is_float(x.dtype) ? DType::kFloat64 : DType::kInt64);
   }
 
   void run(Call& call) const {
-    const Tensor& x = call.input(0);
+    const Tensor& x = call.input(kX);
     const StridedSpan from(x, x.strides[last_]);
     const StridedSpan to(call.output(), call.output().strides[last_]);
     with_wide_type(x.dtype, [&]<class T>(T, DType wide) {
@@ -224,8 +217,8 @@ class Cumulate {
 
 }  // namespace
 
-extern const Kernel kSort = define<Sort>("sort", {1});
-extern const Kernel kSearch = define<Search>("search", {2});
-extern const Kernel kCumulate = define<Cumulate>("cumulate", {1});
+extern const Kernel kSort = define<Sort>();
+extern const Kernel kSearch = define<Search>();
+extern const Kernel kCumulate = define<Cumulate>();
 
 }  // namespace rushlight::kernels

@@ -54,7 +54,7 @@ To convert(From value) {
 }
 
 template <class From, class To>
-void convert_run(StridedSpan from, StridedSpan to, int64_t count) {
+void convert_span(StridedSpan from, StridedSpan to, int64_t count) {
   const auto* x = reinterpret_cast<const From*>(from.data);
   auto* y = reinterpret_cast<To*>(to.data);
   if (from.stride == 1 && to.stride == 1) {
@@ -75,7 +75,8 @@ void convert_run(StridedSpan from, StridedSpan to, int64_t count) {
                         [&]<class To>(To) { *reinterpret_cast<To*>(to.skip(i).data) = convert<To>(wide); });
     }
   };
-  is_float(from.dtype) ? through(double{}) : through(int64_t{});
+  if (is_float(from.dtype)) return through(double{});
+  through(int64_t{});
 }
 
 }  // namespace
@@ -85,7 +86,7 @@ void copy_span(StridedSpan from, StridedSpan to, int64_t count) {
   if (from.dtype != to.dtype) {
     if constexpr (kIsSmallBuild) return convert_one_by_one(from, to, count);
     return with_storage_type(from.dtype, [&]<class From>(From) {
-      with_storage_type(to.dtype, [&]<class To>(To) { convert_run<From, To>(from, to, count); });
+      with_storage_type(to.dtype, [&]<class To>(To) { convert_span<From, To>(from, to, count); });
     });
   }
   if (from.stride == 1 && to.stride == 1) {

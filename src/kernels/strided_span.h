@@ -4,7 +4,7 @@
 
 namespace rushlight::kernels {
 
-/// Evenly spaced elements of any type. Kernels that work on runs need no copy of their loops per type.
+/// Evenly spaced elements of any type. Kernels that work on spans need no copy of their loops per type.
 struct StridedSpan {
   std::byte* data = nullptr;
   int64_t stride = 1;
@@ -19,7 +19,7 @@ struct StridedSpan {
         element_bytes(size_of(dtype)) {}
   StridedSpan(const Tensor& tensor, int64_t stride) : StridedSpan(tensor.data, tensor.dtype, stride) {}
 
-  /// The run that starts `offset` elements further on in memory.
+  /// The span that starts `offset` elements further on in memory.
   StridedSpan at(int64_t offset) const {
     StridedSpan moved = *this;
     moved.data += offset * element_bytes;

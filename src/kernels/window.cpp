@@ -14,10 +14,10 @@ Tensor as_volume(const Tensor& x) {
 }
 
 Status Window::bind(Binding& binding, const Tensor& x, const Tensor& out, std::span<const int64_t> sizes) {
-  const auto stride = binding.integers("stride");
-  const auto dilation = binding.integers("dilation");
-  const auto before = binding.integers("pad_before");
-  const auto after = binding.integers("pad_after");
+  const auto stride = binding.get(steps::Windowed::kStride);
+  const auto dilation = binding.get(steps::Windowed::kDilation);
+  const auto before = binding.get(steps::Windowed::kPadBefore);
+  const auto after = binding.get(steps::Windowed::kPadAfter);
   const size_t count = sizes.size();
   RL_EXPECT(1 <= count && count <= kSpatialAxes && x.shape().size() == count + 2 && out.rank == x.rank);
   RL_EXPECT(stride.size() == count && dilation.size() == count && before.size() == count &&
@@ -34,7 +34,7 @@ Status Window::bind(Binding& binding, const Tensor& x, const Tensor& out, std::s
   return {};
 }
 
-WindowRow Window::tuned_row(const Tensor& x) const {
+WindowRow Window::row_arguments(const Tensor& x) const {
   const WindowAxis& axis = axes[2];
   return {.weight_stride = x.sizes[1],
           .in_width = axis.in,

@@ -3,7 +3,7 @@
 // The geometry that convolution and pooling share. Both see every tensor as [N, C, D, H, W].
 
 #include "kernels/kernel.h"
-#include "kernels/tuned.h"
+#include "kernels/microkernel_operations.h"
 
 namespace rushlight::kernels {
 
@@ -54,7 +54,7 @@ struct OutputRow {
 struct Window {
   std::array<WindowAxis, kSpatialAxes> axes;
 
-  /// Reads the attributes `stride`, `dilation`, `pad_before` and `pad_after`.
+  /// Reads the attributes of `steps::Windowed`.
   Status bind(Binding& binding, const Tensor& x, const Tensor& out, std::span<const int64_t> sizes);
 
   int64_t taps() const { return tap_rows() * axes[2].size; }
@@ -92,8 +92,8 @@ struct Window {
     }
   }
 
-  /// The arguments of a tuned row function that are the same for every row, but for the epilogue.
-  WindowRow tuned_row(const Tensor& x) const;
+  /// The arguments of a microkernel that are the same for every row, but for the epilogue.
+  WindowRow row_arguments(const Tensor& x) const;
 };
 
 }  // namespace rushlight::kernels

@@ -80,12 +80,17 @@ bool Winograd::bind_if_faster(Binding& binding, const Window& window, const Gemm
                               const WeightLayout& layout, int64_t mean_magnitude) {
   const WindowAxis& planes = window.axes[0];
   const bool has_bytes = mean_magnitude != 0;
-  kernels_ = has_bytes ? &binding.tuned->byte_winograd : &binding.tuned->winograd;
+  const ElementTypes types = has_bytes ? micro::kBytes : ElementTypes();
+  const auto products = binding.microkernels.find(micro::kWinogradProducts, types);
   height_ = window.axes[1];
   width_ = window.axes[2];
-  if (kernels_->columns == 0 || shape.batches != 1 || planes.size != 1 || planes.in != 1 || planes.out != 1 ||
-      planes.before != 0 || !is_plain(height_) || !is_plain(width_))
+  if (products.function == nullptr || shape.batches != 1 || planes.size != 1 || planes.in != 1 ||
+      planes.out != 1 || planes.before != 0 || !is_plain(height_) || !is_plain(width_))
     return false;
+  transform_inputs_ = binding.microkernels.function(micro::kWinogradInputs, types);
+  multiply_ = products.function;
+  transform_results_ = binding.microkernels.function(micro::kWinogradResults, types);
+  tile_columns_ = products.tile.columns;
   shape_ = shape;
   element_bytes_ = has_bytes ? 1 : kWordBytes;
   tap_bytes_ = layout.tap_stride * element_bytes_;
@@ -101,37 +106,38 @@ bool Winograd::bind_if_faster(Binding& binding, const Window& window, const Gemm
 
   // The number of threads must have no say in this, or it would change the results.
   const auto in = static_cast<double>(words_);
-  const auto out = static_cast<double>(round_up(shape.columns, kernels_->columns));
-  const double products = static_cast<double>(kSquare * shape.depth) * out;
-  const double weight_cost = groups == 1 && kernels_->holds_lone_row ? kLoneWeightCost : kWeightCost;
+  const auto out = static_cast<double>(round_up(shape.columns, tile_columns_));
+  const double tile_cost = static_cast<double>(kSquare * shape.depth) * out;
+  const double weight_cost =
+      groups == 1 && products.packing.transforms_in_registers ? kLoneWeightCost : kWeightCost;
   const double cost =
-      static_cast<double>(groups * kWinogradGroup) * (products + kInputCost * in + kResultCost * out) +
+      static_cast<double>(groups * kWinogradGroup) * (tile_cost + kInputCost * in + kResultCost * out) +
       static_cast<double>(bands_) * weight_cost * in * out;
   const double direct = static_cast<double>(shape.rows) * static_cast<double>(kTaps * shape.depth) *
                         static_cast<double>(round_up(shape.columns, kPanel));
   if (kLeastGain * cost >= direct * (has_bytes ? kByteProductCost : 1)) return false;
 
-  if (bands_ > 1 || ceil_div(shape.columns, kernels_->columns) % binding.threads != 0)
+  if (bands_ > 1 || ceil_div(shape.columns, tile_columns_) % binding.threads != 0)
     bands_ = std::min(round_up(bands_, binding.threads), groups);
   const int64_t tiles = ceil_div(groups, bands_) * kWinogradGroup;
   const auto reserve = [&](Checked words) { return binding.reserve_per_thread(words * kWordBytes); };
   inputs_ = reserve(Checked(tiles / kWinogradGroup) * group_words);
-  weights_ = reserve(kWinogradPoints * kWinogradChunk * kernels_->columns);
-  products_ = reserve(tiles * kSquare * kernels_->columns);
-  carried_ = reserve(has_bytes ? tiles * kWinogradTile * kWinogradTile * kernels_->columns : 0);
+  weights_ = reserve(kWinogradPoints * kWinogradChunk * tile_columns_);
+  products_ = reserve(tiles * kSquare * tile_columns_);
+  carried_ = reserve(has_bytes ? tiles * kWinogradTile * kWinogradTile * tile_columns_ : 0);
   are_even_ = binding.reserve_per_thread(tiles);
   last_band_.bind(binding);
   return true;
 }
 
 void Winograd::run(const Call& call, const Operands& operands, Direct direct) const {
-  const int64_t blocks = ceil_div(shape_.columns, kernels_->columns);
+  const int64_t blocks = ceil_div(shape_.columns, tile_columns_);
   const int64_t groups = ceil_div(tiles_, kWinogradGroup);
   last_band_.forget(call);
   call.for_tasks(bands_ * blocks, [&](int64_t number, int thread) {
     const FlushDenormals flush;
     const int64_t band = number / blocks;
-    const int64_t column = number % blocks * kernels_->columns;
+    const int64_t column = number % blocks * tile_columns_;
     const int64_t first = groups * band / bands_ * kWinogradGroup;
     const int64_t tiles = std::min(groups * (band + 1) / bands_ * kWinogradGroup, tiles_) - first;
     const auto words = [&](Scratch place) { return call.scratch<uint32_t>(place, thread); };
@@ -139,7 +145,7 @@ void Winograd::run(const Call& call, const Operands& operands, Direct direct) co
                     tiles,
                     ceil_div(tiles, kWinogradGroup),
                     column,
-                    std::min(kernels_->columns, shape_.columns - column),
+                    std::min(tile_columns_, shape_.columns - column),
                     words(inputs_),
                     words(weights_),
                     words(products_),
@@ -201,8 +207,8 @@ void Winograd::transform_inputs(const Task& task, const Operands& operands) cons
     for (int64_t k = 0; k < 4; ++k)
       pixels[kSquare + k] =
           pixels[std::min(2 + k / 2, t.height) * kWinogradPoints + std::min(2 + k % 2, t.width)];
-    task.are_even[i] = kernels_->inputs({pixels.data(), shape_.depth, operands.zero_point,
-                                         task.inputs + slot_of(i) * kWinogradChunk, task.groups}) ||
+    task.are_even[i] = transform_inputs_({pixels.data(), shape_.depth, operands.zero_point,
+                                          task.inputs + slot_of(i) * kWinogradChunk, task.groups}) ||
                        is_even(t, pixels.data(), operands.padding);
   }
 }
@@ -237,10 +243,10 @@ void Winograd::run_block(const Task& task, const Operands& operands) const {
     const int64_t end = std::min(part + part_words_, words_);
     for (int64_t word = part; word < end; word += kWinogradChunk) {
       const int64_t next = word + kWinogradChunk;
-      kernels_->products({block + word * word_bytes, next < words_ ? block + next * word_bytes : next_block,
-                          tap_bytes_, task.columns > kPanel ? panel_bytes_ : 0, std::min(next, end) - word,
-                          task.inputs + word * task.groups * kWinogradGroup * kSquare, task.groups,
-                          task.weights, task.products, word > part});
+      multiply_({block + word * word_bytes, next < words_ ? block + next * word_bytes : next_block,
+                 tap_bytes_, task.columns > kPanel ? panel_bytes_ : 0, std::min(next, end) - word,
+                 task.inputs + word * task.groups * kWinogradGroup * kSquare, task.groups, task.weights,
+                 task.products, word > part});
     }
     write_results(task, operands, part == 0, end == words_);
   }
@@ -252,10 +258,10 @@ void Winograd::write_results(const Task& task, const Operands& operands, bool is
   for (int64_t i = 0; i < task.tiles; ++i) {
     if (!task.are_even[i]) continue;
     const Tile t = tile(task.first_tile + i);
-    kernels_->results(
-        {task.products + slot_of(i) * kernels_->columns, task.groups, t.first_pixel, t.height, t.width,
+    transform_results_(
+        {task.products + slot_of(i) * tile_columns_, task.groups, t.first_pixel, t.height, t.width,
          width_.out, task.first_column, task.columns,
-         task.carried + i * kWinogradTile * kWinogradTile * kernels_->columns, is_first_part, is_last_part},
+         task.carried + i * kWinogradTile * kWinogradTile * tile_columns_, is_first_part, is_last_part},
         operands.epilogue);
     for (int64_t y = 0; is_last_part && operands.activation.rest.bound() && y < t.height; ++y)
       operands.activation.finish(

@@ -42,7 +42,10 @@ class Winograd {
   void run_block(const Task& task, const Operands& operands) const;
   void write_results(const Task& task, const Operands& operands, bool is_first_part, bool is_last_part) const;
 
-  const WinogradKernels* kernels_;
+  FunctionOf<micro::kWinogradInputs> transform_inputs_;
+  FunctionOf<micro::kWinogradProducts> multiply_;
+  FunctionOf<micro::kWinogradResults> transform_results_;
+  int64_t tile_columns_;
   WindowAxis height_;
   WindowAxis width_;
   GemmShape shape_;

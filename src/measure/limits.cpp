@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "base/arithmetic.h"
+#include "kernels/microkernel_operations.h"
 #include "os/heap.h"
 #include "os/platform.h"
 
 namespace rushlight::measure {
 namespace {
 
-using kernels::kPanel;
+namespace micro = kernels::micro;
 
 /// How often a second each thread can do `work`, at best.
 double rate(kernels::Threads& threads, int repeats, FunctionRef<void(int64_t part)> work) {
@@ -34,7 +35,8 @@ double rate(kernels::Threads& threads, int repeats, FunctionRef<void(int64_t par
 }  // namespace
 
 /// Arithmetic is that of the largest tiles, over many taps that all lie in the first cache.
-format::MachineLimits measure_limits(const kernels::Tuned& tuned, kernels::Threads& threads) {
+format::MachineLimits measure_limits(const kernels::MicrokernelTable& table, kernels::Threads& threads) {
+  if (table.rows.empty()) return {};
   constexpr int64_t kCachedBytes = 2 << 20;
   constexpr int64_t kDepth = 256;
   constexpr int kRepeats = 2000;
@@ -45,44 +47,54 @@ format::MachineLimits measure_limits(const kernels::Tuned& tuned, kernels::Threa
   const auto floats = [&](int64_t part) {
     return reinterpret_cast<float*>(memory.data() + part * part_bytes);
   };
-  const std::vector<const void*> rows(kernels::kTileRows * kernels::kIntegerTileRows, memory.data());
-  const int64_t columns = int64_t{tuned.lanes} * tuned.tile_vectors;
+  const auto gemm = table.find(micro::kGemm);
+  auto integer_gemm = table.find(micro::kSafePairGemm, micro::kBytes);
+  if (integer_gemm.function == nullptr) integer_gemm = table.find(micro::kIntegerGemm, micro::kBytes);
+  const auto largest = table.function(micro::kLargest);
+  const auto scale = table.function(micro::kScale);
+  const std::vector<const void*> rows(size_t{gemm.tile.rows} * integer_gemm.tile.rows, memory.data());
+  // Only some microkernels use it, and a thread's first results leave the rest of its part free.
+  const auto repacked = [&](int64_t part) {
+    return reinterpret_cast<int8_t*>(floats(part)) + kCachedBytes * 3 / 2;
+  };
   const int64_t results = kCachedBytes / sizeof(float);
 
   const double tiles = rate(threads, kRepeats, [&](int64_t part) {
-    tuned.gemm[kernels::kTileRows - 1][tuned.tile_vectors - 1]({.rows = rows.data(),
-                                                                .taps = 1,
-                                                                .depth = kDepth,
-                                                                .weights = floats(0),
-                                                                .panel_stride = kPanel,
-                                                                .prefetch = floats(0),
-                                                                .prefetch_step = 0,
-                                                                .out = floats(part) + results,
-                                                                .columns = columns,
-                                                                .low = -HUGE_VALF,
-                                                                .high = HUGE_VALF});
+    gemm.function({.rows = rows.data(),
+                   .taps = 1,
+                   .depth = kDepth,
+                   .weights = floats(0),
+                   .panel_stride = gemm.packing.panel,
+                   .prefetch = floats(0),
+                   .prefetch_step = 0,
+                   .out = floats(part) + results,
+                   .row_count = gemm.tile.rows,
+                   .columns = gemm.tile.columns,
+                   .low = -HUGE_VALF,
+                   .high = HUGE_VALF});
   });
   const double blocks = rate(threads, kRepeats / 4, [&](int64_t part) {
     const auto* zeros = reinterpret_cast<const int8_t*>(memory.data());
-    tuned.integer_gemm[1][tuned.tile_vectors - 1](
-        {.rows = rows.data(),
-         .row_count = std::ssize(rows),
-         .taps = 1,
-         .quads = kDepth,
-         .weights = zeros,
-         .panel_stride = kPanel * kernels::kQuad,
-         .prefetch = zeros,
-         .column_sums = reinterpret_cast<const int32_t*>(zeros),
-         .columns = columns,
-         .epilogue = {.scale = floats(0), .out = floats(part) + results}});
+    integer_gemm.function({.rows = rows.data(),
+                           .row_count = std::ssize(rows),
+                           .taps = 1,
+                           .quads = kDepth,
+                           .weights = zeros,
+                           .panel_stride = int64_t{integer_gemm.packing.panel} * integer_gemm.packing.group,
+                           .prefetch = zeros,
+                           .column_sums = reinterpret_cast<const int32_t*>(zeros),
+                           .repacked = repacked(part),
+                           .columns = integer_gemm.tile.columns,
+                           .epilogue = {.scale = floats(0), .out = floats(part) + results}});
   });
   const double reads =
-      rate(threads, 1, [&](int64_t part) { tuned.largest(floats(part), part_bytes / sizeof(float)); });
+      rate(threads, 1, [&](int64_t part) { largest(floats(part), part_bytes / sizeof(float)); });
   const double copies =
-      rate(threads, 20, [&](int64_t part) { tuned.scale(floats(part), 1, floats(part) + results, results); });
-  const auto operations = static_cast<double>(2 * kDepth * columns);
-  return {static_cast<float>(tiles * operations * kernels::kTileRows),
-          static_cast<float>(blocks * operations * kernels::kQuad * static_cast<double>(rows.size())),
+      rate(threads, 20, [&](int64_t part) { scale(floats(part), 1, floats(part) + results, results); });
+  constexpr double kOperations = 2 * kDepth;
+  return {static_cast<float>(tiles * kOperations * gemm.tile.rows * gemm.tile.columns),
+          static_cast<float>(blocks * kOperations * integer_gemm.packing.group * integer_gemm.tile.columns *
+                             static_cast<double>(rows.size())),
           static_cast<float>(reads * static_cast<double>(part_bytes)),
           static_cast<float>(copies * 2 * kCachedBytes)};
 }

@@ -83,7 +83,7 @@ Status Executor::bind_step(uint32_t index) {
   }
 
   const kernels::Threads* threads = environment_->threads;
-  kernels::Binding binding{step.operands, step.attributes, environment_->tuned,
+  kernels::Binding binding{step.operands, step.attributes, environment_->microkernels,
                            threads != nullptr ? threads->count() : 1};
   RL_TRY(step.kernel->bind(*step.kernel, step.state, binding));
   for (const kernels::Attribute& attribute : step.attributes) {

@@ -1,12 +1,12 @@
 // The step that hands a partition to a delegate.
 
 #include "runtime/executor.h"
+#include "steps/external.h"
 
 namespace rushlight::runtime {
 namespace {
 
-/// Its first input is the payload. The attribute `backend` names the delegate, and `options` goes to it.
-struct DelegateStep {
+struct DelegateStep : steps::Delegation {
   std::string_view backend;
   DelegateCall call;
   const Delegate* delegate = nullptr;  ///< Set once `init` has succeeded.
@@ -15,9 +15,10 @@ struct DelegateStep {
     for (const auto& tensors : {binding.inputs, binding.outputs}) {
       for (const Tensor* tensor : tensors) RL_EXPECT(tensor != nullptr && tensor->is_contiguous());
     }
-    backend = binding.text("backend");
-    call = {
-        .options = binding.text("options"), .inputs = binding.inputs.subspan(1), .outputs = binding.outputs};
+    backend = binding.get(kBackend);
+    call = {.options = binding.get(kOptions),
+            .inputs = binding.inputs.subspan(kFirstInput),
+            .outputs = binding.outputs};
     return {};
   }
 
@@ -30,12 +31,11 @@ struct DelegateStep {
 
 }  // namespace
 
-constexpr kernels::Kernel kDelegateKernel =
-    kernels::define<DelegateStep>(format::kDelegateStep, {1, UINT16_MAX, UINT16_MAX});
+constexpr kernels::Kernel kDelegateKernel = kernels::define<DelegateStep>();
 
 Status Executor::start_delegate(Step& step) {
   auto& state = *static_cast<DelegateStep*>(step.state);
-  auto& payload = static_cast<Operand&>(*step.operands.inputs[0]);
+  auto& payload = static_cast<Operand&>(*step.operands.inputs[DelegateStep::kPayload]);
   RL_EXPECT(step.bound && payload.block == &weights_);
   RL_TRY(locate(payload));
   state.call.payload = {payload.as<const std::byte>(), payload.byte_count()};

@@ -31,7 +31,7 @@ struct Environment {
   Memory* memory = nullptr;
   OperatorTable operators;
   std::span<const Delegate* const> delegates;
-  const kernels::Tuned* tuned = nullptr;  ///< Null for the generic kernels.
+  kernels::MicrokernelTable microkernels;  ///< Empty for the generic kernels.
   kernels::Threads* threads = nullptr;
   StepHook* hook = nullptr;
   Tracer* tracer = nullptr;  ///< For delegates.
@@ -93,6 +93,8 @@ class Executor {
   const plan::Plan& plan() const { return *plan_; }
   /// For a hook: what any of the plan's verified views shows now.
   Status look_at(const plan::View& view, Tensor& seen) const;
+  /// For a hook: the `Call::extent` of the step that has just run.
+  uint32_t extent() const { return extent_; }
 
  private:
   /// The symbols that something depends on, each as bit number `symbol % 64`.
@@ -172,6 +174,7 @@ class Executor {
   std::span<Step> steps_;
   SymbolSet changed_ = 0;
   bool inputs_set_ = false;
+  uint32_t extent_ = 0;
   int64_t loop_rounds_ = 0;
   int64_t current_step_ = -1;
 };

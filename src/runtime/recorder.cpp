@@ -25,7 +25,7 @@ void Recorder::after(const Executor& executor, uint32_t step) {
   if (++next_ > spans_.size()) return;
   spans_[next_ - 1] = step == kWholeRun
                           ? format::Span{step, format::steps_fingerprint(executor.plan()), run_start_, now}
-                          : format::Span{step, 0, step_start_, now};
+                          : format::Span{step, executor.extent(), step_start_, now};
   if (step == kWholeRun) kept_ = next_;
 }
 

@@ -71,6 +71,7 @@ Status Executor::run_kernel(uint32_t index) {
   if (hook != nullptr) hook->before(*this, index);
   step.kernel->run(step.state, call);
   if (!call.status().ok()) return call.status();
+  extent_ = call.extent;
   if (hook != nullptr) hook->after(*this, index);
   return {};
 }

@@ -5,7 +5,6 @@
 
 #include "format/checksum.h"
 #include "kernels/selection.h"
-#include "kernels/tuned.h"
 
 namespace rushlight::runtime {
 namespace {
@@ -54,7 +53,7 @@ Status StaticModel::load(const format::Container& container, std::span<std::byte
 Status StaticModel::load_methods() {
   environment_.memory = &memory_;
   environment_.operators = all_operators();
-  environment_.tuned = &kernels::kTuned_portable;
+  environment_.microkernels = kernels::kMicrokernels_portable;
   environment_.loop_budget = kLoopBudget;
   size_t most_inputs = 0;
   for (size_t method = 0; method < container_.method_count(); ++method)

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "host/isa.h"
-#include "kernels/tuned.h"
+#include "kernels/microkernel_operations.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -25,11 +25,12 @@ int32_t bin_of(float number, Range range) {
 Range range_of(std::span<const float> numbers, const kernels::Call& call) {
   const host::Isa* isa = nullptr;
   throw_if_failed(host::choose_isa({}, isa));
+  const auto find_range = isa->microkernels().function(kernels::micro::kFindRange);
   Range all{numbers[0], numbers[0]};
   std::mutex turn;
   call.for_ranges(std::ssize(numbers), 1, [&](int64_t begin, int64_t end, int) {
     Range part{numbers[0], numbers[0]};
-    isa->tuned->find_range(&numbers[begin], end - begin, part.least, part.greatest);
+    find_range(&numbers[begin], end - begin, part.least, part.greatest);
     const std::lock_guard lock(turn);
     if (!std::isnan(all.least))
       all = {std::min(part.least, all.least), std::max(part.greatest, all.greatest)};

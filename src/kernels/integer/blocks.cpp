@@ -1,4 +1,4 @@
-// The steps that read the weights of `blocks.h`.
+// The kernels for weights in the blocks of `steps/packing.h`.
 
 #include <utility>
 
@@ -11,15 +11,14 @@
 namespace rushlight::kernels {
 namespace {
 
-/// What the attributes `bits`, `levels`, `block` and `panel` say of the weights.
-struct BlockFormat {
+struct BlockFormat : steps::InBlocks {
   int bits;
   std::array<int8_t, kTableLevels> levels;
 
   Status bind(Binding& binding) {
-    const int64_t wanted = binding.integer("bits");
-    const std::span<const int64_t> table = binding.integers("levels");
-    RL_EXPECT(binding.integer("block") == kBlockDepth && binding.integer("panel") == kBlockPanel);
+    const int64_t wanted = binding.get(kBits);
+    const std::span<const int64_t> table = binding.get(kLevels);
+    RL_EXPECT(binding.get(kBlock) == kBlockDepth && binding.get(steps::Layer::kPanelWidth) == kBlockPanel);
     RL_EXPECT(wanted == 4 ? table.size() == kTableLevels : (wanted == 6 || wanted == 8) && table.empty());
     bits = static_cast<int>(wanted);
     for (size_t code = 0; code < table.size(); ++code) {
@@ -53,12 +52,8 @@ struct BlockFormat {
   }
 };
 
-/// out = activation(x @ weights + bias + residual) * (x @ multiplier), of which only the first product is
-/// required. Each block of `x` is first rounded to 255 even levels, from minus its largest magnitude to plus.
-class BlockMatmul {
+class BlockMatmul : public steps::BlockMatmul {
  public:
-  enum Input : uint8_t { kX, kWeights, kBias, kResidual, kMultiplier };
-
   Status bind(Binding& binding) {
     const Tensor& x = binding.input(kX);
     const Tensor* residual = binding.optional(kResidual);
@@ -71,7 +66,7 @@ class BlockMatmul {
     columns_ = out.sizes[last];
     blocks_ = x.sizes[last] / kBlockDepth;
     RL_TRY(format_.bind(binding));
-    RL_EXPECT(format_.describes(binding.input(kWeights), x.sizes[last], columns_));
+    RL_EXPECT(format_.describes(binding.input(kWeight), x.sizes[last], columns_));
     RL_EXPECT(multiplier == nullptr || format_.describes(*multiplier, x.sizes[last], columns_));
     RL_EXPECT(is_optional_vector(binding.optional(kBias), columns_, out.dtype));
     RL_EXPECT(binding.optional(kBias) == nullptr || binding.input(kBias).is_contiguous());
@@ -79,9 +74,13 @@ class BlockMatmul {
     RL_TRY(add_.bind_binary(binding, "add", out.dtype));
     if (multiplier != nullptr) RL_TRY(multiply_.bind_binary(binding, "mul", out.dtype));
 
-    kernels_ = &(binding.tuned != nullptr ? *binding.tuned : kTuned_portable).blocks;
     rows_ = Loop({&x}, axes_below(last), Loop::Order::kLogical);
-    tile_rows_ = rows_.count() <= kFewRows ? 1 : kernels_->tile_rows;
+    const MicrokernelTable& table = binding.microkernels.or_portable();
+    const auto product = table.find(rows_.count() <= kFewRows ? micro::kBlockGemv : micro::kBlockGemm,
+                                    micro::blocks_of(format_.bits));
+    product_ = product.function;
+    tile_rows_ = product.tile.rows;
+    round_blocks_ = table.function(micro::kRoundBlocks);
     task_rows_ = even_part(std::max<int64_t>(rows_.count(), 1), kMostTaskRows, tile_rows_);
     const Checked input_bytes = Checked(round_up(rows_.count(), tile_rows_)) * blocks_ * sizeof(InputBlock);
     inputs_ = tile_rows_ == 1 ? binding.reserve_per_thread(input_bytes) : binding.reserve_shared(input_bytes);
@@ -124,27 +123,24 @@ class BlockMatmul {
       InputBlock* out = call.scratch<InputBlock>(inputs_, thread) + row / tile_rows_ * blocks_ * tile_rows_ +
                         row % tile_rows_;
       const float* x = call.input(kX).as<float>() + rows_.offsets(std::min(row, rows_.count() - 1))[0];
-      kernels_->round_row(x, blocks_, format_.bits, out, tile_rows_);
+      round_blocks_(x, blocks_, format_.bits, out, tile_rows_);
     }
   }
 
-  void multiply(const Call& call, Input weights, int64_t first_row, int64_t rows, int64_t panel, float* sums,
+  void multiply(const Call& call, size_t weights, int64_t first_row, int64_t rows, int64_t panel, float* sums,
                 int thread) const {
     const uint8_t* start = call.input(weights).as<uint8_t>() + panel * blocks_ * format_.block_bytes();
     const InputBlock* inputs = call.scratch<InputBlock>(inputs_, thread) + first_row * blocks_;
-    const int kind = format_.bits / 2 - 2;
     if (tile_rows_ == 1) {
       for (int64_t row = 0; row < rows; ++row)
-        kernels_->row[kind](
-            {start, format_.levels.data(), blocks_, inputs + row * blocks_, sums + row * kBlockPanel});
+        product_({start, format_.levels.data(), blocks_, inputs + row * blocks_, sums + row * kBlockPanel});
       return;
     }
     const int64_t step = even_part(blocks_, kMostOpenBlocks, 1);
     for (int64_t block = 0; block < blocks_; block += step) {
-      kernels_->tiles[kind]({start + block * format_.block_bytes(), format_.levels.data(),
-                             std::min(step, blocks_ - block), inputs + block * tile_rows_, sums,
-                             ceil_div(rows, tile_rows_), blocks_ * tile_rows_, block > 0,
-                             call.scratch<OpenBlock>(opened_, thread)});
+      product_({start + block * format_.block_bytes(), format_.levels.data(), std::min(step, blocks_ - block),
+                inputs + block * tile_rows_, sums, ceil_div(rows, tile_rows_), blocks_ * tile_rows_,
+                block > 0, call.scratch<OpenBlock>(opened_, thread)});
     }
   }
 
@@ -153,15 +149,17 @@ class BlockMatmul {
     const int64_t first = panel * kBlockPanel;
     const int64_t width = std::min(kBlockPanel, columns_ - first);
     auto* sums = call.scratch<float>(sums_, thread);
-    multiply(call, kWeights, first_row, rows, panel, sums, thread);
+    multiply(call, kWeight, first_row, rows, panel, sums, thread);
 
     // The last of the operations that follow writes to the output.
     const StridedSpan out = StridedSpan(call.output(), 1).at(first_row * columns_ + first);
     const StridedSpan kept(sums, DType::kFloat32);
     int left = int{call.optional(kBias) != nullptr} + int{call.optional(kResidual) != nullptr} +
                int{activation_.rest.bound()} + int{multiply_.bound()};
-    for (int64_t row = 0; left == 0 && row < rows; ++row)
-      std::copy_n(sums + row * kBlockPanel, width, reinterpret_cast<float*>(out.data) + row * columns_);
+    if (left == 0) {
+      for (int64_t row = 0; row < rows; ++row)
+        std::copy_n(sums + row * kBlockPanel, width, reinterpret_cast<float*>(out.data) + row * columns_);
+    }
     const auto apply = [&](const RowOp& op, StridedSpan other, int64_t stride) {
       const bool is_last = --left == 0;
       op.apply(kept, other, is_last ? out : kept, width,
@@ -179,7 +177,8 @@ class BlockMatmul {
   }
 
   BlockFormat format_;
-  const BlockKernels* kernels_;
+  FunctionOf<micro::kRoundBlocks> round_blocks_;
+  FunctionOf<micro::kBlockGemm> product_;
   Loop rows_;
   int64_t columns_;
   int64_t blocks_;
@@ -194,22 +193,21 @@ class BlockMatmul {
   Scratch sums_;
 };
 
-/// An embedding: row i of the result is column `index[i]` of the weights, which have `count` columns.
-class BlockRows {
+class BlockRows : public steps::BlockRows {
  public:
   Status bind(Binding& binding) {
-    const Tensor& index = binding.input(1);
+    const Tensor& index = binding.input(kIndex);
     const Tensor& out = binding.output();
-    count_ = binding.integer("count");
+    count_ = binding.get(kCount);
     RL_TRY(format_.bind(binding));
     RL_EXPECT(out.rank == 2 && out.dtype == DType::kFloat32 && out.is_contiguous() && count_ >= 0);
     RL_EXPECT(index.rank == 1 && index.dtype == DType::kInt64 && index.sizes[0] == out.sizes[0]);
-    RL_EXPECT(format_.describes(binding.input(0), out.sizes[1], count_));
+    RL_EXPECT(format_.describes(binding.input(kWeight), out.sizes[1], count_));
     return {};
   }
 
   void run(Call& call) const {
-    const Tensor& index = call.input(1);
+    const Tensor& index = call.input(kIndex);
     const int64_t depth = call.output().sizes[1];
     call.for_ranges(index.sizes[0], 8 * depth, [&](int64_t begin, int64_t end, int) {
       for (int64_t row = begin; row < end; ++row) {
@@ -217,7 +215,7 @@ class BlockRows {
         if (column < 0 || column >= count_)
           return call.fail(
               failure(ErrorKind::kInput, "index {} is out of range for an axis of size {}", column, count_));
-        const uint8_t* block = call.input(0).as<uint8_t>() +
+        const uint8_t* block = call.input(kWeight).as<uint8_t>() +
                                column / kBlockPanel * (depth / kBlockDepth) * format_.block_bytes();
         float* out = call.output().as<float>() + row * depth;
         for (const float* stop = out + depth; out != stop; block += format_.block_bytes()) {
@@ -234,7 +232,7 @@ class BlockRows {
 
 }  // namespace
 
-extern const Kernel kBlockMatmul = define<BlockMatmul>("block_matmul", {2, 5});
-extern const Kernel kBlockRows = define<BlockRows>("block_rows", {2});
+extern const Kernel kBlockMatmul = define<BlockMatmul>();
+extern const Kernel kBlockRows = define<BlockRows>();
 
 }  // namespace rushlight::kernels

@@ -10,19 +10,15 @@ namespace {
 // Float32 sums of this many bytes by signed bytes are exact.
 constexpr int64_t kMostDepthwiseTaps = 512;
 
-/// The layer of `layer.h`, as a convolution over one to three spatial axes. Padding holds `x_zero_point`.
-///
-/// The weights are [O, C / groups, size...]. With the attribute `panel` they are packed, behind the axes
-/// [groups, panels, size...].
-class IntegerConv {
+class IntegerConv : public steps::IntegerConv {
  public:
   Status bind(Binding& binding) {
     const Tensor& out = binding.output();
     const Tensor* residual = binding.optional(kResidual);
     RL_TRY(bind_convolution(binding, window_));
     RL_EXPECT(residual == nullptr || same_type(*residual, out));
-    const Tensor x = as_volume(binding.input(kImage));
-    const int64_t groups = binding.integer("groups", 1);
+    const Tensor x = as_volume(binding.input(kX));
+    const int64_t groups = binding.get(kGroups);
     RL_EXPECT(groups >= 1 && x.sizes[1] % groups == 0 && out.sizes[1] % groups == 0);
     const Loop pixels({&out, residual}, ~axis_bit(1), Loop::Order::kLogical);
     RL_EXPECT(pixels.levels() == 1);
@@ -31,9 +27,9 @@ class IntegerConv {
     IntegerWeights weights;
     RL_TRY(bind_weight(binding, weights));
 
-    const bool is_plain = binding.tuned != nullptr && x.dtype == DType::kUint8 &&
+    const bool is_plain = !binding.microkernels.rows.empty() && x.dtype == DType::kUint8 &&
                           binding.input(kWeight).dtype == DType::kInt8 &&
-                          binding.integer("weight_zero_point") == 0 && binding.input(kScale).sizes[0] == 1;
+                          binding.get(kWeightZeroPoint) == 0 && binding.input(kScale).sizes[0] == 1;
     const bool stem = is_plain && groups == 1 && is_stem(window_, shape_.depth) && weights.is_standard() &&
                       weights.layout.tap_stride == round_up(shape_.depth, kQuad) * kPanel;
     staged_ = stem || !has_unit_stride(x, 1);
@@ -50,16 +46,15 @@ class IntegerConv {
 
     const bool is_depthwise = shape_.depth == 1 && shape_.columns == 1 && group_stride_ == 1 &&
                               (shape_.taps == 1 || weights.layout.tap_stride == groups);
-    if (is_plain && is_depthwise && shape_.taps <= kMostDepthwiseTaps && gemm_.results().can_be_tuned()) {
-      depthwise_ = binding.tuned->byte_depthwise;
+    if (is_plain && is_depthwise && shape_.taps <= kMostDepthwiseTaps && gemm_.results().fits_microkernel()) {
+      depthwise_ = binding.microkernels.function(micro::kDepthwise, micro::kBytes);
       rows_ = reserve_depthwise_rows(binding, window_);
-
     } else {
       padding_ = binding.reserve_shared(Checked(shape_.depth) * size_of(x.dtype));
       // Its sums are carried in 32 bits.
       is_winograd_ = !kIsSmallBuild && is_plain && weights.is_standard() && !weights.nibbles &&
-                     shape_.depth % kQuad == 0 && shape_.taps * shape_.depth <= kMostTunedDepth &&
-                     out.element_count() > 0 && gemm_.results().can_be_tuned() &&
+                     shape_.depth % kQuad == 0 && shape_.taps * shape_.depth <= kMostExactDepth &&
+                     out.element_count() > 0 && gemm_.results().fits_microkernel() &&
                      winograd_.bind_if_faster(binding, window_, shape_, weights.layout,
                                               gemm_.has_safe_pairs() ? kSafePairSum / 2 : -INT8_MIN);
     }
@@ -68,7 +63,7 @@ class IntegerConv {
 
   void run(Call& call) const {
     const int32_t zero_point = gemm_.zero_point();
-    const Tensor given = as_volume(call.input(kImage));
+    const Tensor given = as_volume(call.input(kX));
     const Tensor x = staged_ ? staging_.fill(call, given, static_cast<uint8_t>(zero_point)) : given;
     if (depthwise_ != nullptr) return run_depthwise(call, x);
     const StridedSpan padding(call.scratch<std::byte>(padding_), x.dtype);
@@ -93,7 +88,7 @@ class IntegerConv {
     const int rank = binding.output().rank;
     const Loop taps({&weight}, axes_below(rank) & ~axes_below(2), Loop::Order::kLogical);
     RL_EXPECT(taps.levels() == 1 && binding.optional(kScale) != nullptr);
-    if (const int64_t panel = binding.integer("panel"); panel != 0) {
+    if (const int64_t panel = binding.get(kPanelWidth); panel != 0) {
       RL_EXPECT(weight.rank == rank + 3);
       RL_TRY(weights.bind_packed(binding, panel, shape_.depth));
       RL_EXPECT(weight.sizes[0] == shape_.batches && weight.sizes[1] == ceil_div(shape_.columns, panel));
@@ -131,13 +126,13 @@ class IntegerConv {
   IntegerGemm gemm_;
   bool is_winograd_ = false;
   Winograd winograd_;
-  void (*depthwise_)(const WindowRow&) = nullptr;
+  FunctionOf<micro::kDepthwise> depthwise_ = nullptr;
   Scratch rows_;
   Scratch padding_;  ///< One pixel.
 };
 
 }  // namespace
 
-extern const Kernel kIntegerConv = define<IntegerConv>("integer_conv", {2, kWeightSums + 1});
+extern const Kernel kIntegerConv = define<IntegerConv>();
 
 }  // namespace rushlight::kernels

@@ -11,19 +11,13 @@ namespace {
 
 constexpr int64_t kChunk = 256;
 
-/// With a float32 scale and an int64 zero point for each element, which mostly repeat:
-///
-///   quantize:    out = clamp(round(x * (1 / scale)) + zero_point, low, high)
-///   dequantize:  out = (x - zero_point) * scale
-///
-/// With the attribute `refuses_nan`, a NaN in `x` fails the run.
 template <bool kToIntegers>
-class Convert {
+class Convert : public steps::Conversion {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
-    const Tensor& scale = binding.input(1);
-    const Tensor& zero_point = binding.input(2);
+    const Tensor& x = binding.input(kX);
+    const Tensor& scale = binding.input(kScale);
+    const Tensor& zero_point = binding.input(kZeroPoint);
     const Tensor& out = binding.output();
     const DType integer = (kToIntegers ? out : x).dtype;
     RL_EXPECT((kToIntegers ? x : out).dtype == DType::kFloat32 && category_of(integer) == Category::kInteger);
@@ -31,27 +25,32 @@ class Convert {
     RL_EXPECT(same_shape(x, out) && same_shape(scale, out) && same_shape(zero_point, out));
     loop_ = Loop({&out, &x, &scale, &zero_point});
     const bool is_uniform = loop_.stride(2) == 0 && loop_.stride(3) == 0;
-    if (integer == DType::kUint8 && loop_.stride(0) == 1 && loop_.stride(1) == 1 && is_uniform)
-      tuned_ = binding.tuned;
-    refuses_nan_ = kToIntegers && binding.integer("refuses_nan") != 0;
+    if (integer == DType::kUint8 && loop_.stride(0) == 1 && loop_.stride(1) == 1 && is_uniform) {
+      if constexpr (kToIntegers) {
+        microkernel_ = binding.microkernels.function(micro::kQuantize);
+      } else {
+        microkernel_ = binding.microkernels.function(micro::kDequantize, {integer});
+      }
+    }
+    refuses_nan_ = kToIntegers && binding.get(steps::Quantize::kRefusesNan);
     // A build for given models may lack it.
-    if (!kIsSmallBuild && binding.tuned != nullptr && loop_.stride(1) == 1)
-      find_range_ = binding.tuned->find_range;
+    if (!kIsSmallBuild && refuses_nan_ && loop_.stride(1) == 1)
+      find_range_ = binding.microkernels.function(micro::kFindRange);
     return kToIntegers ? levels_.bind(binding, integer) : Status();
   }
 
   void run(Call& call) const {
-    const StridedSpan x(call.input(0), loop_.stride(1));
+    const StridedSpan x(call.input(kX), loop_.stride(1));
     const StridedSpan out(call.output(), loop_.stride(0));
-    call.for_ranges(loop_.count(), tuned_ != nullptr ? 1 : 4, [&](int64_t begin, int64_t end, int) {
-      loop_.for_runs(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-        const float* scales = call.input(1).as<float>() + at[2];
-        const int64_t* zero_points = call.input(2).as<int64_t>() + at[3];
-        if (refuses_nan_ && has_nan(call.input(0).as<float>() + at[1], length))
+    call.for_ranges(loop_.count(), microkernel_ != nullptr ? 1 : 4, [&](int64_t begin, int64_t end, int) {
+      loop_.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
+        const float* scales = call.input(kScale).as<float>() + at[2];
+        const int64_t* zero_points = call.input(kZeroPoint).as<int64_t>() + at[3];
+        if (refuses_nan_ && has_nan(call.input(kX).as<float>() + at[1], length))
           return call.fail(failure(ErrorKind::kInput, "a number is NaN, which no integer stands for"));
-        if (tuned_ != nullptr && 0 <= *zero_points && *zero_points <= UINT8_MAX)
-          return run_tuned(x.at(at[1]).data, *scales, static_cast<int32_t>(*zero_points), out.at(at[0]).data,
-                           length);
+        if (microkernel_ != nullptr && 0 <= *zero_points && *zero_points <= UINT8_MAX)
+          return run_microkernel(x.at(at[1]).data, *scales, static_cast<int32_t>(*zero_points),
+                                 out.at(at[0]).data, length);
         for (int64_t done = 0; done < length; done += kChunk) {
           run_generic(x.at(at[1]).skip(done), scales + done * loop_.stride(2),
                       zero_points + done * loop_.stride(3), out.at(at[0]).skip(done),
@@ -75,13 +74,12 @@ class Convert {
     return false;
   }
 
-  void run_tuned(const void* x, float scale, int32_t zero_point, void* out, int64_t count) const {
+  void run_microkernel(const void* x, float scale, int32_t zero_point, void* out, int64_t count) const {
     if constexpr (kToIntegers) {
-      tuned_->quantize(static_cast<const float*>(x), 1 / scale,
-                       levels_.into(static_cast<uint8_t*>(out), zero_point), count);
+      microkernel_(static_cast<const float*>(x), 1 / scale,
+                   levels_.into(static_cast<uint8_t*>(out), zero_point), count);
     } else {
-      tuned_->dequantize({static_cast<const uint8_t*>(x), scale, zero_point}, static_cast<float*>(out),
-                         count);
+      microkernel_({static_cast<const uint8_t*>(x), scale, zero_point}, static_cast<float*>(out), count);
     }
   }
 
@@ -104,15 +102,15 @@ class Convert {
   Loop loop_;
   Levels levels_;
   bool refuses_nan_;
-  const Tuned* tuned_ = nullptr;
-  decltype(Tuned::find_range) find_range_ = nullptr;
+  std::conditional_t<kToIntegers, FunctionOf<micro::kQuantize>, FunctionOf<micro::kDequantize>> microkernel_ =
+      nullptr;
+  FunctionOf<micro::kFindRange> find_range_ = nullptr;
 };
 
-/// For each row along the last axis, the scale and zero point of `Affine::covering`.
-class ChooseScale {
+class ChooseScale : public steps::ChooseScale {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
+    const Tensor& x = binding.input(kX);
     const Tensor& scale = binding.output();
     const int last = x.rank - 1;
     RL_EXPECT(x.dtype == DType::kFloat32 && scale.dtype == x.dtype && x.rank > 0 && has_unit_stride(x, last));
@@ -120,16 +118,16 @@ class ChooseScale {
     RL_EXPECT(binding.output(1).dtype == DType::kInt64 && same_shape(binding.output(1), scale));
     rows_ = Loop({&scale, &binding.output(1), &x});
     length_ = x.sizes[last];
-    symmetric_ = binding.integer("symmetric") != 0;
-    least_scale_ = static_cast<float>(binding.real("least_scale"));
-    tuned_ = binding.tuned;
+    symmetric_ = binding.get(kSymmetric);
+    least_scale_ = static_cast<float>(binding.get(kLeastScale));
+    find_range_ = binding.microkernels.function(micro::kFindRange);
     return levels_.bind(binding, DType::kInt32);
   }
 
   void run(Call& call) const {
     call.for_ranges(rows_.count(), length_, [&](int64_t begin, int64_t end, int) {
       rows_.for_each(begin, end, [&](const Loop::Offsets& at) {
-        const Affine affine = choose(call.input(0).as<float>() + at[2]);
+        const Affine affine = choose(call.input(kX).as<float>() + at[2]);
         call.output(0).as<float>()[at[0]] = affine.scale;
         call.output(1).as<int64_t>()[at[1]] = affine.zero_point;
       });
@@ -140,10 +138,13 @@ class ChooseScale {
   Affine choose(const float* row) const {
     float least = 0;
     float greatest = 0;
-    if (tuned_ != nullptr) tuned_->find_range(row, length_, least, greatest);
-    for (int64_t i = 0; tuned_ == nullptr && i < length_; ++i) {
-      if (row[i] < least || std::isnan(row[i])) least = row[i];
-      if (row[i] > greatest) greatest = row[i];
+    if (find_range_ != nullptr) {
+      find_range_(row, length_, least, greatest);
+    } else {
+      for (const float x : std::span(row, length_)) {
+        if (x < least || std::isnan(x)) least = x;
+        if (x > greatest) greatest = x;
+      }
     }
     return Affine::covering(least, greatest, levels_.low, levels_.high, symmetric_, least_scale_);
   }
@@ -153,13 +154,13 @@ class ChooseScale {
   Levels levels_;
   bool symmetric_;
   float least_scale_;
-  const Tuned* tuned_;
+  FunctionOf<micro::kFindRange> find_range_;
 };
 
 }  // namespace
 
-extern const Kernel kQuantize = define<Convert<true>>("quantize", {3});
-extern const Kernel kDequantize = define<Convert<false>>("dequantize", {3});
-extern const Kernel kChooseScale = define<ChooseScale>("choose_scale", {1, 1, 2});
+extern const Kernel kQuantize = define<Convert<true>, steps::Quantize>();
+extern const Kernel kDequantize = define<Convert<false>, steps::Dequantize>();
+extern const Kernel kChooseScale = define<ChooseScale>();
 
 }  // namespace rushlight::kernels

@@ -6,15 +6,18 @@
 namespace rushlight::kernels {
 namespace {
 
-constexpr int64_t kMostTileColumns = kMostTileVectors * kPanel;
+using Step = steps::IntegerLayer;
+
 constexpr int64_t kGenericColumns = LayerResults::kMostApplied;
 constexpr int64_t kChunk = 256;
 constexpr int kNibbleOffset = 8;
 
 template <class Body>
 void with_narrow_type(DType dtype, Body body) {
-  if (size_of(dtype) == 1) return dtype == DType::kInt8 ? body(int8_t{}) : body(uint8_t{});
-  return dtype == DType::kInt16 ? body(int16_t{}) : body(uint16_t{});
+  if (dtype == DType::kInt8) return body(int8_t{});
+  if (dtype == DType::kUint8) return body(uint8_t{});
+  if (dtype == DType::kInt16) return body(int16_t{});
+  return body(uint16_t{});
 }
 
 void sum_columns(const IntegerBlock& block, int32_t* sums) {
@@ -39,43 +42,45 @@ struct IntegerGemm::Task : GemmTask {
 };
 
 Status IntegerGemm::bind(Binding& binding, const GemmShape& shape, const IntegerWeights& weights, int axis) {
-  const DType x_type = binding.input(kImage).dtype;
-  const DType weight_type = weights.nibbles ? DType::kInt8 : binding.input(kWeight).dtype;
+  const DType x_type = binding.input(Step::kX).dtype;
+  const DType weight_type = weights.nibbles ? DType::kInt8 : binding.input(Step::kWeight).dtype;
   RL_EXPECT(is_narrow(x_type) && is_narrow(weight_type));
   shape_ = shape;
   weights_ = weights;
-  RL_TRY(bind_level(binding, "x_zero_point", x_type, zero_point_));
-  RL_TRY(bind_level(binding, "weight_zero_point", weight_type, weight_zero_point_));
+  RL_TRY(bind_level(binding, Step::kXZeroPoint, x_type, zero_point_));
+  RL_TRY(bind_level(binding, Step::kWeightZeroPoint, weight_type, weight_zero_point_));
   RL_TRY(results_.bind(binding, axis, shape.out_stride, shape.residual_stride));
   RL_EXPECT(shape.depth > 0 && shape.depth % results_.blocks() == 0);
   block_depth_ = shape.depth / results_.blocks();
   weight_shift_ = weight_type == DType::kUint8 ? -INT8_MIN : 0;
-  const int64_t pair_sum = binding.integer("pair_sum", kMaxCount);
+  const int64_t pair_sum = binding.get(Step::kPairSum);
+  microkernel_ = binding.microkernels.find(micro::kSafePairGemm, micro::kBytes);
   has_safe_pairs_ =
-      binding.tuned != nullptr && pair_sum <= binding.tuned->safe_pair_sum && weight_shift_ == 0;
+      microkernel_.function != nullptr && pair_sum <= microkernel_.packing.pair_sum && weight_shift_ == 0;
+  if (!has_safe_pairs_) microkernel_ = binding.microkernels.find(micro::kIntegerGemm, micro::kBytes);
   if (binding.output().element_count() == 0) return {};
 
-  const bool is_tuned = x_type == DType::kUint8 && size_of(weight_type) == 1 && results_.can_be_tuned() &&
-                        shape.taps <= kMostTunedDepth / block_depth_ &&
-                        (results_.blocks() == 1 || block_depth_ % kQuad == 0);
-  tuned_ = is_tuned ? binding.tuned : nullptr;
-  tile_columns_ =
-      tuned_ != nullptr ? round_up(int64_t{tuned_->lanes} * tuned_->tile_vectors, kPanel) : kGenericColumns;
-  tasks_.bind(binding, shape, kIntegerTileRows, tile_columns_, size_of(x_type));
-  rows_ = binding.reserve_per_thread(Checked(tasks_.most_rows()) * 3 * sizeof(float));
-  if (tuned_ == nullptr) {
+  const bool fits_microkernel = x_type == DType::kUint8 && size_of(weight_type) == 1 &&
+                                results_.fits_microkernel() && shape.taps <= kMostExactDepth / block_depth_ &&
+                                (results_.blocks() == 1 || block_depth_ % kQuad == 0);
+  if (!fits_microkernel) microkernel_ = {};
+  const bool is_generic = microkernel_.function == nullptr;
+  tile_columns_ = is_generic ? kGenericColumns : round_up(microkernel_.tile.columns, kPanel);
+  tasks_.bind(binding, shape, is_generic ? 1 : microkernel_.tile.rows, tile_columns_, size_of(x_type));
+  // The sums of one tile's columns, and then the three arrays of `Rows`.
+  rows_ = binding.reserve_per_thread((tile_columns_ + 3 * tasks_.most_rows()) * int64_t{sizeof(float)});
+  if (is_generic) {
     panels_ =
         binding.reserve_per_thread(Checked(shape.taps) * block_depth_ * kGenericColumns * sizeof(double));
     return {};
   }
   tap_bytes_ = round_up(shape.depth, 2 * kQuad) * kPanel;
   reads_stored_panels_ =
-      weights.is_standard() && weight_shift_ == 0 && binding.optional(kWeightSums) != nullptr;
+      weights.is_standard() && weight_shift_ == 0 && binding.optional(Step::kWeightSums) != nullptr;
   if (!reads_stored_panels_ || weights.nibbles)
     panels_ = binding.reserve_per_thread(Checked(shape.taps) * tap_bytes_ * (tile_columns_ / kPanel));
-  if (tuned_->rearranges_weights)
-    rearranged_ =
-        binding.reserve_per_thread(Checked(shape.taps) * round_up(block_depth_, 4 * kQuad) * kPanel);
+  if (const int64_t multiple = microkernel_.packing.repacked_depth; multiple != 0)
+    repacked_ = binding.reserve_per_thread(Checked(shape.taps) * round_up(block_depth_, multiple) * kPanel);
   if (shape.depth % kQuad != 0)
     padded_rows_ =
         binding.reserve_per_thread(Checked(tasks_.most_rows()) * shape.taps * round_up(shape.depth, kQuad));
@@ -84,10 +89,15 @@ Status IntegerGemm::bind(Binding& binding, const GemmShape& shape, const Integer
 
 void IntegerGemm::run(const Call& call, Locate locate) const {
   tasks_.run(call, shape_, [&](const GemmTask& part) {
-    auto* numbers = call.scratch<uint32_t>(rows_, part.thread);
+    auto* numbers = call.scratch<uint32_t>(rows_, part.thread) + tile_columns_;
     const Rows rows{reinterpret_cast<float*>(numbers), numbers + part.rows, numbers + 2 * part.rows};
-    const Task task{part, call, locate(part, rows), rows, call.optional(kRowScale) != nullptr};
-    tuned_ != nullptr ? run_tuned(task) : run_generic(task);
+    const Task task{part, call, locate(part, rows), rows,
+                    call.optional(steps::IntegerMatmul::kRowScale) != nullptr};
+    if (microkernel_.function != nullptr) {
+      run_microkernel(task);
+    } else {
+      run_generic(task);
+    }
     results_.finish(call, offsets(task, task.first_column), task.rows, task.columns);
   });
 }
@@ -98,7 +108,7 @@ LayerOffsets IntegerGemm::offsets(const Task& task, int64_t column) const {
           task.at.out + task.first_row * shape_.out_stride + column};
 }
 
-void IntegerGemm::run_tuned(const Task& task) const {
+void IntegerGemm::run_microkernel(const Task& task) const {
   const WeightLayout& layout = weights_.layout;
   const bool needs_row_terms = weight_zero_point_ != weight_shift_;
   const bool is_in_place = reads_stored_panels_ && !weights_.nibbles;
@@ -107,10 +117,10 @@ void IntegerGemm::run_tuned(const Task& task) const {
     std::fill_n(task.per_row.scales, task.rows, 1.0f);
     std::fill_n(task.per_row.zero_points, task.rows, zero_point_);
   }
-  std::fill_n(task.per_row.terms, task.has_row_scales ? task.rows : 0, 0);
+  if (task.has_row_scales) std::fill_n(task.per_row.terms, task.rows, 0);
 
   auto* panels = task.call.scratch<int8_t>(panels_, task.thread);
-  std::array<int32_t, kMostTileColumns> sums{};
+  auto* sums = task.call.scratch<int32_t>(rows_, task.thread);
   IntegerBlock block{.rows = task.table.slots,
                      .row_count = task.rows,
                      .taps = shape_.taps,
@@ -118,16 +128,17 @@ void IntegerGemm::run_tuned(const Task& task) const {
                      .quads = ceil_div(block_depth_, kQuad),
                      .weights_tap_stride = is_in_place ? layout.tap_stride : tap_bytes_,
                      .panel_stride = is_in_place ? layout.panel_stride : shape_.taps * tap_bytes_,
-                     .rearranged = task.call.scratch<int8_t>(rearranged_, task.thread),
+                     .column_sums = sums,
+                     .repacked = task.call.scratch<int8_t>(repacked_, task.thread),
                      .zero_point = static_cast<uint32_t>(zero_point_),
                      .row_zero_points = task.per_row.zero_points,
                      .row_terms = task.per_row.terms,
                      .row_scales = task.has_row_scales || needs_row_terms ? task.per_row.scales : nullptr};
   const int64_t end = task.first_column + task.columns;
-  const int64_t tile_width = int64_t{tuned_->lanes} * tuned_->tile_vectors;
+  const int64_t tile_width = microkernel_.tile.columns;
   for (int64_t column = task.first_column; column < end; column += tile_columns_) {
     const int64_t columns = std::min(tile_columns_, end - column);
-    const auto* stored = task.call.input(kWeight).as<int8_t>() + task.at.weight;
+    const auto* stored = task.call.input(Step::kWeight).as<int8_t>() + task.at.weight;
     const int8_t* weights = is_in_place ? stored + column / kPanel * layout.panel_stride : panels;
     const int8_t* next = reads_stored_panels_ && column + columns < shape_.columns
                              ? stored + (column + columns) / kPanel * layout.panel_stride
@@ -148,14 +159,12 @@ void IntegerGemm::run_tuned(const Task& task) const {
         block.prefetch = next;
         block.epilogue = results_.epilogue(task.call, at, number);
         if (reads_stored_panels_) {
-          const Tensor& given = task.call.input(kWeightSums);
-          std::copy_n(given.as<int32_t>() + number * given.sizes[1] + at.channel, block.columns,
-                      sums.begin());
+          const Tensor& given = task.call.input(Step::kWeightSums);
+          std::copy_n(given.as<int32_t>() + number * given.sizes[1] + at.channel, block.columns, sums);
         } else {
-          sum_columns(block, sums.data());
+          sum_columns(block, sums);
         }
-        block.column_sums = sums.data();
-        tuned_->integer_gemm[has_safe_pairs_ ? 1 : 0][ceil_div(block.columns, tuned_->lanes) - 1](block);
+        microkernel_.function(block);
       }
     }
   }
@@ -224,19 +233,19 @@ void IntegerGemm::pack(const Task& task, int64_t column, int64_t columns, int8_t
 void IntegerGemm::read_weights(const Task& task, int64_t column, int64_t tap, int64_t k, StridedSpan out,
                                int64_t count) const {
   const WeightLayout& layout = weights_.layout;
-  const StridedSpan start = StridedSpan(task.call.input(kWeight), layout.depth_stride)
+  const StridedSpan start = StridedSpan(task.call.input(Step::kWeight), layout.depth_stride)
                                 .at(offsets(task, column).weight + tap * layout.tap_stride);
-  if (weights_.run == 1 && !weights_.nibbles) return copy_span(start.skip(k), out, count);
+  if (weights_.group == 1 && !weights_.nibbles) return copy_span(start.skip(k), out, count);
   for (int64_t done = 0, length = 0; done < count; done += length) {
-    const int64_t run = (k + done) / weights_.run;
-    const int64_t place = (k + done) % weights_.run;
-    length = std::min({weights_.run - place, count - done, kQuad});
-    StridedSpan from = start.skip(weights_.nibbles ? run / 2 : run).at(place);
+    const int64_t group = (k + done) / weights_.group;
+    const int64_t place = (k + done) % weights_.group;
+    length = std::min({weights_.group - place, count - done, kQuad});
+    StridedSpan from = start.skip(weights_.nibbles ? group / 2 : group).at(place);
     from.stride = 1;
     int8_t halves[kQuad];
     for (int64_t i = 0; weights_.nibbles && i < length; ++i)
       halves[i] =
-          static_cast<int8_t>((std::to_integer<int>(from.data[i]) >> run % 2 * 4 & 15) - kNibbleOffset);
+          static_cast<int8_t>((std::to_integer<int>(from.data[i]) >> group % 2 * 4 & 15) - kNibbleOffset);
     copy_span(weights_.nibbles ? StridedSpan(halves, DType::kInt8) : from, out.skip(done), length);
   }
 }
@@ -272,7 +281,7 @@ IntegerGemm::GenericSums IntegerGemm::multiply_row(const Task& task, int64_t row
   const double zero_point =
       task.has_row_scales ? static_cast<int32_t>(task.per_row.zero_points[row]) : zero_point_;
   std::array<double, kGenericColumns> sums{};
-  with_narrow_type(task.call.input(kImage).dtype, [&]<class T>(T) {
+  with_narrow_type(task.call.input(Step::kX).dtype, [&]<class T>(T) {
     for (int64_t tap = 0; tap < shape_.taps; ++tap) {
       for (const T x :
            std::span(static_cast<const T*>(task.table.tap(tap)[row]) + block * block_depth_, block_depth_)) {

@@ -1,13 +1,13 @@
 #pragma once
 
-// The integer matrix product behind matmul and convolution.
+// The integer GEMM behind matmul and convolution.
 
 #include "kernels/integer/layer.h"
 
 namespace rushlight::kernels {
 
 /// Up to this depth, sums of bytes by bytes fit in 32 bits.
-inline constexpr int64_t kMostTunedDepth = 32768;
+inline constexpr int64_t kMostExactDepth = 32768;
 
 class IntegerGemm {
  public:
@@ -21,8 +21,7 @@ class IntegerGemm {
   /// Fills in the task's table, and its rows' scales and zero points if it has any.
   using Locate = FunctionRef<LayerOffsets(const GemmTask& task, const Rows& rows)>;
 
-  /// Reads the zero points, and the attribute `pair_sum`, which promises that no two neighbouring weights add
-  /// up to more in magnitude. `axis` is that of the output's channels.
+  /// `axis` is that of the output's channels.
   Status bind(Binding& binding, const GemmShape& shape, const IntegerWeights& weights, int axis);
   void run(const Call& call, Locate locate) const;
 
@@ -34,7 +33,7 @@ class IntegerGemm {
   struct Task;
   using GenericSums = std::array<float, LayerResults::kMostApplied>;
 
-  void run_tuned(const Task& task) const;
+  void run_microkernel(const Task& task) const;
   void run_generic(const Task& task) const;
   GenericSums multiply_row(const Task& task, int64_t row, int64_t block, const double* weights) const;
   void pad_rows(const Task& task) const;
@@ -49,7 +48,7 @@ class IntegerGemm {
   IntegerWeights weights_;
   LayerResults results_;
   GemmTasks tasks_;
-  const Tuned* tuned_;
+  Microkernel<FunctionOf<micro::kIntegerGemm>> microkernel_;
   int32_t zero_point_;
   int32_t weight_zero_point_;
   /// What `pack` takes from each weight to make it a signed byte.
@@ -62,7 +61,7 @@ class IntegerGemm {
   Scratch rows_;
   Scratch padded_rows_;
   Scratch panels_;
-  Scratch rearranged_;
+  Scratch repacked_;
 };
 
 }  // namespace rushlight::kernels

@@ -4,30 +4,32 @@
 
 namespace rushlight::kernels {
 
+using Step = steps::IntegerLayer;
+
 Status IntegerWeights::bind_packed(Binding& binding, int64_t panel, int64_t depth) {
-  const Tensor& weight = binding.input(kWeight);
+  const Tensor& weight = binding.input(Step::kWeight);
   const int last = weight.rank - 1;
-  run = weight.sizes[last];
-  nibbles = binding.integer("nibbles") != 0;
-  RL_EXPECT(panel > 0 && run > 0 && weight.sizes[last - 1] == panel && has_unit_stride(weight, last));
-  RL_EXPECT(weight.sizes[last - 2] == ceil_div(depth, nibbles ? 2 * run : run));
+  group = weight.sizes[last];
+  nibbles = binding.get(Step::kNibbles);
+  RL_EXPECT(panel > 0 && group > 0 && weight.sizes[last - 1] == panel && has_unit_stride(weight, last));
+  RL_EXPECT(weight.sizes[last - 2] == ceil_div(depth, nibbles ? 2 * group : group));
   RL_EXPECT(!nibbles || weight.dtype == DType::kUint8);
   layout = {
       .panel = panel, .column_stride = weight.strides[last - 1], .depth_stride = weight.strides[last - 2]};
-  if (weight.sizes[last - 2] <= 1) layout.depth_stride = panel * run;
+  if (weight.sizes[last - 2] <= 1) layout.depth_stride = panel * group;
   return {};
 }
 
 bool IntegerWeights::is_standard() const {
-  return run == kQuad && layout.panel == kPanel && layout.column_stride == kQuad &&
+  return group == kQuad && layout.panel == kPanel && layout.column_stride == kQuad &&
          layout.depth_stride == kPanel * kQuad;
 }
 
 Status LayerResults::bind(Binding& binding, int axis, int64_t out_stride, int64_t residual_stride) {
-  const Tensor* bias = binding.optional(kBias);
-  const Tensor* residual = binding.optional(kResidual);
-  const Tensor* scale = binding.optional(kScale);
-  const Tensor* sums = binding.optional(kWeightSums);
+  const Tensor* bias = binding.optional(Step::kBias);
+  const Tensor* residual = binding.optional(Step::kResidual);
+  const Tensor* scale = binding.optional(Step::kScale);
+  const Tensor* sums = binding.optional(Step::kWeightSums);
   const Tensor& out = binding.output();
   RL_EXPECT(scale != nullptr && scale->dtype == DType::kFloat32 && scale->rank == 2 &&
             scale->is_contiguous());
@@ -41,7 +43,7 @@ Status LayerResults::bind(Binding& binding, int axis, int64_t out_stride, int64_
   blocks_ = scale->sizes[0];
   out_stride_ = out_stride;
   residual_stride_ = residual_stride;
-  residual_scale_ = static_cast<float>(binding.real("residual_scale", 1));
+  residual_scale_ = static_cast<float>(binding.get(Step::kResidualScale));
   if (dtype_ == DType::kFloat32) return activation_.bind(binding, dtype_, true);
   RL_EXPECT(is_narrow(dtype_) && blocks_ == 1);
   RL_TRY(levels_.bind(binding, dtype_));
@@ -51,7 +53,7 @@ Status LayerResults::bind(Binding& binding, int axis, int64_t out_stride, int64_
 }
 
 Epilogue LayerResults::epilogue(const Call& call, const LayerOffsets& at, int64_t block) const {
-  const Tensor& scale = call.input(kScale);
+  const Tensor& scale = call.input(Step::kScale);
   const bool is_last = block + 1 == blocks_;
   Epilogue epilogue{.scale = scale.as<float>() + block * scale.sizes[1] + at.channel,
                     .addend_stride = block == 0 ? residual_stride_ : out_stride_,
@@ -65,8 +67,8 @@ Epilogue LayerResults::epilogue(const Call& call, const LayerOffsets& at, int64_
     epilogue.addend = epilogue.out;
     return epilogue;
   }
-  if (const Tensor* bias = call.optional(kBias)) epilogue.bias = bias->as<float>() + at.channel;
-  if (const Tensor* residual = call.optional(kResidual))
+  if (const Tensor* bias = call.optional(Step::kBias)) epilogue.bias = bias->as<float>() + at.channel;
+  if (const Tensor* residual = call.optional(Step::kResidual))
     epilogue.addend = StridedSpan(*residual, 1).at(at.residual).data;
   return epilogue;
 }

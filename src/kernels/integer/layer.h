@@ -1,13 +1,6 @@
 #pragma once
 
-// What the integer convolution and matmul have in common. For each block b of the input channels, and each
-// output channel c:
-//
-//   sum[b] = the exact sum of (x - x_zero_point) * (weight - weight_zero_point)
-//   out    = sum[0] * scale[0, c] + bias[c] + residual * residual_scale + sum[1] * scale[1, c] + ...
-//
-// in float32 and in that order. A float32 output then gets its `activation`. An integer one has a single
-// block, and is rounded and clamped to `low` and `high`; its zero point is part of the bias.
+// What the kernels of `steps::IntegerLayer` share.
 
 #include "kernels/gemm_tasks.h"
 #include "kernels/integer/levels.h"
@@ -15,28 +8,10 @@
 
 namespace rushlight::kernels {
 
-/// The positions of a layer's inputs.
-enum LayerInput : uint8_t {
-  kImage,
-  kWeight,
-  kBias,      ///< Optional.
-  kResidual,  ///< Optional, and of the output's type.
-  kScale,
-  /// Optional: the int32 sums of the weights, shaped like the scale. They only save time.
-  kWeightSums,
-  /// Optional, for a matmul: a factor for each row's sums, and a zero point in place of `x_zero_point`.
-  kRowScale,
-  kRowZeroPoint,
-};
-
-/// Where weight (tap, k, column) lies.
-///
-/// Packed weights end in the axes [ceil(depth / run), panel, run], so that `run` neighbours in depth lie side
-/// by side. With the attribute `nibbles` a byte holds two weights, each plus 8: in its low half that of its
-/// own place, and in its high half the one that is `run` further on. Those axes then cover twice the depth.
+/// Where weight (tap, k, column) lies. A group is the neighbours in depth that lie side by side.
 struct IntegerWeights {
-  WeightLayout layout;  ///< Its `depth_stride` is between runs.
-  int64_t run = 1;
+  WeightLayout layout;  ///< Its `depth_stride` is between groups.
+  int64_t group = 1;
   bool nibbles = false;
 
   /// Reads the last three axes, which must cover the depth. Leaves the strides of panels and taps to the
@@ -61,11 +36,11 @@ class LayerResults {
 
   int64_t blocks() const { return blocks_; }
   const Activation& activation() const { return activation_; }
-  bool can_be_tuned() const { return dtype_ == DType::kUint8 || dtype_ == DType::kFloat32; }
+  bool fits_microkernel() const { return dtype_ == DType::kUint8 || dtype_ == DType::kFloat32; }
 
   /// For the results from `at` on.
   Epilogue epilogue(const Call& call, const LayerOffsets& at, int64_t block) const;
-  /// What tuned code does with an epilogue, for the first `count` columns of one row, and for any type.
+  /// What a microkernel does with an epilogue, for the first `count` columns of one row, and for any type.
   void apply(const Epilogue& epilogue, int64_t row, float* sums, int64_t count) const;
   /// After the last block.
   void finish(const Call& call, const LayerOffsets& at, int64_t rows, int64_t columns) const;

@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "kernels/kernel.h"
-#include "kernels/tuned.h"
+#include "kernels/microkernel_operations.h"
 
 namespace rushlight::kernels {
 
@@ -14,22 +14,22 @@ constexpr bool is_narrow(DType dtype) {
 }
 
 /// Reads an attribute that must be a value of an integer type.
-inline Status bind_level(Binding& binding, std::string_view name, DType dtype, int32_t& level) {
-  const int64_t given = binding.integer(name);
+inline Status bind_level(Binding& binding, const steps::Integer& key, DType dtype, int32_t& level) {
+  const int64_t given = binding.get(key);
   RL_EXPECT(least_of(dtype) <= given && given <= greatest_of(dtype));
   level = static_cast<int32_t>(given);
   return {};
 }
 
-/// The integers that a step's output may hold: those from the attribute `low` to `high`.
+/// The integers that a step's output may hold.
 struct Levels {
   int32_t low;
   int32_t high;
 
   Status bind(Binding& binding, DType dtype) {
     RL_EXPECT(is_narrow(dtype) || dtype == DType::kInt32);
-    RL_TRY(bind_level(binding, "low", dtype, low));
-    RL_TRY(bind_level(binding, "high", dtype, high));
+    RL_TRY(bind_level(binding, steps::WithLevels::kLow, dtype, low));
+    RL_TRY(bind_level(binding, steps::WithLevels::kHigh, dtype, high));
     RL_EXPECT(low <= high);
     return {};
   }

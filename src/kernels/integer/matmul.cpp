@@ -4,15 +4,10 @@
 namespace rushlight::kernels {
 namespace {
 
-/// The layer of `layer.h`, for `a` as [..., M, K].
-///
-/// The weights are [..., K, N] with the same leading sizes, or [K, N] for all of them. With the attribute
-/// `panel` they are packed, behind an axis of ceil(N / panel) panels. The rows' scales and zero points are
-/// [..., M, 1].
-class IntegerMatmul {
+class IntegerMatmul : public steps::IntegerMatmul {
  public:
   Status bind(Binding& binding) {
-    const Tensor& a = binding.input(kImage);
+    const Tensor& a = binding.input(kX);
     const Tensor& b = binding.input(kWeight);
     const Tensor* residual = binding.optional(kResidual);
     const Tensor& out = binding.output();
@@ -23,7 +18,7 @@ class IntegerMatmul {
 
     const int64_t depth = a.sizes[last];
     const int64_t columns = out.sizes[last];
-    const int64_t panel = binding.integer("panel");
+    const int64_t panel = binding.get(kPanelWidth);
     const bool shared = panel != 0 || b.rank == 2;
     IntegerWeights weights;
     if (panel != 0) {
@@ -54,7 +49,7 @@ class IntegerMatmul {
   }
 
   void run(Call& call) const {
-    const StridedSpan a(call.input(kImage), 1);
+    const StridedSpan a(call.input(kX), 1);
     const auto* scales = data_or_null<float>(call.optional(kRowScale));
     const auto* zero_points = data_or_null<int64_t>(call.optional(kRowZeroPoint));
     gemm_.run(call, [&](const GemmTask& task, const IntegerGemm::Rows& rows) {
@@ -74,7 +69,7 @@ class IntegerMatmul {
 
  private:
   static Status check_row_scales(const Binding& binding) {
-    const Tensor& a = binding.input(kImage);
+    const Tensor& a = binding.input(kX);
     const Tensor* scales = binding.optional(kRowScale);
     const Tensor* zero_points = binding.optional(kRowZeroPoint);
     if (scales == nullptr && zero_points == nullptr) return {};
@@ -92,6 +87,6 @@ class IntegerMatmul {
 
 }  // namespace
 
-extern const Kernel kIntegerMatmul = define<IntegerMatmul>("integer_matmul", {2, kRowZeroPoint + 1});
+extern const Kernel kIntegerMatmul = define<IntegerMatmul>();
 
 }  // namespace rushlight::kernels

@@ -2,7 +2,6 @@
 
 #include "kernels/integer/levels.h"
 #include "kernels/pool_windows.h"
-#include "kernels/selection.h"
 #include "kernels/strided_span.h"
 
 namespace rushlight::kernels {
@@ -10,40 +9,39 @@ namespace {
 
 constexpr int64_t kChunk = 256;
 // Float32 sums of this many bytes are exact.
-constexpr int64_t kMostTunedTaps = 65536;
+constexpr int64_t kMostExactTaps = 65536;
 
-/// For each of the `PoolWindows`, the largest integer, or else
-/// clamp(round(sum(x - x_zero_point) * (scale / divisor)) + zero_point, low, high).
-class IntegerPool {
+class IntegerPool : public steps::IntegerPool {
  public:
   Status bind(Binding& binding) {
-    const Tensor& x = binding.input(0);
+    const Tensor& x = binding.input(kX);
     const Tensor& out = binding.output();
-    const std::string_view kind = binding.text("kind");
+    const std::string_view kind = binding.get(kKind);
     is_max_ = kind == "max";
     RL_REQUIRE(is_max_ || kind == "mean", kUnsupported, "there is no '{}' pooling for quantized tensors",
                kind);
     RL_EXPECT(is_narrow(x.dtype) && is_narrow(out.dtype) && (!is_max_ || x.dtype == out.dtype));
     RL_TRY(windows_.bind(binding));
-    if (x.dtype == DType::kUint8 && out.dtype == x.dtype && windows_.can_be_tuned() &&
-        windows_.taps() <= kMostTunedTaps && is_selected(kind))
-      tuned_ = binding.tuned;
+    if (x.dtype == DType::kUint8 && out.dtype == x.dtype && windows_.fits_microkernel() &&
+        windows_.taps() <= kMostExactTaps)
+      microkernel_ = binding.microkernels.function(is_max_ ? micro::kMaxPool : micro::kSumPool, {x.dtype});
     if (is_max_) return {};
-    if (tuned_ != nullptr)
+    quantize_ = binding.microkernels.function(micro::kQuantize);
+    if (microkernel_ != nullptr)
       sums_ = binding.reserve_per_thread(Checked(as_volume(out).sizes[4]) * out.sizes[1] * sizeof(float));
-    scale_ = static_cast<float>(binding.real("scale"));
-    RL_TRY(bind_level(binding, "x_zero_point", x.dtype, x_zero_point_));
-    RL_TRY(bind_level(binding, "zero_point", out.dtype, zero_point_));
+    scale_ = static_cast<float>(binding.get(kScale));
+    RL_TRY(bind_level(binding, kXZeroPoint, x.dtype, x_zero_point_));
+    RL_TRY(bind_level(binding, kZeroPoint, out.dtype, zero_point_));
     return levels_.bind(binding, out.dtype);
   }
 
   void run(Call& call) const {
-    const Tensor x = as_volume(call.input(0));
+    const Tensor x = as_volume(call.input(kX));
     const Tensor out = as_volume(call.output());
-    windows_.for_rows(call, tuned_ != nullptr, [&](OutputRow row, int thread) {
-      if (tuned_ != nullptr)
-        return run_tuned(windows_.tuned_row(call, x, row, thread), out, row,
-                         call.scratch<float>(sums_, thread));
+    windows_.for_rows(call, microkernel_ != nullptr, [&](OutputRow row, int thread) {
+      if (microkernel_ != nullptr)
+        return run_microkernel(windows_.row_arguments(call, x, row, thread), out, row,
+                               call.scratch<float>(sums_, thread));
       for (int64_t column = 0; column < out.sizes[4]; ++column) {
         for (int64_t channel = 0; channel < out.sizes[1]; channel += kChunk)
           run_generic(x, out, row, column, channel);
@@ -56,18 +54,18 @@ class IntegerPool {
     return scale_ / static_cast<float>(windows_.divisor(box));
   }
 
-  void run_tuned(WindowRow line, const Tensor& out, OutputRow row, float* sums) const {
+  void run_microkernel(WindowRow line, const Tensor& out, OutputRow row, float* sums) const {
     uint8_t* results = out.as<uint8_t>() + row.offset_in(out);
     if (is_max_) {
       line.epilogue = {.out = results, .out_stride = out.strides[4]};
-      return tuned_->byte_max_pool(line);
+      return microkernel_(line);
     }
     line.zero_point = x_zero_point_;
     line.epilogue = {.out = sums, .out_stride = line.channels, .low = -HUGE_VALF, .high = HUGE_VALF};
-    tuned_->byte_sum_pool(line);
+    microkernel_(line);
     for (int64_t column = 0; column < line.out_width; ++column) {
-      tuned_->quantize(sums + column * line.channels, factor(windows_.box(row, column)),
-                       levels_.into(results + column * out.strides[4], zero_point_), line.channels);
+      quantize_(sums + column * line.channels, factor(windows_.box(row, column)),
+                levels_.into(results + column * out.strides[4], zero_point_), line.channels);
     }
   }
 
@@ -96,12 +94,13 @@ class IntegerPool {
   int32_t x_zero_point_;
   int32_t zero_point_;
   Levels levels_;
-  const Tuned* tuned_ = nullptr;
+  FunctionOf<micro::kMaxPool> microkernel_ = nullptr;
+  FunctionOf<micro::kQuantize> quantize_;
   Scratch sums_;
 };
 
 }  // namespace
 
-extern const Kernel kIntegerPool = define<IntegerPool>("integer_pool", {1});
+extern const Kernel kIntegerPool = define<IntegerPool>();
 
 }  // namespace rushlight::kernels

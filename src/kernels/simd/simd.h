@@ -172,6 +172,18 @@ template <int kCount, class Body>
   (std::make_integer_sequence<int, kCount>());
 }
 
+/// Calls the function that `pick` gives for `number`, which is below `kCount` and which it gets as a
+/// constant.
+template <int kCount, class Arguments, class Pick>
+inline void call_variant(int64_t number, const Arguments& arguments, Pick /*pick*/) {
+  [&]<int... kNumber>(std::integer_sequence<int, kNumber...>) {
+    static constexpr void (*kVariants[])(const Arguments&) = {
+        Pick{}(std::integral_constant<int, kNumber>())...};
+    kVariants[kCount > 1 ? number : 0](arguments);
+  }
+  (std::make_integer_sequence<int, kCount>());
+}
+
 /// Calls `body(offset, lanes)` for each vector of `count` elements.
 template <class Body>
 inline void for_vectors(int64_t count, Body body) {

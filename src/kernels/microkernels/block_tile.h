@@ -1,10 +1,10 @@
 #pragma once
 
-// Products with the weights of `blocks.h`. A lone row decodes them in registers, since memory sets its pace.
+// Products with weights in blocks. A lone row decodes them in registers, since memory sets its pace.
 // Many rows decode them once, into the first-level cache.
 
+#include "kernels/microkernel_operations.h"
 #include "kernels/simd/simd.h"
-#include "kernels/tuned.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -23,7 +23,7 @@ inline constexpr uint8_t kZeroCode = kBits == 8 ? 128 : -kLeastTableLevel;
 /// The same in each lane.
 inline Sums quad_of(const int8_t* levels) { return Sums{} + load_as<uint32_t>(levels); }
 
-inline void round_row(const float* x, int64_t blocks, int bits, InputBlock* out, int64_t stride) {
+inline void round_blocks(const float* x, int64_t blocks, int bits, InputBlock* out, int64_t stride) {
   constexpr int kVectors = kBlockDepth / kLanes;
   const float zero_code = kWeightsAreSigned ? 0 : bits == 8 ? kZeroCode<8> : kZeroCode<4>;
   // Compared as integers, a NaN is the largest of all, and so it reaches the scale.
@@ -112,7 +112,7 @@ inline Vec add_scaled_sums(Vec total, Sums sums, Vec scales, const InputBlock& i
 }
 
 template <int kBits>
-inline void block_row(const BlockProduct& arguments) {
+inline void block_gemv(const BlockProduct& arguments) {
   constexpr int kVectors = kBlockPanel / kLanes;
   // A mapped file has small pages, at whose ends the CPU's own prefetcher stops.
   constexpr int64_t kAhead = 4096;
@@ -192,7 +192,7 @@ template <bool kHasEightBits>
 }
 
 template <int kBits>
-inline void block_tiles(const BlockProduct& product) {
+inline void block_gemm(const BlockProduct& product) {
   const BlockReader<kBits> reader(product.levels);
   for (int64_t index = 0; index < product.blocks; ++index) {
     const uint8_t* block = product.weights + index * kBlockBytes<kBits>;
@@ -213,13 +213,6 @@ inline void block_tiles(const BlockProduct& product) {
           upcoming + tile % (kBlockBytes<kBits> / kCacheLine) * product.blocks * kCacheLine);
     }
   }
-}
-
-constexpr BlockKernels block_kernels() {
-  return {kBlockTileRows,
-          round_row,
-          {block_row<4>, block_row<6>, block_row<8>},
-          {block_tiles<4>, block_tiles<6>, block_tiles<8>}};
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 // Elementwise functions to, from and between bytes. The generic kernels define their meaning.
 
+#include "kernels/microkernel_operations.h"
 #include "kernels/simd/simd.h"
-#include "kernels/tuned.h"
 
 namespace rushlight::kernels {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <type_traits>
 
-#include "kernels/tuned/window_row.h"
+#include "kernels/microkernels/window_row.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -174,9 +174,9 @@ template <class Pixels, int kSize, int kStride, int kRows, int... kVector>
 template <class Pixels, int kSize, int kStride, int kRows>
 void roll_depthwise(const WindowRow& w) {
   int64_t next = 0;
-  // Where the registers hold two, each hides the latency of the other's sums.
+  // Where 32 registers hold two, each hides the latency of the other's sums.
   constexpr bool kHasRoom = std::is_same_v<Pixels, FloatPixels> || kMultiplier == Multiplier::kBroadcast;
-  if constexpr (kSize == 3 && kTileVectors == kMostTileVectors && kHasRoom) {
+  if constexpr (kSize == 3 && kTileVectors >= 4 && kHasRoom) {
     for (; next + int64_t{2} * kLanes <= w.channels; next += int64_t{2} * kLanes)
       roll<Pixels, kSize, kStride, kRows, 0, 1>(w, next);
   }
@@ -189,7 +189,10 @@ void roll_depthwise(const WindowRow& w) {
 template <class Pixels, int kSize, int kStride, int kRows = kSize>
 inline bool try_rolling(const WindowRow& w) {
   if (w.size != kSize || w.stride != kStride) return false;
-  if (w.row_count == kRows) return roll_depthwise<Pixels, kSize, kStride, kRows>(w), true;
+  if (w.row_count == kRows) {
+    roll_depthwise<Pixels, kSize, kStride, kRows>(w);
+    return true;
+  }
   // At an edge it has at least half of its rows, and over one axis it has one.
   constexpr int kFewer = kRows - 1 > kSize / 2 ? kRows - 1 : 1;
   if constexpr (kRows > 1) return try_rolling<Pixels, kSize, kStride, kFewer>(w);

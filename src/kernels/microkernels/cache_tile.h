@@ -1,12 +1,14 @@
 #pragma once
 
-// What attention over a cache is made of. Keys and values are widened in registers, once for all rows.
+// The microkernels of the KV cache and RoPE. Keys and values are widened in registers, once for all rows.
 
+#include "kernels/microkernel_operations.h"
 #include "kernels/simd/simd.h"
-#include "kernels/tuned.h"
 
 namespace rushlight::kernels {
 namespace {
+
+inline constexpr int kCacheRows = 6;
 
 inline Vec load_cached(const float* from) { return load(from); }
 inline Vec load_cached(const uint16_t* from) { return load_float16(from); }
@@ -15,7 +17,7 @@ inline Vec load_cached(const uint8_t* from) { return to_floats(load_bytes(from) 
 template <class T, int kRows, int kVectors>
 inline void cache_tile(const CacheProduct& product, int64_t column) {
   // With few rows, memory sets the pace.
-  constexpr bool kFetches = kRows < kTileRows;
+  constexpr bool kFetches = kRows < kCacheRows;
   constexpr int64_t kAhead = 8192;
   Vec sums[kRows][kVectors];
   const T* cached[kVectors];
@@ -55,11 +57,10 @@ inline void cache_product(const CacheProduct& arguments) {
   }
 }
 
-template <int... kRow>
-constexpr void list_cache_products(Tuned& tuned, std::integer_sequence<int, kRow...> /*rows*/) {
-  ((tuned.cache_product[0][kRow] = cache_product<float, kRow + 1>), ...);
-  ((tuned.cache_product[1][kRow] = cache_product<uint16_t, kRow + 1>), ...);
-  ((tuned.cache_product[2][kRow] = cache_product<uint8_t, kRow + 1>), ...);
+template <class T>
+void cache_gemm(const CacheProduct& product) {
+  call_variant<kCacheRows>(product.row_count - 1, product,
+                           [](auto number) { return cache_product<T, number + 1>; });
 }
 
 /// As `Float16::from`. `out` has room for whole vectors.
@@ -76,7 +77,7 @@ inline void to_float16(const float* x, uint16_t* out, int64_t count) {
   });
 }
 
-inline void rotate(const float* x, const float* cosines, const float* sines, float* out, int64_t half) {
+inline void rope(const float* x, const float* cosines, const float* sines, float* out, int64_t half) {
   for_vectors(half, [&](int64_t i, auto lanes) {
     const int64_t j = i + half;
     const Vec a = lanes.read(x + i);

@@ -1,9 +1,9 @@
 #pragma once
 
 // The integer tile for an instruction that multiplies 2 x 8 bytes by 8 x 2. Stored weights are four deep, so
-// each block of them is first rearranged, which many rows repay.
+// each block of them is first repacked, which many rows repay.
 
-#include "kernels/tuned/integer_tile.h"
+#include "kernels/microkernels/integer_tile.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -12,7 +12,7 @@ inline constexpr int kPanelVectors = kPanel / kLanes;
 
 /// Writes [tap][depth / 8][column][8], with zeros up to a depth that fills a vector.
 inline void deepen_weights(const IntegerBlock& block) {
-  int8_t* to = block.rearranged;
+  int8_t* to = block.repacked;
   for (int64_t tap = 0; tap < block.taps; ++tap) {
     for (int64_t quad = 0; quad < block.quads || quad % kLanes != 0; quad += 2) {
       RL_UNROLL for (int v = 0; v < kPanelVectors; ++v, to += 2 * sizeof(Sums)) {
@@ -29,9 +29,9 @@ inline void deepen_weights(const IntegerBlock& block) {
 }
 
 [[gnu::noinline]] inline void matrix_tile(const IntegerBlock& block, int64_t row) {
-  constexpr int kRows = kIntegerTileRows;
+  constexpr int kRows = kIntegerRows;
   Sums squares[kRows / 2][kPanel / 2]{};
-  const int8_t* weights = block.rearranged;
+  const int8_t* weights = block.repacked;
   const auto multiply = [&](const Sums(&x)[kRows]) __attribute__((always_inline)) {
     const Sums halves[2][2] = {{join_halves<0>(x[0], x[1]), join_halves<0>(x[2], x[3])},
                                {join_halves<1>(x[0], x[1]), join_halves<1>(x[2], x[3])}};
@@ -72,13 +72,14 @@ inline void deepen_weights(const IntegerBlock& block) {
   finish_tile(block, sums, row);
 }
 
-inline void integer_matrices(const IntegerBlock& arguments) {
-  constexpr int64_t kLeastRows = 3 * kIntegerTileRows;
-  if (arguments.row_count < kLeastRows) return integer_gemm<SafeQuads, kPanelVectors>(arguments);
+inline void matrix_gemm(const IntegerBlock& arguments) {
+  constexpr int64_t kLeastRows = 3 * kIntegerRows;
+  if (arguments.row_count < kLeastRows || arguments.columns <= kPanel - kLanes)
+    return integer_gemm_of_any_width<SafeQuads>(arguments);
   const IntegerBlock block = arguments;
   deepen_weights(block);
   int64_t row = 0;
-  for (; row + kIntegerTileRows <= block.row_count; row += kIntegerTileRows) matrix_tile(block, row);
+  for (; row + kIntegerRows <= block.row_count; row += kIntegerRows) matrix_tile(block, row);
   Prefetcher prefetcher{address_of(block.prefetch), kPanel * kQuad};
   for (; row < block.row_count; ++row) integer_tile<SafeQuads, 1, kPanelVectors>(block, row, prefetcher);
 }

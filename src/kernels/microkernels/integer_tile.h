@@ -2,11 +2,13 @@
 
 #include <type_traits>
 
+#include "kernels/microkernels/epilogue.h"
 #include "kernels/selection.h"
-#include "kernels/tuned/epilogue.h"
 
 namespace rushlight::kernels {
 namespace {
+
+inline constexpr int kIntegerRows = 4;
 
 /// The four products in each lane, for weights whose pairs cannot saturate.
 struct SafeQuads {
@@ -170,7 +172,7 @@ void integer_gemm(const IntegerBlock& arguments) {
   const IntegerBlock block = arguments;
   constexpr int64_t kStepBytes = (int64_t{kVectors} * kLanes + kPanel - 1) / kPanel * kPanel * kQuad;
   // A narrow tile takes more rows, to have enough sums for the multipliers.
-  constexpr int kRows = 2 * kVectors <= kTileVectors ? 2 * kIntegerTileRows : kIntegerTileRows;
+  constexpr int kRows = 2 * kVectors <= kTileVectors ? 2 * kIntegerRows : kIntegerRows;
   const int64_t whole_tiles = block.row_count / kRows;
   Prefetcher prefetcher{
       address_of(block.prefetch),
@@ -178,22 +180,18 @@ void integer_gemm(const IntegerBlock& arguments) {
   int64_t row = 0;
   for (; row + kRows <= block.row_count; row += kRows)
     integer_tile<Quads, kRows, kVectors>(block, row, prefetcher);
-  if (kRows > kIntegerTileRows && row + kIntegerTileRows <= block.row_count) {
-    integer_tile<Quads, kIntegerTileRows, kVectors>(block, row, prefetcher);
-    row += kIntegerTileRows;
+  if (kRows > kIntegerRows && row + kIntegerRows <= block.row_count) {
+    integer_tile<Quads, kIntegerRows, kVectors>(block, row, prefetcher);
+    row += kIntegerRows;
   }
   // Integer sums have no latency to hide, so single rows lose little.
   for (; row < block.row_count; ++row) integer_tile<Quads, 1, kVectors>(block, row, prefetcher);
 }
 
-template <int kVectors = kTileVectors>
-constexpr void list_integer_tiles(Tuned& tuned) {
-  constexpr bool kTakesAny = kQuadsAreExact || kMultiplier == Multiplier::kByColumn;
-  tuned.integer_gemm[0][kVectors - 1] =
-      integer_gemm<std::conditional_t<kTakesAny, SafeQuads, WideQuads>, kVectors>;
-  tuned.integer_gemm[1][kVectors - 1] =
-      integer_gemm<std::conditional_t<kTakesAny || kHasByteInstructions, SafeQuads, WideQuads>, kVectors>;
-  if constexpr (kVectors > 1) list_integer_tiles<kVectors - 1>(tuned);
+template <class Quads>
+void integer_gemm_of_any_width(const IntegerBlock& block) {
+  call_variant<kTileVectors>((block.columns - 1) / kLanes, block,
+                             [](auto number) { return integer_gemm<Quads, number + 1>; });
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 // The passes over a row that norms, softmax and attention are made of.
 
-#include "kernels/tuned.h"
-#include "kernels/tuned/math.h"
+#include "kernels/microkernel_operations.h"
+#include "kernels/microkernels/math.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -76,7 +76,7 @@ inline float exp_and_sum(const float* x, float shift, float* out, int64_t count)
   }));
 }
 
-inline void weigh_scores(const ScoreBlock& arguments) {
+inline void online_softmax(const ScoreBlock& arguments) {
   const ScoreBlock block = arguments;
   // In a loop of their own, the rows' reductions overlap.
   for (int64_t r = 0; r < block.rows; ++r) {

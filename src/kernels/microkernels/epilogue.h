@@ -1,7 +1,7 @@
 #pragma once
 
+#include "kernels/microkernel_operations.h"
 #include "kernels/simd/simd.h"
-#include "kernels/tuned.h"
 
 namespace rushlight::kernels {
 namespace {

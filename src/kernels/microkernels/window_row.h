@@ -2,8 +2,8 @@
 
 // Sliding windows of any form, and pooling. Channels lie across the lanes.
 
+#include "kernels/microkernels/epilogue.h"
 #include "kernels/selection.h"
-#include "kernels/tuned/epilogue.h"
 
 namespace rushlight::kernels {
 namespace {

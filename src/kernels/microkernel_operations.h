@@ -1,15 +1,17 @@
 #pragma once
 
-// The inner loops that are built once per instruction set. Tiling and threading stay outside, in code that is
-// built once. This header holds only plain data: an inline function here could be compiled with AVX-512 and
-// then be kept by the linker for every caller.
+// The operations of the microkernel table, and their arguments. No function here may be called by a
+// microkernel at run time: it would be compiled with AVX-512, say, and the linker might keep that copy for
+// all.
 
-#include <cstddef>
-#include <cstdint>
-
-#include "kernels/blocks.h"
+#include "kernels/microkernel_table.h"
+#include "steps/packing.h"
 
 namespace rushlight::kernels {
+
+using steps::kBlockDepth, steps::kBlockPanel, steps::kBlockScaleBytes, steps::kPlaneBytes;
+using steps::kCacheZeroPoint, steps::kLeastTableLevel, steps::kTableLevels;
+using steps::kHalfPanel, steps::kPanel, steps::kQuad, steps::kSafePairSum;
 
 /// Contiguous operands of an elementwise function. `out` may be one of the inputs.
 struct RowArguments {
@@ -19,7 +21,7 @@ struct RowArguments {
   int64_t count;
   double alpha;
   double beta;
-  /// Only tuned functions take several rows. Strides count elements.
+  /// Only microkernels take several rows. Strides count elements.
   int64_t rows = 1;
   int64_t a_stride = 0;
   int64_t b_stride = 0;
@@ -29,23 +31,7 @@ struct RowArguments {
 /// Returns false on an integer division by zero.
 using RowFunction = bool (*)(const RowArguments&);
 
-struct NamedRowFunction {
-  const char* name;
-  RowFunction function;
-};
-
-/// The limits of the step `elementwise_run`.
-inline constexpr int kMostFusedStages = 8;
-inline constexpr int kMostFusedInputs = 3;
-
-/// Weights are stored in panels of this many output channels, [depth][kPanel]. That is one cache line, and a
-/// whole number of vectors on every CPU, so one file runs in place on all of them.
-inline constexpr int64_t kPanel = 16;
-inline constexpr int64_t kHalfPanel = 32;  ///< The same for weights in float16.
-inline constexpr int kTileRows = 6;
-inline constexpr int kMostTileVectors = 4;
-
-/// out = clamp(rows x weights + bias + addend), for up to `kTileRows` rows.
+/// out = clamp(rows x weights + bias + addend), for up to one tile of results.
 struct GemmTile {
   /// For each tap, a pointer for each row. The pointers of a convolution's taps spare it a copy of its input.
   const void* const* rows;
@@ -62,17 +48,11 @@ struct GemmTile {
   int64_t addend_stride;
   float* out;
   int64_t out_stride;
+  int64_t row_count;
   int64_t columns;
   float low;
   float high;
 };
-
-/// Integer weights are stored as [depth / kQuad][kPanel][kQuad], which dot-product instructions read.
-inline constexpr int64_t kQuad = 4;
-inline constexpr int kIntegerTileRows = 4;
-/// If no two neighbours in a quad add up to more than this, the sum of their products by bytes fits in 16
-/// bits.
-inline constexpr int64_t kSafePairSum = 128;
 
 /// out = clamp(scale * sum + bias + addend_scale * addend), with a scale and a bias for each column.
 struct Epilogue {
@@ -102,7 +82,7 @@ struct IntegerBlock {
   int64_t panel_stride;
   const int8_t* prefetch;      ///< As many weights again, which the next block needs.
   const int32_t* column_sums;  ///< Of the weights, for whole panels.
-  int8_t* rearranged;  ///< Room for one panel, with each tap padded to 16 bytes, if it `rearranges_weights`.
+  int8_t* repacked;            ///< Room for one panel, if the packing has a `repacked_depth`.
   int64_t columns;
   uint32_t zero_point;
   /// Either all null, or for each row its own zero point, a term for its sums and a factor for its scales.
@@ -148,8 +128,6 @@ struct ByteResults {
   int32_t high;
 };
 
-using ByteFunction = void (*)(const ByteRow& a, const ByteRow& b, const ByteResults& out, int64_t count);
-
 /// out = (x - mean) / sqrt(variance + epsilon) * weight + bias, over one contiguous row.
 struct NormRow {
   const float* x;
@@ -173,9 +151,10 @@ struct ScoreBlock {
   float* shrinks;
 };
 
-/// out = rows x cached, for up to `kTileRows` rows and whole panels of columns.
+/// out = rows x cached, for up to one tile's rows and whole panels of columns.
 struct CacheProduct {
   const float* rows;
+  int64_t row_count;
   int64_t row_stride;
   int64_t depth;
   const void* cached;
@@ -186,8 +165,34 @@ struct CacheProduct {
   int64_t out_stride;
 };
 
-/// A cache of bytes holds whole numbers plus this.
-inline constexpr int32_t kCacheZeroPoint = 128;
+inline constexpr int kBlockQuads = kBlockDepth / kQuad;
+
+/// One block of one row of the input, rounded.
+struct InputBlock {
+  int8_t levels[kBlockDepth];
+  float scale;
+  int32_t offset;  ///< Makes up for multiplying by weights that were made unsigned.
+};
+
+/// One block of one panel, with a byte for each weight.
+struct OpenBlock {
+  float scales[kBlockPanel];
+  uint8_t quads[kBlockQuads][kPlaneBytes];
+};
+
+/// Some blocks of one panel, times one row or some tiles of rows. The sums are [row][kBlockPanel].
+struct BlockProduct {
+  const uint8_t* weights;
+  const int8_t* levels;
+  int64_t blocks;
+  const InputBlock* inputs;  ///< As [tile][block][row].
+  float* sums;
+  // These are only for tiles.
+  int64_t tiles;
+  int64_t tile_stride;
+  bool adds;
+  OpenBlock* opened;  ///< Room for the weights.
+};
 
 /// Winograd's method makes a square tile of a 3 x 3 convolution from a square of products.
 inline constexpr int kWinogradTile = 4;
@@ -197,7 +202,7 @@ inline constexpr int kWinogradPoints = 6;
 inline constexpr int64_t kWinogradGroup = 4;
 inline constexpr int64_t kWinogradChunk = 32;
 
-/// One tile's.
+/// The pixels of one tile, and where their transform goes.
 struct WinogradInputs {
   const void* const* pixels;
   int64_t channels;
@@ -236,68 +241,64 @@ struct WinogradResults {
   bool is_last_part;
 };
 
-struct WinogradKernels {
-  int64_t columns;
-  /// Whether the weights for a lone group are transformed in registers.
-  bool holds_lone_row;
-  /// Four more pixels follow the tile's, one in each window. Returns whether they rule an outlier out.
-  bool (*inputs)(const WinogradInputs&);
-  void (*products)(const WinogradProducts&);
-  void (*results)(const WinogradResults&, const Epilogue&);
-};
+namespace micro {
 
-/// Turns the start of one row of three planes into pixels, and returns how many it made.
-using Interleave = int64_t (*)(const void* planes, int64_t plane_stride, void* pixels, int64_t count);
+/// Unsigned bytes by signed ones.
+inline constexpr ElementTypes kBytes{DType::kUint8, DType::kInt8};
+constexpr ElementTypes blocks_of(uint8_t bits) { return {DType::kInt8, DType::kUint8, bits}; }
 
-struct Tuned {
-  int lanes;
-  int tile_vectors;
-  /// By rows - 1 and vectors - 1.
-  void (*gemm[kTileRows][kMostTileVectors])(const GemmTile&);
-  /// By rows - 1, for one panel of float16. Null without arithmetic in that type.
-  void (*half_gemm[kTileRows])(const GemmTile&);
-  void (*depthwise)(const WindowRow&);
-  void (*max_pool)(const WindowRow&);
-  void (*sum_pool)(const WindowRow&);
-  void (*normalize)(const NormRow&);
-  /// The largest element that is not NaN, or minus infinity.
-  float (*largest)(const float* x, int64_t count);
-  /// out = exp(x - shift). Returns the sum of `out`.
-  float (*exp_and_sum)(const float* x, float shift, float* out, int64_t count);
-  void (*weigh_scores)(const ScoreBlock&);
-  /// For a cache of float32, float16 or bytes, and by rows - 1.
-  void (*cache_product[3][kTileRows])(const CacheProduct&);
-  void (*to_float16)(const float* x, uint16_t* out, int64_t count);
-  /// Turns each element of the first half, together with its partner in the second.
-  void (*rotate)(const float* x, const float* cosines, const float* sines, float* out, int64_t half);
-  void (*sum_rows)(const float* x, int64_t rows, int64_t stride, float* out, int64_t count);
-  void (*scale)(const float* x, float factor, float* out, int64_t count);
-  Interleave interleave;
-  WinogradKernels winograd;
-  /// The float32 elementwise functions.
-  const NamedRowFunction* row_functions;
-  int row_function_count;
+inline constexpr Operation<void(const GemmTile&)> kGemm{"gemm"};
+inline constexpr Operation<void(const IntegerBlock&)> kIntegerGemm{"integer_gemm"};
+/// A faster form for weights that keep to its `pair_sum`, where the CPU has no exact dot product.
+inline constexpr Operation<void(const IntegerBlock&)> kSafePairGemm{"safe_pair_gemm"};
+inline constexpr Operation<void(const CacheProduct&)> kCacheGemm{"cache_gemm"};
+inline constexpr Operation<void(const BlockProduct&)> kBlockGemv{"block_gemv"};
+inline constexpr Operation<void(const BlockProduct&)> kBlockGemm{"block_gemm"};
+inline constexpr Operation<void(const float* x, int64_t blocks, int bits, InputBlock* out, int64_t stride)>
+    kRoundBlocks{"round_blocks"};
 
-  int safe_pair_sum;  ///< At least `kSafePairSum`.
-  bool rearranges_weights;
-  /// By whether the weights keep to `safe_pair_sum`, and by vectors - 1.
-  void (*integer_gemm[2][kMostTileVectors])(const IntegerBlock&);
-  WinogradKernels byte_winograd;  ///< Null where it gains nothing.
-  Interleave byte_interleave;     ///< Each pixel gets a fourth byte of zero.
-  void (*byte_depthwise)(const WindowRow&);
-  void (*byte_max_pool)(const WindowRow&);
-  void (*byte_sum_pool)(const WindowRow&);  ///< Gives float32.
-  void (*quantize)(const float* x, float factor, const ByteResults& out, int64_t count);
-  void (*dequantize)(const ByteRow& x, float* out, int64_t count);
-  /// Widens `least` and `greatest` to hold the row. A NaN wins.
-  void (*find_range)(const float* x, int64_t count, float& least, float& greatest);
-  ByteFunction add_bytes;
-  ByteFunction multiply_bytes;
-  void (*look_up)(const uint8_t* x, const uint8_t* table, uint8_t* out, int64_t count);
-  BlockKernels blocks;
-};
+/// Four more pixels follow the tile's, one in each window. Returns whether they rule an outlier out.
+inline constexpr Operation<bool(const WinogradInputs&)> kWinogradInputs{"winograd_inputs"};
+inline constexpr Operation<void(const WinogradProducts&)> kWinogradProducts{"winograd_products"};
+inline constexpr Operation<void(const WinogradResults&, const Epilogue&)> kWinogradResults{
+    "winograd_results"};
+inline constexpr Operation<void(const WindowRow&)> kDepthwise{"depthwise"};
+inline constexpr Operation<void(const WindowRow&)> kMaxPool{"max_pool"};
+inline constexpr Operation<void(const WindowRow&)> kSumPool{"sum_pool"};  ///< Gives float32.
+/// Turns the start of one row of three planes into pixels, and returns how many it made. A pixel of bytes
+/// gets a fourth byte of zero.
+inline constexpr Operation<int64_t(const void* planes, int64_t plane_stride, void* pixels, int64_t count)>
+    kInterleave{"interleave"};
 
-/// The build that every CPU runs, and the only one on a microcontroller.
-extern const Tuned kTuned_portable;
+/// A kind of the `unary` or the `binary` step.
+constexpr Operation<bool(const RowArguments&)> elementwise(std::string_view kind) { return {kind}; }
+inline constexpr Operation<void(const NormRow&)> kNormalize{"normalize"};
+/// The largest element that is not NaN, or minus infinity.
+inline constexpr Operation<float(const float* x, int64_t count)> kLargest{"largest"};
+/// out = exp(x - shift). Returns the sum of `out`.
+inline constexpr Operation<float(const float* x, float shift, float* out, int64_t count)> kExpAndSum{
+    "exp_and_sum"};
+inline constexpr Operation<void(const ScoreBlock&)> kOnlineSoftmax{"online_softmax"};
+inline constexpr Operation<void(const float* x, int64_t rows, int64_t stride, float* out, int64_t count)>
+    kSumRows{"sum_rows"};
+inline constexpr Operation<void(const float* x, float factor, float* out, int64_t count)> kScale{"scale"};
+inline constexpr Operation<void(const float* x, uint16_t* out, int64_t count)> kToFloat16{"to_float16"};
+/// Rotates each element of the first half together with its partner in the second.
+inline constexpr Operation<void(const float* x, const float* cos, const float* sin, float* out, int64_t half)>
+    kRope{"rope"};
 
+inline constexpr Operation<void(const float* x, float factor, const ByteResults& out, int64_t count)>
+    kQuantize{"quantize"};
+inline constexpr Operation<void(const ByteRow& x, float* out, int64_t count)> kDequantize{"dequantize"};
+/// Widens `least` and `greatest` to hold the row. A NaN wins.
+inline constexpr Operation<void(const float* x, int64_t count, float& least, float& greatest)> kFindRange{
+    "find_range"};
+using IntegerBinary =
+    Operation<void(const ByteRow& a, const ByteRow& b, const ByteResults& out, int64_t count)>;
+inline constexpr IntegerBinary kIntegerAdd{"integer_add"};
+inline constexpr IntegerBinary kIntegerMul{"integer_mul"};
+inline constexpr Operation<void(const uint8_t* x, const uint8_t* table, uint8_t* out, int64_t count)> kLookUp{
+    "look_up"};
+
+}  // namespace micro
 }  // namespace rushlight::kernels

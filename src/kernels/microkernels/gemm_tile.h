@@ -1,11 +1,12 @@
 #pragma once
 
+#include "kernels/microkernel_operations.h"
 #include "kernels/simd/simd.h"
-#include "kernels/tuned.h"
 
 namespace rushlight::kernels {
 namespace {
 
+inline constexpr int kGemmRows = 6;
 // Weights come from the second-level cache, faster than the CPU would ask for them by itself.
 inline constexpr int64_t kAheadBytes = 6 * kPanel * sizeof(float);
 
@@ -125,14 +126,10 @@ void gemm_tile(const GemmTile& tile) {
   store_tile(tile, sums, FirstLanes{last});
 }
 
-template <int kRows = kTileRows, int kVectors = kTileVectors>
-constexpr void list_gemm_tiles(Tuned& tuned) {
-  tuned.gemm[kRows - 1][kVectors - 1] = gemm_tile<kRows, kVectors>;
-  if constexpr (kVectors > 1) {
-    list_gemm_tiles<kRows, kVectors - 1>(tuned);
-  } else if constexpr (kRows > 1) {
-    list_gemm_tiles<kRows - 1>(tuned);
-  }
+inline void gemm(const GemmTile& tile) {
+  call_variant<kGemmRows * kTileVectors>(
+      (tile.row_count - 1) * kTileVectors + (tile.columns - 1) / kLanes, tile,
+      [](auto number) { return gemm_tile<number / kTileVectors + 1, number % kTileVectors + 1>; });
 }
 
 }  // namespace

@@ -2,7 +2,7 @@
 
 // Winograd's F(4, 3) at the points 0, a, -a, b, -b and infinity, in two kinds of arithmetic.
 
-#include "kernels/tuned/epilogue.h"
+#include "kernels/microkernels/epilogue.h"
 
 namespace rushlight::kernels {
 namespace {

@@ -2,7 +2,7 @@
 
 // The float tile for weights in float16. A line of their panel is as long as one of floats.
 
-#include "kernels/tuned/gemm_tile.h"
+#include "kernels/microkernels/gemm_tile.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -44,10 +44,8 @@ void half_tile(const GemmTile& tile) {
   });
 }
 
-template <int kRows = kTileRows>
-constexpr void list_half_tiles(Tuned& tuned) {
-  tuned.half_gemm[kRows - 1] = half_tile<kRows>;
-  if constexpr (kRows > 1) list_half_tiles<kRows - 1>(tuned);
+inline void half_gemm(const GemmTile& tile) {
+  call_variant<kGemmRows>(tile.row_count - 1, tile, [](auto number) { return half_tile<number + 1>; });
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/tuned/winograd_points.h"
+#include "kernels/microkernels/winograd_points.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -232,11 +232,6 @@ void winograd_results(const WinogradResults& arguments, const Epilogue& epilogue
       }
     }
   });
-}
-
-template <class P>
-constexpr WinogradKernels winograd_kernels() {
-  return {kWinogradColumns, kHoldsLoneRow, winograd_inputs<P>, winograd_products<P>, winograd_results<P>};
 }
 
 }  // namespace

@@ -1,0 +1,33 @@
+# Builds the table of microkernels once for each instruction set, into `rushlight_kernels`.
+
+# The set's NAME is what RUSHLIGHT_ISA and `Model::isa` say. WRAPPER is in src/kernels/simd, and FEATURES is the
+# `kernels::CpuFeature` that the code needs. The compiler's flags follow.
+function(instruction_set name wrapper features)
+  add_library(rushlight_${name} OBJECT kernels/microkernels/table.cpp)
+  target_link_libraries(rushlight_${name} PRIVATE rushlight_base)
+  target_compile_definitions(
+    rushlight_${name} PRIVATE RUSHLIGHT_SIMD_HEADER="kernels/simd/${wrapper}.h" RUSHLIGHT_CPU_FEATURES=${features}
+                              RUSHLIGHT_MICROKERNEL_TABLE=kMicrokernels_${name})
+  target_compile_options(rushlight_${name} PRIVATE -fno-exceptions -fno-rtti ${rushlight_kernel_flags}
+                                                   $<$<CONFIG:Release>:-O3> ${ARGN})
+  target_sources(rushlight_kernels PRIVATE $<TARGET_OBJECTS:rushlight_${name}>)
+  set(instruction_sets "${instruction_sets}RL_ISA(${name})" PARENT_SCOPE)
+endfunction()
+
+# The best come first.
+set(instruction_sets "")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  instruction_set(avx512vnni avx512 kAvx512Vnni -mavx512f -mavx512bw -mavx512vnni -mfma)
+  instruction_set(avx512 avx512 kAvx512 -mavx512f -mavx512bw -mfma)
+  instruction_set(avxvnni avx2 kAvxVnni -mavx2 -mfma -mf16c -mavxvnni)
+  instruction_set(avx2 avx2 kAvx2 -mavx2 -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  # GCC's first scheduling pass moves loads so far ahead that the tiles' sums no longer fit the registers.
+  set(keep_order $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+  instruction_set(i8mm neon kByteMatrices -march=armv8.2-a+dotprod+fp16+i8mm ${keep_order})
+  instruction_set(dotprod neon kDotProducts -march=armv8.2-a+dotprod+fp16 ${keep_order})
+  instruction_set(neon neon kBaseline -march=armv8-a ${keep_order})
+endif()
+instruction_set(portable portable kBaseline)
+
+set_property(SOURCE host/isa.cpp APPEND PROPERTY COMPILE_DEFINITIONS "RUSHLIGHT_INSTRUCTION_SETS=${instruction_sets}")

@@ -1,0 +1,166 @@
+// Built once per instruction set, with that set's flags. The table is the only symbol that it exports.
+
+#include "kernels/microkernels/block_tile.h"
+#include "kernels/microkernels/byte_rows.h"
+#include "kernels/microkernels/cache_tile.h"
+#include "kernels/microkernels/depthwise.h"
+#include "kernels/microkernels/elementwise.h"
+#include "kernels/microkernels/gemm_tile.h"
+#include "kernels/microkernels/integer_tile.h"
+#include "kernels/microkernels/interleave.h"
+#include "kernels/microkernels/row_statistics.h"
+#include "kernels/microkernels/winograd_tile.h"
+#include "steps/all.h"
+#ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
+#include "kernels/microkernels/half_tile.h"
+#endif
+#ifdef __ARM_FEATURE_MATMUL_INT8
+#include "kernels/microkernels/matrix_tile.h"
+#endif
+
+namespace rushlight::kernels {
+namespace {
+
+using enum DType;
+
+template <class Function, Function kFunction>
+constexpr Function kStored = kFunction;
+
+struct Rows {
+  MicrokernelRow rows[128]{};
+  size_t count = 0;
+
+  /// A function with a `target` attribute `needs` more of the CPU than the rest of its table does.
+  template <auto kFunction, class F>
+  constexpr void add(Operation<F> operation, ElementTypes types = {}, TileShape tile = {},
+                     Packing packing = {}, CpuFeatures needs = kBaseline) {
+    needs |= RUSHLIGHT_CPU_FEATURES;
+    rows[count++] = {operation.name, types, needs, tile, packing, &kStored<F*, kFunction>};
+  }
+};
+
+constexpr uint16_t kTileColumns = kTileVectors * kLanes;
+
+template <class Points>
+constexpr void list_winograd(Rows& rows, ElementTypes types, uint8_t group) {
+  rows.add<winograd_inputs<Points>>(micro::kWinogradInputs, types);
+  rows.add<winograd_products<Points>>(
+      micro::kWinogradProducts, types, {kWinogradGroup, kWinogradColumns},
+      {.panel = kPanel, .group = group, .transforms_in_registers = kHoldsLoneRow});
+  rows.add<winograd_results<Points>>(micro::kWinogradResults, types);
+}
+
+constexpr void list_floats(Rows& rows) {
+  constexpr bool kConvolves = is_selected<steps::Conv, steps::InvertedResidual>();
+  constexpr bool kAttends = is_selected<steps::Attention, steps::CachedAttention>();
+  if (kConvolves || is_selected<steps::Matmul, steps::Attention>()) {
+    rows.add<gemm>(micro::kGemm, {}, {kGemmRows, kTileColumns}, {kPanel, 1});
+#ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
+    // Sums in float16 are added up in float32 after 128 products.
+    rows.add<half_gemm>(micro::kGemm, {kFloat32, kFloat16}, {kGemmRows, kHalfPanel, 128}, {kHalfPanel, 1});
+#endif
+  }
+  if (kConvolves) {
+    rows.add<depthwise<FloatPixels>>(micro::kDepthwise);
+    rows.add<interleave_floats>(micro::kInterleave);
+    if (!kIsSmallBuild) list_winograd<FloatPoints>(rows, {}, 1);
+  }
+  if (is_selected<steps::Pool>()) {
+    rows.add<max_pool>(micro::kMaxPool);
+    rows.add<sum_pool<FloatPixels>>(micro::kSumPool);
+  }
+  if (is_selected<steps::Norm>()) rows.add<normalize>(micro::kNormalize);
+  if (is_selected<steps::Softmax>()) rows.add<largest>(micro::kLargest);
+  if (is_selected<steps::Softmax, steps::CachedAttention>()) rows.add<exp_and_sum>(micro::kExpAndSum);
+  if (is_selected<steps::Reduce, steps::InvertedResidual>()) rows.add<sum_rows>(micro::kSumRows);
+  if (kAttends || is_selected<steps::Softmax, steps::InvertedResidual>()) rows.add<scale>(micro::kScale);
+  if (kAttends) rows.add<online_softmax>(micro::kOnlineSoftmax);
+  if (is_selected<steps::CachedAttention>()) {
+    constexpr TileShape kTile{kCacheRows, kTileColumns};
+    rows.add<cache_gemm<float>>(micro::kCacheGemm, {kFloat32, kFloat32}, kTile, {kPanel, 1});
+    rows.add<cache_gemm<uint16_t>>(micro::kCacheGemm, {kFloat32, kFloat16}, kTile, {kPanel, 1});
+    rows.add<cache_gemm<uint8_t>>(micro::kCacheGemm, {kFloat32, kUint8}, kTile, {kPanel, 1});
+  }
+  if (is_selected<steps::CacheWrite>()) rows.add<to_float16>(micro::kToFloat16);
+  if (is_selected<steps::Rope>()) rows.add<rope>(micro::kRope);
+  for_elementwise_functions([&]<RowFunction kFunction>(std::string_view kind) {
+    if (is_selected(kind)) rows.add<kFunction>(micro::elementwise(kind));
+  });
+}
+
+constexpr void list_integer_gemms(Rows& rows) {
+  constexpr TileShape kTile{kIntegerRows, kTileColumns};
+#ifdef __ARM_FEATURE_MATMUL_INT8
+  rows.add<matrix_gemm>(micro::kIntegerGemm, micro::kBytes, kTile,
+                        {.panel = kPanel, .group = kQuad, .repacked_depth = sizeof(Sums)});
+#else
+  constexpr bool kCanSaturate = !kQuadsAreExact && kMultiplier != Multiplier::kByColumn;
+  using Quads = std::conditional_t<kCanSaturate, WideQuads, SafeQuads>;
+  rows.add<integer_gemm_of_any_width<Quads>>(micro::kIntegerGemm, micro::kBytes, kTile, {kPanel, kQuad});
+  if constexpr (kCanSaturate && kHasByteInstructions) {
+    // Inputs that are shifted to be signed are at most 128 in magnitude.
+    constexpr uint8_t kPairSum = kInputShift == 0 ? kSafePairSum : 2 * kSafePairSum - 1;
+    rows.add<integer_gemm_of_any_width<SafeQuads>>(micro::kSafePairGemm, micro::kBytes, kTile,
+                                                   {kPanel, kQuad, kPairSum});
+  }
+#endif
+}
+
+template <uint8_t kBits>
+constexpr void list_block_gemms(Rows& rows) {
+  constexpr TileShape kTile{kBlockTileRows, kBlockTileVectors * kLanes};
+  rows.add<block_gemv<kBits>>(micro::kBlockGemv, micro::blocks_of(kBits), {1, kBlockPanel},
+                              {kBlockPanel, kQuad});
+  rows.add<block_gemm<kBits>>(micro::kBlockGemm, micro::blocks_of(kBits), kTile, {kBlockPanel, kQuad});
+}
+
+constexpr void list_integers(Rows& rows) {
+  if (is_selected<steps::IntegerConv, steps::IntegerMatmul>()) list_integer_gemms(rows);
+  if (is_selected<steps::IntegerConv>()) {
+    rows.add<depthwise<BytePixels>>(micro::kDepthwise, micro::kBytes);
+    if (!kIsSmallBuild) rows.add<interleave_bytes>(micro::kInterleave, {kUint8});
+    // Against a dot product of bytes it would save only half, and spend that on its transforms. NEON lacks
+    // the product of pairs that it needs.
+    if constexpr (kHasByteInstructions && !kQuadsAreExact && kMultiplier == Multiplier::kBroadcast)
+      list_winograd<IntegerPoints>(rows, micro::kBytes, kQuad);
+  }
+  if (is_selected<steps::IntegerPool>()) {
+    if (is_selected("max")) rows.add<byte_max_pool>(micro::kMaxPool, {kUint8});
+    if (is_selected("mean")) rows.add<sum_pool<BytePixels>>(micro::kSumPool, {kUint8});
+  }
+  if (is_selected<steps::Quantize, steps::IntegerPool, steps::CacheWrite>())
+    rows.add<quantize>(micro::kQuantize);
+  if (is_selected<steps::Dequantize>()) rows.add<dequantize>(micro::kDequantize, {kUint8});
+  if (is_selected<steps::ChooseScale>()) rows.add<find_range>(micro::kFindRange);
+  if (is_selected<steps::IntegerBinary>()) {
+    rows.add<add_bytes>(micro::kIntegerAdd, {kUint8});
+    rows.add<multiply_bytes>(micro::kIntegerMul, {kUint8});
+  }
+  if (is_selected<steps::LookUp>()) rows.add<look_up<Bytes>>(micro::kLookUp, {kUint8});
+  if (is_selected<steps::BlockMatmul>()) {
+    rows.add<round_blocks>(micro::kRoundBlocks);
+    list_block_gemms<4>(rows);
+    list_block_gemms<6>(rows);
+    list_block_gemms<8>(rows);
+  }
+}
+
+constexpr Rows list_all() {
+  Rows rows;
+  list_floats(rows);
+  list_integers(rows);
+  return rows;
+}
+
+constexpr auto kRows = [] {
+  constexpr Rows kAll = list_all();
+  std::array<MicrokernelRow, kAll.count> rows{};
+  for (size_t i = 0; i < kAll.count; ++i) rows[i] = kAll.rows[i];
+  return rows;
+}();
+
+}  // namespace
+
+extern constexpr MicrokernelTable RUSHLIGHT_MICROKERNEL_TABLE{kRows};
+
+}  // namespace rushlight::kernels
