@@ -1,7 +1,11 @@
 add_executable(replay devices/replay.cpp)
 target_link_libraries(replay PRIVATE rushlight::runtime)
+target_include_directories(replay PRIVATE .)
+add_executable(microkernel_bench ../bench/microkernels.cpp)
+target_link_libraries(microkernel_bench PRIVATE rushlight::runtime)
 if(NOT RUSHLIGHT_COMPILER)
   target_link_options(replay PRIVATE -static)
+  target_link_options(microkernel_bench PRIVATE -static)
   return()
 endif()
 

@@ -2,22 +2,22 @@
 
 #include <tuple>
 
-#include "kernels/tuned/depthwise.h"
-#include "kernels/tuned/integer_tile.h"
-#include "kernels/tuned/winograd_tile.h"
+#include "kernels/microkernels/depthwise.h"
+#include "kernels/microkernels/integer_tile.h"
+#include "kernels/microkernels/winograd_tile.h"
 #ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
-#include "kernels/tuned/half_tile.h"
+#include "kernels/microkernels/half_tile.h"
 #else
-#include "kernels/tuned/gemm_tile.h"
+#include "kernels/microkernels/gemm_tile.h"
 #endif
 #ifdef __ARM_FEATURE_MATMUL_INT8
-#include "kernels/tuned/matrix_tile.h"
+#include "kernels/microkernels/matrix_tile.h"
 #endif
 
 namespace rushlight::kernels {
 
 extern const auto kLoops = std::tuple{
-    &gemm_tile<kTileRows, kTileVectors>,
+    &gemm_tile<kGemmRows, kTileVectors>,
     &integer_gemm<SafeQuads, kTileVectors>,
     &roll_depthwise<FloatPixels, 3, 1, 3>,
     &roll_depthwise<FloatPixels, 3, 2, 3>,
@@ -27,10 +27,10 @@ extern const auto kLoops = std::tuple{
     &roll_depthwise<FloatPixels, 5, 2, 5>,
     &winograd_products<FloatPoints>,
 #ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
-    &half_tile<kTileRows>,
+    &half_tile<kGemmRows>,
 #endif
 #ifdef __ARM_FEATURE_MATMUL_INT8
-    &integer_matrices,
+    &matrix_gemm,
 #endif
 };
 

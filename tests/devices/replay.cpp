@@ -2,6 +2,8 @@
 //
 // A case is a folder with model.pte, input0.npy ..., expected.npy, which has all outputs in a row as float32,
 // and a file `tolerance`, which is relative to the largest of those.
+//
+// With `--every-row` before the cases, it also fails if a row of the table of microkernels is never called.
 
 #include <algorithm>
 #include <cmath>
@@ -9,7 +11,9 @@
 #include <iostream>
 
 #include "base/throw.h"
+#include "host/model.h"
 #include "io/arrays/npy.h"
+#include "kernels/row_watcher.h"
 #include "os/files.h"
 #include "rushlight/runtime.h"
 
@@ -20,9 +24,8 @@ namespace fs = std::filesystem;
 
 io::Array read(const fs::path& path) { return io::read_npy(path, os::map_file(path).text()); }
 
-std::vector<float> run(const fs::path& folder, int threads, std::string& isa) {
+std::vector<float> run(const fs::path& folder, int threads) {
   Model model(Program(folder / "model.pte"), {.threads = threads});
-  isa = model.isa();
   std::vector<io::Array> inputs;
   while (inputs.size() < model.method().signature().inputs.size())
     inputs.push_back(read(folder / fmt::format("input{}.npy", inputs.size())));
@@ -33,7 +36,7 @@ std::vector<float> run(const fs::path& folder, int threads, std::string& isa) {
 }
 
 /// Empty if there is nothing wrong.
-std::string fault_of(const fs::path& folder, std::string& isa) {
+std::string fault_of(const fs::path& folder) {
   const io::Array expected = read(folder / "expected.npy");
   const std::span wanted(expected.tensor.as<float>(), expected.tensor.element_count());
   float tolerance = 0;
@@ -41,27 +44,36 @@ std::string fault_of(const fs::path& folder, std::string& isa) {
   float largest = 1;
   for (const float number : wanted) largest = std::max(largest, std::abs(number));
 
-  const std::vector<float> got = run(folder, 1, isa);
+  const std::vector<float> got = run(folder, 1);
   if (got.size() != wanted.size()) return "the sizes differ";
   for (size_t i = 0; i < got.size(); ++i) {
     if (!(std::abs(got[i] - wanted[i]) <= tolerance * largest))
       return fmt::format("{} at {}, for {}", got[i], i, wanted[i]);
   }
-  return got == run(folder, 2, isa) ? "" : "two threads give other results";
+  return got == run(folder, 2) ? "" : "two threads give other results";
 }
 
 }  // namespace
 }  // namespace rushlight
 
 int main(int argc, char** argv) try {
-  std::string isa;
+  const bool wants_every_row = argc > 1 && argv[1] == std::string_view("--every-row");
+  const rushlight::host::Isa& isa = rushlight::host::isa_from_environment();
+  std::set<std::string> called;
   bool passes = true;
-  for (const char* folder : std::span(argv + 1, argv + argc)) {
-    const std::string fault = rushlight::fault_of(folder, isa);
+  for (const char* folder : std::span(argv + (wants_every_row ? 2 : 1), argv + argc)) {
+    const rushlight::testing::RowWatcher watcher(isa, called);
+    const std::string fault = rushlight::fault_of(folder);
     if (!fault.empty()) std::cerr << folder << ": " << fault << '\n';
     passes = passes && fault.empty();
   }
-  std::cout << isa << '\n';
+  for (const rushlight::kernels::MicrokernelRow& row : isa.usable) {
+    const std::string name = rushlight::testing::describe(row);
+    if (!wants_every_row || called.contains(name)) continue;
+    std::cerr << "no case calls " << name << '\n';
+    passes = false;
+  }
+  std::cout << isa.name << '\n';
   return passes ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

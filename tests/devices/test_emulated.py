@@ -21,6 +21,7 @@ CPUS = {
     "i8mm": ["qemu-aarch64", "-cpu", "max,sve=off,pauth=off", BUILD / "aarch64/bin/replay"],
     "portable": ["qemu-x86_64", "-cpu", "Nehalem", BUILD / "develop/bin/replay"],
 }
+X86_WRAPPERS = {"avx2": "avx2", "avxvnni": "avx2", "avx512": "avx512", "avx512vnni": "avx512"}
 
 
 def replay(command, cases, isa):
@@ -32,21 +33,27 @@ def replay(command, cases, isa):
 @pytest.fixture(scope="module")
 def kernel_cases(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kernels")
-    command = [BUILD / "develop/bin/rushlight_tests", "--gtest_filter=Tuned.*"]
+    command = [BUILD / "develop/bin/rushlight_tests", "--gtest_filter=Microkernels.*"]
     subprocess.run(
         command, env=os.environ | {"RUSHLIGHT_RECORD": str(folder)}, check=True, capture_output=True
     )
     return sorted(folder.iterdir())
 
 
-@pytest.mark.parametrize("seeds", [8, pytest.param(1000, marks=pytest.mark.sweep)])
-@pytest.mark.parametrize("isa", CPUS)
-def test_kernels(isa, seeds, kernel_cases):
+def first_seeds(cases, seeds):
+    """As arguments of `replay`. They must call every row of the table of microkernels."""
+
     def is_chosen(case):
         name, seed = case.name.split("-")
         return int(seed) < (4 * seeds if name == "IntegerLayers" else seeds)
 
-    replay(CPUS[isa], list(filter(is_chosen, kernel_cases)), isa)
+    return ["--every-row", *filter(is_chosen, cases)]
+
+
+@pytest.mark.parametrize("seeds", [8, pytest.param(1000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("isa", CPUS)
+def test_kernels(isa, seeds, kernel_cases):
+    replay(CPUS[isa], first_seeds(kernel_cases, seeds), isa)
 
 
 def small_cnn():
@@ -106,22 +113,49 @@ def test_asking_for_more_than_the_cpu_has(isa, asked, model_cases):
     assert f"this CPU lacks '{asked}'; its best instruction set is '{isa}'" in result.stderr
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize(("wrapper", "vnni"), [("avx2", True), ("avx512", False), ("avx512", True)])
-def test_newer_x86_through_simde(wrapper, vnni, kernel_cases, model_cases, tmp_path, monkeypatch):
+def replay_through_simde(isa, cases, folder, monkeypatch):
     """Such a build is linked in the place of the portable one."""
     source, built = BUILD.parent / "src", BUILD / "develop"
-    flags = ["-std=c++20", "-O1", "-ffp-contract=off", "-Wno-psabi", *["-DWITH_VNNI"] * vnni]
-    flags += [f"-I{folder}" for folder in (Path(__file__).parent / "simde", source)]
+    flags = ["-std=c++20", "-O1", "-ffp-contract=off", "-Wno-psabi", *["-DWITH_VNNI"] * ("vnni" in isa)]
+    flags += [f"-I{path}" for path in (Path(__file__).parent / "simde", source, BUILD.parent / "include")]
     flags += [
-        f'-DRUSHLIGHT_SIMD_HEADER="kernels/simd/{wrapper}.h"',
-        "-DRUSHLIGHT_TUNED_TABLE=kTuned_portable",
+        f'-DRUSHLIGHT_SIMD_HEADER="kernels/simd/{X86_WRAPPERS[isa]}.h"',
+        "-DRUSHLIGHT_CPU_FEATURES=kBaseline",
+        "-DRUSHLIGHT_MICROKERNEL_TABLE=kMicrokernels_portable",
     ]
-    layers = [
-        built / f"src/librushlight_{name}.a"
-        for name in ("host", "runtime", "ethos_u_runtime", "format", "kernels", "base")
-    ]
-    files = [source / "kernels/tuned/table.cpp", *built.rglob("replay.cpp.o"), *layers, "-lfmt"]
-    subprocess.run(["clang++", *flags, *files, "-o", tmp_path / "replay"], check=True)
+    # It has a fixed place, so that ccache finds it again.
+    table = built / f"simde-{isa}.o"
+    command = ["ccache", "clang++", *flags, "-c", source / "kernels/microkernels/table.cpp", "-o", table]
+    subprocess.run(command, check=True)
+    layers = ["-Wl,--start-group", *sorted(built.glob("src/librushlight_*.a")), "-Wl,--end-group", "-lfmt"]
+    subprocess.run(
+        ["clang++", table, *built.rglob("replay.cpp.o"), *layers, "-o", folder / "replay"], check=True
+    )
     monkeypatch.setenv("RUSHLIGHT_ISA", "portable")
-    replay([tmp_path / "replay"], kernel_cases + model_cases, "portable")
+    replay([folder / "replay"], cases, "portable")
+
+
+@pytest.mark.parametrize("isa", X86_WRAPPERS)
+def test_what_this_cpu_lacks_through_simde(isa, kernel_cases, tmp_path, monkeypatch):
+    monkeypatch.setenv("RUSHLIGHT_ISA", isa)
+    native = subprocess.run([BUILD / "develop/bin/replay"], capture_output=True, text=True)
+    if native.stdout.strip() == isa:
+        pytest.skip(f"this CPU has {isa}, so rushlight_tests runs it")
+    assert f"this CPU lacks '{isa}'" in native.stderr
+    replay_through_simde(isa, first_seeds(kernel_cases, 8), tmp_path, monkeypatch)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("isa", X86_WRAPPERS)
+def test_all_x86_through_simde(isa, kernel_cases, model_cases, tmp_path, monkeypatch):
+    replay_through_simde(isa, first_seeds(kernel_cases, 1000) + model_cases, tmp_path, monkeypatch)
+
+
+def test_the_benchmark_calls_every_row():
+    """It fails on a row that it has no arguments for. Its times are not looked at."""
+    for command in (CPUS["i8mm"], CPUS["portable"][-1:]):
+        *emulator, program = command
+        table = subprocess.check_output([*emulator, program.with_name("microkernel_bench"), "0"], text=True)
+        assert ["portable", "gemm", "float32", "float32", "6x8"] in [
+            row.split()[:5] for row in table.splitlines()
+        ]

@@ -19,7 +19,8 @@ MULTIPLY = re.compile(r"(fmla|fmls|s?u?s?dot|usmmla|smull2?)\s")
 
 @functools.cache
 def functions(compiler, isa):
-    flags = ["-std=c++20", "-O3", "-ffp-contract=off", f"-march={ISAS[isa]}", f"-I{HERE.parents[1] / 'src'}"]
+    flags = ["-std=c++20", "-O3", "-ffp-contract=off", f"-march={ISAS[isa]}"]
+    flags += [f"-I{HERE.parents[1] / folder}" for folder in ("src", "include")]
     source = ['-DRUSHLIGHT_SIMD_HEADER="kernels/simd/neon.h"', HERE / "inner_loops.cpp"]
     text = subprocess.check_output([*COMPILERS[compiler], *flags, *source, "-S", "-o", "-"], text=True)
     text = subprocess.check_output(["c++filt"], input=re.sub(r"\s*//.*|(?m:^#.*\n)", "", text), text=True)

@@ -1,25 +1,92 @@
-// Each tuned kernel agrees with the generic one, whose oracle is PyTorch, and gives the same bits on any
+// Each microkernel agrees with the generic code, whose oracle is PyTorch, and gives the same bits on any
 // number of threads. Sizes are random, so most are no multiple of a tile.
 
 #include <gtest/gtest.h>
 
 #include <cstring>
+#include <map>
 
 #include "backends/cpu/language/language.h"
 #include "compiler/quantize/block_rounder.h"
 #include "harness.h"
 #include "host/footprint.h"
-#include "host/isa.h"
+#include "kernels/row_watcher.h"
 
 namespace rushlight::testing {
 namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
+namespace micro = kernels::micro;
+using enum DType;
+
 // Sums of a thousand products, in different orders.
 constexpr float kTolerance = 1e-5;
 // The same in float16, whose steps are 1e-3.
 constexpr float kHalfTolerance = 1e-2;
+
+/// By instruction set, the rows that this test has called and held against the generic code.
+std::map<std::string_view, std::set<std::string>> compared_rows;
+
+/// An operation and a type of input.
+using Subject = std::pair<std::string_view, DType>;
+Subject subject_of(const kernels::MicrokernelRow& row) { return {operation_of(row), row.types.input}; }
+
+std::set<Subject>& covered_subjects() {
+  static std::set<Subject> subjects;
+  return subjects;
+}
+
+/// Stands at the start of a test, which then fails unless it compares every such row that this CPU runs.
+template <DType kInput, const auto&... kOperations>
+struct Covers {
+  /// Each test may have a process of its own, so all that is covered is listed before any of them runs.
+  static inline const bool kIsListed =
+      (covered_subjects().insert({Subject{kOperations.name, kInput}...}), true);
+
+  Covers() {
+    EXPECT_TRUE(kIsListed);
+    compared_rows.clear();
+  }
+
+  ~Covers() {
+    const std::set<Subject> own{Subject{kOperations.name, kInput}...};
+    for (const host::Isa& isa : host::all_isas()) {
+      for (const kernels::MicrokernelRow& row : isa.usable) {
+        EXPECT_TRUE(!own.contains(subject_of(row)) || compared_rows[isa.name].contains(describe(row)))
+            << isa.name << ": no case calls " << describe(row);
+      }
+    }
+  }
+};
+
+class Table : public ::testing::TestWithParam<size_t> {};
+
+TEST_P(Table, EveryRowIsTested) {
+  const host::Isa& isa = host::all_isas()[GetParam()];
+  for (const kernels::MicrokernelRow& row : isa.built.rows)
+    ASSERT_TRUE(covered_subjects().contains(subject_of(row))) << "no test covers " << describe(row);
+  if (const size_t left = isa.built.rows.size() - isa.usable.size(); left > 0)
+    GTEST_SKIP() << "this CPU cannot run " << left << " rows of " << isa.name
+                 << ", so no test here calls them";
+}
+
+// The last is "generic", which has no rows.
+INSTANTIATE_TEST_SUITE_P(Microkernels, Table, ::testing::Range(size_t{0}, host::all_isas().size() - 1),
+                         [](const auto& test) { return std::string(host::all_isas()[test.param].name); });
+
+TEST(Isa, TakesTheFirstRowThatTheCpuRuns) {
+  const kernels::FunctionOf<micro::kGemm> function = nullptr;
+  const kernels::MicrokernelRow rows[] = {
+      {micro::kGemm.name, {}, kernels::kAvx2 | kernels::kAvxVnni, {8}, {}, &function},
+      {micro::kGemm.name, {}, kernels::kAvx2, {6}, {}, &function}};
+  const auto tile_rows = [&](kernels::CpuFeatures cpu) {
+    return host::Isa("test", {rows}, cpu).microkernels().find(micro::kGemm).tile.rows;
+  };
+  EXPECT_EQ(tile_rows(kernels::kAvx2 | kernels::kAvxVnni), 8);
+  EXPECT_EQ(tile_rows(kernels::kAvx2 | kernels::kAvx512), 6);
+  EXPECT_FALSE(host::Isa("test", {rows}, kernels::kAvxVnni).is_supported());
+}
 
 bool is_half(int seed) { return seed % 4 == 3; }
 
@@ -68,18 +135,17 @@ void record(const Example& example, int seed, const std::vector<float>& expected
 void expect_agreement(int rounds, FunctionRef<Value(Example&)> build) {
   for (int seed = 0; seed < rounds && !::testing::Test::HasFailure(); ++seed) {
     const Example example(
-        seed, [&](Example& e) { return Values{build(e)}; },
-        is_half(seed) ? DType::kFloat16 : DType::kFloat32);
+        seed, [&](Example& e) { return Values{build(e)}; }, is_half(seed) ? kFloat16 : kFloat32);
     const std::vector<float> generic = example.run("generic", 2);
     record(example, seed, generic);
     for (const host::Isa& isa : host::all_isas()) {
-      if (isa.tuned == nullptr || !isa.is_supported()) continue;
+      if (isa.usable.empty()) continue;
       SCOPED_TRACE(fmt::format("{}, seed {}: {}", isa.name, seed, example.text()));
-      const std::vector<float> tuned = example.run(isa.name, 1);
-      expect_close(tuned, generic);
+      const RowWatcher watcher(isa, compared_rows[isa.name]);
+      const std::vector<float> got = example.run(isa.name, 1);
+      expect_close(got, generic);
       EXPECT_EQ(
-          std::memcmp(tuned.data(), example.run(isa.name, 2 + seed % 2).data(), tuned.size() * sizeof(float)),
-          0);
+          std::memcmp(got.data(), example.run(isa.name, 2 + seed % 2).data(), got.size() * sizeof(float)), 0);
     }
   }
 }
@@ -128,7 +194,8 @@ Value convolution(Example& e, int64_t side, int64_t groups, int64_t inputs, int6
       e, conv(x, weight, e.random.flip() ? operand(e, {groups * outputs}) : Value(), g.window, groups));
 }
 
-TEST(Tuned, Matmul) {
+TEST(Microkernels, Matmul) {
+  const Covers<kFloat32, micro::kGemm> covers;
   expect_agreement(60, [](Example& e) {
     const int64_t depth = e.random.between(1, e.random.one_of({40, 1300}));
     const int64_t columns = e.random.between(1, e.random.one_of({20, 150}));
@@ -141,22 +208,24 @@ TEST(Tuned, Matmul) {
   });
 }
 
-TEST(Tuned, DenseConvolution) {
+TEST(Microkernels, DenseConvolution) {
   expect_agreement(40, [](Example& e) {
     const int64_t inputs = e.random.between(8, e.random.one_of({20, 90}));
     return convolution(e, inputs < 20 ? 18 : 6, 1, inputs, e.random.between(1, 70));
   });
 }
 
-TEST(Tuned, Stem) {
+TEST(Microkernels, Stem) {
+  const Covers<kFloat32, micro::kInterleave> covers;
   expect_agreement(30, [](Example& e) { return convolution(e, 30, 1, e.random.one_of({1, 3, 3, 4}), 37); });
 }
 
-TEST(Tuned, GroupedConvolution) {
+TEST(Microkernels, GroupedConvolution) {
   expect_agreement(30, [](Example& e) { return convolution(e, 12, 3, e.random.between(1, 12), 19); });
 }
 
-TEST(Tuned, DepthwiseConvolution) {
+TEST(Microkernels, DepthwiseConvolution) {
+  const Covers<kFloat32, micro::kDepthwise> covers;
   expect_agreement(80, [](Example& e) { return convolution(e, 33, e.random.between(2, 50), 1, 1); });
 }
 
@@ -173,7 +242,8 @@ Shape wide_image(Example& e, int64_t channels, int64_t most) {
           e.random.between(most / 2, most)};
 }
 
-TEST(Tuned, Winograd) {
+TEST(Microkernels, Winograd) {
+  const Covers<kFloat32, micro::kWinogradInputs, micro::kWinogradProducts, micro::kWinogradResults> covers;
   expect_agreement(6, [](Example& e) {
     const int64_t inputs = e.random.between(30, 70);
     const int64_t outputs = e.random.between(49, 70);
@@ -183,7 +253,7 @@ TEST(Tuned, Winograd) {
   });
 }
 
-TEST(Tuned, WinogradOnASmallImage) {
+TEST(Microkernels, WinogradOnASmallImage) {
   expect_agreement(4, [](Example& e) {
     const int64_t inputs = e.random.between(100, 140);
     const int64_t size = e.random.between(7, 8);
@@ -191,13 +261,13 @@ TEST(Tuned, WinogradOnASmallImage) {
     const Value x = e.input({1, inputs, size, size});
     const Value weight = e.weight({96, inputs, 3, 3}) / 8;
     if (e.random.flip()) return with_epilogue(e, conv(x, weight, {}, window, 1));
-    const Levels levels{DType::kInt8, -63, 63};
+    const Levels levels{kInt8, -63, 63};
     const Value bytes = dequantize(quantize(x, Affine{0.02f, 3}, {}), Affine{0.02f, 3}, {});
     return conv(bytes, dequantize(quantize(weight, 0.004, 0, levels), 0.01, 0, levels), {}, window, 1);
   });
 }
 
-TEST(Tuned, WinogradKeepsInfinitiesInTheirPlace) {
+TEST(Microkernels, WinogradKeepsInfinitiesInTheirPlace) {
   expect_agreement(2, [](Example& e) {
     const Value x = e.input({1, 48, 16, 16});
     const Value y =
@@ -206,7 +276,7 @@ TEST(Tuned, WinogradKeepsInfinitiesInTheirPlace) {
   });
 }
 
-TEST(Tuned, WinogradKeepsOutliersInTheirPlace) {
+TEST(Microkernels, WinogradKeepsOutliersInTheirPlace) {
   expect_agreement(3, [](Example& e) {
     const Value x = e.input({1, 48, e.random.between(15, 18), e.random.between(29, 32)});
     const Value outlier = e.random.one_of({-9999.0, 1e9, -3e38});
@@ -216,7 +286,7 @@ TEST(Tuned, WinogradKeepsOutliersInTheirPlace) {
   });
 }
 
-TEST(Tuned, InvertedResidualBlock) {
+TEST(Microkernels, InvertedResidualBlock) {
   expect_agreement(30, [](Example& e) {
     const int64_t inputs = e.random.one_of({3, 10});
     const int64_t first = inputs == 3 ? 3 : 1;
@@ -241,14 +311,17 @@ Value as_bytes(Example& e, Value x, float scale) {
 /// The first axis is the outputs', and the second the inputs'.
 Value integer_weight(Example& e, const Shape& shape) {
   const int64_t high = e.random.one_of({7, 63, 127});
-  const Levels levels{DType::kInt8, -high, high};
+  const Levels levels{kInt8, -high, high};
   const Size blocks = e.random.flip() && floor_mod(shape[1], 8) == 0 ? floor_div(shape[1], 8) : 1;
   const Shape counts = Shape{shape[0], blocks} + Shape(shape.size() - 2, 1);
   const Value scale = (abs(e.weight(counts)) + 1) / high;
   return dequantize(quantize(e.weight(shape), scale, 0, levels), scale, 0, levels);
 }
 
-TEST(Tuned, IntegerLayers) {
+TEST(Microkernels, IntegerLayers) {
+  const Covers<kUint8, micro::kIntegerGemm, micro::kSafePairGemm, micro::kDepthwise, micro::kInterleave,
+               micro::kLookUp>
+      covers;
   expect_agreement(90, [](Example& e) {
     const Geometry g(e.random, 14);
     const int64_t groups = e.random.one_of({1, 1, 3, 21});
@@ -265,14 +338,15 @@ TEST(Tuned, IntegerLayers) {
   });
 }
 
-TEST(Tuned, IntegerWinogradIsExactForTheLargestSums) {
+TEST(Microkernels, IntegerWinogradIsExactForTheLargestSums) {
+  const Covers<kUint8, micro::kWinogradInputs, micro::kWinogradProducts, micro::kWinogradResults> covers;
   expect_agreement(6, [](Example& e) {
     const int64_t inputs = 4 * e.random.between(10, e.random.one_of({20, 70}));
     const int64_t outputs = e.random.between(49, 64);
     const int64_t high = e.random.one_of({63, 127});
     const double offset = e.random.one_of({0, 5});
     const Affine affine{0.004f, -128};
-    const Levels levels{DType::kInt8, -high, high};
+    const Levels levels{kInt8, -high, high};
     const Value x =
         dequantize(quantize(image(e, wide_image(e, inputs, 16)) + offset, affine, {}), affine, {});
     const Value weight =
@@ -281,7 +355,10 @@ TEST(Tuned, IntegerWinogradIsExactForTheLargestSums) {
   });
 }
 
-TEST(Tuned, IntegerPoolingAndArithmetic) {
+TEST(Microkernels, IntegerPoolingAndArithmetic) {
+  const Covers<kUint8, micro::kMaxPool, micro::kSumPool, micro::kIntegerAdd, micro::kIntegerMul,
+               micro::kDequantize>
+      covers;
   expect_agreement(30, [](Example& e) {
     Geometry g(e.random, 20);
     g.window.dilation = Shape(g.size.size(), 1);
@@ -292,7 +369,18 @@ TEST(Tuned, IntegerPoolingAndArithmetic) {
   });
 }
 
-TEST(Tuned, Pooling) {
+TEST(Microkernels, DynamicQuantization) {
+  const Covers<kFloat32, micro::kFindRange, micro::kQuantize> covers;
+  expect_agreement(6, [](Example& e) {
+    const Value x = e.input({e.random.between(1, 5), e.random.between(2, 200)});
+    const Levels levels{kUint8, 0, 255};
+    const Values chosen = choose_scale(x, levels, e.random.flip(), 1e-6);
+    return dequantize(quantize(x, chosen[0], chosen[1], levels), chosen[0], chosen[1], levels);
+  });
+}
+
+TEST(Microkernels, Pooling) {
+  const Covers<kFloat32, micro::kMaxPool, micro::kSumPool> covers;
   expect_agreement(60, [](Example& e) {
     Geometry g(e.random, 25);
     const Pooling pooling{e.random.flip() ? "max" : "mean", false, e.random.flip(), e.random.flip()};
@@ -301,14 +389,21 @@ TEST(Tuned, Pooling) {
   });
 }
 
-TEST(Tuned, Elementwise) {
+TEST(Microkernels, Elementwise) {
+  const Covers<kFloat32, kElementwise> covers;
   expect_agreement(8, [](Example& e) {
     const Value x = e.input({3, e.random.between(1, 700)}) * 4;
     const Value y = e.input({3, 1});
-    Values results{clamp(x, -1, 2), unary("leaky_relu", x, 0.1), sqrt(abs(x)), unary("rsqrt", abs(x) + 1),
-                   exp(-abs(x))};
-    for (const char* kind :
-         {"neg", "sigmoid", "silu", "tanh", "hardsigmoid", "hardswish", "gelu", "gelu_tanh", "erf"})
+    Values results{clamp(x, -1, 2),
+                   unary("leaky_relu", x, 0.1),
+                   sqrt(abs(x)),
+                   unary("rsqrt", abs(x) + 1),
+                   exp(-abs(x)),
+                   unary("expm1", -abs(x)),
+                   unary("log", abs(x) + 1),
+                   unary("log1p", abs(x))};
+    for (const char* kind : {"neg", "sigmoid", "silu", "tanh", "hardsigmoid", "hardswish", "gelu",
+                             "gelu_tanh", "erf", "sin", "cos", "round", "floor", "ceil", "trunc"})
       results.push_back(unary(kind, x));
     for (const char* kind : {"add", "sub", "mul", "div", "max", "min"})
       results.push_back(binary(kind, y, abs(x) + 1));
@@ -316,7 +411,7 @@ TEST(Tuned, Elementwise) {
   });
 }
 
-TEST(Tuned, FunctionsAreAccurateAtEveryMagnitude) {
+TEST(Microkernels, FunctionsAreAccurateAtEveryMagnitude) {
   List<float> numbers{0, INFINITY, NAN, 0.5, 1, 1.5, 2.5, 0x1p23 - 0.5};
   for (int step = -149 * 64; step < 128 * 64; ++step)
     numbers.push_back(std::exp2(static_cast<float>(step) / 64));
@@ -329,22 +424,26 @@ TEST(Tuned, FunctionsAreAccurateAtEveryMagnitude) {
   for (const auto& entry : kinds) {
     const Example example(0, [&](Example& e) {
       // The product keeps the function from being computed at compile time.
-      return Values{unary(entry.first,
-                          constant(numbers, DType::kFloat32, {numbers.size()}) * (e.input({}) < kInfinity))};
+      return Values{
+          unary(entry.first, constant(numbers, kFloat32, {numbers.size()}) * (e.input({}) < kInfinity))};
     });
     const std::vector<float> generic = example.run("generic", 1);
     for (const host::Isa& isa : host::all_isas()) {
-      const std::vector<float> tuned = isa.is_supported() ? example.run(isa.name, 1) : generic;
+      if (isa.usable.empty()) continue;
+      const std::vector<float> got = example.run(isa.name, 1);
       for (int64_t i = 0; i < numbers.size(); ++i) {
-        if (tuned[i] == generic[i] || (std::isnan(tuned[i]) && std::isnan(generic[i]))) continue;
-        ASSERT_NEAR(tuned[i], generic[i], 1e-6 * std::max(std::abs(generic[i]), entry.second))
+        if (got[i] == generic[i] || (std::isnan(got[i]) && std::isnan(generic[i]))) continue;
+        ASSERT_NEAR(got[i], generic[i], 1e-6 * std::max(std::abs(generic[i]), entry.second))
             << isa.name << ": " << entry.first << " of " << numbers[i];
       }
     }
   }
 }
 
-TEST(Tuned, RowStatistics) {
+TEST(Microkernels, RowStatistics) {
+  const Covers<kFloat32, micro::kNormalize, micro::kLargest, micro::kExpAndSum, micro::kScale,
+               micro::kSumRows>
+      covers;
   expect_agreement(30, [](Example& e) {
     const Size length = e.random.between(1, e.random.one_of({20, 900}));
     const Value x = e.input({40, length}) * 3 + 1;
@@ -356,7 +455,7 @@ TEST(Tuned, RowStatistics) {
   });
 }
 
-TEST(Tuned, LongReductions) {
+TEST(Microkernels, LongReductions) {
   expect_agreement(20, [](Example& e) {
     const Value x =
         image(e, {e.random.between(1, 2), e.random.one_of({3, 37, 300}), e.random.between(1, 40), 50});
@@ -365,7 +464,8 @@ TEST(Tuned, LongReductions) {
   });
 }
 
-TEST(Tuned, Attention) {
+TEST(Microkernels, Attention) {
+  const Covers<kFloat32, micro::kOnlineSoftmax> covers;
   expect_agreement(30, [](Example& e) {
     const int64_t depth = e.random.between(1, 40);
     const int64_t queries = e.random.between(1, e.random.one_of({20, 110}));
@@ -380,38 +480,45 @@ TEST(Tuned, Attention) {
   });
 }
 
-TEST(Tuned, BlockLayers) {
-  expect_agreement(40, [](Example& e) {
-    const int bits = e.random.one_of({4, 6, 8});
+TEST(Microkernels, BlockLayers) {
+  const Covers<kInt8, micro::kBlockGemv, micro::kBlockGemm> covers;
+  const Covers<kFloat32, micro::kRoundBlocks> covers_rounding;
+  // Emulated CPUs run only the first rounds, so those have each width with few rows and with many.
+  int round = 0;
+  expect_agreement(40, [&](Example& e) {
+    const int bits = 4 + 2 * (round++ % 3);
     const compiler::BlockRounder rounder(bits);
     const int64_t blocks = e.random.between(1, e.random.one_of({3, 45}));
-    const int64_t depth = blocks * kernels::kBlockDepth;
+    const int64_t depth = blocks * steps::kBlockDepth;
     const int64_t columns = e.random.between(1, 100);
     const auto weights = [&] {
-      const int64_t panels = ceil_div(columns, kernels::kBlockPanel);
+      const int64_t panels = ceil_div(columns, steps::kBlockPanel);
       List<uint8_t> bytes(panels * blocks * rounder.block_bytes());
       for (int64_t panel = 0; panel < panels; ++panel)
-        rounder.round_panel(e.random.floats(depth * kernels::kBlockPanel), depth, nullptr,
+        rounder.round_panel(e.random.floats(depth * steps::kBlockPanel), depth, nullptr,
                             &bytes[panel * blocks * rounder.block_bytes()]);
-      return constant(bytes, DType::kUint8, {panels, blocks, rounder.block_bytes()});
+      return constant(bytes, kUint8, {panels, blocks, rounder.block_bytes()});
     };
     Attributes attributes{{"bits", bits},
                           {"levels", rounder.table()},
-                          {"block", kernels::kBlockDepth},
-                          {"panel", kernels::kBlockPanel}};
+                          {"block", steps::kBlockDepth},
+                          {"panel", steps::kBlockPanel}};
     if (e.random.flip()) attributes["activation"] = std::string("silu");
-    const int64_t rows = e.random.between(1, e.random.one_of({3, 20, 300}));
+    const int64_t rows =
+        round % 2 == 0 ? e.random.between(1, 2) : e.random.between(3, e.random.one_of({20, 300}));
     Values inputs{e.input({rows, depth}), weights()};
     inputs.push_back(e.random.flip() ? e.weight({columns}) : Value());
     inputs.push_back(e.random.flip() ? e.input({rows, columns}) : Value());
     inputs.push_back(e.random.flip() ? weights() : Value());
-    return emit(compiler::kBlockMatmul, inputs, {DType::kFloat32, {rows, columns}}, attributes);
+    return emit(compiler::kBlockMatmul, inputs, {kFloat32, {rows, columns}}, attributes);
   });
 }
 
-TEST(Tuned, Caches) {
-  expect_agreement(40, [](Example& e) {
-    const DType dtype = e.random.one_of({DType::kFloat32, DType::kFloat16, DType::kUint8});
+TEST(Microkernels, Caches) {
+  const Covers<kFloat32, micro::kCacheGemm, micro::kToFloat16, micro::kRope> covers;
+  int round = 0;
+  expect_agreement(40, [&](Example& e) {
+    const DType dtype = std::array{kFloat32, kFloat16, kUint8}[round++ % 3];
     const int64_t heads = e.random.between(1, 2);
     const int64_t depth = 2 * e.random.between(1, 45);
     const int64_t length = e.random.between(1, e.random.one_of({40, 600}));
@@ -425,12 +532,12 @@ TEST(Tuned, Caches) {
     const Value x = e.input(shape);
     const Value angles = expand(e.input({count, 1, depth}), shape);
     Values inputs{emit(compiler::kRope, {x, angles, angles}, x.type())};
-    inputs.push_back(cache(dtype, e.input({length, heads, depth}), depth, kernels::kPanel));
-    inputs.push_back(cache(dtype, e.input({length, heads, depth}), round_up(depth, kernels::kPanel), 1));
+    inputs.push_back(cache(dtype, e.input({length, heads, depth}), depth, steps::kPanel));
+    inputs.push_back(cache(dtype, e.input({length, heads, depth}), round_up(depth, steps::kPanel), 1));
     inputs.push_back(iota(count, e.random.between(-20, length / 2)));
     inputs.push_back(iota(count, e.random.between(length / 3, length)));
-    for (int i = 0; i < (dtype == DType::kUint8 ? 2 : 0); ++i)
-      inputs.push_back(cache(DType::kFloat32, e.input({length, heads, 1}), 1, 1));
+    for (int i = 0; i < (dtype == kUint8 ? 2 : 0); ++i)
+      inputs.push_back(cache(kFloat32, e.input({length, heads, 1}), 1, 1));
     return emit(compiler::kCachedAttention, inputs, x.type(), {{"scale", 0.1}});
   });
 }
