@@ -18,7 +18,7 @@ const host::Isa& host::isa_from_environment() {
 void host::lend(runtime::Environment& environment, ThreadPool& pool, const ModelOptions& options) {
   environment.memory = &os::heap();
   environment.operators = runtime::all_operators();
-  environment.tuned = isa_from_environment().tuned;
+  environment.microkernels = isa_from_environment().microkernels();
   environment.threads = pool.count() > 1 ? &pool : nullptr;
   environment.loop_budget = options.loop_budget;
   environment.tracer = options.tracer;

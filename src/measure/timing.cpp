@@ -43,7 +43,7 @@ std::string record_runs(const Program& program, const ModelOptions& options, siz
   model.methods[method].run(inputs);
   format::RecordingHeader header{.threads = static_cast<uint32_t>(model.pool.count()),
                                  .ticks_per_second = kNanoseconds};
-  if (model.isa.tuned != nullptr) header.limits = measure_limits(*model.isa.tuned, model.pool);
+  header.limits = measure_limits(model.isa.microkernels(), model.pool);
   const os::Allocation memory(kMostBytes);
   runtime::Recorder recorder({memory.data(), kMostBytes}, header, clock);
   model.environment.hook = &recorder;

@@ -114,10 +114,12 @@ class LimitedMemory final : public runtime::Memory {
 };
 
 Status try_running(const format::Container& container, std::span<const Tensor> inputs,
-                   const kernels::Tuned* tuned) {
+                   kernels::MicrokernelTable microkernels) {
   LimitedMemory memory;
-  const runtime::Environment environment{
-      .memory = &memory, .operators = runtime::all_operators(), .tuned = tuned, .loop_budget = 10};
+  const runtime::Environment environment{.memory = &memory,
+                                         .operators = runtime::all_operators(),
+                                         .microkernels = microkernels,
+                                         .loop_budget = 10};
   runtime::Executor executor;
   std::array<runtime::Block, 2> outputs;
   RL_TRY(executor.load(container.plan(0), container.weights(), {}, environment));
@@ -143,7 +145,9 @@ TEST(Executor, ADamagedFileIsRefusedOrRunsWithinItsMemory) {
     copy.data()[example.random.between(0, head_bytes / 4 - 1) * 4] ^= static_cast<std::byte>(1 << round % 8);
     format::Container container;
     const bool ok = container.open({copy.data(), whole.size()}).ok() &&
-                    try_running(container, example.inputs(), round % 4 == 0 ? nullptr : isa->tuned).ok();
+                    try_running(container, example.inputs(),
+                                round % 4 == 0 ? kernels::MicrokernelTable() : isa->microkernels())
+                        .ok();
     refused += ok ? 0 : 1;
   }
   EXPECT_GT(refused, 1000);
