@@ -2,7 +2,7 @@
 
 #include <cstdlib>
 
-#include "backends/cpu/lower.h"
+#include "backends/cpu/backend.h"
 #include "compiler/write/file.h"
 #include "io/arrays/npy.h"
 #include "os/files.h"

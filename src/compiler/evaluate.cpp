@@ -3,8 +3,8 @@
 #include "compiler/passes/passes.h"
 #include "host/program.h"
 #include "host/thread_pool.h"
-#include "ir/copy.h"
 #include "ir/ops.h"
+#include "ir/rewrite.h"
 #include "os/heap.h"
 
 namespace rushlight::compiler {

@@ -3,7 +3,6 @@
 #include "backends/payload_files.h"
 #include "base/throw.h"
 #include "debug/sizes.h"
-#include "driver/parts.h"
 #include "driver/sources.h"
 #include "format/identify.h"
 #include "host/report.h"

@@ -68,7 +68,7 @@ std::vector<Step> steps_in(const Timeline& timeline, const Sizes& sizes, double&
   for (const Timeline::Run* run : runs) {
     for (const format::Span& span : *run) {
       sums[span.step] += {timeline.milliseconds(span), 1};
-      extents[span.step] += span.plan;
+      extents[span.step] += span.detail;
     }
   }
   run_milliseconds = sums.extract(format::Span::kWholeRun).mapped().milliseconds / count;

@@ -23,7 +23,7 @@ Timeline::Timeline(std::string_view recording, const Program& program, size_t me
     std::memcpy(&run.emplace_back(), recording.data() + at, sizeof(Span));
     if (run.back().end < run.back().start) malformed("the clock of the recording goes backwards");
     if (run.back().step != Span::kWholeRun) continue;
-    if (run.back().plan == fingerprint) {
+    if (run.back().detail == fingerprint) {
       if (!std::all_of(run.begin(), run.end() - 1, is_kernel)) malformed("the recording is damaged");
       runs.push_back(run);
     }

@@ -12,7 +12,6 @@
 
 #include "driver/checks.h"
 #include "driver/custom.h"
-#include "driver/parts.h"
 #include "driver/samples.h"
 #include "driver/sources.h"
 #include "driver/spelling.h"

@@ -1,6 +1,6 @@
 #include "driver/custom.h"
 
-#include "backends/cpu/lower.h"
+#include "backends/cpu/backend.h"
 #include "backends/vulkan/compile/backend.h"
 #include "base/text.h"
 #include "compiler/options.h"

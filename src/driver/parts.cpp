@@ -1,4 +1,4 @@
-#include "driver/parts.h"
+#include "driver/sources.h"
 
 #include "base/arithmetic.h"
 #include "base/json_fields.h"
@@ -88,7 +88,11 @@ void read_parts(const fs::path& path, bool may_list, List<Part>& parts) try {
     const fs::path payload =
         path.parent_path() /
         (part.is_string() ? std::string_view(part) : field<std::string_view>(part, "payload"));
-    part.is_string() ? read_parts(payload.string() + ".json", false, parts) : add(part, payload);
+    if (part.is_string()) {
+      read_parts(payload.string() + ".json", false, parts);
+    } else {
+      add(part, payload);
+    }
   }
   if (parts.empty()) malformed("it lists no parts");
 } catch (const Error& error) {
@@ -164,12 +168,7 @@ class Chain {
       malformed("'{}' of {} is {}, but '{}' is {}", port.name, part.path.string(), text_of(type), port.source,
                 text_of(x.type()));
     std::erase(unread_, x);
-    if (port.index_limit > 0) {
-      const Attributes check{{steps::WrapIndex::kSize, port.index_limit},
-                             {steps::WrapIndex::kOnlyCheck, true}};
-      return convert(emit(kWrapIndex, {convert(x, DType::kInt64)}, {DType::kInt64, x.shape()}, check),
-                     x.dtype());
-    }
+    if (port.index_limit > 0) return convert(checked_index(to_index(x), port.index_limit), x.dtype());
     return port.affine.scale != 0 ? quantize(x, port.affine, Levels::all_of(port.type.dtype)) : x;
   }
 
@@ -187,7 +186,8 @@ bool names_parts(const fs::path& path) {
 }
 
 void import_parts(const fs::path& path, const CompileOptions& options, Graph& graph) {
-  if (options.runtime != "rushlight")
+  List<compiler::Accelerator> none;
+  if (!open_runtime(options, none)->abilities().is_loadable)
     unsupported("parts that are compiled already are only for Rushlight's own runtime");
   List<Part> parts;
   read_parts(ending_of(path) == ".json" ? path : fs::path(path.string() + ".json"), true, parts);

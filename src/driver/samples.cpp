@@ -117,7 +117,11 @@ std::vector<Path> files_at(const std::vector<Path>& paths) {
     std::error_code reported_by_the_read;
     std::set<Path> visited;
     std::set<Path> files;
-    is_directory(path, reported_by_the_read) ? find_samples(path, visited, files) : void(files.insert(path));
+    if (is_directory(path, reported_by_the_read)) {
+      find_samples(path, visited, files);
+    } else {
+      files.insert(path);
+    }
     if (files.empty()) fail(ErrorKind::kInput, "the folder {} holds no .npy or .npz files", path.string());
     all.insert(all.end(), files.begin(), files.end());
   }

@@ -3,7 +3,6 @@
 #include "base/letter_case.h"
 #include "base/text.h"
 #include "driver/custom.h"
-#include "driver/parts.h"
 #include "format/identify.h"
 #include "import/pt2/import.h"
 #include "import/pte/import.h"

@@ -1,10 +1,10 @@
 #include "driver/spelling.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/letter_case.h"
 #include "driver/targets.h"
+#include "os/platform.h"
 
 namespace rushlight::driver {
 namespace {
@@ -55,8 +55,8 @@ CompileOptions in_usual_spelling(CompileOptions options) {
 }
 
 std::string with_home(const std::string& path) {
-  const char* home = std::getenv("HOME");  // NOLINT(concurrency-mt-unsafe): we never set it.
-  return home != nullptr && path.starts_with("~/") ? home + path.substr(1) : path;
+  const std::optional<std::string> home = os::environment_variable("HOME");
+  return home && path.starts_with("~/") ? *home + path.substr(1) : path;
 }
 
 }  // namespace rushlight::driver

@@ -1,4 +1,4 @@
-#include "ir/copy.h"
+#include "ir/rewrite.h"
 
 namespace rushlight::ir {
 namespace {

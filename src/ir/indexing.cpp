@@ -59,6 +59,11 @@ Value wrap_index(Value index, const Size& size) {
               {{steps::WrapIndex::kSize, size}});
 }
 
+Value checked_index(Value index, const Size& size) {
+  return emit(kWrapIndex, {index}, index.type(),
+              {{steps::WrapIndex::kSize, size}, {steps::WrapIndex::kOnlyCheck, true}});
+}
+
 Value gather(Value x, int64_t axis, Value index) {
   require_addressable(x, axis, index);
   return emit(kGather, {x, to_index(index)}, {x.dtype(), index.shape()},

@@ -55,6 +55,14 @@ std::optional<Affine> affine_of(const Node& node) {
   return Affine{static_cast<float>(*scale), static_cast<int64_t>(*zero_point)};
 }
 
+std::optional<Affine> quantized_result(const Node& node) {
+  const std::optional<Affine> affine = affine_of(node);
+  const Levels all = Levels::all_of(node.outputs[0].dtype);
+  const bool fits =
+      affine && size_of(all.dtype) <= 2 && all.low <= affine->zero_point && affine->zero_point <= all.high;
+  return fits && !node.is_static ? affine : std::nullopt;
+}
+
 bool has_conversions(const Graph& graph) {
   bool found = false;
   for_each_node(graph.body, [&](const Node& node) { found |= is_conversion(node); });

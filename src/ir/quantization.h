@@ -40,6 +40,9 @@ Value dequantize(Value x, const Affine& affine, const Levels& levels);
 /// The one scale and zero point of a `quantize` or a `dequantize`, if they are plain numbers.
 std::optional<Affine> affine_of(const Node& node);
 
+/// The same for a `quantize` that is not static, and gives 8 or 16 bits that can hold its zero point.
+std::optional<Affine> quantized_result(const Node& node);
+
 inline bool is_conversion(const Node& node) { return node.is(kQuantize) || node.is(kDequantize); }
 bool has_conversions(const Graph& graph);
 

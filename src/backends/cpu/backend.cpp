@@ -1,6 +1,5 @@
 #include "backends/cpu/backend.h"
 
-#include "backends/cpu/lower.h"
 #include "compiler/options.h"
 #include "compiler/write/file.h"
 

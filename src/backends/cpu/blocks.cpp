@@ -7,7 +7,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
 using steps::kBlockPanel;
 using enum steps::Layer::Input;
 

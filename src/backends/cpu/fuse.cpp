@@ -3,8 +3,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 // From this many filters for each channel on, a tile of the matrix product is full enough to be faster.
 constexpr int64_t kManyFilters = 8;
 

@@ -3,8 +3,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 using Fused = steps::FusedElementwise;
 constexpr const Primitive& kFusedElementwise = kPrimitive<Fused>;
 

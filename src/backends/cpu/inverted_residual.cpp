@@ -5,8 +5,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 using Fused = steps::InvertedResidual;
 using enum steps::Layer::Input;
 constexpr uint8_t kGate = steps::Conv::kGate;

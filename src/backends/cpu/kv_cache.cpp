@@ -5,8 +5,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 /// A cache, and with bytes its scales, before and after a write.
 struct Written {
   Values before;

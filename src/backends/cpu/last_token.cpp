@@ -5,8 +5,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 Values slice_first(const Node& node) {
   const Value whole = node.inputs[0];
   const Shape& shape = node.outputs[0].shape;

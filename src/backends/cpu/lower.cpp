@@ -1,4 +1,4 @@
-#include "backends/cpu/lower.h"
+#include "backends/cpu/backend.h"
 
 #include <utility>
 
@@ -10,35 +10,34 @@ namespace {
 
 /// A concatenation that starts with all the parts of an earlier one takes that one instead. Then each lies
 /// inside the next, and a list that grows is not copied again and again.
-void nest_concatenations(ir::Graph& graph) {
-  std::map<const ir::Node*, std::pair<ir::Value, ir::Values>> latest_by_first_part;
-  for_each_node(graph.body, [&](ir::Node& node) {
-    if (!node.is(ir::kConcat) || node.is_static) return;
-    const ir::Values parts = node.inputs;
+void nest_concatenations(Graph& graph) {
+  std::map<const Node*, std::pair<Value, Values>> latest_by_first_part;
+  for_each_node(graph.body, [&](Node& node) {
+    if (!node.is(kConcat) || node.is_static) return;
+    const Values parts = node.inputs;
     const auto [earlier, start] =
         std::exchange(latest_by_first_part[&parts[0].node()], {node.results()[0], parts});
     if (earlier && earlier.node().parent == node.parent && earlier.node().axis() == node.axis() &&
         start.size() < parts.size() && std::equal(start.begin(), start.end(), parts.begin()))
-      node.inputs = ir::Values{earlier} + parts.from(start.size());
+      node.inputs = Values{earlier} + parts.from(start.size());
   });
 }
 
-ir::Values use_rope_step(const ir::Node& node) {
-  return {emit(ir::kPrimitive<steps::Rope>, node.inputs, node.outputs[0])};
+Values use_rope_step(const Node& node) {
+  return {emit(kPrimitive<steps::Rope>, node.inputs, node.outputs[0])};
 }
 
-void lower_method(ir::Graph& graph, const Precisions& precisions, const compiler::FinishStage& finish_stage) {
+void lower_method(Graph& graph, const Precisions& precisions, const compiler::FinishStage& finish_stage) {
   using compiler::simplifications;
-  using Rules = ir::List<ir::Rule>;
-  const Rules decompose{{"use the RoPE step", &ir::kRope, use_rope_step}, compiler::decomposition()};
+  using Rules = List<Rule>;
+  const Rules decompose{{"use the RoPE step", &kRope, use_rope_step}, compiler::decomposition()};
   lower_kv_caches(graph, precisions.cache);
   rewrite(graph, compiler::recognitions() + simplifications());
   finish_stage("simplified", graph);
   choose_integer_kernels(graph);
   rewrite(graph, simplifications() + decompose + Rules{compiler::rope_recognition(), last_token_slicing()});
   rewrite(graph, block_fusions());
-  rewrite(graph,
-          Rules{depthwise_conversion()} + epilogue_fusions({&ir::kConv, &ir::kMatmul, &ir::kBlockMatmul}));
+  rewrite(graph, Rules{depthwise_conversion()} + epilogue_fusions({&kConv, &kMatmul, &kBlockMatmul}));
   merge_projections(graph);
   finish_stage("fused", graph);
   rewrite(graph, packing(precisions.weights));
@@ -48,16 +47,16 @@ void lower_method(ir::Graph& graph, const Precisions& precisions, const compiler
   rewrite(graph, {elementwise_fusion()});
   nest_concatenations(graph);
   // Native kernels take their arguments by name.
-  for_each_node(graph.body, [](ir::Node& node) { node.attributes.by_name.erase(ir::kCallForm); });
+  for_each_node(graph.body, [](Node& node) { node.attributes.by_name.erase(kCallForm); });
 }
 
 }  // namespace
 
-void lower(std::list<ir::Graph>& methods, const Precisions& precisions,
+void lower(std::list<Graph>& methods, const Precisions& precisions,
            const compiler::FinishStage& finish_stage) {
   // An accelerator that lacks KV caches has left them spelled out.
   compiler::recognise_kv_caches(methods);
-  for (ir::Graph& graph : methods) lower_method(graph, precisions, finish_stage);
+  for (Graph& graph : methods) lower_method(graph, precisions, finish_stage);
 }
 
 }  // namespace rushlight::cpu

@@ -8,8 +8,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 /// bytes * scale + shift, with a number for each channel.
 struct Image {
   Value bytes;

@@ -6,8 +6,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 bool can_pack(const Node& node) {
   const Value weight = node.inputs[steps::Layer::kWeight];
   return !node.is_static && weight.node().is_static && weight.dtype() == DType::kFloat32 &&

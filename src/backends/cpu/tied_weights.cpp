@@ -3,8 +3,6 @@
 
 namespace rushlight::cpu {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 using compiler::StoredMatrix;
 
 void share_tied_weights(Graph& graph) {
@@ -28,9 +26,7 @@ void share_tied_weights(Graph& graph) {
     // The layer comes later, so this packs them again, and equal nodes are merged.
     const Value panels =
         move_axis(reshape(fit(table, 0, shape[0] * shape[2]), {shape[0], shape[2], shape[1]}), 1, -1);
-    const Value given = unexpanded(node.inputs[steps::Gather::kIndex]);
-    const Value row = emit(kWrapIndex, {given}, given.type(),
-                           {{steps::WrapIndex::kSize, table.size(0)}, {steps::WrapIndex::kOnlyCheck, true}});
+    const Value row = checked_index(unexpanded(node.inputs[steps::Gather::kIndex]), table.size(0));
     const Value first = row + binary("floor_div", row, shape[2]) * (shape[2] * (shape[1] - 1));
     return {take(flatten(panels), 0, first + iota(shape[1], 0, shape[2]))};
   };

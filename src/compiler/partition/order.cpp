@@ -1,4 +1,4 @@
-#include "compiler/partition/order.h"
+#include "compiler/partition/groups.h"
 
 #include <map>
 #include <numeric>

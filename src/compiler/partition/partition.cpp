@@ -4,7 +4,7 @@
 
 #include "base/function_ref.h"
 #include "base/text.h"
-#include "compiler/partition/order.h"
+#include "compiler/partition/groups.h"
 #include "compiler/partition/region.h"
 #include "compiler/passes/passes.h"
 #include "compiler/selector.h"

@@ -3,7 +3,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "ir/copy.h"
+#include "ir/rewrite.h"
 
 namespace rushlight::compiler {
 namespace {

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "base/text.h"
-#include "ir/copy.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 

@@ -26,4 +26,13 @@ ir::Value as_weighted_sum(const ir::Node& node);
 /// Of a `strided`.
 ir::Value as_gather(const ir::Node& node);
 
+// An elementwise function of one quantized tensor has few enough inputs to be computed for all at compile
+// time.
+
+/// The `dequantize` of the one tensor that `x` is an elementwise function of, if it has one scale. Or null.
+const ir::Node* sole_source(ir::Value x);
+
+/// That function again, of `samples`.
+ir::Value tabulate(ir::Value x, ir::Value samples);
+
 }  // namespace rushlight::compiler

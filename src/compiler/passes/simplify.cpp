@@ -65,14 +65,6 @@ Values drop_empty_mask(const Node& node) {
   return {remake(node, node.inputs.before(steps::Attention::kMask))};
 }
 
-std::optional<Affine> quantized_result(const Node& node) {
-  const std::optional<Affine> affine = affine_of(node);
-  const Levels all = Levels::all_of(node.outputs[0].dtype);
-  const bool fits =
-      affine && size_of(all.dtype) <= 2 && all.low <= affine->zero_point && affine->zero_point <= all.high;
-  return fits && !node.is_static ? affine : std::nullopt;
-}
-
 Values cancel_round_trip(const Node& node) {
   const Node* source = made_by(kDequantize, node.inputs[0]);
   if (source == nullptr || !quantized_result(node) || affine_of(node) != affine_of(*source)) return {};

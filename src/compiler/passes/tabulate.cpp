@@ -1,4 +1,4 @@
-#include "compiler/passes/tabulate.h"
+#include "compiler/passes/expansions.h"
 
 #include <unordered_set>
 

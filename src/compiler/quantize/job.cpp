@@ -1,7 +1,7 @@
 #include "compiler/quantize/job.h"
 
-#include "ir/copy.h"
 #include "ir/ops.h"
+#include "ir/rewrite.h"
 
 namespace rushlight::compiler {
 namespace {

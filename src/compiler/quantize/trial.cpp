@@ -4,7 +4,6 @@
 
 #include "compiler/quantize/calls.h"
 #include "compiler/write/file.h"
-#include "ir/copy.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 
@@ -65,8 +64,7 @@ Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const 
 Trial::TapKernel::TapKernel(const Listener& listener)
     : Kernel{kTap.name, {1}, sizeof(BoundTap)}, listener(listener) {
   bind = [](const Kernel& kernel, void* state, kernels::Binding& binding) {
-    new (state)
-        BoundTap{&static_cast<const TapKernel&>(kernel).listener, binding.integer(steps::Tap::kNumber.name)};
+    new (state) BoundTap{&static_cast<const TapKernel&>(kernel).listener, binding.get(steps::Tap::kNumber)};
     return Status();
   };
   run = [](const void* state, kernels::Call& call) {

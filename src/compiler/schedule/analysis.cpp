@@ -1,4 +1,4 @@
-#include "compiler/schedule/analysis.h"
+#include "compiler/schedule/bufferizer.h"
 
 #include "ir/ops.h"
 

@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "compiler/write/weights.h"
 #include "format/container.h"
 #include "format/pte_generated.h"
 #include "host/checksum.h"

@@ -1,4 +1,4 @@
-#include "compiler/write/weights.h"
+#include "compiler/write/file.h"
 
 #include <cstring>
 #include <utility>

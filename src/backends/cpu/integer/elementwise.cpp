@@ -1,12 +1,10 @@
 // Rules for a `quantize` of an elementwise function or a mean.
 
 #include "backends/cpu/integer/integer.h"
-#include "compiler/passes/tabulate.h"
+#include "compiler/passes/expansions.h"
 
 namespace rushlight::cpu {
 namespace {
-
-using namespace ir;  // NOLINT(google-build-using-namespace)
 
 Values make_table(const Node& node) {
   const std::optional<Affine> affine = quantized_result(node);

@@ -5,8 +5,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 /// A conversion keeps its compact scales until every rule has seen it.
 Values decompose_others(const Node& node) {
   return node.is(kConvTranspose) || node.is(kResize) || node.is(kPad) ? node.primitive->decompose(node)
@@ -45,14 +43,6 @@ std::optional<Quantized> quantized_source(Value x) {
     return std::nullopt;
   if (all.dtype != DType::kInt8) return Quantized{expand(integers, x.shape()), *affine};
   return Quantized{expand(flip_sign(integers), x.shape()), {affine->scale, affine->zero_point - INT8_MIN}};
-}
-
-std::optional<Affine> quantized_result(const Node& node) {
-  const std::optional<Affine> affine = affine_of(node);
-  const Levels all = Levels::all_of(node.outputs[0].dtype);
-  const bool fits =
-      affine && size_of(all.dtype) <= 2 && all.low <= affine->zero_point && affine->zero_point <= all.high;
-  return fits && !node.is_static ? affine : std::nullopt;
 }
 
 Value all_bytes(DType dtype) { return bitcast(convert(iota(UINT8_MAX + 1), DType::kUint8), dtype); }

@@ -2,12 +2,10 @@
 // into any other, and a `quantize` after it then folds into its scales.
 
 #include "backends/cpu/integer/integer.h"
-#include "backends/cpu/integer/pack.h"
 
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
 using enum steps::Layer::Input;
 using enum steps::IntegerLayer::MoreInputs;
 using enum steps::IntegerMatmul::RowInputs;

@@ -5,8 +5,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 /// A node like this one on inputs of another type.
 Value on_integers(const Node& node, const Values& inputs) {
   return emit_for(node, node.is(kPool) ? kIntegerPool : *node.primitive, inputs,

@@ -1,14 +1,12 @@
-#include "backends/cpu/integer/pack.h"
+#include "backends/cpu/integer/integer.h"
 
 #include <numeric>
 
 #include "compiler/evaluate.h"
-#include "ir/ops.h"
 
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
 using steps::kPanel;
 using steps::kQuad;
 

@@ -4,8 +4,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using namespace ir;  // NOLINT(google-build-using-namespace)
-
 constexpr int64_t kShift = -INT8_MIN;
 
 Values decompose_flip(const Node& node) {

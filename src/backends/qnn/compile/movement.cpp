@@ -107,9 +107,9 @@ Tensor Lowering::lower_join(const Node& node, const MaybeGrid& wanted) {
 Tensor Lowering::lower_top_k(const Node& node) {
   const Shape& shape = node.outputs[0].shape;
   const int64_t rows = product(shape.before(-1)).constant();
-  const int64_t count = sizes_of(shape)[-1];
+  const int64_t count = shape[-1].constant();
   const Tensor x = lower(node.inputs[0]);
-  const std::string floats = b_.read(b_.reshape(x, {rows, x.shape[-1]}));
+  const std::string floats = b_.read(b_.reshape(x, {rows, node.inputs[0].size(-1).constant()}));
   const char* extreme = node.get(steps::Sort::kDescending) ? "ArgMax" : "ArgMin";
   const std::string positions = count == 1 ? b_.add(extreme, {floats}, {{"axis", int64_t{1}}})[0]
                                            : b_.add("TopK", {floats, b_.list({count}).name}, {}, 2)[1];

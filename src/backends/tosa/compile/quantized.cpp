@@ -1,7 +1,7 @@
 #include "backends/tosa/compile/lowering.h"
 
 #include "compiler/evaluate.h"
-#include "compiler/passes/tabulate.h"
+#include "compiler/passes/expansions.h"
 #include "ir/rewrite.h"
 #include "kernels/integer/levels.h"
 
