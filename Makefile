@@ -11,7 +11,10 @@ build: .venv/installed
 	cmake --preset develop --log-level=WARNING
 	cmake --build --preset develop
 
-demo: build
+# It builds in the same folder as `build`, which later adds the rest.
+demo: .venv/demo-installed
+	cmake --preset demo --log-level=WARNING
+	cmake --build --preset demo
 	python examples/classify_image.py
 
 test: lint test-cpp test-python
@@ -65,6 +68,10 @@ wheel: .venv/installed
 operators: build
 	python tools/list_operators.py > docs/operators.md.new
 	mv docs/operators.md.new docs/operators.md
+
+.venv/demo-installed: tools/setup.sh pyproject.toml
+	tools/setup.sh demo
+	touch $@
 
 .venv/installed: tools/setup.sh pyproject.toml
 	tools/setup.sh
