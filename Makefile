@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp')
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile
 
-.PHONY: aarch64 build demo test test-all test-cpp test-python conformance zoo fuzz lint format bench operators wheel
+.PHONY: aarch64 build demo check test test-all test-cpp test-python conformance zoo fuzz lint format bench operators wheel
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -16,6 +16,9 @@ demo: .venv/demo-installed
 	cmake --preset demo --log-level=WARNING
 	cmake --build --preset demo
 	python examples/classify_image.py
+
+check: build
+	OMP_NUM_THREADS=1 python tools/check.py $(if $(BASE),--base $(BASE)) $(if $(BUDGET),--budget $(BUDGET))
 
 test: lint test-cpp test-python
 

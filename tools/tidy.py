@@ -1,4 +1,7 @@
-"""Runs clang-tidy on each file of a build that has changed, headers included, since it last passed."""
+"""Runs clang-tidy on each file of a build that has changed, headers included, since it last passed.
+
+tidy.py BUILD [SOURCE ...] looks only at those of the sources that the build compiles.
+"""
 
 import hashlib
 import json
@@ -11,24 +14,31 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # Earlier versions also search the standard headers, which takes four times as long.
 TIDY = "clang-tidy-22"
-# GCC 12's own stable_sort calls a function that is deprecated.
-OPTIONS = ["--quiet", "--extra-arg=-Wno-deprecated-declarations"]
+# GCC 12's own stable_sort calls a deprecated function, and Clang cannot read GCC's precompiled header.
+OPTIONS = ["--quiet", "--extra-arg=-Wno-deprecated-declarations", "--extra-arg=-Wno-ignored-gch"]
 
 
-def fingerprint(build: Path, entry: dict[str, str]) -> str:
+def dependencies(build: Path) -> dict[str, list[Path]]:
+    """For each object file, the files of this checkout that it was compiled from."""
+    listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True)
+    found = {}
+    for paragraph in listing.split("\n\n"):
+        heading, *names = paragraph.split("\n    ")
+        ours = [name for name in names if name.startswith(f"{ROOT}/") or not name.startswith("/")]
+        found[heading.partition(": #deps")[0]] = [build / name for name in ours]
+    return found
+
+
+def fingerprint(entry: dict[str, str], included: dict[str, list[Path]]) -> str:
     words = entry["command"].split()
-    listing = subprocess.check_output(
-        ["ninja", "-C", build, "-t", "deps", words[words.index("-o") + 1]], text=True
-    )
-    included = [build / line.strip() for line in listing.splitlines() if line.startswith(" ")]
     digest = hashlib.sha256(entry["command"].encode())
-    for path in [ROOT / ".clang-tidy", *(path for path in included if path.is_relative_to(ROOT))]:
+    for path in [ROOT / ".clang-tidy", *included[words[words.index("-o") + 1]]]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
 
-def passes(build: Path, entry: dict[str, str]) -> bool:
-    stamp = build / "tidy" / fingerprint(build, entry)
+def passes(build: Path, entry: dict[str, str], included: dict[str, list[Path]]) -> bool:
+    stamp = build / "tidy" / fingerprint(entry, included)
     if not stamp.exists():
         result = subprocess.run([TIDY, *OPTIONS, "-p", build, entry["file"]], capture_output=True, text=True)
         if result.returncode != 0:
@@ -42,9 +52,16 @@ def passes(build: Path, entry: dict[str, str]) -> bool:
 def main() -> None:
     build = Path(sys.argv[1]).resolve()
     entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    ours = [entry for file, entry in entries.items() if not Path(file).is_relative_to(ROOT / ".venv")]
+    wanted = {Path(name).resolve() for name in sys.argv[2:]}
+    ours = [
+        entry
+        for file, entry in entries.items()
+        if not any(Path(file).is_relative_to(folder) for folder in (ROOT / ".venv", build))
+        and (not wanted or Path(file) in wanted)
+    ]
+    included = dependencies(build)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        results = list(pool.map(lambda entry: passes(build, entry), ours))
+        results = list(pool.map(lambda entry: passes(build, entry, included), ours))
     print(f"clang-tidy: {sum(results)} of {len(results)} files pass")
     sys.exit(not all(results))
 
