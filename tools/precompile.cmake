@@ -1,0 +1,25 @@
+# The develop preset includes this after `project`. Parsing the standard headers takes about a third of the time
+# that a source of the compiler takes, so the layers share one precompiled header of them. The sanitize preset
+# has none, and so finds a missing include.
+function(rushlight_precompile_headers)
+  file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
+  add_library(precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
+  # Its macros must be those of its users.
+  find_package(fmt REQUIRED)
+  target_link_libraries(precompiled PRIVATE rushlight_base fmt::fmt)
+  target_precompile_headers(
+    precompiled PRIVATE <algorithm> <chrono> <cmath> <filesystem> <functional> <list> <map> <memory> <mutex> <numeric>
+    <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector> <flatbuffers/flatbuffers.h> <fmt/core.h>)
+
+  get_directory_property(targets DIRECTORY src BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    get_target_property(options ${target} COMPILE_OPTIONS)
+    # The core has other options, and few standard headers.
+    if(type STREQUAL STATIC_LIBRARY AND NOT -fno-exceptions IN_LIST options)
+      target_precompile_headers(${target} REUSE_FROM precompiled)
+    endif()
+  endforeach()
+endfunction()
+
+cmake_language(DEFER CALL rushlight_precompile_headers)
