@@ -1,4 +1,4 @@
-#include "compiler/schedule/bufferizer.h"
+#include "compiler/schedule/analysis.h"
 
 #include "ir/ops.h"
 

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "ir/graph.h"
+
+namespace rushlight::compiler {
+
+/// What scheduling needs to know about a node.
+struct NodeFacts {
+  int64_t position = 0;  ///< Among all nodes, nested ones included.
+  /// The position after which its results are dead. A use inside a loop lasts until the loop ends.
+  int64_t last_use = 0;
+  /// Whether it is computed at compile time. A static node is not if that would bloat the file.
+  bool is_folded = false;
+  /// The first concatenation in the same block that takes its result.
+  const ir::Node* concatenation = nullptr;
+  double source_bytes = 0;  ///< Of the constants that a static node comes from.
+};
+
+using Facts = std::unordered_map<const ir::Node*, NodeFacts>;
+
+Facts analyse(const ir::Graph& graph);
+
+}  // namespace rushlight::compiler
