@@ -5,7 +5,6 @@
 #include "base/dtype.h"
 #include "base/letter_case.h"
 #include "base/throw.h"
-#include "cli/device.h"
 #include "debug/compare.h"
 #include "debug/inspect.h"
 #include "debug/profile.h"

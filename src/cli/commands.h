@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "io/arrays/array.h"
 #include "rushlight/compiler.h"
 #include "rushlight/quantization.h"
 #include "rushlight/text.h"
@@ -58,6 +59,12 @@ struct Request {
 void print_result(std::string_view text);
 /// To the standard error.
 void print_error(std::string_view message);
+
+io::Arrays run_on_device(const Request& request, const Program& program, const Signature& method,
+                         const io::Arrays& inputs);
+/// What the runner on the device reports for `check`, `record`, `bench` or `bench-json`.
+Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
+                         const io::Arrays& inputs);
 
 // Each returns what to print.
 std::string compile_command(const Request& request);

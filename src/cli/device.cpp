@@ -1,10 +1,12 @@
-#include "cli/device.h"
+// Runs a program on another machine, by copying `rushlight-runner` and the files there.
 
 #include <random>
 
 #include "base/letter_case.h"
 #include "base/text.h"
 #include "base/throw.h"
+#include "cli/commands.h"
+#include "io/arrays/npy.h"
 #include "os/files.h"
 #include "process/tools.h"
 
@@ -117,7 +119,7 @@ fs::path find_runner(const Request& request, const std::string& machine) {
 }
 
 void start(const RemoteFolder& remote, std::string_view action, const Request& request,
-           const Program& program, const std::vector<io::Array>& inputs) {
+           const Program& program, const io::Arrays& inputs) {
   remote.send(find_runner(request, remote.machine()), "runner");
   remote.send_content(program.bytes(), "model.pte");
   for (size_t i = 0; i < request.data.size(); ++i) remote.send(request.data[i], fmt::format("data{}.ptd", i));
@@ -129,11 +131,11 @@ void start(const RemoteFolder& remote, std::string_view action, const Request& r
 
 }  // namespace
 
-std::vector<io::Array> run_on_device(const Request& request, const Program& program, const Signature& method,
-                                     const std::vector<io::Array>& inputs) {
+io::Arrays run_on_device(const Request& request, const Program& program, const Signature& method,
+                         const io::Arrays& inputs) {
   const RemoteFolder remote(request.device);
   start(remote, "run", request, program, inputs);
-  std::vector<io::Array> outputs;
+  io::Arrays outputs;
   outputs.reserve(method.outputs.size());
   for (const Port& port : method.outputs)
     outputs.push_back(
@@ -142,7 +144,7 @@ std::vector<io::Array> run_on_device(const Request& request, const Program& prog
 }
 
 Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
-                         const std::vector<io::Array>& inputs) {
+                         const io::Arrays& inputs) {
   const RemoteFolder remote(request.device);
   start(remote, action, request, program, inputs);
   return remote.fetch("report");

@@ -14,6 +14,11 @@ namespace {
 constexpr int kFailed = 1;
 constexpr int kWrongUsage = 2;
 
+/// An option that takes one value each time that it is given, and so leaves the positional arguments alone.
+CLI::Option* add_repeated(CLI::App& app, const char* name, auto& values, const char* help) {
+  return app.add_option(name, values, help)->allow_extra_args(false);
+}
+
 void add_quantization_options(CLI::App& compile, Request& request) {
   NumberFormat& format = request.format;
   CLI::App* group = compile.add_option_group("Quantization");
@@ -25,11 +30,9 @@ void add_quantization_options(CLI::App& compile, Request& request) {
                         "Samples in a .npy or .npz file or a folder of them, or statistics in a .json file"),
       group->add_option("--save-statistics", request.statistics,
                         "A .json file for the ranges that calibration chose"),
-      group
-          ->add_option("--override", request.overrides,
-                       "A module, node, operator or module type, and its format or 'float'")
-          ->type_name("NAME FORMAT")
-          ->allow_extra_args(false),
+      add_repeated(*group, "--override", request.overrides,
+                   "A module, node, operator or module type, and its format or 'float'")
+          ->type_name("NAME FORMAT"),
       group->add_option("--least-cosine", request.least_cosine,
                         "The accuracy guard's floor, 0.995 by default; 0 turns the guard off"),
       group->add_option("--observer", format.observer, "histogram (the default), min_max or moving_average"),
@@ -44,11 +47,9 @@ void add_quantization_options(CLI::App& compile, Request& request) {
           "--no-limit-pairs", [&format] { format.limit_pairs = false; },
           "Finer weights, which are slower on x86")};
   for (CLI::Option* detail : details) detail->needs(quantize);
-  group
-      ->add_option("--quantized-io", request.compiling.quantized_io,
-                   "Inputs and outputs to make integers, with commas between; 'inputs,outputs' for all")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  add_repeated(*group, "--quantized-io", request.compiling.quantized_io,
+               "Inputs and outputs to make integers, with commas between; 'inputs,outputs' for all")
+      ->delimiter(',');
 }
 
 void add_shipping_options(CLI::App& compile, Request& request) {
@@ -132,32 +133,24 @@ void add_compiling_options(CLI::App& compile, Request& request) {
   compile.add_option(
       "-o,--output", request.output,
       "The .pte file to write, by default beside the model; or a bare .tosa, .vgf or .bin file");
-  compile
-      .add_option("--target", request.targets,
-                  "cpu, vgf, vulkan, or one such as qnn:SM8650, tosa:TOSA-1.0+INT or "
-                  "ethos-u55-128,shards=2; repeat it in order "
-                  "of preference")
-      ->allow_extra_args(false);
-  compile
-      .add_option("--keep-on-cpu", request.compiling.keep_on_cpu,
-                  "A module, node, operator or module type that no delegate may take")
-      ->allow_extra_args(false);
+  add_repeated(compile, "--target", request.targets,
+               "cpu, vgf, vulkan, or one such as qnn:SM8650, tosa:TOSA-1.0+INT or "
+               "ethos-u55-128,shards=2; repeat it in order "
+               "of preference");
+  add_repeated(compile, "--keep-on-cpu", request.compiling.keep_on_cpu,
+               "A module, node, operator or module type that no delegate may take");
   compile.add_option("--runtime", request.compiling.runtime,
                      "rushlight, or executorch for a file that a stock ExecuTorch runs");
   compile.add_option("--precision", request.compiling.precision,
                      "fp32, or fp16 for AArch64 CPUs that compute in it");
   compile.add_option("--save-data", request.save_data,
                      "A .ptd file for the weights, which programs can share");
-  compile
-      .add_option("--custom-op", request.custom_ops,
-                  "An operator, and the name of the native kernel that runs it")
-      ->type_name("OP KERNEL")
-      ->allow_extra_args(false);
-  compile
-      .add_option("--shader", request.shaders,
-                  "An operator, and the GLSL or SPIR-V file that runs it, such as blur.comp,filter=linear")
-      ->type_name("OP FILE")
-      ->allow_extra_args(false);
+  add_repeated(compile, "--custom-op", request.custom_ops,
+               "An operator, and the name of the native kernel that runs it")
+      ->type_name("OP KERNEL");
+  add_repeated(compile, "--shader", request.shaders,
+               "An operator, and the GLSL or SPIR-V file that runs it, such as blur.comp,filter=linear")
+      ->type_name("OP FILE");
   add_quantization_options(compile, request);
   add_shipping_options(compile, request);
 }
@@ -239,9 +232,7 @@ void add_options(CLI::App& app, Request& request) {
   for (const char* name : {"bench", "inspect", "profile", "compare"})
     command(name).add_flag("--json", request.json, "Print JSON");
   for (const Command& any : kCommands)
-    command(any.name)
-        .add_option("--data", request.data, "A .ptd file with the program's weights")
-        ->allow_extra_args(false);
+    add_repeated(command(any.name), "--data", request.data, "A .ptd file with the program's weights");
 }
 
 /// A shell leaves the `~` in `--dump=~/graphs` as it is.

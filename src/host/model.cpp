@@ -2,10 +2,44 @@
 
 #include "base/letter_case.h"
 #include "base/throw.h"
+#include "io/arrays/array.h"
 #include "os/files.h"
 #include "os/platform.h"
 
 namespace rushlight {
+namespace {
+
+/// Shows a tracer each value that a plan has a label for.
+class LabelHook final : public runtime::StepHook {
+ public:
+  explicit LabelHook(Tracer& tracer) : tracer_(tracer) {}
+
+  void before(const runtime::Executor& executor, uint32_t step) override {
+    if (step != kWholeRun) return;
+    labels_.clear();
+    for (const plan::Label* label : *executor.plan().labels()) labels_.emplace(label->step(), label);
+  }
+
+  void after(const runtime::Executor& executor, uint32_t step) override {
+    for (auto [entry, end] = labels_.equal_range(step); entry != end; ++entry) {
+      const plan::Label& label = *entry->second;
+      Tensor seen;
+      if (!executor.look_at(*label.view(), seen).ok()) continue;
+      // A value is skipped if there is no memory for its copy.
+      static_cast<void>(without_throwing([&] {
+        tracer_.value(format::text_of(label.name()),
+                      io::copy_array("", seen, {label.scale(), label.zero_point()}).tensor);
+      }));
+    }
+  }
+
+ private:
+  Tracer& tracer_;
+  /// Of the run in progress, by step.
+  std::multimap<uint32_t, const plan::Label*> labels_;
+};
+
+}  // namespace
 
 const host::Isa& host::isa_from_environment() {
   const host::Isa* isa = nullptr;
@@ -42,7 +76,8 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
   environment.operators = operators;
   environment.delegates = delegates;
   environment.memory = &memory;
-  if (options.tracer != nullptr) environment.hook = &label_hook.emplace(*options.tracer);
+  if (options.tracer != nullptr) label_hook = std::make_shared<LabelHook>(*options.tracer);
+  environment.hook = label_hook.get();
 
   os::throw_if_changed(program.contents().weights);
   const format::Container& container = program.contents().container;

@@ -4,7 +4,6 @@
 
 #include "host/custom_kernel.h"
 #include "host/isa.h"
-#include "host/labels.h"
 #include "host/method.h"
 #include "host/thread_pool.h"
 #include "os/heap.h"
@@ -33,7 +32,7 @@ struct Model::Instance {
   std::vector<const kernels::Kernel*> operators;
   std::vector<const Delegate*> delegates;
   os::LimitedMemory memory;
-  std::optional<host::LabelHook> label_hook;
+  std::shared_ptr<runtime::StepHook> label_hook;
   runtime::Environment environment;
   runtime::Block state;
   host::ModelMutex mutex;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
+#include <csignal>
 #include <thread>
 
 #include "base/arithmetic.h"
@@ -11,7 +12,74 @@
 #include "os/platform.h"
 
 namespace rushlight::os {
+
+/// Reading a mapped page that its file no longer has raises SIGBUS. In these ranges such a page reads as
+/// zeros instead, and any other SIGBUS goes to the earlier handler. Ours walks the list without a lock, so
+/// entries are reused and never freed.
+struct GuardedRange {
+  std::atomic<bool> is_taken = true;
+  std::atomic<bool> was_read = false;
+  std::atomic<std::byte*> start = nullptr;
+  std::atomic<size_t> size = 0;
+  GuardedRange* next = nullptr;
+};
+
 namespace {
+
+std::atomic<GuardedRange*> ranges = nullptr;
+struct sigaction earlier;
+size_t page_bytes = 0;
+
+bool put_zeros_at(const void* address) {
+  for (GuardedRange* range = ranges; range != nullptr; range = range->next) {
+    std::byte* const start = range->start;
+    const size_t size = range->size;
+    const size_t offset = reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(start);
+    if (start == nullptr || offset >= size || range->start != start) continue;
+    range->was_read = true;
+    // The pages after it are gone too.
+    const size_t kept = offset - offset % page_bytes;
+    return mmap(start + kept, size - kept, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) !=
+           MAP_FAILED;
+  }
+  return false;
+}
+
+void on_bus_error(int number, siginfo_t* facts, void* context) {
+  const int code = errno;
+  const bool is_fault = facts->si_code > 0;
+  const bool had_handler = earlier.sa_handler != SIG_DFL && earlier.sa_handler != SIG_IGN;
+  if (is_fault && put_zeros_at(facts->si_addr)) {
+    errno = code;
+  } else if (had_handler && (earlier.sa_flags & SA_SIGINFO) != 0) {
+    earlier.sa_sigaction(number, facts, context);
+  } else if (had_handler) {
+    earlier.sa_handler(number);
+  } else if (is_fault || earlier.sa_handler == SIG_DFL) {
+    static_cast<void>(signal(number, SIG_DFL));
+    static_cast<void>(raise(number));
+  }
+}
+
+int install_handler() {
+  struct sigaction ours {};
+  ours.sa_sigaction = on_bus_error;
+  ours.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  page_bytes = sysconf(_SC_PAGESIZE);
+  return sigaction(SIGBUS, &ours, &earlier);
+}
+
+GuardedRange* take_range() {
+  // Only once: a handler that the app sets later may pass the signal on to ours.
+  [[maybe_unused]] static const int kInstalled = install_handler();
+  for (GuardedRange* range = ranges; range != nullptr; range = range->next) {
+    if (!range->is_taken.exchange(true)) return range;
+  }
+  auto* range = new GuardedRange{.next = ranges};
+  while (!ranges.compare_exchange_weak(range->next, range)) {
+  }
+  return range;
+}
 
 /// A second change within one tick of the files' clock could leave the file's times as they are.
 void wait_for_tick_after(int64_t change) {
@@ -30,7 +98,10 @@ Mapping::Mapping(int descriptor, const InputFile& file)
 }
 
 Mapping::~Mapping() {
-  zeros_.reset();
+  if (guard_ != nullptr) {
+    guard_->start = nullptr;
+    guard_->is_taken = false;
+  }
   if (!pages_.empty()) munmap(pages_.data(), pages_.size());
   close(descriptor_);
 }
@@ -42,7 +113,10 @@ Bytes Mapping::map(int descriptor, const InputFile& file, int64_t offset, size_t
   void* start = mmap(nullptr, lead + size, PROT_READ, MAP_PRIVATE, descriptor, offset - lead);
   if (start == MAP_FAILED) fail_to("map", file.path);
   const std::span pages = mapping->pages_ = {static_cast<std::byte*>(start), lead + size};
-  mapping->zeros_.emplace(pages);
+  GuardedRange* guard = mapping->guard_ = take_range();
+  guard->was_read = false;
+  guard->size = pages.size();
+  guard->start = pages.data();
 
   const Bytes bytes{pages.subspan(lead), mapping};
   if (const auto tables = static_cast<int64_t>(std::min(format::table_bytes(bytes.text()), size));
@@ -71,7 +145,7 @@ void Mapping::confirm_with(std::function<bool()> has_its_content) {
 
 bool Mapping::is_intact() const {
   struct stat now {};
-  if (zeros_->were_read() || fstat(descriptor_, &now) != 0 || now.st_size != file_.bytes) return false;
+  if (guard_->was_read || fstat(descriptor_, &now) != 0 || now.st_size != file_.bytes) return false;
   const int64_t modified = nanoseconds(now.st_mtim);
   const int64_t changed = nanoseconds(now.st_ctim);
   const bool is_modified = modified != modified_;

@@ -1,10 +1,9 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
-#include <optional>
 
 #include "os/inputs.h"
-#include "os/zero_pages.h"
 #include "rushlight/bytes.h"
 
 namespace rushlight::os {
@@ -43,7 +42,7 @@ class Mapping {
   int descriptor_;
   std::span<std::byte> pages_;
   size_t private_bytes_ = 0;
-  std::optional<ZeroPages> zeros_;
+  struct GuardedRange* guard_ = nullptr;
   std::function<bool()> has_its_content_;
   /// The mtime and ctime when the file was last found intact.
   mutable std::atomic<int64_t> modified_;

@@ -4,18 +4,19 @@
 #include "host/c_interface.h"
 #include "rushlight/text.h"
 
-using rushlight::host::guarded;
+using namespace rushlight;  // NOLINT(google-build-using-namespace)
+using host::guarded;
 
 struct rushlight_language_model {
-  rushlight::LanguageModel model;
+  LanguageModel model;
 };
 
 struct rushlight_chat {
-  rushlight::Chat chat;
+  Chat chat;
 };
 
 struct rushlight_reply {
-  rushlight::Reply reply;
+  Reply reply;
   std::optional<std::string> piece;
 };
 
@@ -23,7 +24,7 @@ namespace {
 
 template <class T>
 T* given(T* pointer, std::string_view name) {
-  if (pointer == nullptr) rushlight::fail(rushlight::ErrorKind::kInput, "the {} is NULL", name);
+  if (pointer == nullptr) fail(ErrorKind::kInput, "the {} is NULL", name);
   return pointer;
 }
 
@@ -40,14 +41,14 @@ template <class Open>
 rushlight_status load(const rushlight_options* wanted, rushlight_language_model** model,
                       rushlight_error* error, Open open) {
   return create(model, error, [&] {
-    const rushlight::host::LoadOptions options(wanted);
-    return rushlight::LanguageModel(open(options.data), options.model);
+    const host::LoadOptions options(wanted);
+    return LanguageModel(open(options.data), options.model);
   });
 }
 
-rushlight::Sampling from_c(const rushlight_sampling* wanted) {
+Sampling from_c(const rushlight_sampling* wanted) {
   if (wanted == nullptr) return {};
-  rushlight::host::check_reserved(wanted->reserved);
+  host::check_reserved(wanted->reserved);
   const auto set = [](auto value) { return value != 0 ? std::optional(value) : std::nullopt; };
   return {set(wanted->temperature),        set(wanted->top_k), set(wanted->top_p),
           set(wanted->repetition_penalty), set(wanted->seed),  set(wanted->max_tokens)};
@@ -57,17 +58,15 @@ rushlight::Sampling from_c(const rushlight_sampling* wanted) {
 
 rushlight_status rushlight_language_load(const char* path, const rushlight_options* options,
                                          rushlight_language_model** model, rushlight_error* error) {
-  return load(options, model, error,
-              [&](const auto& data) { return rushlight::Program(given(path, "path"), data); });
+  return load(options, model, error, [&](const auto& data) { return Program(given(path, "path"), data); });
 }
 
 rushlight_status rushlight_language_load_descriptor(int descriptor, int64_t offset, int64_t size,
                                                     const rushlight_options* options,
                                                     rushlight_language_model** model,
                                                     rushlight_error* error) {
-  return load(options, model, error, [&](const auto& data) {
-    return rushlight::Program::from_descriptor(descriptor, offset, size, data);
-  });
+  return load(options, model, error,
+              [&](const auto& data) { return Program::from_descriptor(descriptor, offset, size, data); });
 }
 
 rushlight_status rushlight_generate(const rushlight_language_model* model, const char* prompt,
@@ -81,9 +80,8 @@ rushlight_status rushlight_generate(const rushlight_language_model* model, const
 rushlight_status rushlight_chat_start(const rushlight_language_model* model, const char* system,
                                       int drop_oldest, rushlight_chat** chat, rushlight_error* error) {
   return create(chat, error, [&] {
-    return rushlight::Chat(
-        given(model, "model")->model,
-        {system != nullptr ? std::optional<std::string>(system) : std::nullopt, drop_oldest != 0});
+    return Chat(given(model, "model")->model,
+                {system != nullptr ? std::optional<std::string>(system) : std::nullopt, drop_oldest != 0});
   });
 }
 
@@ -114,7 +112,7 @@ rushlight_status rushlight_reply_next(rushlight_reply* reply, const char** text,
 
 rushlight_speed rushlight_reply_speed(const rushlight_reply* reply) {
   if (reply == nullptr) return {};
-  const rushlight::Reply::Speed speed = reply->reply.speed();
+  const Reply::Speed speed = reply->reply.speed();
   return {speed.prompt_tokens, std::ssize(reply->reply.tokens()), speed.prompt_tokens_per_second,
           speed.tokens_per_second};
 }

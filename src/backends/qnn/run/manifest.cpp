@@ -6,17 +6,6 @@
 #include "base/throw.h"
 
 namespace rushlight::qnn {
-namespace {
-
-template <class T>
-T number_in(std::string_view word) {
-  T number{};
-  if (std::from_chars(word.data(), word.data() + word.size(), number).ptr != word.data() + word.size())
-    malformed("the options of a QNN partition are damaged");
-  return number;
-}
-
-}  // namespace
 
 Manifest Manifest::read(std::string_view text) {
   Manifest manifest;
@@ -31,7 +20,9 @@ Manifest Manifest::read(std::string_view text) {
     if (key == "source") manifest.is_source = words[0] == "1";
     if (key == "graph") manifest.graph = words[0];
     if (key == "shared_buffers") manifest.shares_buffers = words[0] == "1";
-    if (key == "spill_fill") manifest.spill_fill_bytes = number_in<int64_t>(words[0]);
+    const char* end = all[1].data() + all[1].size();
+    if (key == "spill_fill" && std::from_chars(all[1].data(), end, manifest.spill_fill_bytes).ptr != end)
+      malformed("the options of a QNN partition are damaged");
   }
   return manifest;
 }

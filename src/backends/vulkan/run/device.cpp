@@ -185,7 +185,7 @@ VkDeviceMemory Objects::allocate(const VkMemoryRequirements& needs, bool for_hos
         continue;
       const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, type};
       VkDeviceMemory memory{};
-      check(RL_VK(device, vkAllocateMemory)(device.handle, &info, nullptr, &memory), "vkAllocateMemory");
+      RL_VK_CHECKED(device, vkAllocateMemory, &info, nullptr, &memory);
       return adopt("vkFreeMemory", memory);
     }
   }

@@ -12,6 +12,9 @@ namespace rushlight::vulkan {
 /// Throws unless the result is a success.
 void check(VkResult result, std::string_view doing);
 
+/// Calls a function that takes the device first and gives a result, and throws if that fails.
+#define RL_VK_CHECKED(device, name, ...) check(RL_VK(device, name)((device).handle, __VA_ARGS__), #name)
+
 class Instance {
  public:
   explicit Instance(const Loader& loader);

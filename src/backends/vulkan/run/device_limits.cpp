@@ -1,7 +1,6 @@
-#include "backends/vulkan/run/device_limits.h"
-
 #include <algorithm>
 
+#include "backends/vulkan/run/executor.h"
 #include "backends/vulkan/run/spirv_module.h"
 #include "base/text.h"
 #include "base/throw.h"

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <set>
 
-#include "backends/vulkan/run/device_limits.h"
 #include "base/dtype.h"
 #include "base/text.h"
 #include "base/throw.h"
@@ -31,10 +30,7 @@ VkPipelineBindPoint bind_point_of(const Segment& segment) {
   return segment.is_graph ? VK_PIPELINE_BIND_POINT_DATA_GRAPH_ARM : VK_PIPELINE_BIND_POINT_COMPUTE;
 }
 
-template <class Items>
-uint32_t count_of(const Items& items) {
-  return static_cast<uint32_t>(items.size());
-}
+uint32_t count_of(const auto& items) { return static_cast<uint32_t>(items.size()); }
 
 }  // namespace
 
@@ -53,8 +49,7 @@ Executor::Executor(std::shared_ptr<Device> device, Workload workload, const Dele
           "CommandPool", VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                                  .queueFamilyIndex = device_->family}),
       .commandBufferCount = 1};
-  check(RL_VK(*device_, vkAllocateCommandBuffers)(device_->handle, &info, &commands_),
-        "vkAllocateCommandBuffers");
+  RL_VK_CHECKED(*device_, vkAllocateCommandBuffers, &info, &commands_);
   const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
   check(RL_VK(*device_, vkBeginCommandBuffer)(commands_, &begin), "vkBeginCommandBuffer");
   for (const auto& [number, storage] : storages_) storage.record_start(commands_);
@@ -133,8 +128,7 @@ VkPipelineLayout Executor::record_bindings(const Segment& segment) {
   const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr, pool,
                                          count_of(layouts), layouts.data()};
   std::vector<VkDescriptorSet> sets(layouts.size());
-  check(RL_VK(*device_, vkAllocateDescriptorSets)(device_->handle, &info, sets.data()),
-        "vkAllocateDescriptorSets");
+  RL_VK_CHECKED(*device_, vkAllocateDescriptorSets, &info, sets.data());
 
   for (const Binding& binding : segment.bindings) {
     const Storage::View& view = view_of(binding.resource);
@@ -168,8 +162,7 @@ void Executor::record_shader(const Segment& segment, VkShaderModule code, VkPipe
                 .pName = segment.entry_point.c_str()},
       .layout = layout};
   VkPipeline pipeline{};
-  check(RL_VK(*device_, vkCreateComputePipelines)(device_->handle, {}, 1, &info, nullptr, &pipeline),
-        "vkCreateComputePipelines");
+  RL_VK_CHECKED(*device_, vkCreateComputePipelines, {}, 1, &info, nullptr, &pipeline);
   objects_.adopt("vkDestroyPipeline", pipeline);
   RL_VK(*device_, vkCmdBindPipeline)(commands_, bind_point_of(segment), pipeline);
   RL_VK(*device_, vkCmdDispatch)(commands_, segment.groups[0], segment.groups[1], segment.groups[2]);
@@ -200,8 +193,7 @@ void Executor::record_graph(const Segment& segment, VkShaderModule code, VkPipel
                                               count_of(resources),
                                               resources.data()};
   VkPipeline pipeline{};
-  check(RL_VK(*device_, vkCreateDataGraphPipelinesARM)(device_->handle, {}, {}, 1, &info, nullptr, &pipeline),
-        "vkCreateDataGraphPipelinesARM");
+  RL_VK_CHECKED(*device_, vkCreateDataGraphPipelinesARM, {}, {}, 1, &info, nullptr, &pipeline);
   auto* const state = make_graph_state(objects_.adopt("vkDestroyPipeline", pipeline));
   RL_VK(*device_, vkCmdBindPipeline)(commands_, bind_point_of(segment), pipeline);
   RL_VK(*device_, vkCmdDispatchDataGraphARM)(commands_, state, nullptr);

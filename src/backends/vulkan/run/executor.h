@@ -7,6 +7,9 @@
 
 namespace rushlight::vulkan {
 
+/// Throws if a segment exceeds the limits of the device, which a driver need not check.
+void check_limits(const Device& device, const Workload& workload);
+
 /// A workload on a device, with its commands recorded once.
 class Executor {
  public:

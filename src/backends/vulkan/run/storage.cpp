@@ -84,7 +84,7 @@ Storage::Storage(Objects& objects, const std::vector<const Resource*>& resources
     if (for_host) std::fill(std::ranges::copy(data, mapped_).out, mapped_ + bytes, std::byte{0});
     for (Image& image : images_) {
       VkDeviceMemory memory = objects.allocate(make_image(image, VK_IMAGE_TILING_OPTIMAL), false);
-      check(RL_VK(device_, vkBindImageMemory)(device_.handle, image.handle, memory, 0), "vkBindImageMemory");
+      RL_VK_CHECKED(device_, vkBindImageMemory, image.handle, memory, 0);
     }
   }
   for (View& view : views_) {
@@ -179,15 +179,14 @@ void Storage::make_memory(VkMemoryRequirements needs, bool for_host) {
   for (const auto& [view, tensor] : tensors) {
     const VkBindTensorMemoryInfoARM info{VK_STRUCTURE_TYPE_BIND_TENSOR_MEMORY_INFO_ARM, nullptr, tensor,
                                          memory};
-    check(RL_VK(device_, vkBindTensorMemoryARM)(device_.handle, 1, &info), "vkBindTensorMemoryARM");
+    RL_VK_CHECKED(device_, vkBindTensorMemoryARM, 1, &info);
     view->tensor = objects_.make<VkTensorViewARM>(
         "TensorViewARM", VkTensorViewCreateInfoARM{.sType = VK_STRUCTURE_TYPE_TENSOR_VIEW_CREATE_INFO_ARM,
                                                    .tensor = tensor,
                                                    .format = view->resource->format});
   }
   void* address = nullptr;
-  if (for_host)
-    check(RL_VK(device_, vkMapMemory)(device_.handle, memory, 0, VK_WHOLE_SIZE, 0, &address), "vkMapMemory");
+  if (for_host) RL_VK_CHECKED(device_, vkMapMemory, memory, 0, VK_WHOLE_SIZE, 0, &address);
   mapped_ = static_cast<std::byte*>(address);
 }
 
