@@ -7,8 +7,8 @@
 #include "compiler/quantize/sampler.h"
 #include "debug/timeline.h"
 #include "measure/timing.h"
+#include "os/console.h"
 #include "os/files.h"
-#include "os/progress.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight::debug {

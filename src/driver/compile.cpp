@@ -19,8 +19,8 @@
 #include "import/language.h"
 
 #include "ir/ops.h"
+#include "os/console.h"
 #include "os/files.h"
-#include "os/progress.h"
 #include "rushlight/compiler.h"
 #include "text/engine.h"
 

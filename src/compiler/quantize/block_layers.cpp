@@ -7,9 +7,9 @@
 #include "compiler/quantize/block_rounder.h"
 #include "compiler/quantize/job.h"
 #include "ir/ops.h"
+#include "os/console.h"
 #include "os/files.h"
 #include "os/heap.h"
-#include "os/progress.h"
 
 namespace rushlight::compiler {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "host/report.h"
-#include "os/progress.h"
+#include "os/console.h"
 
 namespace rushlight::compiler {
 namespace {

@@ -1,7 +1,7 @@
 #include "compiler/quantize/judge.h"
 
 #include "host/copies.h"
-#include "os/progress.h"
+#include "os/console.h"
 
 namespace rushlight::compiler {
 namespace {

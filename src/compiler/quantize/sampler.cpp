@@ -4,7 +4,7 @@
 
 #include "host/copies.h"
 #include "kernels/strided_span.h"
-#include "os/progress.h"
+#include "os/console.h"
 
 namespace rushlight::compiler {
 namespace {
