@@ -164,8 +164,6 @@ void Conv::multiply(const Call& call, const GemmTask& task, float* out, int64_t 
   operands.out = out;
   operands.out_stride = out_stride;
   operands.offset = task.batch * depth_;
-  if (operands.residual != nullptr)
-    operands.residual += task.first_row * shape_.residual_stride + task.first_column;
   gemm_.run_task(call, task, operands);
 }
 

@@ -124,14 +124,14 @@ void Gemm::run(const Call& call, Locate locate) const {
     GemmOperands operands = locate(task);
     operands.out += task.first_row * shape_.out_stride + task.first_column;
     operands.out_stride = shape_.out_stride;
-    if (operands.residual != nullptr)
-      operands.residual += task.first_row * shape_.residual_stride + task.first_column;
     run_task(call, task, operands);
   });
 }
 
 void Gemm::run_task(const Call& call, const GemmTask& part, const GemmOperands& operands) const {
-  const Task task{part, operands, call.scratch<float>(repacked_, part.thread)};
+  Task task{part, operands, call.scratch<float>(repacked_, part.thread)};
+  if (operands.residual != nullptr)
+    task.operands.residual += task.first_row * shape_.residual_stride + task.first_column;
   const FlushDenormals flush;
   const int64_t tile_columns = microkernel_.tile.columns;
   const int64_t end = task.first_column + task.columns;

@@ -48,7 +48,7 @@ class Gemm {
 
   Status bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout);
   void run(const Call& call, Locate locate) const;
-  /// One task, whose table is filled. Here `residual` and `out` point at its first result.
+  /// One task, whose table is filled. Here `out` points at its first result.
   void run_task(const Call& call, const GemmTask& part, const GemmOperands& operands) const;
 
   const Activation& activation() const { return activation_; }

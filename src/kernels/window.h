@@ -16,8 +16,6 @@ Tensor as_volume(const Tensor& x);
 struct TapRange {
   int64_t begin;
   int64_t end;
-
-  bool contains(int64_t tap) const { return begin <= tap && tap < end; }
 };
 
 struct WindowAxis {

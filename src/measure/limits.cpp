@@ -53,7 +53,7 @@ format::MachineLimits measure_limits(const kernels::MicrokernelTable& table, ker
   const auto largest = table.function(micro::kLargest);
   const auto scale = table.function(micro::kScale);
   const std::vector<const void*> rows(size_t{gemm.tile.rows} * integer_gemm.tile.rows, memory.data());
-  // Only some microkernels use it, and a thread's first results leave the rest of its part free.
+  // Scratch for a microkernel that repacks its weights. It lies well past the results.
   const auto repacked = [&](int64_t part) {
     return reinterpret_cast<int8_t*>(floats(part)) + kCachedBytes * 3 / 2;
   };

@@ -72,11 +72,9 @@ class IntegerBinary : public steps::IntegerBinary {
     const int64_t chunk = microkernel_ != nullptr && a.stride == 1 && b.stride == 1 ? kMaxCount : kChunk;
     call.for_ranges(loop_.count(), 1, [&](int64_t begin, int64_t end, int) {
       loop_.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-        for (int64_t done = 0; done < length; done += chunk) {
-          (this->*(microkernel_ != nullptr ? &IntegerBinary::run_microkernel : &IntegerBinary::run_generic))(
-              a.at(at[1]).skip(done), b.at(at[2]).skip(done), out.at(at[0]).skip(done),
-              std::min(chunk, length - done));
-        }
+        for (int64_t done = 0; done < length; done += chunk)
+          run_chunk(a.at(at[1]).skip(done), b.at(at[2]).skip(done), out.at(at[0]).skip(done),
+                    std::min(chunk, length - done));
       });
     });
   }
@@ -85,7 +83,8 @@ class IntegerBinary : public steps::IntegerBinary {
   enum class Kind : uint8_t { kAdd, kMul, kMax, kMin, kUnknown };
   static constexpr std::array<std::string_view, 4> kKinds{"add", "mul", "max", "min"};
 
-  void run_microkernel(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const {
+  void run_chunk(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const {
+    if (microkernel_ == nullptr) return run_generic(a, b, out, count);
     uint8_t buffers[2][kChunk];
     const auto contiguous = [&](ByteRow row, StridedSpan span, uint8_t* buffer) {
       if (span.stride != 1) copy_span(span, StridedSpan(buffer, span.dtype), count);
