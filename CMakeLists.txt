@@ -19,6 +19,8 @@ option(RUSHLIGHT_FUZZER "Instrument the libraries for libFuzzer, which needs Cla
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
+# A parent project's build type is its own. If it has none, our targets alone are optimised.
+add_compile_options("$<$<CONFIG:>:-O3;-DNDEBUG>")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

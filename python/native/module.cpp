@@ -95,8 +95,7 @@ void bind_runtime(nb::module_& module) {
             return driver::is_executorchs({{static_cast<const std::byte*>(content.data()), content.size()}});
           })
       .def_static("from_bytes", program_from_bytes)
-      .def_prop_ro("is_for_executorch",
-                   [](const Program& program) { return program.contents().is_for_executorch(); })
+      .def_prop_ro("is_foreign", [](const Program& program) { return program.contents().is_foreign(); })
       .def("to_bytes", [](const Program& program) { return copy_of(program.bytes()); })
       .def("signature",
            [](const Program& program, std::string_view name) {

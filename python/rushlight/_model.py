@@ -169,7 +169,7 @@ def checked_limits(threads: Any, loop_budget: Any, memory_limit: Any) -> tuple[i
 
 
 def open_program(program: Any, data: Any) -> _native.Program:
-    if isinstance(program, Program) and not program._native.is_for_executorch:
+    if isinstance(program, Program) and not program._native.is_foreign:
         return program._native
     if not isinstance(program, Program | bytes | bytearray | memoryview):
         return _native.Program.open(

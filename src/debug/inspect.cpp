@@ -167,9 +167,9 @@ Report inspect(const Program& program, const InspectOptions& options) {
   const Program::Contents& contents = program.contents();
   const os::Inputs inputs(contents.inputs);
   std::vector<Payload> payloads;
-  Report report = contents.is_for_executorch() ? describe_executorchs(contents.for_executorch, {}, payloads)
-                                               : summarize(program);
-  extract(contents.is_for_executorch() ? payloads : payloads_of(program), options.extract, report);
+  Report report =
+      contents.is_foreign() ? describe_executorchs(contents.foreign_file, {}, payloads) : summarize(program);
+  extract(contents.is_foreign() ? payloads : payloads_of(program), options.extract, report);
   write_pictures(program, options, {});
   return report;
 }

@@ -244,6 +244,7 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
                  [&](std::string_view stage, ir::Graph& graph) { finish_stage(stage, graph, options); });
   ir::List<compiler::Schedule> schedules;
   for (const ir::Graph& graph : graphs) {
+    if (!options.dump.empty()) dump(graph, "6-lowered.txt", text_of(graph), options);
     schedules.push_back(runtime->schedule(graph));
     if (options.strip) strip(schedules.back());
   }

@@ -8,8 +8,6 @@ namespace rushlight::format {
 /// Branches and loops nest no deeper, which bounds the stack that a run needs.
 inline constexpr int kMaxNesting = 32;
 
-inline constexpr std::string_view kDelegateStep = "delegate";
-
 /// Checks everything about a plan that does not depend on sizes: afterwards every reference in it is valid,
 /// steps nest properly, and none writes to a constant.
 Status open_plan(std::span<const std::byte> bytes, const plan::Plan*& opened);

@@ -151,7 +151,7 @@ Bytes find_weights(uint64_t id, const std::vector<std::filesystem::path>& data) 
 void save_apart(const Program& program, const std::filesystem::path& path,
                 const std::filesystem::path& data) {
   const Program::Contents& contents = program.contents();
-  if (contents.is_for_executorch() || is_bare(path))
+  if (contents.is_foreign() || is_bare(path))
     unsupported("only a program for Rushlight's own runtime can have its weights in a .ptd file");
   os::Inputs::refuse_replacing(path);
   if (weakly_canonical(absolute(path)) == weakly_canonical(absolute(data)))

@@ -46,8 +46,7 @@ std::set<std::string> parts_used_by(const Program& program) {
 std::optional<int64_t> static_arena_bytes(const Program& program) {
   const Program::Contents& contents = program.contents();
   for (size_t method = 0; method < contents.container.method_count(); ++method) {
-    if (contents.container.plan(method).symbols()->size() > 0 || contents.is_for_executorch())
-      return std::nullopt;
+    if (contents.container.plan(method).symbols()->size() > 0 || contents.is_foreign()) return std::nullopt;
   }
   if (contents.container.plan(0).weights_id() != 0) return std::nullopt;
   const AbsentNpu npu;

@@ -65,7 +65,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
       delegates(options.delegates),
       memory(options.memory_limit != 0 ? options.memory_limit : os::machine_memory()),
       pool(options.threads != 0 ? options.threads : host::ThreadPool::default_count()) {
-  if (program.contents().is_for_executorch())
+  if (program.contents().is_foreign())
     unsupported("this program is for ExecuTorch's runtime; to run it here, save it and use open_program");
   if (options.loop_budget < 0)
     fail(ErrorKind::kInput, "loop_budget is {}, but cannot be negative", options.loop_budget);

@@ -7,6 +7,7 @@
 #include "base/throw.h"
 #include "host/report.h"
 #include "os/files.h"
+#include "steps/indexing.h"
 
 namespace rushlight::host {
 namespace {
@@ -59,7 +60,8 @@ std::map<std::string, int64_t> index_limits(const plan::Plan& plan) {
         continue;
       buffer = buffer_of(step->inputs()->Get(0));
       for (const plan::Attribute* each : *step->attributes()) {
-        if (format::text_of(step->name()) == "wrap_index" && format::text_of(each->name()) == "size" &&
+        if (format::text_of(step->name()) == steps::WrapIndex::kStep.name &&
+            format::text_of(each->name()) == steps::WrapIndex::kSize.name &&
             format::length_of(each->integers()) == 1)
           limits[partition.inputs()->Get(port)->name()->str()] =
               plan.sizes()->Get(each->integers()->Get(0))->a();

@@ -76,7 +76,7 @@ Program Program::from_descriptor(int descriptor, int64_t offset, int64_t size,
 
 const Bytes& Program::bytes() const {
   os::throw_if_changed(contents_->bytes);
-  return contents_->is_for_executorch() ? contents_->for_executorch : contents_->bytes;
+  return contents_->is_foreign() ? contents_->foreign_file : contents_->bytes;
 }
 
 const std::vector<Signature>& Program::methods() const { return contents_->methods; }

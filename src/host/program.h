@@ -35,14 +35,14 @@ struct Program::Contents {
   format::Container container;
   /// The container's own, or those of a `.ptd` file.
   Bytes weights;
-  /// If not empty, this is the program, and the rest only describes it.
-  Bytes for_executorch;
+  /// If not empty, this is the program, for another runtime, and the rest only describes it.
+  Bytes foreign_file;
   std::vector<Signature> methods;
   host::Findings findings;
   /// The other files that it was made from, which saving it must not replace.
   std::vector<os::InputFile> inputs;
 
-  bool is_for_executorch() const { return for_executorch.size() > 0; }
+  bool is_foreign() const { return foreign_file.size() > 0; }
 };
 
 namespace host {

@@ -3,6 +3,7 @@
 #include "format/checksum.h"
 #include "host/deviation.h"
 #include "host/footprint.h"
+#include "steps/external.h"
 
 namespace rushlight {
 namespace {
@@ -12,7 +13,7 @@ std::map<std::string, int> count_steps(const plan::Plan& plan) {
   std::map<std::string, int> counts;
   for (const plan::Step* step : *plan.steps()) {
     const plan::Kernel* kernel = step->action_as_Kernel();
-    if (kernel != nullptr && kernel->name()->str() == format::kDelegateStep) continue;
+    if (kernel != nullptr && kernel->name()->str() == steps::Delegation::kStep.name) continue;
     std::string name = kernel != nullptr ? kernel->name()->str() : plan::EnumNameAction(step->action_type());
     if (kernel == nullptr) name[0] = static_cast<char>(std::tolower(name[0]));
     ++counts[name];

@@ -162,9 +162,10 @@ struct BlockRows : InBlocks {
                                     .cost = cost};
 };
 
-#define RL_INTEGER_STEPS(X)                                                                              \
-  X(Quantize)                                                                                            \
-  X(Dequantize) X(ChooseScale) X(LookUp) X(IntegerBinary) X(IntegerPool) X(IntegerMatmul) X(IntegerConv) \
-      X(BlockMatmul) X(BlockRows)
+#define RL_INTEGER_STEPS(X)                                                                               \
+  X(Quantize)                                                                                             \
+  X(Dequantize)                                                                                           \
+  X(ChooseScale) X(LookUp) X(IntegerBinary) X(IntegerPool) X(IntegerMatmul) X(IntegerConv) X(BlockMatmul) \
+      X(BlockRows)
 
 }  // namespace rushlight::steps

@@ -169,7 +169,7 @@ def test_the_same_model_gives_the_same_bytes(tmp_path):
     assert first == bytes(rushlight.compile(module, args, dump=tmp_path / "stages"))
     assert b"site-packages" not in first
     stages = sorted(path.name for path in (tmp_path / "stages").iterdir())
-    names = ["1-imported", "2-quantized", "3-partitioned", "4-simplified", "5-fused"]
+    names = ["1-imported", "2-quantized", "3-partitioned", "4-simplified", "5-fused", "6-lowered"]
     assert stages == [f"forward.{name}.txt" for name in names]
 
 

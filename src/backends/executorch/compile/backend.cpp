@@ -37,7 +37,7 @@ class Runtime final : public compiler::Runtime {
   Program::Contents write(const std::list<Graph>& methods,
                           List<compiler::Schedule>& schedules) const override {
     Program::Contents contents = Program(compiler::write_file(methods, schedules)).contents();
-    contents.for_executorch = executorch::write_file(methods, schedules, contents.weights, delegates_);
+    contents.foreign_file = executorch::write_file(methods, schedules, contents.weights, delegates_);
     return contents;
   }
 
