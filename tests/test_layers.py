@@ -101,6 +101,8 @@ def test_the_core_has_no_heap_exceptions_or_static_constructors(layer):
 
 def test_microkernels_share_no_function_between_instruction_sets():
     """The linker would keep one copy of it, which some CPU could not run."""
-    exported = [symbols(path, "--defined-only", "--extern-only") for path in BUILD.rglob("microkernels/table.cpp.o")]
+    exported = [
+        symbols(path, "--defined-only", "--extern-only") for path in BUILD.rglob("microkernels/table.cpp.o")
+    ]
     assert exported
     assert all(len(names) == 1 and "kMicrokernels_" in names[0] for names in exported)

@@ -15,7 +15,6 @@
 #include "kernels/strided_span.h"
 #include "measure/timing.h"
 #include "os/files.h"
-#include "rushlight/compiler.h"
 
 namespace rushlight::cli {
 namespace {

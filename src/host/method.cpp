@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "base/throw.h"
 #include "kernels/copy.h"
-#include "os/mapping.h"
 
 namespace rushlight::host {
 namespace {
