@@ -1,6 +1,7 @@
 """What the passes make of a graph shows in the steps of its plan. Results are held against PyTorch."""
 
 import re
+from pathlib import Path
 
 import pytest
 import rushlight
@@ -203,3 +204,14 @@ def test_a_norm_that_is_spelled_out(shape):
 
 def test_a_constant_row_normalizes_to_zeros():
     check(nn.LayerNorm(700, 1e-12), torch.cat([torch.full((1, 700), -3.7), randn(1, 700)]))
+
+
+def test_the_architecture_page_shows_real_dumps(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (Path(__file__).parents[2] / "docs/architecture.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    quoted = re.findall(r"From `(\S+)`:\n\n```text\n(.*?)\n```", page, re.DOTALL)
+    assert len(quoted) == 3
+    for name, lines in quoted:
+        dump = (tmp_path / "stages" / name).read_text()
+        assert [line for line in lines.splitlines() if line.removesuffix("...") not in dump] == []
