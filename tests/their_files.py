@@ -4,9 +4,8 @@ import torch
 
 
 def lowered(programs, xnnpack=False, constant_methods=None, **backend_options):
-    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
-
     from executorch import exir
+    from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
 
     edge = exir.to_edge_transform_and_lower(
         programs,
