@@ -3,8 +3,9 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp')
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile
+CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
-.PHONY: aarch64 build demo check test test-all test-cpp test-python conformance zoo fuzz lint format bench operators wheel
+.PHONY: aarch64 build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench operators wheel
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -38,8 +39,10 @@ test-python: build aarch64 test-cpp $(if $(filter 1,$(QNN)),.venv/qnn-installed)
 	$(PYTEST)
 
 conformance: build
-	PYTHONPATH=tests python -m conformance
-	PYTHONPATH=tests python -m conformance --runtime executorch
+	$(CONFORMANCE) $(OPS)
+
+verdicts: build
+	$(CONFORMANCE) --record $(OPS)
 
 zoo: build
 	pytest -m '' tests/zoo

@@ -5,6 +5,7 @@ import random
 from contextlib import redirect_stderr
 from itertools import pairwise
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
@@ -48,7 +49,9 @@ def export_operator(operator, samples, folder):
 
 def _export_spread(op, dtype, count, folder):
     """Takes one sample from each of `count` stretches of the list, whose neighbours tend to be alike."""
-    torch.manual_seed(0)
+    # The database draws from all three generators, and a sample must not depend on what ran before it.
+    for seed in (torch.manual_seed, random.seed, np.random.seed):
+        seed(0)
     samples = list(op.sample_inputs("cpu", dtype))
     chooser = random.Random(f"{op.full_name} {dtype}")
     for start, stop in pairwise(len(samples) * part // count for part in range(count + 1)):

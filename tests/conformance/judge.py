@@ -9,6 +9,8 @@ from their_files import their_method
 
 from conformance.compare import assert_same_outputs
 
+RUNTIMES = ("rushlight", "executorch")
+
 
 class Verdict(IntEnum):
     """From best to worst: an operator gets the worst verdict among its samples."""

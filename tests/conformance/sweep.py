@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from conformance.cases import folder_of, read_index
 from conformance.export import export_operator
-from conformance.judge import Finding, Verdict, judge
+from conformance.judge import RUNTIMES, Finding, Verdict, judge
 from conformance.worker import Worker, WorkerLost
 
 DEFAULT_SAMPLES = 6
 
 
-def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2, runtime="rushlight"):
-    """Yields each operator with its worst finding, in order."""
+def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2, runtimes=RUNTIMES):
+    """Yields each operator, in order, with its worst finding in each runtime."""
     workers = [Worker() for _ in range(jobs)]
     idle = queue.SimpleQueue()
     for worker in workers:
@@ -22,7 +22,7 @@ def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2, runtime="rushlight"):
     def judge_on_idle_worker(operator):
         worker = idle.get()
         try:
-            return operator, _judge_operator(worker, operator, samples, runtime)
+            return operator, _judge_operator(worker, operator, samples, runtimes)
         finally:
             idle.put(worker)
 
@@ -34,16 +34,15 @@ def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2, runtime="rushlight"):
             worker.stop()
 
 
-def describe(operator, finding):
-    first_lines = " | ".join(line.strip() for line in finding.message.splitlines()[:3])
-    return f"{finding.verdict.name.lower():8} {operator} {finding.sample}: {first_lines}"
-
-
-def _judge_operator(worker, operator, samples, runtime):
+def _judge_operator(worker, operator, samples, runtimes):
     folder = folder_of(operator, samples)
     if read_index(folder) is None:
         worker.call(export_operator, operator, samples, folder)
-    findings = [_judge_case(worker, case, runtime) for case in read_index(folder)]
+    return {runtime: _worst_finding(worker, read_index(folder), runtime) for runtime in runtimes}
+
+
+def _worst_finding(worker, cases, runtime):
+    findings = [_judge_case(worker, case, runtime) for case in cases]
     return max(findings, key=lambda finding: finding.verdict, default=Finding(Verdict.UNEXPORTABLE))
 
 
