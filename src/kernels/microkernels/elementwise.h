@@ -38,41 +38,38 @@ bool zip_row(const RowArguments& arguments) {
 
 inline Vec relu6_of_shifted(Vec x) { return clamp(x + 3, Vec{}, splat(6)); }
 
-/// Calls `list<function>(kind)` for each.
-template <class List>
-constexpr void for_elementwise_functions(List list) {
-  const auto unary = [&]<class F>(std::string_view kind, F) { list.template operator()<map_row<F>>(kind); };
-  const auto binary = [&]<class F>(std::string_view kind, F) { list.template operator()<zip_row<F>>(kind); };
-  unary("clamp", [](Vec x, Vec low, Vec high) { return clamp(x, low, high); });
-  unary("leaky_relu", [](Vec x, Vec slope, Vec) { return x > 0 ? x : x * slope; });
-  unary("sqrt", [](Vec x, Vec, Vec) { return sqrt(x); });
-  unary("rsqrt", [](Vec x, Vec, Vec) { return 1 / sqrt(x); });
-  unary("exp", [](Vec x, Vec, Vec) { return exp(x); });
-  unary("expm1", [](Vec x, Vec, Vec) { return expm1(x); });
-  unary("log", [](Vec x, Vec, Vec) { return log(x); });
-  unary("log1p", [](Vec x, Vec, Vec) { return log1p(x); });
-  unary("sin", [](Vec x, Vec, Vec) { return sine<0>(x); });
-  unary("cos", [](Vec x, Vec, Vec) { return sine<1>(x); });
-  unary("erf", [](Vec x, Vec, Vec) { return erf(x); });
-  unary("round", [](Vec x, Vec, Vec) { return round(x); });
-  unary("floor", [](Vec x, Vec, Vec) { return floor(x); });
-  unary("ceil", [](Vec x, Vec, Vec) { return -floor(-x); });
-  unary("trunc", [](Vec x, Vec, Vec) { return with_sign_of(x, floor(abs(x))); });
-  unary("tanh", [](Vec x, Vec, Vec) { return tanh(x); });
-  unary("sigmoid", [](Vec x, Vec, Vec) { return 1 / (1 + exp(-x)); });
-  unary("silu", [](Vec x, Vec, Vec) { return gated(x, x * -kLog2OfE); });
-  unary("hardsigmoid", [](Vec x, Vec, Vec) { return relu6_of_shifted(x) * (1.0f / 6); });
-  unary("hardswish", [](Vec x, Vec, Vec) { return x * (relu6_of_shifted(x) * (1.0f / 6)); });
-  unary("gelu", [](Vec x, Vec, Vec) { return x * normal_cdf(x); });
-  unary("gelu_tanh", [](Vec x, Vec, Vec) {
+template <class Rows>
+constexpr void list_elementwise(Rows& rows) {
+  rows.unary("clamp", [](Vec x, Vec low, Vec high) { return clamp(x, low, high); });
+  rows.unary("leaky_relu", [](Vec x, Vec slope, Vec) { return x > 0 ? x : x * slope; });
+  rows.unary("sqrt", [](Vec x, Vec, Vec) { return sqrt(x); });
+  rows.unary("rsqrt", [](Vec x, Vec, Vec) { return 1 / sqrt(x); });
+  rows.unary("exp", [](Vec x, Vec, Vec) { return exp(x); });
+  rows.unary("expm1", [](Vec x, Vec, Vec) { return expm1(x); });
+  rows.unary("log", [](Vec x, Vec, Vec) { return log(x); });
+  rows.unary("log1p", [](Vec x, Vec, Vec) { return log1p(x); });
+  rows.unary("sin", [](Vec x, Vec, Vec) { return sine<0>(x); });
+  rows.unary("cos", [](Vec x, Vec, Vec) { return sine<1>(x); });
+  rows.unary("erf", [](Vec x, Vec, Vec) { return erf(x); });
+  rows.unary("round", [](Vec x, Vec, Vec) { return round(x); });
+  rows.unary("floor", [](Vec x, Vec, Vec) { return floor(x); });
+  rows.unary("ceil", [](Vec x, Vec, Vec) { return -floor(-x); });
+  rows.unary("trunc", [](Vec x, Vec, Vec) { return with_sign_of(x, floor(abs(x))); });
+  rows.unary("tanh", [](Vec x, Vec, Vec) { return tanh(x); });
+  rows.unary("sigmoid", [](Vec x, Vec, Vec) { return 1 / (1 + exp(-x)); });
+  rows.unary("silu", [](Vec x, Vec, Vec) { return gated(x, x * -kLog2OfE); });
+  rows.unary("hardsigmoid", [](Vec x, Vec, Vec) { return relu6_of_shifted(x) * (1.0f / 6); });
+  rows.unary("hardswish", [](Vec x, Vec, Vec) { return x * (relu6_of_shifted(x) * (1.0f / 6)); });
+  rows.unary("gelu", [](Vec x, Vec, Vec) { return x * normal_cdf(x); });
+  rows.unary("gelu_tanh", [](Vec x, Vec, Vec) {
     return gated(x, x * fma(x * x, splat(-0.07135481627f * kLog2OfE), splat(-1.595769122f * kLog2OfE)));
   });
-  binary("add", [](Vec a, Vec b) { return a + b; });
-  binary("sub", [](Vec a, Vec b) { return a - b; });
-  binary("mul", [](Vec a, Vec b) { return a * b; });
-  binary("div", [](Vec a, Vec b) { return a / b; });
-  binary("max", [](Vec a, Vec b) { return maximum(a, b); });
-  binary("min", [](Vec a, Vec b) { return minimum(a, b); });
+  rows.binary("add", [](Vec a, Vec b) { return a + b; });
+  rows.binary("sub", [](Vec a, Vec b) { return a - b; });
+  rows.binary("mul", [](Vec a, Vec b) { return a * b; });
+  rows.binary("div", [](Vec a, Vec b) { return a / b; });
+  rows.binary("max", [](Vec a, Vec b) { return maximum(a, b); });
+  rows.binary("min", [](Vec a, Vec b) { return minimum(a, b); });
 }
 
 }  // namespace

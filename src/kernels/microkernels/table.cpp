@@ -37,6 +37,16 @@ struct Rows {
     needs |= RUSHLIGHT_CPU_FEATURES;
     rows[count++] = {operation.name, types, needs, tile, packing, &kStored<F*, kFunction>};
   }
+
+  template <class F>
+  constexpr void unary(std::string_view kind, F /*function*/) {
+    if (is_selected(kind)) add<map_row<F>>(micro::elementwise(kind));
+  }
+
+  template <class F>
+  constexpr void binary(std::string_view kind, F /*function*/) {
+    if (is_selected(kind)) add<zip_row<F>>(micro::elementwise(kind));
+  }
 };
 
 constexpr uint16_t kTileColumns = kTileVectors * kLanes;
@@ -83,9 +93,7 @@ constexpr void list_floats(Rows& rows) {
   }
   if (is_selected<steps::CacheWrite>()) rows.add<to_float16>(micro::kToFloat16);
   if (is_selected<steps::Rope>()) rows.add<rope>(micro::kRope);
-  for_elementwise_functions([&]<RowFunction kFunction>(std::string_view kind) {
-    if (is_selected(kind)) rows.add<kFunction>(micro::elementwise(kind));
-  });
+  list_elementwise(rows);
 }
 
 constexpr void list_integer_gemms(Rows& rows) {
@@ -145,19 +153,20 @@ constexpr void list_integers(Rows& rows) {
   }
 }
 
-constexpr Rows list_all() {
+constexpr Rows kAll = [] {
   Rows rows;
   list_floats(rows);
   list_integers(rows);
   return rows;
+}();
+
+/// Leaves out the room that is not used.
+template <size_t... kIndex>
+constexpr std::array<MicrokernelRow, kAll.count> used_rows(std::index_sequence<kIndex...> /*indices*/) {
+  return {kAll.rows[kIndex]...};
 }
 
-constexpr auto kRows = [] {
-  constexpr Rows kAll = list_all();
-  std::array<MicrokernelRow, kAll.count> rows{};
-  for (size_t i = 0; i < kAll.count; ++i) rows[i] = kAll.rows[i];
-  return rows;
-}();
+constexpr auto kRows = used_rows(std::make_index_sequence<kAll.count>());
 
 }  // namespace
 
