@@ -19,6 +19,8 @@ target_compile_definitions(rushlight_tests PRIVATE RUSHLIGHT_RELEASED_FILES="${C
 target_link_libraries(rushlight_tests PRIVATE rushlight_compiler rushlight_import rushlight_process rushlight_text GTest::gmock GTest::gtest_main)
 gtest_discover_tests(rushlight_tests DISCOVERY_MODE PRE_TEST)
 
+add_executable(declining_backend backends/declining_backend.cpp)
+target_link_libraries(declining_backend PRIVATE rushlight::compiler)
 add_library(recording_driver MODULE backends/recording_driver.cpp)
 add_library(older_gpu MODULE backends/older_gpu.cpp)
 target_link_libraries(older_gpu PRIVATE ${CMAKE_DL_LIBS})

@@ -46,15 +46,17 @@ void Options::refuse_others() const {
   }
 }
 
-std::optional<DType> float_type(std::string_view name) {
+DType precision_type(std::string_view name) {
   if (name == "float32" || name == "fp32") return DType::kFloat32;
-  return name == "float16" || name == "fp16" ? std::optional(DType::kFloat16) : std::nullopt;
+  if (name == "float16" || name == "fp16") return DType::kFloat16;
+  fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", name);
 }
 
-DType precision_type(std::string_view name) {
-  const std::optional<DType> dtype = float_type(name);
-  if (!dtype) fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", name);
-  return *dtype;
+DType cache_type(std::string_view name) {
+  if (name == "float32" || name == "fp32") return DType::kFloat32;
+  if (name == "float16" || name == "fp16") return DType::kFloat16;
+  if (name == "int8") return DType::kUint8;
+  fail(ErrorKind::kInput, "there is no cache '{}'; choose from float32, float16, int8", name);
 }
 
 }  // namespace rushlight::compiler

@@ -30,9 +30,8 @@ class Options {
   ir::List<std::string> known_;
 };
 
-/// By PyTorch's name, such as "float16", or the short one, such as "fp16".
-std::optional<DType> float_type(std::string_view name);
-/// The same, for the option `precision`. Throws if it names none.
+// These throw if the name is not one that the option takes.
 DType precision_type(std::string_view name);
+DType cache_type(std::string_view name);
 
 }  // namespace rushlight::compiler

@@ -36,6 +36,8 @@ constexpr std::string_view kCutStage = "cut";
 void check_request(const std::vector<MethodSource>& methods, const CompileOptions& options,
                    const ir::List<compiler::Accelerator>& accelerators, const Abilities& runtime) {
   if (methods.empty()) fail(ErrorKind::kInput, "there is no method to compile");
+  // A mistyped name is refused even where no cache is made.
+  if (options.quantize) compiler::cache_type(options.quantize->cache);
   const auto has_halves = [](const compiler::Accelerator& each) {
     return each.backend->computes_in_halves();
   };

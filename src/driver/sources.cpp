@@ -82,6 +82,6 @@ void import_method(const MethodSource& source, const CompileOptions& options, ir
                                                 : source.state_names.end();
     if (renamed != source.state_names.end()) node.attributes.set({ir::Source::kName, renamed->second});
   }
-}  // namespace rushlight::driver
+}
 
 }  // namespace rushlight::driver

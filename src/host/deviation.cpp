@@ -21,21 +21,23 @@ void Deviation::add(const Tensor& got, const Tensor& wanted) {
   count_ += static_cast<double>(std::max(count, wanted_count));
   std::array<double, kChunk> a;
   std::array<double, kChunk> b;
-  for (int64_t start = 0; start < count && count == wanted_count; start += kChunk) {
-    const int64_t length = std::min(kChunk, count - start);
-    kernels::copy_span(ours.at(start), {a.data(), DType::kFloat64}, length);
-    kernels::copy_span(theirs.at(start), {b.data(), DType::kFloat64}, length);
-    for (int64_t i = 0; i < length; ++i) {
-      const double error = std::abs(a[i] - b[i]);
-      equal_ += error == 0 ? 1 : 0;
-      if (std::isfinite(error)) {
-        wanted_power_ += b[i] * b[i];
-        got_power_ += a[i] * a[i];
-        product_ += a[i] * b[i];
-        noise_ += error * error;
-        largest_ = std::max(largest_, error);
-      } else if (a[i] != b[i] && !(std::isnan(a[i]) && std::isnan(b[i]))) {
-        noise_ = largest_ = HUGE_VAL;
+  if (count == wanted_count) {
+    for (int64_t start = 0; start < count; start += kChunk) {
+      const int64_t length = std::min(kChunk, count - start);
+      kernels::copy_span(ours.at(start), {a.data(), DType::kFloat64}, length);
+      kernels::copy_span(theirs.at(start), {b.data(), DType::kFloat64}, length);
+      for (int64_t i = 0; i < length; ++i) {
+        const double error = std::abs(a[i] - b[i]);
+        equal_ += error == 0 ? 1 : 0;
+        if (std::isfinite(error)) {
+          wanted_power_ += b[i] * b[i];
+          got_power_ += a[i] * a[i];
+          product_ += a[i] * b[i];
+          noise_ += error * error;
+          largest_ = std::max(largest_, error);
+        } else if (a[i] != b[i] && !(std::isnan(a[i]) && std::isnan(b[i]))) {
+          noise_ = largest_ = HUGE_VAL;
+        }
       }
     }
   }

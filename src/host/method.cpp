@@ -18,7 +18,8 @@ using runtime::overlap;
 
 /// Whether each axis steps over all that the axes of shorter strides span, so that no two elements meet.
 bool has_distinct_elements(const Tensor& x) {
-  for (int axis = 0; axis < x.rank && x.element_count() > 0; ++axis) {
+  if (x.element_count() == 0) return true;
+  for (int axis = 0; axis < x.rank; ++axis) {
     int64_t inner = 0;
     for (int other = 0; other < x.rank; ++other) {
       if (other != axis && std::abs(x.strides[other]) <= std::abs(x.strides[axis]))
@@ -148,7 +149,8 @@ void LoadedMethod::take_inputs(std::span<const Tensor> inputs) {
   }
   throw_if_failed(executor_.set_inputs(inputs_), executor_);
   for (size_t written = 0; written < inputs.size(); ++written) {
-    for (size_t other = 0; signature_.inputs[written].mutated && other < inputs.size(); ++other) {
+    if (!signature_.inputs[written].mutated) continue;
+    for (size_t other = 0; other < inputs.size(); ++other) {
       if (other == written || inputs[other].element_count() == 0 ||
           !(overlap(inputs_[written], inputs_[other]) || inputs[written].data == inputs[other].data))
         continue;

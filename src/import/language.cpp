@@ -97,8 +97,9 @@ class TokenizerWriter {
       ends.push_back(static_cast<uint32_t>(all.size()));
     }
     std::vector<int32_t> bytes;
-    for (int byte = 0; byte < 256 && field<bool>(model_, "byte_fallback", false); ++byte)
-      bytes.push_back(token_of(fmt::format("<0x{:02X}>", byte)));
+    if (field<bool>(model_, "byte_fallback", false)) {
+      for (int byte = 0; byte < 256; ++byte) bytes.push_back(token_of(fmt::format("<0x{:02X}>", byte)));
+    }
     const auto spellings = builder_.CreateVector(all);
     const auto end_list = builder_.CreateVector(ends);
     const auto by_spelling = builder_.CreateVector(plain_);

@@ -158,7 +158,7 @@ class Driver {
   void replace(Node& node, const Values& results) {
     // Which result each use is of is not kept, so each replacement takes them all until the next count.
     for (const Value result : results) result.node().uses += node.uses;
-    for (int64_t i = 0; i < results.size() && !node.labels.empty(); ++i) move_labels({node, i}, results[i]);
+    for (int64_t i = 0; i < results.size(); ++i) move_labels({node, i}, results[i]);
     node.replacements = results;
     node.is_dead = true;
     release_inputs(node);

@@ -212,8 +212,10 @@ Value write_through(const Node& view, Value values) {
   if (view.is(kSlice)) return update(base, values, view.sizes(Slicing::kStart), view.sizes(Slicing::kStep));
   if (view.is(kBitcast)) return bitcast(values, base.dtype());
   bool repeats = view.is(kExpand) && values.count() != base.count();
-  for (int64_t axis = 0; view.is(kStrided) && axis < values.rank(); ++axis)
-    repeats |= view.sizes(Strided::kStrides)[axis] == 0 && values.size(axis) != 1;
+  if (view.is(kStrided)) {
+    for (const int64_t axis : all_axes(values))
+      repeats |= view.sizes(Strided::kStrides)[axis] == 0 && values.size(axis) != 1;
+  }
   if (repeats) unsupported("it writes to an expanded tensor, whose elements share memory");
   if (view.is(kStrided)) {
     const Value places = strided(iota(base.count()), values.shape(), view.sizes(Strided::kStrides),

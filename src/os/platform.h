@@ -7,7 +7,7 @@
 
 namespace rushlight::os {
 
-/// What the tuned kernels ask of a CPU.
+/// What the microkernels ask of a CPU.
 struct CpuFeatures {
   bool avx2 = false;  ///< With fused multiply-add.
   bool avx_vnni = false;

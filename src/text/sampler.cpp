@@ -81,7 +81,8 @@ void Sampler::forbid(std::span<float> logits, std::span<const int32_t> earlier) 
   for (const language::Phrase* phrase : *own_->banned())
     never_complete({phrase->tokens()->data(), phrase->tokens()->size()});
   const int64_t size = own_->no_repeat_ngram_size();
-  for (int64_t start = 0; size > 0 && start <= std::ssize(earlier) - size; ++start)
+  if (size <= 0) return;
+  for (int64_t start = 0; start <= std::ssize(earlier) - size; ++start)
     never_complete(earlier.subspan(start, size));
 }
 

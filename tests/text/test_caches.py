@@ -1,5 +1,8 @@
 """Any module's cache is found by its form, and ExecuTorch's files have theirs."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 import rushlight
 import torch
@@ -56,20 +59,41 @@ def test_only_what_is_a_cache_becomes_one(module, is_cache):
         net(*call(LENGTH))
 
 
-@pytest.mark.parametrize(("target", "is_whole"), [("cpu", True), ("tosa:TOSA-1.0+FP", False)])
-def test_rope_and_the_cache_are_primitives_before_partitioning_if_the_target_has_them(
-    target, is_whole, tmp_path
-):
+def with_rope():
     def step(m, query, key, value, positions, angles):
         rotated = torch.cat((-key[..., 5:], key[..., :5]), -1)
         return m.attend(query, key * angles.cos() + rotated * angles.sin(), value, positions)
 
-    module = Function(step, attend=attending("causal"))
-    check(module, *call(0, 1, 2), randn(3, 1, 10), target=target, dump=tmp_path)
-    (dump,) = tmp_path.glob("*-partitioned.txt")
-    assert [f"= {name}(" in dump.read_text() for name in ("rope", "kv_write", "kv_attention")] == [
-        is_whole
-    ] * 3
+    return Function(step, attend=attending("causal")), (*call(0, 1, 2), randn(3, 1, 10))
+
+
+def whole_primitives(folder):
+    (dump,) = folder.glob("*-partitioned.txt")
+    return [f"= {name}(" in dump.read_text() for name in ("rope", "kv_write", "kv_attention")]
+
+
+@pytest.mark.parametrize(("target", "is_whole"), [("cpu", True), ("tosa:TOSA-1.0+FP", False)])
+def test_rope_and_the_cache_are_recognised_before_partitioning_if_the_target_has_them(
+    target, is_whole, tmp_path
+):
+    module, arguments = with_rope()
+    check(module, *arguments, target=target, dump=tmp_path)
+    assert whole_primitives(tmp_path) == [is_whole] * 3
+
+
+@pytest.mark.parametrize("held", [[], ["aten.sin"]])
+def test_an_accelerator_that_has_them_may_leave_them_to_the_cpu(held, tmp_path):
+    module, arguments = with_rope()
+    torch.export.save(torch.export.export(module, arguments), tmp_path / "model.pt2")
+    tool = Path(__file__).parents[2] / "build/develop/bin/declining_backend"
+    shown = subprocess.check_output(
+        [tool, "model.pt2", "model.pte", "stages", *held], cwd=tmp_path, text=True
+    )
+    assert whole_primitives(tmp_path / "stages") == [not held] * 3
+    assert ("= rope(" in shown) == (not held)
+    program = tmp_path / "model.pte"
+    assert {"rotary", "cached_attention"} <= set(rushlight.inspect(program)["methods"][0]["steps"])
+    assert_matches(rushlight.load(program)(*arguments), with_rope()[0](*arguments))
 
 
 @pytest.mark.parametrize("part", [1, 2])

@@ -6,17 +6,11 @@
 namespace rushlight::cpu {
 namespace {
 
-DType cache_type(const CompileOptions& options) {
-  const std::string name = options.quantize ? options.quantize->cache : "float32";
-  if (!compiler::float_type(name) && name != "int8")
-    fail(ErrorKind::kInput, "there is no cache '{}'; choose from float32, float16, int8", name);
-  return compiler::float_type(name).value_or(DType::kUint8);
-}
-
 class Runtime final : public compiler::Runtime {
  public:
   explicit Runtime(const CompileOptions& options)
-      : precisions_{compiler::precision_type(options.precision), cache_type(options)},
+      : precisions_{compiler::precision_type(options.precision),
+                    options.quantize ? compiler::cache_type(options.quantize->cache) : DType::kFloat32},
         with_checksum_(options.checksum.value_or(true)) {}
 
   Abilities abilities() const override {

@@ -94,7 +94,8 @@ void Region::name_ports(const Graph& method, const Readers& readers) {
     link.name = name;
     for (int number = 1; !taken.insert(link.name).second; ++number)
       link.name = fmt::format("{}_{}", name, number);
-    (is_input ? graph.input_names : graph.output_names).push_back(link.name);
+    List<std::string>& names = is_input ? graph.input_names : graph.output_names;
+    names.push_back(link.name);
     const std::map<int64_t, Affine>& known = is_input ? method.input_affines : method.output_affines;
     link.affine = known.contains(link.position) ? known.at(link.position) : find_affine(x, readers);
   };

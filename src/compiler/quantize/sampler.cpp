@@ -70,9 +70,11 @@ void fill_with_noise(const io::Arrays& arrays) {
   std::normal_distribution<float> normal;
   for (const Tensor& x : io::tensors_of(arrays)) {
     std::fill_n(x.as<char>(), x.byte_count(), 0);
-    for (int64_t i = 0; is_float(x.dtype) && i < x.element_count(); ++i) {
-      const float number = normal(random);
-      kernels::copy_span({&number, DType::kFloat32}, kernels::StridedSpan(x, 1).at(i), 1);
+    if (is_float(x.dtype)) {
+      for (int64_t i = 0; i < x.element_count(); ++i) {
+        const float number = normal(random);
+        kernels::copy_span({&number, DType::kFloat32}, kernels::StridedSpan(x, 1).at(i), 1);
+      }
     }
   }
 }

@@ -124,9 +124,11 @@ class Weights {
       float largest_pair = 0;
       for (const float weight : all_.subspan(first, block_size))
         largest = std::max(largest, std::abs(weight));
-      for (int64_t i = first; encoding_.pair_limit > 0 && i + 1 < first + block_size; i += 2)
-        largest_pair = std::max(largest_pair,
-                                std::abs(all_[i] + all_[i + 1]) / static_cast<float>(encoding_.pair_limit));
+      if (encoding_.pair_limit > 0) {
+        for (int64_t i = first; i + 1 < first + block_size; i += 2)
+          largest_pair = std::max(largest_pair,
+                                  std::abs(all_[i] + all_[i + 1]) / static_cast<float>(encoding_.pair_limit));
+      }
       scale = std::max({scale, largest / static_cast<float>(encoding_.levels.high), largest_pair});
     }
   }

@@ -23,7 +23,8 @@ Value repeat(Value x, Shape times) {
 
 Value roll(Value x, const Shape& shifts, const Ints& dims) {
   if (dims.empty()) return reshape(roll(flatten(x), shifts, {0}), x.shape());
-  for (int64_t i = 0; i < dims.size() && x.count() != 0; ++i) {
+  if (x.count() == 0) return x;
+  for (int64_t i = 0; i < dims.size(); ++i) {
     const Size& length = x.size(dims[i]);
     const Size shift = floor_mod(shifts[i], length);
     x = concat({slice(x, dims[i], length - shift, shift), slice(x, dims[i], 0, length - shift)}, dims[i]);

@@ -76,7 +76,8 @@ class Tracer {
       const List<Tensor> selves =
           self < node.inputs.size() ? tensors_of({node.inputs[self]}) : List<Tensor>();
       const List<Tensor> results = follow(node, match, tensors_of(node.inputs), selves);
-      for (int64_t i = 0; i < node.outputs.size() && !results.empty(); ++i) {
+      if (results.empty()) continue;
+      for (int64_t i = 0; i < node.outputs.size(); ++i) {
         if (node.outputs[i].is_tensor) known[node.outputs[i].name] = results[std::min(i, results.size() - 1)];
       }
     }

@@ -74,11 +74,13 @@ class Importer {
     const int64_t position = graph_.input_names.size();
     const std::string name = fmt::format("input{}", position);
     ir::Type type = values_.type(index);
-    for (int64_t axis = 0; !values_.is_static(index) && axis < type.shape.size(); ++axis) {
-      const int64_t bound = type.shape[axis].constant();
-      const ir::Symbol symbol{fmt::format("{}.shape[{}]", name, axis), 1, bound, bound, position, axis};
-      if (bound > 1 && !fixed_.contains(symbol.name))
-        type.shape[axis] = ir::Size(graph_.symbols.emplace_back(symbol));
+    if (!values_.is_static(index)) {
+      for (int64_t axis = 0; axis < type.shape.size(); ++axis) {
+        const int64_t bound = type.shape[axis].constant();
+        const ir::Symbol symbol{fmt::format("{}.shape[{}]", name, axis), 1, bound, bound, position, axis};
+        if (bound > 1 && !fixed_.contains(symbol.name))
+          type.shape[axis] = ir::Size(graph_.symbols.emplace_back(symbol));
+      }
     }
     graph_.input_names.push_back(name);
     graph_.input_types.push_back(type);

@@ -229,7 +229,8 @@ std::set<int64_t> Instructions::written(int64_t begin, int64_t end) const {
     if (call == nullptr) continue;
     const int64_t last = items(call->values())[-1];
     const schema::Tensors* list = values_.entry(last).content_as_Tensors();
-    for (const int64_t index : list != nullptr ? items(list->values()) : ir::Ints{last}) {
+    const ir::Ints results = list != nullptr ? items(list->values()) : ir::Ints{last};
+    for (const int64_t index : results) {
       if (values_.entry(index).content_as_Tensor() != nullptr) indices.insert(index);
     }
   }

@@ -54,9 +54,8 @@ Values make_mean(const Node& node) {
   if (work.is(kPool)) return {emit_for(work, kIntegerPool, {x->integers}, type, attributes)};
 
   // A mean is one window over the axes that it reduces. The last of the others stands for the channels.
-  Ints kept;
-  Ints reduced;
-  for (const int64_t axis : all_axes(x->integers)) (type.shape[axis] == 1 ? reduced : kept).push_back(axis);
+  const Ints kept = all_axes(x->integers).filter([&](int64_t axis) { return type.shape[axis] != 1; });
+  const Ints reduced = all_axes(x->integers).filter([&](int64_t axis) { return type.shape[axis] == 1; });
   const Value ordered = permute(x->integers, kept + reduced);
   const Shape channels = ordered.shape().before(kept.size());
   const Shape planes{product(channels.before(-1)), product(channels.from(-1))};
