@@ -107,7 +107,7 @@ def cycles(lines, core):
         ("neoverse-n1", "dotprod", "half_tile"),
         ("neoverse-n1", "dotprod", "integer_gemm"),
         ("cortex-a710", "i8mm", "gemm_tile"),
-        ("cortex-a710", "i8mm", "integer_gemm"),
+        ("cortex-a710", "i8mm", "integer_gemm<SafeQuads, 4"),
         ("cortex-a710", "i8mm", "matrix_tile"),
     ],
 )
