@@ -37,8 +37,10 @@ std::set<std::string> parts_used_by(const Program& program) {
     }
   }
   // These kernels are partly made of others' functions.
-  if (names.contains(std::string(steps::Reduce::kStep.name))) names.insert({"add", "div", "mul"});
-  if (names.contains(std::string(steps::Conv::kStep.name))) names.insert("mul");
+  const auto uses = [&](const steps::Definition& step) { return names.contains(std::string(step.name)); };
+  if (uses(steps::Reduce::kStep)) names.insert({"add", "div", "mul"});
+  if (uses(steps::BlockMatmul::kStep)) names.insert({"add", "mul"});
+  if (uses(steps::Conv::kStep) || uses(steps::CachedAttention::kStep)) names.insert("mul");
   return names;
 }
 

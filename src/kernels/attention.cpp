@@ -128,12 +128,16 @@ class Attention : public steps::Attention {
       const Matrix mask =
           call.optional(kMask) != nullptr ? rows_of(call.input(kMask), at[2] + start) : Matrix{};
       multiply(query, rows, depth_, keys + start * depth_, depth_ * kPanel, count, mask, scores);
-      for (int64_t r = 0; causal_ && r < rows; ++r)
-        std::fill(scores.row(r) + std::clamp<int64_t>(first + r + 1 - start, 0, count), scores.row(r) + count,
-                  -HUGE_VALF);
+      if (causal_) {
+        for (int64_t r = 0; r < rows; ++r)
+          std::fill(scores.row(r) + std::clamp<int64_t>(first + r + 1 - start, 0, count),
+                    scores.row(r) + count, -HUGE_VALF);
+      }
       online_softmax_({scores.data, scores.stride, rows, count, tops.data(), sums.data(), shrinks.data()});
-      for (int64_t r = 0; start > 0 && r < rows; ++r) {
-        if (shrinks[r] != 1) scale_row_(out.row(r), shrinks[r], out.row(r), width_);
+      if (start > 0) {
+        for (int64_t r = 0; r < rows; ++r) {
+          if (shrinks[r] != 1) scale_row_(out.row(r), shrinks[r], out.row(r), width_);
+        }
       }
       multiply(scores, rows, count, values + start * kPanel, keys_ * kPanel, width_,
                start > 0 ? out : Matrix{}, out);

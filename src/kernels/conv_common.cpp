@@ -80,11 +80,13 @@ Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool
   normalization_ = normalization;
   if (normalization.is_used) volume_.dtype = DType::kFloat32;
   volume_.sizes[1] = channels;
-  for (int i = 0; padded && i < kSpatialAxes; ++i) {
-    WindowAxis& axis = window.axes[i];
-    margin_[i] = axis.before;
-    volume_.sizes[2 + i] = axis.in += axis.before + axis.after;
-    axis.before = axis.after = 0;
+  if (padded) {
+    for (int i = 0; i < kSpatialAxes; ++i) {
+      WindowAxis& axis = window.axes[i];
+      margin_[i] = axis.before;
+      volume_.sizes[2 + i] = axis.in += axis.before + axis.after;
+      axis.before = axis.after = 0;
+    }
   }
   RL_EXPECT(is_valid_shape(volume_.shape()));
   int64_t stride = 1;

@@ -184,8 +184,10 @@ class InvertedResidual : public steps::InvertedResidual {
       }
       if (projects_strips_) project(call.with(parts.third()), strip, filtered);
     });
-    for (int64_t image = 0; strips_ > 1 && image < x.sizes[0]; ++image)
-      average(call, {.image = image, .channels = channels});
+    if (strips_ > 1) {
+      for (int64_t image = 0; image < x.sizes[0]; ++image)
+        average(call, {.image = image, .channels = channels});
+    }
   }
 
   /// If the strip `goes_on` from the one before, the ring holds the rows that they share.

@@ -75,7 +75,9 @@ class Norm : public steps::Norm {
     const int64_t count = rows_.length();
     rows_.for_each<T>(call, [&](const T* x, T* out, int) {
       double mean = 0;
-      for (int64_t i = 0; centered_ && i < count; ++i) mean += x[i];
+      if (centered_) {
+        for (int64_t i = 0; i < count; ++i) mean += x[i];
+      }
       mean /= static_cast<double>(count);
       double squares = 0;
       for (int64_t i = 0; i < count; ++i) squares += (x[i] - mean) * (x[i] - mean);

@@ -263,10 +263,12 @@ void Winograd::write_results(const Task& task, const Operands& operands, bool is
          width_.out, task.first_column, task.columns,
          task.carried + i * kWinogradTile * kWinogradTile * tile_columns_, is_first_part, is_last_part},
         operands.epilogue);
-    for (int64_t y = 0; is_last_part && operands.activation.rest.bound() && y < t.height; ++y)
-      operands.activation.finish(
-          out.at((t.first_pixel + y * width_.out) * shape_.out_stride + task.first_column), t.width,
-          task.columns, shape_.out_stride);
+    if (is_last_part && operands.activation.rest.bound()) {
+      for (int64_t y = 0; y < t.height; ++y)
+        operands.activation.finish(
+            out.at((t.first_pixel + y * width_.out) * shape_.out_stride + task.first_column), t.width,
+            task.columns, shape_.out_stride);
+    }
   }
 }
 

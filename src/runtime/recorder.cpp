@@ -16,8 +16,10 @@ Recorder::Recorder(std::span<std::byte> memory, const format::RecordingHeader& h
 }
 
 void Recorder::before(const Executor& /*executor*/, uint32_t step) {
-  if (step == kWholeRun) next_ = kept_;
-  (step == kWholeRun ? run_start_ : step_start_) = clock_();
+  step_start_ = clock_();
+  if (step != kWholeRun) return;
+  next_ = kept_;
+  run_start_ = step_start_;
 }
 
 void Recorder::after(const Executor& executor, uint32_t step) {

@@ -243,9 +243,11 @@ void IntegerGemm::read_weights(const Task& task, int64_t column, int64_t tap, in
     StridedSpan from = start.skip(weights_.nibbles ? group / 2 : group).at(place);
     from.stride = 1;
     int8_t halves[kQuad];
-    for (int64_t i = 0; weights_.nibbles && i < length; ++i)
-      halves[i] =
-          static_cast<int8_t>((std::to_integer<int>(from.data[i]) >> group % 2 * 4 & 15) - kNibbleOffset);
+    if (weights_.nibbles) {
+      for (int64_t i = 0; i < length; ++i)
+        halves[i] =
+            static_cast<int8_t>((std::to_integer<int>(from.data[i]) >> group % 2 * 4 & 15) - kNibbleOffset);
+    }
     copy_span(weights_.nibbles ? StridedSpan(halves, DType::kInt8) : from, out.skip(done), length);
   }
 }

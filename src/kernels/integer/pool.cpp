@@ -81,8 +81,10 @@ class IntegerPool : public steps::IntegerPool {
       for (int64_t i = 0; i < count; ++i)
         results[i] = is_max_ ? std::max(results[i], pixel[i]) : results[i] + pixel[i] - x_zero_point_;
     });
-    for (int64_t i = 0; !is_max_ && i < count; ++i)
-      results[i] = levels_.nearest(static_cast<float>(results[i]) * factor(box), zero_point_);
+    if (!is_max_) {
+      for (int64_t i = 0; i < count; ++i)
+        results[i] = levels_.nearest(static_cast<float>(results[i]) * factor(box), zero_point_);
+    }
     copy_span(StridedSpan(results, DType::kInt64),
               StridedSpan(out, out.strides[1]).at(row.offset_in(out) + column * out.strides[4]).skip(channel),
               count);
