@@ -3,6 +3,7 @@
 #include "host/program.h"
 #include "os/heap.h"
 #include "runtime/static_model.h"
+#include "steps/all.h"
 #include "steps/external.h"
 
 namespace rushlight::host {

@@ -25,9 +25,10 @@ void list_float_calls(Graph& graph) {
     if (!node.origin || !computes_in_float(node) || !listed.insert(node.origin.get()).second) return;
     const bool is_fed_integers = std::ranges::any_of(
         node.inputs, [](Value x) { return made_by(kDequantize, x) != nullptr && !x.node().is_static; });
-    graph.float_calls.push_back({node.origin, is_fed_integers
-                                                  ? "the CPU has no integer kernel for it in this form"
-                                                  : "its input is not quantized"});
+    Note& note = graph.float_calls.emplace_back();
+    note.origin = node.origin;
+    note.text =
+        is_fed_integers ? "the CPU has no integer kernel for it in this form" : "its input is not quantized";
   });
 }
 
