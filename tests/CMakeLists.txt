@@ -16,7 +16,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 add_executable(rushlight_tests harness.cpp ${sources})
 target_include_directories(rushlight_tests PRIVATE .)
 target_compile_definitions(rushlight_tests PRIVATE RUSHLIGHT_RELEASED_FILES="${CMAKE_CURRENT_SOURCE_DIR}/compatibility")
-target_link_libraries(rushlight_tests PRIVATE rushlight_compiler rushlight_import rushlight_process rushlight_text GTest::gmock GTest::gtest_main)
+target_link_libraries(rushlight_tests PRIVATE rushlight_cpu rushlight_import rushlight_process rushlight_text GTest::gmock GTest::gtest_main)
 gtest_discover_tests(rushlight_tests DISCOVERY_MODE PRE_TEST)
 
 add_executable(declining_backend backends/declining_backend.cpp)

@@ -6,7 +6,6 @@
 #include <cstring>
 #include <map>
 
-#include "backends/cpu/language/language.h"
 #include "compiler/quantize/block_rounder.h"
 #include "harness.h"
 #include "host/footprint.h"
@@ -499,18 +498,18 @@ TEST(Microkernels, BlockLayers) {
                             &bytes[panel * blocks * rounder.block_bytes()]);
       return constant(bytes, kUint8, {panels, blocks, rounder.block_bytes()});
     };
-    Attributes attributes{{"bits", bits},
-                          {"levels", rounder.table()},
-                          {"block", steps::kBlockDepth},
-                          {"panel", steps::kBlockPanel}};
-    if (e.random.flip()) attributes["activation"] = std::string("silu");
+    Attributes attributes{{steps::InBlocks::kBits, bits},
+                          {steps::InBlocks::kLevels, rounder.table()},
+                          {steps::InBlocks::kBlock, steps::kBlockDepth},
+                          {steps::Layer::kPanelWidth, steps::kBlockPanel}};
+    if (e.random.flip()) attributes.set({steps::Layer::kActivation, "silu"});
     const int64_t rows =
         round % 2 == 0 ? e.random.between(1, 2) : e.random.between(3, e.random.one_of({20, 300}));
     Values inputs{e.input({rows, depth}), weights()};
     inputs.push_back(e.random.flip() ? e.weight({columns}) : Value());
     inputs.push_back(e.random.flip() ? e.input({rows, columns}) : Value());
     inputs.push_back(e.random.flip() ? weights() : Value());
-    return emit(compiler::kBlockMatmul, inputs, {kFloat32, {rows, columns}}, attributes);
+    return emit(kBlockMatmul, inputs, {kFloat32, {rows, columns}}, attributes);
   });
 }
 
@@ -525,20 +524,21 @@ TEST(Microkernels, Caches) {
     const int64_t count = e.random.between(1, e.random.one_of({1, 12}));
     const auto cache = [&](DType type, Value rows, int64_t width, int64_t panel) {
       const Type whole{type, {heads, ceil_div(length, panel), width, panel}};
-      return emit(compiler::kCacheWrite, {full(whole.shape, 0, type), rows, iota(length)}, whole,
-                  {{"length", length}});
+      return emit(kPrimitive<steps::CacheWrite>, {full(whole.shape, 0, type), rows, iota(length)}, whole,
+                  {{steps::CacheWrite::kLength, length}});
     };
     const Shape shape{count, heads * e.random.between(1, 8), depth};
     const Value x = e.input(shape);
     const Value angles = expand(e.input({count, 1, depth}), shape);
-    Values inputs{emit(compiler::kRope, {x, angles, angles}, x.type())};
+    Values inputs{emit(kRope, {x, angles, angles}, x.type())};
     inputs.push_back(cache(dtype, e.input({length, heads, depth}), depth, steps::kPanel));
     inputs.push_back(cache(dtype, e.input({length, heads, depth}), round_up(depth, steps::kPanel), 1));
     inputs.push_back(iota(count, e.random.between(-20, length / 2)));
     inputs.push_back(iota(count, e.random.between(length / 3, length)));
     for (int i = 0; i < (dtype == kUint8 ? 2 : 0); ++i)
       inputs.push_back(cache(kFloat32, e.input({length, heads, 1}), 1, 1));
-    return emit(compiler::kCachedAttention, inputs, x.type(), {{"scale", 0.1}});
+    return emit(kPrimitive<steps::CachedAttention>, inputs, x.type(),
+                {{steps::CachedAttention::kScale, 0.1}});
   });
 }
 

@@ -156,8 +156,7 @@ TEST(Executor, ADamagedFileIsRefusedOrRunsWithinItsMemory) {
 TEST(Model, ACustomKernelGetsItsArgumentsAndMayRefuse) {
   const Example example(0, [](Example& e) {
     const Value x = transpose(e.input({2, 3}));
-    return Values{
-        emit(kCustom, {x}, x.type(), {{std::string(kKernelName), std::string("scale")}, {"factor", 2.5}})};
+    return Values{emit(kCustom, {x}, x.type(), {{kKernelName, "scale"}, {steps::Real{"factor"}, 2.5}})};
   });
   bool refuses = true;
   const auto scale = [&](const KernelCall& call) {
