@@ -20,7 +20,7 @@ OPTIONS = ["--quiet", "--extra-arg=-Wno-deprecated-declarations", "--extra-arg=-
 
 def dependencies(build: Path) -> dict[str, list[Path]]:
     """For each object file, the files of this checkout that it was compiled from."""
-    listing = subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True)
+    listing = subprocess.check_output(["cmake", "--build", build, "--", "-t", "deps"], text=True)
     found = {}
     for paragraph in listing.split("\n\n"):
         heading, *names = paragraph.split("\n    ")
