@@ -88,16 +88,16 @@ inline double length(const Tensor& x, int axis) {
 
 /// What one run must do at the least, by the mathematics. So Winograd's method can beat it.
 struct Cost {
-  double multiply_adds = 0;
-  bool is_in_integers = false;
+  double multiply_adds = 0;     ///< A product and its addition count as one.
+  bool is_in_integers = false;  ///< Whether the peak rate of integers bounds them.
   /// The share of each input that is read, and of the result that is written.
   std::array<double, kMostInputs> reads{1, 1, 1, 1, 1, 1, 1, 1};
   double writes = 1;
 };
 
 struct Definition {
-  std::string_view name;
-  Operand inputs[kMostInputs];
+  std::string_view name;        ///< As stored. No other step may have it.
+  Operand inputs[kMostInputs];  ///< In the order of the enum.
   /// The most results. Only the first is required.
   uint16_t results = 1;
   Order order = Order::kLikeInputs;

@@ -162,10 +162,9 @@ struct BlockRows : InBlocks {
                                     .cost = cost};
 };
 
-#define RL_INTEGER_STEPS(X)                                                                               \
-  X(Quantize)                                                                                             \
-  X(Dequantize)                                                                                           \
-  X(ChooseScale) X(LookUp) X(IntegerBinary) X(IntegerPool) X(IntegerMatmul) X(IntegerConv) X(BlockMatmul) \
-      X(BlockRows)
+// clang-format off
+#define RL_INTEGER_STEPS(X) X(Quantize) X(Dequantize) X(ChooseScale) X(LookUp) X(IntegerBinary) \
+  X(IntegerPool) X(IntegerMatmul) X(IntegerConv) X(BlockMatmul) X(BlockRows)
+// clang-format on
 
 }  // namespace rushlight::steps

@@ -108,8 +108,10 @@ constexpr void list_integer_gemms(Rows& rows) {
   if constexpr (kCanSaturate && kHasByteInstructions) {
     // Inputs that are shifted to be signed are at most 128 in magnitude.
     constexpr uint8_t kPairSum = kInputShift == 0 ? kSafePairSum : 2 * kSafePairSum - 1;
-    rows.add<integer_gemm_of_any_width<SafeQuads>>(micro::kSafePairGemm, micro::kBytes, kTile,
-                                                   {kPanel, kQuad, kPairSum});
+    // Outside a template, Clang compiles even a discarded branch, and `SafeQuads` needs byte instructions.
+    using Safe = std::conditional_t<kHasByteInstructions, SafeQuads, Quads>;
+    rows.add<integer_gemm_of_any_width<Safe>>(micro::kSafePairGemm, micro::kBytes, kTile,
+                                              {kPanel, kQuad, kPairSum});
   }
 #endif
 }
