@@ -40,6 +40,7 @@ std::set<Subject>& covered_subjects() {
 template <DType kInput, const auto&... kOperations>
 struct Covers {
   /// Each test may have a process of its own, so all that is covered is listed before any of them runs.
+  // NOLINTNEXTLINE(bugprone-throwing-static-initialization): if it throws, the tests fail.
   static inline const bool kIsListed =
       (covered_subjects().insert({Subject{kOperations.name, kInput}...}), true);
 
@@ -76,9 +77,10 @@ INSTANTIATE_TEST_SUITE_P(Microkernels, Table, ::testing::Range(size_t{0}, host::
 
 TEST(Isa, TakesTheFirstRowThatTheCpuRuns) {
   const kernels::FunctionOf<micro::kGemm> function = nullptr;
+  const auto* address = static_cast<const void*>(&function);
   const kernels::MicrokernelRow rows[] = {
-      {micro::kGemm.name, {}, kernels::kAvx2 | kernels::kAvxVnni, {8}, {}, &function},
-      {micro::kGemm.name, {}, kernels::kAvx2, {6}, {}, &function}};
+      {micro::kGemm.name, {}, kernels::kAvx2 | kernels::kAvxVnni, {8}, {}, address},
+      {micro::kGemm.name, {}, kernels::kAvx2, {6}, {}, address}};
   const auto tile_rows = [&](kernels::CpuFeatures cpu) {
     return host::Isa("test", {rows}, cpu).microkernels().find(micro::kGemm).tile.rows;
   };

@@ -83,7 +83,7 @@ class RowWatcher {
       using Next = Spy<kOperation, kSpiesLeft>;
       Next::real = *static_cast<const kernels::FunctionOf<kOperation>*>(rows_[index].function);
       Next::flag = &flags_[index];
-      rows_[index].function = &Next::kCall;
+      rows_[index].function = static_cast<const void*>(&Next::kCall);
       watch_from<kOperation, kSpiesLeft - 1>(index + 1);
     }
   }

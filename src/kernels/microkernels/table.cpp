@@ -35,7 +35,8 @@ struct Rows {
   constexpr void add(Operation<F> operation, ElementTypes types = {}, TileShape tile = {},
                      Packing packing = {}, CpuFeatures needs = kBaseline) {
     needs |= RUSHLIGHT_CPU_FEATURES;
-    rows[count++] = {operation.name, types, needs, tile, packing, &kStored<F*, kFunction>};
+    rows[count++] = {operation.name, types,   needs,
+                     tile,           packing, static_cast<const void*>(&kStored<F*, kFunction>)};
   }
 
   template <class F>
