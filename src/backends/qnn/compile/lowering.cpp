@@ -167,7 +167,7 @@ Tensor Lowering::lower_clamp(const Node& node, const MaybeGrid& wanted) {
   if (!wanted && (alpha > kLargestHalf || beta < -kLargestHalf))
     unsupported("it has a constant beyond the range of fp16");
   const bool follows_layer = wanted && !node.inputs[0].node().is(kDequantize);
-  const Tensor x = lower(node.inputs[0], follows_layer ? wanted : std::nullopt);
+  Tensor x = lower(node.inputs[0], follows_layer ? wanted : std::nullopt);
   const float low = wanted ? wanted->least() : -kLargestHalf;
   const float high = wanted ? wanted->greatest() : kLargestHalf;
   // Saturation to the grid's range already clamps as much.
