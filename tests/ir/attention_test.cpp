@@ -14,7 +14,10 @@ std::vector<float> attend(int seed, bool is_decomposed) {
   const auto make = [&](const Primitive& primitive, const Values& inputs, const Type& type,
                         const Attributes& attributes = {}) {
     const Value whole = emit(primitive, inputs, type, attributes);
-    return is_decomposed ? primitive.decompose(whole.node())[0] : whole;
+    if (!is_decomposed) return whole;
+    const Value result = primitive.decompose(whole.node())[0];
+    whole.node().parent->nodes.remove_if([&](const Node& node) { return &node == &whole.node(); });
+    return result;
   };
   const Example example(seed, [&](Example& e) {
     const int64_t count = 1 + seed % 5;
