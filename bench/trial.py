@@ -6,6 +6,7 @@ import os
 import signal
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.engines.engine import Engine, Run
+from bench.engines.engine import Engine
 from bench.workload import Workload
 
 WARM_UP_SECONDS = 0.02
@@ -70,12 +71,19 @@ class Contestant:
 
 def _serve(pipe: Connection, engine: Engine, workload: Workload, threads: int) -> None:
     importlib.import_module(engine.runtime_module)
-    file, inputs = engine.file(workload), [engine.convert(array) for array in workload.inputs()]
+    file = engine.file(workload)
+    calls = [[engine.convert(array) for array in call] for call in workload.calls()]
     _bring_into_page_cache(file)
 
     resident_before = _memory_bytes("VmRSS")
     start = time.perf_counter()
-    run = engine.load(file, threads, inputs)
+    model = engine.load(file, threads)
+
+    def run() -> Any:
+        for inputs in calls:
+            output = model(inputs)
+        return output
+
     first_output = run()
     first_result_seconds = time.perf_counter() - start
     first_output = np.array(first_output)
@@ -99,7 +107,7 @@ def _bring_into_page_cache(file: Path) -> None:
                 pass
 
 
-def _time_calls(run: Run, seconds: float) -> list[float]:
+def _time_calls(run: Callable[[], Any], seconds: float) -> list[float]:
     durations = []
     deadline = time.perf_counter() + seconds
     while (start := time.perf_counter()) < deadline:

@@ -15,15 +15,22 @@ def seeded(build: Callable[[], Example]) -> Example:
     return module.eval().requires_grad_(False), args
 
 
-def images(size: int, batch: int = 1) -> torch.Tensor:
+def signal(batch: int, channels: int, *sizes: int) -> torch.Tensor:
     """Noise at several scales: after pooling, all pictures of white noise would look alike."""
-    layers = (torch.randn(batch, 3, cells, cells) for cells in (1, 4, 16, size))
-    return sum(nn.functional.interpolate(layer, size, mode="bilinear") for layer in layers) / 2
+    mode = ("linear", "bilinear", "trilinear")[len(sizes) - 1]
+    scales = [*([cells] * len(sizes) for cells in (1, 4, 16)), sizes]
+    layers = (torch.randn(batch, channels, *cells) for cells in scales)
+    return sum(nn.functional.interpolate(layer, sizes, mode=mode) for layer in layers) / 2
 
 
-def image_model(module: nn.Module, size: int = 224) -> Example:
-    """Gives a freshly initialised network realistic batch norms, and an image to look at."""
-    norms = [layer for layer in module.modules() if isinstance(layer, nn.BatchNorm2d)]
+def images(size: int, batch: int = 1) -> torch.Tensor:
+    return signal(batch, 3, size, size)
+
+
+def with_statistics(module: nn.Module, batch: int, *shape: int) -> Example:
+    """Gives a freshly initialised network realistic batch norms, and an input of this shape."""
+    kinds = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+    norms = [layer for layer in module.modules() if isinstance(layer, kinds)]
     module.eval()
     for norm in norms:
         # Mostly positive shifts keep a deep random network from amplifying rounding errors.
@@ -34,5 +41,9 @@ def image_model(module: nn.Module, size: int = 224) -> Example:
     if norms:
         # With the initial statistics, activations vanish and any two outputs agree.
         with torch.no_grad():
-            module(images(size, batch=8))
-    return module.eval(), (images(size),)
+            module(signal(8, *shape))
+    return module.eval(), (signal(batch, *shape),)
+
+
+def image_model(module: nn.Module, size: int = 224) -> Example:
+    return with_statistics(module, 1, 3, size, size)

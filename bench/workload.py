@@ -1,6 +1,7 @@
 """A model exported once and cached, so that every engine starts from the same graph and weights."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from bench import wide
+
 Array = NDArray[Any]
 
 CACHE = Path(__file__).resolve().parents[1] / "build" / "bench"
-INT8 = "_int8"  # Ends the name of an image model that is to be quantized.
+INT8 = "_int8"  # Ends the name of a model of one input that is to be quantized.
 CALIBRATION_SAMPLES = 32
 
 
@@ -33,21 +36,46 @@ class Workload:
         return 0.1 if self.is_int8 else 1e-4
 
     @property
+    def model(self) -> str:
+        return self.name.removesuffix(INT8)
+
+    @property
+    def varies(self) -> bool:
+        return self.model in wide.VARYING
+
+    @property
+    def folder(self) -> Path:
+        """Of the engines' files."""
+        return CACHE / versions_key("torch", "torchvision", "transformers") / self.name
+
+    @property
+    def exported(self) -> Path:
+        """The folder of what does not depend on quantization."""
+        return self.folder.with_name(self.model)
+
+    @property
+    def pt2(self) -> Path:
+        return self.exported / "model.pt2"
+
+    @property
     def calibration(self) -> Path:
         """Samples of the one input, along an axis of their own."""
         return self.folder / "calibration.npy"
 
-    @property
-    def folder(self) -> Path:
-        return CACHE / versions_key("torch", "torchvision", "transformers") / self.name
-
-    @property
-    def pt2(self) -> Path:
-        return self.folder / "model.pt2"
-
     def inputs(self) -> list[Array]:
-        with np.load(self.folder / "inputs.npz") as arrays:
+        with np.load(self.exported / "inputs.npz") as arrays:
             return list(arrays.values())
+
+    def calls(self) -> list[list[Array]]:
+        """The arguments of the calls that are timed together. The last has the whole `inputs`."""
+        if not self.varies:
+            return [self.inputs()]
+        axes, sizes = wide.VARYING[self.model]
+
+        def cut(x: Array, size: int) -> Array:
+            return x[tuple(slice(size if axis in axes else None) for axis in range(x.ndim))].copy()
+
+        return [[cut(x, size) for x in self.inputs()] for size in sizes]
 
     def weight_bytes(self) -> int:
         return int(self._facts()["weight_bytes"])
@@ -59,41 +87,58 @@ class Workload:
         return any(operator in target for target in self._facts()["operators"])
 
     def error_of(self, output: Array) -> float:
-        """The largest difference from eager PyTorch, as a fraction of its largest output."""
+        """The difference from eager PyTorch, as a fraction of its output.
+
+        For floats it compares the largest elements. For integers, whose largest error is a matter of luck, it
+        compares root mean squares.
+        """
         expected = self._facts()["expected"]
         if output.shape != expected.shape or not np.isfinite(output).all():
             return float("inf")
-        return float(np.abs(output - expected).max() / np.abs(expected).max())
+        order = 2 if self.is_int8 else np.inf
+        return float(np.linalg.norm((output - expected).ravel(), order) / np.linalg.norm(expected.ravel(), order))
 
     def build(self) -> tuple[Any, tuple[Any, ...]]:
         """The module and its arguments."""
         # Imported here, because the processes that time an engine must not carry PyTorch along.
-        from bench.models import MODELS
         from bench.weights import seeded
 
-        return seeded(MODELS[self.name.removesuffix(INT8)])
+        family = wide.FAMILY_OF.get(self.model)
+        return seeded(import_module(f"bench.wide.{family}" if family else "bench.models").MODELS[self.model])
 
     def export(self) -> None:
-        if (self.folder / "facts.npz").exists():
-            return
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not (self.exported / "facts.npz").exists():
+            self._export_model()
+        if self.is_int8 and not self.calibration.exists():
+            import torch
+
+            from bench.weights import signal
+
+            torch.manual_seed(1)
+            shape = self.inputs()[0].shape
+            np.save(self.calibration, [signal(*shape) for _ in range(CALIBRATION_SAMPLES // shape[0])])
+
+    def _export_model(self) -> None:
         import torch
 
-        from bench.weights import images
-
         module, args = self.build()
-        self.folder.mkdir(parents=True, exist_ok=True)
-        program = torch.export.export(module, args)
+        self.exported.mkdir(exist_ok=True)
+        shapes = torch.export.ShapesCollection()
+        if self.varies:
+            axes, sizes = wide.VARYING[self.model]
+            for x in args:
+                shapes[x] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC(min=min(sizes), max=max(sizes)))
+        program = torch.export.export(module, args, dynamic_shapes=shapes if self.varies else None)
         torch.export.save(program, self.pt2)
-        np.savez(self.folder / "inputs.npz", *args)
-        if self.is_int8:
-            np.save(self.calibration, images(args[0].shape[-1], batch=CALIBRATION_SAMPLES)[:, None])
+        np.savez(self.exported / "inputs.npz", *args)
         np.savez(
-            self.folder / "facts.npz",
+            self.exported / "facts.npz",
             expected=module(*args),
             weight_bytes=sum(tensor.nbytes for tensor in module.state_dict().values()),
             operators=[str(node.target) for node in program.graph.nodes if node.op == "call_function"],
         )
 
     def _facts(self) -> dict[str, Array]:
-        with np.load(self.folder / "facts.npz") as arrays:
+        with np.load(self.exported / "facts.npz") as arrays:
             return dict(arrays)

@@ -6,7 +6,7 @@ from typing import Any
 
 from bench.workload import Array, Workload, versions_key
 
-Run = Callable[[], Any]
+Run = Callable[[list[Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -39,5 +39,5 @@ class Engine(ABC):
         """Turns the exported program into the engine's file. The cost leaves out `torch.export`."""
 
     @abstractmethod
-    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
-        """Returns a function that runs the model on `inputs` and returns its output."""
+    def load(self, file: Path, threads: int) -> Run:
+        """Returns a function that runs the model on inputs from `convert`, and returns its output."""

@@ -52,21 +52,21 @@ class ExecuTorch(Engine):
         file.write_bytes(lowered.to_executorch().buffer)
         return CompileCost(time.perf_counter() - start)
 
-    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+    def load(self, file: Path, threads: int) -> Run:
         from executorch.extension.pybindings import portable_lib
 
         portable_lib._unsafe_reset_threadpool(threads)
         module = portable_lib._load_for_executorch(
             str(file), program_verification=portable_lib.Verification.Minimal
         )
-        return lambda: module.forward(inputs)[0]
+        return lambda inputs: module.forward(inputs)[0]
 
 
 class ExecuTorchChannelsLast(ExecuTorch):
     setting = "channels-last"
 
     def suits(self, workload: Workload) -> bool:
-        return workload.takes_images()
+        return workload.takes_images() and not workload.varies
 
     def convert(self, array: Array) -> Any:
         import torch

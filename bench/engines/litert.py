@@ -28,25 +28,25 @@ class LiteRt(Engine):
     runtime_module = "ai_edge_litert.interpreter"
 
     def suits(self, workload: Workload) -> bool:
-        return not workload.is_int8
+        return not workload.is_int8 and not workload.varies
 
     def compile(self, workload: Workload, file: Path) -> CompileCost:
-        arguments = [workload.pt2, workload.folder / "inputs.npz", file]
+        arguments = [workload.pt2, workload.exported / "inputs.npz", file]
         printed = subprocess.check_output([CONVERTER, "-c", SCRIPT, *arguments, self.setting], text=True)
         return CompileCost(float(printed.split()[-1]))
 
-    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+    def load(self, file: Path, threads: int) -> Run:
         from ai_edge_litert.interpreter import Interpreter
 
         interpreter = Interpreter(str(file), num_threads=threads)
         interpreter.allocate_tensors()
         slots = sorted(interpreter.get_input_details(), key=lambda slot: slot["name"])
-        feed = [(slot["index"], x.astype(slot["dtype"])) for slot, x in zip(slots, inputs, strict=True)]
+        feed = [(slot["index"], slot["dtype"]) for slot in slots]
         output = interpreter.get_output_details()[0]["index"]
 
-        def run() -> Any:
-            for index, array in feed:
-                interpreter.set_tensor(index, array)
+        def run(inputs: list[Any]) -> Any:
+            for (index, dtype), array in zip(feed, inputs, strict=True):
+                interpreter.set_tensor(index, array if array.dtype == dtype else array.astype(dtype))
             interpreter.invoke()
             return interpreter.get_tensor(output)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.engines.engine import CompileCost, Engine, Run
-from bench.workload import Workload
+from bench.workload import Array, Workload
 
 
 class Ncnn(Engine):
@@ -14,7 +14,13 @@ class Ncnn(Engine):
     runtime_module = "ncnn"
 
     def suits(self, workload: Workload) -> bool:
-        return workload.takes_images() and not workload.is_int8 and not workload.uses("attention")
+        is_one_image = workload.takes_images() and [len(x) for x in workload.inputs()] == [1]
+        return is_one_image and not (workload.is_int8 or workload.varies or workload.uses("attention"))
+
+    def convert(self, array: Array) -> Any:
+        import ncnn
+
+        return ncnn.Mat(array[0]).clone()
 
     def compile(self, workload: Workload, file: Path) -> CompileCost:
         import torch
@@ -28,7 +34,7 @@ class Ncnn(Engine):
         subprocess.run(command, cwd=file.parent, check=True, capture_output=True)
         return CompileCost(time.perf_counter() - start)
 
-    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+    def load(self, file: Path, threads: int) -> Run:
         import ncnn
 
         net = ncnn.Net()
@@ -37,11 +43,10 @@ class Ncnn(Engine):
             setattr(net.opt, option, False)
         net.load_param(str(file))
         net.load_model(str(file.with_suffix(".bin")))
-        image = ncnn.Mat(inputs[0][0]).clone()
 
-        def run() -> Any:
+        def run(inputs: list[Any]) -> Any:
             with net.create_extractor() as extractor:
-                extractor.input("in0", image)
+                extractor.input("in0", inputs[0])
                 return extractor.extract("out0")[1].numpy()[None].copy()
 
         return run

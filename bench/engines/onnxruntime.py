@@ -2,12 +2,26 @@ import os
 import time
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
 from bench.engines.engine import CompileCost, Engine, Run
-from bench.workload import Array, Workload
+from bench.workload import Array, Workload, versions_key
+
+
+def onnx_file(workload: Workload, opset: int = 20) -> tuple[Path, float]:
+    """The float model as ONNX, which several engines start from, and the seconds that it took to write."""
+    file = workload.exported / versions_key("onnxscript") / f"opset{opset}.onnx"
+    record = file.with_suffix(".seconds")
+    if not record.exists():
+        import torch
+
+        file.parent.mkdir(exist_ok=True)
+        program = torch.export.load(workload.pt2)
+        start = time.perf_counter()
+        torch.onnx.export(program, f=file, opset_version=opset, external_data=False, verbose=False)
+        record.write_text(str(time.perf_counter() - start))
+    return file, float(record.read_text())
 
 
 class OnnxRuntime(Engine):
@@ -21,37 +35,37 @@ class OnnxRuntime(Engine):
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
     def compile(self, workload: Workload, file: Path) -> CompileCost:
-        import torch
-
-        program = torch.export.load(workload.pt2)
+        source, seconds = onnx_file(workload, self.opset)
         start = time.perf_counter()
-        torch.onnx.export(program, f=file, opset_version=self.opset, verbose=False)
         if workload.is_int8:
-            self._quantize(file, np.load(workload.calibration))
-        return CompileCost(time.perf_counter() - start)
+            self._quantize(source, file, np.load(workload.calibration))
+        else:
+            file.unlink(missing_ok=True)
+            file.hardlink_to(source)
+        return CompileCost(seconds + time.perf_counter() - start)
 
     @staticmethod
-    def _quantize(file: Path, samples: Array) -> None:
+    def _quantize(source: Path, file: Path, samples: Array) -> None:
         """With 7-bit weights, because its fastest kernels on x86 would saturate on more."""
         import onnxruntime
         from onnxruntime import quantization
 
-        name = onnxruntime.InferenceSession(file).get_inputs()[0].name
+        name = onnxruntime.InferenceSession(source).get_inputs()[0].name
         feeds = ({name: sample} for sample in samples)
         reader = SimpleNamespace(get_next=lambda: next(feeds, None))
         unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(
-            file, file, reader, per_channel=True, reduce_range=True, activation_type=unsigned
+            source, file, reader, per_channel=True, reduce_range=True, activation_type=unsigned
         )
 
-    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+    def load(self, file: Path, threads: int) -> Run:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         model = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-        feed = {slot.name: array for slot, array in zip(model.get_inputs(), inputs, strict=True)}
-        return lambda: model.run(None, feed)[0]
+        names = [slot.name for slot in model.get_inputs()]
+        return lambda inputs: model.run(None, dict(zip(names, inputs, strict=True)))[0]
 
 
 class OnnxRuntimeFusedAttention(OnnxRuntime):

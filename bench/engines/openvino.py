@@ -1,11 +1,11 @@
 import os
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from bench.engines.engine import CompileCost, Engine, Run
+from bench.engines.onnxruntime import onnx_file
 from bench.workload import Workload
 
 
@@ -22,22 +22,20 @@ class OpenVino(Engine):
     def compile(self, workload: Workload, file: Path) -> CompileCost:
         import nncf
         import openvino
-        import torch
 
-        program = torch.export.load(workload.pt2)
+        source, seconds = onnx_file(workload)
         start = time.perf_counter()
-        torch.onnx.export(program, f=file.with_suffix(".onnx"), verbose=False)
-        model = openvino.convert_model(file.with_suffix(".onnx"))
+        model = openvino.convert_model(source)
         if workload.is_int8:
             model = nncf.quantize(model, nncf.Dataset(list(np.load(workload.calibration))))
         openvino.save_model(model, file, compress_to_fp16=False)
-        return CompileCost(time.perf_counter() - start)
+        return CompileCost(seconds + time.perf_counter() - start)
 
-    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+    def load(self, file: Path, threads: int) -> Run:
         import openvino
 
         # Left alone, it computes in bfloat16 where the CPU has that.
         options = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
         options |= {"INFERENCE_NUM_THREADS": str(threads), "ENABLE_HYPER_THREADING": "YES"}
         request = openvino.Core().compile_model(file, "CPU", options).create_infer_request()
-        return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+        return lambda inputs: request.infer(inputs, share_inputs=True, share_outputs=True)[0]

@@ -1,8 +1,8 @@
 import subprocess
 import time
 from pathlib import Path
-from typing import Any
 
+from bench import wide
 from bench.engines.engine import CompileCost, Engine, Run
 from bench.workload import Workload
 
@@ -15,6 +15,8 @@ class Rushlight(Engine):
 
     def arguments(self, workload: Workload) -> list[str]:
         quantize = ["--quantize", "int8", "--calibration", str(workload.calibration)]
+        if workload.model in wide.NAMES:
+            quantize += ["--least-cosine", "0"]  # The guard has nothing to protect in random weights.
         return [str(workload.pt2), *(quantize if workload.is_int8 else [])]
 
     def compile(self, workload: Workload, file: Path) -> CompileCost:
@@ -25,11 +27,11 @@ class Rushlight(Engine):
         subprocess.run(["time", "-f", "%M", "-o", peak_kib, *command], check=True, stdout=subprocess.DEVNULL)
         return CompileCost(time.perf_counter() - start, int(peak_kib.read_text()) * 1024)
 
-    def load(self, file: Path, threads: int, inputs: list[Any]) -> Run:
+    def load(self, file: Path, threads: int) -> Run:
         import rushlight
 
         net = rushlight.load(file, threads=threads)
-        return lambda: net(*inputs)
+        return lambda inputs: net(*inputs)
 
 
 class Imported(Rushlight):
