@@ -9,32 +9,53 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from bench.contest import contest
+from bench import wide
+from bench.contest import Result, contest
 from bench.engines import ENGINES
 from bench.engines.rushlight import Rushlight
 from bench.models import MODELS
-from bench.report import describe_machine, markdown
+from bench.report import contests, describe_machine, markdown
 from bench.workload import INT8, Workload
 
 NAMES = [*MODELS, *(name + INT8 for name in ("mobilenet_v2", "resnet18", "resnet50"))]
 DEFAULT = [name for name in NAMES if name not in ("squeezenet", "regnet", "fbnet")]
+WIDE = [*wide.NAMES, *(name + INT8 for name in wide.QUANTIZED)]
+SETS = {
+    "wide": WIDE,
+    "tuned": [name for name in WIDE if Workload(name).model not in wide.HELD_OUT],
+    "held-out": [name for name in WIDE if Workload(name).model in wide.HELD_OUT],
+}
+MOST_ERROR_RATIO = 1.5
 
 
 def parse_arguments() -> argparse.Namespace:
     engines = list(dict.fromkeys(engine.name for engine in ENGINES))
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=f"default: {' '.join(DEFAULT)}")
+    parser.add_argument(
+        "models", nargs="*", metavar="MODEL", help=f"or a set: {' '.join(SETS)}; default: {' '.join(DEFAULT)}"
+    )
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2], metavar="N")
     parser.add_argument("--engines", nargs="+", choices=engines, default=engines)
     parser.add_argument("--rounds", type=int, default=3, metavar="N", help="fresh starts of each engine")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them, as SVG or PNG")
     options = parser.parse_args()
-    if unknown := [name for name in options.models if name not in NAMES]:
-        parser.error(f"no model named {', '.join(unknown)}; choose from {', '.join(NAMES)}")
+    options.models = [name for given in options.models for name in SETS.get(given, [given])]
+    if unknown := [name for name in options.models if name not in NAMES + WIDE]:
+        parser.error(f"no model named {', '.join(unknown)}; choose from {', '.join(NAMES + WIDE)}")
     if min(options.rounds, *options.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
     return options
+
+
+def wrong_models(results: list[Result]) -> list[str]:
+    """How well random weights quantize differs by model, so in the wide set the best peer sets the limit."""
+    limits = {result.model: Workload(result.model).tolerance for result in results}
+    for ours, peers in contests(results):
+        if ours.model in WIDE and Workload(ours.model).is_int8:
+            limits[ours.model] = MOST_ERROR_RATIO * min(peer.run.error for peer in peers)
+    own = [result for result in results if result.engine == Rushlight.name]
+    return sorted({result.model for result in own if not result.run.error <= limits[result.model]})
 
 
 def main() -> None:
@@ -54,10 +75,7 @@ def main() -> None:
 
         draw(results, options.chart)
 
-    ours = [result for result in results if result.engine == Rushlight.name]
-    if wrong := sorted(
-        {result.model for result in ours if result.run.error > Workload(result.model).tolerance}
-    ):
+    if wrong := wrong_models(results):
         sys.exit(f"FAILED: Rushlight differs from PyTorch by more than the tolerance on {', '.join(wrong)}")
 
 

@@ -34,7 +34,18 @@ class Result:
 def contest(workload: Workload, engines: list[Engine], thread_counts: list[int], rounds: int) -> list[Result]:
     """Returns each engine's result at its fastest setting, for each thread count. A peer may drop out."""
     workload.export()
-    costs = {engine: _compile(engine, workload) for engine in engines if engine.suits(workload)}
+    costs = {}
+    for engine in engines:
+        try:
+            if engine.suits(workload):
+                costs[engine] = _compile(engine, workload)
+        except Exception as error:
+            if isinstance(engine, Rushlight):
+                raise
+            print(
+                f"{workload.name}: {engine.name} ({engine.setting}) cannot compile it: {error!s:.200}",
+                file=sys.stderr,
+            )
     results = []
     for threads in thread_counts:
         print(f"{workload.name}: timing with threads={threads}", file=sys.stderr)

@@ -138,22 +138,30 @@ void add_windows(Drivers& drivers, Memory& m) {
     });
   }
   add(drivers, micro::kWinogradInputs, [&](auto function, const MicrokernelRow&) {
-    function({m.rows.data(), kDepth, 0, as<uint32_t>(m.out), 1});
+    function({m.rows.data(), kDepth, 0, as<uint32_t>(m.out), kDepth, kWinogradLine});
     return kSquare * kDepth;
   });
+  add(drivers, micro::kWinogradWeights, [&](auto function, const MicrokernelRow&) {
+    function({as<std::byte>(m.zeros), kWidth * kAlignment, kWidth, 1, as<uint32_t>(m.out), kWidth * kPanel});
+    return kWinogradPoints * kWidth * kPanel;
+  });
   add(drivers, micro::kWinogradProducts, [&](auto function, const MicrokernelRow& row) {
-    constexpr int64_t kGroups = 4;
-    constexpr int64_t kTapBytes = kWinogradChunk * kPanel * sizeof(float);
-    function({as<std::byte>(m.zeros), as<std::byte>(m.zeros), kTapBytes, 9 * kTapBytes, kWinogradChunk,
-              as<uint32_t>(m.x), kGroups, as<uint32_t>(m.scratch), as<uint32_t>(m.out), false});
+    constexpr int64_t kTiles = 24;
+    function({as<uint32_t>(m.x), kTiles * kWinogradLine, kTiles, kDepth, as<uint32_t>(m.zeros),
+              kDepth * kPanel, row.tile.columns / kPanel, as<uint32_t>(m.out)});
     const int64_t channels_in_word = row.types.input == DType::kUint8 ? 2 : 1;
-    return kGroups * kSquare * kWinogradChunk * channels_in_word * row.tile.rows * row.tile.columns;
+    return kTiles * kDepth * channels_in_word * row.tile.columns;
   });
   add(drivers, micro::kWinogradResults, [&](auto function, const MicrokernelRow& row) {
-    function(
-        {as<uint32_t>(m.zeros), 1, 0, kWinogradTile, kWinogradTile, kWidth, 0, kPanel, nullptr, true, true},
-        epilogue(m, row));
+    function({as<uint32_t>(m.zeros), kPanel, 0, kWinogradTile, kWinogradTile, kWidth, 1, 0, kPanel, nullptr,
+              true, true},
+             epilogue(m, row));
     return kPanel * kWinogradTile * kWinogradTile;
+  });
+  add(drivers, micro::kPlanarProduct, [&](auto function, const MicrokernelRow& row) {
+    function({as<uint32_t>(m.x) + 1, as<int32_t>(m.zeros), kDepth, as<std::byte>(m.zeros), kAlignment,
+              row.tile.rows, kDepth, as<int32_t>(m.zeros), 0, epilogue(m, row)});
+    return kDepth * (row.types.input == DType::kUint8 ? kQuad : 1) * row.tile.rows * kDepth;
   });
 }
 
@@ -166,8 +174,10 @@ void add_walks(Drivers& drivers, Memory& m) {
   }
   add_walk(drivers, micro::kRoundBlocks, m.x, kCount / kBlockDepth, 4, as<InputBlock>(m.out), 1);
   add_walk(drivers, micro::kInterleave, m.x, kCount, m.out, kCount);
-  add_walk(drivers, micro::kNormalize, NormRow{m.x, m.x, m.x, m.out, kCount, 1e-5f, true});
-  add_walk(drivers, micro::kLargest, m.x, kCount);
+  const RowBlock rows{m.x, kDepth, m.out, kDepth, kCount / kDepth, kDepth, false};
+  add_walk(drivers, micro::kNormalize, rows, NormParameters{m.x, m.x, 1e-5f, true});
+  add_walk(drivers, micro::kSoftmax, rows, false);
+  add_walk(drivers, micro::kColumnMoments, m.x, kCount / kDepth, kDepth, kDepth, m.out, m.scratch);
   add_walk(drivers, micro::kExpAndSum, m.x, 1.0f, m.out, kCount);
   add_walk(drivers, micro::kOnlineSoftmax,
            ScoreBlock{m.out, kCount / 4, 4, kCount / 4, m.scratch, m.scratch + 4, m.scratch + 8});

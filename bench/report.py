@@ -2,13 +2,16 @@
 
 import platform
 import re
+import statistics
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+from bench import wide
 from bench.contest import Result
 from bench.engines.engine import Engine
 from bench.engines.rushlight import Rushlight
+from bench.workload import Workload
 
 FIGURES: dict[str, Callable[[Result], float]] = {
     "Latency, ms": lambda result: result.run.latency_seconds * 1e3,
@@ -28,7 +31,7 @@ def describe_machine(engines: list[Engine]) -> dict[str, str]:
 def markdown(machine: dict[str, str], results: list[Result]) -> str:
     parts = [
         ", ".join(f"{name} {value}" for name, value in machine.items()) + ".",
-        "Medians at batch 1. In brackets: the ratio to Rushlight, which leads where it is over 1.",
+        "Medians. In brackets: the ratio to Rushlight, which leads where it is over 1.",
     ]
     for threads in sorted({result.threads for result in results}):
         chosen = [result for result in results if result.threads == threads]
@@ -36,6 +39,7 @@ def markdown(machine: dict[str, str], results: list[Result]) -> str:
             f"### {threads} thread{'s' if threads > 1 else ''}",
             _comparison(chosen),
             _standings(chosen),
+            _means(chosen),
         ]
     if compiler_rows := list({result.model: result for result in results if _is_ours(result)}.values()):
         parts += ["### `rushlight compile`", _compiler_costs(compiler_rows)]
@@ -72,13 +76,33 @@ def contests(results: list[Result]) -> list[tuple[Result, list[Result]]]:
     return [(ours, peers) for ours, peers in pairs if peers]
 
 
+def speed_up(ours: Result, peers: list[Result]) -> float:
+    return min(peer.run.latency_seconds for peer in peers) / ours.run.latency_seconds
+
+
+def _means(results: list[Result]) -> str:
+    groups: dict[str, dict[str, float]] = {}
+    for ours, peers in contests(results):
+        workload = Workload(ours.model)
+        name = "int8" if workload.is_int8 else "float32"
+        for group in [name, f"{name}, held out"] if workload.model in wide.HELD_OUT else [name]:
+            groups.setdefault(group, {})[ours.model] = speed_up(ours, peers)
+    rows = []
+    for group, leads in sorted(groups.items()):
+        worst = min(leads, key=leads.__getitem__)
+        mean = statistics.geometric_mean(leads.values())
+        rows.append([group, str(len(leads)), f"{mean:.2f}", f"{leads[worst]:.2f}, {worst}"])
+    return table(["Speed-up over the fastest", "Models", "Geometric mean", "Worst"], rows)
+
+
 def _standings(results: list[Result]) -> str:
     engines = list(dict.fromkeys(result.engine for result in results))
     rows = []
     for ours, peers in contests(results):
         latencies = {each.engine: number(each.run.latency_seconds * 1e3) for each in [ours, *peers]}
-        lead = min(peer.run.latency_seconds for peer in peers) / ours.run.latency_seconds
-        rows.append([ours.model, *(latencies.get(engine, "") for engine in engines), f"{lead:.2f}"])
+        rows.append(
+            [ours.model, *(latencies.get(engine, "") for engine in engines), f"{speed_up(ours, peers):.2f}"]
+        )
     return table(["Latency, ms", *engines, "Speed-up over the fastest"], rows)
 
 

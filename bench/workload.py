@@ -96,7 +96,9 @@ class Workload:
         if output.shape != expected.shape or not np.isfinite(output).all():
             return float("inf")
         order = 2 if self.is_int8 else np.inf
-        return float(np.linalg.norm((output - expected).ravel(), order) / np.linalg.norm(expected.ravel(), order))
+        return float(
+            np.linalg.norm((output - expected).ravel(), order) / np.linalg.norm(expected.ravel(), order)
+        )
 
     def build(self) -> tuple[Any, tuple[Any, ...]]:
         """The module and its arguments."""

@@ -39,7 +39,8 @@ std::set<std::string> parts_used_by(const Program& program) {
   }
   // These kernels are partly made of others' functions.
   const auto uses = [&](const steps::Definition& step) { return names.contains(std::string(step.name)); };
-  if (uses(steps::Reduce::kStep)) names.insert({"add", "div", "mul"});
+  if (uses(steps::Reduce::kStep) || uses(steps::FusedReduce::kStep)) names.insert({"add", "div", "mul"});
+  if (uses(steps::Recurrence::kStep)) names.insert({"add", "sub", "mul", "sigmoid", "tanh"});
   if (uses(steps::BlockMatmul::kStep)) names.insert({"add", "mul"});
   if (uses(steps::Conv::kStep) || uses(steps::CachedAttention::kStep)) names.insert("mul");
   return names;

@@ -80,6 +80,11 @@ Value resize(Value x, const Shape& sizes, const Resizing& resizing);
 /// The weights of Keys' cubic kernel with the parameter `a`, at these distances.
 Value cubic_weights(Value distance, double a);
 
+/// PyTorch's `grid_sample`. It has the attributes of `steps::GridSample`, but any mode, rank and float type.
+Values decompose_grid_sample(const Node& node);
+inline constexpr Primitive kGridSample{.name = "grid_sampling", .decompose = decompose_grid_sample};
+Value grid_sample(Value x, Value grid, std::string_view mode, std::string_view border, bool align_corners);
+
 /// In PyTorch's layout. The biases and the projection may be null.
 struct CellWeights {
   Value input;
@@ -94,6 +99,12 @@ struct CellWeights {
 Values decompose_recurrent(const Node& node);
 inline constexpr Primitive kRecurrent{.name = "recurrent", .decompose = decompose_recurrent};
 Values recurrent(std::string_view kind, Value x, const Values& state, const CellWeights& weights);
+struct RecurrentInputs {
+  Value x;
+  CellWeights weights;
+  Values state;
+};
+RecurrentInputs recurrent_inputs(const Node& node);
 /// The next state, from `x` after its input weights and bias.
 Values recurrent_step(std::string_view kind, Value projected, const Values& state,
                       const CellWeights& weights);

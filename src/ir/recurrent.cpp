@@ -29,12 +29,17 @@ Values recurrent_step(std::string_view kind, Value projected, const Values& stat
   return {weights.projection ? linear(hidden, weights.projection, {}) : hidden, cell};
 }
 
-Values decompose_recurrent(const Node& node) {
+RecurrentInputs recurrent_inputs(const Node& node) {
   const Values& in = node.inputs;
-  const CellWeights weights{in[1], in[2], in[3], in[4], in[5]};
+  return {in[0], {in[1], in[2], in[3], in[4], in[5]}, in.from(6)};
+}
+
+Values decompose_recurrent(const Node& node) {
+  const RecurrentInputs inputs = recurrent_inputs(node);
+  const CellWeights& weights = inputs.weights;
   // The inputs of all time steps go through their weights as one large product.
-  const Value projected = linear(in[0], weights.input, weights.input_bias);
-  return scan(in.from(6), {projected}, {node.outputs[-1]}, [&](const Values& given) {
+  const Value projected = linear(inputs.x, weights.input, weights.input_bias);
+  return scan(inputs.state, {projected}, {node.outputs[-1]}, [&](const Values& given) {
     const Values next = recurrent_step(node.kind(), given[-1], given.before(-1), weights);
     return next + Values{next[0]};
   });

@@ -49,9 +49,11 @@ class Attention : public steps::Attention {
     heads_ = Loop({&out, &query, mask}, axes_below(last_ - 1), Loop::Order::kLogical);
     sources_ = Loop({&key, &value}, axes_below(last_ - 1), Loop::Order::kLogical);
 
+    RL_TRY(bind_stages(binding));
+
     if (keys_ > 0 && depth_ > 0) gemm_ = binding.microkernels.find(micro::kGemm, {out.dtype});
     if (gemm_.function == nullptr) {
-      scores_ = binding.reserve_per_thread(Checked(keys_) * sizeof(double));
+      scores_ = binding.reserve_per_thread(Checked(keys_) * (sizeof(double) + sizeof(float)));
       return {};
     }
     scale_row_ = binding.microkernels.function(micro::kScale);
@@ -86,6 +88,49 @@ class Attention : public steps::Attention {
   }
 
  private:
+  Status bind_stages(Binding& binding) {
+    const Tensor& out = binding.output();
+    const auto sides = binding.inputs.subspan(std::min<size_t>(kFirstSide, binding.inputs.size()));
+    hidden_factor_ = binding.get(kHiddenGivesNan) && keys_ > 0 ? NAN : 0;
+    RL_TRY(stages_.bind(binding, static_cast<int>(1 + sides.size()), DType::kFloat32));
+    RL_EXPECT(stages_.count() > 0 ? out.dtype == DType::kFloat32 : sides.empty());
+    if (stages_.count() == 0) return {};
+    std::array<const Tensor*, kManyOperands> operands{&out};
+    for (size_t i = 1; const Tensor* side : sides) {
+      RL_EXPECT(side != nullptr && side->dtype != DType::kComplex64 &&
+                same_shape_but_for(last_, *side, out) && side->sizes[last_] == keys_);
+      operands[i++] = side;
+    }
+    sides_ = WideLoop(operands, axes_below(last_ - 1), WideLoop::Order::kLogical);
+    stages_.reserve(binding, stages_.capacity());
+    return {};
+  }
+
+  /// In place, on the scores of some queries from `first` on, for some keys from `start` on.
+  void run_stages(Call& call, int thread, int64_t head, int64_t first, int64_t start, Matrix scores,
+                  int64_t rows, int64_t count) const {
+    if (stages_.count() == 0) return;
+    const WideLoop::Offsets at = sides_.offsets(head);
+    Stages::Evaluator evaluator(stages_, call, thread);
+    for (int64_t column = 0; column < count; column += stages_.capacity()) {
+      const int64_t width = std::min(stages_.capacity(), count - column);
+      for (int64_t row = 0, height = stages_.capacity() / width; row < rows; row += height) {
+        const BoxSizes sizes{width, std::min(height, rows - row), 1};
+        const Box own = Box::at(scores.row(row) + column, DType::kFloat32, {1, scores.stride, 0});
+        evaluator.load(0, own, sizes);
+        for (int operand = 1; kFirstSide + operand <= std::ssize(call.inputs); ++operand) {
+          const Tensor& x = call.input(kFirstSide + operand - 1);
+          const int64_t offset =
+              at[operand] + (first + row) * row_stride(x) + (start + column) * x.strides[last_];
+          evaluator.load(operand,
+                         {StridedSpan(x, 1).at(offset).data, x.dtype, {x.strides[last_], row_stride(x), 0}},
+                         sizes);
+        }
+        evaluator.evaluate_into(own, sizes);
+      }
+    }
+  }
+
   /// Rows that are a multiple of 1 KiB apart would meet in a few sets of the cache.
   int64_t score_stride() const { return key_block_ + kPanel; }
   int64_t packed_key_floats() const { return round_up(keys_, kPanel) * depth_; }
@@ -106,7 +151,7 @@ class Attention : public steps::Attention {
   }
 
   /// Takes the keys a block at a time, and rescales the sums so far whenever a larger score turns up.
-  void run_block(const Call& call, int64_t head, int64_t first, int thread) const {
+  void run_block(Call& call, int64_t head, int64_t first, int thread) const {
     const Loop::Offsets at = heads_.offsets(head);
     const auto rows_of = [&](const Tensor& x, int64_t offset) {
       return Matrix{x.as<float>() + offset + first * row_stride(x), row_stride(x)};
@@ -128,6 +173,7 @@ class Attention : public steps::Attention {
       const Matrix mask =
           call.optional(kMask) != nullptr ? rows_of(call.input(kMask), at[2] + start) : Matrix{};
       multiply(query, rows, depth_, keys + start * depth_, depth_ * kPanel, count, mask, scores);
+      run_stages(call, thread, head, first, start, scores, rows, count);
       if (causal_) {
         for (int64_t r = 0; r < rows; ++r)
           std::fill(scores.row(r) + std::clamp<int64_t>(first + r + 1 - start, 0, count),
@@ -143,7 +189,7 @@ class Attention : public steps::Attention {
                start > 0 ? out : Matrix{}, out);
     }
     for (int64_t r = 0; r < rows; ++r)
-      scale_row_(out.row(r), sums[r] == 0 ? 0 : 1 / sums[r], out.row(r), width_);
+      scale_row_(out.row(r), sums[r] == 0 ? hidden_factor_ : 1 / sums[r], out.row(r), width_);
   }
 
   /// out = a @ panels + addend, where the addend may be null.
@@ -170,7 +216,7 @@ class Attention : public steps::Attention {
   }
 
   template <class T>
-  void run_generic(const Call& call) const {
+  void run_generic(Call& call) const {
     call.for_ranges(heads_.count() * queries_, keys_, [&](int64_t begin, int64_t end, int thread) {
       auto* scores = call.scratch<double>(scores_, thread);
       for (int64_t task = begin; task < end; ++task) {
@@ -181,7 +227,6 @@ class Attention : public steps::Attention {
           return x.as<T>() + offset + index * row_stride(x);
         };
         const int64_t visible = causal_ ? std::min(keys_, i + 1) : keys_;
-        double top = std::numeric_limits<double>::lowest();
         for (int64_t j = 0; j < visible; ++j) {
           double product = 0;
           for (int64_t k = 0; k < depth_; ++k)
@@ -189,14 +234,21 @@ class Attention : public steps::Attention {
           scores[j] =
               static_cast<T>(product * scale_ +
                              (call.optional(kMask) != nullptr ? row(call.input(kMask), head[2], i)[j] : 0));
-          top = std::max(top, scores[j]);
         }
+        if (stages_.count() > 0) {
+          auto* floats = reinterpret_cast<float*>(scores + keys_);
+          std::copy_n(scores, visible, floats);
+          run_stages(call, thread, task / queries_, i, 0, {floats, 0}, 1, visible);
+          std::copy_n(floats, visible, scores);
+        }
+        double top = std::numeric_limits<double>::lowest();
+        for (int64_t j = 0; j < visible; ++j) top = std::max(top, scores[j]);
         double sum = 0;
         for (int64_t j = 0; j < visible; ++j) sum += scores[j] = std::exp(scores[j] - top);
         for (int64_t k = 0; k < width_; ++k) {
           double total = 0;
           for (int64_t j = 0; j < visible; ++j) total += scores[j] * row(call.input(kValue), source[1], j)[k];
-          row(call.output(), head[0], i)[k] = static_cast<T>(sum == 0 ? 0 : total / sum);
+          row(call.output(), head[0], i)[k] = static_cast<T>(sum == 0 ? hidden_factor_ : total / sum);
         }
       }
     });
@@ -211,6 +263,9 @@ class Attention : public steps::Attention {
   bool causal_;
   Loop heads_;
   Loop sources_;
+  WideLoop sides_;
+  Stages stages_;
+  float hidden_factor_;
   GemmMicrokernel gemm_{};
   FunctionOf<micro::kScale> scale_row_;
   FunctionOf<micro::kOnlineSoftmax> online_softmax_;

@@ -99,6 +99,7 @@ constexpr RowKind kKinds[] = {
     for_all("pow", [](auto a, auto b) { return power(a, b); }),
     for_all("max", [](auto a, auto b) { return a > b || std::isnan(a) ? a : b; }),
     for_all("min", [](auto a, auto b) { return a < b || std::isnan(a) ? a : b; }),
+    for_floats("prelu", [](auto x, auto slope) { return x > 0 ? x : x * slope; }),
     for_floats("atan2", [](auto a, auto b) { return std::atan2(a, b); }),
     for_floats("hypot", [](auto a, auto b) { return std::hypot(a, b); }),
     for_floats("copysign", [](auto a, auto b) { return std::copysign(a, b); }),

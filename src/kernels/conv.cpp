@@ -3,9 +3,12 @@
 #include "base/dtype.h"
 #include "base/half.h"
 #include "kernels/denormals.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
+
+constexpr double kMostlyInside = 0.85;
 
 bool is_channels_last(Tensor volume) {
   std::rotate(&volume.sizes[1], &volume.sizes[2], &volume.sizes[volume.rank]);
@@ -15,7 +18,7 @@ bool is_channels_last(Tensor volume) {
 
 }  // namespace
 
-Status Conv::bind(Binding& binding) {
+Status Conv::bind(Binding& binding, bool is_by_pieces) {
   const Tensor& x = binding.input(kX);
   const Tensor& weight = binding.input(kWeight);
   const Tensor& out = binding.output();
@@ -32,19 +35,28 @@ Status Conv::bind(Binding& binding) {
   RL_EXPECT(gate == nullptr ||
             (gate->dtype == x.dtype && std::ranges::equal(gate->shape(), x.shape().first(2))));
   RL_TRY(bind_weight(binding));
-  return choose_method(binding);
+  RL_TRY(stages_.bind(binding, kFirstSide, 1));
+  return choose_method(binding, is_by_pieces);
 }
 
 void Conv::run(const Call& call) const {
-  if (method_ == Method::kGeneric)
-    return with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+  if (method_ == Method::kGeneric) {
+    with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+    return stages_.apply(call);
+  }
   const Tensor x = prepare(call);
   if (method_ == Method::kDepthwise) return run_depthwise(call, x);
   if (method_ == Method::kNarrowGroups) return run_narrow_groups(call, x);
-  if (method_ == Method::kWinograd) return run_winograd(call, x);
-  gemm_.run(call, [&](const GemmTask& task) {
+  if (!kIsSmallBuild && method_ == Method::kWinograd) return run_winograd(call, x);
+  if (!kIsSmallBuild && method_ == Method::kPlanar)
+    return planar_.run(call, {x, call.input(kWeight).data, nullptr, 0, epilogue(call)},
+                       [&](const GemmTask& task) { finish(call, task); });
+  gemm_.run(call, stages_, true, [&](const GemmTask& task) {
     locate(call, x, task);
-    return operands_of(call, task.batch);
+    GemmOperands operands = operands_of(call, task.batch);
+    // Looking for taps in the padding pays only where there are many.
+    if (window_.share_inside() < kMostlyInside) operands.zeros = call.scratch<float>(scratch_);
+    return operands;
   });
 }
 
@@ -73,7 +85,7 @@ Status Conv::bind_weight(Binding& binding) {
   return {};
 }
 
-Status Conv::choose_method(Binding& binding) {
+Status Conv::choose_method(Binding& binding, bool is_by_pieces) {
   const Tensor x = as_volume(binding.input(kX));
   const Tensor* bias = binding.optional(kBias);
   const Tensor* residual = binding.optional(kResidual);
@@ -91,47 +103,77 @@ Status Conv::choose_method(Binding& binding) {
   const bool has_floats = binding.input(kWeight).dtype == DType::kFloat32;
   const bool depthwise = has_floats && depth_ == 1 && columns_ == 1 && group_stride_ == 1 &&
                          residual == nullptr && (window_.taps() == 1 || layout_.tap_stride == groups_);
-  const WindowAxis& width = window_.axes[2];
-  const bool stem =
-      has_floats && groups_ == 1 && is_stem(window_, depth_) && layout_.is_packed(window_.taps(), depth_);
-  staged_ = stem || normalization_.is_used || !has_unit_stride(x, 1) || (is_gated && !is_channels_last(x));
-  if (staged_) RL_TRY(staging_.bind(binding, x, window_, stem, x.sizes[1], normalization_));
+  shape_ = {groups_, pixels.count(), columns_, window_.taps(), depth_, pixels.stride(0), pixels.stride(1)};
+  method_ = depthwise ? Method::kDepthwise : Method::kGemm;
+  const bool is_packed = has_floats && layout_.is_packed(window_.taps(), depth_);
+  const bool is_plain = is_packed && groups_ == 1;
+  has_wide_taps_ = is_plain && (is_stem(window_, depth_) ||
+                                (!is_by_pieces && !normalization_.is_used && WideTaps::suit(window_, x)));
+  if (!kIsSmallBuild && is_packed && !depthwise && !is_gated && !is_by_pieces)
+    method_ = cheapest_method(binding);
 
+  const bool stem = method_ == Method::kGemm && is_plain && is_stem(window_, depth_);
+  has_wide_taps_ = has_wide_taps_ && method_ == Method::kGemm && !stem;
+  staged_ = stem || normalization_.is_used || (!has_unit_stride(x, 1) && method_ != Method::kPlanar) ||
+            (is_gated && !is_channels_last(x));
+  if (staged_) RL_TRY(staging_.bind(binding, x, window_, stem, x.sizes[1], normalization_));
+  if (stem || has_wide_taps_) {
+    WindowAxis& width = window_.axes[2];
+    layout_ = {kPanel, layout_.panel_stride, 1, depth_ * width.size * kPanel, kPanel};
+    shape_ = WideTaps::widened(shape_, window_);
+    depth_ = shape_.depth;
+    if (stem) width.size = 1;
+  }
   if (depthwise) {
-    method_ = Method::kDepthwise;
     depthwise_ = binding.microkernels.function(micro::kDepthwise);
     scratch_ = reserve_depthwise_rows(binding, window_);
-    return activation_.bind(binding, out.dtype, true);
+  } else if (!kIsSmallBuild && method_ == Method::kPlanar) {
+    planar_.bind(binding);
+  } else {
+    RL_TRY(bind_gemm(binding));
   }
-  method_ = Method::kGemm;
-  if (stem) {
-    layout_ = {kPanel, layout_.panel_stride, 1, depth_ * width.size * kPanel, kPanel};
-    depth_ *= width.size;
-    window_.axes[2].size = 1;
-  }
+  return activation_.bind(binding, out.dtype, true);
+}
+
+Conv::Method Conv::cheapest_method(const Binding& binding) {
+  const GemmShape direct = has_wide_taps_ ? WideTaps::widened(shape_, window_) : shape_;
+  const double inside = window_.share_inside();
+  const double gemm = gemm_cost(direct, binding.microkernels.find(micro::kGemm).tile.columns) *
+                      (inside < kMostlyInside ? (1 + 3 * inside) / 4 : 1);
+  const double winograd = winograd_.plan(binding, window_, shape_, layout_);
+  constexpr int64_t kBytes = sizeof(float);
+  const double planar = planar_.plan(
+      binding, window_, shape_, {group_stride_ * kBytes, layout_.panel_stride * kBytes, kPanel * kBytes}, {});
+  if (gemm <= std::min(winograd, planar)) return Method::kGemm;
+  return winograd < planar ? Method::kWinograd : Method::kPlanar;
+}
+
+Status Conv::bind_gemm(Binding& binding) {
   scratch_ = binding.reserve_shared(Checked(groups_) * depth_ * sizeof(float));
-  shape_ = {groups_, pixels.count(), columns_, window_.taps(), depth_, pixels.stride(0), pixels.stride(1)};
   RL_TRY(gemm_.bind(binding, shape_, layout_));
+  if (!kIsSmallBuild && method_ == Method::kWinograd) winograd_.bind(binding);
+  if (!kIsSmallBuild && has_wide_taps_)
+    wide_taps_.bind(binding, window_, as_volume(binding.input(kX)), gemm_.most_rows());
   if (groups_ > 1 && columns_ <= 2 * kPanel) {
     method_ = Method::kNarrowGroups;
     group_tasks_.bind(binding, groups_as_columns(), gemm_.tile_rows(), kPanel, sizeof(float));
   }
-  if (is_gated) gated_ = binding.reserve_per_thread(Checked(gemm_.most_rows()) * depth_ * sizeof(float));
-  if (has_floats && layout_.is_packed(shape_.taps, depth_) &&
-      winograd_.bind_if_faster(binding, window_, shape_, layout_))
-    method_ = Method::kWinograd;
-  return is_gated ? multiply_.bind_binary(binding, "mul", out.dtype) : Status();
+  if (binding.optional(kGate) == nullptr) return {};
+  gated_ = binding.reserve_per_thread(Checked(gemm_.most_rows()) * depth_ * sizeof(float));
+  return multiply_.bind_binary(binding, "mul", DType::kFloat32);
 }
 
 Tensor Conv::prepare(const Call& call) const {
   // Writing the zeros would take their lines from the other threads.
-  if (method_ != Method::kDepthwise && !window_.is_pointwise())
+  if (method_ != Method::kDepthwise && method_ != Method::kPlanar && !window_.is_pointwise())
     std::fill_n(call.scratch<float>(scratch_), groups_ * depth_, 0.0f);
   const Tensor given = as_volume(call.input(kX));
   return staged_ ? staging_.fill(call, given, 0) : given;
 }
 
 void Conv::locate(const Call& call, const Tensor& prepared, const GemmTask& task) const {
+  if (!kIsSmallBuild && has_wide_taps_)
+    return wide_taps_.locate(call, window_, prepared, call.scratch<float>(scratch_), task);
   locate_pixels(window_, prepared, task.batch * depth_, call.scratch<float>(scratch_), task);
   if (call.optional(kGate) != nullptr) apply_gate(call, task);
 }
@@ -178,31 +220,45 @@ void Conv::run_narrow_groups(const Call& call, const Tensor& x) const {
          ++group)
       multiply(call, {group, task.first_row, task.rows, 0, columns_, task.table, task.thread},
                out + group * columns_, shape_.out_stride);
+    stages_.apply(call, task.thread, task.first_row, task.rows, task.first_column / kPanel * columns_,
+                  task.columns / kPanel * columns_);
   });
 }
 
+Epilogue Conv::epilogue(const Call& call) const {
+  return {.bias = data_or_null<float>(call.optional(kBias)),
+          .addend = data_or_null<float>(call.optional(kResidual)),
+          .addend_stride = shape_.residual_stride,
+          .out = call.output().data,
+          .out_stride = shape_.out_stride,
+          .low = activation_.low,
+          .high = activation_.high};
+}
+
+/// The part of the epilogue that no microkernel does.
+void Conv::finish(const Call& call, const GemmTask& task) const {
+  activation_.finish(StridedSpan(call.output(), 1).at(task.first_row * shape_.out_stride + task.first_column),
+                     task.rows, task.columns, shape_.out_stride);
+  stages_.apply(call, task.thread, task.first_row, task.rows, task.first_column, task.columns);
+}
+
 void Conv::run_winograd(const Call& call, const Tensor& x) const {
-  auto* out = call.output().as<float>();
-  const Activation& activation = gemm_.activation();
-  const Epilogue epilogue{.bias = data_or_null<float>(call.optional(kBias)),
-                          .addend = data_or_null<float>(call.optional(kResidual)),
-                          .addend_stride = shape_.residual_stride,
-                          .out = out,
-                          .out_stride = shape_.out_stride,
-                          .low = activation.low,
-                          .high = activation.high};
-  winograd_.run(call, {x, call.scratch<float>(scratch_), 0, call.input(kWeight).data, epilogue, activation},
-                [&](const GemmTask& task) {
-                  locate(call, x, task);
-                  multiply(call, task, out + task.first_row * shape_.out_stride + task.first_column,
-                           shape_.out_stride);
-                });
+  const auto directly = [&](const GemmTask& task) {
+    locate(call, x, task);
+    GemmOperands operands = operands_of(call, 0);
+    operands.out += task.first_row * shape_.out_stride + task.first_column;
+    operands.out_stride = shape_.out_stride;
+    operands.only_clamps = true;
+    gemm_.run_task(call, task, operands);
+  };
+  winograd_.run(call, {x, call.scratch<float>(scratch_), 0, call.input(kWeight).data, epilogue(call)},
+                directly, [&](const GemmTask& task) { finish(call, task); });
 }
 
 void Conv::run_depthwise(const Call& call, const Tensor& x) const {
   const Tensor out = as_volume(call.output());
   const auto* weights = call.input(kWeight).as<float>();
-  for_depthwise_rows(call, window_, x, weights, scratch_, [&](WindowRow& line, OutputRow row) {
+  for_depthwise_rows(call, window_, x, weights, scratch_, [&](WindowRow& line, OutputRow row, int thread) {
     const FlushDenormals flush;
     line.epilogue = {.bias = data_or_null<float>(call.optional(kBias)),
                      .out = out.as<float>() + row.offset_in(out),
@@ -212,6 +268,7 @@ void Conv::run_depthwise(const Call& call, const Tensor& x) const {
     depthwise_(line);
     activation_.finish(StridedSpan(line.epilogue.out, DType::kFloat32), line.out_width, groups_,
                        out.strides[4]);
+    stages_.apply(call, thread, window_.number_of(row) * line.out_width, line.out_width, 0, groups_);
   });
 }
 

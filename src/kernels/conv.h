@@ -3,15 +3,17 @@
 #include "kernels/conv_common.h"
 #include "kernels/gemm.h"
 #include "kernels/loop.h"
+#include "kernels/planar_conv.h"
 #include "kernels/winograd.h"
 
 namespace rushlight::kernels {
 
 class Conv : public steps::Conv {
  public:
-  enum class Method : uint8_t { kGeneric, kDepthwise, kGemm, kNarrowGroups, kWinograd };
+  enum class Method : uint8_t { kGeneric, kDepthwise, kGemm, kNarrowGroups, kWinograd, kPlanar };
 
-  Status bind(Binding& binding);
+  /// A step that runs it piece by piece wants no method but the GEMM or the depthwise one.
+  Status bind(Binding& binding, bool is_by_pieces = false);
   void run(const Call& call) const;
 
   // For a step that runs it piece by piece.
@@ -20,6 +22,7 @@ class Conv : public steps::Conv {
   const Window& window() const { return window_; }
   const Activation& activation() const { return activation_; }
   FunctionOf<micro::kDepthwise> depthwise() const { return depthwise_; }
+  bool has_stages() const { return stages_.is_used(); }
   int64_t groups() const { return groups_; }
   int64_t out_stride() const { return shape_.out_stride; }
   /// The input as a volume, in the form that the method reads.
@@ -31,7 +34,11 @@ class Conv : public steps::Conv {
 
  private:
   Status bind_weight(Binding& binding);
-  Status choose_method(Binding& binding);
+  Status choose_method(Binding& binding, bool is_by_pieces);
+  Method cheapest_method(const Binding& binding);
+  Status bind_gemm(Binding& binding);
+  Epilogue epilogue(const Call& call) const;
+  void finish(const Call& call, const GemmTask& task) const;
   GemmOperands operands_of(const Call& call, int64_t group) const;
   void apply_gate(const Call& call, const GemmTask& task) const;
   GemmShape groups_as_columns() const;
@@ -53,16 +60,20 @@ class Conv : public steps::Conv {
   Method method_ = Method::kGeneric;
   FunctionOf<micro::kDepthwise> depthwise_;
   Normalization normalization_;
+  bool has_wide_taps_ = false;
+  WideTaps wide_taps_;
   bool staged_;
   StagedInput staging_;
   Scratch scratch_;
   Scratch gated_;
   RowOp multiply_;
   Activation activation_;
+  LayerStages stages_;
   GemmShape shape_;
   Gemm gemm_;
   GemmTasks group_tasks_;
   Winograd winograd_;
+  PlanarConv planar_;
 };
 
 }  // namespace rushlight::kernels

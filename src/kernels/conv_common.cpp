@@ -2,7 +2,9 @@
 
 #include <cstring>
 #include <optional>
+#include <utility>
 
+#include "kernels/box.h"
 #include "kernels/copy.h"
 #include "kernels/selection.h"
 
@@ -26,6 +28,27 @@ void interleave(const Tensor& x, const From* __restrict from, To* __restrict to,
 void point_along(const void** slots, int64_t count, const std::byte* start, int64_t step) {
 #pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) slots[i] = start + i * step;
+}
+
+/// Calls `body(tap_row, line, done, column, length)` for each row of the window, over each piece of a task
+/// that is in one output row. `line` is that row of the input, or null in the padding.
+template <class Body>
+void for_row_spans(const Window& window, const Tensor& x, const GemmTask& task, Body body) {
+  const int64_t width = window.axes[2].out;
+  const int64_t element_bytes = size_of(x.dtype);
+  OutputRow row = window.row(task.first_row / width);
+  for (int64_t done = 0, column = task.first_row % width; done < task.rows;
+       column = 0, row = window.next(row)) {
+    const int64_t length = std::min(width - column, task.rows - done);
+    int64_t next = 0;
+    const auto visit = [&](const std::byte* line) { body(next++, line, done, column, length); };
+    window.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
+      while (next < tap_row) visit(nullptr);
+      visit(x.as<std::byte>() + offset * element_bytes);
+    });
+    while (next < window.tap_rows()) visit(nullptr);
+    done += length;
+  }
 }
 
 /// The distance between the pixels of a volume, if it is always the same.
@@ -57,10 +80,81 @@ Status bind_convolution(Binding& binding, Window& window) {
   return {};
 }
 
+double effective_columns(int64_t columns, int64_t tile_columns) {
+  const int64_t rest = columns % tile_columns;
+  const double narrow =
+      rest > 0 ? 0.45 * static_cast<double>(tile_columns) + 0.4 * static_cast<double>(rest) : 0;
+  return static_cast<double>(columns - rest) +
+         std::max(narrow, static_cast<double>(round_up(rest, std::min(tile_columns / 2, kPanel))));
+}
+
+double gemm_cost(const GemmShape& shape, int64_t tile_columns) {
+  // Each tap loads its pointers, and each tile is set up and stored.
+  constexpr double kTapDepth = 3;
+  constexpr double kTileDepth = 6;
+  const double depth =
+      static_cast<double>(shape.taps) * (static_cast<double>(shape.depth) + kTapDepth) + kTileDepth;
+  return static_cast<double>(shape.batches) * static_cast<double>(shape.rows) * depth *
+         effective_columns(shape.columns, tile_columns);
+}
+
 bool is_stem(const Window& window, int64_t channels) {
   // With fewer channels than this, a tap is too short to repay its pointers.
   constexpr int64_t kFewChannels = 8;
   return channels < kFewChannels && window.axes[2].size > 1 && window.axes[2].dilation == 1;
+}
+
+bool WideTaps::suit(const Window& window, const Tensor& x) {
+  constexpr int64_t kLongTapBytes = 128;
+  const WindowAxis& width = window.axes[2];
+  return !kIsSmallBuild && width.size > 1 && width.dilation == 1 && x.strides[1] == 1 &&
+         x.strides[4] == x.sizes[1] && x.sizes[1] * size_of(x.dtype) <= kLongTapBytes &&
+         width.out >= 4 * (width.before + width.after);
+}
+
+GemmShape WideTaps::widened(GemmShape shape, const Window& window) {
+  shape.depth *= window.axes[2].size;
+  shape.taps /= window.axes[2].size;
+  return shape;
+}
+
+void WideTaps::bind(Binding& binding, const Window& window, const Tensor& x, int64_t most_rows) {
+  const WindowAxis& width = window.axes[2];
+  const int64_t edge = ceil_div(width.before, width.stride) + ceil_div(width.after, width.stride);
+  const int64_t windows = std::min(most_rows, (most_rows / width.out + 2) * edge);
+  copies_ = binding.reserve_per_thread(Checked(windows) * window.taps() * x.sizes[1] * size_of(x.dtype));
+}
+
+void WideTaps::locate(const Call& call, const Window& window, const Tensor& x, const void* padding,
+                      const GemmTask& task) const {
+  const WindowAxis width = window.axes[2];
+  const int64_t element_bytes = size_of(x.dtype);
+  const int64_t pixel_bytes = x.sizes[1] * element_bytes;
+  const int64_t tap_bytes = width.size * pixel_bytes;
+  auto* copy = call.scratch<std::byte>(copies_, task.thread);
+  const auto padded_copy = [&](const std::byte* line, int64_t column) {
+    const TapRange taps = width.taps_inside(column);
+    move_bytes(static_cast<const std::byte*>(padding), copy, tap_bytes);
+    if (taps.begin < taps.end)
+      move_bytes(line + width.position(column, taps.begin) * pixel_bytes, copy + taps.begin * pixel_bytes,
+                 (taps.end - taps.begin) * pixel_bytes);
+    return std::exchange(copy, copy + tap_bytes);
+  };
+  for_row_spans(window, x, task,
+                [&](int64_t tap_row, const std::byte* line, int64_t done, int64_t column, int64_t length) {
+                  const void** slots = task.table.tap(tap_row) + done;
+                  if (line == nullptr) return void(std::fill_n(slots, length, padding));
+                  int64_t begin = 0;
+                  int64_t end = length;
+                  for (; begin < end && width.position(column + begin, 0) < 0; ++begin)
+                    slots[begin] = padded_copy(line, column + begin);
+                  for (; begin < end && width.position(column + end - 1, width.size) > width.in; --end)
+                    slots[end - 1] = padded_copy(line, column + end - 1);
+                  if (begin < end)
+                    point_along(slots + begin, end - begin,
+                                line + width.position(column + begin, 0) * pixel_bytes,
+                                width.stride * pixel_bytes);
+                });
 }
 
 Status Normalization::bind(Binding& binding) {
@@ -98,7 +192,7 @@ Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool
   interleave_ = nullptr;
   if (has_planes && channels == (x.dtype == DType::kUint8 ? kQuad : 3))
     interleave_ = binding.microkernels.function(micro::kInterleave, {x.dtype});
-  place_ = binding.reserve_shared(Checked(stride) * size_of(volume_.dtype));
+  place_ = binding.reserve_shared(Checked(stride) * size_of(volume_.dtype) + kQuad);
   return {};
 }
 
@@ -151,30 +245,23 @@ void locate_pixels(const Window& window, const Tensor& x, int64_t channel, const
     const int64_t apart = *stride * element_bytes;
     return point_along(task.table.slots, task.rows, origin + task.first_row * apart, apart);
   }
-  OutputRow row = window.row(task.first_row / width.out);
-  for (int64_t done = 0, column = task.first_row % width.out; done < task.rows;
-       column = 0, row = window.next(row)) {
-    const int64_t length = std::min(width.out - column, task.rows - done);
-    const auto point = [&](int64_t tap_row, const std::byte* line) {
-      for (int64_t tap = 0; tap < width.size; ++tap) {
-        const void** slots = task.table.tap(tap_row * width.size + tap) + done;
-        const int64_t start = width.position(column, tap);
-        int64_t begin = 0;
-        int64_t end = length;
-        while (begin < end && (line == nullptr || start + begin * width.stride < 0)) slots[begin++] = padding;
-        while (begin < end && start + (end - 1) * width.stride >= width.in) slots[--end] = padding;
-        if (begin < end)
-          point_along(slots + begin, end - begin, line + (start * pixel_bytes + begin * step), step);
-      }
-    };
-    int64_t next = 0;
-    window.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
-      while (next < tap_row) point(next++, nullptr);
-      point(next++, origin + offset * element_bytes);
-    });
-    while (next < window.tap_rows()) point(next++, nullptr);
-    done += length;
-  }
+  for_row_spans(window, x, task,
+                [&](int64_t tap_row, const std::byte* line, int64_t done, int64_t column, int64_t length) {
+                  for (int64_t tap = 0; tap < width.size; ++tap) {
+                    const void** slots = task.table.tap(tap_row * width.size + tap) + done;
+                    const int64_t start = width.position(column, tap);
+                    int64_t begin = 0;
+                    int64_t end = length;
+                    while (begin < end && (line == nullptr || start + begin * width.stride < 0))
+                      slots[begin++] = padding;
+                    while (begin < end && start + (end - 1) * width.stride >= width.in)
+                      slots[--end] = padding;
+                    if (begin < end)
+                      point_along(slots + begin, end - begin,
+                                  line + (channel * element_bytes + start * pixel_bytes + begin * step),
+                                  step);
+                  }
+                });
 }
 
 Scratch reserve_depthwise_rows(Binding& binding, const Window& window) {
@@ -182,7 +269,8 @@ Scratch reserve_depthwise_rows(Binding& binding, const Window& window) {
 }
 
 void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x, const void* weights,
-                        Scratch scratch, FunctionRef<void(WindowRow& line, OutputRow row)> finish) {
+                        Scratch scratch,
+                        FunctionRef<void(WindowRow& line, OutputRow row, int thread)> finish) {
   const int64_t element_bytes = size_of(x.dtype);
   const int64_t cost = std::min(window.taps(), int64_t{4}) * window.axes[2].out * x.sizes[1];
   call.for_ranges(x.sizes[0] * window.rows_per_image(), cost, [&](int64_t begin, int64_t end, int thread) {
@@ -199,7 +287,7 @@ void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x,
         row_weights[line.row_count++] =
             static_cast<const std::byte*>(weights) + tap_row * line.size * line.channels * element_bytes;
       });
-      finish(line, row);
+      finish(line, row, thread);
     }
   });
 }

@@ -11,8 +11,35 @@ namespace rushlight::kernels {
 /// Binds the window, and checks the output's size against it.
 Status bind_convolution(Binding& binding, Window& window);
 
+/// Gets results that have just been made, as a task of the layer's GEMM that has no table.
+using FinishResults = FunctionRef<void(const GemmTask&)>;
+
+/// About what a GEMM with this tile takes for a convolution, in multiply-adds at the peak rate. The other
+/// methods are measured against it. No cost may depend on the number of threads, or the results would.
+double gemm_cost(const GemmShape& shape, int64_t tile_columns);
+
+/// How many columns at the peak rate these take. A narrow tile loads more than it multiplies.
+double effective_columns(int64_t columns, int64_t tile_columns);
+
 /// Whether to read each row of the window as one tap of several pixels, which needs the padding to be there.
 bool is_stem(const Window& window, int64_t channels);
+
+/// Reads each row of the window as one tap of several pixels, where those lie side by side in the input.
+/// Short taps spend much of their time on pointers. Only the windows that reach into the padding are copied.
+class WideTaps {
+ public:
+  /// For a channels-last volume, with all channels in one group.
+  static bool suit(const Window& window, const Tensor& x);
+  static GemmShape widened(GemmShape shape, const Window& window);
+
+  void bind(Binding& binding, const Window& window, const Tensor& x, int64_t most_rows);
+  /// As `locate_pixels`. The padding is a whole tap of it.
+  void locate(const Call& call, const Window& window, const Tensor& x, const void* padding,
+              const GemmTask& task) const;
+
+ private:
+  Scratch copies_;
+};
 
 /// The `kInputScale` and `kInputShift` of `steps::Conv`.
 struct Normalization {
@@ -54,6 +81,7 @@ Scratch reserve_depthwise_rows(Binding& binding, const Window& window);
 /// Shares the output rows out among the threads. `finish` gets the arguments of each, all but the epilogue.
 /// `weights` are [taps][channels].
 void for_depthwise_rows(const Call& call, const Window& window, const Tensor& x, const void* weights,
-                        Scratch scratch, FunctionRef<void(WindowRow& line, OutputRow row)> finish);
+                        Scratch scratch,
+                        FunctionRef<void(WindowRow& line, OutputRow row, int thread)> finish);
 
 }  // namespace rushlight::kernels

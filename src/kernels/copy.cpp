@@ -1,47 +1,20 @@
 #include "kernels/copy.h"
 
-#include <cstdlib>
-
-#include "kernels/loop.h"
-#include "kernels/strided_span.h"
+#include "kernels/box_loop.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
 
-// A tile of 32 x 32 elements keeps the lines of both sides in the first-level cache.
-constexpr int64_t kTile = 32;
+// The lines of both sides of such a box stay in the first-level cache.
+constexpr int64_t kBoxBytes = 16384;
 
-/// The axis along which `x` is closest to contiguous, or -1 if it has just one element.
-int finest_axis(const Tensor& x) {
-  int best = -1;
-  for (int axis = 0; axis < x.rank; ++axis) {
-    if (x.sizes[axis] == 1 || x.strides[axis] == 0) continue;
-    if (best < 0 || std::abs(x.strides[axis]) < std::abs(x.strides[best])) best = axis;
-  }
-  return best;
-}
-
-/// For tensors that are contiguous along different axes. Spans follow `along`, which is the longer one.
-void transpose(const Call& call, const Tensor& from, const Tensor& to, int along, int across) {
-  const Loop outer({&to, &from}, ~(axis_bit(along) | axis_bit(across)));
-  const int64_t width = std::min(kTile, to.sizes[across]);
-  const int64_t length = kTile * kTile / width;
-  const int64_t tiles_along = ceil_div(to.sizes[along], length);
-  const int64_t tiles = tiles_along * ceil_div(to.sizes[across], width);
-  const StridedSpan source(from, from.strides[along]);
-  const StridedSpan target(to, to.strides[along]);
-  const int64_t tile_cost = 2 * width * std::min(length, to.sizes[along]);
-  call.for_ranges(outer.count() * tiles, tile_cost, [&](int64_t begin, int64_t end, int) {
-    for (int64_t tile = begin; tile < end; ++tile) {
-      const Loop::Offsets at = outer.offsets(tile / tiles);
-      const int64_t start = tile % tiles_along * length;
-      const int64_t first = tile % tiles / tiles_along * width;
-      for (int64_t line = first; line < std::min(first + width, to.sizes[across]); ++line) {
-        copy_span(source.at(at[1] + line * from.strides[across]).skip(start),
-                  target.at(at[0] + line * to.strides[across]).skip(start),
-                  std::min(length, to.sizes[along] - start));
-      }
-    }
+void copy_by_boxes(const Call& call, const Tensor& from, const Tensor& to) {
+  const BoxLoop<kFewOperands> boxes(std::array{&to, &from}, kBoxBytes / size_of(to.dtype));
+  call.for_ranges(boxes.count(), boxes.most_elements(), [&](int64_t begin, int64_t end, int) {
+    boxes.for_each(begin, end, [&](const Loop::Offsets& at, const BoxSizes& sizes) {
+      copy_box(boxes.box_of(from, 1, at), boxes.box_of(to, 0, at), sizes);
+    });
   });
 }
 
@@ -61,15 +34,7 @@ struct Copy : steps::Copy {
 
 void copy(const Call& call, const Tensor& from, const Tensor& to) {
   const Loop loop({&to, &from});
-  if (loop.count() > kTile && std::abs(loop.stride(1)) > 1) {
-    const int read = finest_axis(from);
-    const int written = finest_axis(to);
-    if (read != written && read >= 0 && written >= 0) {
-      const bool reads_longer = to.sizes[read] > to.sizes[written] && to.sizes[written] < kTile;
-      if (reads_longer) return transpose(call, from, to, read, written);
-      return transpose(call, from, to, written, read);
-    }
-  }
+  if (!kIsSmallBuild && loop.levels() > 1) return copy_by_boxes(call, from, to);
   const StridedSpan source(from, loop.stride(1));
   const StridedSpan target(to, loop.stride(0));
   call.for_ranges(loop.count(), 1, [&](int64_t begin, int64_t end, int) {

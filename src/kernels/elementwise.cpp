@@ -1,8 +1,49 @@
-#include "kernels/loop.h"
-#include "kernels/row_op.h"
+#include <cmath>
+
+#include "kernels/box_loop.h"
+#include "kernels/integer/levels.h"
+#include "kernels/stages.h"
 
 namespace rushlight::kernels {
 namespace {
+
+/// Runs stages over all of a step's operands.
+class StageLoop {
+ public:
+  void bind(Binding& binding) {
+    std::array<const Tensor*, kManyOperands> operands{&binding.output()};
+    std::ranges::copy(binding.inputs, operands.begin() + 1);
+    boxes_ = {std::span(operands).first(1 + binding.inputs.size()), stages.capacity()};
+    stages.reserve(binding, boxes_.most_elements());
+  }
+
+  int64_t most_elements() const { return boxes_.most_elements(); }
+
+  /// Calls `store(evaluator, out, sizes, thread)` for each box, once its operands are loaded.
+  template <class Store>
+  void run(Call& call, Store store) const {
+    call.for_ranges(boxes_.count(), most_elements() * std::max(stages.count(), 1),
+                    [&](int64_t begin, int64_t end, int thread) {
+                      Stages::Evaluator evaluator(stages, call, thread);
+                      boxes_.for_each(begin, end, [&](const WideLoop::Offsets& at, const BoxSizes& sizes) {
+                        for (int i = 0; i < std::ssize(call.inputs); ++i)
+                          evaluator.load(i, boxes_.box_of(call.input(i), i + 1, at), sizes);
+                        store(evaluator, boxes_.box_of(call.output(), 0, at), sizes, thread);
+                      });
+                    });
+  }
+
+  void run(Call& call) const {
+    run(call, [](Stages::Evaluator& evaluator, const Box& out, const BoxSizes& sizes, int) {
+      evaluator.evaluate_into(out, sizes);
+    });
+  }
+
+  Stages stages;
+
+ private:
+  BoxLoop<kManyOperands> boxes_;
+};
 
 /// Also the kernel of `steps::Unary`, whose input stands where `a` does.
 class Elementwise : public steps::Binary {
@@ -11,118 +52,61 @@ class Elementwise : public steps::Binary {
     const Tensor& a = binding.input(kA);
     const Tensor* b = binding.optional(kB);
     const Tensor& out = binding.output();
-    RL_EXPECT(out.dtype != DType::kComplex64);
+    RL_EXPECT(out.dtype != DType::kComplex64 && (b == nullptr || a.dtype == b->dtype));
     RL_REQUIRE(same_shape(a, out) && (b == nullptr || same_shape(*b, out)), kInput,
                "shapes {} and {} do not match", a.shape(), (b != nullptr ? *b : out).shape());
-    loop_ = Loop({&out, &a, b});
-    if (b == nullptr) return op_.bind_unary(binding, binding.get(kKind), a.dtype);
-    RL_EXPECT(a.dtype == b->dtype);
-    return op_.bind_binary(binding, binding.get(kKind), a.dtype);
+    RL_TRY(loop_.stages.bind_function(binding, b != nullptr ? 2 : 1, a.dtype));
+    loop_.bind(binding);
+    return {};
   }
 
-  void run(Call& call) const {
-    const StridedSpan out(call.output(), loop_.stride(0));
-    const StridedSpan a(call.input(kA), loop_.stride(1));
-    const StridedSpan b =
-        call.optional(kB) != nullptr ? StridedSpan(call.input(kB), loop_.stride(2)) : StridedSpan();
-    call.for_ranges(loop_.count(), 1, [&](int64_t begin, int64_t end, int) {
-      loop_.for_blocks(begin, end, [&](const Loop::Offsets& at, int64_t length, int64_t rows) {
-        if (!op_.apply(a.at(at[1]), b.at(at[2]), out.at(at[0]), length,
-                       {rows, loop_.stride(1, 1), loop_.stride(2, 1), loop_.stride(0, 1)})) {
-          call.fail(failure(ErrorKind::kInput, "integer division by zero"));
-        }
-      });
-    });
-  }
+  void run(Call& call) const { loop_.run(call); }
 
  private:
-  Loop loop_;
-  RowOp op_;
+  StageLoop loop_;
 };
 
 class FusedElementwise : public steps::FusedElementwise {
  public:
   Status bind(Binding& binding) {
     const Tensor& out = binding.output();
-    RL_EXPECT(out.dtype == DType::kFloat32);
-    for (const Tensor* x : binding.inputs) {
-      RL_EXPECT(x != nullptr && x->dtype == out.dtype);
-      RL_REQUIRE(same_shape(*x, out), kInput, "shapes {} and {} do not match", x->shape(), out.shape());
-    }
-    loop_ = Loop({&out, &binding.input(kA), binding.optional(kB), binding.optional(kC)});
-    count_ = binding.get(kStages);
-    RL_EXPECT(1 <= count_ && count_ <= kMostStages);
-    for (int64_t number = 0; number < count_; ++number) {
-      const char prefix[] = {static_cast<char>('0' + number), '_'};
-      binding.prefix = {prefix, sizeof prefix};
-      const Status status = bind_stage(binding, stages_[number], number > 0 ? kPrevious : 0);
-      binding.prefix = {};
-      RL_TRY(status);
-    }
-    return {};
+    RL_TRY(loop_.stages.bind_over_inputs(binding));
+    RL_REQUIRE(same_shape(binding.input(0), out), kInput, "shapes {} and {} do not match",
+               binding.input(0).shape(), out.shape());
+    loop_.bind(binding);
+    scale_ = static_cast<float>(binding.get(kScale));
+    if (scale_ == 0) return {};
+    RL_EXPECT(out.dtype == DType::kUint8 && loop_.stages.compute() == DType::kFloat32);
+    quantize_ = binding.microkernels.or_portable().function(micro::kQuantize);
+    find_range_ = binding.microkernels.or_portable().function(micro::kFindRange);
+    bytes_ = binding.reserve_per_thread(loop_.most_elements());
+    RL_TRY(bind_level(binding, kZeroPoint, out.dtype, zero_point_));
+    return levels_.bind(binding, out.dtype);
   }
 
   void run(Call& call) const {
-    call.for_ranges(loop_.count(), count_, [&](int64_t begin, int64_t end, int) {
-      const int64_t most = loop_.size() < kChunk ? kChunk - kChunk % loop_.size() : kChunk;
-      for (int64_t next = 0; begin < end; begin = next) {
-        next = std::min(end, (begin / most + 1) * most);
-        loop_.for_blocks(begin, next, [&](const Loop::Offsets& at, int64_t length, int64_t rows) {
-          run_block(call, at, length, rows);
-        });
-      }
+    if (scale_ == 0) return loop_.run(call);
+    loop_.run(call, [&](Stages::Evaluator& evaluator, const Box& out, const BoxSizes& sizes, int thread) {
+      const int64_t count = count_of(sizes);
+      const auto* numbers = static_cast<const float*>(evaluator.evaluate(count));
+      float least = 0;
+      float greatest = 0;
+      find_range_(numbers, count, least, greatest);
+      if (std::isnan(least)) return call.fail(nan_refusal());
+      auto* bytes = out.is_dense(sizes) ? out.data : call.scratch<std::byte>(bytes_, thread);
+      quantize_(numbers, 1 / scale_, levels_.into(reinterpret_cast<uint8_t*>(bytes), zero_point_), count);
+      if (bytes != out.data) copy_box(Box::dense(bytes, out.dtype, sizes), out, sizes);
     });
   }
 
  private:
-  static constexpr int64_t kChunk = 2048;
-  static constexpr int64_t kPrevious = -1;
-  static constexpr int64_t kNone = -2;
-
-  struct Stage {
-    RowOp op;
-    int64_t a;
-    int64_t b;
-  };
-
-  struct Place {
-    StridedSpan span;
-    int64_t row_stride = 0;
-  };
-
-  static Status bind_stage(Binding& binding, Stage& stage, int64_t least_operand) {
-    const std::span<const int64_t> operands = binding.get(kOperands);
-    RL_EXPECT(operands.size() == 1 || operands.size() == 2);
-    for (const int64_t operand : operands)
-      RL_EXPECT(least_operand <= operand && operand < std::ssize(binding.inputs));
-    stage.a = operands[0];
-    stage.b = operands.size() == 2 ? operands[1] : kNone;
-    return stage.b == kNone ? stage.op.bind_unary(binding, binding.get(kKind), DType::kFloat32)
-                            : stage.op.bind_binary(binding, binding.get(kKind), DType::kFloat32);
-  }
-
-  void run_block(const Call& call, const Loop::Offsets& at, int64_t length, int64_t rows) const {
-    alignas(kAlignment) float buffer[kChunk];
-    const auto in_tensor = [&](const Tensor& x, int operand) {
-      return Place{StridedSpan(x, loop_.stride(operand)).at(at[operand]), loop_.stride(operand, 1)};
-    };
-    const auto place = [&](int64_t operand) {
-      if (operand < 0)
-        return operand == kNone ? Place() : Place{StridedSpan(buffer, DType::kFloat32), length};
-      return in_tensor(call.input(operand), static_cast<int>(operand) + 1);
-    };
-    for (int64_t number = 0; number < count_; ++number) {
-      const Stage& stage = stages_[number];
-      const Place a = place(stage.a);
-      const Place b = place(stage.b);
-      const Place out = number + 1 < count_ ? place(kPrevious) : in_tensor(call.output(), 0);
-      stage.op.apply(a.span, b.span, out.span, length, {rows, a.row_stride, b.row_stride, out.row_stride});
-    }
-  }
-
-  Loop loop_;
-  int64_t count_;
-  std::array<Stage, kMostStages> stages_;
+  StageLoop loop_;
+  float scale_;
+  int32_t zero_point_;
+  Levels levels_;
+  Scratch bytes_;
+  FunctionOf<micro::kQuantize> quantize_;
+  FunctionOf<micro::kFindRange> find_range_;
 };
 
 class Select : public steps::Select {

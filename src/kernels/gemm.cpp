@@ -70,6 +70,7 @@ void pack_panels(const float* weights, const WeightLayout& layout, int64_t first
 
 void multiply_rows(const GemmMicrokernel& gemm, GemmTile tile, int64_t rows, const Upcoming& upcoming) {
   // A tile of few rows has too few sums to keep the multipliers busy, so the last ones share the shortfall.
+
   const auto count = static_cast<int>(rows);
   const int tiles = (count + gemm.tile.rows - 1) / gemm.tile.rows;
   const int least = count / tiles;
@@ -119,12 +120,15 @@ Status Gemm::bind(Binding& binding, const GemmShape& shape, const WeightLayout& 
   return activation_.bind(binding, DType::kFloat32, true);
 }
 
-void Gemm::run(const Call& call, Locate locate) const {
+void Gemm::run(const Call& call, const LayerStages& stages, bool batches_are_groups, Locate locate) const {
   tasks_.run(call, shape_, [&](const GemmTask& task) {
     GemmOperands operands = locate(task);
     operands.out += task.first_row * shape_.out_stride + task.first_column;
     operands.out_stride = shape_.out_stride;
     run_task(call, task, operands);
+    stages.apply(call, task.thread, task.first_row + (batches_are_groups ? 0 : task.batch * shape_.rows),
+                 task.rows, task.first_column + (batches_are_groups ? task.batch * shape_.columns : 0),
+                 task.columns);
   });
 }
 
@@ -143,6 +147,7 @@ void Gemm::run_task(const Call& call, const GemmTask& part, const GemmOperands& 
                    std::min(block_taps_, shape_.taps - tap), k, std::min(block_depth_, shape_.depth - k)});
       }
     }
+    if (operands.only_clamps) continue;
     activation_.finish(StridedSpan(operands.out + (column - task.first_column), DType::kFloat32), task.rows,
                        std::min(tile_columns, end - column), operands.out_stride);
   }
@@ -166,6 +171,7 @@ void Gemm::run_block(const Task& task, const Block& block) const {
                 .tap_stride = task.table.tap_stride,
                 .offset = operands.offset + block.first_k,
                 .depth = block.depth,
+                .zeros = operands.zeros,
                 .bias = first && operands.bias != nullptr ? operands.bias + block.first_column : nullptr,
                 .addend = addend != nullptr ? addend + column : nullptr,
                 .addend_stride = first ? shape_.residual_stride : operands.out_stride,

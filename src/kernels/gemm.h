@@ -3,7 +3,7 @@
 // The float32 GEMM behind matmul and convolution: how it is cut into cache blocks and tiles.
 
 #include "kernels/gemm_tasks.h"
-#include "kernels/row_op.h"
+#include "kernels/stages.h"
 
 namespace rushlight::kernels {
 
@@ -15,7 +15,9 @@ struct GemmOperands {
   const float* residual;  ///< May be null, or `out`.
   float* out;
   int64_t out_stride;
-  int64_t offset = 0;  ///< Added to each pointer of the table.
+  int64_t offset = 0;           ///< Added to each pointer of the table.
+  const void* zeros = nullptr;  ///< As in `GemmTile`.
+  bool only_clamps = false;     ///< Leaves any other activation to the caller.
 };
 
 /// Whether a layer with this result may have these weights. Packed ones may be float16, and then a CPU may
@@ -47,11 +49,11 @@ class Gemm {
   using Locate = FunctionRef<GemmOperands(const GemmTask& task)>;
 
   Status bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout);
-  void run(const Call& call, Locate locate) const;
+  /// The rows of the stages are those of all batches, unless the batches are groups of columns.
+  void run(const Call& call, const LayerStages& stages, bool batches_are_groups, Locate locate) const;
   /// One task, whose table is filled. Here `out` points at its first result.
   void run_task(const Call& call, const GemmTask& part, const GemmOperands& operands) const;
 
-  const Activation& activation() const { return activation_; }
   int64_t tile_rows() const { return microkernel_.tile.rows; }
   int64_t most_rows() const { return tasks_.most_rows(); }
 

@@ -10,6 +10,8 @@ constexpr int64_t kLeastTaskRows = 60;
 constexpr int64_t kMostTaskRows = 240;
 // About three microseconds, which repays handing a task to another thread.
 constexpr double kLeastTaskProducts = 100'000;
+// Loading the weights from the second-level cache takes as long as multiplying them by this many rows.
+constexpr int64_t kRowsOfLoadingWeights = 4;
 constexpr int64_t kTasksPerThread = 8;
 // A task of fewer rows spends much of its time on reading weights.
 constexpr int64_t kFewRows = 48;
@@ -27,7 +29,8 @@ void GemmTasks::bind(Binding& binding, const GemmShape& shape, int64_t tile_rows
   // Threads divide either the rows or the weights, and each reads all of the other.
   const int64_t whole_depth = shape.taps * shape.depth;
   const double products =
-      static_cast<double>(shape.batches * shape.rows * shape.columns) * static_cast<double>(whole_depth);
+      static_cast<double>(shape.batches * std::max(shape.rows, kRowsOfLoadingWeights) * shape.columns) *
+      static_cast<double>(whole_depth);
   const auto worthwhile = static_cast<int64_t>(std::clamp(products / kLeastTaskProducts, 1.0, 1e6));
   const int64_t wanted =
       binding.threads == 1 ? 1

@@ -1,6 +1,7 @@
 // Steps that take positions from a tensor. Each position is checked where it is read.
 
 #include "base/dtype.h"
+#include "kernels/box.h"
 #include "kernels/copy.h"
 #include "kernels/loop.h"
 #include "kernels/row_op.h"
@@ -70,33 +71,46 @@ class Gather : public steps::Gather {
   }
 
   void run(Call& call) const {
-    const Tensor& x = call.input(kX);
-    const int64_t size = x.sizes[axis_];
-    const int64_t stride = x.strides[axis_];
-    const StridedSpan from(x, loop_.stride(2));
-    const StridedSpan to(call.output(), loop_.stride(0));
-    call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
-      loop_.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-        const int64_t* indices = call.input(kIndex).as<int64_t>() + at[1];
-        if (loop_.stride(1) == 0) {
-          const int64_t index = *indices;
-          if (check_index(call, index, 0, size))
-            copy_span(from.at(at[2] + index * stride), to.at(at[0]), length);
-          return;
-        }
-        with_word(to.element_bytes, [&]<class Word>(Word) {
-          for (int64_t i = 0; i < length; ++i) {
-            const int64_t index = indices[i * loop_.stride(1)];
-            if (!check_index(call, index, 0, size)) return;
-            call.output().as<Word>()[at[0] + i * to.stride] =
-                x.as<Word>()[at[2] + i * from.stride + index * stride];
-          }
+    with_word(size_of(call.output().dtype), [&]<class Word>(Word) {
+      call.for_ranges(loop_.count(), 2, [&](int64_t begin, int64_t end, int) {
+        loop_.for_blocks(begin, end, [&](const Loop::Offsets& at, int64_t length, int64_t rows) {
+          gather_block<Word>(call, at, length, rows);
         });
       });
     });
   }
 
  private:
+  template <class Word>
+  void gather_block(Call& call, const Loop::Offsets& at, int64_t length, int64_t rows) const {
+    const Tensor& x = call.input(kX);
+    const int64_t size = x.sizes[axis_];
+    const int64_t stride = x.strides[axis_];
+    const auto steps_along = [&](int level) {
+      return std::array{loop_.stride(0, level), loop_.stride(1, level), loop_.stride(2, level)};
+    };
+    const auto [out_step, index_step, x_step] = steps_along(0);
+    const auto [out_row, index_row, x_row] = steps_along(1);
+    Word* const out = call.output().as<Word>() + at[0];
+    const int64_t* const indices = call.input(kIndex).as<int64_t>() + at[1];
+    const Word* const source = x.as<Word>() + at[2];
+    const bool moves_rows = out_step == 1 && index_step == 0 && x_step == 1;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < (moves_rows ? 1 : length); ++i) {
+        const int64_t index = indices[row * index_row + i * index_step];
+        if (!check_index(call, index, 0, size)) return;
+        const Word* from = source + row * x_row + i * x_step + index * stride;
+        Word* to = out + row * out_row + i * out_step;
+        if (moves_rows) {
+          move_bytes(reinterpret_cast<const std::byte*>(from), reinterpret_cast<std::byte*>(to),
+                     length * int64_t{sizeof(Word)});
+        } else {
+          *to = *from;
+        }
+      }
+    }
+  }
+
   Loop loop_;
   int64_t axis_;
 };
@@ -151,65 +165,10 @@ class Scatter : public steps::Scatter {
   RowOp combine_;
 };
 
-class Resample : public steps::Resample {
- public:
-  Status bind(Binding& binding) {
-    const Tensor& x = binding.input(kX);
-    const Tensor& index = binding.input(kIndex);
-    const Tensor& weights = binding.input(kWeights);
-    const Tensor& out = binding.output();
-    axis_ = binding.get(kAxis);
-    RL_EXPECT(is_axis(axis_, x) && same_shape_but_for(axis_, x, out) && is_full_float(x.dtype));
-    RL_EXPECT(out.dtype == x.dtype && weights.dtype == x.dtype && index.dtype == DType::kInt64);
-    RL_EXPECT(index.rank == 2 && same_shape(index, weights) && index.sizes[0] == out.sizes[axis_] &&
-              index.sizes[1] > 0);
-    const Tensor start = held_at_start(x, axis_);
-    Tensor position;
-    position.strides[axis_] = 1;
-    loop_ = Loop({&out, &start, &position});
-    return {};
-  }
-
-  void run(Call& call) const {
-    with_float_type(call.output().dtype, [&]<class T>(T) {
-      call.for_ranges(loop_.count(), call.input(kIndex).sizes[1], [&](int64_t begin, int64_t end, int) {
-        loop_.for_spans(begin, end, [&](const Loop::Offsets& at, int64_t length) {
-          const int64_t together = loop_.stride(2) == 0 ? length : 1;
-          for (int64_t i = 0; i < length; i += together) {
-            blend(call, call.input(kX).as<T>() + at[1], at[2] + i,
-                  call.output().as<T>() + at[0] + i * loop_.stride(0), together);
-          }
-        });
-      });
-    });
-  }
-
- private:
-  template <class T>
-  void blend(Call& call, const T* x, int64_t position, T* out, int64_t count) const {
-    const Tensor& indices = call.input(kIndex);
-    const Tensor& weights = call.input(kWeights);
-    const int64_t out_step = loop_.stride(0);
-    const int64_t in_step = loop_.stride(1);
-    for (int64_t tap = 0; tap < indices.sizes[1]; ++tap) {
-      const int64_t index = indices.as<int64_t>()[position * indices.strides[0] + tap * indices.strides[1]];
-      if (!check_index(call, index, 0, call.input(kX).sizes[axis_])) return;
-      const T weight = weights.as<T>()[position * weights.strides[0] + tap * weights.strides[1]];
-      const T* source = x + index * call.input(kX).strides[axis_];
-      for (int64_t i = 0; i < count; ++i)
-        out[i * out_step] = (tap > 0 ? out[i * out_step] : 0) + weight * source[i * in_step];
-    }
-  }
-
-  Loop loop_;
-  int64_t axis_;
-};
-
 }  // namespace
 
 extern const Kernel kWrapIndex = define<WrapIndex>();
 extern const Kernel kGather = define<Gather>();
 extern const Kernel kScatter = define<Scatter>();
-extern const Kernel kResample = define<Resample>();
 
 }  // namespace rushlight::kernels

@@ -25,6 +25,7 @@ class InvertedResidual : public steps::InvertedResidual {
     projects_ = binding.optional(kProjection) != nullptr;
     RL_EXPECT(projects_ ? binding.outputs.size() == 1 : binding.inputs.size() <= kProjection);
     RL_TRY(bind_parts(binding));
+    RL_EXPECT(!first_.has_stages() && !second_.has_stages() && !third_.has_stages());
     sum_rows_ = binding.microkernels.function(micro::kSumRows);
     scale_ = binding.microkernels.function(micro::kScale);
     if (binding.outputs.size() > 1) {
@@ -111,7 +112,7 @@ class InvertedResidual : public steps::InvertedResidual {
     const auto bind_part = [&](Conv& conv, Operands operands, std::string_view prefix) {
       static_cast<Operands&>(binding) = operands;
       binding.prefix = prefix;
-      const Status status = conv.bind(binding);
+      const Status status = conv.bind(binding, true);
       static_cast<Operands&>(binding) = parts.whole;
       return status;
     };

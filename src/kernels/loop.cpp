@@ -4,7 +4,8 @@
 
 namespace rushlight::kernels {
 
-Loop::Loop(std::initializer_list<const Tensor*> operands, Axes axes, Order order) {
+template <int kMaxOperands>
+BasicLoop<kMaxOperands>::BasicLoop(std::span<const Tensor* const> operands, Axes axes, Order order) {
   const Tensor& first = **operands.begin();
   std::array<int, kMaxRank> inner_first{};
   int chosen = 0;
@@ -40,7 +41,8 @@ Loop::Loop(std::initializer_list<const Tensor*> operands, Axes axes, Order order
   levels_ = std::max(level + 1, 1);
 }
 
-Loop::Offsets Loop::offsets(int64_t position) const {
+template <int kMaxOperands>
+auto BasicLoop<kMaxOperands>::offsets(int64_t position) const -> Offsets {
   Offsets at{};
   for (int level = 0; position != 0; ++level) {
     const int64_t index = position % sizes_[level];
@@ -49,5 +51,8 @@ Loop::Offsets Loop::offsets(int64_t position) const {
   }
   return at;
 }
+
+template class BasicLoop<kFewOperands>;
+template class BasicLoop<kManyOperands>;
 
 }  // namespace rushlight::kernels

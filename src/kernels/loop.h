@@ -13,10 +13,10 @@ inline constexpr Axes kAllAxes = ~Axes{0};
 constexpr Axes axis_bit(int64_t axis) { return Axes{1} << axis; }
 constexpr Axes axes_below(int64_t axis) { return axis_bit(axis) - 1; }
 
-/// Walks some axes of up to four tensors in step, as few and as long spans as their strides allow.
-class Loop {
+/// Walks some axes of a few tensors in step, as few and as long spans as their strides allow.
+template <int kMaxOperands>
+class BasicLoop {
  public:
-  static constexpr int kMaxOperands = 4;
   using Offsets = std::array<int64_t, kMaxOperands>;
 
   enum class Order : uint8_t {
@@ -24,10 +24,13 @@ class Loop {
     kLogical,  ///< Row-major.
   };
 
-  Loop() = default;
+  BasicLoop() = default;
 
   /// The sizes are the first operand's. A null operand stays at offset 0.
-  Loop(std::initializer_list<const Tensor*> operands, Axes axes = kAllAxes, Order order = Order::kMemory);
+  explicit BasicLoop(std::span<const Tensor* const> operands, Axes axes = kAllAxes,
+                     Order order = Order::kMemory);
+  BasicLoop(std::initializer_list<const Tensor*> operands, Axes axes = kAllAxes, Order order = Order::kMemory)
+      : BasicLoop(std::span(operands), axes, order) {}
 
   int64_t count() const { return count_; }
 
@@ -92,5 +95,11 @@ class Loop {
   std::array<int64_t, kMaxRank> sizes_{1};
   std::array<Offsets, kMaxRank> strides_{};
 };
+
+inline constexpr int kFewOperands = 4;
+/// A result, and the most inputs that a step has.
+inline constexpr int kManyOperands = 9;
+using Loop = BasicLoop<kFewOperands>;
+using WideLoop = BasicLoop<kManyOperands>;
 
 }  // namespace rushlight::kernels

@@ -27,6 +27,8 @@ class Matmul : public steps::Matmul {
     RL_REQUIRE(b.sizes[b.rank - 2] == a.sizes[last], kInput, "shapes {} and {} cannot be multiplied",
                a.shape(), b.shape());
 
+    RL_TRY(stages_.bind(binding, kFirstSide, last));
+
     const int64_t columns = out.sizes[last];
     const int64_t panel = binding.get(kPanelWidth);
     RL_EXPECT(are_weights_for(out, b, panel != 0));
@@ -62,8 +64,11 @@ class Matmul : public steps::Matmul {
   }
 
   void run(Call& call) const {
-    if (!uses_gemm_) return with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
-    gemm_.run(call, [&](const GemmTask& task) {
+    if (!uses_gemm_) {
+      with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
+      return stages_.apply(call);
+    }
+    gemm_.run(call, stages_, false, [&](const GemmTask& task) {
       const Loop::Offsets at = batches_.offsets(task.batch);
       const float* a = call.input(kX).as<float>() + at[1];
       int64_t row = 0;
@@ -127,6 +132,7 @@ class Matmul : public steps::Matmul {
   bool uses_gemm_;
   Gemm gemm_;
   Activation activation_;
+  LayerStages stages_;
 };
 
 }  // namespace

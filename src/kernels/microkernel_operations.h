@@ -43,6 +43,7 @@ struct GemmTile {
   int64_t panel_stride;
   const void* prefetch;   ///< Weights that a later tile needs.
   int64_t prefetch_step;  ///< In bytes, for each float of a row.
+  const void* zeros;      ///< If not null, a tap whose rows all point here may be skipped.
   const float* bias;      ///< May be null.
   const float* addend;    ///< May be null, or `out`.
   int64_t addend_stride;
@@ -128,13 +129,22 @@ struct ByteResults {
   int32_t high;
 };
 
-/// out = (x - mean) / sqrt(variance + epsilon) * weight + bias, over one contiguous row.
-struct NormRow {
+/// Rows that are each rescaled by their own statistics. `out` may be `x`.
+struct RowBlock {
   const float* x;
+  int64_t x_stride;
+  float* out;
+  int64_t out_stride;
+  int64_t rows;
+  int64_t length;
+  /// If so, the rows lie side by side in the lanes, and the strides are between their elements.
+  bool is_across;
+};
+
+/// out = (x - mean) / sqrt(variance + epsilon) * weight + bias
+struct NormParameters {
   const float* weight;  ///< May be null.
   const float* bias;    ///< May be null.
-  float* out;
-  int64_t count;
   float epsilon;
   bool centered;  ///< If not, the mean is taken as zero.
 };
@@ -197,10 +207,9 @@ struct BlockProduct {
 /// Winograd's method makes a square tile of a 3 x 3 convolution from a square of products.
 inline constexpr int kWinogradTile = 4;
 inline constexpr int kWinogradPoints = 6;
-/// Transformed inputs are words of 32 bits, each a float or two integers. They lie as [chunk][row of points]
-/// [group][point][tile][word]. Products lie as one chunk of them does, with columns in place of words.
-inline constexpr int64_t kWinogradGroup = 4;
-inline constexpr int64_t kWinogradChunk = 32;
+/// Transformed inputs are words of 32 bits, each a float or two integers. They lie as
+/// [point][line][tile][word].
+inline constexpr int64_t kWinogradLine = 16;
 
 /// The pixels of one tile, and where their transform goes.
 struct WinogradInputs {
@@ -208,37 +217,66 @@ struct WinogradInputs {
   int64_t channels;
   int32_t zero_point;
   uint32_t* out;
-  int64_t groups;
+  int64_t point_stride;
+  int64_t line_stride;
 };
 
-/// Transforms one chunk of the weights of one block of columns, and multiplies all groups by it.
-struct WinogradProducts {
+/// Transforms some words of one panel of weights for one row of points, into [point][word][column].
+struct WinogradWeights {
   const std::byte* weights;
-  const std::byte* upcoming;  ///< The weights of the next call.
   int64_t tap_bytes;
-  int64_t panel_bytes;
   int64_t words;
+  int row;
+  uint32_t* out;
+  int64_t point_stride;
+};
+
+/// The products of one point, as [tile][column], for an even number of tiles and whole panels.
+struct WinogradProducts {
   const uint32_t* inputs;
-  int64_t groups;
-  uint32_t* transformed;  ///< Room for the weights of one row of points.
+  int64_t line_stride;
+  int64_t tiles;
+  int64_t words;
+  const uint32_t* weights;
+  int64_t panel_stride;
+  int64_t panels;
   uint32_t* products;
   bool adds;
+  const std::byte* upcoming;  ///< Is fetched meanwhile.
+  int64_t upcoming_bytes;
 };
 
 /// The first `height` x `width` pixels of one tile, for one block of columns.
 struct WinogradResults {
   const uint32_t* products;
-  int64_t groups;
+  int64_t point_stride;
   int64_t first_pixel;
   int64_t height;
   int64_t width;
-  int64_t image_width;
+  int64_t row_step;  ///< In pixels, as is the next.
+  int64_t column_step;
   int64_t first_column;
   int64_t columns;
-  /// Integer products are exact over only so many chunks, so their sums are carried on from part to part.
+  /// Integer products are exact over only so many words, so their sums are carried on from part to part.
   uint32_t* carried;
   bool is_first_part;
   bool is_last_part;
+};
+
+/// A convolution with pixels across the lanes, for up to one tile's rows of output channels. Inputs and
+/// weights are words, each a float or four bytes. It works on whole tiles of pixels.
+struct PlanarProduct {
+  const uint32_t* x;
+  const int32_t* offsets;  ///< For each word of a filter, where its input starts.
+  int64_t depth;
+  const std::byte* weights;  ///< Those of the channels lie side by side.
+  int64_t weight_bytes;      ///< Between the words of a filter.
+  int64_t channels;
+  int64_t pixels;
+  const int32_t* weight_sums;  ///< Only for bytes, as is the next.
+  uint32_t zero_point;
+  /// Here its rows are the channels, each with its scale and bias. If it has an addend, `out` holds that.
+  Epilogue epilogue;
 };
 
 namespace micro {
@@ -259,9 +297,11 @@ inline constexpr Operation<void(const float* x, int64_t blocks, int bits, InputB
 
 /// Four more pixels follow the tile's, one in each window. Returns whether they rule an outlier out.
 inline constexpr Operation<bool(const WinogradInputs&)> kWinogradInputs{"winograd_inputs"};
+inline constexpr Operation<void(const WinogradWeights&)> kWinogradWeights{"winograd_weights"};
 inline constexpr Operation<void(const WinogradProducts&)> kWinogradProducts{"winograd_products"};
 inline constexpr Operation<void(const WinogradResults&, const Epilogue&)> kWinogradResults{
     "winograd_results"};
+inline constexpr Operation<void(const PlanarProduct&)> kPlanarProduct{"planar_product"};
 inline constexpr Operation<void(const WindowRow&)> kDepthwise{"depthwise"};
 inline constexpr Operation<void(const WindowRow&)> kMaxPool{"max_pool"};
 inline constexpr Operation<void(const WindowRow&)> kSumPool{"sum_pool"};  ///< Gives float32.
@@ -272,9 +312,13 @@ inline constexpr Operation<int64_t(const void* planes, int64_t plane_stride, voi
 
 /// A kind of the `unary` or the `binary` step.
 constexpr Operation<bool(const RowArguments&)> elementwise(std::string_view kind) { return {kind}; }
-inline constexpr Operation<void(const NormRow&)> kNormalize{"normalize"};
-/// The largest element that is not NaN, or minus infinity.
-inline constexpr Operation<float(const float* x, int64_t count)> kLargest{"largest"};
+inline constexpr Operation<void(const RowBlock&, const NormParameters&)> kNormalize{"normalize"};
+inline constexpr Operation<void(const RowBlock&, bool logarithm)> kSoftmax{"softmax"};
+/// For each column, the sum of its differences from the first row, and of their squares.
+inline constexpr Operation<void(const float* x, int64_t rows, int64_t stride, int64_t columns, float* sums,
+                                float* squares)>
+    kColumnMoments{"column_moments"};
+
 /// out = exp(x - shift). Returns the sum of `out`.
 inline constexpr Operation<float(const float* x, float shift, float* out, int64_t count)> kExpAndSum{
     "exp_and_sum"};

@@ -50,8 +50,6 @@ struct Packing {
   uint8_t pair_sum;
   /// If not 0, it repacks each panel into scratch memory, with the depth padded to a multiple of this.
   uint8_t repacked_depth;
-  /// Whether Winograd's transform of the weights stays in registers when there is one group of tiles.
-  bool transforms_in_registers;
 };
 
 struct MicrokernelRow {

@@ -21,9 +21,13 @@ Status RowOp::bind(std::span<const RowKind> kinds, std::string_view kind, DType 
   return {};
 }
 
-Status RowOp::bind_unary(Binding& binding, std::string_view kind, DType dtype) {
+void RowOp::bind_parameters(Binding& binding) {
   alpha_ = binding.get(steps::Unary::kAlpha);
   beta_ = binding.get(steps::Unary::kBeta);
+}
+
+Status RowOp::bind_unary(Binding& binding, std::string_view kind, DType dtype) {
+  bind_parameters(binding);
   return bind(unary_kinds(), kind, dtype, binding);
 }
 
@@ -33,9 +37,7 @@ Status RowOp::bind_binary(const Binding& binding, std::string_view kind, DType d
 
 bool RowOp::apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const {
   const auto is_plain = [&](const StridedSpan& span) { return this->is_plain(span, count); };
-  if (is_plain(a) && is_plain(b) && is_plain(out)) {
-    return function_({a.data, b.data, out.data, count, alpha_, beta_});
-  }
+  if (is_plain(a) && is_plain(b) && is_plain(out)) return apply_to_arrays(a.data, b.data, out.data, count);
 
   alignas(kAlignment) std::byte buffers[3][kChunk * sizeof(double)];
   bool ok = true;

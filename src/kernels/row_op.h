@@ -28,6 +28,8 @@ class RowOp {
   Status bind_unary(Binding& binding, std::string_view kind, DType dtype);
   Status bind_binary(const Binding& binding, std::string_view kind, DType dtype);
 
+  void bind_parameters(Binding& binding);
+
   bool bound() const { return function_ != nullptr; }
   double alpha() const { return alpha_; }
   double beta() const { return beta_; }
@@ -35,6 +37,11 @@ class RowOp {
   void apply(StridedSpan x, StridedSpan out, int64_t count) const { apply(x, StridedSpan(), out, count); }
   /// Returns false on an integer division by zero.
   bool apply(StridedSpan a, StridedSpan b, StridedSpan out, int64_t count) const;
+
+  /// The same for contiguous arrays of the compute type.
+  bool apply_to_arrays(const void* a, const void* b, void* out, int64_t count) const {
+    return function_({a, b, out, count, alpha_, beta_});
+  }
 
   /// The same for several rows, which start so many elements apart.
   struct Rows {

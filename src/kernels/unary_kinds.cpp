@@ -114,6 +114,7 @@ constexpr RowKind kKinds[] = {
     kind("digamma", [](auto x) { return digamma(x); }),
     kind("clamp", [](auto x, auto low, auto high) { return clamp(x, low, high); }),
     kind("leaky_relu", [](auto x, auto slope, auto) { return x > 0 ? x : x * slope; }),
+    kind("affine", [](auto x, auto factor, auto term) { return x * factor + term; }),
     kind("sigmoid", [](auto x) { return sigmoid(x); }),
     kind("silu", [](auto x) { return x / (1 + std::exp(-x)); }),
     kind("hardsigmoid", []<class T>(T x) { return clamp<T>(x + 3, 0, 6) / 6; }),

@@ -30,6 +30,14 @@ struct WindowAxis {
   int64_t extent() const { return (size - 1) * dilation + 1; }
   int64_t position(int64_t output, int64_t tap) const { return output * stride - before + tap * dilation; }
 
+  /// About what share of all taps lies inside the input. It is exact for a window of three.
+  double share_inside() const {
+    const int64_t reach = std::max(before, after);
+    const double lost =
+        std::min(static_cast<double>(reach) / static_cast<double>(std::max<int64_t>(out * stride, 1)), 1.0);
+    return 1 - lost * (size > 1 ? 2.0 / 3 : 0);
+  }
+
   TapRange taps_inside(int64_t output) const {
     const int64_t start = position(output, 0);
     if (start >= 0 && start + extent() <= in) return {0, size};
@@ -57,6 +65,9 @@ struct Window {
 
   int64_t taps() const { return tap_rows() * axes[2].size; }
   int64_t tap_rows() const { return axes[0].size * axes[1].size; }
+  double share_inside() const {
+    return axes[0].share_inside() * axes[1].share_inside() * axes[2].share_inside();
+  }
   int64_t rows_per_image() const { return axes[0].out * axes[1].out; }
 
   OutputRow row(int64_t number) const {

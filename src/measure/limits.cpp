@@ -50,7 +50,7 @@ format::MachineLimits measure_limits(const kernels::MicrokernelTable& table, ker
   const auto gemm = table.find(micro::kGemm);
   auto integer_gemm = table.find(micro::kSafePairGemm, micro::kBytes);
   if (integer_gemm.function == nullptr) integer_gemm = table.find(micro::kIntegerGemm, micro::kBytes);
-  const auto largest = table.function(micro::kLargest);
+  const auto find_range = table.function(micro::kFindRange);
   const auto scale = table.function(micro::kScale);
   const std::vector<const void*> rows(size_t{gemm.tile.rows} * integer_gemm.tile.rows, memory.data());
   // Scratch for a microkernel that repacks its weights. It lies well past the results.
@@ -87,8 +87,11 @@ format::MachineLimits measure_limits(const kernels::MicrokernelTable& table, ker
                            .columns = integer_gemm.tile.columns,
                            .epilogue = {.scale = floats(0), .out = floats(part) + results}});
   });
-  const double reads =
-      rate(threads, 1, [&](int64_t part) { largest(floats(part), part_bytes / sizeof(float)); });
+  const double reads = rate(threads, 1, [&](int64_t part) {
+    float least = 0;
+    float greatest = 0;
+    find_range(floats(part), part_bytes / int64_t{sizeof(float)}, least, greatest);
+  });
   const double copies =
       rate(threads, 20, [&](int64_t part) { scale(floats(part), 1, floats(part) + results, results); });
   constexpr double kOperations = 2 * kDepth;

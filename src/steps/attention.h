@@ -2,14 +2,20 @@
 
 // Attention, RoPE and the KV cache.
 
-#include "steps/definition.h"
+#include "steps/elementwise.h"
 
 namespace rushlight::steps {
 
-/// out = softmax(query @ key^T * scale + mask) @ value, over the last two axes. A query that sees no key at
-/// all gives zeros.
-struct Attention {
-  enum Input : uint8_t { kQuery, kKey, kValue, kMask };
+/// out = softmax(stages(query @ key^T * scale + mask)) @ value, over the last two axes. A query that sees no
+/// key at all gives zeros.
+///
+/// Stages are for float32. Their operand 0 is the scores, and the others are the inputs from `kFirstSide` on,
+/// which have the scores' shape.
+struct Attention : WithStages {
+  enum Input : uint8_t { kQuery, kKey, kValue, kMask, kFirstSide };
+  static constexpr Operand kSideOperand{"side", Need::kAny, kOptional};
+  static constexpr Flag kHiddenGivesNan{
+      "hidden_gives_nan"};  ///< In place of those zeros, as a plain softmax does.
   static constexpr Real kScale{"scale", 1};
   static constexpr Flag kCausal{"causal"};  ///< Query i sees the keys up to i.
   static Cost cost(const Shapes& shapes) {
@@ -19,7 +25,11 @@ struct Attention {
                                     .inputs = {{"query", Need::kRows},
                                                {"key", Need::kRows},
                                                {"value", Need::kRows},
-                                               {"mask", Need::kRows, kOptional}},
+                                               {"mask", Need::kRows, kOptional},
+                                               kSideOperand,
+                                               kSideOperand,
+                                               kSideOperand,
+                                               kSideOperand},
                                     .order = Order::kRows,
                                     .cost = cost};
 };

@@ -27,10 +27,11 @@ using Text = Key<std::string_view>;
 /// How an input must lie in memory. The compiler copies one that does not.
 enum class Need : uint8_t {
   kAny,
-  kRows,        ///< The last axis is contiguous.
-  kChannels,    ///< Axis 1 is contiguous.
-  kRowMajor,    ///< With no gaps.
-  kLikeResult,  ///< With no gaps, and its axes in the result's order.
+  kRows,                ///< The last axis is contiguous.
+  kChannels,            ///< Axis 1 is contiguous.
+  kRowMajor,            ///< With no gaps.
+  kLikeResult,          ///< With no gaps, and its axes in the result's order.
+  kLikeResultWithGaps,  ///< The same, but it may be a slice along its contiguous axis.
   kFirstAxisLast,
 };
 

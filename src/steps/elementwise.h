@@ -10,11 +10,14 @@ namespace rushlight::steps {
 /// out = x, converted to the output's type.
 struct Copy {
   enum Input : uint8_t { kX };
-  static constexpr Definition kStep{
-      .name = "copy", .inputs = {{"x", Need::kAny, kInPlace}}, .is_elementwise = true};
+  static constexpr Definition kStep{.name = "copy",
+                                    .inputs = {{"x", Need::kAny, kInPlace}},
+                                    .slices = Slices::kAny,
+                                    .is_elementwise = true};
 };
 
-/// The parameters of a unary function: the bounds of "clamp", or the slope of "leaky_relu".
+/// The parameters of a unary function: the bounds of "clamp", the slope of "leaky_relu", or the factor and
+/// the term of "affine".
 struct WithParameters {
   static constexpr Real kAlpha{"alpha"};
   static constexpr Real kBeta{"beta"};
@@ -38,21 +41,41 @@ struct Binary : WithKind {
                                     .is_elementwise = true};
 };
 
-/// A chain of unary and binary functions in float32, of which only the last one's result is stored.
+/// A small program of elementwise functions, of which only the last one's result is kept.
 ///
-/// Stage 0 has the attributes of its function and `kOperands`, each behind the prefix "0_", and so on.
-struct FusedElementwise : WithKind, WithParameters {
-  enum Input : uint8_t { kA, kB, kC };
-  static constexpr int64_t kMostStages = 8;
+/// Stage 0 has the attributes of its function and `kOperands`, each behind the prefix "0_", and so on. With
+/// one operand its kind is a unary one, and with two a binary one. With none it gives `alpha`, and with three
+/// it selects. A truth is 0 or 1. With no stages, the result is operand 0.
+struct WithStages {
+  static constexpr int64_t kMostStages = 16;
   static constexpr Integer kStages{"stages"};
-  /// The numbers of one or two inputs, where -1 stands for the result of the stage before.
+  /// The numbers of the program's operands, where -k stands for the result of the stage k before.
   static constexpr Integers kOperands{"operands"};
-  static constexpr Definition kStep{.name = "elementwise_run",
-                                    .inputs = {{"a", Need::kAny, kInPlace},
-                                               {"b", Need::kAny, kOptional | kInPlace},
-                                               {"c", Need::kAny, kOptional | kInPlace}},
-                                    .slices = Slices::kAny,
-                                    .is_elementwise = true};
+};
+
+/// Stages over the inputs, which are first converted to the type that the stages compute in.
+struct StagedInputs : WithStages {
+  static constexpr Text kComputeType{"compute"};  ///< "float64" or "int64". Without it, float32.
+};
+
+/// out = stages(inputs), converted to the output's type. With a `scale`, it is quantized to unsigned bytes as
+/// by `Quantize`, and a NaN fails the run.
+struct FusedElementwise : StagedInputs {
+  static constexpr Real kScale{"scale"};
+  static constexpr Integer kZeroPoint{"zero_point"};
+  static constexpr Definition kStep{
+      .name = "elementwise_run",
+      .inputs = {{"first", Need::kAny, kInPlace}, {"other", Need::kAny, kOptional | kInPlace | kRepeated}},
+      .slices = Slices::kAny,
+      .is_elementwise = true};
+};
+
+/// Combines stages(inputs) along each axis where the output has size 1, and never stores all of it. The kinds
+/// are those of `Reduce`. "argmax" and "argmin" give the row-major position of the first NaN, or else of the
+/// first extreme.
+struct FusedReduce : StagedInputs, WithKind {
+  static constexpr Definition kStep{"fused_reduce",
+                                    {{"first"}, {"other", Need::kAny, kOptional | kRepeated}}};
 };
 
 /// out = condition ? a : b.
@@ -62,6 +85,7 @@ struct Select {
                                     .inputs = {{"condition", Need::kAny, kInPlace},
                                                {"a", Need::kAny, kInPlace},
                                                {"b", Need::kAny, kInPlace}},
+                                    .slices = Slices::kAny,
                                     .is_elementwise = true};
 };
 
@@ -72,6 +96,7 @@ struct Iota {
   static constexpr Definition kStep{"iota"};
 };
 
-#define RL_ELEMENTWISE_STEPS(X) X(Copy) X(Unary) X(Binary) X(FusedElementwise) X(Select) X(Iota)
+#define RL_ELEMENTWISE_STEPS(X) \
+  X(Copy) X(Unary) X(Binary) X(FusedElementwise) X(FusedReduce) X(Select) X(Iota)
 
 }  // namespace rushlight::steps

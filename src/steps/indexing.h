@@ -33,7 +33,8 @@ struct Gather : AlongAxis {
   static Cost cost(const Shapes& shapes) {
     return {.reads = {std::min(count(shapes.result) / std::max(count(shapes[kX]), 1.0), 1.0), 1}};
   }
-  static constexpr Definition kStep{.name = "gather", .inputs = {{"x"}, {"index"}}, .cost = cost};
+  static constexpr Definition kStep{
+      .name = "gather", .inputs = {{"x"}, {"index"}}, .slices = Slices::kAny, .cost = cost};
 };
 
 /// out = base, then out[..., index[..., i, ...], ...] = values[..., i, ...] along the axis, for each i in
@@ -47,7 +48,8 @@ struct Scatter : AlongAxis, WithKind {
 /// of smooth resizing is this, once for each axis.
 struct Resample : AlongAxis {
   enum Input : uint8_t { kX, kIndex, kWeights };
-  static constexpr Definition kStep{"resample", {{"x"}, {"index"}, {"weights"}}};
+  static constexpr Definition kStep{
+      .name = "resample", .inputs = {{"x"}, {"index"}, {"weights"}}, .slices = Slices::kAny};
 };
 
 /// The positions that would sort each row, or as many of the first as the output has room for.

@@ -21,7 +21,8 @@ struct Conversion {
 /// out = clamp(round(x * (1 / scale)) + zero_point, low, high)
 struct Quantize : Conversion, WithLevels {
   static constexpr Flag kRefusesNan{"refuses_nan"};  ///< A NaN fails the run. Without this it gives `low`.
-  static constexpr Definition kStep{"quantize", {{"x"}, {"scale"}, {"zero_point"}}};
+  static constexpr Definition kStep{
+      .name = "quantize", .inputs = {{"x"}, {"scale"}, {"zero_point"}}, .slices = Slices::kAny};
 };
 
 /// out = (x - zero_point) * scale
@@ -41,7 +42,8 @@ struct ChooseScale : WithLevels {
 /// out = table[x], for a table of 256 bytes. Bytes are taken and given as they are, signed or not.
 struct LookUp {
   enum Input : uint8_t { kX, kTable };
-  static constexpr Definition kStep{"look_up", {{"x", Need::kAny, kInPlace}, {"table"}}};
+  static constexpr Definition kStep{
+      .name = "look_up", .inputs = {{"x", Need::kAny, kInPlace}, {"table"}}, .slices = Slices::kAny};
 };
 
 /// out = clamp(round(kind((a - a_zero_point) * a_scale, (b - b_zero_point) * b_scale)) + zero_point, low,
@@ -55,6 +57,7 @@ struct IntegerBinary : WithKind, WithLevels {
   static constexpr Integer kZeroPoint{"zero_point"};
   static constexpr Definition kStep{.name = "integer_binary",
                                     .inputs = {{"a", Need::kAny, kInPlace}, {"b", Need::kAny, kInPlace}},
+                                    .slices = Slices::kAny,
                                     .is_elementwise = true};
 };
 
@@ -64,8 +67,10 @@ struct IntegerPool : Pooling, WithLevels {
   static constexpr Real kScale{"scale"};
   static constexpr Integer kXZeroPoint{"x_zero_point"};
   static constexpr Integer kZeroPoint{"zero_point"};
-  static constexpr Definition kStep{
-      .name = "integer_pool", .inputs = {{"x", Need::kChannels}}, .order = Order::kChannelsLast};
+  static constexpr Definition kStep{.name = "integer_pool",
+                                    .inputs = {{"x", Need::kChannels}},
+                                    .order = Order::kChannelsLast,
+                                    .slices = Slices::kChannels};
 };
 
 /// What the integer matmul and convolution share. For each block b of the input channels, and each output
@@ -92,6 +97,8 @@ struct IntegerLayer : Layer, WithLevels {
   static constexpr Flag kNibbles{"nibbles"};
   /// Promises that no two neighbouring weights add up to more in magnitude.
   static constexpr Integer kPairSum{"pair_sum", INT64_MAX};
+  /// If it has 256 entries, each unsigned byte of the result is then replaced by its entry.
+  static constexpr Integers kTable{"table"};
 };
 
 /// The weights are as those of `Matmul`, or packed behind an axis of ceil(N / panel) panels. Each row may
@@ -143,7 +150,7 @@ struct BlockMatmul : Layer, InBlocks {
                                     .inputs = {{"x", Need::kRows},
                                                {"weight", Need::kRowMajor},
                                                kBiasOperand,
-                                               kResidualOperand,
+                                               {"residual", Need::kLikeResult, kOptional | kInPlace},
                                                {"multiplier", Need::kRowMajor, kOptional}},
                                     .order = Order::kRowMajor,
                                     .cost = cost};

@@ -10,23 +10,36 @@ namespace rushlight::steps {
 struct Layer : WithParameters {
   enum Input : uint8_t { kX, kWeight, kBias, kResidual };
   static constexpr Operand kBiasOperand{"bias", Need::kRowMajor, kOptional};
-  static constexpr Operand kResidualOperand{"residual", Need::kLikeResult, kOptional | kInPlace};
+  static constexpr Operand kResidualOperand{"residual", Need::kLikeResultWithGaps, kOptional | kInPlace};
   static constexpr Text kActivation{"activation"};  ///< A unary kind, or none.
   /// If not 0, the weights are packed, in panels of this many output channels.
   static constexpr Integer kPanelWidth{"panel"};
+};
+
+/// Stages may end the epilogue of a float32 layer. Their operand 0 is the result so far. The others are the
+/// layer's last inputs, from `kFirstSide` on, which have the result's shape.
+struct StagedLayer : Layer, WithStages {
+  static constexpr int kMostSides = 3;
+  static constexpr Operand kSideOperand{"side", Need::kAny, kOptional};
 };
 
 /// out = activation(x @ weight + bias + residual), with `x` as [..., M, K].
 ///
 /// `weight` is [..., K, N] with the same leading sizes, or [K, N] for all of them. Packed, it is
 /// [ceil(N / panel), K, panel], and column n is in panel n / panel.
-struct Matmul : Layer {
+struct Matmul : StagedLayer {
+  static constexpr uint8_t kFirstSide = kResidual + 1;
   static Cost cost(const Shapes& shapes) { return {count(shapes.result) * length(shapes[kX], -1)}; }
-  static constexpr Definition kStep{
-      .name = "matmul",
-      .inputs = {{"x", Need::kRows}, {"weight"}, kBiasOperand, kResidualOperand},
-      .order = Order::kRowMajor,
-      .cost = cost};
+  static constexpr Definition kStep{.name = "matmul",
+                                    .inputs = {{"x", Need::kRows},
+                                               {"weight"},
+                                               kBiasOperand,
+                                               kResidualOperand,
+                                               kSideOperand,
+                                               kSideOperand,
+                                               kSideOperand},
+                                    .order = Order::kRowMajor,
+                                    .cost = cost};
 };
 
 /// How a window moves over the one to three axes after the batch and the channels.
@@ -65,8 +78,9 @@ struct Convolution : Windowed {
 ///
 /// Packed weights are [groups, panels, size..., C / groups, panel], and a group's output channel o is in
 /// panel o / panel.
-struct Conv : Layer, Convolution {
+struct Conv : StagedLayer, Convolution {
   static constexpr uint8_t kGate = kResidual + 1;
+  static constexpr uint8_t kFirstSide = kGate + 1;
   /// With these, which have a number for each channel, `x` is bytes that stand for byte * scale + shift.
   static constexpr Reals kInputScale{"input_scale"};
   static constexpr Reals kInputShift{"input_shift"};
@@ -76,7 +90,10 @@ struct Conv : Layer, Convolution {
                                                {"weight", Need::kRowMajor},
                                                kBiasOperand,
                                                kResidualOperand,
-                                               {"gate", Need::kRowMajor, kOptional}},
+                                               {"gate", Need::kRowMajor, kOptional},
+                                               kSideOperand,
+                                               kSideOperand,
+                                               kSideOperand},
                                     .order = Order::kChannelsLast,
                                     .slices = Slices::kChannels,
                                     .adapt = adapt,
@@ -120,7 +137,7 @@ struct InvertedResidual {
                                                {"depthwise_bias", Need::kRowMajor, kOptional},
                                                {"projection", Need::kRowMajor, kOptional},
                                                {"projection_bias", Need::kRowMajor, kOptional},
-                                               {"residual", Need::kLikeResult, kOptional}},
+                                               {"residual", Need::kLikeResultWithGaps, kOptional}},
                                     .results = 2,
                                     .order = Order::kChannelsLast,
                                     .slices = Slices::kChannels,
@@ -149,16 +166,23 @@ struct Norm {
   static constexpr Real kEpsilon{"epsilon"};
   static constexpr Flag kCentered{"centered"};  ///< Without it, the mean is taken as zero.
   static constexpr Definition kStep{
-      .name = "norm",
-      .inputs = {{"x", Need::kRows}, {"weight", Need::kRows, kOptional}, {"bias", Need::kRows, kOptional}},
-      .order = Order::kRows};
+      "norm", {{"x"}, {"weight", Need::kRows, kOptional}, {"bias", Need::kRows, kOptional}}};
+};
+
+/// The statistics of a group norm over x [N, C, P], in float32. Both results are [N, C, 1]: for each channel,
+/// the mean of its group, and 1 / sqrt(variance + epsilon).
+struct GroupMoments {
+  enum Input : uint8_t { kX };
+  static constexpr Integer kGroups{"groups", 1};
+  static constexpr Real kEpsilon{"epsilon"};
+  static constexpr Definition kStep{"group_moments", {{"x"}}, 2, Order::kRowMajor};
 };
 
 /// out = exp(x) / sum(exp(x)) over each row, or with `log` its logarithm.
 struct Softmax {
   enum Input : uint8_t { kX };
   static constexpr Flag kLog{"log"};
-  static constexpr Definition kStep{.name = "softmax", .inputs = {{"x", Need::kRows}}, .order = Order::kRows};
+  static constexpr Definition kStep{"softmax", {{"x"}}};
 };
 
 /// Non-maximum suppression: whether to keep each of the boxes [N, 4]. One goes if its intersection over union
@@ -182,6 +206,21 @@ struct RoiAlign {
                                     .order = Order::kChannelsLast};
 };
 
-#define RL_LAYER_STEPS(X) X(Matmul) X(Conv) X(InvertedResidual) X(Pool) X(Norm) X(Softmax) X(Nms) X(RoiAlign)
+/// PyTorch's `grid_sample` of x [N, C, H, W] in float32, at the points (x, y) of grid [N, h, w, 2].
+struct GridSample {
+  enum Input : uint8_t { kX, kGrid };
+  static constexpr Text kMode{"mode"};      ///< "linear" or "nearest".
+  static constexpr Text kBorder{"border"};  ///< "zeros", "clamp" or "reflect".
+  static constexpr Flag kAlignCorners{"align_corners"};
+  static constexpr Definition kStep{.name = "grid_sample",
+                                    .inputs = {{"x"}, {"grid"}},
+                                    .order = Order::kChannelsLast,
+                                    .slices = Slices::kChannels};
+};
+
+// clang-format off
+#define RL_LAYER_STEPS(X) X(Matmul) X(Conv) X(InvertedResidual) X(Pool) X(Norm) X(GroupMoments) X(Softmax) \
+  X(Nms) X(RoiAlign) X(GridSample)
+// clang-format on
 
 }  // namespace rushlight::steps

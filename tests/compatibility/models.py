@@ -71,6 +71,18 @@ def detection(x, corners, scores):
     return torchvision.ops.nms(boxes, scores, 0.3), torchvision.ops.roi_align(x, [boxes], 2)
 
 
+def fused(m, x):
+    y = F.silu(m.norm(m.act(m.conv(x))))
+    warped = F.grid_sample(y, y[:, :2].permute(0, 2, 3, 1).tanh(), align_corners=False).flatten(2)
+    attended = (warped @ warped.mT / 40).tanh().masked_fill(m.hidden, -torch.inf).softmax(-1) @ warped
+    return m.gru(m.lstm(attended)[0])[0], torch.cdist(warped, attended, p=1), y.argmax(1)
+
+
+def small_fused():
+    layers = {"conv": nn.Conv2d(3, 4, 3), "act": nn.PReLU(4), "norm": nn.GroupNorm(2, 4)}
+    return Function(fused, lstm=nn.LSTM(100, 3), gru=nn.GRU(3, 5), hidden=torch.eye(4).bool(), **layers)
+
+
 def cases():
     torch.manual_seed(0)
     photo, words = (randn(1, 3, 12, 12),), (randn(1, 5, 32),)
@@ -105,6 +117,14 @@ def cases():
         "shipped": Case(small_transformer(), words, {"checks": [words], "strip": True, "checksum": True}),
         "tosa": Case(small_cnn(), photo, {"target": "tosa:TOSA-1.0+FP"}),
         "vgf": Case(nn.Linear(4, 3).eval(), (randn(2, 4),), {"target": "vgf"}),
+        "fused": Case(small_fused(), photo),
+        "fused_int8": Case(
+            nn.Sequential(
+                nn.Conv2d(3, 4, 3), nn.SiLU(), nn.Conv2d(4, 4, 1), nn.PReLU(4), nn.Conv2d(4, 2, 1)
+            ).eval(),
+            photo,
+            {"quantize": "int8", "calibration": [photo]},
+        ),
     }
 
 

@@ -62,7 +62,7 @@ def test_elementwise_functions_in_a_row_are_one_step():
         return (y - (m.scale / (y.sigmoid() + x.exp()).clamp(0.5, 3)).tanh()) * y
 
     model = Function(gate, scale=randn(70, 1))
-    assert checked_steps(model, randn(3, 70, 50), randn(3, 50, 70).mT) == {"unary": 1, "elementwise_run": 1}
+    assert checked_steps(model, randn(3, 70, 50), randn(3, 50, 70).mT) == {"elementwise_run": 1}
     check(lambda x, y: sum([x.sin(), y, x, 3] * 6).abs(), randn(5000), randn(1))
 
 
@@ -142,7 +142,7 @@ def test_constants_are_computed_once_and_equal_work_is_shared():
     model = Function(
         lambda m, x: x.exp() * (m.table.sin() @ m.table.T).softmax(0) + x.exp(), table=randn(4, 6)
     )
-    assert checked_steps(model, randn(4, 4)) == {"unary": 1, "elementwise_run": 1}
+    assert checked_steps(model, randn(4, 4)) == {"elementwise_run": 1}
 
 
 def test_a_large_constant_from_small_parts_stays_out_of_the_file():

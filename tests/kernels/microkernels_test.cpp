@@ -108,6 +108,7 @@ bool is_exact(const Example& example) {
                                     "copy",
                                     "dequantize",
                                     "elementwise_run",
+                                    "affine",
                                     "integer_binary",
                                     "integer_conv",
                                     "integer_matmul",
@@ -161,7 +162,8 @@ Value image(Example& e, const Shape& shape) {
 
 Value with_epilogue(Example& e, Value y) {
   if (e.random.flip()) y = y + e.input(y.shape());
-  const int64_t choice = e.random.between(0, 3);
+  const int64_t choice = e.random.between(0, 4);
+  if (choice == 4) return unary("tanh", y / 16) * e.input(y.shape()) + e.weight({y.size(-1)});
   return choice == 0 ? y : choice == 1 ? clamp(y, 0, {}) : choice == 2 ? clamp(y, -20, 20) : unary("silu", y);
 }
 
@@ -221,6 +223,15 @@ TEST(Microkernels, Stem) {
   expect_agreement(30, [](Example& e) { return convolution(e, 30, 1, e.random.one_of({1, 3, 3, 4}), 37); });
 }
 
+TEST(Microkernels, NarrowConvolution) {
+  const Covers<kFloat32, micro::kPlanarProduct> covers;
+  expect_agreement(40, [](Example& e) {
+    const int64_t groups = e.random.one_of({1, 1, 5});
+    return convolution(e, groups > 1 ? 30 : 70, groups, e.random.between(2, 9),
+                       e.random.between(1, e.random.one_of({4, 18})));
+  });
+}
+
 TEST(Microkernels, GroupedConvolution) {
   expect_agreement(30, [](Example& e) { return convolution(e, 12, 3, e.random.between(1, 12), 19); });
 }
@@ -244,13 +255,37 @@ Shape wide_image(Example& e, int64_t channels, int64_t most) {
 }
 
 TEST(Microkernels, Winograd) {
-  const Covers<kFloat32, micro::kWinogradInputs, micro::kWinogradProducts, micro::kWinogradResults> covers;
+  const Covers<kFloat32, micro::kWinogradInputs, micro::kWinogradWeights, micro::kWinogradProducts,
+               micro::kWinogradResults>
+      covers;
   expect_agreement(6, [](Example& e) {
     const int64_t inputs = e.random.between(30, 70);
     const int64_t outputs = e.random.between(49, 70);
     const Value x = image(e, wide_image(e, inputs, 20));
     return with_epilogue(
         e, conv(x, e.weight({outputs, inputs, 3, 3}), e.weight({outputs}), padded_window(e, 3, 1), 1));
+  });
+}
+
+TEST(Microkernels, DilatedAndDeepConvolution) {
+  expect_agreement(16, [](Example& e) {
+    const bool is_deep = e.random.flip();
+    const int64_t inputs = e.random.between(16, 36);
+    const int64_t groups = e.random.one_of({1, 1, 1, 0}) == 1 ? 1 : inputs;
+    const int64_t outputs = groups > 1 ? groups : e.random.between(30, 40);
+    Shape shape = wide_image(e, inputs, 24).with(0, 1);
+    Window window{.stride = {1, 1}};
+    for (int axis = 0; axis < 2; ++axis)
+      window.dilation.push_back(is_deep ? 1 : e.random.one_of({1, 2, 3, 9, 30}));
+    Shape size{3, 3};
+    window.before = window.after = window.dilation;
+    if (is_deep) {
+      shape = shape.before(2) + Shape{3} + shape.from(2);
+      size = Shape{e.random.between(1, 3)} + size;
+      window = {{e.random.between(1, 2), 1, 1}, {1, 1, 1}, {e.random.between(0, 1), 1, 1}, {1, 1, 1}};
+    }
+    return with_epilogue(
+        e, conv(image(e, shape), e.weight(Shape{outputs, inputs / groups} + size), {}, window, groups));
   });
 }
 
@@ -339,8 +374,25 @@ TEST(Microkernels, IntegerLayers) {
   });
 }
 
+TEST(Microkernels, NarrowIntegerConvolution) {
+  const Covers<kUint8, micro::kPlanarProduct> covers;
+  expect_agreement(40, [](Example& e) {
+    const Geometry g(e.random, 50);
+    const int64_t groups = e.random.one_of({1, 1, 3, 7});
+    const int64_t inputs = groups == 7 ? 1 : e.random.one_of({4, 6, 8, 20});
+    const int64_t outputs = groups == 7 ? groups : groups * e.random.between(1, e.random.one_of({5, 40}));
+    const Value x = as_bytes(e, image(e, Shape{1, groups * inputs} + g.image), 0.02f);
+    Value y =
+        conv(x, integer_weight(e, Shape{outputs, inputs} + g.size), e.weight({outputs}), g.window, groups);
+    if (e.random.flip()) y = y + as_bytes(e, e.input(y.shape()), 0.02f);
+    return e.random.flip() ? y : as_bytes(e, abs(as_bytes(e, y, 0.3f)), 0.2f);
+  });
+}
+
 TEST(Microkernels, IntegerWinogradIsExactForTheLargestSums) {
-  const Covers<kUint8, micro::kWinogradInputs, micro::kWinogradProducts, micro::kWinogradResults> covers;
+  const Covers<kUint8, micro::kWinogradInputs, micro::kWinogradWeights, micro::kWinogradProducts,
+               micro::kWinogradResults>
+      covers;
   expect_agreement(6, [](Example& e) {
     const int64_t inputs = 4 * e.random.between(10, e.random.one_of({20, 70}));
     const int64_t outputs = e.random.between(49, 64);
@@ -408,6 +460,8 @@ TEST(Microkernels, Elementwise) {
       results.push_back(unary(kind, x));
     for (const char* kind : {"add", "sub", "mul", "div", "max", "min"})
       results.push_back(binary(kind, y, abs(x) + 1));
+    results.push_back(where(x > 0, x, x * y));
+    results.push_back(abs(x * 3 - 1));
     return concat(results, 0);
   });
 }
@@ -442,17 +496,44 @@ TEST(Microkernels, FunctionsAreAccurateAtEveryMagnitude) {
 }
 
 TEST(Microkernels, RowStatistics) {
-  const Covers<kFloat32, micro::kNormalize, micro::kLargest, micro::kExpAndSum, micro::kScale,
-               micro::kSumRows>
-      covers;
+  const Covers<kFloat32, micro::kNormalize, micro::kSoftmax, micro::kSumRows> covers;
   expect_agreement(30, [](Example& e) {
     const Size length = e.random.between(1, e.random.one_of({20, 900}));
-    const Value x = e.input({40, length}) * 3 + 1;
+    const Size rows = e.random.between(4, 70);
+    const Value x = (e.random.flip() ? e.input({rows, length}) : transpose(e.input({length, rows}))) * 3 + 1;
     const Value weight = e.random.flip() ? e.weight({length}) : Value();
     const Value bias = e.random.flip() ? e.weight({length}) : Value();
     return concat({norm(x, weight, bias, 1e-2, e.random.flip()), softmax(x, 1), softmax(x, 1, true),
                    mean(x, {0}, true)},
                   0);
+  });
+}
+
+TEST(Microkernels, GroupNorm) {
+  const Covers<kFloat32, micro::kColumnMoments> covers;
+  expect_agreement(12, [](Example& e) {
+    const int64_t groups = e.random.between(1, 5);
+    const Value x = image(e, wide_image(e, groups * e.random.between(1, 20), 36)) + 3;
+    return reshape(
+        norm(reshape(x, {x.size(0), groups, floor_div(x.count(), x.size(0) * groups)}), {}, {}, 1e-5, true),
+        x.shape());
+  });
+}
+
+TEST(Microkernels, Recurrence) {
+  expect_agreement(12, [](Example& e) {
+    const std::string_view kind = e.random.one_of({"lstm", "gru", "tanh", "relu"});
+    const int64_t units = e.random.between(1, e.random.one_of({20, 150}));
+    const int64_t width = units * (kind == "lstm" ? 4 : kind == "gru" ? 3 : 1);
+    const int64_t batch = e.random.between(1, units < 20 ? 60 : 3);
+    Values state{e.input({batch, units})};
+    if (kind == "lstm") state.push_back(e.input({batch, units}));
+    const CellWeights weights{e.weight({width, 5}),
+                              e.weight({width, units}) / units,
+                              {},
+                              e.random.flip() ? e.weight({width}) : Value()};
+    return concat(
+        recurrent(kind, e.input({3, batch, 5}), state, weights).map([](Value y) { return flatten(y); }), 0);
   });
 }
 
@@ -466,7 +547,7 @@ TEST(Microkernels, LongReductions) {
 }
 
 TEST(Microkernels, Attention) {
-  const Covers<kFloat32, micro::kOnlineSoftmax> covers;
+  const Covers<kFloat32, micro::kOnlineSoftmax, micro::kScale> covers;
   expect_agreement(30, [](Example& e) {
     const int64_t depth = e.random.between(1, 40);
     const int64_t queries = e.random.between(1, e.random.one_of({20, 110}));
@@ -516,7 +597,7 @@ TEST(Microkernels, BlockLayers) {
 }
 
 TEST(Microkernels, Caches) {
-  const Covers<kFloat32, micro::kCacheGemm, micro::kToFloat16, micro::kRope> covers;
+  const Covers<kFloat32, micro::kCacheGemm, micro::kExpAndSum, micro::kToFloat16, micro::kRope> covers;
   int round = 0;
   expect_agreement(40, [&](Example& e) {
     const DType dtype = std::array{kFloat32, kFloat16, kUint8}[round++ % 3];

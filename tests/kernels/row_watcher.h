@@ -37,9 +37,10 @@ class RowWatcher {
     using namespace kernels::micro;  // NOLINT(google-build-using-namespace)
     // The rows of an operation that is missing here count as never called.
     watch<8, kGemm, kIntegerGemm, kSafePairGemm, kCacheGemm, kBlockGemv, kBlockGemm, kRoundBlocks,
-          kWinogradInputs, kWinogradProducts, kWinogradResults, kDepthwise, kMaxPool, kSumPool, kInterleave,
-          kNormalize, kLargest, kExpAndSum, kOnlineSoftmax, kSumRows, kScale, kToFloat16, kRope, kQuantize,
-          kDequantize, kFindRange, kIntegerAdd, kIntegerMul, kLookUp>();
+          kWinogradInputs, kWinogradWeights, kPlanarProduct, kWinogradProducts, kWinogradResults, kDepthwise,
+          kMaxPool, kSumPool, kInterleave, kNormalize, kSoftmax, kColumnMoments, kExpAndSum, kOnlineSoftmax,
+          kSumRows, kScale, kToFloat16, kRope, kQuantize, kDequantize, kFindRange, kIntegerAdd, kIntegerMul,
+          kLookUp>();
     watch<64, kElementwise>();
   }
   RowWatcher(const RowWatcher&) = delete;

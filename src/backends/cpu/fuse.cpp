@@ -3,9 +3,6 @@
 namespace rushlight::cpu {
 namespace {
 
-// From this many filters for each channel on, a tile of the matrix product is full enough to be faster.
-constexpr int64_t kManyFilters = 8;
-
 using Layers = List<const Primitive*>;
 
 Values fuse_residual(const Node& node, const Layers& layers) {
@@ -56,26 +53,12 @@ Values activate_before_view(const Node& node, const Layers& layers) {
   return {remake(*last, {activate(last->inputs[0])})};
 }
 
-Values make_depthwise(const Node& node) {
-  const Value x = node.inputs[0];
-  const Value weight = node.inputs[steps::Layer::kWeight];
-  const Size filters = floor_div(weight.size(0), node.size(steps::Conv::kGroups));
-  if (weight.size(1) != 1 || x.size(1) == 1 || filters.low() <= 1 || filters.high() >= kManyFilters)
-    return {};
-  const Value repeated = take(x, 1, binary("floor_div", iota(weight.size(0)), filters));
-  return {remake(node, node.inputs.with(0, repeated), {{steps::Conv::kGroups, weight.size(0)}})};
-}
-
 }  // namespace
 
 Attributes as_activation(const Node& unary) {
   return {{steps::Layer::kActivation, unary.kind()},
           {steps::Layer::kAlpha, unary.get(steps::Unary::kAlpha)},
           {steps::Layer::kBeta, unary.get(steps::Unary::kBeta)}};
-}
-
-Rule depthwise_conversion() {
-  return {"repeat channels to make a convolution depthwise", &kConv, make_depthwise};
 }
 
 List<Rule> epilogue_fusions(const Layers& layers) {

@@ -27,6 +27,13 @@ Values use_rope_step(const Node& node) {
   return {emit(kPrimitive<steps::Rope>, node.inputs, node.outputs[0])};
 }
 
+Values use_grid_sample_step(const Node& node) {
+  const Value x = node.inputs[steps::GridSample::kX];
+  if (x.dtype() != DType::kFloat32 || x.rank() != 4 || node.get(steps::GridSample::kMode) == "cubic")
+    return {};
+  return {emit(kPrimitive<steps::GridSample>, node.inputs, node.outputs[0], node.attributes)};
+}
+
 void lower_method(Graph& graph, const Precisions& precisions, const compiler::FinishStage& finish_stage) {
   using compiler::simplifications;
   using Rules = List<Rule>;
@@ -34,8 +41,13 @@ void lower_method(Graph& graph, const Precisions& precisions, const compiler::Fi
   lower_kv_caches(graph, precisions.cache);
   rewrite(graph, compiler::recognitions() + simplifications());
   finish_stage("simplified", graph);
+  rewrite(graph, {dead_tap_removal(), projection_before_upsampling()});
   choose_integer_kernels(graph);
-  rewrite(graph, simplifications() + decompose + Rules{compiler::rope_recognition(), last_token_slicing()});
+  rewrite(graph, simplifications() + own_recognitions() +
+                     Rules{attention_fusion(),
+                           recurrent_lowering(),
+                           {"use the grid sampling step", &kGridSample, use_grid_sample_step}} +
+                     decompose + Rules{compiler::rope_recognition(), last_token_slicing()});
   rewrite(graph, block_fusions());
   rewrite(graph, Rules{depthwise_conversion()} + epilogue_fusions({&kConv, &kMatmul, &kBlockMatmul}));
   merge_projections(graph);
@@ -44,7 +56,7 @@ void lower_method(Graph& graph, const Precisions& precisions, const compiler::Fi
   share_tied_weights(graph);
   rewrite(graph, decompose + normalization_fusions());
   rewrite(graph, inverted_residual_fusions());
-  rewrite(graph, {elementwise_fusion()});
+  fuse_elementwise(graph);
   nest_concatenations(graph);
   // Native kernels take their arguments by name.
   for_each_node(graph.body, [](Node& node) { node.attributes.by_name.erase(kCallForm); });

@@ -22,14 +22,11 @@ Value in_precision(Value weight, DType precision) {
              : weight;
 }
 
-/// Splits an axis of the weights into panels, whose columns become the last axis.
 Values with_panels(const Node& node, Value weight, int64_t axis) {
   const int64_t width = weight.dtype() == DType::kFloat16 ? steps::kHalfPanel : steps::kPanel;
-  const Size panels = ceil_div(weight.size(axis), width);
-  const Value split =
-      reshape(fit(weight, axis, panels * width), weight.shape().replacing(axis, {panels, width}));
+
   return {emit(node.is(kConv) ? kPackedConv : kPackedMatmul,
-               node.inputs.with(steps::Layer::kWeight, move_axis(split, axis + 1, -1)), node.outputs[0],
+               node.inputs.with(steps::Layer::kWeight, in_panels(weight, axis, width)), node.outputs[0],
                node.attributes + Attributes{{steps::Layer::kPanelWidth, width}})};
 }
 
@@ -49,6 +46,13 @@ Values pack_conv(const Node& node, DType precision) {
 }
 
 }  // namespace
+
+Value in_panels(Value weight, int64_t axis, int64_t width) {
+  const Size panels = ceil_div(weight.size(axis), width);
+  return move_axis(
+      reshape(fit(weight, axis, panels * width), weight.shape().replacing(axis, {panels, width})), axis + 1,
+      -1);
+}
 
 List<Rule> packing(DType precision) {
   return {{"pack a matmul's weights", &kMatmul,

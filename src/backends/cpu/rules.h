@@ -20,10 +20,22 @@ void lower_kv_caches(Graph& graph, DType dtype);
 
 Rule last_token_slicing();
 
+/// Finds the layers that the CPU has a better form for than the one that all targets share.
+List<Rule> own_recognitions();
+Rule attention_fusion();
+
+Rule recurrent_lowering();
+
+/// Moves a pointwise convolution before the upsampling of its input.
+Rule projection_before_upsampling();
+
 /// Moves residual additions and activations into the epilogues of layers of these primitives.
 List<Rule> epilogue_fusions(const List<const Primitive*>& layers);
 /// The attributes of a layer that applies this function.
 Attributes as_activation(const Node& unary);
+
+/// Drops the taps of a convolution that only ever see its padding.
+Rule dead_tap_removal();
 
 /// Repeats the channels of a convolution that has a few filters for each.
 Rule depthwise_conversion();
@@ -33,6 +45,9 @@ List<Rule> block_fusions();
 
 /// QKV fusion: makes one of the `block_matmul`s that have the same input.
 void merge_projections(Graph& graph);
+
+/// Splits an axis of the weights into panels of this width, whose columns become the last axis.
+Value in_panels(Value weight, int64_t axis, int64_t width);
 
 /// Rearranges constant weights into the panels that the microkernels read.
 List<Rule> packing(DType precision);
@@ -46,7 +61,7 @@ List<Rule> normalization_fusions();
 /// Joins the layers of an inverted residual block, and its squeeze-and-excite.
 List<Rule> inverted_residual_fusions();
 
-/// Joins elementwise functions that follow each other.
-Rule elementwise_fusion();
+/// Joins elementwise functions to each other, to the reduction after them, or to the layer before them.
+void fuse_elementwise(Graph& graph);
 
 }  // namespace rushlight::cpu

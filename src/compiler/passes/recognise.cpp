@@ -16,11 +16,11 @@ Value beside(std::string_view kind, double number, Value x) {
   return node != nullptr && literal_of(node->inputs[1]) == number ? node->inputs[0] : Value();
 }
 
-/// What is reduced along its last axis to give `x`, or null.
-Value reduced_row(std::string_view kind, Value x) {
+/// What is reduced along this one axis to give `x`, or null.
+Value reduced_row(std::string_view kind, Value x, int64_t axis = -1) {
   const Node* node = x ? of_kind(kReduce, kind, unexpanded(x)) : nullptr;
-  return node != nullptr && node->inputs[0].rank() > 0 &&
-                 node->outputs[0].shape == node->inputs[0].shape().with(-1, 1)
+  return node != nullptr && node->inputs[0].rank() >= -axis &&
+                 node->outputs[0].shape == node->inputs[0].shape().with(axis, 1)
              ? node->inputs[0]
              : Value();
 }
@@ -86,29 +86,39 @@ Values recognise_norm(const Node& node) {
                            : nullptr;
   if (padded == nullptr) return {};
   const double epsilon = literal_of(padded->inputs[1]).value_or(-1);
-  const Node* square =
-      epsilon >= 0 ? of_kind(kBinary, "mul", reduced_row("mean", padded->inputs[0])) : nullptr;
   const Value x = node.inputs[0];
-  if (square == nullptr || square->inputs != Values{x, x} || x.dtype() != DType::kFloat32) return {};
-  const Node* centered = of_kind(kBinary, "sub", x);
-  const bool is_centered =
-      centered != nullptr && reduced_row("mean", centered->inputs[1]) == centered->inputs[0];
-  return {norm(is_centered ? centered->inputs[0] : x, {}, {}, epsilon, is_centered)};
+  if (epsilon < 0 || x.dtype() != DType::kFloat32) return {};
+  for (int64_t axis = -1; axis >= -x.rank(); --axis) {
+    const Node* square = of_kind(kBinary, "mul", reduced_row("mean", padded->inputs[0], axis));
+    if (square == nullptr || square->inputs != Values{x, x}) continue;
+    const Node* centered = of_kind(kBinary, "sub", x);
+    const bool is_centered =
+        centered != nullptr && reduced_row("mean", centered->inputs[1], axis) == centered->inputs[0];
+    return {move_axis(
+        norm(move_axis(is_centered ? centered->inputs[0] : x, axis, -1), {}, {}, epsilon, is_centered), -1,
+        axis)};
+  }
+  return {};
 }
 
 Values fold_into_norm(const Node& node) {
   const bool scales = node.kind() == "mul";
   if (!scales && node.kind() != "add") return {};
   for (const int64_t side : {0, 1}) {
-    const Node* layer = single_use_producer(kNorm, node.inputs[side]);
-    const Value other = unexpanded(node.inputs[1 - side]);
+    const Node* moved = single_use_producer(kPermute, node.inputs[side]);
+    const Node* layer = single_use_producer(kNorm, moved != nullptr ? moved->inputs[0] : node.inputs[side]);
+    const Value other = node.inputs[1 - side];
     if (layer == nullptr || layer->optional(steps::Norm::kBias) ||
-        (scales && layer->optional(steps::Norm::kWeight)) || !other.node().is_static || other.rank() == 0 ||
-        other.count() != other.size(-1) || other.count() != layer->inputs[0].size(-1))
+        (scales && layer->optional(steps::Norm::kWeight)) || !unexpanded(other).node().is_static ||
+        unexpanded(other).count() != layer->inputs[0].size(-1))
       continue;
-    return {remake(*layer,
-                   scales ? Values{layer->inputs[0], flatten(other)}
-                          : Values{layer->inputs[0], layer->optional(steps::Norm::kWeight), flatten(other)})};
+    const Value vector =
+        as_channel_vector(other, moved != nullptr ? moved->get(kPermutation).index_of(other.rank() - 1) : -1);
+    if (!vector) continue;
+    const Value result =
+        remake(*layer, scales ? Values{layer->inputs[0], vector}
+                              : Values{layer->inputs[0], layer->optional(steps::Norm::kWeight), vector});
+    return {moved != nullptr ? remake(*moved, {result}) : result};
   }
   return {};
 }

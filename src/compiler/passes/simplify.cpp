@@ -137,8 +137,8 @@ Values fold_into_layer(const Node& node) {
     if (layer == nullptr || layer->optional(steps::Layer::kResidual)) continue;
     const Value weight = layer->inputs[steps::Layer::kWeight];
     const Value bias = layer->optional(steps::Layer::kBias);
-    if (scales &&
-        (!weight.node().is_static || !node.inputs[1 - side].node().is_static || is_dequantized(weight)))
+    if (scales && (!weight.node().is_static || !unexpanded(node.inputs[1 - side]).node().is_static ||
+                   is_dequantized(weight)))
       continue;
     const Value vector = as_channel_vector(node.inputs[1 - side], layer->is(kMatmul) ? -1 : 1);
     if (!vector || (scales && !keeps_weights_finite(kind, vector))) continue;

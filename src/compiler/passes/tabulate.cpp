@@ -11,7 +11,7 @@ constexpr size_t kMostNodes = 128;
 
 Value rebuild(Value x, Value samples, ValueMap<Value>& built) {
   const Node& node = x.node();
-  if (node.is_static) return expand(reshape(unexpanded(x), {}), samples.shape());
+  if (unexpanded(x).node().is_static) return expand(reshape(unexpanded(x), {}), samples.shape());
   if (node.is(kDequantize)) return samples;
   if (!built.contains(x)) {
     const Values inputs = node.inputs.map([&](Value input) { return rebuild(input, samples, built); });
@@ -30,7 +30,7 @@ const Node* sole_source(Value x) {
     const Node& node = next.node();
     pending.pop_back();
     if (!seen.insert(&node).second) continue;
-    if (node.is_static) {
+    if (unexpanded(next).node().is_static) {
       if (unexpanded(next).count() != 1) return nullptr;
     } else if (node.is(kDequantize)) {
       if (!affine_of(node) || (source != nullptr && (source->inputs[0] != node.inputs[0] ||

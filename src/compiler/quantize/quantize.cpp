@@ -14,6 +14,21 @@ constexpr double kDefaultCosine = 0.995;
 /// By default one sample may be 6 dB under the floor.
 constexpr double kSlack = 4;
 
+/// Where scales are chosen for each row, the products of a recurrent layer become linear layers in a loop.
+void open_recurrent_layers(Graph& method, const Policy& policy) {
+  const auto open = [&](const Node& node) -> Values {
+    const std::optional<Format> format = node.origin ? policy.choose(*node.origin).format : std::nullopt;
+    if (!format || !format->is_dynamic || format->has_block_kernels || node.is_static) return {};
+    auto layer = std::make_shared<Origin>(*node.origin);
+    layer->sharing = Sharing::kLayer;
+    Cursor::current().origin = layer;
+    return node.primitive->decompose(node);
+  };
+  bool has_any = false;
+  for_each_node(method.body, [&](const Node& node) { has_any |= node.is(kRecurrent); });
+  if (has_any) rewrite(method, {{"open a recurrent layer", &kRecurrent, open}}, Merge::kWithinCalls);
+}
+
 void prepare(Graph& method, const Policy& policy) {
   std::map<std::shared_ptr<const Origin>, std::shared_ptr<Origin>> held;
   for_each_node(method.body, [&](Node& node) {
@@ -29,6 +44,7 @@ void prepare(Graph& method, const Policy& policy) {
   rewrite(method,
           {norm_folding([&](const Origin& norm, const Origin& layer) { return policy.folds(norm, layer); })},
           Merge::kWithinCalls);
+  open_recurrent_layers(method, policy);
   if (policy.rules().open != nullptr) policy.rules().open(method);
 }
 

@@ -1,5 +1,6 @@
 #include "compiler/schedule/analysis.h"
 
+#include "compiler/schedule/layout.h"
 #include "ir/ops.h"
 
 namespace rushlight::compiler {
@@ -15,6 +16,7 @@ class Analyser {
 
   Facts run() {
     visit(graph_.body);
+    find_wanted_orders(graph_.body);
     return std::move(facts_);
   }
 
@@ -30,7 +32,11 @@ class Analyser {
       NodeFacts& facts = facts_[&node];
       facts.position = ++position_;
       for (int64_t i = 0; i < node.inputs.size(); ++i) {
-        if (node.inputs[i] && !graph_.is_destination(node, i)) use(facts_.at(&node.inputs[i].node()));
+        if (!node.inputs[i] || graph_.is_destination(node, i)) continue;
+        NodeFacts& producer = facts_.at(&node.inputs[i].node());
+        use(producer);
+        producer.user = &node;
+        ++producer.users;
       }
       if (node.is_static) decide_folding(node, facts);
       if (node.is(ir::kConcat) && !node.is_static) note_parts(node, start);
@@ -41,6 +47,20 @@ class Analyser {
       loops_.pop_back();
       ++position_;
       for (NodeFacts* captured : loop.captured) use(*captured);
+    }
+  }
+
+  /// Wishes travel back through views, and through steps that take any layout. The first user's counts.
+  void find_wanted_orders(const ir::Block& block) {
+    for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
+      for (const ir::Block& inner : node->blocks) find_wanted_orders(inner);
+      const ir::Ints& own = facts_.at(&*node).wanted_order;
+      for (int64_t i = 0; i < node->inputs.size(); ++i) {
+        const ir::Value x = node->inputs[i];
+        if (!x || x.index() != 0 || x.rank() < 2 || x.node().is_static) continue;
+        if (ir::Ints order = wanted_order(*node, i, own); !order.empty())
+          facts_.at(&x.node()).wanted_order = std::move(order);
+      }
     }
   }
 

@@ -15,6 +15,11 @@ struct NodeFacts {
   bool is_folded = false;
   /// The first concatenation in the same block that takes its result.
   const ir::Node* concatenation = nullptr;
+  /// The order of axes that would spare its users a copy of its first result. Empty if they take any.
+  ir::Ints wanted_order;
+  /// The last node that reads it, and how many do.
+  const ir::Node* user = nullptr;
+  int64_t users = 0;
   double source_bytes = 0;  ///< Of the constants that a static node comes from.
 };
 

@@ -134,8 +134,36 @@ int64_t Bufferizer::add_step(Step step) {
 void Bufferizer::add_view(const Node& node) {
   const View input = operand(node.inputs[0]);
   std::optional<View> view = apply_view(node, input);
-  if (!view) view = apply_view(node, copy_to_meet(input, {Need::Kind::kDense, all_axes(node.inputs[0])}));
-  place(node, {view.value()});
+  place(node, {view ? *view : reshape_by_copying(node, input)});
+}
+
+/// The copy is due anyway, so it also gives the layout that the users want, or fills a concatenation.
+View Bufferizer::reshape_by_copying(const Node& node, const View& input) {
+  const Ints& wanted = facts_.at(&node).wanted_order;
+  const Type& type = node.outputs[0];
+  const auto as_input = [&](const Shape& strides) {
+    return reshaped_strides(type.shape, strides, input.shape);
+  };
+  if (!node.is(kReshape) || wanted.empty() || !as_input(dense_strides(type.shape, wanted)))
+    return apply_view(node, copy_to_meet(input, {Need::Kind::kDense, all_axes(node.inputs[0])})).value();
+  const std::optional<View> part = destination_of(node);
+  View result = part && as_input(part->strides) ? *part : allocate(type, wanted);
+  copy(input, {result.buffer, result.dtype, input.shape, as_input(result.strides).value(), result.offset});
+  return result;
+}
+
+/// Where the view lies in the concatenation that takes it, perhaps after permutes.
+std::optional<View> Bufferizer::destination_of(const Node& view) {
+  const NodeFacts& facts = facts_.at(&view);
+  if (facts.concatenation != nullptr)
+    return facts.wanted_order.empty() ? std::nullopt : part_of_concatenation(view, facts.wanted_order);
+  if (facts.users != 1 || !facts.user->is(kPermute) || facts.user->parent != view.parent) return std::nullopt;
+  std::optional<View> part = destination_of(*facts.user);
+  if (part) {
+    part->shape = view.outputs[0].shape;
+    part->strides = part->strides.take(inverse(facts.user->get(kPermutation)));
+  }
+  return part;
 }
 
 void Bufferizer::add_computation(const Node& node) {
@@ -143,8 +171,12 @@ void Bufferizer::add_computation(const Node& node) {
   for (const Value input : node.inputs) {
     if (input && !is_folded(input.node())) inputs.push_back(operand(input));
   }
-  const Ints order = result_order(node, inputs);
+  const Ints& wanted = facts_.at(&node).wanted_order;
+  const bool takes_wanted = !wanted.empty() && takes_wanted_order(node);
+  const Ints order = takes_wanted ? wanted : result_order(node, inputs);
   inputs = range(0, node.inputs.size()).map([&](int64_t i) {
+    if (i == 0 && takes_wanted && !node.is(kConcat))
+      return operand(node.inputs[i], {Need::Kind::kUnitStride, order});
     return node.inputs[i] ? operand(node.inputs[i], need_of(node, i, order)) : View();
   });
   // A delegate is bound at load, so neither its buffers nor even the stride of an axis of size 1 may vary.

@@ -46,6 +46,8 @@ class Bufferizer {
   void add_steps(const ir::Node& node);
   void locate_labels(const ir::Node& node);
   void add_view(const ir::Node& node);
+  View reshape_by_copying(const ir::Node& node, const View& input);
+  std::optional<View> destination_of(const ir::Node& view);
   void add_computation(const ir::Node& node);
   std::optional<View> overwritable(const ir::Node& node, const List<View>& inputs,
                                    const ir::Ints& order) const;

@@ -58,7 +58,10 @@ std::optional<View> reinterpreted(View view, const Type& type) {
 bool Need::is_met_by(const View& view) const {
   if (kind == Kind::kAny || order.empty()) return true;
   if (kind == Kind::kUnitStride) return view.shape[order[-1]] == 1 || view.strides[order[-1]] == 1;
-  return same_strides(view.shape, view.strides, dense_strides(view.shape, order));
+  Shape spaced = view.shape;
+  const Ints outer = order.before(-1).filter([&](int64_t axis) { return view.shape[axis] != 1; });
+  if (kind == Kind::kEvenRows && !outer.empty()) spaced[order[-1]] = view.strides[outer[-1]];
+  return same_strides(view.shape, view.strides, dense_strides(spaced, order));
 }
 
 Ints result_order(const Node& node, const List<View>& inputs) {
@@ -84,9 +87,33 @@ Need need_of(const Node& node, int64_t input, const Ints& result_order) {
     case steps::Need::kChannels: return {Kind::kUnitStride, with_innermost(row_major, 1)};
     case steps::Need::kRowMajor: return {Kind::kDense, row_major};
     case steps::Need::kLikeResult: return {Kind::kDense, result_order};
+    case steps::Need::kLikeResultWithGaps: return {Kind::kEvenRows, result_order};
     case steps::Need::kFirstAxisLast: return {Kind::kDense, with_innermost(row_major, 0)};
     default: return {Kind::kAny, row_major.size() == result_order.size() ? result_order : row_major};
   }
+}
+
+Ints wanted_order(const Node& node, int64_t input, const Ints& own) {
+  const Value x = node.inputs[input];
+  if (node.is(kYield)) return all_axes(x);
+  if (!node.blocks.empty() || node.outputs.empty() || node.is(kExpand)) return {};
+  const Shape& shape = node.outputs[0].shape;
+  if (node.primitive->role == Role::kView) {
+    if (own.empty() || node.is(kSlice)) return own;
+    if (node.is(kPermute)) return node.get(kPermutation).take(own);
+    const std::optional<Shape> strides =
+        node.is(kReshape) ? reshaped_strides(shape, dense_strides(shape, own), x.shape()) : std::nullopt;
+    return strides ? order_of(x.shape(), *strides) : Ints();
+  }
+  const Ints order = node.primitive->order() == steps::Order::kLikeInputs ? own : result_order(node, {});
+  const Need need = need_of(node, input, order);
+  return need.kind != Need::Kind::kAny || order.size() == x.rank() ? need.order : Ints();
+}
+
+bool takes_wanted_order(const Node& node) {
+  if (node.is(kConcat)) return true;
+  return (node.is(kGather) || node.is(kResample)) && !node.inputs[0].node().is_static &&
+         product(node.outputs[0].shape).example() >= 2 * node.inputs[0].count().example();
 }
 
 bool updates(const Node& node, int64_t input) { return operand_of(node, input).is(steps::kUpdated); }
@@ -95,7 +122,8 @@ bool may_overwrite(const Node& node, int64_t input) { return operand_of(node, in
 
 bool may_write_slice(const Node& node, int64_t axis) {
   const steps::Definition* step = node.primitive->step;
-  if (step == nullptr) return node.is(kConcat) && axis == node.axis();
+  if (step == nullptr)
+    return node.primitive->role == Role::kView || (node.is(kConcat) && axis == node.axis());
   return step->slices == steps::Slices::kAny || (step->slices == steps::Slices::kChannels && axis == 1);
 }
 

@@ -10,6 +10,7 @@ struct Need {
   enum class Kind : uint8_t {
     kAny,
     kUnitStride,  ///< The last axis of `order` is contiguous.
+    kEvenRows,    ///< The same, and its rows are evenly spaced in `order`.
     kDense,       ///< The axes lie in `order`, with no gaps.
   };
 
@@ -22,6 +23,13 @@ struct Need {
 
 /// The order of a node's results. It follows the largest of `inputs`, unless the kernel has its own.
 ir::Ints result_order(const ir::Node& node, const List<View>& inputs);
+
+/// The order in which the node would like an input, given the one that its own users want. Either may be
+/// empty.
+ir::Ints wanted_order(const ir::Node& node, int64_t input, const ir::Ints& own);
+
+/// Whether it costs less to change the layout of the node's inputs than that of its result.
+bool takes_wanted_order(const ir::Node& node);
 
 Need need_of(const ir::Node& node, int64_t input, const ir::Ints& result_order);
 

@@ -47,7 +47,7 @@ class Convert : public steps::Conversion {
         const float* scales = call.input(kScale).as<float>() + at[2];
         const int64_t* zero_points = call.input(kZeroPoint).as<int64_t>() + at[3];
         if (refuses_nan_ && has_nan(call.input(kX).as<float>() + at[1], length))
-          return call.fail(failure(ErrorKind::kInput, "a number is NaN, which no integer stands for"));
+          return call.fail(nan_refusal());
         if (microkernel_ != nullptr && 0 <= *zero_points && *zero_points <= UINT8_MAX)
           return run_microkernel(x.at(at[1]).data, *scales, static_cast<int32_t>(*zero_points),
                                  out.at(at[0]).data, length);

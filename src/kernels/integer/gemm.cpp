@@ -170,12 +170,17 @@ void IntegerGemm::run_microkernel(const Task& task) const {
   }
 }
 
-/// Tiles read whole quads, which must not reach past the input's end.
+/// Tiles read whole quads. What follows a row meets weights of zero, but must not lie past the input's end.
 void IntegerGemm::pad_rows(const Task& task) const {
   auto* row = task.call.scratch<uint8_t>(padded_rows_, task.thread);
   const int64_t length = round_up(shape_.depth, kQuad);
+  const Tensor& x = task.call.input(Step::kX);
+  auto end = reinterpret_cast<uintptr_t>(x.data) + 1;
+  for (int axis = 0; axis < x.rank; ++axis)
+    end += (x.sizes[axis] - 1) * std::max<int64_t>(x.strides[axis], 0);
   for (int64_t tap = 0; tap < shape_.taps; ++tap) {
     for (const void*& slot : std::span(task.table.tap(tap), task.rows)) {
+      if (end - reinterpret_cast<uintptr_t>(slot) >= static_cast<uintptr_t>(length)) continue;
       std::memset(row + length - kQuad, 0, kQuad);
       slot = std::memcpy(row, slot, shape_.depth);
       row += length;

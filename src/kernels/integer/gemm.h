@@ -26,6 +26,7 @@ class IntegerGemm {
   void run(const Call& call, Locate locate) const;
 
   int32_t zero_point() const { return zero_point_; }
+  int64_t most_rows() const { return tasks_.most_rows(); }
   bool has_safe_pairs() const { return has_safe_pairs_; }
   const LayerResults& results() const { return results_; }
 

@@ -49,6 +49,13 @@ Status LayerResults::bind(Binding& binding, int axis, int64_t out_stride, int64_
   RL_TRY(levels_.bind(binding, dtype_));
   activation_.low = static_cast<float>(levels_.low);
   activation_.high = static_cast<float>(levels_.high);
+  table_ = binding.get(Step::kTable);
+  RL_EXPECT(table_.empty() || (table_.size() == UINT8_MAX + 1 && dtype_ == DType::kUint8));
+  if constexpr (!kIsSmallBuild) {
+    std::ranges::transform(table_, byte_table_.begin(),
+                           [](int64_t entry) { return static_cast<uint8_t>(entry); });
+    look_up_ = binding.microkernels.function(micro::kLookUp, {DType::kUint8});
+  }
   return {};
 }
 
@@ -89,7 +96,18 @@ void LayerResults::apply(const Epilogue& epilogue, int64_t row, float* sums, int
 }
 
 void LayerResults::finish(const Call& call, const LayerOffsets& at, int64_t rows, int64_t columns) const {
-  activation_.finish(StridedSpan(call.output(), 1).at(at.out), rows, columns, out_stride_);
+  if (table_.empty())
+    return activation_.finish(StridedSpan(call.output(), 1).at(at.out), rows, columns, out_stride_);
+  const int64_t together = columns == out_stride_ ? rows : 1;
+  for (int64_t row = 0; row < rows; row += together) {
+    const std::span<uint8_t> bytes(call.output().as<uint8_t>() + at.out + row * out_stride_,
+                                   together * columns);
+    if (!kIsSmallBuild && look_up_ != nullptr) {
+      look_up_(bytes.data(), byte_table_.data(), bytes.data(), std::ssize(bytes));
+    } else {
+      for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(table_[byte]);
+    }
+  }
 }
 
 }  // namespace rushlight::kernels

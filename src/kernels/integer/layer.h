@@ -5,6 +5,7 @@
 #include "kernels/gemm_tasks.h"
 #include "kernels/integer/levels.h"
 #include "kernels/row_op.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 
@@ -35,7 +36,7 @@ class LayerResults {
   Status bind(Binding& binding, int axis, int64_t out_stride, int64_t residual_stride);
 
   int64_t blocks() const { return blocks_; }
-  const Activation& activation() const { return activation_; }
+
   bool fits_microkernel() const { return dtype_ == DType::kUint8 || dtype_ == DType::kFloat32; }
 
   /// For the results from `at` on.
@@ -55,6 +56,10 @@ class LayerResults {
   float residual_scale_;
   Levels levels_;
   Activation activation_;
+  std::span<const int64_t> table_;
+  /// The same as bytes, for a microkernel.
+  std::array<uint8_t, kIsSmallBuild ? 1 : UINT8_MAX + 1> byte_table_;
+  FunctionOf<micro::kLookUp> look_up_ = nullptr;
 };
 
 }  // namespace rushlight::kernels

@@ -21,6 +21,10 @@ inline Status bind_level(Binding& binding, const steps::Integer& key, DType dtyp
   return {};
 }
 
+inline Status nan_refusal() {
+  return failure(ErrorKind::kInput, "a number is NaN, which no integer stands for");
+}
+
 /// The integers that a step's output may hold.
 struct Levels {
   int32_t low;

@@ -8,18 +8,19 @@ namespace rushlight::kernels {
 namespace {
 
 /// A window's weights for one vector of channels, as floats.
-template <class Pixels, int kSize, int kRows>
+template <class Pixels, int kSize, int kRows, class Lanes>
 struct FloatTaps {
   using Sum = Vec;
 
   Vec weights[kRows][kSize];
   Vec start;
+  Lanes lanes;
 
-  [[gnu::always_inline]] FloatTaps(const WindowRow& w, int64_t channel)
-      : start(Pixels::start(w, channel, AllLanes{})) {
+  [[gnu::always_inline]] FloatTaps(const WindowRow& w, int64_t channel, Lanes lanes)
+      : start(Pixels::start(w, channel, lanes)), lanes(lanes) {
     RL_UNROLL for (int row = 0; row < kRows; ++row) {
       RL_UNROLL for (int tap = 0; tap < kSize; ++tap) weights[row][tap] =
-          Pixels::read_weights(w.weights[row], tap * w.weight_stride + channel, AllLanes{});
+          Pixels::read_weights(w.weights[row], tap * w.weight_stride + channel, lanes);
     }
   }
 
@@ -29,7 +30,7 @@ struct FloatTaps {
                                   Vec* sums) const {
     if (!is_inside) return;
     RL_UNROLL for (int row = 0; row < kRows; ++row) {
-      const Vec x = Pixels::read(w, rows[row], at, AllLanes{});
+      const Vec x = Pixels::read(w, rows[row], at, lanes);
       RL_UNROLL for (int i = 0; i * kStride + kTap < kSize; ++i) sums[i] =
           fma(x, weights[row][i * kStride + kTap], sums[i]);
     }
@@ -48,7 +49,7 @@ struct QuadTaps {
   Quads padding;
   Quads start{};
 
-  [[gnu::always_inline]] QuadTaps(const WindowRow& w, int64_t channel)
+  [[gnu::always_inline]] QuadTaps(const WindowRow& w, int64_t channel, AllLanes /*lanes*/)
       : padding(shifted(Quads{} + w.zero_point * 0x01010101U)) {
     RL_UNROLL for (int quad = 0; quad < kQuads; ++quad) {
       RL_UNROLL for (int tap = 0; tap < kSize; ++tap) {
@@ -90,13 +91,15 @@ struct Results {
 
   static bool can_write(const Epilogue& e) { return e.addend == nullptr; }
 
-  Results(const Epilogue& e, int64_t channel)
+  Results(const Epilogue& e, int64_t channel, auto /*lanes*/)
       : low(splat(e.low)),
         high(splat(e.high)),
         out(static_cast<float*>(e.out) + channel),
         stride(e.out_stride) {}
 
-  void write(Vec sum, int64_t pixel) const { store(out + pixel * stride, clamp(sum, low, high)); }
+  void write(Vec sum, int64_t pixel, auto lanes) const {
+    lanes.write(out + pixel * stride, clamp(sum, low, high));
+  }
 };
 
 template <>
@@ -110,38 +113,39 @@ struct Results<BytePixels> {
 
   static bool can_write(const Epilogue& e) { return e.rounds_to_bytes && e.addend == nullptr; }
 
-  Results(const Epilogue& e, int64_t channel)
-      : scale(load(e.scale + channel)),
-        bias(e.bias != nullptr ? load(e.bias + channel) : Vec{}),
+  Results(const Epilogue& e, int64_t channel, auto lanes)
+      : scale(lanes.read(e.scale + channel)),
+        bias(e.bias != nullptr ? lanes.read(e.bias + channel) : Vec{}),
         low(splat(e.low)),
         high(splat(e.high)),
         out(static_cast<uint8_t*>(e.out) + channel),
         stride(e.out_stride) {}
 
-  void write(Vec sum, int64_t pixel) const {
-    store_bytes(out + pixel * stride, round_between(sum * scale + bias, low, high));
+  void write(Vec sum, int64_t pixel, auto lanes) const {
+    lanes.write(out + pixel * stride, round_between(sum * scale + bias, low, high));
   }
 };
 
 /// One vector of channels on its way along the row, with its weights in registers. Each input is loaded once,
 /// and goes into the sums of all windows that are open over it.
-template <class Pixels, int kSize, int kStride, int kRows>
+template <class Pixels, int kSize, int kStride, int kRows, class Lanes>
 struct Roller {
-  using Taps = std::conditional_t<kQuadsAreExact && std::is_same_v<Pixels, BytePixels>,
-                                  QuadTaps<Sums, kSize, kRows>, FloatTaps<Pixels, kSize, kRows>>;
+  using Taps = std::conditional_t<kQuadsAreExact && std::is_same_v<Pixels, BytePixels> &&
+                                      std::is_same_v<Lanes, AllLanes>,
+                                  QuadTaps<Sums, kSize, kRows>, FloatTaps<Pixels, kSize, kRows, Lanes>>;
   static constexpr int kOpen = (kSize + kStride - 1) / kStride;
 
   Taps taps;
   Results<Pixels> results;
   typename Taps::Sum sums[kOpen];
 
-  [[gnu::always_inline]] Roller(const WindowRow& w, int64_t channel)
-      : taps(w, channel), results(w.epilogue, channel) {
+  [[gnu::always_inline]] Roller(const WindowRow& w, int64_t channel, Lanes lanes)
+      : taps(w, channel, lanes), results(w.epilogue, channel, lanes) {
     RL_UNROLL for (auto& sum : sums) sum = taps.start;
   }
 
-  [[gnu::always_inline]] void close_window(int64_t pixel) {
-    if (pixel >= 0) results.write(Taps::as_floats(sums[kOpen - 1]), pixel);
+  [[gnu::always_inline]] void close_window(int64_t pixel, Lanes lanes) {
+    if (pixel >= 0) results.write(Taps::as_floats(sums[kOpen - 1]), pixel, lanes);
     // Clang would make a loop into a move of memory.
     for_constants<kOpen - 1>([&](auto i) __attribute__((always_inline)) {
       sums[kOpen - 1 - i] = sums[kOpen - 2 - i];
@@ -151,13 +155,13 @@ struct Roller {
 };
 
 /// Rolls one or two vectors, from `channel` on.
-template <class Pixels, int kSize, int kStride, int kRows, int... kVector>
-[[gnu::noinline]] void roll(const WindowRow& arguments, int64_t channel) {
-  using Each = Roller<Pixels, kSize, kStride, kRows>;
+template <class Pixels, int kSize, int kStride, int kRows, int... kVector, class Lanes = AllLanes>
+[[gnu::noinline]] void roll(const WindowRow& arguments, int64_t channel, Lanes lanes = {}) {
+  using Each = Roller<Pixels, kSize, kStride, kRows, Lanes>;
   const WindowRow w = arguments;
   const void* rows[kRows];
   RL_UNROLL for (int row = 0; row < kRows; ++row) rows[row] = w.rows[row];
-  Each rollers[] = {Each(arguments, channel + int64_t{kVector} * kLanes)...};
+  Each rollers[] = {Each(arguments, channel + int64_t{kVector} * kLanes, lanes)...};
   for (int64_t pixel = 1 - Each::kOpen, column = -w.padding; pixel < w.out_width; ++pixel) {
     for_constants<kStride>([&](auto phase) __attribute__((always_inline)) {
       const bool is_inside = static_cast<uint64_t>(column) < static_cast<uint64_t>(w.in_width);
@@ -167,12 +171,16 @@ template <class Pixels, int kSize, int kStride, int kRows, int... kVector>
        ...);
       ++column;
     });
-    (rollers[kVector].close_window(pixel), ...);
+    (rollers[kVector].close_window(pixel, lanes), ...);
   }
 }
 
 template <class Pixels, int kSize, int kStride, int kRows>
 void roll_depthwise(const WindowRow& w) {
+  if constexpr (kSize == 3 && kLanes > 4) {
+    if (w.channels < kLanes)
+      return roll<Pixels, kSize, kStride, kRows, 0>(w, 0, FirstLanes{static_cast<int>(w.channels)});
+  }
   int64_t next = 0;
   // Where 32 registers hold two, each hides the latency of the other's sums.
   constexpr bool kHasRoom = std::is_same_v<Pixels, FloatPixels> || kMultiplier == Multiplier::kBroadcast;
@@ -199,10 +207,41 @@ inline bool try_rolling(const WindowRow& w) {
   return false;
 }
 
+inline constexpr int kMostRollingRows = 7;
+
+/// With a stride of 1, a dilated window is a plain one over every so many pixels.
+template <class Pixels>
+void for_each_phase(const WindowRow& w, void (*body)(const WindowRow&)) {
+  constexpr bool kHasBytes = std::is_same_v<Pixels, BytePixels>;
+  constexpr int64_t kBytes = kHasBytes ? 1 : sizeof(float);
+  const int64_t out_bytes = w.epilogue.rounds_to_bytes ? 1 : sizeof(float);
+  const void* rows[kMostRollingRows];
+  WindowRow part = w;
+  part.rows = rows;
+  part.dilation = 1;
+  part.in_stride *= w.dilation;
+  part.epilogue.out_stride *= w.dilation;
+  for (int64_t phase = 0; phase < w.dilation; ++phase) {
+    part.padding = (w.padding - phase + w.dilation - 1) / w.dilation;
+    const int64_t start = phase - w.padding + part.padding * w.dilation;
+    part.in_width = (w.in_width - start + w.dilation - 1) / w.dilation;
+    part.out_width = (w.out_width - phase + w.dilation - 1) / w.dilation;
+    for (int64_t row = 0; row < w.row_count; ++row)
+      rows[row] =
+          static_cast<const std::byte*>(w.rows[row]) + (part.in_width > 0 ? start : 0) * w.in_stride * kBytes;
+    part.epilogue.out = static_cast<std::byte*>(w.epilogue.out) + phase * w.epilogue.out_stride * out_bytes;
+    body(part);
+  }
+}
+
 template <class Pixels>
 void depthwise(const WindowRow& w) {
   if constexpr (!kIsSmallBuild) {
-    if (w.dilation == 1 && w.channels >= kLanes && Results<Pixels>::can_write(w.epilogue) &&
+    if (w.dilation > 1 && w.stride == 1 && w.row_count <= kMostRollingRows && w.epilogue.addend == nullptr &&
+        w.out_width >= 2 * w.dilation)
+      return for_each_phase<Pixels>(w, depthwise<Pixels>);
+    if (w.dilation == 1 && (w.channels >= kLanes || (w.size == 3 && kLanes > 4)) &&
+        Results<Pixels>::can_write(w.epilogue) &&
         (try_rolling<Pixels, 3, 1>(w) || try_rolling<Pixels, 3, 2>(w) || try_rolling<Pixels, 5, 1>(w) ||
          try_rolling<Pixels, 5, 2>(w) || try_rolling<Pixels, 7, 1>(w)))
       return;

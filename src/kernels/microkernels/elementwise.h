@@ -42,6 +42,8 @@ template <class Rows>
 constexpr void list_elementwise(Rows& rows) {
   rows.unary("clamp", [](Vec x, Vec low, Vec high) { return clamp(x, low, high); });
   rows.unary("leaky_relu", [](Vec x, Vec slope, Vec) { return x > 0 ? x : x * slope; });
+  rows.unary("affine", [](Vec x, Vec factor, Vec term) { return x * factor + term; });
+  rows.unary("abs", [](Vec x, Vec, Vec) { return abs(x); });
   rows.unary("sqrt", [](Vec x, Vec, Vec) { return sqrt(x); });
   rows.unary("rsqrt", [](Vec x, Vec, Vec) { return 1 / sqrt(x); });
   rows.unary("exp", [](Vec x, Vec, Vec) { return exp(x); });
@@ -68,6 +70,7 @@ constexpr void list_elementwise(Rows& rows) {
   rows.binary("sub", [](Vec a, Vec b) { return a - b; });
   rows.binary("mul", [](Vec a, Vec b) { return a * b; });
   rows.binary("div", [](Vec a, Vec b) { return a / b; });
+  rows.binary("prelu", [](Vec x, Vec slope) { return x > 0 ? x : x * slope; });
   rows.binary("max", [](Vec a, Vec b) { return maximum(a, b); });
   rows.binary("min", [](Vec a, Vec b) { return minimum(a, b); });
 }

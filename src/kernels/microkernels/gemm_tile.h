@@ -91,6 +91,13 @@ template <int kDepth, int kRows, int kVectors, class V>
   });
 }
 
+template <int kRows>
+inline bool all_point_to(const void* const* pointers, const void* target) {
+  bool do_all = true;
+  RL_UNROLL for (int r = 0; r < kRows; ++r) do_all &= pointers[r] == target;
+  return do_all;
+}
+
 template <int kRows, int kVectors>
 void gemm_tile(const GemmTile& tile) {
   Vec sums[kRows][kVectors]{};
@@ -99,6 +106,10 @@ void gemm_tile(const GemmTile& tile) {
   const void* const* pointers = tile.rows;
   int64_t taps = tile.taps;
   do {
+    if (tile.zeros != nullptr && all_point_to<kRows>(pointers, tile.zeros)) {
+      walk.weights += tile.depth * kPanel;
+      continue;
+    }
     const float* rows[kRows];
     RL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = static_cast<const float*>(pointers[r]) + end;
     int64_t k = -tile.depth;

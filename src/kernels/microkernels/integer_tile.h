@@ -84,8 +84,9 @@ template <int kRows, class Lanes>
 }
 
 template <int kRows, int kVectors>
-[[gnu::always_inline]] inline void finish_tile(const IntegerBlock& block, const Sums (&sums)[kVectors][kRows],
-                                               int64_t row) {
+[[gnu::always_inline]] inline void finish_tile(const IntegerBlock& arguments,
+                                               const Sums (&sums)[kVectors][kRows], int64_t row) {
+  const IntegerBlock block = arguments;
   RL_UNROLL for (int v = 0; v < kVectors; ++v) {
     const int64_t column = int64_t{v} * kLanes;
     if (!kIsSmallBuild && (v + 1 < kVectors || block.columns - column == kLanes)) {
@@ -164,15 +165,19 @@ template <class Quads, int kRows, int kVectors>
       add_tap<Quads>(sums, rows, length, weights, block.panel_stride, prefetcher);
     }
   } while (++tap != block.taps);
-  finish_tile(block, sums, row);
+  // Or the compiler keeps the epilogue's numbers in registers from tile to tile, and spills the weights.
+  const IntegerBlock* unknown = &block;
+  asm volatile("" : "+r"(unknown));
+  finish_tile(*unknown, sums, row);
 }
 
 template <class Quads, int kVectors>
-void integer_gemm(const IntegerBlock& arguments) {
-  const IntegerBlock block = arguments;
+void integer_gemm(const IntegerBlock& block) {
   constexpr int64_t kStepBytes = (int64_t{kVectors} * kLanes + kPanel - 1) / kPanel * kPanel * kQuad;
   // A narrow tile takes more rows, to have enough sums for the multipliers.
-  constexpr int kRows = 2 * kVectors <= kTileVectors ? 2 * kIntegerRows : kIntegerRows;
+  constexpr int kRows = 2 * kVectors <= kTileVectors                          ? 2 * kIntegerRows
+                        : kVectors == 3 && kQuadsAreExact && kLanes == kPanel ? 6
+                                                                              : kIntegerRows;
   const int64_t whole_tiles = block.row_count / kRows;
   Prefetcher prefetcher{
       address_of(block.prefetch),

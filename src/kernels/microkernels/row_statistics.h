@@ -37,31 +37,6 @@ inline double sum_row(int64_t count, Term term) {
   return total;
 }
 
-inline void normalize(const NormRow& arguments) {
-  const NormRow row = arguments;
-  const double share = 1 / static_cast<double>(row.count);
-  Vec mean{};
-  if (row.centered && row.count > 0) {
-    // Measured from its first number, a constant row has an exact mean. A tiny epsilon would enlarge any
-    // error.
-    const float first = row.x[0];
-    mean = splat(static_cast<float>(first + share * sum_row(row.count, [&](int64_t i, auto lanes) {
-                                              return lanes.read(row.x + i) - first;
-                                            })));
-  }
-  const double variance = share * sum_row(row.count, [&](int64_t i, auto lanes) {
-                            const Vec deviation = lanes.read(row.x + i) - mean;
-                            return deviation * deviation;
-                          });
-  const Vec factor = splat(1 / __builtin_sqrtf(static_cast<float>(variance) + row.epsilon));
-  for_vectors(row.count, [&](int64_t i, auto lanes) {
-    Vec y = (lanes.read(row.x + i) - mean) * factor;
-    if (row.weight != nullptr) y *= lanes.read(row.weight + i);
-    if (row.bias != nullptr) y += lanes.read(row.bias + i);
-    lanes.write(row.out + i, y);
-  });
-}
-
 inline float largest(const float* x, int64_t count) {
   return fold_row(
       count, splat(-kInfinity), [&](int64_t i, auto lanes) { return lanes.read(x + i); },

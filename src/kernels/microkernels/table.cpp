@@ -8,7 +8,8 @@
 #include "kernels/microkernels/gemm_tile.h"
 #include "kernels/microkernels/integer_tile.h"
 #include "kernels/microkernels/interleave.h"
-#include "kernels/microkernels/row_statistics.h"
+#include "kernels/microkernels/normalize.h"
+#include "kernels/microkernels/planar_tile.h"
 #include "kernels/microkernels/winograd_tile.h"
 #include "steps/all.h"
 #ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
@@ -55,16 +56,16 @@ constexpr uint16_t kTileColumns = kTileVectors * kLanes;
 template <class Points>
 constexpr void list_winograd(Rows& rows, ElementTypes types, uint8_t group) {
   rows.add<winograd_inputs<Points>>(micro::kWinogradInputs, types);
-  rows.add<winograd_products<Points>>(
-      micro::kWinogradProducts, types, {kWinogradGroup, kWinogradColumns},
-      {.panel = kPanel, .group = group, .transforms_in_registers = kHoldsLoneRow});
+  rows.add<winograd_weights<Points>>(micro::kWinogradWeights, types);
+  rows.add<winograd_products<Points>>(micro::kWinogradProducts, types, {2, kWinogradPanels * kPanel},
+                                      {kPanel, group});
   rows.add<winograd_results<Points>>(micro::kWinogradResults, types);
 }
 
 constexpr void list_floats(Rows& rows) {
   constexpr bool kConvolves = is_selected<steps::Conv, steps::InvertedResidual>();
   constexpr bool kAttends = is_selected<steps::Attention, steps::CachedAttention>();
-  if (kConvolves || is_selected<steps::Matmul, steps::Attention>()) {
+  if (kConvolves || is_selected<steps::Matmul, steps::Attention, steps::Recurrence>()) {
     rows.add<gemm>(micro::kGemm, {}, {kGemmRows, kTileColumns}, {kPanel, 1});
 #ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
     // Sums in float16 are added up in float32 after 128 products.
@@ -74,17 +75,21 @@ constexpr void list_floats(Rows& rows) {
   if (kConvolves) {
     rows.add<depthwise<FloatPixels>>(micro::kDepthwise);
     rows.add<interleave_floats>(micro::kInterleave);
-    if (!kIsSmallBuild) list_winograd<FloatPoints>(rows, {}, 1);
+    if (!kIsSmallBuild) {
+      list_winograd<FloatPoints>(rows, {}, 1);
+      rows.add<planar_product<FloatWords>>(micro::kPlanarProduct, {}, {FloatWords::kRows, kTileColumns});
+    }
   }
   if (is_selected<steps::Pool>()) {
     rows.add<max_pool>(micro::kMaxPool);
     rows.add<sum_pool<FloatPixels>>(micro::kSumPool);
   }
   if (is_selected<steps::Norm>()) rows.add<normalize>(micro::kNormalize);
-  if (is_selected<steps::Softmax>()) rows.add<largest>(micro::kLargest);
-  if (is_selected<steps::Softmax, steps::CachedAttention>()) rows.add<exp_and_sum>(micro::kExpAndSum);
+  if (is_selected<steps::Softmax>()) rows.add<softmax>(micro::kSoftmax);
+  if (is_selected<steps::GroupMoments>()) rows.add<column_moments>(micro::kColumnMoments);
+  if (is_selected<steps::CachedAttention>()) rows.add<exp_and_sum>(micro::kExpAndSum);
   if (is_selected<steps::Reduce, steps::InvertedResidual>()) rows.add<sum_rows>(micro::kSumRows);
-  if (kAttends || is_selected<steps::Softmax, steps::InvertedResidual>()) rows.add<scale>(micro::kScale);
+  if (kAttends || is_selected<steps::InvertedResidual>()) rows.add<scale>(micro::kScale);
   if (kAttends) rows.add<online_softmax>(micro::kOnlineSoftmax);
   if (is_selected<steps::CachedAttention>()) {
     constexpr TileShape kTile{kCacheRows, kTileColumns};
@@ -130,6 +135,9 @@ constexpr void list_integers(Rows& rows) {
   if (is_selected<steps::IntegerConv>()) {
     rows.add<depthwise<BytePixels>>(micro::kDepthwise, micro::kBytes);
     if (!kIsSmallBuild) rows.add<interleave_bytes>(micro::kInterleave, {kUint8});
+    if constexpr (!kIsSmallBuild && kMultiplier != Multiplier::kByColumn)
+      rows.add<planar_product<ByteWords>>(micro::kPlanarProduct, micro::kBytes,
+                                          {ByteWords::kRows, kTileColumns});
     // Against a dot product of bytes it would save only half, and spend that on its transforms. NEON lacks
     // the product of pairs that it needs.
     if constexpr (kHasByteInstructions && !kQuadsAreExact && kMultiplier == Multiplier::kBroadcast)
@@ -139,15 +147,17 @@ constexpr void list_integers(Rows& rows) {
     if (is_selected("max")) rows.add<byte_max_pool>(micro::kMaxPool, {kUint8});
     if (is_selected("mean")) rows.add<sum_pool<BytePixels>>(micro::kSumPool, {kUint8});
   }
-  if (is_selected<steps::Quantize, steps::IntegerPool, steps::CacheWrite>())
+  if (is_selected<steps::Quantize, steps::IntegerPool, steps::CacheWrite, steps::FusedElementwise>())
     rows.add<quantize>(micro::kQuantize);
   if (is_selected<steps::Dequantize>()) rows.add<dequantize>(micro::kDequantize, {kUint8});
-  if (is_selected<steps::ChooseScale>()) rows.add<find_range>(micro::kFindRange);
+  if (is_selected<steps::ChooseScale, steps::FusedElementwise>()) rows.add<find_range>(micro::kFindRange);
   if (is_selected<steps::IntegerBinary>()) {
     rows.add<add_bytes>(micro::kIntegerAdd, {kUint8});
     rows.add<multiply_bytes>(micro::kIntegerMul, {kUint8});
   }
-  if (is_selected<steps::LookUp>()) rows.add<look_up<Bytes>>(micro::kLookUp, {kUint8});
+  if (is_selected<steps::LookUp>() ||
+      (!kIsSmallBuild && is_selected<steps::IntegerConv, steps::IntegerMatmul>()))
+    rows.add<look_up<Bytes>>(micro::kLookUp, {kUint8});
   if (is_selected<steps::BlockMatmul>()) {
     rows.add<round_blocks>(micro::kRoundBlocks);
     list_block_gemms<4>(rows);

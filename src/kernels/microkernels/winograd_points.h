@@ -29,14 +29,17 @@ struct FloatPoints {
     return lanes.read(static_cast<const float*>(pixel) + word);
   }
 
+  /// Gives the function that stores one vector of columns of a pixel.
   template <class Lanes>
-  static void finish(const WinogradResults& /*w*/, const Epilogue& e, Vec sum, int64_t pixel, int64_t column,
-                     int64_t /*slot*/, Lanes lanes) {
-    if (e.bias != nullptr) sum += lanes.read(e.bias + column);
-    if (e.addend != nullptr)
-      sum += lanes.read(static_cast<const float*>(e.addend) + pixel * e.addend_stride + column);
-    lanes.write(static_cast<float*>(e.out) + pixel * e.out_stride + column,
-                clamp(sum, splat(e.low), splat(e.high)));
+  static auto finisher(const WinogradResults& /*w*/, const Epilogue& e, int64_t column, Lanes lanes) {
+    const Vec bias = e.bias != nullptr ? lanes.read(e.bias + column) : Vec{};
+    return [&e, column, lanes, bias, low = splat(e.low), high = splat(e.high)](Vec sum, int64_t pixel,
+                                                                               int64_t /*slot*/) {
+      sum += bias;
+      if (e.addend != nullptr)
+        sum += lanes.read(static_cast<const float*>(e.addend) + pixel * e.addend_stride + column);
+      lanes.write(static_cast<float*>(e.out) + pixel * e.out_stride + column, clamp(sum, low, high));
+    };
   }
 };
 
@@ -75,14 +78,15 @@ struct IntegerPoints {
   }
 
   template <class Lanes>
-  [[gnu::always_inline]] static void finish(const WinogradResults& w, const Epilogue& e, Sums scaled,
-                                            int64_t pixel, int64_t column, int64_t slot, Lanes lanes) {
-    constexpr uint32_t kInverseOfNine = 0x38e38e39;
-    IntVec sum = reinterpret_cast<IntVec>(scaled * kInverseOfNine) >> 6;
-    if (!w.is_first_part) sum += load_as<IntVec>(w.carried + slot);
-    if (!w.is_last_part) return store_as(w.carried + slot, sum);
-    Vec numbers[] = {to_floats(sum)};
-    finish_sums(e, numbers, pixel, column, lanes);
+  static auto finisher(const WinogradResults& w, const Epilogue& e, int64_t column, Lanes lanes) {
+    return [&w, &e, column, lanes ](Sums scaled, int64_t pixel, int64_t slot) __attribute__((always_inline)) {
+      constexpr uint32_t kInverseOfNine = 0x38e38e39;
+      IntVec sum = reinterpret_cast<IntVec>(scaled * kInverseOfNine) >> 6;
+      if (!w.is_first_part) sum += load_as<IntVec>(w.carried + slot);
+      if (!w.is_last_part) return store_as(w.carried + slot, sum);
+      Vec numbers[] = {to_floats(sum)};
+      finish_sums(e, numbers, pixel, column, lanes);
+    };
   }
 };
 

@@ -35,6 +35,17 @@ inline Vec load_first(const float* from, int count) {
 }
 inline void store_first(float* to, Vec x, int count) { _mm512_mask_storeu_ps(to, first_lanes(count), x); }
 
+#ifdef __AVX512VL__
+inline IntVec load_first_bytes(const uint8_t* from, int count) {
+  return reinterpret_cast<IntVec>(
+      _mm512_maskz_cvtepu8_epi32(kEveryLane, _mm_maskz_loadu_epi8(first_lanes(count), from)));
+}
+inline void store_first_bytes(uint8_t* to, IntVec x, int count) {
+  _mm_mask_storeu_epi8(to, first_lanes(count),
+                       _mm512_maskz_cvtepi32_epi8(kEveryLane, reinterpret_cast<__m512i>(x)));
+}
+#endif
+
 inline IntVec load_bytes(const uint8_t* from) {
   return reinterpret_cast<IntVec>(
       _mm512_maskz_cvtepu8_epi32(kEveryLane, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from))));

@@ -126,6 +126,33 @@ inline float sum_of_lanes(Vec x) {
   return fold_lanes(x, [](Vec a, Vec b) { return a + b; });
 }
 
+/// Fewer than twice `kPiece` bytes, in pieces of fixed sizes. A call of `memcpy` would cost more, and spill
+/// the registers.
+template <int kPiece>
+[[gnu::always_inline]] inline void move_few_bytes(const uint8_t* from, uint8_t* to, int count) {
+  if (count >= kPiece) {
+    __builtin_memcpy(to, from, kPiece);
+    __builtin_memcpy(to + count - kPiece, from + count - kPiece, kPiece);
+  } else if constexpr (kPiece > 1) {
+    move_few_bytes<kPiece / 2>(from, to, count);
+  }
+}
+
+/// As `load_bytes` and `store_bytes`, for the first lanes. An instruction set may overload them with masks.
+template <class Count>
+inline IntVec load_first_bytes(const uint8_t* from, Count count) {
+  uint8_t bytes[kLanes]{};
+  move_few_bytes<kLanes>(from, bytes, count);
+  return load_bytes(bytes);
+}
+
+template <class Count>
+inline void store_first_bytes(uint8_t* to, IntVec x, Count count) {
+  uint8_t bytes[kLanes];
+  store_bytes(bytes, x);
+  move_few_bytes<kLanes>(bytes, to, count);
+}
+
 /// Lets one loop body serve both whole vectors and the few lanes at the end.
 struct AllLanes {
   static constexpr int count = kLanes;  // NOLINT(readability-identifier-naming)
@@ -143,17 +170,8 @@ struct FirstLanes {
   Vec read(const float* from) const { return load_first(from, count); }
   void write(float* to, Vec x) const { store_first(to, x, count); }
 
-  IntVec read(const uint8_t* from) const {
-    uint8_t bytes[kLanes]{};
-    __builtin_memcpy(bytes, from, count);
-    return load_bytes(bytes);
-  }
-
-  void write(uint8_t* to, IntVec x) const {
-    uint8_t bytes[kLanes];
-    store_bytes(bytes, x);
-    __builtin_memcpy(to, bytes, count);
-  }
+  IntVec read(const uint8_t* from) const { return load_first_bytes(from, count); }
+  void write(uint8_t* to, IntVec x) const { store_first_bytes(to, x, count); }
 
   /// `x` in the lanes that count, and `filler` in the others.
   Vec or_else(Vec x, Vec filler) const {

@@ -2,6 +2,7 @@
 // into any other, and a `quantize` after it then folds into its scales.
 
 #include "backends/cpu/integer/integer.h"
+#include "compiler/evaluate.h"
 
 namespace rushlight::cpu {
 namespace {
@@ -115,12 +116,26 @@ Values give_integers(const Node& node) {
   return {emit_for(*layer, *layer->primitive, inputs, node.outputs[0], attributes)};
 }
 
+Values take_table(const Node& node) {
+  const Value x = node.inputs[steps::LookUp::kX];
+  const Node* layer = x.node().is(kIntegerConv) || x.node().is(kIntegerMatmul)
+                          ? single_use_producer(*x.node().primitive, x)
+                          : nullptr;
+  if (layer == nullptr || layer->has(steps::IntegerLayer::kTable) || x.dtype() != DType::kUint8 ||
+      x.type() != node.outputs[0])
+    return {};
+  const Bytes bytes = compiler::evaluate(node.inputs[steps::LookUp::kTable]);
+  const std::span<const uint8_t> table = compiler::elements_of<uint8_t>(bytes);
+  return {remake(*layer, layer->inputs, {{steps::IntegerLayer::kTable, Ints(table.begin(), table.end())}})};
+}
+
 }  // namespace
 
 List<Rule> layer_rules() {
   return {{"convolve integers", &kConv, make_integer_layer},
           {"multiply matrices of integers", &kMatmul, make_integer_layer},
-          {"let a layer give integers", &kQuantize, give_integers}};
+          {"let a layer give integers", &kQuantize, give_integers},
+          {"let a layer look its results up", &kLookUp, take_table}};
 }
 
 }  // namespace rushlight::cpu

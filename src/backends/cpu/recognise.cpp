@@ -1,0 +1,48 @@
+// Finds the layers that the CPU has a better form for than the one that all targets share.
+
+#include "backends/cpu/rules.h"
+
+namespace rushlight::cpu {
+namespace {
+
+Values recognise_prelu(const Node& node) {
+  const Value x = node.inputs[steps::Select::kA];
+  const Node* is_positive = of_kind(kBinary, "less", node.inputs[steps::Select::kCondition]);
+  const Node* scaled = of_kind(kBinary, "mul", node.inputs[steps::Select::kB]);
+  if (is_positive == nullptr || scaled == nullptr || x.dtype() != DType::kFloat32 ||
+      literal_of(is_positive->inputs[0]) != 0 || is_positive->inputs[1] != x || !scaled->inputs.contains(x))
+    return {};
+  const Value slope = scaled->inputs[scaled->inputs[0] == x ? 1 : 0];
+  return {emit(kBinary, {x, slope}, x.type(), {{steps::WithKind::kKind, "prelu"}})};
+}
+
+/// As rows, the groups of channels-last data would take a copy each way. Their statistics need none, and the
+/// rest is elementwise, so it fuses with what follows.
+Values split_group_norm(const Node& node) {
+  const Node* norm = single_use_producer(kNorm, node.inputs[0]);
+  const Shape& shape = node.outputs[0].shape;
+  if (norm == nullptr || node.is_static || norm->optional(steps::Norm::kWeight) ||
+      norm->optional(steps::Norm::kBias) || !norm->get(steps::Norm::kCentered))
+    return {};
+  const Value rows = norm->inputs[0];
+  if (rows.dtype() != DType::kFloat32 || rows.rank() != 3 || shape.size() < 3 || shape[0] != rows.size(0) ||
+      rows.count().high() == 0 || rows.size(1).low() == 0 || floor_mod(shape[1], rows.size(1)) != 0)
+    return {};
+  const Value x = reshape(rows, shape);
+  const Type type{DType::kFloat32, shape.before(2) + Shape{1}};
+  Node& moments = add_node(kPrimitive<steps::GroupMoments>,
+                           {reshape(rows, shape.before(2) + Shape{product(shape.from(2))})}, {type, type},
+                           {{steps::GroupMoments::kGroups, rows.size(1)},
+                            {steps::GroupMoments::kEpsilon, norm->get(steps::Norm::kEpsilon)}});
+  const Shape by_channel = shape.before(2) + Shape(shape.size() - 2, 1);
+  return {(x - reshape({moments, 0}, by_channel)) * reshape({moments, 1}, by_channel)};
+}
+
+}  // namespace
+
+List<Rule> own_recognitions() {
+  return {{"recognise PReLU", &kSelect, recognise_prelu},
+          {"split a group norm", &kReshape, split_group_norm}};
+}
+
+}  // namespace rushlight::cpu
