@@ -160,8 +160,8 @@ void add_windows(Drivers& drivers, Memory& m) {
   });
   add(drivers, micro::kPlanarProduct, [&](auto function, const MicrokernelRow& row) {
     function({as<uint32_t>(m.x) + 1, as<int32_t>(m.zeros), kDepth, as<std::byte>(m.zeros), kAlignment,
-              row.tile.rows, kDepth, as<int32_t>(m.zeros), 0, epilogue(m, row)});
-    return kDepth * (row.types.input == DType::kUint8 ? kQuad : 1) * row.tile.rows * kDepth;
+              row.tile.rows, row.tile.columns, as<int32_t>(m.zeros), 0, epilogue(m, row)});
+    return kDepth * (row.types.input == DType::kUint8 ? kQuad : 1) * row.tile.rows * row.tile.columns;
   });
 }
 

@@ -16,8 +16,12 @@ FAMILIES = {
 }
 FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names.split()}
 NAMES = list(FAMILY_OF)
-# Those that people quantize with fixed scales: convolutions over one input of floats.
-QUANTIZED = ["shufflenet", "resnext50", "regnet_x", "repvgg", "inception_v3", "ghostnet", "hrnet", "deit", "unet", "deeplab", "fcn_dilated", "yolo", "feature_pyramid", "espcn", "fsrcnn", "edsr", "dncnn", "r2plus1d", "unet_3d", "resnet_batch8", "keyword_ds_cnn", "keyword_temporal"]
+# Those that people quantize with fixed scales: models of one input of floats.
+_QUANTIZED = (
+    "shufflenet resnext50 regnet_x repvgg inception_v3 ghostnet hrnet deit unet deeplab fcn_dilated yolo "
+    "feature_pyramid espcn fsrcnn edsr dncnn r2plus1d unet_3d resnet_batch8 keyword_ds_cnn keyword_temporal"
+)
+QUANTIZED = _QUANTIZED.split()
 # For a model that is exported with varying sizes: the axes that vary, and the sizes that it runs in turn.
 VARYING = {"mobilenet_varying": ((2, 3), (160, 192, 224)), "bert_varying": ((1,), (12, 40, 96))}
 # Nothing is tuned on these. They show whether the speed carries over to a stranger's model.

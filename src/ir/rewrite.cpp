@@ -1,6 +1,7 @@
 #include "ir/rewrite.h"
 
-#include <unordered_map>
+#include <bit>
+#include <utility>
 
 #include "base/text.h"
 #include "ir/ops.h"
@@ -21,10 +22,13 @@ bool has_effect(const Node& node) {
 
 bool is_unused(const Node& node) { return node.is_dead || (node.uses == 0 && !has_effect(node)); }
 
-/// Equal for nodes that give equal results, and empty for one that is never merged.
-std::string key_of(const Node& node, Merge merge) {
-  if (!node.blocks.empty() || node.is(kYield) || node.is(kRead) || node.is(kParameter)) return {};
-  std::string key(node.primitive->name);
+bool may_merge(const Node& node) {
+  return node.blocks.empty() && !node.is(kYield) && !node.is(kRead) && !node.is(kParameter);
+}
+
+/// Equal for nodes that give equal results. It is written into `key`, whose memory serves for all.
+std::string_view key_of(const Node& node, Merge merge, std::string& key) {
+  key = node.primitive->name;
   const auto add = [&](const auto& plain) {
     key.append(reinterpret_cast<const char*>(&plain), sizeof plain);
   };
@@ -62,6 +66,42 @@ std::string key_of(const Node& node, Merge merge) {
   return key;
 }
 
+/// Nodes by the hashes of their keys. It is one array with linear probing, since the allocations of a
+/// standard map would take most of a sweep's time on a large graph.
+class Seen {
+ public:
+  explicit Seen(size_t expected) : slots_(std::bit_ceil(2 * expected + 2)) {}
+
+  void add(size_t hash, Node* node) {
+    if (2 * ++count_ > slots_.size()) {
+      count_ = 1;
+      for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(2 * slots_.size()))) {
+        if (slot.node != nullptr) add(slot.hash, slot.node);
+      }
+    }
+    size_t at = hash;
+    while (slots_[at & (slots_.size() - 1)].node != nullptr) ++at;
+    slots_[at & (slots_.size() - 1)] = {hash, node};
+  }
+
+  template <class IsTwin>
+  Node* find(size_t hash, IsTwin is_twin) const {
+    for (size_t at = hash;; ++at) {
+      const Slot& slot = slots_[at & (slots_.size() - 1)];
+      if (slot.node == nullptr || (slot.hash == hash && is_twin(*slot.node))) return slot.node;
+    }
+  }
+
+ private:
+  struct Slot {
+    size_t hash = 0;
+    Node* node = nullptr;
+  };
+
+  std::vector<Slot> slots_;
+  size_t count_ = 0;
+};
+
 /// A sweep goes through the nodes in order. A node that is replaced stays behind to point at its
 /// replacements, and its users follow the pointer when their turn comes, so no list of users is needed.
 class Driver {
@@ -70,6 +110,7 @@ class Driver {
 
   void run() {
     for_each_node(graph_.body, [&](const Node&) { budget_ += kMostRewritesPerNode; });
+
     do {
       throw_if_interrupted();
       changed_ = false;
@@ -80,8 +121,6 @@ class Driver {
   }
 
  private:
-  using Seen = std::unordered_map<std::string, Node*>;
-
   void tidy() {
     for_each_node(graph_.body, [](Node& node) { node.uses = 0; });
     drop_unused(graph_.body);
@@ -104,7 +143,7 @@ class Driver {
 
   /// `scopes` holds what the enclosing blocks have computed so far.
   void sweep(Block& block, List<const Seen*> scopes) {
-    Seen seen;
+    Seen seen(block.nodes.size());
     scopes.push_back(&seen);
     for (auto position = block.nodes.begin(); position != block.nodes.end();) {
       Node& node = *position;
@@ -116,14 +155,14 @@ class Driver {
       refresh_static(node);
       for (Block& inner : node.blocks) sweep(inner, scopes);
 
-      const std::string key = key_of(node, merge_);
-      if (Node* twin = find(key, scopes)) {
+      const size_t hash = may_merge(node) ? std::hash<std::string_view>()(key_of(node, merge_, key_)) : 0;
+      if (Node* twin = may_merge(node) ? find(hash, scopes) : nullptr) {
         replace(node, twin->results());
       } else if (const auto first_new = apply_rules(block, position); first_new != position) {
         position = first_new;
         continue;
-      } else if (!key.empty() && !node.is_dead) {
-        seen[key] = &node;
+      } else if (may_merge(node) && !node.is_dead) {
+        seen.add(hash, &node);
       }
       ++position;
     }
@@ -185,10 +224,12 @@ class Driver {
     return x;
   }
 
-  static Node* find(const std::string& key, const List<const Seen*>& scopes) {
+  Node* find(size_t hash, const List<const Seen*>& scopes) {
+    const auto is_twin = [&](const Node& other) {
+      return !other.is_dead && key_of(other, merge_, other_key_) == key_;
+    };
     for (const Seen* scope : scopes) {
-      const auto found = scope->find(key);
-      if (found != scope->end() && !found->second->is_dead) return found->second;
+      if (Node* twin = scope->find(hash, is_twin)) return twin;
     }
     return nullptr;
   }
@@ -196,6 +237,8 @@ class Driver {
   Graph& graph_;
   const List<Rule>& rules_;
   Merge merge_;
+  std::string key_;  ///< Of the node whose turn it is.
+  std::string other_key_;
   int64_t budget_ = 0;
   bool changed_ = false;
 };

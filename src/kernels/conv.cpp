@@ -112,6 +112,8 @@ Status Conv::choose_method(Binding& binding, bool is_by_pieces) {
   if (!kIsSmallBuild && is_packed && !depthwise && !is_gated && !is_by_pieces)
     method_ = cheapest_method(binding);
 
+  if (!kIsSmallBuild && depthwise && !is_by_pieces && is_narrow_depthwise(binding)) method_ = Method::kPlanar;
+
   const bool stem = method_ == Method::kGemm && is_plain && is_stem(window_, depth_);
   has_wide_taps_ = has_wide_taps_ && method_ == Method::kGemm && !stem;
   staged_ = stem || normalization_.is_used || (!has_unit_stride(x, 1) && method_ != Method::kPlanar) ||
@@ -124,7 +126,7 @@ Status Conv::choose_method(Binding& binding, bool is_by_pieces) {
     depth_ = shape_.depth;
     if (stem) width.size = 1;
   }
-  if (depthwise) {
+  if (method_ == Method::kDepthwise) {
     depthwise_ = binding.microkernels.function(micro::kDepthwise);
     scratch_ = reserve_depthwise_rows(binding, window_);
   } else if (!kIsSmallBuild && method_ == Method::kPlanar) {
@@ -146,6 +148,15 @@ Conv::Method Conv::cheapest_method(const Binding& binding) {
       binding, window_, shape_, {group_stride_ * kBytes, layout_.panel_stride * kBytes, kPanel * kBytes}, {});
   if (gemm <= std::min(winograd, planar)) return Method::kGemm;
   return winograd < planar ? Method::kWinograd : Method::kPlanar;
+}
+
+/// Whether the channels would fill so little of a vector that planes are faster, for all their moves.
+bool Conv::is_narrow_depthwise(const Binding& binding) {
+  constexpr int64_t kBytes = sizeof(float);
+  const double across_channels = static_cast<double>(shape_.rows * shape_.taps * round_up(groups_, kPanel)) *
+                                 (window_.axes[2].size == 3 ? 2 : 3);
+  return groups_ < kPanel &&
+         planar_.plan(binding, window_, shape_, {kBytes, 0, groups_ * kBytes}, {}) < across_channels;
 }
 
 Status Conv::bind_gemm(Binding& binding) {

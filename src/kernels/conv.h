@@ -36,6 +36,7 @@ class Conv : public steps::Conv {
   Status bind_weight(Binding& binding);
   Status choose_method(Binding& binding, bool is_by_pieces);
   Method cheapest_method(const Binding& binding);
+  bool is_narrow_depthwise(const Binding& binding);
   Status bind_gemm(Binding& binding);
   Epilogue epilogue(const Call& call) const;
   void finish(const Call& call, const GemmTask& task) const;

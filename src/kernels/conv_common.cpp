@@ -81,6 +81,11 @@ Status bind_convolution(Binding& binding, Window& window) {
 }
 
 double effective_columns(int64_t columns, int64_t tile_columns) {
+  if (columns > tile_columns) {
+    const int64_t whole = (columns - 1) / tile_columns * tile_columns - tile_columns;
+    const int64_t next = next_block_columns(columns - whole, tile_columns);
+    return static_cast<double>(whole + next) + effective_columns(columns - whole - next, tile_columns);
+  }
   const int64_t rest = columns % tile_columns;
   const double narrow =
       rest > 0 ? 0.45 * static_cast<double>(tile_columns) + 0.4 * static_cast<double>(rest) : 0;

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 #include <cstdlib>
 
@@ -55,7 +56,10 @@ class FusedReduce : public steps::FusedReduce {
         if (finds_ == 0) {
           combine(block);
         } else {
-          with_compute_type(stages_.compute(), [&]<class T>(T) { find<T>(block); });
+          with_compute_type(stages_.compute(), [&]<class T>(T) {
+            if (finds_ > 0) return find<T>(block, std::less_equal());
+            find<T>(block, std::greater_equal());
+          });
         }
       }
     });
@@ -77,7 +81,8 @@ class FusedReduce : public steps::FusedReduce {
     constexpr int64_t kShort = 16;
     const int64_t capacity = stages_.capacity();
     const int64_t stride = std::abs(kept_.stride(0));
-    rows_are_terms_ = terms_.size() >= kShort &&
+    // A search has no fold, and in a short row its branches are hard to predict.
+    rows_are_terms_ = terms_.size() >= (finds_ != 0 && kept_.size() >= kShort ? kMostOutputs : kShort) &&
                       (kept_.size() < kShort || stride == 0 || stride > std::abs(terms_.stride(0)));
     outputs_ = std::min({kept_.size(), kMostOutputs,
                          rows_are_terms_ ? std::max<int64_t>(capacity / terms_.size(), 1) : capacity});
@@ -144,37 +149,48 @@ class FusedReduce : public steps::FusedReduce {
     divide_.apply(results, StridedSpan(&terms, DType::kInt64, 0), out_of(block), block.outputs);
   }
 
-  template <class T>
-  void find(const Block& block) const {
+  template <class T, class IsNoBetter>
+  void find(const Block& block, IsNoBetter is_no_better) const {
+    using Place = std::conditional_t<sizeof(T) == sizeof(int32_t), int32_t, int64_t>;
     std::array<T, kMostOutputs> best;
     std::array<int64_t, kMostOutputs> places{};
     int64_t first = 0;
+    // A NaN beats all that came before it, and nothing beats a NaN.
+    const auto beats = [&](T x, T top) {
+      return static_cast<int>(!is_no_better(x, top)) & static_cast<int>(is_no_better(top, top));
+    };
     for_boxes(block, [&](const void* values, int64_t terms) {
-      const int64_t step = rows_are_terms_ ? 1 : block.outputs;
-      for (int64_t i = 0; i < block.outputs; ++i) {
-        const T* x = static_cast<const T*>(values) + (rows_are_terms_ ? i * terms : i);
-        if (first == 0) best[i] = x[0];
-        const int64_t found = finds_ > 0 ? improve(best[i], x, step, terms, std::less_equal())
-                                         : improve(best[i], x, step, terms, std::greater_equal());
-        if (found >= 0) places[i] = first + found;
+      const T* x = static_cast<const T*>(values);
+      const int64_t outputs = block.outputs;
+      std::array<Place, kMostOutputs> found;
+      for (int64_t i = 0; i < outputs; ++i) {
+        if (first == 0) best[i] = x[rows_are_terms_ ? i * terms : i];
+        found[i] = -1;
       }
+      if (rows_are_terms_) {
+        for (int64_t i = 0; i < outputs; ++i, x += terms) {
+          for (Place term = 0; term < terms; ++term) {
+            if (is_no_better(x[term], best[i]) || std::isnan(best[i])) [[likely]]
+              continue;
+            best[i] = x[term];
+            found[i] = term;
+          }
+        }
+      } else {
+        // This form vectorizes.
+        for (Place term = 0; term < terms; ++term, x += outputs) {
+          for (int64_t i = 0; i < outputs; ++i) {
+            const Place mask = -static_cast<Place>(beats(x[i], best[i]));
+            best[i] = std::bit_cast<T>((std::bit_cast<Place>(x[i]) & mask) |
+                                       (std::bit_cast<Place>(best[i]) & ~mask));
+            found[i] = (term & mask) | (found[i] & ~mask);
+          }
+        }
+      }
+      for (int64_t i = 0; i < outputs; ++i) places[i] = found[i] >= 0 ? first + found[i] : places[i];
       first += terms;
     });
     copy_span(StridedSpan(places.data(), DType::kInt64), out_of(block), block.outputs);
-  }
-
-  /// The place of the term that becomes the best, or -1. A NaN beats all that came before it.
-  template <class T, class IsNoBetter>
-  static int64_t improve(T& best, const T* x, int64_t step, int64_t count, IsNoBetter is_no_better) {
-    int64_t found = -1;
-    T top = best;
-    for (int64_t i = 0; i < count && !std::isnan(top); ++i) {
-      const bool stays = is_no_better(x[i * step], top);
-      found = stays ? found : i;
-      top = stays ? top : x[i * step];
-    }
-    best = top;
-    return found;
   }
 
   StridedSpan out_of(const Block& block) const {

@@ -139,17 +139,17 @@ void Gemm::run_task(const Call& call, const GemmTask& part, const GemmOperands& 
   const FlushDenormals flush;
   const int64_t tile_columns = microkernel_.tile.columns;
   const int64_t end = task.first_column + task.columns;
-  for (int64_t column = task.first_column; column < end; column += tile_columns) {
+  for (int64_t column = task.first_column, columns = 0; column < end; column += columns) {
+    columns = next_block_columns(end - column, tile_columns);
     for (int64_t tap = 0; tap < shape_.taps; tap += block_taps_) {
       for (int64_t k = 0; k < shape_.depth; k += block_depth_) {
-        run_block(task,
-                  {column, std::min(tile_columns, end - column), tap,
-                   std::min(block_taps_, shape_.taps - tap), k, std::min(block_depth_, shape_.depth - k)});
+        run_block(task, {column, columns, tap, std::min(block_taps_, shape_.taps - tap), k,
+                         std::min(block_depth_, shape_.depth - k)});
       }
     }
     if (operands.only_clamps) continue;
     activation_.finish(StridedSpan(operands.out + (column - task.first_column), DType::kFloat32), task.rows,
-                       std::min(tile_columns, end - column), operands.out_stride);
+                       columns, operands.out_stride);
   }
 }
 

@@ -37,6 +37,13 @@ struct GemmShape {
   int64_t residual_stride;
 };
 
+/// The width of the next block of these columns. The last blocks share a shortfall in whole panels, because a
+/// narrow tile loads more than it multiplies.
+inline int64_t next_block_columns(int64_t columns, int64_t tile_columns) {
+  if (tile_columns <= kHalfPanel || columns <= tile_columns) return std::min(columns, tile_columns);
+  return round_up(ceil_div(columns, ceil_div(columns, tile_columns)), kPanel);
+}
+
 /// Where each row of a task reads each of its taps.
 struct RowTable {
   const void** slots;

@@ -82,13 +82,15 @@ double PlanarConv::plan(const Binding& binding, const Window& window, const Gemm
   if (real(plane_words()) * real(pixel_words) > kMostWords) return HUGE_VAL;
 
   // Each pass over the planes is bound by its loads, which are not aligned. Moving a word between the layouts
-  // takes as long as a quarter of a tile's row of products.
+  // takes as long as a vector of products, or two if it skips pixels.
   const int64_t passes = shape.columns / kPanel * ceil_div(kPanel, microkernel_.tile.rows) +
                          ceil_div(shape.columns % kPanel, microkernel_.tile.rows);
-  const double products =
-      real(padded_pixels() * shape.taps * shape.depth) * (3.2 * real(passes) + 0.6 * real(shape.columns));
-  const double moves = real(plane_words() * plane_sets() * shape.depth + padded_pixels() * shape.columns);
-  return (products + moves * real(microkernel_.tile.columns) / 4) * real(shape.batches) * real(shape.rows) /
+  const double products = real(padded_pixels() * shape.taps * shape.depth) *
+                          (real(microkernel_.tile.rows) / 2 * real(passes) + 0.65 * real(shape.columns));
+  const int64_t gathering = width.stride > 1 ? 2 : 1;
+  const double moves =
+      real(plane_words() * plane_sets() * shape.depth * gathering + padded_pixels() * shape.columns);
+  return (products + moves * real(microkernel_.tile.columns) / 3) * real(shape.batches) * real(shape.rows) /
          real(patch_height_ * patch_width_);
 }
 

@@ -30,22 +30,26 @@ class Pool : public steps::Pool {
     const Tensor out = as_volume(call.output());
     const Tensor indices = call.outputs.size() > 1 ? as_volume(call.output(1)) : Tensor();
     windows_.for_rows(call, microkernel_ != nullptr, [&](OutputRow row, int thread) {
-      if (microkernel_ != nullptr)
-        return run_microkernel(windows_.row_arguments(call, x, row, thread), out, row);
+      if (microkernel_ != nullptr) return run_microkernel(call, x, out, row, thread);
       with_compute_type(x.dtype, [&]<class T>(T) { run_generic<T>(x, out, indices, row); });
     });
   }
 
  private:
-  void run_microkernel(WindowRow line, const Tensor& out, OutputRow row) const {
+  void run_microkernel(const Call& call, const Tensor& x, const Tensor& out, OutputRow row,
+                       int thread) const {
     float* results = out.as<float>() + row.offset_in(out);
-    line.epilogue = {.out = results, .out_stride = out.strides[4], .low = -HUGE_VALF, .high = HUGE_VALF};
-    microkernel_(line);
+    const int64_t stride = out.strides[4];
+    const int64_t channels = out.sizes[1];
+    windows_.pool_row(call, x, row, thread, microkernel_, 0,
+                      {.out = results, .out_stride = stride, .low = -HUGE_VALF, .high = HUGE_VALF});
     if (is_max_) return;
-    for (int64_t column = 0; column < line.out_width; ++column) {
-      const auto count = static_cast<float>(windows_.divisor(windows_.box(row, column)));
-      for (float& sum : std::span(results + column * out.strides[4], line.channels)) sum /= count;
-    }
+    windows_.for_divisors(row, [&](int64_t first, int64_t columns, float divisor) {
+      const int64_t together = stride == channels ? columns : 1;
+      for (int64_t column = first; column < first + columns; column += together) {
+        for (float& sum : std::span(results + column * stride, together * channels)) sum /= divisor;
+      }
+    });
   }
 
   template <class T>

@@ -1,5 +1,7 @@
 #include "kernels/pool_windows.h"
 
+#include <utility>
+
 namespace rushlight::kernels {
 
 Status PoolWindows::bind(Binding& binding) {
@@ -15,10 +17,11 @@ Status PoolWindows::bind(Binding& binding) {
     for (int i = 0; i < kSpatialAxes; ++i) {
       WindowAxis& axis = window_.axes[i] = {as_volume(x).sizes[2 + i], as_volume(out).sizes[2 + i]};
       RL_EXPECT((Checked(axis.in) * axis.out).within(0, kMaxCount));
+      axis.size = std::min(axis.in, axis.in / std::max<int64_t>(axis.out, 1) + 2);  // At most.
     }
-    return {};
+  } else {
+    RL_TRY(window_.bind(binding, x, out, sizes));
   }
-  RL_TRY(window_.bind(binding, x, out, sizes));
   fits_microkernel_ = has_unit_stride(x, 1) && has_unit_stride(out, 1);
   rows_ = binding.reserve_per_thread(Checked(window_.tap_rows()) * sizeof(void*));
   return {};
@@ -33,15 +36,28 @@ void PoolWindows::for_rows(const Call& call, bool has_microkernel,
   });
 }
 
-WindowRow PoolWindows::row_arguments(const Call& call, const Tensor& x, OutputRow row, int thread) const {
+void PoolWindows::pool_row(const Call& call, const Tensor& x, OutputRow row, int thread,
+                           FunctionOf<micro::kMaxPool> microkernel, int32_t zero_point,
+                           const Epilogue& epilogue) const {
   const auto** rows = call.scratch<const void*>(rows_, thread);
   const int64_t element_bytes = size_of(x.dtype);
   WindowRow line = window_.row_arguments(x);
   line.rows = rows;
-  window_.for_input_rows(x, row, [&](int64_t, int64_t offset) {
-    rows[line.row_count++] = x.as<std::byte>() + offset * element_bytes;
+  line.zero_point = zero_point;
+  line.epilogue = epilogue;
+  for_box(x, {span(0, row.z), span(1, row.y), Span{0, 1}}, [&](int64_t offset, int64_t) {
+    rows[line.row_count++] = x.as<std::byte>() + (row.batch * x.strides[0] + offset) * element_bytes;
   });
-  return line;
+  if (!adaptive_) return microkernel(line);
+  // Each window is a row of its own, which starts further in by a padding below zero.
+  for (int64_t column = 0, width = std::exchange(line.out_width, 1); column < width; ++column) {
+    const Span own = span(2, column);
+    line.size = own.count;
+    line.padding = -own.first;
+    line.epilogue.out = static_cast<std::byte*>(epilogue.out) +
+                        column * epilogue.out_stride * (epilogue.rounds_to_bytes ? 1 : sizeof(float));
+    microkernel(line);
+  }
 }
 
 PoolWindows::Span PoolWindows::span(int index, int64_t output) const {

@@ -24,8 +24,23 @@ class PoolWindows : steps::Pooling {
   /// Shares the output rows out among the threads.
   void for_rows(const Call& call, bool has_microkernel,
                 FunctionRef<void(OutputRow row, int thread)> body) const;
-  /// All of a row's arguments but the epilogue.
-  WindowRow row_arguments(const Call& call, const Tensor& x, OutputRow row, int thread) const;
+  /// Runs a pooling microkernel for one output row.
+  void pool_row(const Call& call, const Tensor& x, OutputRow row, int thread,
+                FunctionOf<micro::kMaxPool> microkernel, int32_t zero_point, const Epilogue& epilogue) const;
+
+  /// Calls `body(column, columns, divisor)` for each run of a row's windows that have one divisor.
+  template <class Body>
+  void for_divisors(OutputRow row, Body body) const {
+    const WindowAxis& width = window_.axes[2];
+    for (int64_t column = 0, next = 1; column < width.out; column = next++) {
+      const auto is_inside = [&](int64_t at) {
+        return !adaptive_ && at < width.out && width.position(at, 0) >= 0 &&
+               width.position(at, width.size - 1) < width.in;
+      };
+      while (is_inside(column) && is_inside(next)) ++next;
+      body(column, next - column, static_cast<float>(divisor(box(row, column))));
+    }
+  }
 
   Box box(OutputRow row, int64_t column) const { return {span(0, row.z), span(1, row.y), span(2, column)}; }
   int64_t divisor(const Box& box) const;

@@ -236,6 +236,17 @@ TEST(Microkernels, GroupedConvolution) {
   expect_agreement(30, [](Example& e) { return convolution(e, 12, 3, e.random.between(1, 12), 19); });
 }
 
+TEST(Microkernels, LongDepthwiseConvolution) {
+  expect_agreement(20, [](Example& e) {
+    const int64_t channels = e.random.between(2, 40);
+    const int64_t taps = e.random.between(4, 15);
+    const int64_t dilation = e.random.between(1, 2);
+    const Window window{{1}, {dilation}, {e.random.between(0, taps)}, {e.random.between(0, taps)}};
+    const Value x = image(e, {1, channels, taps * dilation + e.random.between(0, 300)});
+    return with_epilogue(e, conv(x, e.weight({channels, 1, taps}), e.weight({channels}), window, channels));
+  });
+}
+
 TEST(Microkernels, DepthwiseConvolution) {
   const Covers<kFloat32, micro::kDepthwise> covers;
   expect_agreement(80, [](Example& e) { return convolution(e, 33, e.random.between(2, 50), 1, 1); });
@@ -438,7 +449,9 @@ TEST(Microkernels, Pooling) {
     Geometry g(e.random, 25);
     const Pooling pooling{e.random.flip() ? "max" : "mean", false, e.random.flip(), e.random.flip()};
     g.window.dilation = Shape(g.size.size(), 1);
-    return pool(image(e, Shape{2, e.random.between(1, 40)} + g.image), g.size, g.window, pooling)[0];
+    const Value x = image(e, Shape{2, e.random.between(1, 40)} + g.image);
+    return (e.random.between(0, 3) > 0 ? pool(x, g.size, g.window, pooling)
+                                       : adaptive_pool(x, g.size, pooling))[0];
   });
 }
 

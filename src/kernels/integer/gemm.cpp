@@ -136,8 +136,8 @@ void IntegerGemm::run_microkernel(const Task& task) const {
                      .row_scales = task.has_row_scales || needs_row_terms ? task.per_row.scales : nullptr};
   const int64_t end = task.first_column + task.columns;
   const int64_t tile_width = microkernel_.tile.columns;
-  for (int64_t column = task.first_column; column < end; column += tile_columns_) {
-    const int64_t columns = std::min(tile_columns_, end - column);
+  for (int64_t column = task.first_column, columns = 0; column < end; column += columns) {
+    columns = next_block_columns(end - column, tile_columns_);
     const auto* stored = task.call.input(Step::kWeight).as<int8_t>() + task.at.weight;
     const int8_t* weights = is_in_place ? stored + column / kPanel * layout.panel_stride : panels;
     const int8_t* next = reads_stored_panels_ && column + columns < shape_.columns

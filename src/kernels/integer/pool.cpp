@@ -39,9 +39,7 @@ class IntegerPool : public steps::IntegerPool {
     const Tensor x = as_volume(call.input(kX));
     const Tensor out = as_volume(call.output());
     windows_.for_rows(call, microkernel_ != nullptr, [&](OutputRow row, int thread) {
-      if (microkernel_ != nullptr)
-        return run_microkernel(windows_.row_arguments(call, x, row, thread), out, row,
-                               call.scratch<float>(sums_, thread));
+      if (microkernel_ != nullptr) return run_microkernel(call, x, out, row, thread);
       for (int64_t column = 0; column < out.sizes[4]; ++column) {
         for (int64_t channel = 0; channel < out.sizes[1]; channel += kChunk)
           run_generic(x, out, row, column, channel);
@@ -54,19 +52,23 @@ class IntegerPool : public steps::IntegerPool {
     return scale_ / static_cast<float>(windows_.divisor(box));
   }
 
-  void run_microkernel(WindowRow line, const Tensor& out, OutputRow row, float* sums) const {
+  void run_microkernel(const Call& call, const Tensor& x, const Tensor& out, OutputRow row,
+                       int thread) const {
     uint8_t* results = out.as<uint8_t>() + row.offset_in(out);
-    if (is_max_) {
-      line.epilogue = {.out = results, .out_stride = out.strides[4]};
-      return microkernel_(line);
-    }
-    line.zero_point = x_zero_point_;
-    line.epilogue = {.out = sums, .out_stride = line.channels, .low = -HUGE_VALF, .high = HUGE_VALF};
-    microkernel_(line);
-    for (int64_t column = 0; column < line.out_width; ++column) {
-      quantize_(sums + column * line.channels, factor(windows_.box(row, column)),
-                levels_.into(results + column * out.strides[4], zero_point_), line.channels);
-    }
+    const int64_t stride = out.strides[4];
+    const int64_t channels = out.sizes[1];
+    auto* sums = call.scratch<float>(sums_, thread);
+    const Epilogue epilogue =
+        is_max_ ? Epilogue{.out = results, .out_stride = stride, .rounds_to_bytes = true}
+                : Epilogue{.out = sums, .out_stride = channels, .low = -HUGE_VALF, .high = HUGE_VALF};
+    windows_.pool_row(call, x, row, thread, microkernel_, x_zero_point_, epilogue);
+    if (is_max_) return;
+    windows_.for_divisors(row, [&](int64_t first, int64_t columns, float divisor) {
+      const int64_t together = stride == channels ? columns : 1;
+      for (int64_t column = first; column < first + columns; column += together)
+        quantize_(sums + column * channels, scale_ / divisor,
+                  levels_.into(results + column * stride, zero_point_), together * channels);
+    });
   }
 
   void run_generic(const Tensor& x, const Tensor& out, OutputRow row, int64_t column, int64_t channel) const {

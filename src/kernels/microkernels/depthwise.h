@@ -207,7 +207,54 @@ inline bool try_rolling(const WindowRow& w) {
   return false;
 }
 
-inline constexpr int kMostRollingRows = 7;
+inline constexpr int kSlidPixels = 8;
+
+/// Adds `kTaps` neighbouring taps of one row to the sums of some neighbouring pixels. Each input is loaded
+/// once.
+template <class Pixels, int kTaps, class Lanes>
+[[gnu::always_inline]] inline void slide_taps(const WindowRow& w, Vec (&sums)[kSlidPixels], int64_t row,
+                                              int64_t tap, int64_t pixel, int64_t channel, Lanes lanes) {
+  Vec weights[kTaps];
+  RL_UNROLL for (int t = 0; t < kTaps; ++t) weights[t] =
+      Pixels::read_weights(w.weights[row], (tap + t) * w.weight_stride + channel, lanes);
+  const void* line = w.rows[row];
+  int64_t column = pixel + tap - w.padding;
+  RL_UNROLL for (int i = 0; i < kSlidPixels + kTaps - 1; ++i, ++column) {
+    if (static_cast<uint64_t>(column) >= static_cast<uint64_t>(w.in_width)) continue;
+    const Vec x = Pixels::read(w, line, column * w.in_stride + channel, lanes);
+    RL_UNROLL for (int t = 0; t < kTaps; ++t) {
+      if (i >= t && i - t < kSlidPixels) sums[i - t] = fma(x, weights[t], sums[i - t]);
+    }
+  }
+}
+
+/// A window of any size with a stride of 1.
+template <class Pixels>
+void slide(const WindowRow& arguments) {
+  const WindowRow w = arguments;
+  // The last vector overlaps the one before instead of being partial.
+  for (int64_t next = 0; next < w.channels; next += kLanes) {
+    const int64_t channel = next + kLanes <= w.channels ? next : w.channels - kLanes;
+    const Results<Pixels> results(w.epilogue, channel, AllLanes{});
+    for (int64_t pixel = 0; pixel < w.out_width; pixel += kSlidPixels) {
+      Vec sums[kSlidPixels];
+      RL_UNROLL for (Vec& sum : sums) sum = Pixels::start(w, channel, AllLanes{});
+      for (int64_t row = 0; row < w.row_count; ++row) {
+        int64_t tap = 0;
+        for (; tap + 4 <= w.size && (w.size - tap) % 3 != 0; tap += 4)
+          slide_taps<Pixels, 4>(w, sums, row, tap, pixel, channel, AllLanes{});
+        for (; tap + 3 <= w.size; tap += 3)
+          slide_taps<Pixels, 3>(w, sums, row, tap, pixel, channel, AllLanes{});
+        for (; tap < w.size; ++tap) slide_taps<Pixels, 1>(w, sums, row, tap, pixel, channel, AllLanes{});
+      }
+      RL_UNROLL for (int i = 0; i < kSlidPixels; ++i) {
+        if (pixel + i < w.out_width) results.write(sums[i], pixel + i, AllLanes{});
+      }
+    }
+  }
+}
+
+inline constexpr int kMostDilatedRows = 32;
 
 /// With a stride of 1, a dilated window is a plain one over every so many pixels.
 template <class Pixels>
@@ -215,7 +262,7 @@ void for_each_phase(const WindowRow& w, void (*body)(const WindowRow&)) {
   constexpr bool kHasBytes = std::is_same_v<Pixels, BytePixels>;
   constexpr int64_t kBytes = kHasBytes ? 1 : sizeof(float);
   const int64_t out_bytes = w.epilogue.rounds_to_bytes ? 1 : sizeof(float);
-  const void* rows[kMostRollingRows];
+  const void* rows[kMostDilatedRows];
   WindowRow part = w;
   part.rows = rows;
   part.dilation = 1;
@@ -237,7 +284,7 @@ void for_each_phase(const WindowRow& w, void (*body)(const WindowRow&)) {
 template <class Pixels>
 void depthwise(const WindowRow& w) {
   if constexpr (!kIsSmallBuild) {
-    if (w.dilation > 1 && w.stride == 1 && w.row_count <= kMostRollingRows && w.epilogue.addend == nullptr &&
+    if (w.dilation > 1 && w.stride == 1 && w.row_count <= kMostDilatedRows && w.epilogue.addend == nullptr &&
         w.out_width >= 2 * w.dilation)
       return for_each_phase<Pixels>(w, depthwise<Pixels>);
     if (w.dilation == 1 && (w.channels >= kLanes || (w.size == 3 && kLanes > 4)) &&
@@ -245,6 +292,8 @@ void depthwise(const WindowRow& w) {
         (try_rolling<Pixels, 3, 1>(w) || try_rolling<Pixels, 3, 2>(w) || try_rolling<Pixels, 5, 1>(w) ||
          try_rolling<Pixels, 5, 2>(w) || try_rolling<Pixels, 7, 1>(w)))
       return;
+    if (w.dilation == 1 && w.stride == 1 && w.channels >= kLanes && Results<Pixels>::can_write(w.epilogue))
+      return slide<Pixels>(w);
   }
   fold_windows<Pixels, Pixels>(
       w, [&](int64_t channel, auto lanes) { return Pixels::start(w, channel, lanes); },

@@ -5,8 +5,11 @@
 namespace rushlight::kernels {
 namespace {
 
+// Loads of pixels are not aligned, and cost double, so the tile is taller and narrower than the GEMM's.
+inline constexpr int kPlanarVectors = 3;
+
 struct FloatWords {
-  static constexpr int kRows = 6;
+  static constexpr int kRows = 2 * kTileVectors;
   using Sum = Vec;
 
   static Vec start(const PlanarProduct& /*p*/, int /*channel*/) { return Vec{}; }
@@ -24,7 +27,7 @@ struct FloatWords {
 
 template <class Quads>
 struct QuadWords {
-  static constexpr int kRows = kQuadsAreExact ? 6 : 4;
+  static constexpr int kRows = (kQuadsAreExact ? 2 : 1) * kTileVectors;
   using Sum = Sums;
 
   static Sums start(const PlanarProduct& p, int channel) {
@@ -59,7 +62,7 @@ template <class W>
                                      int64_t pixel) {
   const Epilogue e = epilogue;
   for (int channel = 0; channel < channels; ++channel) {
-    RL_UNROLL for (int64_t v = 0; v < kTileVectors; ++v)
+    RL_UNROLL for (int64_t v = 0; v < kPlanarVectors; ++v)
         W::finish(e, *sums++, channel, channel * e.out_stride + pixel + v * kLanes);
   }
 }
@@ -67,25 +70,25 @@ template <class W>
 template <class W, int kRows>
 void planar_tiles(const PlanarProduct& arguments) {
   const PlanarProduct p = arguments;
-  for (int64_t pixel = 0; pixel < p.pixels; pixel += int64_t{kTileVectors} * kLanes) {
-    typename W::Sum sums[kRows][kTileVectors];
+  for (int64_t pixel = 0; pixel < p.pixels; pixel += int64_t{kPlanarVectors} * kLanes) {
+    typename W::Sum sums[kRows][kPlanarVectors];
     RL_UNROLL for (int r = 0; r < kRows; ++r) { RL_UNROLL for (auto& sum : sums[r]) sum = W::start(p, r); }
     const std::byte* weights = p.weights;
     const int32_t* offset = p.offsets;
     do {
       const uint32_t* from = p.x + pixel + *offset;
-      decltype(W::of_inputs(from)) x[kTileVectors];
-      RL_UNROLL for (int64_t v = 0; v < kTileVectors; ++v) x[v] = W::of_inputs(from + v * kLanes);
+      decltype(W::of_inputs(from)) x[kPlanarVectors];
+      RL_UNROLL for (int64_t v = 0; v < kPlanarVectors; ++v) x[v] = W::of_inputs(from + v * kLanes);
       RL_UNROLL for (int r = 0; r < kRows; ++r) {
         const auto weight = W::of_weight(weights + r * sizeof(uint32_t));
-        RL_UNROLL for (int v = 0; v < kTileVectors; ++v) sums[r][v] = W::add(sums[r][v], x[v], weight);
+        RL_UNROLL for (int v = 0; v < kPlanarVectors; ++v) sums[r][v] = W::add(sums[r][v], x[v], weight);
       }
       weights += p.weight_bytes;
     } while (++offset != p.offsets + p.depth);
     // A copy, since sums whose address is taken would not stay in registers.
-    typename W::Sum done[kRows * kTileVectors];
-    RL_UNROLL for (int i = 0; i < kRows * kTileVectors; ++i) done[i] =
-        sums[i / kTileVectors][i % kTileVectors];
+    typename W::Sum done[kRows * kPlanarVectors];
+    RL_UNROLL for (int i = 0; i < kRows * kPlanarVectors; ++i) done[i] =
+        sums[i / kPlanarVectors][i % kPlanarVectors];
     finish_planes<W>(arguments.epilogue, done, kRows, pixel);
   }
 }

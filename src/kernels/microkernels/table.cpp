@@ -77,7 +77,8 @@ constexpr void list_floats(Rows& rows) {
     rows.add<interleave_floats>(micro::kInterleave);
     if (!kIsSmallBuild) {
       list_winograd<FloatPoints>(rows, {}, 1);
-      rows.add<planar_product<FloatWords>>(micro::kPlanarProduct, {}, {FloatWords::kRows, kTileColumns});
+      rows.add<planar_product<FloatWords>>(micro::kPlanarProduct, {},
+                                           {FloatWords::kRows, kPlanarVectors * kLanes});
     }
   }
   if (is_selected<steps::Pool>()) {
@@ -137,7 +138,7 @@ constexpr void list_integers(Rows& rows) {
     if (!kIsSmallBuild) rows.add<interleave_bytes>(micro::kInterleave, {kUint8});
     if constexpr (!kIsSmallBuild && kMultiplier != Multiplier::kByColumn)
       rows.add<planar_product<ByteWords>>(micro::kPlanarProduct, micro::kBytes,
-                                          {ByteWords::kRows, kTileColumns});
+                                          {ByteWords::kRows, kPlanarVectors * kLanes});
     // Against a dot product of bytes it would save only half, and spend that on its transforms. NEON lacks
     // the product of pairs that it needs.
     if constexpr (kHasByteInstructions && !kQuadsAreExact && kMultiplier == Multiplier::kBroadcast)

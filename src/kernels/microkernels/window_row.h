@@ -128,9 +128,12 @@ inline void byte_max_pool(const WindowRow& arguments) {
       __builtin_memcpy(out + channel, &best, sizeof best);
       return int64_t{sizeof best};
     };
+    using SomeBytes = uint8_t __attribute__((vector_size(16)));
     using FewBytes = uint8_t __attribute__((vector_size(8)));
     int64_t channel = 0;
     while (channel + int64_t{sizeof(Bytes)} <= w.channels) channel += pool(Bytes{}, channel);
+    while (kLanes > 4 && channel + int64_t{sizeof(SomeBytes)} <= w.channels)
+      channel += pool(SomeBytes{}, channel);
     while (channel + int64_t{sizeof(FewBytes)} <= w.channels) channel += pool(FewBytes{}, channel);
     while (channel < w.channels) channel += pool(uint8_t{}, channel);
   });

@@ -59,13 +59,23 @@ bool take_constant_weight(const Node& node, Layer& layer) {
                    DType::kInt32);
   };
   const Value zero_point = by_output(node, source->inputs[steps::Conversion::kZeroPoint]);
-  const Value centered = literal_of(source->inputs[steps::Conversion::kZeroPoint]) == 0
-                             ? in_blocks(integers)
-                             : in_blocks(integers) - in_blocks(zero_point);
-  const Size groups = node.is(kConv) ? node.size(steps::Conv::kGroups) : 1;
+  Value centered = literal_of(source->inputs[steps::Conversion::kZeroPoint]) == 0
+                       ? in_blocks(integers)
+                       : in_blocks(integers) - in_blocks(zero_point);
+  Size groups = node.is(kConv) ? node.size(steps::Conv::kGroups) : 1;
+  centered = reshape(centered, integers.shape());
+  // So few channels would leave a vector nearly empty. As one dense group they fill a quad, and zeros are
+  // exact.
+  const bool becomes_dense = is_depthwise(node) && groups.high() <= steps::kQuad;
+  if (becomes_dense) {
+    centered =
+        centered * convert(equal(along(iota(groups), 0, centered.rank()), iota(groups)), DType::kInt32);
+    groups = 1;
+    layer.attributes.set({steps::Conv::kGroups, groups});
+  }
   std::optional<PackedWeights> packed =
-      pack_integers(reshape(centered, integers.shape().replacing(0, {groups, floor_div(outputs, groups)})),
-                    blocks.constant(), is_depthwise(node));
+      pack_integers(reshape(centered, centered.shape().replacing(0, {groups, floor_div(outputs, groups)})),
+                    blocks.constant(), is_depthwise(node) && !becomes_dense);
   if (!packed) return false;
   layer.inputs[kWeight] = node.is(kConv) ? packed->weights : pick(packed->weights, 0, 0);
   layer.inputs[kScale] = expand(transpose(reshape(scale, {scale.size(0), blocks})), {blocks, outputs});
