@@ -158,7 +158,7 @@ class Attention : public steps::Attention {
     };
     const Matrix out = rows_of(call.output(), at[0]);
     const Matrix query = rows_of(call.input(kQuery), at[1]);
-    const Matrix scores{call.scratch<float>(scores_, thread), score_stride()};
+
     const float* keys = call.scratch<float>(packed_, thread);
     const float* values = keys + packed_key_floats();
     const int64_t rows = std::min(query_block_, queries_ - first);
@@ -170,6 +170,8 @@ class Attention : public steps::Attention {
     tops.fill(-HUGE_VALF);
     for (int64_t start = 0; start < visible; start += key_block_) {
       const int64_t count = std::min(key_block_, visible - start);
+      // Stages work in place on rows that have no gaps.
+      const Matrix scores{call.scratch<float>(scores_, thread), stages_.count() > 0 ? count : score_stride()};
       const Matrix mask =
           call.optional(kMask) != nullptr ? rows_of(call.input(kMask), at[2] + start) : Matrix{};
       multiply(query, rows, depth_, keys + start * depth_, depth_ * kPanel, count, mask, scores);

@@ -27,11 +27,6 @@ inline bool are_weights_for(const Tensor& out, const Tensor& weights, bool are_p
          (are_packed && weights.dtype == DType::kFloat16 && out.dtype == DType::kFloat32);
 }
 
-/// The part size that cuts `total` into equal parts of at most about `limit`.
-inline int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
-  return round_up(ceil_div(total, ceil_div(total, std::max(limit, multiple))), multiple);
-}
-
 /// Lines of weights that are needed next, as `count` streams that are `stride` bytes apart.
 struct Upcoming {
   const std::byte* start = nullptr;

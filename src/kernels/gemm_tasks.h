@@ -37,6 +37,11 @@ struct GemmShape {
   int64_t residual_stride;
 };
 
+/// The part size that cuts `total` into equal parts of at most about `limit`.
+inline int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
+  return round_up(ceil_div(total, ceil_div(total, std::max(limit, multiple))), multiple);
+}
+
 /// The width of the next block of these columns. The last blocks share a shortfall in whole panels, because a
 /// narrow tile loads more than it multiplies.
 inline int64_t next_block_columns(int64_t columns, int64_t tile_columns) {

@@ -91,6 +91,10 @@ struct IntegerBlock {
   const uint32_t* row_terms;
   const float* row_scales;
   Epilogue epilogue;
+  /// For a part of a long sum, where the sums so far are, and where they go in place of the epilogue. Either
+  /// may be null. They lie as [row][a tile's columns].
+  const uint32_t* sums_before;
+  uint32_t* sums_after;
 };
 
 /// One output row of a sliding window over channels-last data, with each channel on its own.

@@ -16,7 +16,7 @@ class Rows {
   Status bind(Binding& binding, bool has_microkernel) {
     constexpr int64_t kVector = 16;
     constexpr int64_t kBlockElements = 4096;
-    constexpr int64_t kLongestAcross = 4096;
+
     const Tensor& x = binding.input(kX);
     const Tensor& out = binding.output();
     RL_EXPECT(same_type(x, out) && is_full_float(x.dtype) && x.rank >= 1);
@@ -25,7 +25,7 @@ class Rows {
     loop_ = Loop({&out, &x}, axes_below(last_));
     const bool is_contiguous = has_unit_stride(x, last_) && has_unit_stride(out, last_);
     const bool rows_are_neighbours = loop_.stride(0) == 1 && loop_.stride(1) == 1;
-    is_across_ = has_microkernel && length_ <= kLongestAcross &&
+    is_across_ = has_microkernel &&
                  (is_contiguous ? length_ < kVector && loop_.size() > length_ : loop_.size() >= kVector / 2);
     is_staged_ = !(is_across_ ? rows_are_neighbours : is_contiguous);
     block_rows_ = std::max<int64_t>(kBlockElements / std::max<int64_t>(length_, 1), 1);

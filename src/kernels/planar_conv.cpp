@@ -27,10 +27,6 @@ TapRange inside(const WindowAxis& axis, int64_t first, int64_t phase, int64_t co
   return {std::clamp<int64_t>(ceil_div(-start, axis.stride), 0, end), end};
 }
 
-int64_t even_share(int64_t total, int64_t limit) {
-  return ceil_div(total, ceil_div(total, std::max<int64_t>(limit, 1)));
-}
-
 }  // namespace
 
 /// A rectangle of output pixels, for some groups.
@@ -73,12 +69,12 @@ double PlanarConv::plan(const Binding& binding, const Window& window, const Gemm
   shape_ = shape;
   weights_ = weights;
   // Neighbouring groups share cache lines.
-  patch_groups_ = even_share(shape.batches, ceil_div(kPanel, shape.depth));
+  patch_groups_ = even_part(shape.batches, ceil_div(kPanel, shape.depth));
   const int64_t pixel_words = patch_groups_ * (plane_sets() * shape.depth + shape.columns);
   const int64_t pixels = std::clamp(kPatchWords / pixel_words, kLeastPixels, kMostPixels);
-  patch_width_ = even_share(
+  patch_width_ = even_part(
       width.out, std::max(pixels / std::min(height.out, 1 + 4 * halo_of(height)), kLeastPixels / 4));
-  patch_height_ = even_share(height.out, pixels / patch_width_);
+  patch_height_ = even_part(height.out, pixels / patch_width_);
   if (real(plane_words()) * real(pixel_words) > kMostWords) return HUGE_VAL;
 
   // Each pass over the planes is bound by its loads, which are not aligned. Moving a word between the layouts
@@ -99,10 +95,10 @@ void PlanarConv::bind(Binding& binding) {
   const int64_t images = shape_.rows / (height.out * width.out) * ceil_div(shape_.batches, patch_groups_);
   const int64_t wanted = binding.threads > 1 ? ceil_div(binding.threads * kTasksPerThread, images) : 1;
   const int64_t least_height = ceil_div(kLeastPixels, patch_width_);
-  patch_height_ = even_share(height.out, std::clamp(height.out * ceil_div(width.out, patch_width_) / wanted,
-                                                    std::min(least_height, patch_height_), patch_height_));
+  patch_height_ = even_part(height.out, std::clamp(height.out * ceil_div(width.out, patch_width_) / wanted,
+                                                   std::min(least_height, patch_height_), patch_height_));
   if (height.out == 1)
-    patch_width_ = even_share(
+    patch_width_ = even_part(
         width.out, std::clamp(width.out / wanted, std::min(kLeastPixels, patch_width_), patch_width_));
   offsets_ = binding.reserve_shared(Checked(shape_.taps) * shape_.depth * sizeof(int32_t));
   planes_ = binding.reserve_per_thread(
@@ -221,7 +217,7 @@ void PlanarConv::multiply(const Call& call, const Patch& patch, const Operands& 
     product.x = patch.planes + group * shape_.depth * plane_words();
     for (int64_t column = 0; column < shape_.columns; column += product.channels) {
       product.channels =
-          even_share(std::min(shape_.columns - column, kPanel - column % kPanel), microkernel_.tile.rows);
+          even_part(std::min(shape_.columns - column, kPanel - column % kPanel), microkernel_.tile.rows);
       const int64_t place = group * shape_.columns + column;
       const auto own = [&](const auto* numbers) {
         return numbers != nullptr ? numbers + first_column + place : nullptr;

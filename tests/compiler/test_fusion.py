@@ -145,6 +145,12 @@ def test_a_group_norm_copies_nothing(norm):
     assert checked_steps(model, randn(2, 30, 31, 24) + 0.5) == {"group_moments": 1, "elementwise_run": 1}
 
 
+def test_an_instance_norm_of_a_long_signal_copies_nothing():
+    model = Function(lambda m, x: m.norm(x.mT).mT, norm=nn.InstanceNorm1d(20, affine=True))
+    assert checked_steps(model, randn(2, 5000, 20)) == {"group_moments": 1, "elementwise_run": 1}
+    assert "norm" in checked_steps(model, randn(2, 50, 20))
+
+
 def test_a_group_far_from_zero_keeps_its_digits():
     x = randn(1, 4, 90, 90) + 1e4
     got = rushlight.load(compiled(nn.GroupNorm(2, 4), x, verify=False))(x)

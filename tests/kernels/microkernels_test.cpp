@@ -385,6 +385,16 @@ TEST(Microkernels, IntegerLayers) {
   });
 }
 
+TEST(Microkernels, LongIntegerSums) {
+  expect_agreement(2, [](Example& e) {
+    const int64_t taps = e.random.one_of({1, 3});
+    const int64_t inputs = 21'001 / taps;
+    const Levels levels{kInt8, -127, 127};
+    const Value weight = dequantize(quantize(e.weight({17, inputs, taps}), 0.02, 0, levels), 0.02, 0, levels);
+    return conv(as_bytes(e, image(e, {1, inputs, 15}), 0.02f), weight, {}, {{1}, {1}, {0}, {0}}, 1);
+  });
+}
+
 TEST(Microkernels, NarrowIntegerConvolution) {
   const Covers<kUint8, micro::kPlanarProduct> covers;
   expect_agreement(40, [](Example& e) {

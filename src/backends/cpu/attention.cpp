@@ -1,6 +1,8 @@
 // Attention that is written out. Whatever it does to each score, such as masks, biases and soft caps, becomes
 // the stages of one step, which never stores all the scores.
 
+#include <utility>
+
 #include "backends/cpu/stages.h"
 
 namespace rushlight::cpu {
@@ -30,6 +32,37 @@ Values path_from_product(Value x, int64_t stages_left) {
   return {};
 }
 
+/// What has been done to the scores so far. A first scaling and a first addition cost nothing in the product.
+struct Scores {
+  Value latest;
+  StageBuilder stages;
+  double scale = 1;
+  Value mask;
+
+  explicit Scores(Value product) : latest(product), stages(product) {}
+
+  void add(Value next) {
+    const Node& node = next.node();
+    const Value before = std::exchange(latest, next);
+    if (!stages.attributes().has(Step::kStages) && !mask && node.is(kBinary) && take(node, before)) {
+      stages = StageBuilder(next);
+    } else {
+      stages.add(node);
+    }
+  }
+
+  bool take(const Node& node, Value before) {
+    const bool is_first = node.inputs[0] == before;
+    const Value other = node.inputs[is_first ? 1 : 0];
+    const double number = literal_of(other).value_or(0);
+    if (node.kind() == "add" && !literal_of(other)) mask = other;
+    if (!std::isnormal(number) || !(node.kind() == "mul" || (node.kind() == "div" && is_first)))
+      return bool(mask);
+    scale = node.kind() == "mul" ? scale * number : scale / number;
+    return true;
+  }
+};
+
 Values fuse_attention(const Node& node) {
   const Value value = node.inputs[steps::Layer::kWeight];
   Value weights = node.inputs[steps::Layer::kX];
@@ -46,26 +79,22 @@ Values fuse_attention(const Node& node) {
   // Splitting an axis never takes a copy, so all takes the shape that has the most axes.
   const Shape shape = std::ranges::max(path, {}, &Value::rank).shape();
   const auto batched = [&](Value x) { return reshape(x, shape.before(-2) + x.shape().from(-2)); };
-  const Value raw = batched(path[0]);
-  StageBuilder stages(raw);
-  Value scores = raw;
-  if (const Value bias = product.optional(steps::Layer::kBias)) {
-    scores = scores + bias;
-    stages.add(scores.node());
-  }
+  Scores scores(batched(path[0]));
+  if (const Value bias = product.optional(steps::Layer::kBias)) scores.add(scores.latest + bias);
   for (int64_t i = 1; i < path.size(); ++i) {
     const Node& stage = path[i].node();
     if (regroups(stage)) continue;
-    const Values inputs = stage.inputs.map([&](Value x) { return x == path[i - 1] ? scores : batched(x); });
-    scores = emit(*stage.primitive, inputs, {DType::kFloat32, shape}, stage.attributes);
-    stages.add(scores.node());
+    const Values inputs =
+        stage.inputs.map([&](Value x) { return x == path[i - 1] ? scores.latest : batched(x); });
+    scores.add(emit(*stage.primitive, inputs, {DType::kFloat32, shape}, stage.attributes));
   }
-  if (Step::kFirstSide + stages.operands().size() - 1 > int64_t{steps::kMostInputs}) return {};
+  const Values sides = scores.stages.operands().from(1);
+  if (Step::kFirstSide + sides.size() > int64_t{steps::kMostInputs}) return {};
   const Values inputs{batched(product.inputs[steps::Layer::kX]),
-                      transpose(batched(product.inputs[steps::Layer::kWeight])), batched(value), Value()};
-  const Value result =
-      emit(kAttention, inputs + stages.operands().from(1), {DType::kFloat32, shape.with(-1, value.size(-1))},
-           stages.attributes() + Attributes{{Step::kHiddenGivesNan, true}});
+                      transpose(batched(product.inputs[steps::Layer::kWeight])), batched(value), scores.mask};
+  const Attributes attributes{{Step::kScale, scores.scale}, {Step::kHiddenGivesNan, true}};
+  const Value result = emit(kAttention, inputs + sides, {DType::kFloat32, shape.with(-1, value.size(-1))},
+                            scores.stages.attributes() + attributes);
   return {reshape(result, node.outputs[0].shape)};
 }
 

@@ -17,32 +17,43 @@ Values recognise_prelu(const Node& node) {
 }
 
 /// As rows, the groups of channels-last data would take a copy each way. Their statistics need none, and the
-/// rest is elementwise, so it fuses with what follows.
-Values split_group_norm(const Node& node) {
-  const Node* norm = single_use_producer(kNorm, node.inputs[0]);
-  const Shape& shape = node.outputs[0].shape;
-  if (norm == nullptr || node.is_static || norm->optional(steps::Norm::kWeight) ||
-      norm->optional(steps::Norm::kBias) || !norm->get(steps::Norm::kCentered))
-    return {};
-  const Value rows = norm->inputs[0];
-  if (rows.dtype() != DType::kFloat32 || rows.rank() != 3 || shape.size() < 3 || shape[0] != rows.size(0) ||
-      rows.count().high() == 0 || rows.size(1).low() == 0 || floor_mod(shape[1], rows.size(1)) != 0)
+/// rest is elementwise, so it fuses with what follows. `shape` is that of the image.
+Values split_group_norm(const Node& norm, const Shape& shape) {
+  const Value rows = norm.inputs[0];
+  if (norm.is_static || norm.optional(steps::Norm::kWeight) || norm.optional(steps::Norm::kBias) ||
+      !norm.get(steps::Norm::kCentered) || rows.dtype() != DType::kFloat32 || rows.rank() != 3 ||
+      shape.size() < 3 || shape[0] != rows.size(0) || rows.count().high() == 0 || rows.size(1).low() == 0 ||
+      floor_mod(shape[1], rows.size(1)) != 0)
     return {};
   const Value x = reshape(rows, shape);
   const Type type{DType::kFloat32, shape.before(2) + Shape{1}};
   Node& moments = add_node(kPrimitive<steps::GroupMoments>,
                            {reshape(rows, shape.before(2) + Shape{product(shape.from(2))})}, {type, type},
                            {{steps::GroupMoments::kGroups, rows.size(1)},
-                            {steps::GroupMoments::kEpsilon, norm->get(steps::Norm::kEpsilon)}});
+                            {steps::GroupMoments::kEpsilon, norm.get(steps::Norm::kEpsilon)}});
   const Shape by_channel = shape.before(2) + Shape(shape.size() - 2, 1);
   return {(x - reshape({moments, 0}, by_channel)) * reshape({moments, 1}, by_channel)};
+}
+
+Values split_reshaped_norm(const Node& node) {
+  const Node* norm = single_use_producer(kNorm, node.inputs[0]);
+  return norm != nullptr ? split_group_norm(*norm, node.outputs[0].shape) : Values();
+}
+
+/// An instance norm over one axis has no reshapes to tell it by. Short rows do well as they are.
+Values split_long_norm(const Node& node) {
+  constexpr int64_t kLongRow = 4096;
+  const Value x = node.inputs[0];
+  return x.size(-1).high() > kLongRow && made_by(kReshape, x) == nullptr ? split_group_norm(node, x.shape())
+                                                                         : Values();
 }
 
 }  // namespace
 
 List<Rule> own_recognitions() {
   return {{"recognise PReLU", &kSelect, recognise_prelu},
-          {"split a group norm", &kReshape, split_group_norm}};
+          {"split a group norm", &kReshape, split_reshaped_norm},
+          {"split a norm of long rows", &kNorm, split_long_norm}};
 }
 
 }  // namespace rushlight::cpu

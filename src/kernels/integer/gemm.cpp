@@ -10,6 +10,8 @@ using Step = steps::IntegerLayer;
 
 constexpr int64_t kGenericColumns = LayerResults::kMostApplied;
 constexpr int64_t kChunk = 256;
+// Every tile of a task reads a block of weights, which should stay in the second-level cache beside the next.
+constexpr int64_t kCachedWeightBytes = 320 << 10;
 constexpr int kNibbleOffset = 8;
 
 template <class Body>
@@ -81,6 +83,12 @@ Status IntegerGemm::bind(Binding& binding, const GemmShape& shape, const Integer
     panels_ = binding.reserve_per_thread(Checked(shape.taps) * tap_bytes_ * (tile_columns_ / kPanel));
   if (const int64_t multiple = microkernel_.packing.repacked_depth; multiple != 0)
     repacked_ = binding.reserve_per_thread(Checked(shape.taps) * round_up(block_depth_, multiple) * kPanel);
+  part_quads_ = !kIsSmallBuild && shape.taps * block_depth_ * tile_columns_ > kCachedWeightBytes
+                    ? kCachedWeightBytes / kQuad / tile_columns_
+                    : 0;
+  if (part_quads_ != 0)
+    carried_ = binding.reserve_per_thread(Checked(tasks_.most_rows()) * microkernel_.tile.columns *
+                                          sizeof(uint32_t));
   if (shape.depth % kQuad != 0)
     padded_rows_ =
         binding.reserve_per_thread(Checked(tasks_.most_rows()) * shape.taps * round_up(shape.depth, kQuad));
@@ -164,8 +172,36 @@ void IntegerGemm::run_microkernel(const Task& task) const {
         } else {
           sum_columns(block, sums);
         }
-        microkernel_.function(block);
+        if (kIsSmallBuild || part_quads_ == 0) {
+          microkernel_.function(block);
+        } else {
+          run_in_parts(task, block);
+        }
       }
+    }
+  }
+}
+
+void IntegerGemm::run_in_parts(const Task& task, const IntegerBlock& whole) const {
+  auto* carried = task.call.scratch<uint32_t>(carried_, task.thread);
+  const int64_t quads = even_part(whole.quads, part_quads_);
+  const int64_t taps = even_part(whole.taps, part_quads_ / quads);
+  const auto weights_at = [&](int64_t tap, int64_t quad) {
+    return whole.weights + tap * whole.weights_tap_stride + quad * kQuad * kPanel;
+  };
+  IntegerBlock part = whole;
+  for (int64_t tap = 0; tap < whole.taps; tap += taps) {
+    for (int64_t quad = 0; quad < whole.quads; quad += quads) {
+      part.rows = whole.rows + tap * whole.tap_stride;
+      part.taps = std::min(taps, whole.taps - tap);
+      part.offset = whole.offset + quad * kQuad;
+      part.quads = std::min(quads, whole.quads - quad);
+      part.weights = weights_at(tap, quad);
+      const bool is_last = tap + part.taps == whole.taps && quad + part.quads == whole.quads;
+      part.prefetch = is_last ? whole.prefetch : weights_at(tap + part.taps - 1, quad + part.quads);
+      part.sums_after = is_last ? nullptr : carried;
+      microkernel_.function(part);
+      part.sums_before = carried;
     }
   }
 }

@@ -35,6 +35,7 @@ class IntegerGemm {
   using GenericSums = std::array<float, LayerResults::kMostApplied>;
 
   void run_microkernel(const Task& task) const;
+  void run_in_parts(const Task& task, const IntegerBlock& whole) const;
   void run_generic(const Task& task) const;
   GenericSums multiply_row(const Task& task, int64_t row, int64_t block, const double* weights) const;
   void pad_rows(const Task& task) const;
@@ -58,7 +59,9 @@ class IntegerGemm {
   bool reads_stored_panels_;
   int64_t tile_columns_;
   int64_t block_depth_;
-  int64_t tap_bytes_;  ///< Of one panel, once it is unpacked.
+  int64_t tap_bytes_;   ///< Of one panel, once it is unpacked.
+  int64_t part_quads_;  ///< Of the parts in which a long sum is made, or 0.
+  Scratch carried_;
   Scratch rows_;
   Scratch padded_rows_;
   Scratch panels_;

@@ -63,7 +63,10 @@ template <class Quads, int kRows, int kVectors>
                                               Sums (&sums)[kVectors][kRows]) {
   RL_UNROLL for (int v = 0; v < kVectors; ++v) {
     const Sums columns = load_as<Sums>(block.column_sums + int64_t{v} * kLanes);
-    if (block.row_scales == nullptr) {
+    if (!kIsSmallBuild && block.sums_before != nullptr) {
+      RL_UNROLL for (int r = 0; r < kRows; ++r) sums[v][r] =
+          load_as<Sums>(block.sums_before + ((row + r) * kTileVectors + v) * kLanes);
+    } else if (block.row_scales == nullptr) {
       RL_UNROLL for (Sums& sum : sums[v]) sum = columns * (Quads::kShift - block.zero_point);
     } else {
       RL_UNROLL for (int r = 0; r < kRows; ++r) sums[v][r] =
@@ -87,6 +90,12 @@ template <int kRows, int kVectors>
 [[gnu::always_inline]] inline void finish_tile(const IntegerBlock& arguments,
                                                const Sums (&sums)[kVectors][kRows], int64_t row) {
   const IntegerBlock block = arguments;
+  if (!kIsSmallBuild && block.sums_after != nullptr) {
+    RL_UNROLL for (int i = 0; i < kVectors * kRows; ++i)
+        store_as(block.sums_after + ((row + i % kRows) * kTileVectors + i / kRows) * kLanes,
+                 sums[i / kRows][i % kRows]);
+    return;
+  }
   RL_UNROLL for (int v = 0; v < kVectors; ++v) {
     const int64_t column = int64_t{v} * kLanes;
     if (!kIsSmallBuild && (v + 1 < kVectors || block.columns - column == kLanes)) {
