@@ -18,6 +18,8 @@ from bench.workload import Workload
 T = TypeVar("T")
 
 TURNS_PER_ROUND = 7
+# A peer that takes so many times as long as another gets no second turn, since its calls may take minutes.
+HOPELESS_RATIO = 3
 
 
 @dataclass(frozen=True)
@@ -36,16 +38,8 @@ def contest(workload: Workload, engines: list[Engine], thread_counts: list[int],
     workload.export()
     costs = {}
     for engine in engines:
-        try:
-            if engine.suits(workload):
-                costs[engine] = _compile(engine, workload)
-        except Exception as error:
-            if isinstance(engine, Rushlight):
-                raise
-            print(
-                f"{workload.name}: {engine.name} ({engine.setting}) cannot compile it: {error!s:.200}",
-                file=sys.stderr,
-            )
+        if engine.suits(workload) and (cost := compile_once(engine, workload)):
+            costs[engine] = cost
     results = []
     for threads in thread_counts:
         print(f"{workload.name}: timing with threads={threads}", file=sys.stderr)
@@ -60,35 +54,50 @@ def contest(workload: Workload, engines: list[Engine], thread_counts: list[int],
     return results
 
 
-def _compile(engine: Engine, workload: Workload) -> CompileCost:
+def compile_once(engine: Engine, workload: Workload) -> CompileCost | None:
+    """A peer's file is kept, and so is its refusal."""
     file = engine.file(workload)
-    record = file.with_suffix(".json")
-    if isinstance(engine, Rushlight) or not record.exists():
+    record, refusal = file.with_suffix(".json"), file.with_suffix(".refused")
+    if isinstance(engine, Rushlight) or not (record.exists() or refusal.exists()):
         print(f"{workload.name}: compiling for {engine.name} ({engine.setting})", file=sys.stderr)
         file.parent.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps(asdict(_in_fresh_process(engine.compile, workload, file))))
+        try:
+            record.write_text(json.dumps(asdict(_in_fresh_process(engine.compile, workload, file))))
+        except Exception as error:
+            if isinstance(engine, Rushlight):
+                raise
+            refusal.write_text(str(error))
+    if refusal.exists():
+        print(f"{workload.name}: {engine.name} cannot compile it; see {refusal}", file=sys.stderr)
+        return None
     return CompileCost(**json.loads(record.read_text()))
 
 
 def _take_turns(engines: list[Engine], workload: Workload, threads: int, rounds: int) -> dict[Engine, Trial]:
     """Short alternating turns spread a shared machine's slow spells over all engines."""
-    trials: dict[Engine, list[Trial]] = {engine: [] for engine in engines}
+    trials: dict[Engine, list[Trial]] = {}
     for _ in range(rounds):
         with ExitStack() as stack:
             field = {}
-            for engine in list(trials):
+            for engine in engines:
                 try:
                     field[engine] = stack.enter_context(closing(Contestant(engine, workload, threads)))
                 except EngineFailedError:
                     if isinstance(engine, Rushlight):
                         raise
                     print(f"{workload.name}: {engine.name} ({engine.setting}) cannot run it", file=sys.stderr)
-                    del trials[engine]
-            for contestant in [*field.values()] * TURNS_PER_ROUND:
-                contestant.take_turn()
+            engines = _contenders({engine: contestant.take_turn() for engine, contestant in field.items()})
+            for engine in engines * (TURNS_PER_ROUND - 1):
+                field[engine].take_turn()
             for engine, contestant in field.items():
-                trials[engine].append(contestant.finish())
+                trials.setdefault(engine, []).append(contestant.finish())
     return {engine: _summarize(each) for engine, each in trials.items()}
+
+
+def _contenders(seconds: dict[Engine, float]) -> list[Engine]:
+    peers = {engine: own for engine, own in seconds.items() if not isinstance(engine, Rushlight)}
+    limit = HOPELESS_RATIO * min(peers.values(), default=0)
+    return [engine for engine in seconds if peers.get(engine, 0) <= limit]
 
 
 def _summarize(trials: list[Trial]) -> Trial:

@@ -228,7 +228,7 @@ void time_all(int milliseconds) {
       std::ranges::fill(memory->scratch, 0.f);
       time_row(isa.name, row, drivers, milliseconds);
     }
-    if (const size_t left = isa.built.rows.size() - isa.usable.size(); left > 0)
+    if (const size_t left = isa.built.size() - isa.usable.size(); left > 0)
       fmt::print("{:<11}skipped {} rows that this CPU cannot run\n", isa.name, left);
   }
 }

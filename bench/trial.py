@@ -45,8 +45,9 @@ class Contestant:
         theirs.close()
         self._wait()
 
-    def take_turn(self) -> None:
-        self._ask(True)
+    def take_turn(self) -> float:
+        """Returns the seconds of a call."""
+        return float(self._ask(True))
 
     def finish(self) -> Trial:
         return Trial(*self._ask(False))
@@ -93,7 +94,7 @@ def _serve(pipe: Connection, engine: Engine, workload: Workload, threads: int) -
     while pipe.recv():
         _time_calls(run, WARM_UP_SECONDS)
         turns.append(statistics.median(_time_calls(run, TURN_SECONDS)))
-        pipe.send(None)
+        pipe.send(turns[-1])
     added_bytes = _memory_bytes("VmHWM") - resident_before
     error = max(workload.error_of(np.asarray(output)) for output in (first_output, run()))
     pipe.send((statistics.median(turns), first_result_seconds, added_bytes, error))

@@ -1,25 +1,32 @@
 # Builds the table of microkernels once for each instruction set, into `rushlight_kernels`.
 
 # The set's NAME is what RUSHLIGHT_ISA and `Model::isa` say. WRAPPER is in src/kernels/simd, and FEATURES is the
-# `kernels::CpuFeature` that the code needs. The compiler's flags follow.
+# `kernels::CpuFeature` that the code needs. The compiler's flags follow. A set that `EXTENDS` another builds
+# only the products of integers, and takes the other's rows for the rest.
 function(instruction_set name wrapper features)
+  cmake_parse_arguments(set "" EXTENDS "" ${ARGN})
   add_library(rushlight_${name} OBJECT kernels/microkernels/table.cpp)
   target_link_libraries(rushlight_${name} PRIVATE rushlight_base)
   target_compile_definitions(
     rushlight_${name} PRIVATE RUSHLIGHT_SIMD_HEADER="kernels/simd/${wrapper}.h" RUSHLIGHT_CPU_FEATURES=${features}
                               RUSHLIGHT_MICROKERNEL_TABLE=kMicrokernels_${name})
   target_compile_options(rushlight_${name} PRIVATE -fno-exceptions -fno-rtti ${rushlight_kernel_flags}
-                                                   $<$<CONFIG:Release>:-O3> ${ARGN})
+                                                   $<$<CONFIG:Release>:-O3> ${set_UNPARSED_ARGUMENTS})
+  if(set_EXTENDS)
+    target_compile_definitions(rushlight_${name} PRIVATE RUSHLIGHT_ONLY_INTEGER_PRODUCTS)
+  else()
+    set(set_EXTENDS ${name})
+  endif()
   target_sources(rushlight_kernels PRIVATE $<TARGET_OBJECTS:rushlight_${name}>)
-  set(instruction_sets "${instruction_sets}RL_ISA(${name})" PARENT_SCOPE)
+  set(instruction_sets "${instruction_sets}RL_ISA(${name},${set_EXTENDS})" PARENT_SCOPE)
 endfunction()
 
 # The best come first.
 set(instruction_sets "")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  instruction_set(avx512vnni avx512 kAvx512Vnni -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma)
+  instruction_set(avx512vnni avx512 kAvx512Vnni EXTENDS avx512 -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma)
   instruction_set(avx512 avx512 kAvx512 -mavx512f -mavx512bw -mavx512vl -mfma)
-  instruction_set(avxvnni avx2 kAvxVnni -mavx2 -mfma -mf16c -mavxvnni)
+  instruction_set(avxvnni avx2 kAvxVnni EXTENDS avx2 -mavx2 -mfma -mf16c -mavxvnni)
   instruction_set(avx2 avx2 kAvx2 -mavx2 -mfma -mf16c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # GCC's first scheduling pass moves loads so far ahead that the tiles' sums no longer fit the registers.

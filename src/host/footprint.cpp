@@ -34,6 +34,7 @@ std::set<std::string> parts_used_by(const Program& program) {
         if (name.ends_with(steps::WithKind::kKind.name) || name.ends_with(steps::Layer::kActivation.name) ||
             name == steps::Delegation::kBackend.name)
           names.emplace(format::text_of(attribute->text()));
+        if (name == steps::IntegerLayer::kTable.name) names.emplace(steps::LookUp::kStep.name);
       }
     }
   }

@@ -4,9 +4,9 @@
 
 #include "os/platform.h"
 
-// cmake/microkernels.cmake defines RUSHLIGHT_INSTRUCTION_SETS as RL_ISA(name) for each.
+// cmake/microkernels.cmake defines RUSHLIGHT_INSTRUCTION_SETS as RL_ISA(name, base) for each.
 namespace rushlight::kernels {
-#define RL_ISA(name) extern const MicrokernelTable kMicrokernels_##name;
+#define RL_ISA(name, base) extern const MicrokernelTable kMicrokernels_##name;
 RUSHLIGHT_INSTRUCTION_SETS  // NOLINT(readability-redundant-declaration)
 #undef RL_ISA
 }  // namespace rushlight::kernels
@@ -24,15 +24,22 @@ kernels::CpuFeatures features_of(const os::CpuFeatures& cpu) {
 
 }  // namespace
 
-Isa::Isa(std::string_view name, kernels::MicrokernelTable built, kernels::CpuFeatures cpu)
-    : name(name), built(built) {
-  for (const kernels::MicrokernelRow& row : built.rows) {
+Isa::Isa(std::string_view name, kernels::MicrokernelTable own, kernels::CpuFeatures cpu,
+         kernels::MicrokernelTable base)
+    : name(name), built(own.rows.begin(), own.rows.end()) {
+  for (kernels::MicrokernelRow row : base.rows) {
+    if (row.types.weights == DType::kInt8 || own.find_row(row.operation, row.types) != nullptr) continue;
+    row.needs |= own.rows[0].needs;
+    built.push_back(row);
+  }
+  for (const kernels::MicrokernelRow& row : built) {
     if ((row.needs & ~cpu) == 0) usable.push_back(row);
   }
 }
 
 std::span<const Isa> all_isas() {
-#define RL_ISA(name) {#name, kernels::kMicrokernels_##name, features_of(os::cpu_features())},
+#define RL_ISA(name, base) \
+  {#name, kernels::kMicrokernels_##name, features_of(os::cpu_features()), kernels::kMicrokernels_##base},
   // It is never destroyed, since a model may be bound on another thread while the process exits.
   static const auto* const kIsas = new std::vector<Isa>{RUSHLIGHT_INSTRUCTION_SETS{"generic", {}, 0}};
   return *kIsas;

@@ -9,14 +9,16 @@ namespace rushlight::host {
 
 /// One build of the microkernels, or "generic": the plain loops that those are tested against.
 struct Isa {
-  Isa(std::string_view name, kernels::MicrokernelTable built, kernels::CpuFeatures cpu);
+  /// It takes the rows of `base` that `own` lacks, but for the products of integers.
+  Isa(std::string_view name, kernels::MicrokernelTable own, kernels::CpuFeatures cpu,
+      kernels::MicrokernelTable base = {});
 
   std::string_view name;
-  kernels::MicrokernelTable built;
+  std::vector<kernels::MicrokernelRow> built;
   std::vector<kernels::MicrokernelRow> usable;  ///< The rows for which the CPU has the features.
 
   kernels::MicrokernelTable microkernels() const { return {usable}; }
-  bool is_supported() const { return built.rows.empty() || !usable.empty(); }
+  bool is_supported() const { return built.empty() || !usable.empty(); }
 };
 
 /// Every build in this library, best first.

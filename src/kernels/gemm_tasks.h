@@ -4,6 +4,7 @@
 
 #include "kernels/kernel.h"
 #include "kernels/microkernel_operations.h"
+#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 
@@ -45,7 +46,8 @@ inline int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
 /// The width of the next block of these columns. The last blocks share a shortfall in whole panels, because a
 /// narrow tile loads more than it multiplies.
 inline int64_t next_block_columns(int64_t columns, int64_t tile_columns) {
-  if (tile_columns <= kHalfPanel || columns <= tile_columns) return std::min(columns, tile_columns);
+  if (kIsSmallBuild || tile_columns <= kHalfPanel || columns <= tile_columns)
+    return std::min(columns, tile_columns);
   return round_up(ceil_div(columns, ceil_div(columns, tile_columns)), kPanel);
 }
 

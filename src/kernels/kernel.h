@@ -44,6 +44,8 @@ struct Binding : Operands {
   std::span<Attribute> attributes;
   MicrokernelTable microkernels;
   int threads = 1;
+  /// Keeps scratch small, at some cost in speed.
+  bool saves_memory = false;
   Checked scratch_bytes = 0;
   /// Stands before the names of attributes, while a part of a fused step is bound.
   std::string_view prefix;

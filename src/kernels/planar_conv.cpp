@@ -61,7 +61,7 @@ double PlanarConv::plan(const Binding& binding, const Window& window, const Gemm
   microkernel_ = binding.microkernels.find(micro::kPlanarProduct, types);
   const auto& [planes, height, width] = window.axes;
   const auto real = [](int64_t number) { return static_cast<double>(number); };
-  if (microkernel_.function == nullptr ||
+  if (microkernel_.function == nullptr || binding.saves_memory ||
       real(planes.size) * real(height.extent()) * real(width.extent()) * real(shape.depth + shape.columns) >
           kMostWords / kMostPixels * 16)
     return HUGE_VAL;

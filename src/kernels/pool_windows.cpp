@@ -17,12 +17,13 @@ Status PoolWindows::bind(Binding& binding) {
     for (int i = 0; i < kSpatialAxes; ++i) {
       WindowAxis& axis = window_.axes[i] = {as_volume(x).sizes[2 + i], as_volume(out).sizes[2 + i]};
       RL_EXPECT((Checked(axis.in) * axis.out).within(0, kMaxCount));
-      axis.size = std::min(axis.in, axis.in / std::max<int64_t>(axis.out, 1) + 2);  // At most.
+      if (!kIsSmallBuild)
+        axis.size = std::min(axis.in, axis.in / std::max<int64_t>(axis.out, 1) + 2);  // At most.
     }
   } else {
     RL_TRY(window_.bind(binding, x, out, sizes));
   }
-  fits_microkernel_ = has_unit_stride(x, 1) && has_unit_stride(out, 1);
+  fits_microkernel_ = !(kIsSmallBuild && adaptive_) && has_unit_stride(x, 1) && has_unit_stride(out, 1);
   rows_ = binding.reserve_per_thread(Checked(window_.tap_rows()) * sizeof(void*));
   return {};
 }
@@ -48,7 +49,7 @@ void PoolWindows::pool_row(const Call& call, const Tensor& x, OutputRow row, int
   for_box(x, {span(0, row.z), span(1, row.y), Span{0, 1}}, [&](int64_t offset, int64_t) {
     rows[line.row_count++] = x.as<std::byte>() + (row.batch * x.strides[0] + offset) * element_bytes;
   });
-  if (!adaptive_) return microkernel(line);
+  if (kIsSmallBuild || !adaptive_) return microkernel(line);
   // Each window is a row of its own, which starts further in by a padding below zero.
   for (int64_t column = 0, width = std::exchange(line.out_width, 1); column < width; ++column) {
     const Span own = span(2, column);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/selection.h"
 #include "kernels/window.h"
 
 namespace rushlight::kernels {
@@ -34,7 +35,7 @@ class PoolWindows : steps::Pooling {
     const WindowAxis& width = window_.axes[2];
     for (int64_t column = 0, next = 1; column < width.out; column = next++) {
       const auto is_inside = [&](int64_t at) {
-        return !adaptive_ && at < width.out && width.position(at, 0) >= 0 &&
+        return !kIsSmallBuild && !adaptive_ && at < width.out && width.position(at, 0) >= 0 &&
                width.position(at, width.size - 1) < width.in;
       };
       while (is_inside(column) && is_inside(next)) ++next;

@@ -4,13 +4,13 @@
 #include <utility>
 
 #include "base/dtype.h"
-#include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
 
-// The buffers of one box take no more than this. A microcontroller has no cache to fit, and little memory.
-constexpr int64_t kBufferBytes = kIsSmallBuild ? 2048 : 32768;
+// The buffers of one box take no more than this.
+constexpr int kBufferBytes = 32768;
+constexpr int kSmallBufferBytes = 2048;
 
 template <class T>
 void select(const void* condition, const void* a, const void* b, void* out, int64_t count) {
@@ -100,14 +100,11 @@ void Stages::assign_buffers(const Binding& binding) {
     stages_[number].buffer = static_cast<int8_t>(std::countr_one(taken));
     buffer_count_ = std::max(buffer_count_, stages_[number].buffer + 1);
   }
+  const int bytes = binding.saves_memory ? kSmallBufferBytes : kBufferBytes;
+  capacity_ = std::bit_floor<uint32_t>(bytes / (buffer_count_ + 1) / static_cast<int>(size_of(compute_)));
   widen_bytes_ = compute_ == DType::kFloat32
                      ? binding.microkernels.function(micro::kDequantize, {DType::kUint8})
                      : nullptr;
-}
-
-int64_t Stages::capacity() const {
-  return static_cast<int64_t>(
-      std::bit_floor(static_cast<uint64_t>(kBufferBytes / (buffer_count_ + 1) / size_of(compute_))));
 }
 
 void Stages::reserve(Binding& binding, int64_t elements) {

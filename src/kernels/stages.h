@@ -25,7 +25,7 @@ class Stages : steps::WithStages {
   int count() const { return count_; }
   DType compute() const { return compute_; }
   /// The most elements of a box whose buffers stay in the first-level cache.
-  int64_t capacity() const;
+  int64_t capacity() const { return capacity_; }
   /// Makes room for boxes of so many elements.
   void reserve(Binding& binding, int64_t elements);
 
@@ -72,6 +72,7 @@ class Stages : steps::WithStages {
   int count_ = 0;
   int operands_;
   int buffer_count_;
+  uint32_t capacity_;
   DType compute_;
   int64_t buffer_bytes_;
   Scratch buffers_;

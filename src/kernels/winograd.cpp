@@ -109,7 +109,8 @@ double Winograd::plan(const Binding& binding, const Window& window, const GemmSh
   const ElementTypes types = has_bytes ? micro::kBytes : ElementTypes();
   const auto products = binding.microkernels.find(micro::kWinogradProducts, types);
   const auto& [planes, height, width] = window.axes;
-  if (products.function == nullptr || shape.batches != 1 || !is_plain(height) || !is_plain(width))
+  if (products.function == nullptr || binding.saves_memory || shape.batches != 1 || !is_plain(height) ||
+      !is_plain(width))
     return HUGE_VAL;
   transform_inputs_ = binding.microkernels.function(micro::kWinogradInputs, types);
   transform_weights_ = binding.microkernels.function(micro::kWinogradWeights, types);

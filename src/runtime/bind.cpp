@@ -84,7 +84,7 @@ Status Executor::bind_step(uint32_t index) {
 
   const kernels::Threads* threads = environment_->threads;
   kernels::Binding binding{step.operands, step.attributes, environment_->microkernels,
-                           threads != nullptr ? threads->count() : 1};
+                           threads != nullptr ? threads->count() : 1, environment_->saves_memory};
   RL_TRY(step.kernel->bind(*step.kernel, step.state, binding));
   for (const kernels::Attribute& attribute : step.attributes) {
     RL_REQUIRE(attribute.read, kUnsupported,

@@ -33,6 +33,7 @@ struct Environment {
   std::span<const Delegate* const> delegates;
   kernels::MicrokernelTable microkernels;  ///< Empty for the generic kernels.
   kernels::Threads* threads = nullptr;
+  bool saves_memory = false;  ///< See `kernels::Binding`.
   StepHook* hook = nullptr;
   Tracer* tracer = nullptr;  ///< For delegates.
   /// How many times one run may go round its loops, all counted together.

@@ -54,6 +54,7 @@ Status StaticModel::load_methods() {
   environment_.memory = &memory_;
   environment_.operators = all_operators();
   environment_.microkernels = kernels::kMicrokernels_portable;
+  environment_.saves_memory = true;
   environment_.loop_budget = kLoopBudget;
   size_t most_inputs = 0;
   for (size_t method = 0; method < container_.method_count(); ++method)

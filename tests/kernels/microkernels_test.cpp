@@ -64,9 +64,9 @@ class Table : public ::testing::TestWithParam<size_t> {};
 
 TEST_P(Table, EveryRowIsTested) {
   const host::Isa& isa = host::all_isas()[GetParam()];
-  for (const kernels::MicrokernelRow& row : isa.built.rows)
+  for (const kernels::MicrokernelRow& row : isa.built)
     ASSERT_TRUE(covered_subjects().contains(subject_of(row))) << "no test covers " << describe(row);
-  if (const size_t left = isa.built.rows.size() - isa.usable.size(); left > 0)
+  if (const size_t left = isa.built.size() - isa.usable.size(); left > 0)
     GTEST_SKIP() << "this CPU cannot run " << left << " rows of " << isa.name
                  << ", so no test here calls them";
 }

@@ -36,7 +36,7 @@ class IntegerConv : public steps::IntegerConv {
                           binding.input(kWeight).dtype == DType::kInt8 &&
                           binding.get(kWeightZeroPoint) == 0 && binding.input(kScale).sizes[0] == 1;
     const bool has_plain_panels =
-        is_plain && weights.is_standard() && !weights.nibbles && out.element_count() > 0 &&
+        !kIsSmallBuild && is_plain && weights.is_standard() && !weights.nibbles && out.element_count() > 0 &&
         shape_.taps * shape_.depth <= kMostExactDepth &&
         (shape_.taps == 1 || weights.layout.tap_stride == round_up(shape_.depth, kQuad) * kPanel);
     bool stem = is_plain && groups == 1 && is_stem(window_, shape_.depth) && weights.is_standard() &&
@@ -45,8 +45,7 @@ class IntegerConv : public steps::IntegerConv {
     has_wide_taps_ = has_plain_panels && groups == 1 && !stem && shape_.depth % kQuad == 0 &&
                      WideTaps::suit(window_, x) &&
                      binding.microkernels.function(micro::kWinogradProducts, micro::kBytes) == nullptr;
-    is_planar_ = !kIsSmallBuild && has_plain_panels &&
-                 is_planar_faster(binding, weights.layout, stem || has_wide_taps_);
+    is_planar_ = has_plain_panels && is_planar_faster(binding, weights.layout, stem || has_wide_taps_);
     has_wide_taps_ = has_wide_taps_ && !is_planar_;
     stem = stem && !is_planar_;
     const auto is_in_words = [&](int axis) { return x.sizes[axis] == 1 || x.strides[axis] % kQuad == 0; };
@@ -77,8 +76,7 @@ class IntegerConv : public steps::IntegerConv {
       planar_.bind(binding);
     } else {
       padding_ = binding.reserve_shared(Checked(shape_.depth + kQuad) * size_of(x.dtype));
-      is_winograd_ = !kIsSmallBuild && has_plain_panels && shape_.depth % kQuad == 0 &&
-                     gemm_.results().fits_microkernel() &&
+      is_winograd_ = has_plain_panels && shape_.depth % kQuad == 0 && gemm_.results().fits_microkernel() &&
                      winograd_.plan(binding, window_, shape_, weights.layout,
                                     gemm_.has_safe_pairs() ? kSafePairSum / 2 : -INT8_MIN) <
                          kByteProductCost * gemm_cost(shape_, tile_columns(binding));

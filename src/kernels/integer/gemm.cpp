@@ -216,7 +216,8 @@ void IntegerGemm::pad_rows(const Task& task) const {
     end += (x.sizes[axis] - 1) * std::max<int64_t>(x.strides[axis], 0);
   for (int64_t tap = 0; tap < shape_.taps; ++tap) {
     for (const void*& slot : std::span(task.table.tap(tap), task.rows)) {
-      if (end - reinterpret_cast<uintptr_t>(slot) >= static_cast<uintptr_t>(length)) continue;
+      if (!kIsSmallBuild && end - reinterpret_cast<uintptr_t>(slot) >= static_cast<uintptr_t>(length))
+        continue;
       std::memset(row + length - kQuad, 0, kQuad);
       slot = std::memcpy(row, slot, shape_.depth);
       row += length;

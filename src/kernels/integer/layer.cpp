@@ -6,6 +6,8 @@ namespace rushlight::kernels {
 
 using Step = steps::IntegerLayer;
 
+constexpr bool kTakesTables = is_selected<steps::LookUp>();
+
 Status IntegerWeights::bind_packed(Binding& binding, int64_t panel, int64_t depth) {
   const Tensor& weight = binding.input(Step::kWeight);
   const int last = weight.rank - 1;
@@ -49,6 +51,7 @@ Status LayerResults::bind(Binding& binding, int axis, int64_t out_stride, int64_
   RL_TRY(levels_.bind(binding, dtype_));
   activation_.low = static_cast<float>(levels_.low);
   activation_.high = static_cast<float>(levels_.high);
+  if constexpr (!kTakesTables) return {};
   table_ = binding.get(Step::kTable);
   RL_EXPECT(table_.empty() || (table_.size() == UINT8_MAX + 1 && dtype_ == DType::kUint8));
   if constexpr (!kIsSmallBuild) {
@@ -96,7 +99,7 @@ void LayerResults::apply(const Epilogue& epilogue, int64_t row, float* sums, int
 }
 
 void LayerResults::finish(const Call& call, const LayerOffsets& at, int64_t rows, int64_t columns) const {
-  if (table_.empty())
+  if (!kTakesTables || table_.empty())
     return activation_.finish(StridedSpan(call.output(), 1).at(at.out), rows, columns, out_stride_);
   const int64_t together = columns == out_stride_ ? rows : 1;
   for (int64_t row = 0; row < rows; row += together) {

@@ -62,7 +62,7 @@ constexpr void list_winograd(Rows& rows, ElementTypes types, uint8_t group) {
   rows.add<winograd_results<Points>>(micro::kWinogradResults, types);
 }
 
-constexpr void list_floats(Rows& rows) {
+[[maybe_unused]] constexpr void list_floats(Rows& rows) {
   constexpr bool kConvolves = is_selected<steps::Conv, steps::InvertedResidual>();
   constexpr bool kAttends = is_selected<steps::Attention, steps::CachedAttention>();
   if (kConvolves || is_selected<steps::Matmul, steps::Attention, steps::Recurrence>()) {
@@ -131,11 +131,10 @@ constexpr void list_block_gemms(Rows& rows) {
   rows.add<block_gemm<kBits>>(micro::kBlockGemm, micro::blocks_of(kBits), kTile, {kBlockPanel, kQuad});
 }
 
-constexpr void list_integers(Rows& rows) {
+constexpr void list_integer_products(Rows& rows) {
   if (is_selected<steps::IntegerConv, steps::IntegerMatmul>()) list_integer_gemms(rows);
   if (is_selected<steps::IntegerConv>()) {
     rows.add<depthwise<BytePixels>>(micro::kDepthwise, micro::kBytes);
-    if (!kIsSmallBuild) rows.add<interleave_bytes>(micro::kInterleave, {kUint8});
     if constexpr (!kIsSmallBuild && kMultiplier != Multiplier::kByColumn)
       rows.add<planar_product<ByteWords>>(micro::kPlanarProduct, micro::kBytes,
                                           {ByteWords::kRows, kPlanarVectors * kLanes});
@@ -144,6 +143,17 @@ constexpr void list_integers(Rows& rows) {
     if constexpr (kHasByteInstructions && !kQuadsAreExact && kMultiplier == Multiplier::kBroadcast)
       list_winograd<IntegerPoints>(rows, micro::kBytes, kQuad);
   }
+  if (is_selected<steps::BlockMatmul>()) {
+    rows.add<round_blocks>(micro::kRoundBlocks);
+    list_block_gemms<4>(rows);
+    list_block_gemms<6>(rows);
+    list_block_gemms<8>(rows);
+  }
+}
+
+[[maybe_unused]] constexpr void list_byte_rows(Rows& rows) {
+  if (!kIsSmallBuild && is_selected<steps::IntegerConv>())
+    rows.add<interleave_bytes>(micro::kInterleave, {kUint8});
   if (is_selected<steps::IntegerPool>()) {
     if (is_selected("max")) rows.add<byte_max_pool>(micro::kMaxPool, {kUint8});
     if (is_selected("mean")) rows.add<sum_pool<BytePixels>>(micro::kSumPool, {kUint8});
@@ -156,21 +166,16 @@ constexpr void list_integers(Rows& rows) {
     rows.add<add_bytes>(micro::kIntegerAdd, {kUint8});
     rows.add<multiply_bytes>(micro::kIntegerMul, {kUint8});
   }
-  if (is_selected<steps::LookUp>() ||
-      (!kIsSmallBuild && is_selected<steps::IntegerConv, steps::IntegerMatmul>()))
-    rows.add<look_up<Bytes>>(micro::kLookUp, {kUint8});
-  if (is_selected<steps::BlockMatmul>()) {
-    rows.add<round_blocks>(micro::kRoundBlocks);
-    list_block_gemms<4>(rows);
-    list_block_gemms<6>(rows);
-    list_block_gemms<8>(rows);
-  }
+  if (is_selected<steps::LookUp>()) rows.add<look_up<Bytes>>(micro::kLookUp, {kUint8});
 }
 
 constexpr Rows kAll = [] {
   Rows rows;
+  list_integer_products(rows);
+#ifndef RUSHLIGHT_ONLY_INTEGER_PRODUCTS
   list_floats(rows);
-  list_integers(rows);
+  list_byte_rows(rows);
+#endif
   return rows;
 }();
 

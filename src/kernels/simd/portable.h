@@ -74,7 +74,7 @@ inline Vec load_float16(const void* from) {
                                                                                                  << 16);
 }
 
-inline Bytes look_up_nibbles(Bytes table, Bytes index) {
+[[gnu::noinline]] inline Bytes look_up_nibbles(Bytes table, Bytes index) {
   for (int i = 0; i < 4 * kLanes; ++i) index[i] = table[index[i]];
   return index;
 }

@@ -34,6 +34,8 @@
 
 #include <utility>
 
+#include "kernels/selection.h"
+
 namespace rushlight::kernels {
 
 /// How a tile multiplies a vector of weights by one input.
@@ -130,7 +132,9 @@ inline float sum_of_lanes(Vec x) {
 /// the registers.
 template <int kPiece>
 [[gnu::always_inline]] inline void move_few_bytes(const uint8_t* from, uint8_t* to, int count) {
-  if (count >= kPiece) {
+  if (kIsSmallBuild) {
+    __builtin_memcpy(to, from, count);
+  } else if (count >= kPiece) {
     __builtin_memcpy(to, from, kPiece);
     __builtin_memcpy(to + count - kPiece, from + count - kPiece, kPiece);
   } else if constexpr (kPiece > 1) {
