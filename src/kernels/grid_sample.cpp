@@ -130,6 +130,11 @@ class GridSample : public steps::GridSample {
         for (int64_t c = 0; c < channels; ++c) to[c] = sum([&](int tap) { return sources[tap][c]; });
         continue;
       }
+      if (are_inside && !is_nearest_) {
+        for (int64_t c = 0; c < channels; ++c)
+          to[c * out_step] = sum([&](int tap) { return sources[tap][c * step]; });
+        continue;
+      }
       for (int64_t c = 0; c < channels; ++c) {
         const auto read = [&](int tap) { return sources[tap] != nullptr ? sources[tap][c * step] : 0; };
         to[c * out_step] = is_nearest_ ? read(0) : sum(read);

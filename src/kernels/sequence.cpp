@@ -5,6 +5,8 @@
 #include "base/dtype.h"
 #include "kernels/loop.h"
 #include "kernels/row_op.h"
+#include "kernels/selection.h"
+#include "kernels/top_k.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -61,6 +63,8 @@ class Sort : public steps::Sort {
     RL_REQUIRE(method != std::end(kMethods), kUnsupported, "there is no sorting method '{}'",
                binding.get(kMethod));
     method_ = static_cast<Method>(method - kMethods);
+    filters_ = !kIsSmallBuild && x.dtype == DType::kFloat32 && x.sizes[last_] <= UINT32_MAX &&
+               (method_ == Method::kTop || method_ == Method::kStable);
     rows_ = Loop({&x, &out}, axes_below(last_));
     entries_ = binding.reserve_per_thread(Checked(x.sizes[last_]) * sizeof(Entry<double>));
     return {};
@@ -74,6 +78,11 @@ class Sort : public steps::Sort {
       call.for_ranges(rows_.count(), 16 * length, [&](int64_t begin, int64_t end, int thread) {
         auto* entries = call.scratch<Entry<T>>(entries_, thread);
         rows_.for_each(begin, end, [&](const Loop::Offsets& at) {
+          if (filters_ && top_k({x.as<float>() + at[0], x.strides[last_], length, descending_,
+                                 method_ == Method::kStable},
+                                {out.as<int64_t>() + at[1], out.strides[last_], out.sizes[last_]},
+                                call.scratch<uint64_t>(entries_, thread)))
+            return;
           copy_span(StridedSpan(x, x.strides[last_]).at(at[0]), StridedSpan(&entries->value, wide, 2),
                     length);
           for (int64_t i = 0; i < length; ++i) entries[i].position = i;
@@ -114,6 +123,7 @@ class Sort : public steps::Sort {
   int last_;
   bool descending_;
   bool nan_first_;
+  bool filters_;
   Method method_;
   Loop rows_;
   Scratch entries_;

@@ -257,3 +257,9 @@ def test_grid_sampling_is_one_step(mode, border):
     grid = randn(2, 9, 20, 2)
     grid[0, 0, :3] = torch.tensor([[-1, 1], [0, 0], [50, -50]])
     assert checked_steps(warp, randn(2, 5, 6, 7), grid) == {"grid_sample": 2}
+
+
+def test_mish_at_every_size():
+    x = torch.cat([torch.linspace(-110, 110, 2001), torch.tensor([nan, inf, -inf, 0])])
+    result = torch.as_tensor(rushlight.load(compiled(F.mish, x))(x))
+    torch.testing.assert_close(result, F.mish(x), rtol=2e-6, atol=1e-35, equal_nan=True)

@@ -207,6 +207,22 @@ def test_ties_fall_as_in_pytorch():
     check(lambda x: (x.kthvalue(5), x.median(1), x.mode(), x.max(1), x.sort(stable=True), x.topk(6)), x)
 
 
+@pytest.mark.parametrize("length", [5, 64, 3001])
+def test_top_k_of_rows_in_any_state(length):
+    def choose(x):
+        tops = [x.topk(min(k, length), largest=largest) for k in (1, 4, 50) for largest in (True, False)]
+        return tops, x.T.topk(3, dim=0), x.sort(stable=True, descending=True)
+
+    x = randn(7, length)
+    x[0], x[1] = x[0].sort().values, x[1].sort(descending=True).values
+    x[2] = x[2].round()
+    x[3, -1] = NAN
+    x[4, :3] = torch.tensor([INF, -INF, INF])
+    x[5] = -x[5].abs()
+    x[5, 1:3] = torch.tensor([-0.0, 0.0])
+    check(choose, x, tolerance=0)
+
+
 def test_attention_forms():
     def attend(q, k, v, keep):
         sdpa = F.scaled_dot_product_attention

@@ -57,6 +57,7 @@ void lower_method(Graph& graph, const Precisions& precisions, const compiler::Fi
   rewrite(graph, decompose + normalization_fusions());
   rewrite(graph, inverted_residual_fusions());
   fuse_elementwise(graph);
+  cut_into_strips(graph);
   nest_concatenations(graph);
   // Native kernels take their arguments by name.
   for_each_node(graph.body, [](Node& node) { node.attributes.by_name.erase(kCallForm); });

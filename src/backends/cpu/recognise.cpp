@@ -16,6 +16,17 @@ Values recognise_prelu(const Node& node) {
   return {emit(kBinary, {x, slope}, x.type(), {{steps::WithKind::kKind, "prelu"}})};
 }
 
+/// The core of Mish, tanh(log(1 + e^x)), with one transcendental function in place of three.
+Values shorten_mish(const Node& node) {
+  const Node* softplus = node.kind() == "tanh" ? of_kind(kUnary, "log1p", node.inputs[0]) : nullptr;
+  const Node* power = softplus != nullptr ? of_kind(kUnary, "exp", softplus->inputs[0]) : nullptr;
+  if (power == nullptr || node.outputs[0].dtype != DType::kFloat32) return {};
+  // From there on the result is 1.
+  const Value e = exp(minimum(power->inputs[0], 20));
+  const Value n = e * (e + 2);
+  return {n / (n + 2)};
+}
+
 /// As rows, the groups of channels-last data would take a copy each way. Their statistics need none, and the
 /// rest is elementwise, so it fuses with what follows. `shape` is that of the image.
 Values split_group_norm(const Node& norm, const Shape& shape) {
@@ -52,6 +63,7 @@ Values split_long_norm(const Node& node) {
 
 List<Rule> own_recognitions() {
   return {{"recognise PReLU", &kSelect, recognise_prelu},
+          {"shorten Mish", &kUnary, shorten_mish},
           {"split a group norm", &kReshape, split_reshaped_norm},
           {"split a norm of long rows", &kNorm, split_long_norm}};
 }

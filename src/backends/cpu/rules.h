@@ -64,4 +64,7 @@ List<Rule> inverted_residual_fusions();
 /// Joins elementwise functions to each other, to the reduction after them, or to the layer before them.
 void fuse_elementwise(Graph& graph);
 
+/// Runs chains of steps whose results outgrow the cache a strip of rows at a time.
+void cut_into_strips(Graph& graph);
+
 }  // namespace rushlight::cpu

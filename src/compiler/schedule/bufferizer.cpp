@@ -242,7 +242,7 @@ std::optional<View> Bufferizer::overwritable(const Node& node, const List<View>&
 
 std::optional<View> Bufferizer::part_of_concatenation(const Node& node, const Ints& order) {
   const Node* concat = facts_.at(&node).concatenation;
-  if (concat == nullptr || !may_write_slice(node, concat->axis()) ||
+  if (concat == nullptr || !may_write_slice(node, concat->axis(), order) ||
       std::ranges::any_of(concat->outputs[0].shape, &Size::depends_on_data))
     return std::nullopt;
   if (!wholes_.contains(concat)) {

@@ -23,12 +23,7 @@ steps::Operand operand_of(const Node& node, int64_t input) {
   const steps::Definition* step = node.primitive->step;
   if (step == nullptr) return {.flags = node.is(kUpdate) && input == 0 ? steps::kUpdated : uint8_t{0}};
   steps::Operand operand = step->input(input);
-  if (step->adapt == nullptr) return operand;
-  steps::Shapes shapes{.result = example_of(node.outputs[0])};
-  for (int64_t i = 0; i < node.inputs.size(); ++i) {
-    if (node.inputs[i]) shapes.inputs.at(i) = example_of(node.inputs[i].type());
-  }
-  step->adapt(shapes, input, operand);
+  if (step->adapt != nullptr) step->adapt(example_shapes(node), input, operand);
   return operand;
 }
 
@@ -62,6 +57,14 @@ bool Need::is_met_by(const View& view) const {
   const Ints outer = order.before(-1).filter([&](int64_t axis) { return view.shape[axis] != 1; });
   if (kind == Kind::kEvenRows && !outer.empty()) spaced[order[-1]] = view.strides[outer[-1]];
   return same_strides(view.shape, view.strides, dense_strides(spaced, order));
+}
+
+steps::Shapes example_shapes(const Node& node) {
+  steps::Shapes shapes{.result = example_of(node.outputs[0])};
+  for (int64_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.inputs[i]) shapes.inputs.at(i) = example_of(node.inputs[i].type());
+  }
+  return shapes;
 }
 
 Ints result_order(const Node& node, const List<View>& inputs) {
@@ -120,10 +123,14 @@ bool updates(const Node& node, int64_t input) { return operand_of(node, input).i
 
 bool may_overwrite(const Node& node, int64_t input) { return operand_of(node, input).is(steps::kInPlace); }
 
-bool may_write_slice(const Node& node, int64_t axis) {
+bool may_write_slice(const Node& node, int64_t axis, const Ints& order) {
   const steps::Definition* step = node.primitive->step;
   if (step == nullptr)
     return node.primitive->role == Role::kView || (node.is(kConcat) && axis == node.axis());
+  // A slice along the outermost axis has no gaps, so any step of ours can fill it.
+  const Shape outer =
+      node.outputs[0].shape.take(order.before(std::ranges::find(order, axis) - order.begin()));
+  if (product(outer) == 1 && !node.is(kDelegate) && !node.is(kCustom)) return true;
   return step->slices == steps::Slices::kAny || (step->slices == steps::Slices::kChannels && axis == 1);
 }
 

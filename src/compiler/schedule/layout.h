@@ -21,6 +21,9 @@ struct Need {
   bool is_met_by(const View& view) const;
 };
 
+/// The node's operands, at the sizes of the example.
+steps::Shapes example_shapes(const ir::Node& node);
+
 /// The order of a node's results. It follows the largest of `inputs`, unless the kernel has its own.
 ir::Ints result_order(const ir::Node& node, const List<View>& inputs);
 
@@ -39,8 +42,8 @@ bool updates(const ir::Node& node, int64_t input);
 /// Whether the node's result may be written over this input, if that is laid out alike.
 bool may_overwrite(const ir::Node& node, int64_t input);
 
-/// Whether the node can write its result into a slice along this axis of a larger tensor.
-bool may_write_slice(const ir::Node& node, int64_t axis);
+/// Whether the node can write its result into a slice along this axis of a larger tensor in this order.
+bool may_write_slice(const ir::Node& node, int64_t axis, const ir::Ints& order);
 
 /// What the view `node` shows, given where its input lies, or nothing if that must first be made row-major.
 std::optional<View> apply_view(const ir::Node& node, const View& input);
