@@ -94,7 +94,7 @@ class GridSample : public steps::GridSample {
         const Four pixel = left + static_cast<float>(side);
         const Four weight = 1 - (side == 0 ? p - pixel : pixel - p);
         const auto index =
-            __builtin_convertvector((pixel >= 0) & (pixel < size) ? pixel : Four{} - 1, FourPixels);
+            __builtin_convertvector(((pixel >= 0) & (pixel < size)) ? pixel : Four{} - 1, FourPixels);
         std::memcpy(&taps.weights[side][i], &weight, sizeof weight);
         std::memcpy(&taps.pixels[side][i], &index, sizeof index);
       }

@@ -278,3 +278,17 @@ def test_an_exported_program_has_samples_of_its_own():
     method = rushlight.Method(torch.export.export(module, (x,)), calibration=[(x,)])
     net = rushlight.load(rushlight.compile({"layer": method}, quantize="int8"))
     assert net.method_names == ("layer",) and 30 < decibels(net(x), module(x)) < 60
+
+
+@pytest.mark.parametrize(
+    ("curve", "least", "greatest"),
+    [(torch.tanh, -40, 40), (torch.sigmoid, -60, 30), (torch.sigmoid, -15, -5), (nn.functional.silu, -60, 2)],
+)
+def test_levels_are_not_spent_where_a_curve_is_flat(curve, least, greatest):
+    x = torch.linspace(least, greatest, 5000)
+    program = rushlight.compile(
+        Function(curve), (x,), quantize=Quantization("int8", least_cosine=0), calibration=[(x,)]
+    )
+    assert steps_of(program)["look_up"] == 1
+    error = torch.as_tensor(rushlight.load(program)(x)) - curve(x)
+    assert error.abs().max() < 0.025 * curve(x).abs().max()

@@ -36,6 +36,7 @@ class Annotator {
     for (const int64_t call : calls) assign_slots(call);
     assign_ports();
     number_groups();
+    if (rules_.mixes_float) find_curves();
     return std::move(result_);
   }
 
@@ -273,6 +274,18 @@ class Annotator {
     };
     renumber(result_.tensor_groups);
     for (Annotations::Call& call : result_.calls) renumber(call.input_groups);
+  }
+
+  void find_curves() {
+    for (Annotations::Group& group : result_.groups) {
+      const int64_t tensor = group.tensors[0];
+      if (group.tensors.size() != 1 || consumers_[tensor].size() != 1 || graph_.tensors[tensor].is_output ||
+          graph_.tensors[tensor].is_integer_port || slots_of_[tensor].size() != 1)
+        continue;
+      const int64_t reader = consumers_[tensor][0];
+      if (sharing(reader) == kCurve && is_calibrated(reader) && graph_.calls[reader].outputs.size() == 1)
+        group.curve = reader;
+    }
   }
 
   const CallGraph& graph_;

@@ -91,6 +91,8 @@ struct Annotations {
   struct Group {
     Encoding encoding;
     Ints tensors;
+    /// The call that alone reads it, if that is a curve which becomes a table. Else -1.
+    int64_t curve = -1;
   };
 
   struct Call {

@@ -1,5 +1,6 @@
 #include "compiler/quantize/job.h"
 
+#include "compiler/evaluate.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 
@@ -22,6 +23,26 @@ void choose_ranges(Job& job, const List<Observer>& observers) {
           std::clamp(own.greatest, range.least, range.greatest)};
     }
   }
+}
+
+/// Leaves out the ends of a range where the function is flat, since levels there would all give one result.
+Range without_flat_ends(Range range, const Node& function, Graph& graph) {
+  constexpr int64_t kPoints = 256;
+  constexpr float kShareOfLevel = 0.25f;
+  const List<float> points = ir::range(0, kPoints).map([&](int64_t i) {
+    return std::lerp(range.least, range.greatest, static_cast<float>(i) / (kPoints - 1));
+  });
+  const Cursor cursor(graph, graph.body, graph.body.nodes.begin(), nullptr);
+  const Value x = constant(points, DType::kFloat32, {kPoints});
+  const Bytes bytes = evaluate(emit(kUnary, {x}, x.type(), function.attributes));
+  const std::span<const float> y = elements_of<float>(bytes);
+  if (!std::ranges::all_of(y, [](float each) { return std::isfinite(each); })) return range;
+  const float slack = kShareOfLevel * (std::ranges::max(y) - std::ranges::min(y)) / kPoints;
+  int64_t first = 0;
+  int64_t last = kPoints - 1;
+  while (first + 1 < last && std::abs(y[first + 1] - y.front()) < slack) ++first;
+  while (first + 1 < last && std::abs(y[last - 1] - y.back()) < slack) --last;
+  return {points[first], points[last]};
 }
 
 }  // namespace
@@ -84,9 +105,11 @@ void Job::keep_only(const std::set<std::string>& nodes, const TargetRules& rules
 
 void Job::insert(const Observations& seen) {
   const List<Affine> affines = annotations.groups.map([&](const Annotations::Group& group) {
-    const Range range = statistics.range_of(
+    Range range = statistics.range_of(
         group.tensors.map([&](int64_t tensor) { return calls.outline.tensors[tensor].name; }),
         group.encoding.bits());
+    if (group.curve >= 0 && calls.nodes[group.curve].size() == 1 && calls.nodes[group.curve][0]->is(kUnary))
+      range = without_flat_ends(range, *calls.nodes[group.curve][0], graph);
     return group.encoding.covering(range.least, range.greatest);
   });
   const auto computes = [](const Node* node) {
@@ -104,7 +127,11 @@ void Job::insert(const Observations& seen) {
 
 std::optional<int64_t> Job::result_of(int64_t call) const {
   const Ints& outputs = calls.outline.calls[annotations.calls[call].last_fused].outputs;
-  return outputs.empty() ? std::nullopt : std::optional(outputs[0]);
+  if (outputs.empty()) return std::nullopt;
+  // What a curve ignores of a layer's result is clipped, and is no error.
+  const int64_t group = annotations.tensor_groups[outputs[0]];
+  const int64_t curve = group != kNoGroup ? annotations.groups[group].curve : -1;
+  return curve >= 0 ? calls.outline.calls[curve].outputs[0] : outputs[0];
 }
 
 Taps Job::float_taps() const {
