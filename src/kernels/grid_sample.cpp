@@ -8,9 +8,9 @@ namespace rushlight::kernels {
 namespace {
 
 constexpr int64_t kPoints = 128;
-// Up to here a float holds every position, and rounds when this is added.
-constexpr float kRounder = 0x1.8p23f;
-constexpr int64_t kLongestSide = 1 << 21;
+// From here on every float is whole, so adding it rounds.
+constexpr float kWhole = 0x1p23f;
+constexpr int64_t kLongestSide = 1 << 30;
 
 using Four = float __attribute__((vector_size(16)));
 using FourPixels = int32_t __attribute__((vector_size(16)));
@@ -87,14 +87,16 @@ class GridSample : public steps::GridSample {
       Four p;
       std::memcpy(&p, &all[i], sizeof p);
       if (!clamps_) p += p * 0;
+      // PyTorch clamps a NaN to the first pixel.
+      if (clamps_) p = p >= least ? p : least;
       p = p < least ? least : p > greatest ? greatest : p;
-      const Four nearest = p + kRounder - kRounder;
+      const Four nearest = p < 0 ? p - kWhole + kWhole : p < kWhole ? p + kWhole - kWhole : p;
       const Four left = is_nearest_ ? nearest : nearest > p ? nearest - 1 : nearest;
       for (int side = 0; side < 2; ++side) {
         const Four pixel = left + static_cast<float>(side);
         const Four weight = 1 - (side == 0 ? p - pixel : pixel - p);
-        const auto index =
-            __builtin_convertvector(((pixel >= 0) & (pixel < size)) ? pixel : Four{} - 1, FourPixels);
+        const auto whole = __builtin_convertvector(pixel >= 0 ? pixel : Four{} - 1, FourPixels);
+        const FourPixels index = whole < static_cast<int32_t>(pixels) ? whole : FourPixels{} - 1;
         std::memcpy(&taps.weights[side][i], &weight, sizeof weight);
         std::memcpy(&taps.pixels[side][i], &index, sizeof index);
       }

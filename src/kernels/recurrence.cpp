@@ -22,7 +22,7 @@ class Recurrence : public steps::Recurrence {
     is_relu_ = kind == "relu";
     RL_REQUIRE(gates_ > 1 || is_relu_ || kind == "tanh", kUnsupported, "there is no recurrent cell '{}'",
                kind);
-    RL_EXPECT(out.rank == 3 && out.dtype == DType::kFloat32 && out.is_contiguous());
+    RL_EXPECT(out.rank == 3 && out.dtype == DType::kFloat32 && out.is_contiguous() && out.sizes[0] > 0);
     batch_ = out.sizes[1];
     units_ = out.sizes[2];
     const auto is_like = [](const Tensor* x, std::initializer_list<int64_t> shape) {

@@ -1,5 +1,6 @@
 """The general fusion and the choice of layouts: which steps are left, and that results equal PyTorch's."""
 
+import functools
 import random
 
 import pytest
@@ -257,6 +258,21 @@ def test_grid_sampling_is_one_step(mode, border):
     grid = randn(2, 9, 20, 2)
     grid[0, 0, :3] = torch.tensor([[-1, 1], [0, 0], [50, -50]])
     assert checked_steps(warp, randn(2, 5, 6, 7), grid) == {"grid_sample": 2}
+
+
+def test_grid_sampling_of_a_long_signal_and_at_nan():
+    grid = torch.tensor([-1, -0.9999, 0.3, 0.99, 1, nan]).view(1, 1, -1, 1).repeat(1, 1, 1, 2)
+    for mode in ("nearest", "bilinear"):
+        sample = functools.partial(F.grid_sample, mode=mode, padding_mode="border", align_corners=True)
+        check(sample, randn(1, 1, 1, 9_000_000), grid)
+
+
+def test_a_mask_of_zeros_beside_other_operands():
+    def attend(m, q, k, v, is_hidden):
+        return (q @ k.mT / 2 + m.zeros).masked_fill(is_hidden, -1e9).softmax(-1) @ v
+
+    model = Function(attend, zeros=torch.zeros(6, 6))
+    assert checked_steps(model, *randn(3, 2, 6, 4), randn(6, 6) > 0.5) == {"attention": 1}
 
 
 def test_mish_at_every_size():
