@@ -69,14 +69,16 @@ def loops_of(compiler, isa, name, find=hottest_loop):
 
 
 def spills(loops, kind="ld|st"):
-    return [line for loop in loops for line in loop if re.match(rf"({kind})\w+\s+[qd]\d+.*\[(sp|x29)", line)]
+    """With an index register, x29 is no frame pointer, but one more register that Clang has taken."""
+    on_stack = rf"({kind})\w+\s+[qd]\d+.*\[(sp|x29(?!, x))"
+    return [line for loop in loops for line in loop if re.match(on_stack, line)]
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
 @pytest.mark.parametrize(
     ("isa", "name"),
     [
-        *((isa, name) for isa in ISAS for name in ("gemm_tile", "integer_gemm", "winograd_products")),
+        *((isa, name) for isa in ISAS for name in ("gemm_tile", "integer_gemm", "multiply_point")),
         ("dotprod", "half_tile"),
         ("i8mm", "matrix_tile"),
     ],

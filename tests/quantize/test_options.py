@@ -124,7 +124,6 @@ def test_int8_has_no_float_step(net):
         "integer_conv": 3,
         "integer_pool": 1,
         "integer_matmul": 2,
-        "look_up": 1,
     }
     assert "  float " not in program.report
 

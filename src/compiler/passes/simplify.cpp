@@ -63,7 +63,8 @@ Values drop_empty_mask(const Node& node) {
       node.optional(steps::Attention::kMask) ? unexpanded(node.inputs[steps::Attention::kMask]) : Value();
   if (!mask || !mask.node().is_static || !holds_everywhere(equal(mask, 0))) return {};
   const bool has_sides = node.inputs.size() > steps::Attention::kFirstSide;
-  return {remake(node, has_sides ? node.inputs.with(steps::Attention::kMask, Value()) : node.inputs.before(steps::Attention::kMask))};
+  return {remake(node, has_sides ? node.inputs.with(steps::Attention::kMask, Value())
+                                 : node.inputs.before(steps::Attention::kMask))};
 }
 
 Values cancel_round_trip(const Node& node) {

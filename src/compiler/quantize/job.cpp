@@ -26,9 +26,9 @@ void choose_ranges(Job& job, const List<Observer>& observers) {
 }
 
 /// Leaves out the ends of a range where the function is flat, since levels there would all give one result.
-Range without_flat_ends(Range range, const Node& function, Graph& graph) {
+Range without_flat_ends(Range range, const Node& function, Range results, Graph& graph) {
   constexpr int64_t kPoints = 256;
-  constexpr float kShareOfLevel = 0.25f;
+  constexpr double kShareOfLevel = 0.25;
   const List<float> points = ir::range(0, kPoints).map([&](int64_t i) {
     return std::lerp(range.least, range.greatest, static_cast<float>(i) / (kPoints - 1));
   });
@@ -36,8 +36,8 @@ Range without_flat_ends(Range range, const Node& function, Graph& graph) {
   const Value x = constant(points, DType::kFloat32, {kPoints});
   const Bytes bytes = evaluate(emit(kUnary, {x}, x.type(), function.attributes));
   const std::span<const float> y = elements_of<float>(bytes);
-  if (!std::ranges::all_of(y, [](float each) { return std::isfinite(each); })) return range;
-  const float slack = kShareOfLevel * (std::ranges::max(y) - std::ranges::min(y)) / kPoints;
+
+  const double slack = kShareOfLevel * results.span() / kPoints;
   int64_t first = 0;
   int64_t last = kPoints - 1;
   while (first + 1 < last && std::abs(y[first + 1] - y.front()) < slack) ++first;
@@ -105,11 +105,15 @@ void Job::keep_only(const std::set<std::string>& nodes, const TargetRules& rules
 
 void Job::insert(const Observations& seen) {
   const List<Affine> affines = annotations.groups.map([&](const Annotations::Group& group) {
-    Range range = statistics.range_of(
-        group.tensors.map([&](int64_t tensor) { return calls.outline.tensors[tensor].name; }),
-        group.encoding.bits());
+    const auto range_of = [&](const Ints& tensors) {
+      return statistics.range_of(
+          tensors.map([&](int64_t tensor) { return calls.outline.tensors[tensor].name; }),
+          group.encoding.bits());
+    };
+    Range range = range_of(group.tensors);
     if (group.curve >= 0 && calls.nodes[group.curve].size() == 1 && calls.nodes[group.curve][0]->is(kUnary))
-      range = without_flat_ends(range, *calls.nodes[group.curve][0], graph);
+      range = without_flat_ends(range, *calls.nodes[group.curve][0],
+                                range_of(calls.outline.calls[group.curve].outputs), graph);
     return group.encoding.covering(range.least, range.greatest);
   });
   const auto computes = [](const Node* node) {

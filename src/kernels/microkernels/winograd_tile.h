@@ -117,7 +117,7 @@ template <class P, int kRows, int kVectors>
 }
 
 template <class P, int kPanels>
-void multiply_point(const WinogradProducts& arguments) {
+[[gnu::noinline]] void multiply_point(const WinogradProducts& arguments) {
   const WinogradProducts w = arguments;
   constexpr int kVectors = kPanels * kPanel / kLanes;
   // As many sums as a tile of the GEMM has.
