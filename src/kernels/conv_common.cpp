@@ -41,12 +41,12 @@ void for_row_spans(const Window& window, const Tensor& x, const GemmTask& task, 
        column = 0, row = window.next(row)) {
     const int64_t length = std::min(width - column, task.rows - done);
     int64_t next = 0;
-    const auto visit = [&](const std::byte* line) { body(next++, line, done, column, length); };
+    const auto visit = [&](const std::byte* line) { body(next, line, done, column, length); };
     window.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
-      while (next < tap_row) visit(nullptr);
-      visit(x.as<std::byte>() + offset * element_bytes);
+      for (; next <= tap_row; ++next)
+        visit(next < tap_row ? nullptr : x.as<std::byte>() + offset * element_bytes);
     });
-    while (next < window.tap_rows()) visit(nullptr);
+    for (; next < window.tap_rows(); ++next) visit(nullptr);
     done += length;
   }
 }

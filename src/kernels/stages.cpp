@@ -101,7 +101,7 @@ void Stages::assign_buffers(const Binding& binding) {
     buffer_count_ = std::max(buffer_count_, stages_[number].buffer + 1);
   }
   const int bytes = binding.saves_memory ? kSmallBufferBytes : kBufferBytes;
-  capacity_ = std::bit_floor<uint32_t>(bytes / (buffer_count_ + 1) / static_cast<int>(size_of(compute_)));
+  capacity_ = std::bit_floor<uint32_t>(bytes / (buffer_count_ + 1) / size_of(compute_));
   widen_bytes_ = compute_ == DType::kFloat32
                      ? binding.microkernels.function(micro::kDequantize, {DType::kUint8})
                      : nullptr;

@@ -1,4 +1,4 @@
-"""Chains whose results outgrow the cache run in strips: they need less memory, and results equal PyTorch's."""
+"""Chains whose results outgrow the cache run in strips, in less memory and with the same results."""
 
 import random
 

@@ -206,6 +206,11 @@ class Cutter {
 
 }  // namespace
 
-void cut_into_strips(Graph& graph) { Cutter(graph).run(); }
+void cut_into_strips(Graph& graph) {
+  const auto is_large = [](const Node& node) {
+    return !node.is_static && !node.outputs.empty() && node.outputs[0].bytes().low() > kCacheBytes;
+  };
+  if (std::ranges::any_of(graph.body.nodes, is_large)) Cutter(graph).run();
+}
 
 }  // namespace rushlight::cpu

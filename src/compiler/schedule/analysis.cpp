@@ -1,5 +1,7 @@
 #include "compiler/schedule/analysis.h"
 
+#include <ranges>
+
 #include "compiler/schedule/layout.h"
 #include "ir/ops.h"
 
@@ -52,13 +54,13 @@ class Analyser {
 
   /// Wishes travel back through views, and through steps that take any layout. The first user's counts.
   void find_wanted_orders(const ir::Block& block) {
-    for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
-      for (const ir::Block& inner : node->blocks) find_wanted_orders(inner);
-      const ir::Ints& own = facts_.at(&*node).wanted_order;
-      for (int64_t i = 0; i < node->inputs.size(); ++i) {
-        const ir::Value x = node->inputs[i];
+    for (const ir::Node& node : std::views::reverse(block.nodes)) {
+      for (const ir::Block& inner : node.blocks) find_wanted_orders(inner);
+      const ir::Ints& own = facts_.at(&node).wanted_order;
+      for (int64_t i = 0; i < node.inputs.size(); ++i) {
+        const ir::Value x = node.inputs[i];
         if (!x || x.index() != 0 || x.rank() < 2 || x.node().is_static) continue;
-        if (ir::Ints order = wanted_order(*node, i, own); !order.empty())
+        if (ir::Ints order = wanted_order(node, i, own); !order.empty())
           facts_.at(&x.node()).wanted_order = std::move(order);
       }
     }
