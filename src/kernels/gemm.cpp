@@ -70,7 +70,6 @@ void pack_panels(const float* weights, const WeightLayout& layout, int64_t first
 
 void multiply_rows(const GemmMicrokernel& gemm, GemmTile tile, int64_t rows, const Upcoming& upcoming) {
   // A tile of few rows has too few sums to keep the multipliers busy, so the last ones share the shortfall.
-
   const auto count = static_cast<int>(rows);
   const int tiles = (count + gemm.tile.rows - 1) / gemm.tile.rows;
   const int least = count / tiles;

@@ -9,7 +9,7 @@ constexpr int64_t kTaskInputBytes = 262144;
 constexpr int64_t kLeastTaskRows = 60;
 constexpr int64_t kMostTaskRows = 240;
 // About three microseconds, which repays handing a task to another thread.
-constexpr double kLeastTaskProducts = 100'000;
+constexpr float kLeastTaskProducts = 100'000;
 // Loading the weights from the second-level cache takes as long as multiplying them by this many rows.
 constexpr int64_t kRowsOfLoadingWeights = 4;
 constexpr int64_t kTasksPerThread = 8;
@@ -28,10 +28,10 @@ void GemmTasks::bind(Binding& binding, const GemmShape& shape, int64_t tile_rows
                      int64_t element_bytes) {
   // Threads divide either the rows or the weights, and each reads all of the other.
   const int64_t whole_depth = shape.taps * shape.depth;
-  const double products =
-      static_cast<double>(shape.batches * std::max(shape.rows, kRowsOfLoadingWeights) * shape.columns) *
-      static_cast<double>(whole_depth);
-  const auto worthwhile = static_cast<int64_t>(std::clamp(products / kLeastTaskProducts, 1.0, 1e6));
+  const float products =
+      static_cast<float>(shape.batches * std::max(shape.rows, kRowsOfLoadingWeights) * shape.columns) *
+      static_cast<float>(whole_depth);
+  const auto worthwhile = static_cast<int64_t>(std::clamp(products / kLeastTaskProducts, 1.0f, 1e6f));
   const int64_t wanted =
       binding.threads == 1 ? 1
                            : ceil_div(std::min(binding.threads * kTasksPerThread, worthwhile), shape.batches);
