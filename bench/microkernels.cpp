@@ -172,6 +172,8 @@ void add_walks(Drivers& drivers, Memory& m) {
     for (const RowKind& kind : kinds)
       add_walk(drivers, micro::elementwise(kind.name), RowArguments{m.x, m.x, m.out, kCount, 0, 1});
   }
+  add_walk(drivers, micro::kSelect, m.x, m.x, m.zeros, m.out, kCount);
+  add_walk(drivers, micro::kFindLargest, m.x, kCount / kDepth, kDepth, 1.0f, as<int32_t>(m.out));
   add_walk(drivers, micro::kRoundBlocks, m.x, kCount / kBlockDepth, 4, as<InputBlock>(m.out), 1);
   add_walk(drivers, micro::kInterleave, m.x, kCount, m.out, kCount);
   const RowBlock rows{m.x, kDepth, m.out, kDepth, kCount / kDepth, kDepth, false};

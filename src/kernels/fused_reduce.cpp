@@ -36,6 +36,7 @@ class FusedReduce : public steps::FusedReduce {
                       finds_ != 0 ? WideLoop::Order::kLogical : WideLoop::Order::kMemory);
     RL_EXPECT(terms_.count() > 0);
     shape_boxes(binding);
+    find_largest_ = binding.microkernels.function(micro::kFindLargest, {stages_.compute()});
     if (finds_ != 0) return {};
     const bool orders = kind == "max" || kind == "min";
     RL_REQUIRE(orders || kind == "sum" || kind == "mean" || kind == "prod", kUnsupported,
@@ -81,8 +82,8 @@ class FusedReduce : public steps::FusedReduce {
     constexpr int64_t kShort = 16;
     const int64_t capacity = stages_.capacity();
     const int64_t stride = std::abs(kept_.stride(0));
-    // A search has no fold, and in a short row its branches are hard to predict.
-    rows_are_terms_ = terms_.size() >= (finds_ != 0 && kept_.size() >= kShort ? kMostOutputs : kShort) &&
+    // A search folds each row twice.
+    rows_are_terms_ = terms_.size() >= (finds_ != 0 && kept_.size() >= kShort ? 3 * kShort : kShort) &&
                       (kept_.size() < kShort || stride == 0 || stride > std::abs(terms_.stride(0)));
     outputs_ = std::min({kept_.size(), kMostOutputs,
                          rows_are_terms_ ? std::max<int64_t>(capacity / terms_.size(), 1) : capacity});
@@ -168,13 +169,12 @@ class FusedReduce : public steps::FusedReduce {
         found[i] = -1;
       }
       if (rows_are_terms_) {
+        std::array<int32_t, kMostOutputs> candidates;
+        find_in_rows(x, outputs, terms, is_no_better, candidates.data());
         for (int64_t i = 0; i < outputs; ++i, x += terms) {
-          for (Place term = 0; term < terms; ++term) {
-            if (is_no_better(x[term], best[i]) || std::isnan(best[i])) [[likely]]
-              continue;
-            best[i] = x[term];
-            found[i] = term;
-          }
+          if (first > 0 && beats(x[candidates[i]], best[i]) == 0) continue;
+          best[i] = x[candidates[i]];
+          found[i] = candidates[i];
         }
       } else {
         // This form vectorizes.
@@ -193,6 +193,19 @@ class FusedReduce : public steps::FusedReduce {
     copy_span(StridedSpan(places.data(), DType::kInt64), out_of(block), block.outputs);
   }
 
+  template <class T, class IsNoBetter>
+  void find_in_rows(const T* x, int64_t rows, int64_t length, IsNoBetter is_no_better,
+                    int32_t* places) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (find_largest_ != nullptr) return find_largest_(x, rows, length, static_cast<float>(finds_), places);
+    }
+    for (int64_t row = 0; row < rows; ++row, x += length) {
+      const T* best = std::max_element(
+          x, x + length, [&](T top, T next) { return !is_no_better(next, top) && !std::isnan(top); });
+      places[row] = static_cast<int32_t>(best - x);
+    }
+  }
+
   StridedSpan out_of(const Block& block) const {
     return StridedSpan(block.call.output(), kept_.stride(kOut)).at(block.at[kOut]);
   }
@@ -202,6 +215,7 @@ class FusedReduce : public steps::FusedReduce {
   WideLoop terms_;
   RowOp combine_;
   RowOp divide_;
+  FunctionOf<micro::kFindLargest> find_largest_;
   int finds_;  ///< 1 for the largest, -1 for the least, or else 0.
   bool rows_are_terms_;
   int64_t outputs_;  ///< Of a whole box.

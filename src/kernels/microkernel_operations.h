@@ -316,6 +316,13 @@ inline constexpr Operation<int64_t(const void* planes, int64_t plane_stride, voi
 
 /// A kind of the `unary` or the `binary` step.
 constexpr Operation<bool(const RowArguments&)> elementwise(std::string_view kind) { return {kind}; }
+inline constexpr Operation<void(const float* condition, const float* a, const float* b, float* out,
+                                int64_t count)>
+    kSelect{"select"};
+/// For each row of at most 2^22 numbers, where its first NaN is, or else its first largest multiple of
+/// `sign`.
+inline constexpr Operation<void(const float* x, int64_t rows, int64_t length, float sign, int32_t* places)>
+    kFindLargest{"find_largest"};
 inline constexpr Operation<void(const RowBlock&, const NormParameters&)> kNormalize{"normalize"};
 inline constexpr Operation<void(const RowBlock&, bool logarithm)> kSoftmax{"softmax"};
 /// For each column, the sum of its differences from the first row, and of their squares.

@@ -25,8 +25,10 @@ class Rows {
     loop_ = Loop({&out, &x}, axes_below(last_));
     const bool is_contiguous = has_unit_stride(x, last_) && has_unit_stride(out, last_);
     const bool rows_are_neighbours = loop_.stride(0) == 1 && loop_.stride(1) == 1;
-    is_across_ = has_microkernel &&
-                 (is_contiguous ? length_ < kVector && loop_.size() > length_ : loop_.size() >= kVector / 2);
+    // In a row this short, most of the time would go to a vector that is not full. The number of contiguous
+    // rows has no say, so that a token's results do not depend on how many come with it.
+    const bool is_short = length_ < 2 * kVector && length_ != kVector;
+    is_across_ = has_microkernel && (is_contiguous ? is_short : loop_.size() >= kVector / 2);
     is_staged_ = !(is_across_ ? rows_are_neighbours : is_contiguous);
     block_rows_ = std::max<int64_t>(kBlockElements / std::max<int64_t>(length_, 1), 1);
     if (is_across_) block_rows_ = round_up(block_rows_, kVector);

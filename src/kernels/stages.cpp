@@ -77,6 +77,7 @@ Status Stages::bind_stage(Binding& binding, int number) {
         static_cast<int8_t>(argument < 0 ? operands_ + number + argument : argument);
   }
   if (arguments.empty()) stage.op.bind_parameters(binding);
+  if (arguments.size() == 3) select_ = binding.microkernels.function(micro::kSelect, {compute_});
   if (arguments.size() == 1)
     return stage.op.bind_unary(binding, binding.get(steps::WithKind::kKind), compute_);
   if (arguments.size() == 2)
@@ -148,6 +149,9 @@ const void* Stages::Evaluator::evaluate(int64_t count, void* out) {
       const double value = stage.op.alpha();
       copy_span(StridedSpan(&value, DType::kFloat64), StridedSpan(result, stages_.compute_), 1);
       copy_span(StridedSpan(result, stages_.compute_, 0), StridedSpan(result, stages_.compute_), count);
+    } else if (stages_.select_ != nullptr) {
+      const auto floats = [&](int i) { return static_cast<const float*>(argument(i)); };
+      stages_.select_(floats(0), floats(1), floats(2), static_cast<float*>(result), count);
     } else {
       with_compute_type(stages_.compute_,
                         [&]<class T>(T) { select<T>(argument(0), argument(1), argument(2), result, count); });

@@ -77,6 +77,7 @@ class Stages : steps::WithStages {
   int64_t buffer_bytes_;
   Scratch buffers_;
   FunctionOf<micro::kDequantize> widen_bytes_;
+  FunctionOf<micro::kSelect> select_;
 };
 
 /// The stages at the end of a layer's epilogue. See `steps::StagedLayer`.

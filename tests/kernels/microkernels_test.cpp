@@ -466,7 +466,7 @@ TEST(Microkernels, Pooling) {
 }
 
 TEST(Microkernels, Elementwise) {
-  const Covers<kFloat32, kElementwise> covers;
+  const Covers<kFloat32, kElementwise, micro::kSelect> covers;
   expect_agreement(8, [](Example& e) {
     const Value x = e.input({3, e.random.between(1, 700)}) * 4;
     const Value y = e.input({3, 1});
@@ -477,12 +477,16 @@ TEST(Microkernels, Elementwise) {
                    exp(-abs(x)),
                    unary("expm1", -abs(x)),
                    unary("log", abs(x) + 1),
-                   unary("log1p", abs(x))};
+                   unary("log1p", abs(x)),
+                   unary("log2", abs(x) + 1),
+                   unary("log10", abs(x) + 1)};
     for (const char* kind : {"neg", "sigmoid", "silu", "tanh", "hardsigmoid", "hardswish", "gelu",
                              "gelu_tanh", "erf", "sin", "cos", "round", "floor", "ceil", "trunc"})
       results.push_back(unary(kind, x));
     for (const char* kind : {"add", "sub", "mul", "div", "max", "min"})
       results.push_back(binary(kind, y, abs(x) + 1));
+    for (const char* kind : {"equal", "not_equal", "less", "less_equal"})
+      results.push_back(where(binary(kind, unary("floor", x), unary("floor", y)), x, y));
     results.push_back(where(x > 0, x, x * y));
     results.push_back(abs(x * 3 - 1));
     return concat(results, 0);
@@ -498,7 +502,7 @@ TEST(Microkernels, FunctionsAreAccurateAtEveryMagnitude) {
   const std::pair<const char*, float> kinds[] = {
       {"exp", 1e-38}, {"expm1", 0},       {"log", 0},    {"log1p", 0},  {"tanh", 0},
       {"erf", 1e-38}, {"sigmoid", 1e-30}, {"sin", 1e-3}, {"cos", 1e-3}, {"round", 0},
-      {"floor", 0},   {"ceil", 0},        {"trunc", 0}};
+      {"floor", 0},   {"ceil", 0},        {"trunc", 0},  {"log2", 0},   {"log10", 0}};
   for (const auto& entry : kinds) {
     const Example example(0, [&](Example& e) {
       // The product keeps the function from being computed at compile time.
@@ -516,6 +520,33 @@ TEST(Microkernels, FunctionsAreAccurateAtEveryMagnitude) {
       }
     }
   }
+}
+
+TEST(Microkernels, LogarithmsOfPowersOfTheBaseAreWhole) {
+  for (const auto& entry : {std::pair{"log2", 2}, {"log10", 10}}) {
+    const Ints powers = range(0, 11);
+    const List<float> numbers =
+        powers.map([&](int64_t n) { return static_cast<float>(std::pow(entry.second, n)); });
+    const Example example(0, [&](Example& e) {
+      return Values{
+          unary(entry.first, constant(numbers, kFloat32, {numbers.size()}) * (e.input({}) < kInfinity))};
+    });
+    for (const host::Isa& isa : host::all_isas()) {
+      if (isa.usable.empty()) continue;
+      EXPECT_TRUE(std::ranges::equal(example.run(isa.name, 1), powers)) << isa.name << ": " << entry.first;
+    }
+  }
+}
+
+TEST(Microkernels, Searches) {
+  const Covers<kFloat32, micro::kFindLargest> covers;
+  expect_agreement(20, [](Example& e) {
+    const Shape shape{e.random.between(1, 40), e.random.between(1, e.random.one_of({40, 300, 6000}))};
+    // Rounding makes ties, and the root makes a NaN in some rows.
+    Value x = unary("round", e.input(shape) * 9);
+    if (e.random.flip()) x = sqrt(x + 8);
+    return convert(argsort(x, 1, 1, {.descending = e.random.flip(), .nan_first = true}), kFloat32);
+  });
 }
 
 TEST(Microkernels, RowStatistics) {

@@ -26,6 +26,7 @@ SWEPT = [
     ("kind", "quantize", "changes"),
     [
         ("mistral", rushlight.Quantization("da8w4", cache="int8"), WINDOW),
+        ("qwen3", None, {"head_dim": 12}),
         *(pytest.param(*case, marks=pytest.mark.sweep) for case in SWEPT),
     ],
 )

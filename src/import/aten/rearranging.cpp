@@ -66,7 +66,8 @@ Value pixel_unshuffle(Value x, const Size& factor) {
 }
 
 Value channel_shuffle(Value x, const Size& groups) {
-  return take(x, 1, flatten(transpose(reshape(iota(x.size(1)), {groups, floor_div(x.size(1), groups)}))));
+  const Shape split{x.size(0), groups, floor_div(x.size(1), groups), product(x.shape().from(2))};
+  return reshape(permute(reshape(x, split), {0, 2, 1, 3}), x.shape());
 }
 
 /// [..., C, H, W] becomes [..., C * window, positions].

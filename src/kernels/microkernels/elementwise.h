@@ -36,6 +36,15 @@ bool zip_row(const RowArguments& arguments) {
   return true;
 }
 
+inline void select(const float* condition, const float* a, const float* b, float* out, int64_t count) {
+  for_vectors(count, [&](int64_t i, auto lanes) {
+    const Vec if_true = lanes.read(a + i);
+    const Vec if_false = lanes.read(b + i);
+    lanes.write(out + i, lanes.read(condition + i) != 0 ? if_true : if_false);
+  });
+}
+
+inline Vec one_where(IntVec is_true) { return is_true ? splat(1) : Vec{}; }
 inline Vec relu6_of_shifted(Vec x) { return clamp(x + 3, Vec{}, splat(6)); }
 
 template <class Rows>
@@ -73,6 +82,15 @@ constexpr void list_elementwise(Rows& rows) {
   rows.binary("prelu", [](Vec x, Vec slope) { return x > 0 ? x : x * slope; });
   rows.binary("max", [](Vec a, Vec b) { return maximum(a, b); });
   rows.binary("min", [](Vec a, Vec b) { return minimum(a, b); });
+  if (kIsSmallBuild) return;
+  rows.unary("log2", [](Vec x, Vec, Vec) { return log_in_base(x, kLog2OfE, 1, 0); });
+  rows.unary("log10",
+             [](Vec x, Vec, Vec) { return log_in_base(x, 0.434294482f, 0.301025390625f, 4.60503898e-6f); });
+  rows.binary("equal", [](Vec a, Vec b) { return one_where(a == b); });
+  rows.binary("not_equal", [](Vec a, Vec b) { return one_where(a != b); });
+  rows.binary("less", [](Vec a, Vec b) { return one_where(a < b); });
+  rows.binary("less_equal", [](Vec a, Vec b) { return one_where(a <= b); });
+  rows.template add<select>(micro::kSelect);
 }
 
 }  // namespace

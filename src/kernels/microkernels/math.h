@@ -62,7 +62,9 @@ inline Vec expm1(Vec x) {
                         : exp(x) - 1;
 }
 
-inline Vec log(Vec x) {
+/// It takes the logarithms of e and of two in that base. The second is in parts, of which the first
+/// multiplies exactly.
+inline Vec log_in_base(Vec x, float of_e, float of_two, float rest_of_two) {
   // x is 2^n m, with m between the roots of a half and of two.
   const IntVec is_subnormal = x < 0x1p-126f;
   const IntVec bits = bits_of(is_subnormal ? x * 0x1p23f : abs(x)) & 0x7fffffff;
@@ -72,9 +74,11 @@ inline Vec log(Vec x) {
   // log m is 2 atanh(s), rearranged so that its leading term is exact.
   const Vec s = f / (f + 2);
   const Vec rest = s * (s * s * polynomial(s * s, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3) - f);
-  const Vec result = fma(n, splat(0.693359375f), f + fma(n, splat(-2.12194440e-4f), rest));
+  const Vec result = fma(n, splat(of_two), fma(n, splat(rest_of_two), (f + rest) * of_e));
   return x > 0 ? (x < kInfinity ? result : x) : x == 0 ? splat(-kInfinity) : splat(__builtin_nanf(""));
 }
+
+inline Vec log(Vec x) { return log_in_base(x, 1, 0.693359375f, -2.12194440e-4f); }
 
 /// The quotient undoes the rounding of `1 + x`.
 inline Vec log1p(Vec x) {

@@ -43,6 +43,26 @@ inline float largest(const float* x, int64_t count) {
       [](Vec best, Vec next) { return at_least(best, next); });
 }
 
+inline void find_largest(const float* x, int64_t rows, int64_t length, float sign, int32_t* places) {
+  // A NaN's place counts from here, which ranks it first.
+  constexpr float kBeforeAll = -0x1p22f;
+  Vec lane{};
+  RL_UNROLL for (int i = 0; i < kLanes; ++i) lane[i] = static_cast<float>(i);
+  for (int64_t r = 0; r < rows; ++r, x += length) {
+    const float top =
+        sign * fold_row(
+                   length, splat(-kInfinity), [&](int64_t i, auto lanes) { return lanes.read(x + i) * sign; },
+                   [](Vec best, Vec next) { return at_least(best, next); });
+    const auto rank = [&](int64_t i, auto lanes) {
+      const Vec next = lanes.read(x + i);
+      const Vec place = lane + static_cast<float>(i);
+      return is_nan(next) ? place + kBeforeAll : next == top ? place : splat(kInfinity);
+    };
+    const float first = fold_row(length, splat(kInfinity), rank, [](Vec a, Vec b) { return at_most(a, b); });
+    places[r] = static_cast<int32_t>(first < 0 ? first - kBeforeAll : first);
+  }
+}
+
 inline float exp_and_sum(const float* x, float shift, float* out, int64_t count) {
   return static_cast<float>(sum_row(count, [&](int64_t i, auto lanes) {
     const Vec y = exp(lanes.read(x + i) - shift);

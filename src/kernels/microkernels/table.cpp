@@ -87,6 +87,7 @@ constexpr void list_winograd(Rows& rows, ElementTypes types, uint8_t group) {
   }
   if (is_selected<steps::Norm>()) rows.add<normalize>(micro::kNormalize);
   if (is_selected<steps::Softmax>()) rows.add<softmax>(micro::kSoftmax);
+  if (!kIsSmallBuild && is_selected<steps::FusedReduce>()) rows.add<find_largest>(micro::kFindLargest);
   if (is_selected<steps::GroupMoments>()) rows.add<column_moments>(micro::kColumnMoments);
   if (is_selected<steps::CachedAttention>()) rows.add<exp_and_sum>(micro::kExpAndSum);
   if (is_selected<steps::Reduce, steps::InvertedResidual>()) rows.add<sum_rows>(micro::kSumRows);
