@@ -1,6 +1,6 @@
 // Rewrites that leave a convolution less to do, or a form that runs faster.
 
-#include "backends/cpu/rules.h"
+#include "backends/cpu/integer/integer.h"
 
 namespace rushlight::cpu {
 namespace {
@@ -97,7 +97,39 @@ Values project_before_upsampling(const Node& node) {
   return {conv(concat(others, 1), concat(other_weights, 1), bias, window, 1) + sum};
 }
 
+/// Kernels have a cost for each row of pixels, and spectrograms or signals are often a few pixels wide. The
+/// transposes between two such layers cancel.
+Values turn_narrow_image(const Node& node) {
+  constexpr int64_t kNarrow = 8;
+  constexpr int64_t kLeastAspect = 3;
+  const bool is_conv = node.is(kConv) || node.is(kPackedConv) || node.is(kIntegerConv);
+  const bool is_pool = (node.is(kPool) || node.is(kIntegerPool)) && node.has(steps::Pooling::kSize);
+  if (!(is_conv || is_pool) || node.is_static || node.outputs.size() != 1) return {};
+  const Shape& shape = node.outputs[0].shape;
+  if (shape.size() < 4 || shape[-1].high() >= kNarrow ||
+      shape[-2].example() < kLeastAspect * std::max<int64_t>(shape[-1].high(), 1))
+    return {};
+
+  const Ints order = range(0, shape.size()).with(-2, shape.size() - 1).with(-1, shape.size() - 2);
+  const auto turned = [&](Value x) { return permute(x, order + range(order.size(), x.rank())); };
+  Values inputs = node.inputs;
+  for (const int64_t i : {steps::Layer::kX, steps::Layer::kWeight, steps::Layer::kResidual}) {
+    if (node.optional(i)) inputs[i] = turned(inputs[i]);
+  }
+  Attributes attributes = node.attributes;
+  using W = steps::Windowed;
+  for (const steps::Integers& key :
+       {W::kStride, W::kDilation, W::kPadBefore, W::kPadAfter, steps::Pooling::kSize}) {
+    if (!node.has(key)) continue;
+    const Shape sizes = node.sizes(key);
+    attributes.set({key, sizes.with(-2, sizes[-1]).with(-1, sizes[-2])});
+  }
+  return {turned(emit(*node.primitive, inputs, {node.outputs[0].dtype, shape.take(order)}, attributes))};
+}
+
 }  // namespace
+
+Rule narrow_image_turning() { return {"turn a narrow image on its side", nullptr, turn_narrow_image}; }
 
 Rule depthwise_conversion() {
   return {"repeat channels to make a convolution depthwise", &kConv, make_depthwise};

@@ -55,6 +55,7 @@ void lower_method(Graph& graph, const Precisions& precisions, const compiler::Fi
   rewrite(graph, packing(precisions.weights));
   share_tied_weights(graph);
   rewrite(graph, decompose + normalization_fusions());
+  rewrite(graph, {narrow_image_turning(), compiler::permute_merging()});
   rewrite(graph, inverted_residual_fusions());
   fuse_elementwise(graph);
   cut_into_strips(graph);

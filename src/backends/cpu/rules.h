@@ -37,6 +37,9 @@ Attributes as_activation(const Node& unary);
 /// Drops the taps of a convolution that only ever see its padding.
 Rule dead_tap_removal();
 
+/// Swaps the last two axes of a convolution or pool whose rows are short.
+Rule narrow_image_turning();
+
 /// Repeats the channels of a convolution that has a few filters for each.
 Rule depthwise_conversion();
 

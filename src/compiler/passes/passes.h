@@ -21,6 +21,8 @@ ir::Rule norm_folding(std::function<bool(const ir::Origin& norm, const ir::Origi
 
 ir::Rule identity_dropping();
 
+ir::Rule permute_merging();
+
 /// Drops a `quantize` that undoes the `dequantize` before it.
 ir::Rule round_trip_cancelling();
 

@@ -175,6 +175,8 @@ Rule identity_dropping() {
   return {"drop an identity", &kIdentity, [](const Node& node) { return node.inputs; }};
 }
 
+Rule permute_merging() { return {"merge permutes", &kPermute, merge_permutes}; }
+
 Rule round_trip_cancelling() { return {"cancel a round trip through floats", &kQuantize, cancel_round_trip}; }
 
 List<Rule> simplifications() {
@@ -182,7 +184,7 @@ List<Rule> simplifications() {
       identity_dropping(),
       {"merge reshapes", &kReshape, merge_reshapes},
       {"merge expands", &kExpand, merge_expands},
-      {"merge permutes", &kPermute, merge_permutes},
+      permute_merging(),
       {"drop a round trip through float32", &kConvert, drop_round_trip},
       {"expand last", nullptr, expand_last},
       {"recognise SiLU", &kBinary, recognise_silu},

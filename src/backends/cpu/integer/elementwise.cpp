@@ -59,12 +59,14 @@ Values make_mean(const Node& node) {
   const Value ordered = permute(x->integers, kept + reduced);
   const Shape channels = ordered.shape().before(kept.size());
   const Shape planes{product(channels.before(-1)), product(channels.from(-1))};
-  const Shape size{product(ordered.shape().from(kept.size()))};
-  if (size[0].low() == 0) return {};
-  attributes = attributes + Window{{1}, {1}, {0}, {0}}.attributes();
+  // With two axes, it takes an image that lies either way round.
+  const Shape sides = ordered.shape().from(kept.size());
+  const Shape size{product(sides.before(-1)), product(sides.from(-1))};
+  if (product(size).low() == 0) return {};
+  attributes = attributes + Window{{1, 1}, {1, 1}, {0, 0}, {0, 0}}.attributes();
   attributes.set({steps::Pool::kSize, size});
   return {reshape(emit_for(work, kIntegerPool, {reshape(ordered, planes + size)},
-                           {type.dtype, planes + Shape{1}}, attributes),
+                           {type.dtype, planes + Shape{1, 1}}, attributes),
                   type.shape)};
 }
 
