@@ -66,13 +66,14 @@ struct PanelWalk {
     return weights + number * kLanes / kPanel * panel_stride + number * kLanes % kPanel;
   }
 
-  template <int kVectors>
+  template <int kRows, int kVectors>
   [[gnu::always_inline]] void advance() {
     // Arm's cores follow one stream by themselves.
     RL_UNROLL for (int v = 0; v < (kMultiplier == Multiplier::kBroadcast ? kVectors : 0); ++v) {
       if (int64_t{v} * kLanes % kPanel == 0) prefetch<1>(address_of(vector(v)) + kAheadBytes);
     }
-    prefetch<2>(upcoming);
+    // One row uses weights as fast as memory gives them.
+    if (kRows > 1) prefetch<2>(upcoming);
     upcoming += step;
     weights += kPanel;
   }
@@ -87,7 +88,7 @@ template <int kDepth, int kRows, int kVectors, class V>
       const auto columns = load_as<V>(walk.vector(v));
       RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = fma_lane<lane>(x[r], columns, sums[r][v]);
     }
-    walk.advance<kVectors>();
+    walk.advance<kRows, kVectors>();
   });
 }
 
@@ -124,7 +125,7 @@ void gemm_tile(const GemmTile& tile) {
     do {
       Vec columns[kVectors];
       RL_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load(walk.vector(v));
-      walk.advance<kVectors>();
+      walk.advance<kRows, kVectors>();
       RL_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec x = splat(rows[r][k]);
         RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
