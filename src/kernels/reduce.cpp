@@ -11,6 +11,12 @@ namespace {
 constexpr int64_t kLanes = RowOp::kChunk;
 constexpr int64_t kMostSegments = 16;
 constexpr int64_t kLeastSegment = 16384;
+constexpr int64_t kRowsAhead = 4;
+
+/// The CPU does not foresee short rows that are far apart.
+void prefetch(StridedSpan row, int64_t count) {
+  for (int64_t at = 0; at < count * row.element_bytes; at += kAlignment) __builtin_prefetch(row.data + at);
+}
 
 /// Up to `kLanes` running results. Partial results move up a level every 64 additions, so the rounding
 /// error of a long sum grows with the logarithm of its length.
@@ -152,6 +158,8 @@ class Reduce : public steps::Reduce {
                        [&](const Loop::Offsets& at, int64_t length) {
                          if (sum_rows_ != nullptr) return add_rows(x.at(at[0]), length, width, sums);
                          for (int64_t done = 0; done < length; done += together) {
+                           if (together == 1 && x.stride == 1 && done + kRowsAhead < length)
+                             prefetch(x.at(at[0] + (done + kRowsAhead) * reduced_.stride(0)), width);
                            sums.add(x.at(at[0] + done * reduced_.stride(0)),
                                     width * std::min(together, length - done));
                          }

@@ -14,7 +14,8 @@ Values make_depthwise(const Node& node) {
   const Size filters = floor_div(weight.size(0), node.size(steps::Conv::kGroups));
   if (weight.size(1) != 1 || x.size(1) == 1 || filters.low() <= 1 || filters.high() >= kManyFilters)
     return {};
-  const Value repeated = take(x, 1, binary("floor_div", iota(weight.size(0)), filters));
+  // With the channels last, the copy is in the layout that the convolution wants.
+  const Value repeated = move_axis(repeat_each(move_axis(x, 1, -1), x.rank() - 1, filters), -1, 1);
   return {remake(node, node.inputs.with(0, repeated), {{steps::Conv::kGroups, weight.size(0)}})};
 }
 

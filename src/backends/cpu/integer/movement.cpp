@@ -27,14 +27,16 @@ Value follow(const Node& move, Value scales) {
   return take(scales, axis, flatten(index));
 }
 
-/// An expansion stays after, where it costs nothing.
+/// An expansion stays after, where it costs nothing, unless a reshape spells it out.
 Values dequantize_later(const Node& node) {
   const bool moves =
       (node.primitive->role == Role::kView && !node.is(kBitcast) && !node.is(kExpand)) || node.is(kGather);
-  const Node* source = moves ? made_by(kDequantize, node.inputs[0]) : nullptr;
+  if (!moves) return {};
+  const Value x = node.inputs[0];
+  const Node* source = made_by(kDequantize, node.is(kReshape) ? unexpanded(x) : x);
   const Value scale = source != nullptr ? follow(node, source->inputs[1]) : Value();
   if (!scale) return {};
-  return {dequantize(on_integers(node, node.inputs.with(0, source->inputs[0])), scale,
+  return {dequantize(on_integers(node, node.inputs.with(0, expand(source->inputs[0], x.shape()))), scale,
                      follow(node, source->inputs[steps::Conversion::kZeroPoint]), Levels::of(*source))};
 }
 
