@@ -10,6 +10,7 @@ from zoo.models import CNNS, IMAGE_MODELS, MODELS
 
 QUICK = ("mobilenet_v3", "squeezenet", "edsr")
 PLAIN = (*CNNS, "inception_v4", "regnet", "fbnet")
+DRAWS = 12
 
 
 def flat(results):
@@ -24,11 +25,18 @@ def test_int8(name):
     simulated = converted(module, rushlight.quantizer("cpu", "int8"), [args])
     same_graph = rushlight.compile(simulated, args)
     our_own = rushlight.compile(module, args, quantize="int8", calibration=[args])
-    floats, want = flat(module(*args)), flat(simulated(*args))
+    # Which way the roundings fall moves one input's noise by a decibel, so it is taken over several.
+    nearby = [args] + [[x * (1 + 1e-3 * torch.randn_like(x)) for x in args] for _ in range(DRAWS - 1)]
+
+    def results(model):
+        with torch.no_grad():
+            return flat([model(*each) for each in nearby])
+
+    floats, want = results(module), results(simulated)
     cost = decibels(want, floats)
     # One rounding that falls the other way changes later ones, so in a deep model the two drift apart.
-    assert decibels(flat(rushlight.load(same_graph)(*args)), want) > cost
-    assert decibels(flat(rushlight.load(our_own)(*args)), floats) > cost - 1
+    assert decibels(results(rushlight.load(same_graph)), want) > cost
+    assert decibels(results(rushlight.load(our_own)), floats) > cost - 1
     for program in (same_graph, our_own):
         assert "conv" not in steps_of(program)
         assert name not in PLAIN or "  float " not in program.report, program.report
