@@ -122,7 +122,7 @@ Values turn_narrow_image(const Node& node) {
   for (const steps::Integers& key :
        {W::kStride, W::kDilation, W::kPadBefore, W::kPadAfter, steps::Pooling::kSize}) {
     if (!node.has(key)) continue;
-    const Shape sizes = node.sizes(key);
+    const Shape& sizes = node.sizes(key);
     attributes.set({key, sizes.with(-2, sizes[-1]).with(-1, sizes[-2])});
   }
   return {turned(emit(*node.primitive, inputs, {node.outputs[0].dtype, shape.take(order)}, attributes))};
