@@ -35,7 +35,7 @@ aarch64: .venv/installed
 	cmake --preset aarch64 --log-level=WARNING -DRUSHLIGHT_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 	cmake --build --preset aarch64
 
-test-python: build aarch64 test-cpp $(if $(filter 1,$(QNN)),.venv/qnn-installed)
+test-python: build aarch64 build/qemu/installed test-cpp $(if $(filter 1,$(QNN)),.venv/qnn-installed)
 	$(PYTEST)
 
 conformance: build
@@ -81,6 +81,11 @@ operators: build
 
 .venv/installed: tools/setup.sh pyproject.toml
 	tools/setup.sh
+	touch $@
+
+# Debian's qemu lacks SME2.
+build/qemu/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge qemu-execve-aarch64=10.2.2
 	touch $@
 
 # Installing Qualcomm's libraries accepts their licence, so it takes QNN=1.

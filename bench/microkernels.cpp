@@ -27,7 +27,7 @@ struct Memory {
   alignas(kAlignment) float zeros[kFloats]{};
   alignas(kAlignment) float out[kFloats]{};
   alignas(kAlignment) float scratch[kFloats]{};
-  std::array<const void*, 64> rows;
+  std::array<const void*, 128> rows;
 
   Memory() {
     std::ranges::fill(x, 0.5f);
@@ -69,21 +69,22 @@ Epilogue epilogue(Memory& m, const MicrokernelRow& row) {
 }
 
 void add_gemms(Drivers& drivers, Memory& m) {
-  add(drivers, micro::kGemm, [&](auto function, const MicrokernelRow& row) {
-    function({.rows = m.rows.data(),
-              .taps = 1,
-              .depth = kDepth,
-              .weights = m.zeros,
-              .panel_stride = kDepth * row.packing.panel,
-              .prefetch = m.zeros,
-              .out = m.out,
-              .out_stride = row.tile.columns,
-              .row_count = row.tile.rows,
-              .columns = row.tile.columns,
-              .low = -HUGE_VALF,
-              .high = HUGE_VALF});
-    return kDepth * row.tile.rows * row.tile.columns;
-  });
+  for (const auto operation : {micro::kGemm, micro::kHalfGemm})
+    add(drivers, operation, [&](auto function, const MicrokernelRow& row) {
+      function({.rows = m.rows.data(),
+                .taps = 1,
+                .depth = kDepth,
+                .weights = m.zeros,
+                .panel_stride = kDepth * row.packing.panel,
+                .prefetch = m.zeros,
+                .out = m.out,
+                .out_stride = row.tile.columns,
+                .row_count = row.tile.rows,
+                .columns = row.tile.columns,
+                .low = -HUGE_VALF,
+                .high = HUGE_VALF});
+      return kDepth * (row.types.input == DType::kBfloat16 ? 2 : 1) * row.tile.rows * row.tile.columns;
+    });
   for (const auto operation : {micro::kIntegerGemm, micro::kSafePairGemm}) {
     add(drivers, operation, [&](auto function, const MicrokernelRow& row) {
       const int64_t rows = int64_t{8} * row.tile.rows;
@@ -186,6 +187,10 @@ void add_walks(Drivers& drivers, Memory& m) {
   add_walk(drivers, micro::kSumRows, m.x, kCount / kDepth, kDepth, m.out, kDepth);
   add_walk(drivers, micro::kScale, m.x, 2.0f, m.out, kCount);
   add_walk(drivers, micro::kToFloat16, m.x, as<uint16_t>(m.out), kCount);
+  add_walk(drivers, micro::kWiden, NarrowLines{as<std::byte>(m.zeros), 0, kCount / kPanel, m.x, m.x, m.out});
+  add_walk(drivers, micro::kPairRows,
+           PairedRows{m.rows.data(), kCount / kDepth, 0, kDepth, as<uint32_t>(m.out), kDepth});
+  add_walk(drivers, micro::kPairLines, m.x, kCount / kPanel, as<uint32_t>(m.out));
   add_walk(drivers, micro::kRope, m.x, m.x, m.x, m.out, kCount / 2);
   add_walk(drivers, micro::kQuantize, m.x, 2.0f, results, kCount);
   add_walk(drivers, micro::kDequantize, bytes, m.out, kCount);

@@ -2,9 +2,9 @@
 
 # The set's NAME is what RUSHLIGHT_ISA and `Model::isa` say. WRAPPER is in src/kernels/simd, and FEATURES is the
 # `kernels::CpuFeature` that the code needs. The compiler's flags follow. A set that `EXTENDS` another builds
-# only the products of integers, and takes the other's rows for the rest.
+# only the rows that it `LISTS`, and takes the other's for the rest.
 function(instruction_set name wrapper features)
-  cmake_parse_arguments(set "" EXTENDS "" ${ARGN})
+  cmake_parse_arguments(set "" "EXTENDS;LISTS" "" ${ARGN})
   add_library(rushlight_${name} OBJECT kernels/microkernels/table.cpp)
   target_link_libraries(rushlight_${name} PRIVATE rushlight_base)
   target_compile_definitions(
@@ -13,9 +13,7 @@ function(instruction_set name wrapper features)
   target_compile_options(rushlight_${name} PRIVATE -fno-exceptions -fno-rtti ${rushlight_kernel_flags}
                                                    $<$<CONFIG:Release>:-O3> ${set_UNPARSED_ARGUMENTS})
   if(set_EXTENDS)
-    target_compile_definitions(rushlight_${name} PRIVATE RUSHLIGHT_ONLY_INTEGER_PRODUCTS)
-  else()
-    set(set_EXTENDS ${name})
+    target_compile_definitions(rushlight_${name} PRIVATE RUSHLIGHT_LISTS_${set_LISTS})
   endif()
   target_sources(rushlight_kernels PRIVATE $<TARGET_OBJECTS:rushlight_${name}>)
   set(instruction_sets "${instruction_sets}RL_ISA(${name},${set_EXTENDS})" PARENT_SCOPE)
@@ -24,15 +22,20 @@ endfunction()
 # The best come first.
 set(instruction_sets "")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  instruction_set(avx512vnni avx512 kAvx512Vnni EXTENDS avx512 -mavx512f -mavx512bw -mavx512vl -mavx512vnni -mfma)
-  instruction_set(avx512 avx512 kAvx512 -mavx512f -mavx512bw -mavx512vl -mfma)
-  instruction_set(avxvnni avx2 kAvxVnni EXTENDS avx2 -mavx2 -mfma -mf16c -mavxvnni)
+  set(avx512 -mavx512f -mavx512bw -mavx512vl -mfma)
+  instruction_set(avx512bf16 avx512 kBfloat16Products EXTENDS avx512vnni LISTS BFLOAT16 ${avx512} -mavx512bf16)
+  instruction_set(avx512vnni avx512 kAvx512Vnni EXTENDS avx512 LISTS INTEGER_PRODUCTS ${avx512} -mavx512vnni)
+  instruction_set(avx512 avx512 kAvx512 ${avx512})
+  instruction_set(avxvnni avx2 kAvxVnni EXTENDS avx2 LISTS INTEGER_PRODUCTS -mavx2 -mfma -mf16c -mavxvnni)
   instruction_set(avx2 avx2 kAvx2 -mavx2 -mfma -mf16c)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   # GCC's first scheduling pass moves loads so far ahead that the tiles' sums no longer fit the registers.
   set(keep_order $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
-  instruction_set(i8mm neon kByteMatrices -march=armv8.2-a+dotprod+fp16+i8mm ${keep_order})
-  instruction_set(dotprod neon kDotProducts -march=armv8.2-a+dotprod+fp16 ${keep_order})
+  set(dotprod -march=armv8.2-a+dotprod+fp16)
+  instruction_set(sme2 neon kMatrixUnit EXTENDS bf16 LISTS MATRIX_UNIT ${dotprod}+i8mm+bf16 ${keep_order})
+  instruction_set(bf16 neon kBfloat16Products EXTENDS i8mm LISTS BFLOAT16 ${dotprod}+i8mm+bf16 ${keep_order})
+  instruction_set(i8mm neon kByteMatrices EXTENDS dotprod LISTS INTEGER_PRODUCTS ${dotprod}+i8mm ${keep_order})
+  instruction_set(dotprod neon kDotProducts ${dotprod} ${keep_order})
   instruction_set(neon neon kBaseline -march=armv8-a ${keep_order})
 endif()
 instruction_set(portable portable kBaseline)

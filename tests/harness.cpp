@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "backends/cpu/backend.h"
+#include "base/half.h"
 #include "compiler/write/file.h"
 #include "io/arrays/npy.h"
 #include "os/files.h"
@@ -17,22 +18,29 @@ List<float> Random::floats(int64_t count) {
   return numbers;
 }
 
-Example::Example(int seed, FunctionRef<Values(Example&)> build, DType precision) : random(seed) {
+Example::Example(int seed, FunctionRef<Values(Example&)> build, Precision precision)
+    : random(seed), precision_(precision) {
   std::list<Graph> graphs(1);
   Graph& graph = graphs.front();
   graph.name = "forward";
   {
-    const Cursor cursor(graph, graph.body, graph.body.nodes.end(), nullptr);
+    const Cursor cursor(graph, graph.body, graph.body.nodes.end(),
+                        precision != Precision::kFloat32 ? in_precision({}, precision) : nullptr);
     graph.output_count = add_node(kYield, build(*this), {}).inputs.size();
   }
-  cpu::lower(graphs, {precision}, [&](std::string_view, Graph&) { text_ = text_of(graph); });
+  cpu::lower(graphs, DType::kFloat32, [&](std::string_view, Graph&) { text_ = text_of(graph); });
   program_.emplace(compiler::write_file(graphs));
+}
+
+List<float> Example::numbers(int64_t count) {
+  return random.floats(count).map(
+      [&](float x) { return precision_ == Precision::kBfloat16 ? Bfloat16::from(x).widen() : x; });
 }
 
 Value Example::input(const Shape& shape) {
   Graph& graph = Cursor::current().graph;
   const Ints sizes = shape.map([](const Size& size) { return size.example(); });
-  inputs_.push_back(Tensor::contiguous(elements_.emplace_back(random.floats(product(shape).example())).data(),
+  inputs_.push_back(Tensor::contiguous(elements_.emplace_back(numbers(product(shape).example())).data(),
                                        DType::kFloat32, sizes));
   graph.input_names.push_back("x" + std::to_string(inputs_.size()));
   graph.input_types.push_back({DType::kFloat32, shape});
@@ -40,7 +48,7 @@ Value Example::input(const Shape& shape) {
 }
 
 Value Example::weight(const Shape& shape) {
-  return constant(random.floats(product(shape).constant()), DType::kFloat32, shape);
+  return constant(numbers(product(shape).constant()), DType::kFloat32, shape);
 }
 
 /// It is the first axis of the next input.

@@ -25,10 +25,11 @@ class Random {
   std::mt19937 engine_;
 };
 
-/// A small model over random float32 tensors, built straight from primitives.
+/// A small model over random float32 tensors, built straight from primitives. With the precision bfloat16,
+/// that type holds all their numbers.
 class Example {
  public:
-  Example(int seed, FunctionRef<ir::Values(Example&)> build, DType precision = DType::kFloat32);
+  Example(int seed, FunctionRef<ir::Values(Example&)> build, ir::Precision precision = {});
 
   /// For use while the model is being built.
   ir::Value input(const ir::Shape& shape);
@@ -49,6 +50,9 @@ class Example {
   Random random;
 
  private:
+  ir::List<float> numbers(int64_t count);
+
+  ir::Precision precision_;
   /// Each has an allocation of its exact size, so that the sanitizer sees a read past its end.
   std::list<ir::List<float>> elements_;
   std::vector<Tensor> inputs_;

@@ -14,6 +14,9 @@ jobs:
     container: debian:12
     timeout-minutes: 90
     steps:
-      - run: apt-get update -qq && apt-get install -y -qq --no-install-recommends ca-certificates git make
+      - run: apt-get update -qq && apt-get install -y -qq --no-install-recommends bzip2 ca-certificates git make
       - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          init-shell: none
       - run: make test

@@ -66,8 +66,8 @@ struct CompileOptions {
   std::vector<Target> targets;
   /// Or "executorch", for a file that a stock ExecuTorch runs with its own operators and delegates.
   std::string runtime = "rushlight";
-  /// Or "fp16", which halves the float weights of the CPU's layers. An AArch64 CPU with arithmetic in that
-  /// type multiplies in it, and any other is slower for it.
+  /// Or "bf16" or "fp16", which halve the float weights of the CPU's layers. A CPU with arithmetic in that
+  /// type multiplies in it. The accuracy guard keeps in float32 the layers that this would spoil.
   std::string precision = "fp32";
   /// Exported nodes, modules, operators and module types that no delegate may take, named as overrides are.
   std::vector<std::string> keep_on_cpu;

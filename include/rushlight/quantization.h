@@ -31,7 +31,8 @@ struct Quantization : NumberFormat {
   /// Of the keys and values that attention keeps between calls: "float32", "float16" or "int8".
   std::string cache = "float16";
   /// The accuracy guard keeps as few layers wider as it takes for each part of each output to have this
-  /// cosine with the float model's. It is 0.995 by default, and 0 turns the guard off.
+  /// cosine with the float model's. It is 0.995 by default, or 0.9995 for a 16-bit precision alone, and 0
+  /// turns the guard off.
   std::optional<double> least_cosine;
 };
 

@@ -97,7 +97,7 @@ def compile(
         args: A module's example inputs. Like `kwargs` and `dynamic_shapes`, as in `torch.export.export`.
         target: A name, an object from `rushlight.targets`, or a list of those in order of preference.
         runtime: Or "executorch", for a file that a stock ExecuTorch runs with its operators and delegates.
-        precision: Or "fp16", for half the weights, and faster layers on AArch64 CPUs that compute in it.
+        precision: Or "bf16" or "fp16", for half the weights, and faster layers on CPUs that compute in it.
         keep_on_cpu: Exported node names, ATen operators, module paths or types that no delegate may take.
         quantize: A format such as "int8" or "da8w8", or a `Quantization`.
         calibration: Samples of real inputs, each a tuple of arguments or a dict of keywords. Or the path of a

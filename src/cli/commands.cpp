@@ -93,6 +93,10 @@ std::string compile_command(const Request& request) {
     options.checks = {{request.check_inputs}, {request.check_outputs}, request.least_db, request.method};
   if (!request.format.format.empty()) {
     options.quantize = {request.format};
+  } else if (request.least_cosine || !request.overrides.empty()) {
+    options.quantize = {{"float"}, {}, "float32"};
+  }
+  if (options.quantize) {
     options.quantize->least_cosine = request.least_cosine;
     for (const auto& [name, format] : request.overrides)
       options.quantize->overrides.emplace_back(name, NumberFormat{format});

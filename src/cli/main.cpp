@@ -25,7 +25,7 @@ void add_quantization_options(CLI::App& compile, Request& request) {
   CLI::Option* quantize = group->add_option(
       "--quantize", format.format,
       "int8, a16w8, a16w16, a16w4, a8w4, da8w8, da8w8-b32, da8w6, da8w4, or float with overrides");
-  const std::array details{
+  const std::array for_any_rounding{
       group->add_option("--calibration", request.calibration,
                         "Samples in a .npy or .npz file or a folder of them, or statistics in a .json file"),
       group->add_option("--save-statistics", request.statistics,
@@ -33,9 +33,17 @@ void add_quantization_options(CLI::App& compile, Request& request) {
       add_repeated(*group, "--override", request.overrides,
                    "A module, node, operator or module type, and its format or 'float'")
           ->type_name("NAME FORMAT"),
-      group->add_option("--least-cosine", request.least_cosine,
-                        "The accuracy guard's floor, 0.995 by default; 0 turns the guard off"),
-      group->add_option("--observer", format.observer, "histogram (the default), min_max or moving_average"),
+      group->add_option(
+          "--least-cosine", request.least_cosine,
+          "The accuracy guard's floor: by default 0.995, or 0.9995 for 16-bit floats; 0 turns it off")};
+  group->callback([=, &compile] {
+    for (const CLI::Option* option : for_any_rounding) {
+      if (option->count() > 0 && quantize->count() + compile.count("--precision") == 0)
+        throw CLI::RequiresError(option->get_name(), "--quantize or --precision");
+    }
+  });
+  const std::array details{
+      group->add_option("--observer", format.observer, "min_max (the default), histogram or moving_average"),
       group->add_option("--rounding", format.rounding, "Of weights: nearest or balanced"),
       group->add_option("--block-size", format.block_size, "How many input channels share a weight scale"),
       group->add_flag_callback(
@@ -141,8 +149,7 @@ void add_compiling_options(CLI::App& compile, Request& request) {
                "A module, node, operator or module type that no delegate may take");
   compile.add_option("--runtime", request.compiling.runtime,
                      "rushlight, or executorch for a file that a stock ExecuTorch runs");
-  compile.add_option("--precision", request.compiling.precision,
-                     "fp32, or fp16 for AArch64 CPUs that compute in it");
+  compile.add_option("--precision", request.compiling.precision, "Of float layers: fp32, bf16 or fp16");
   compile.add_option("--save-data", request.save_data,
                      "A .ptd file for the weights, which programs can share");
   add_repeated(compile, "--custom-op", request.custom_ops,

@@ -49,7 +49,8 @@ void Options::refuse_others() const {
 DType precision_type(std::string_view name) {
   if (name == "float32" || name == "fp32") return DType::kFloat32;
   if (name == "float16" || name == "fp16") return DType::kFloat16;
-  fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16", name);
+  if (name == "bfloat16" || name == "bf16") return DType::kBfloat16;
+  fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16, bf16", name);
 }
 
 DType cache_type(std::string_view name) {

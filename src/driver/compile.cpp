@@ -44,6 +44,9 @@ void check_request(const std::vector<MethodSource>& methods, const CompileOption
   if (compiler::precision_type(options.precision) == DType::kFloat16 &&
       (!runtime.computes_in_halves || !std::ranges::all_of(accelerators, has_halves)))
     unsupported("the precision fp16 is only for the CPU and Qualcomm's HTP, in Rushlight's own runtime");
+  if (compiler::precision_type(options.precision) == DType::kBfloat16 &&
+      (!runtime.computes_in_halves || !accelerators.empty()))
+    unsupported("the precision bf16 is only for the CPU, in Rushlight's own runtime");
   if (options.intermediates && options.strip)
     fail(ErrorKind::kInput, "intermediates go by the names that strip removes; choose one of the two");
   if (!options.data.empty() && std::ranges::all_of(methods, driver::is_exported, &MethodSource::path))
@@ -85,7 +88,15 @@ void finish_stage(std::string_view stage, ir::Graph& graph, const CompileOptions
          text_of(graph), options);
 }
 
-std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, const CompileOptions& options) {
+/// Of the CPU's layers. What an accelerator leaves to the CPU stays in float32.
+ir::Precision precision_of(const CompileOptions& options, bool is_only_for_cpu) {
+  const DType dtype = compiler::precision_type(options.precision);
+  if (!is_only_for_cpu || dtype == DType::kFloat32) return ir::Precision::kFloat32;
+  return dtype == DType::kFloat16 ? ir::Precision::kFloat16 : ir::Precision::kBfloat16;
+}
+
+std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, const CompileOptions& options,
+                                    bool is_only_for_cpu) {
   const vulkan::Shaders shaders(options.shaders);
   std::list<ir::Graph> graphs;
   for (const MethodSource& source : methods) driver::import_method(source, options, graphs.emplace_back());
@@ -95,6 +106,7 @@ std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, co
     shaders.bind(graph);
     compiler::label_calls(graph);
     finish_stage("imported", graph, options);
+    if (is_only_for_cpu || options.quantize) compiler::widen_activations(graph, options.quantize.has_value());
   }
   compiler::hold_on_cpu(graphs, options.keep_on_cpu);
   return graphs;
@@ -119,11 +131,12 @@ bool is_given(const Calibration& calibration) { return !calibration.path.empty()
 host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSource>& methods,
                         const compiler::TargetRules& rules, const CompileOptions& options) {
   const ir::List<compiler::IntegerPorts> ports = compiler::find_ports(graphs, options.quantized_io);
+  const bool is_lossy = options.quantize || rules.precision != ir::Precision::kFloat32;
   ir::List<compiler::CalibrationSource> sources;
   for (const ir::Graph& graph : graphs) {
     const MethodSource& method = methods[sources.size()];
     const Calibration& calibration = is_given(method.calibration) ? method.calibration : options.calibration;
-    if (is_given(calibration) && !options.quantize)
+    if (is_given(calibration) && !is_lossy)
       fail(ErrorKind::kInput,
            "there is calibration data, but no format to quantize to; name one, such as int8");
     compiler::CalibrationSource& source =
@@ -134,8 +147,9 @@ host::Findings quantize(std::list<ir::Graph>& graphs, const std::vector<MethodSo
       source.examples = compiler::invent_examples(graph);
   }
   host::Findings findings;
-  if (options.quantize)
-    findings = quantize_methods(graphs, rules, *options.quantize, sources, ports, driver::stand_ins());
+  if (is_lossy)
+    findings = quantize_methods(graphs, rules, options.quantize.value_or(Quantization{{"float"}}), sources,
+                                ports, driver::stand_ins());
   for (int64_t index = 0; ir::Graph & graph : graphs) make_integer(graph, ports[index++]);
   return findings;
 }
@@ -229,13 +243,15 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
   const Abilities abilities = runtime->abilities();
   check_request(named, options, accelerators, abilities);
   const Bytes language = checked_language(options);
+  const bool is_only_for_cpu = accelerators.empty() && abilities.computes_in_halves;
   os::Progress progress;
   progress.show("importing");
-  std::list<ir::Graph> graphs = import_methods(named, options);
+  std::list<ir::Graph> graphs = import_methods(named, options, is_only_for_cpu);
   std::optional<driver::CheckMaker> checks;
   if (options.checks) checks.emplace(graphs, options);
   compiler::TargetRules rules = driver::quantization_of(options.targets, accelerators);
   rules.has_block_kernels &= abilities.has_block_kernels;
+  rules.precision = precision_of(options, is_only_for_cpu);
   host::Findings findings = quantize(graphs, named, rules, options);
   if (!options.quantize) refuse_floats(graphs, accelerators);
   if (checks) checks->set_limits(graphs, accelerators);

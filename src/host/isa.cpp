@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/microkernel_operations.h"
 #include "os/platform.h"
 
 // cmake/microkernels.cmake defines RUSHLIGHT_INSTRUCTION_SETS as RL_ISA(name, base) for each.
@@ -19,7 +20,8 @@ kernels::CpuFeatures features_of(const os::CpuFeatures& cpu) {
   const auto bit = [](bool has, kernels::CpuFeature feature) { return has ? feature : kBaseline; };
   return bit(cpu.avx2, kAvx2) | bit(cpu.avx_vnni, kAvxVnni) | bit(cpu.avx512, kAvx512) |
          bit(cpu.avx512_vnni, kAvx512Vnni) | bit(cpu.dot_products, kDotProducts) |
-         bit(cpu.byte_matrices, kByteMatrices);
+         bit(cpu.byte_matrices, kByteMatrices) | bit(cpu.bfloat16, kBfloat16Products) |
+         bit(cpu.matrix_unit, kMatrixUnit);
 }
 
 }  // namespace
@@ -27,9 +29,12 @@ kernels::CpuFeatures features_of(const os::CpuFeatures& cpu) {
 Isa::Isa(std::string_view name, kernels::MicrokernelTable own, kernels::CpuFeatures cpu,
          kernels::MicrokernelTable base)
     : name(name), built(own.rows.begin(), own.rows.end()) {
+  const bool has_integers = own.find_row(kernels::micro::kDepthwise.name, kernels::micro::kBytes) != nullptr;
   for (kernels::MicrokernelRow row : base.rows) {
-    if (row.types.weights == DType::kInt8 || own.find_row(row.operation, row.types) != nullptr) continue;
-    row.needs |= own.rows[0].needs;
+    if ((has_integers && row.types.weights == DType::kInt8) ||
+        own.find_row(row.operation, row.types) != nullptr)
+      continue;
+    if (!own.rows.empty()) row.needs |= own.rows[0].needs;
     built.push_back(row);
   }
   for (const kernels::MicrokernelRow& row : built) {
@@ -38,10 +43,24 @@ Isa::Isa(std::string_view name, kernels::MicrokernelTable own, kernels::CpuFeatu
 }
 
 std::span<const Isa> all_isas() {
-#define RL_ISA(name, base) \
-  {#name, kernels::kMicrokernels_##name, features_of(os::cpu_features()), kernels::kMicrokernels_##base},
+  struct Build {
+    std::string_view name;
+    const kernels::MicrokernelTable& table;
+    std::string_view base;
+  };
+#define RL_ISA(name, base) Build{#name, kernels::kMicrokernels_##name, #base},
   // It is never destroyed, since a model may be bound on another thread while the process exits.
-  static const auto* const kIsas = new std::vector<Isa>{RUSHLIGHT_INSTRUCTION_SETS{"generic", {}, 0}};
+  static const auto* const kIsas = [] {
+    const std::array builds{RUSHLIGHT_INSTRUCTION_SETS};
+    auto* isas = new std::vector<Isa>{{"generic", {}, 0}};
+    for (auto build = builds.rbegin(); build != builds.rend(); ++build) {
+      const auto base = std::ranges::find(*isas, build->base, &Isa::name);
+      Isa isa(build->name, build->table, features_of(os::cpu_features()),
+              base != isas->end() ? kernels::MicrokernelTable{base->built} : kernels::MicrokernelTable{});
+      isas->insert(isas->begin(), std::move(isa));
+    }
+    return isas;
+  }();
   return *kIsas;
 }
 

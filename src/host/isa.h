@@ -9,7 +9,7 @@ namespace rushlight::host {
 
 /// One build of the microkernels, or "generic": the plain loops that those are tested against.
 struct Isa {
-  /// It takes the rows of `base` that `own` lacks, but for the products of integers.
+  /// It takes the rows of `base` that `own` lacks. If it has all its own products of integers, it takes none.
   Isa(std::string_view name, kernels::MicrokernelTable own, kernels::CpuFeatures cpu,
       kernels::MicrokernelTable base = {});
 

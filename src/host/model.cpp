@@ -58,7 +58,8 @@ void host::lend(runtime::Environment& environment, ThreadPool& pool, const Model
   environment.tracer = options.tracer;
 }
 
-Model::Instance::Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra)
+Model::Instance::Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra,
+                          kernels::MicrokernelTable microkernels)
     : program(std::move(loaded)),
       isa(host::isa_from_environment()),
       operators(runtime::all_operators().begin(), runtime::all_operators().end()),
@@ -73,6 +74,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
     operators.push_back(&custom_operators.emplace_back(name, function));
   if (extra != nullptr) operators.push_back(extra);
   host::lend(environment, pool, options);
+  if (!microkernels.rows.empty()) environment.microkernels = microkernels;
   environment.operators = operators;
   environment.delegates = delegates;
   environment.memory = &memory;

@@ -21,8 +21,10 @@ void lend(runtime::Environment& environment, ThreadPool& pool, const ModelOption
 }  // namespace host
 
 struct Model::Instance {
-  /// `extra` is one more entry for the operator table, or null.
-  Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra = nullptr);
+  /// `extra` is one more entry for the operator table, or null. `microkernels`, unless empty, replace the
+  /// CPU's.
+  Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra = nullptr,
+           kernels::MicrokernelTable microkernels = {});
 
   void reset();
 

@@ -99,6 +99,12 @@ std::shared_ptr<Origin> held_on_cpu(const Origin& origin, std::string reason) {
   return copy;
 }
 
+std::shared_ptr<Origin> in_precision(const Origin& origin, Precision precision) {
+  auto copy = std::make_shared<Origin>(origin);
+  copy->precision = precision;
+  return copy;
+}
+
 void move_labels(Value from, Value to, std::optional<Affine> affine) {
   List<Label> moved;
   std::erase_if(from.node().labels, [&](const Label& label) {

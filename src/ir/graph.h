@@ -26,6 +26,14 @@ struct Type {
   Size bytes() const { return product(shape) * size_of(dtype); }
 };
 
+/// How a CPU may store a call's weights, and multiply by them.
+enum class Precision : uint8_t {
+  kFloat32,
+  kFloat16Weights,  ///< The arithmetic is float32.
+  kFloat16,
+  kBfloat16,
+};
+
 /// The call in the user's model that a node comes from. The nodes of one call share one origin.
 struct Origin {
   std::string node;
@@ -35,6 +43,7 @@ struct Origin {
   std::string source;
   List<std::string> outer_module_types;  ///< Of the modules around the innermost.
   Sharing sharing = Sharing::kNone;
+  Precision precision = Precision::kFloat32;
   /// If not empty, why no delegate may take it.
   std::string held_because;
 };
@@ -46,6 +55,9 @@ inline auto identity_of(const Origin& origin) {
 
 /// A copy that no delegate may take.
 std::shared_ptr<Origin> held_on_cpu(const Origin& origin, std::string reason);
+
+/// A copy with another precision.
+std::shared_ptr<Origin> in_precision(const Origin& origin, Precision precision);
 
 /// Something to tell the user about a call.
 struct Note {
@@ -173,6 +185,7 @@ struct Node {
   int64_t uses = 0;
   Values replacements;
   bool is_dead = false;
+  uint64_t counted_in = 0;  ///< Which count `uses` is from.
 
   bool is(const Primitive& other) const { return primitive == &other; }
   Value optional(int64_t input) const { return input < inputs.size() ? inputs[input] : Value(); }

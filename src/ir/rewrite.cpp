@@ -1,5 +1,6 @@
 #include "ir/rewrite.h"
 
+#include <atomic>
 #include <bit>
 #include <utility>
 
@@ -109,44 +110,71 @@ class Driver {
   Driver(Graph& graph, const List<Rule>& rules, Merge merge) : graph_(graph), rules_(rules), merge_(merge) {}
 
   void run() {
-    for_each_node(graph_.body, [&](const Node&) { budget_ += kMostRewritesPerNode; });
-
-    do {
-      throw_if_interrupted();
-      changed_ = false;
-      tidy();
-      sweep(graph_.body, {});
-    } while (changed_);
     tidy();
+    budget_ = kMostRewritesPerNode * order_.size();
+    for (bool goes_on = true; goes_on;) {
+      throw_if_interrupted();
+      changed_ = added_ = false;
+      sweep(graph_.body, {});
+      goes_on = changed_;
+      if (changed_ || added_) tidy();
+    }
   }
 
  private:
+  /// Drops the unused nodes and counts the uses, in one walk. On a large graph, each waits for memory at
+  /// every node.
   void tidy() {
-    for_each_node(graph_.body, [](Node& node) { node.uses = 0; });
+    static std::atomic<uint64_t> counts = 0;
+    count_ = ++counts;
+    order_.clear();
     drop_unused(graph_.body);
   }
 
-  /// Also counts the uses.
-  static void drop_unused(Block& block) {
+  int64_t& uses_of(Node& node) const {
+    if (std::exchange(node.counted_in, count_) != count_) node.uses = 0;
+    return node.uses;
+  }
+
+  void drop_unused(Block& block) {
     for (auto next = block.nodes.end(); next != block.nodes.begin();) {
       Node& node = *--next;
+      uses_of(node);
       if (is_unused(node)) {
         next = block.nodes.erase(next);
         continue;
       }
       for (Block& inner : node.blocks) drop_unused(inner);
+      order_.push_back(&node);
       for (const Value input : node.inputs) {
-        if (input) ++input.node().uses;
+        if (input) ++uses_of(input.node());
       }
     }
+  }
+
+  /// Asks for the nodes that come soon after this one, and then for what they point to.
+  void fetch_ahead(const Node& node) {
+    constexpr int64_t kAhead = 6;
+    if (order_.empty() || order_.back() != &node) return;
+    order_.pop_back();
+    if (order_.size() < 2 * kAhead) return;
+    for (size_t offset = 0; offset < sizeof(Node); offset += kAlignment)
+      __builtin_prefetch(reinterpret_cast<const char*>(order_[-2 * kAhead]) + offset);
+    const Node& near = *order_[-kAhead];
+    __builtin_prefetch(near.inputs.data());
+    __builtin_prefetch(near.outputs.data());
+    if (!near.attributes.by_name.empty()) __builtin_prefetch(&*near.attributes.by_name.begin());
+    for (const Type& type : order_[-kAhead / 2]->outputs) __builtin_prefetch(type.shape.data());
   }
 
   /// `scopes` holds what the enclosing blocks have computed so far.
   void sweep(Block& block, List<const Seen*> scopes) {
     Seen seen(block.nodes.size());
     scopes.push_back(&seen);
+    const size_t count = block.nodes.size();
     for (auto position = block.nodes.begin(); position != block.nodes.end();) {
       Node& node = *position;
+      fetch_ahead(node);
       if (is_unused(node)) {
         ++position;
         continue;
@@ -166,6 +194,7 @@ class Driver {
       }
       ++position;
     }
+    added_ |= block.nodes.size() != count;
   }
 
   /// Returns the first of the nodes that a rule added, so that they get their turn, or else `position`.
@@ -241,6 +270,9 @@ class Driver {
   std::string other_key_;
   int64_t budget_ = 0;
   bool changed_ = false;
+  bool added_ = false;  ///< A rule may make nodes, and then give up.
+  uint64_t count_ = 0;
+  List<const Node*> order_;  ///< Of the nodes that a sweep has yet to reach, last first.
 };
 
 }  // namespace

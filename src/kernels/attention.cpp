@@ -51,7 +51,7 @@ class Attention : public steps::Attention {
 
     RL_TRY(bind_stages(binding));
 
-    if (keys_ > 0 && depth_ > 0) gemm_ = binding.microkernels.find(micro::kGemm, {out.dtype});
+    RL_TRY(choose_gemm(binding));
     if (gemm_.function == nullptr) {
       scores_ = binding.reserve_per_thread(Checked(keys_) * (sizeof(double) + sizeof(float)));
       return {};
@@ -69,6 +69,8 @@ class Attention : public steps::Attention {
                              gemm_.tile.rows);
     key_block_ = even_part(keys_, kKeyBlock, kKeyMultiple);
     scores_ = binding.reserve_per_thread(query_block_ * score_stride() * int64_t{sizeof(float)});
+    if (has_pairs())
+      paired_queries_ = binding.reserve_per_thread(Checked(words(depth_)) * query_block_ * sizeof(float));
     return {};
   }
 
@@ -88,6 +90,39 @@ class Attention : public steps::Attention {
   }
 
  private:
+  Status choose_gemm(Binding& binding) {
+    DType arithmetic = DType::kFloat32;
+    RL_TRY(bind_arithmetic(binding, DType::kFloat32, arithmetic));
+    if (keys_ == 0 || depth_ == 0 || binding.output().dtype != DType::kFloat32) return {};
+    gemm_ = binding.microkernels.find(micro::kGemm);
+    const GemmMicrokernel pairs = binding.microkernels.find(micro::kGemm, micro::kPairs);
+    if (arithmetic != DType::kBfloat16 || pairs.gain <= gemm_.gain ||
+        std::min(queries_, depth_) < kLeastPairedSize)
+      return {};
+    gemm_ = pairs;
+    pair_rows_ = binding.microkernels.function(micro::kPairRows);
+    pair_lines_ = binding.microkernels.function(micro::kPairLines);
+    return {};
+  }
+
+  bool has_pairs() const { return !kIsSmallBuild && pair_rows_ != nullptr; }
+  int64_t words(int64_t depth) const { return has_pairs() ? ceil_div(depth, 2) : depth; }
+
+  /// Rounds rows to bfloat16.
+  Matrix paired(Matrix x, int64_t rows, int64_t depth, Matrix out) const {
+    std::array<const void*, kQueryBlock> pointers;
+    for (int64_t r = 0; r < rows; ++r) pointers[r] = x.row(r);
+    pair_rows_({pointers.data(), rows, 0, depth, reinterpret_cast<uint32_t*>(out.data), out.stride});
+    return out;
+  }
+
+  /// The panels close up.
+  void pair_panels(float* panels, int64_t columns, int64_t depth) const {
+    for (int64_t column = 0; column < columns; column += kPanel)
+      pair_lines_(panels + column * depth, depth,
+                  reinterpret_cast<uint32_t*>(panels + column * words(depth)));
+  }
+
   Status bind_stages(Binding& binding) {
     const Tensor& out = binding.output();
     const auto sides = binding.inputs.subspan(std::min<size_t>(kFirstSide, binding.inputs.size()));
@@ -148,6 +183,9 @@ class Attention : public steps::Attention {
     pack_panels(value.as<float>() + at[1],
                 {.panel = width_, .column_stride = 1, .depth_stride = row_stride(value)}, 0, width_, keys_,
                 keys + packed_key_floats(), keys_ * kPanel);
+    if (!has_pairs()) return;
+    pair_panels(keys, keys_, depth_);
+    pair_panels(keys + packed_key_floats(), width_, keys_);
   }
 
   /// Takes the keys a block at a time, and rescales the sums so far whenever a larger score turns up.
@@ -157,12 +195,14 @@ class Attention : public steps::Attention {
       return Matrix{x.as<float>() + offset + first * row_stride(x), row_stride(x)};
     };
     const Matrix out = rows_of(call.output(), at[0]);
-    const Matrix query = rows_of(call.input(kQuery), at[1]);
+    Matrix query = rows_of(call.input(kQuery), at[1]);
 
     const float* keys = call.scratch<float>(packed_, thread);
     const float* values = keys + packed_key_floats();
     const int64_t rows = std::min(query_block_, queries_ - first);
     const int64_t visible = causal_ ? std::min(keys_, first + rows) : keys_;
+    if (has_pairs())
+      query = paired(query, rows, depth_, {call.scratch<float>(paired_queries_, thread), words(depth_)});
 
     std::array<float, kQueryBlock> tops;
     std::array<float, kQueryBlock> sums{};
@@ -174,7 +214,8 @@ class Attention : public steps::Attention {
       const Matrix scores{call.scratch<float>(scores_, thread), stages_.count() > 0 ? count : score_stride()};
       const Matrix mask =
           call.optional(kMask) != nullptr ? rows_of(call.input(kMask), at[2] + start) : Matrix{};
-      multiply(query, rows, depth_, keys + start * depth_, depth_ * kPanel, count, mask, scores);
+      multiply(query, rows, words(depth_), keys + start * words(depth_), words(depth_) * kPanel, count, mask,
+               scores);
       run_stages(call, thread, head, first, start, scores, rows, count);
       if (causal_) {
         for (int64_t r = 0; r < rows; ++r)
@@ -187,7 +228,8 @@ class Attention : public steps::Attention {
           if (shrinks[r] != 1) scale_row_(out.row(r), shrinks[r], out.row(r), width_);
         }
       }
-      multiply(scores, rows, count, values + start * kPanel, keys_ * kPanel, width_,
+      if (has_pairs()) paired(scores, rows, count, scores);
+      multiply(scores, rows, words(count), values + words(start) * kPanel, words(keys_) * kPanel, width_,
                start > 0 ? out : Matrix{}, out);
     }
     for (int64_t r = 0; r < rows; ++r)
@@ -271,6 +313,8 @@ class Attention : public steps::Attention {
   GemmMicrokernel gemm_{};
   FunctionOf<micro::kScale> scale_row_;
   FunctionOf<micro::kOnlineSoftmax> online_softmax_;
+  FunctionOf<micro::kPairRows> pair_rows_ = nullptr;
+  FunctionOf<micro::kPairLines> pair_lines_;
   int64_t group_;
   int64_t packed_floats_;
   int64_t query_block_;
@@ -278,6 +322,7 @@ class Attention : public steps::Attention {
   LastPrepared last_packed_;
   Scratch packed_;
   Scratch scores_;
+  Scratch paired_queries_;
 };
 
 }  // namespace

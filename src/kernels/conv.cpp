@@ -1,7 +1,6 @@
 #include "kernels/conv.h"
 
 #include "base/dtype.h"
-#include "base/half.h"
 #include "kernels/denormals.h"
 #include "kernels/selection.h"
 
@@ -20,10 +19,8 @@ bool is_channels_last(Tensor volume) {
 
 Status Conv::bind(Binding& binding, bool is_by_pieces) {
   const Tensor& x = binding.input(kX);
-  const Tensor& weight = binding.input(kWeight);
   const Tensor& out = binding.output();
   RL_REQUIRE(out.dtype == compute_type(out.dtype), kUnsupported, "there is no convolution for {}", out.dtype);
-  RL_EXPECT(are_weights_for(out, weight, binding.get(kPanelWidth) != 0));
   RL_TRY(bind_convolution(binding, window_));
   RL_TRY(normalization_.bind(binding));
   RL_EXPECT(normalization_.is_used ? x.dtype == DType::kUint8 && out.dtype == DType::kFloat32 &&
@@ -49,7 +46,7 @@ void Conv::run(const Call& call) const {
   if (method_ == Method::kNarrowGroups) return run_narrow_groups(call, x);
   if (!kIsSmallBuild && method_ == Method::kWinograd) return run_winograd(call, x);
   if (!kIsSmallBuild && method_ == Method::kPlanar)
-    return planar_.run(call, {x, call.input(kWeight).data, nullptr, 0, epilogue(call)},
+    return planar_.run(call, {x, call.input(kWeight).data, nullptr, 0, epilogue(call), &weights_},
                        [&](const GemmTask& task) { finish(call, task); });
   gemm_.run(call, stages_, true, [&](const GemmTask& task) {
     locate(call, x, task);
@@ -71,15 +68,17 @@ Status Conv::bind_weight(Binding& binding) {
   taps_ = Loop({&weight}, axes_below(x.rank) & ~axes_below(2), Loop::Order::kLogical);
 
   const int64_t panel = binding.get(kPanelWidth);
+  RL_EXPECT(weight.rank == x.rank + (panel != 0 ? 2 : 0));
+  RL_TRY(weights_.bind(binding, panel, window_.taps(), depth_));
   if (panel == 0) {
-    RL_EXPECT(weight.rank == x.rank && weight.sizes[0] == outputs && weight.sizes[1] == depth_);
+    RL_EXPECT(weight.sizes[0] == outputs && weight.sizes[1] == depth_);
     layout_ = {std::max<int64_t>(columns_, 1), 0, weight.strides[0], taps_.stride(0), weight.strides[1]};
     group_stride_ = columns_ * weight.strides[0];
   } else {
-    RL_EXPECT(weight.rank == x.rank + 2 && panel > 0 && weight.sizes[x.rank + 1] == panel);
-    RL_EXPECT(weight.sizes[0] == groups_ && weight.sizes[1] == ceil_div(columns_, panel));
-    RL_EXPECT(weight.sizes[x.rank] == depth_);
+    RL_EXPECT(panel > 0 && weight.sizes[0] == groups_ && weight.sizes[1] == ceil_div(columns_, panel));
+    RL_EXPECT(weights_.is_narrow() || (weight.sizes[x.rank] == depth_ && weight.sizes[x.rank + 1] == panel));
     layout_ = {panel, weight.strides[1], weight.strides[x.rank + 1], taps_.stride(0), weight.strides[x.rank]};
+    if (weights_.is_narrow()) layout_ = weights_.layout();
     group_stride_ = weight.strides[0];
   }
   return {};
@@ -100,12 +99,11 @@ Status Conv::choose_method(Binding& binding, bool is_by_pieces) {
                                (!is_gated || (window_.is_pointwise() && groups_ == 1 && depth_ > 1));
   if (!has_microkernel) return activation_.bind(binding, out.dtype, false);
 
-  const bool has_floats = binding.input(kWeight).dtype == DType::kFloat32;
-  const bool depthwise = has_floats && depth_ == 1 && columns_ == 1 && group_stride_ == 1 &&
+  const bool depthwise = !weights_.is_narrow() && depth_ == 1 && columns_ == 1 && group_stride_ == 1 &&
                          residual == nullptr && (window_.taps() == 1 || layout_.tap_stride == groups_);
   shape_ = {groups_, pixels.count(), columns_, window_.taps(), depth_, pixels.stride(0), pixels.stride(1)};
   method_ = depthwise ? Method::kDepthwise : Method::kGemm;
-  const bool is_packed = has_floats && layout_.is_packed(window_.taps(), depth_);
+  const bool is_packed = layout_.is_packed(window_.taps(), depth_);
   const bool is_plain = is_packed && groups_ == 1;
   has_wide_taps_ = is_plain && (is_stem(window_, depth_) ||
                                 (!is_by_pieces && !normalization_.is_used && WideTaps::suit(window_, x)));
@@ -116,9 +114,14 @@ Status Conv::choose_method(Binding& binding, bool is_by_pieces) {
 
   const bool stem = method_ == Method::kGemm && is_plain && is_stem(window_, depth_);
   has_wide_taps_ = has_wide_taps_ && method_ == Method::kGemm && !stem;
-  staged_ = stem || normalization_.is_used || (!has_unit_stride(x, 1) && method_ != Method::kPlanar) ||
-            (is_gated && !is_channels_last(x));
-  if (staged_) RL_TRY(staging_.bind(binding, x, window_, stem, x.sizes[1], normalization_));
+  const bool pairs = method_ == Method::kGemm && stages_pairs(binding);
+  staged_ = stem || pairs || normalization_.is_used ||
+            (!has_unit_stride(x, 1) && method_ != Method::kPlanar) || (is_gated && !is_channels_last(x));
+  if (pairs) {
+    RL_TRY(staging_.bind_pairs(binding, x, window_));
+  } else if (staged_) {
+    RL_TRY(staging_.bind(binding, x, window_, stem, x.sizes[1], normalization_));
+  }
   if (stem || has_wide_taps_) {
     WindowAxis& width = window_.axes[2];
     layout_ = {kPanel, layout_.panel_stride, 1, depth_ * width.size * kPanel, kPanel};
@@ -130,22 +133,40 @@ Status Conv::choose_method(Binding& binding, bool is_by_pieces) {
     depthwise_ = binding.microkernels.function(micro::kDepthwise);
     scratch_ = reserve_depthwise_rows(binding, window_);
   } else if (!kIsSmallBuild && method_ == Method::kPlanar) {
-    planar_.bind(binding);
+    planar_.bind(binding, weights_.is_narrow());
   } else {
-    RL_TRY(bind_gemm(binding));
+    using enum Gemm::Rows;
+    // Narrow groups are pieces too.
+    const bool has_narrow_groups = groups_ > 1 && columns_ <= 2 * kPanel;
+    RL_TRY(bind_gemm(binding, pairs                               ? kPairs
+                              : is_by_pieces || has_narrow_groups ? kFloatsByPieces
+                                                                  : kFloats));
   }
   return activation_.bind(binding, out.dtype, true);
+}
+
+/// Whether the GEMM would read a copy of the input in bfloat16, so that each pixel is rounded once.
+bool Conv::stages_pairs(const Binding& binding) const {
+  constexpr int64_t kLeastDepth = 8;
+  return binding.input(kWeight).dtype == DType::kBfloat16 &&
+         Gemm::rounding_gemm(binding, weights_).function != nullptr && window_.taps() > 1 &&
+         depth_ % 2 == 0 && depth_ >= kLeastDepth && has_unit_stride(binding.input(kX), 1);
 }
 
 Conv::Method Conv::cheapest_method(const Binding& binding) {
   const GemmShape direct = has_wide_taps_ ? WideTaps::widened(shape_, window_) : shape_;
   const double inside = window_.share_inside();
-  const double gemm = gemm_cost(direct, binding.microkernels.find(micro::kGemm).tile.columns) *
+  GemmMicrokernel tile = Gemm::rounding_gemm(binding, weights_);
+  if (tile.function == nullptr ||
+      (weights_.arithmetic() == DType::kBfloat16 && shape_.taps > 1 && !stages_pairs(binding)))
+    tile = binding.microkernels.find(micro::kGemm);
+  const double gemm = gemm_cost(direct, tile.tile.columns) / (1 + 0.1 * tile.gain) *
                       (inside < kMostlyInside ? (1 + 3 * inside) / 4 : 1);
   const double winograd = winograd_.plan(binding, window_, shape_, layout_);
   constexpr int64_t kBytes = sizeof(float);
-  const double planar = planar_.plan(
-      binding, window_, shape_, {group_stride_ * kBytes, layout_.panel_stride * kBytes, kPanel * kBytes}, {});
+  const int64_t group_bytes = group_stride_ * size_of(binding.input(kWeight).dtype);
+  const double planar =
+      planar_.plan(binding, window_, shape_, {group_bytes, layout_.panel_stride * kBytes, kLineBytes}, {});
   if (gemm <= std::min(winograd, planar)) return Method::kGemm;
   return winograd < planar ? Method::kWinograd : Method::kPlanar;
 }
@@ -159,10 +180,10 @@ bool Conv::is_narrow_depthwise(const Binding& binding) {
          planar_.plan(binding, window_, shape_, {kBytes, 0, groups_ * kBytes}, {}) < across_channels;
 }
 
-Status Conv::bind_gemm(Binding& binding) {
+Status Conv::bind_gemm(Binding& binding, Gemm::Rows rows) {
   scratch_ = binding.reserve_shared(Checked(groups_) * depth_ * sizeof(float));
-  RL_TRY(gemm_.bind(binding, shape_, layout_));
-  if (!kIsSmallBuild && method_ == Method::kWinograd) winograd_.bind(binding);
+  RL_TRY(gemm_.bind(binding, shape_, layout_, weights_, rows));
+  if (!kIsSmallBuild && method_ == Method::kWinograd) winograd_.bind(binding, weights_.is_narrow());
   if (!kIsSmallBuild && has_wide_taps_)
     wide_taps_.bind(binding, window_, as_volume(binding.input(kX)), gemm_.most_rows());
   if (groups_ > 1 && columns_ <= 2 * kPanel) {
@@ -262,7 +283,8 @@ void Conv::run_winograd(const Call& call, const Tensor& x) const {
     operands.only_clamps = true;
     gemm_.run_task(call, task, operands);
   };
-  winograd_.run(call, {x, call.scratch<float>(scratch_), 0, call.input(kWeight).data, epilogue(call)},
+  winograd_.run(call,
+                {x, call.scratch<float>(scratch_), 0, call.input(kWeight).data, epilogue(call), &weights_},
                 directly, [&](const GemmTask& task) { finish(call, task); });
 }
 
@@ -317,12 +339,14 @@ T Conv::window_sum(const Call& call, const Tensor& x, OutputRow row, int64_t col
   const int64_t group = o / columns_;
   const int64_t filter = group * group_stride_ + layout_.column_offset(o % columns_);
   const Tensor& weight = call.input(kWeight);
+  const void* of_group = StridedSpan(weight, 1).at(group * group_stride_).data;
   const Tensor* gate = call.optional(kGate);
   T sum = 0;
   window_.for_input_rows(x, row, [&](int64_t tap_row, int64_t offset) {
     for (int64_t tap = taps.begin; tap < taps.end; ++tap) {
       const int64_t in = offset + width.position(column, tap) * x.strides[4] + group * depth_ * x.strides[1];
-      const int64_t at = filter + taps_.offsets(tap_row * width.size + tap)[0];
+      const int64_t number = tap_row * width.size + tap;
+      const int64_t at = filter + taps_.offsets(number)[0];
       for (int64_t c = 0; c < depth_; ++c) {
         T input = normalization_.is_used ? static_cast<T>(normalization_.apply(
                                                x.as<uint8_t>()[in + c * x.strides[1]], group * depth_ + c))
@@ -331,12 +355,10 @@ T Conv::window_sum(const Call& call, const Tensor& x, OutputRow row, int64_t col
           input = multiply_add<T>(
               input, gate->as<T>()[row.batch * gate->strides[0] + (group * depth_ + c) * gate->strides[1]],
               0);
-        const int64_t place = at + c * layout_.depth_stride;
-        sum =
-            multiply_add(input,
-                         weight.dtype == DType::kFloat16 ? static_cast<T>(weight.as<Float16>()[place].widen())
-                                                         : weight.as<T>()[place],
-                         sum);
+        const T factor = weights_.is_narrow()
+                             ? static_cast<T>(weights_.at(of_group, o % columns_, number * depth_ + c))
+                             : weight.as<T>()[at + c * layout_.depth_stride];
+        sum = multiply_add(input, factor, sum);
       }
     }
   });

@@ -37,7 +37,8 @@ class Conv : public steps::Conv {
   Status choose_method(Binding& binding, bool is_by_pieces);
   Method cheapest_method(const Binding& binding);
   bool is_narrow_depthwise(const Binding& binding);
-  Status bind_gemm(Binding& binding);
+  bool stages_pairs(const Binding& binding) const;
+  Status bind_gemm(Binding& binding, Gemm::Rows rows);
   Epilogue epilogue(const Call& call) const;
   void finish(const Call& call, const GemmTask& task) const;
   GemmOperands operands_of(const Call& call, int64_t group) const;
@@ -57,6 +58,7 @@ class Conv : public steps::Conv {
   int64_t columns_;  ///< Output channels per group.
   int64_t group_stride_;
   WeightLayout layout_;
+  FloatWeights weights_;
   Loop taps_;
   Method method_ = Method::kGeneric;
   FunctionOf<micro::kDepthwise> depthwise_;

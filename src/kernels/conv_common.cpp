@@ -201,9 +201,37 @@ Status StagedInput::bind(Binding& binding, const Tensor& x, Window& window, bool
   return {};
 }
 
+Status StagedInput::bind_pairs(Binding& binding, const Tensor& x, Window& window) {
+  Tensor narrow = x;
+  narrow.dtype = DType::kBfloat16;
+  pair_rows_ = binding.microkernels.function(micro::kPairRows);
+  return bind(binding, narrow, window, false, x.sizes[1]);
+}
+
+void StagedInput::fill_pairs(const Call& call, const Tensor& x) const {
+  const int64_t channels = x.sizes[1];
+  const int64_t width = x.sizes[4];
+  const int64_t run = x.strides[4] == channels ? width : 1;
+  call.for_ranges(
+      x.sizes[0] * x.sizes[2] * x.sizes[3], width * channels, [&](int64_t begin, int64_t end, int) {
+        for (int64_t number = begin; number < end; ++number) {
+          const int64_t plane = number / x.sizes[3];
+          const OutputRow row{plane / x.sizes[2], plane % x.sizes[2], number % x.sizes[3]};
+          const void* start = x.as<float>() + row.offset_in(x);
+          for (int64_t pixel = 0; pixel < width; pixel += run)
+            pair_rows_({&start, 1, pixel * x.strides[4], run * channels,
+                        call.scratch<uint32_t>(place_) + (number * width + pixel) * channels / 2});
+        }
+      });
+}
+
 Tensor StagedInput::fill(const Call& call, const Tensor& x, uint8_t filler) const {
   Tensor volume = volume_;
   volume.data = call.scratch<uint8_t>(place_);
+  if (!kIsSmallBuild && volume.dtype == DType::kBfloat16) {
+    fill_pairs(call, x);
+    return volume;
+  }
   if (!kIsSmallBuild && same_type(volume, x)) {
     copy(call, x, volume);
     return volume;

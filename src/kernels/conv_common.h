@@ -59,10 +59,13 @@ class StagedInput {
   /// Changes `window` to describe the copy, which may have more channels than `x`.
   Status bind(Binding& binding, const Tensor& x, Window& window, bool padded, int64_t channels,
               const Normalization& normalization = {});
+  /// For a copy in bfloat16, of an even number of contiguous channels.
+  Status bind_pairs(Binding& binding, const Tensor& x, Window& window);
   /// The padding is bytes of `filler`. Further channels hold anything.
   Tensor fill(const Call& call, const Tensor& x, uint8_t filler) const;
 
  private:
+  void fill_pairs(const Call& call, const Tensor& x) const;
   void fill_row(const Tensor& x, StridedSpan from, StridedSpan to) const;
 
   Tensor volume_;
@@ -70,6 +73,7 @@ class StagedInput {
   std::array<int64_t, kSpatialAxes> margin_{};
   Scratch place_;
   FunctionOf<micro::kInterleave> interleave_;
+  FunctionOf<micro::kPairRows> pair_rows_;
 };
 
 /// Points each tap of a task's pixels at `channel` of its input pixel, or at `padding`.

@@ -10,6 +10,9 @@ namespace {
 // A block of weights is read by every tile of a task, so it should stay in the second-level cache. Blocks
 // that fit the first level measure slower, because partial sums are stored and loaded between them.
 constexpr int64_t kBlockFloats = 32768;
+// Up to this many rows, each tile widens 16-bit weights for itself sooner than they could be stored as
+// floats.
+constexpr int64_t kMostWideningRows = 48;
 
 using Four = float __attribute__((vector_size(16)));
 
@@ -30,7 +33,8 @@ void transpose_four(const float* from, const int64_t* offsets, float* to) {
 
 struct Gemm::Task : GemmTask {
   GemmOperands operands;
-  float* repacked;
+  const GemmMicrokernel& gemm;
+  float* repacked;  ///< Null if the tiles read the weights in place.
 };
 
 /// The weights that one pass over a task's rows multiplies by.
@@ -75,7 +79,7 @@ void multiply_rows(const GemmMicrokernel& gemm, GemmTile tile, int64_t rows, con
   const int least = count / tiles;
   const int larger = count % tiles;
   const int sharers = std::max(tiles / std::max(static_cast<int>(upcoming.count), 1), 1);
-  const int64_t step = (int{kPanel * sizeof(float)} + sharers - 1) / sharers;
+  const int64_t step = (static_cast<int>(upcoming.step) + sharers - 1) / sharers;
   const int64_t share = tile.taps * tile.depth * step;
   for (int number = 0, stream = 0, part = 0;;) {
     const int height = least + (number < larger ? 1 : 0);
@@ -95,31 +99,82 @@ void multiply_rows(const GemmMicrokernel& gemm, GemmTile tile, int64_t rows, con
   }
 }
 
-Status Gemm::bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout) {
+GemmMicrokernel Gemm::rounding_gemm(const Binding& binding, const FloatWeights& weights) {
+  if (kIsSmallBuild || weights.arithmetic() == DType::kFloat32) return {};
+  const MicrokernelTable& table = binding.microkernels;
+  const DType stored = binding.input(steps::Layer::kWeight).dtype;
+  GemmMicrokernel gemm{};
+  if (weights.arithmetic() == DType::kFloat16) {
+    gemm = table.find(micro::kHalfGemm, micro::floats_by(DType::kFloat16));
+  } else if (stored == DType::kBfloat16 || stored == DType::kFloat32) {
+    gemm = table.find(micro::kGemm, micro::kPairs);
+  }
+  return gemm.gain > table.find(micro::kGemm).gain ? gemm : GemmMicrokernel{};
+}
+
+void Gemm::choose_microkernel(const Binding& binding, Rows rows) {
+  microkernel_ = rounding_gemm(binding, weights_);
+  has_pairs_ = microkernel_.function != nullptr && weights_.arithmetic() == DType::kBfloat16;
+  pairing_ = Pairing::kNever;
+  if (has_pairs_ && rows != Rows::kPairs) {
+    // The taps of a window would each round the same pixels again.
+    has_pairs_ = shape_.taps == 1 && std::min(shape_.depth, shape_.columns) >= kLeastPairedSize &&
+                 (!weights_.is_narrow() || weights_.layout().tap_stride == shape_.depth * kPanel);
+    if (!has_pairs_) microkernel_ = {};
+    pairing_ = has_pairs_ ? Pairing::kByTask : Pairing::kNever;
+  }
+  is_in_place_ = microkernel_.function != nullptr && weights_.is_narrow();
+  if (microkernel_.function != nullptr) return;
+  microkernel_ = binding.microkernels.find(micro::kGemm);
+  is_in_place_ = !weights_.is_narrow() && layout_.is_packed(shape_.taps, shape_.depth);
+}
+
+Status Gemm::bind(Binding& binding, const GemmShape& shape, const WeightLayout& layout,
+                  const FloatWeights& weights, Rows rows) {
   shape_ = shape;
   layout_ = layout;
-  weight_type_ = binding.input(steps::Layer::kWeight).dtype;
-  microkernel_ = binding.microkernels.find(micro::kGemm, {DType::kFloat32, weight_type_});
-  packed_ = microkernel_.function != nullptr &&
-            layout.is_packed(shape.taps, shape.depth, microkernel_.packing.panel);
-  // Other weights are repacked as float32, a block at a time.
-  if (!packed_) microkernel_ = binding.microkernels.find(micro::kGemm);
+  weights_ = weights;
+  choose_microkernel(binding, rows);
   const TileShape tile = microkernel_.tile;
 
   // The blocks fix the order of summation, so they must not depend on the number of threads.
   const int64_t block_columns = round_up(std::min<int64_t>(tile.columns, shape.columns), kPanel);
-  const int64_t block_limit = tile.depth != 0 ? tile.depth : kBlockFloats / block_columns;
+  const int64_t block_limit =
+      tile.depth != 0 ? tile.depth : kBlockFloats / block_columns * (has_pairs_ ? 2 : 1);
   block_depth_ = even_part(shape.depth, block_limit, shape.depth > block_limit ? kPanel : 1);
   block_taps_ = block_depth_ < shape.depth ? 1 : even_part(shape.taps, block_limit / shape.depth);
 
-  tasks_.bind(binding, shape, tile.rows, tile.columns, sizeof(float));
-  if (!packed_)
+  tasks_.bind(binding, shape, tile.rows, tile.columns, has_pairs_ ? sizeof(uint16_t) : sizeof(float));
+  if (!is_in_place_)
     repacked_ =
         binding.reserve_per_thread(block_taps_ * block_depth_ * block_columns * int64_t{sizeof(float)});
+  if (!kIsSmallBuild && pairing_ != Pairing::kNever) {
+    pair_rows_ = binding.microkernels.function(micro::kPairRows);
+    pair_lines_ = binding.microkernels.function(micro::kPairLines);
+    const Checked row_bytes = Checked(words(shape.depth)) * sizeof(uint32_t);
+    if (rows == Rows::kFloats && tasks_.most_columns() < shape.columns) pairing_ = Pairing::kBeforeTasks;
+    pairs_ = pairing_ == Pairing::kByTask ? binding.reserve_per_thread(row_bytes * tasks_.most_rows())
+                                          : binding.reserve_shared(row_bytes * shape.batches * shape.rows);
+    pair_table_ = binding.reserve_per_thread(Checked(tasks_.most_rows()) * sizeof(void*));
+  }
   return activation_.bind(binding, DType::kFloat32, true);
 }
 
+uint32_t* Gemm::pairs_of(const Call& call, const GemmTask& task) const {
+  const int64_t row = pairing_ == Pairing::kByTask ? 0 : task.batch * shape_.rows + task.first_row;
+  return call.scratch<uint32_t>(pairs_, task.thread) + row * words(shape_.depth);
+}
+
+void Gemm::pair_rows(const Call& call, const GemmTask& task, int64_t offset) const {
+  pair_rows_({task.table.slots, task.rows, offset, shape_.depth, pairs_of(call, task), words(shape_.depth)});
+}
+
 void Gemm::run(const Call& call, const LayerStages& stages, bool batches_are_groups, Locate locate) const {
+  if (!kIsSmallBuild && pairing_ == Pairing::kBeforeTasks) {
+    GemmShape only_rows = shape_;
+    only_rows.columns = 1;
+    tasks_.run(call, only_rows, [&](const GemmTask& task) { pair_rows(call, task, locate(task).offset); });
+  }
   tasks_.run(call, shape_, [&](const GemmTask& task) {
     GemmOperands operands = locate(task);
     operands.out += task.first_row * shape_.out_stride + task.first_column;
@@ -132,14 +187,41 @@ void Gemm::run(const Call& call, const LayerStages& stages, bool batches_are_gro
 }
 
 void Gemm::run_task(const Call& call, const GemmTask& part, const GemmOperands& operands) const {
-  Task task{part, operands, call.scratch<float>(repacked_, part.thread)};
+  if (kIsSmallBuild || pairing_ != Pairing::kByTask) return run_rows(call, part, operands);
+  // A caller's task may have more rows than there is room for.
+  const int64_t step = even_part(part.rows, most_rows());
+  for (int64_t done = 0; done < part.rows; done += step) {
+    GemmTask some = part;
+    some.first_row += done;
+    some.rows = std::min(step, part.rows - done);
+    some.table.slots += done;
+    GemmOperands moved = operands;
+    moved.out += done * operands.out_stride;
+    pair_rows(call, some, operands.offset);
+    run_rows(call, some, moved);
+  }
+}
+
+void Gemm::run_rows(const Call& call, const GemmTask& part, const GemmOperands& operands) const {
+  // Either way gives the same bits.
+  const bool tiles_widen =
+      !kIsSmallBuild && !is_in_place_ && weights_.widening_gemm().function != nullptr &&
+      part.rows <= (microkernel_.gain == 0 ? kMostWideningRows : kPanel / 2) &&
+      part.first_column % std::min<int64_t>(weights_.widening_gemm().tile.columns, weights_.panel()) == 0;
+  Task task{part, operands, tiles_widen ? weights_.widening_gemm() : microkernel_,
+            is_in_place_ || tiles_widen ? nullptr : call.scratch<float>(repacked_, part.thread)};
   if (operands.residual != nullptr)
     task.operands.residual += task.first_row * shape_.residual_stride + task.first_column;
+  if (!kIsSmallBuild && pairing_ != Pairing::kNever) {
+    task.table = {call.scratch<const void*>(pair_table_, task.thread), 0};
+    const uint32_t* pairs = pairs_of(call, task);
+    for (int64_t row = 0; row < task.rows; ++row) task.table.slots[row] = pairs + row * words(shape_.depth);
+    task.operands.offset = 0;
+  }
   const FlushDenormals flush;
-  const int64_t tile_columns = microkernel_.tile.columns;
   const int64_t end = task.first_column + task.columns;
   for (int64_t column = task.first_column, columns = 0; column < end; column += columns) {
-    columns = next_block_columns(end - column, tile_columns);
+    columns = next_block_columns(end - column, task.gemm.tile.columns, task.gemm.packing.panel);
     for (int64_t tap = 0; tap < shape_.taps; tap += block_taps_) {
       for (int64_t k = 0; k < shape_.depth; k += block_depth_) {
         run_block(task, {column, columns, tap, std::min(block_taps_, shape_.taps - tap), k,
@@ -154,22 +236,16 @@ void Gemm::run_task(const Call& call, const GemmTask& part, const GemmOperands& 
 
 void Gemm::run_block(const Task& task, const Block& block) const {
   const GemmOperands& operands = task.operands;
-  const WeightLayout& layout = layout_;
   const bool first = block.first_tap == 0 && block.first_k == 0;
   const bool last =
       block.first_tap + block.taps == shape_.taps && block.first_k + block.depth == shape_.depth;
-  const int64_t panel_floats = block.taps * block.depth * kPanel;
-  const StridedSpan all(operands.weights, weight_type_);
-  const StridedSpan weights =
-      all.at(block.first_tap * layout.tap_stride + block.first_k * layout.depth_stride);
-
   const int64_t column = block.first_column - task.first_column;
   const float* addend = first ? operands.residual : operands.out;
   GemmTile tile{.rows = task.table.tap(block.first_tap),
                 .taps = block.taps,
                 .tap_stride = task.table.tap_stride,
-                .offset = operands.offset + block.first_k,
-                .depth = block.depth,
+                .offset = words(operands.offset + block.first_k),
+                .depth = words(block.depth),
                 .zeros = operands.zeros,
                 .bias = first && operands.bias != nullptr ? operands.bias + block.first_column : nullptr,
                 .addend = addend != nullptr ? addend + column : nullptr,
@@ -179,42 +255,59 @@ void Gemm::run_block(const Task& task, const Block& block) const {
                 .columns = block.columns,
                 .low = last ? activation_.low : -HUGE_VALF,
                 .high = last ? activation_.high : HUGE_VALF};
-  Upcoming next;
-  if (packed_) {
-    const std::byte* start = weights.at(layout.column_offset(block.first_column)).data;
-    tile.weights = start;
-    tile.panel_stride = layout.panel_stride;
-    const int64_t next_column = block.first_column + (last ? block.columns : 0);
-    next = {
-        last ? all.at(layout.column_offset(next_column % shape_.columns)).data
-             : start + panel_floats * sizeof(float),
-        ceil_div(std::min<int64_t>(microkernel_.tile.columns, shape_.columns - next_column), layout.panel),
-        layout.panel_stride * all.element_bytes};
+  const int64_t index = block.first_tap * shape_.depth + block.first_k;
+  if (task.repacked != nullptr) {
+    repack(task, block, tile);
+  } else if (weights_.is_narrow()) {
+    tile.weights = weights_.address(operands.weights, block.first_column, index);
+    tile.panel_stride = weights_.panel_bytes() / int64_t{sizeof(float)};
   } else {
-    repack(task, block, weights);
-    tile.weights = task.repacked;
-    tile.panel_stride = panel_floats;
+    tile.weights = static_cast<const float*>(operands.weights) + layout_.column_offset(block.first_column) +
+                   index * kPanel;
+    tile.panel_stride = layout_.panel_stride;
   }
-  multiply_rows(microkernel_, tile, task.rows, next);
+  const int64_t next_column = block.first_column + (last ? block.columns : 0);
+  multiply_rows(task.gemm, tile, task.rows,
+                upcoming(task, next_column, last ? 0 : index + block.taps * block.depth));
 }
 
-void Gemm::repack(const Task& task, const Block& block, StridedSpan weights) const {
-  const int64_t panel_floats = block.taps * block.depth * kPanel;
-  for (int64_t tap = 0; tap < block.taps; ++tap) {
-    const StridedSpan from = weights.at(tap * layout_.tap_stride);
-    float* to = task.repacked + tap * block.depth * kPanel;
-    if (weight_type_ == DType::kFloat32) {
-      pack_panels(reinterpret_cast<const float*>(from.data), layout_, block.first_column, block.columns,
-                  block.depth, to, panel_floats);
-      continue;
-    }
-    for (int64_t column = 0; column < round_up(block.columns, kPanel); ++column) {
-      const int64_t source = block.first_column + std::min(column, block.columns - 1);
-      copy_span(StridedSpan(from.at(layout_.column_offset(source)).data, weight_type_, layout_.depth_stride),
-                StridedSpan(to + column / kPanel * panel_floats + column % kPanel, DType::kFloat32, kPanel),
-                block.depth);
-    }
+/// The block of weights that starts there.
+Upcoming Gemm::upcoming(const Task& task, int64_t column, int64_t index) const {
+  const int64_t columns = std::min<int64_t>(task.gemm.tile.columns, shape_.columns - column);
+  if (columns == 0 || (!is_in_place_ && !weights_.is_narrow())) return {};
+  if (!weights_.is_narrow()) {
+    const float* start = static_cast<const float*>(task.operands.weights) + layout_.column_offset(column);
+    return {reinterpret_cast<const std::byte*>(start + index * kPanel), ceil_div(columns, kPanel),
+            layout_.panel_stride * int64_t{sizeof(float)}};
   }
+  Upcoming next = weights_.upcoming(task.operands.weights, column, columns, index);
+  if (has_pairs_) next.step = kLineBytes;
+  return next;
+}
+
+/// Points the tile at a copy of the block's weights, in the form that it reads.
+void Gemm::repack(const Task& task, const Block& block, GemmTile& tile) const {
+  const int64_t lines = block.taps * block.depth;
+  tile.weights = task.repacked;
+  tile.panel_stride = lines * kPanel;
+  if (weights_.is_narrow()) {
+    // A tile may be narrower than a panel.
+    const int64_t skipped = block.first_column % kPanel;
+    tile.weights = task.repacked + skipped;
+    for (int64_t done = 0; done < skipped + block.columns; done += kPanel)
+      weights_.widen(task.operands.weights, block.first_column - skipped + done,
+                     block.first_tap * shape_.depth + block.first_k, lines, task.repacked + done * lines);
+    return;
+  }
+  for (int64_t tap = 0; tap < block.taps; ++tap) {
+    const int64_t start = (block.first_tap + tap) * layout_.tap_stride + block.first_k * layout_.depth_stride;
+    pack_panels(static_cast<const float*>(task.operands.weights) + start, layout_, block.first_column,
+                block.columns, block.depth, task.repacked + tap * block.depth * kPanel, tile.panel_stride);
+  }
+  if (kIsSmallBuild || !has_pairs_) return;
+  for (int64_t done = 0; done < block.columns; done += kPanel)
+    pair_lines_(task.repacked + done * lines, lines,
+                reinterpret_cast<uint32_t*>(task.repacked + done * lines));
 }
 
 }  // namespace rushlight::kernels

@@ -45,10 +45,10 @@ inline int64_t even_part(int64_t total, int64_t limit, int64_t multiple = 1) {
 
 /// The width of the next block of these columns. The last blocks share a shortfall in whole panels, because a
 /// narrow tile loads more than it multiplies.
-inline int64_t next_block_columns(int64_t columns, int64_t tile_columns) {
+inline int64_t next_block_columns(int64_t columns, int64_t tile_columns, int64_t panel = kPanel) {
   if (kIsSmallBuild || tile_columns <= kHalfPanel || columns <= tile_columns)
     return std::min(columns, tile_columns);
-  return round_up(ceil_div(columns, ceil_div(columns, tile_columns)), kPanel);
+  return round_up(ceil_div(columns, ceil_div(columns, tile_columns)), panel);
 }
 
 /// Where each row of a task reads each of its taps.
@@ -77,6 +77,7 @@ class GemmTasks {
   void run(const Call& call, const GemmShape& shape, FunctionRef<void(const GemmTask&)> body) const;
 
   int64_t most_rows() const { return rows_; }
+  int64_t most_columns() const { return columns_; }
 
  private:
   int64_t rows_;

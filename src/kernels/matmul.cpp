@@ -1,5 +1,3 @@
-#include <utility>
-
 #include "base/dtype.h"
 #include "kernels/gemm.h"
 #include "kernels/loop.h"
@@ -24,21 +22,22 @@ class Matmul : public steps::Matmul {
     RL_EXPECT(std::ranges::equal(a.shape().first(last), out.shape().first(last)));
     RL_EXPECT(is_optional_vector(bias, out.sizes[last], out.dtype));
     RL_EXPECT(residual == nullptr || same_type(*residual, out));
-    RL_REQUIRE(b.sizes[b.rank - 2] == a.sizes[last], kInput, "shapes {} and {} cannot be multiplied",
-               a.shape(), b.shape());
+    RL_REQUIRE(b.dtype != out.dtype || b.sizes[b.rank - 2] == a.sizes[last], kInput,
+               "shapes {} and {} cannot be multiplied", a.shape(), b.shape());
 
     RL_TRY(stages_.bind(binding, kFirstSide, last));
 
     const int64_t columns = out.sizes[last];
     const int64_t panel = binding.get(kPanelWidth);
-    RL_EXPECT(are_weights_for(out, b, panel != 0));
+    RL_TRY(weights_.bind(binding, panel, 1, a.sizes[last]));
     layout_ = {.panel = std::max<int64_t>(b.sizes[b.rank - 1], 1),
                .column_stride = b.strides[b.rank - 1],
                .depth_stride = b.strides[b.rank - 2]};
+    if (weights_.is_narrow()) layout_ = weights_.layout();
     const bool shared = panel != 0 || b.rank == 2;
     if (panel != 0) {
-      RL_EXPECT(b.rank == 3 && panel == layout_.panel && b.sizes[0] == ceil_div(columns, panel) &&
-                b.sizes[2] > 0);
+      RL_EXPECT(b.rank == 3 && (weights_.is_narrow() || panel == b.sizes[2]) && panel > 0 &&
+                b.sizes[0] == ceil_div(columns, panel));
       layout_.panel_stride = b.strides[0];
     } else {
       RL_EXPECT(b.sizes[b.rank - 1] == columns);
@@ -60,7 +59,7 @@ class Matmul : public steps::Matmul {
     return gemm_.bind(
         binding,
         {batches_.count(), rows_.count(), columns, 1, a.sizes[last], out_rows.stride(0), out_rows.stride(1)},
-        layout_);
+        layout_, weights_);
   }
 
   void run(Call& call) const {
@@ -85,6 +84,7 @@ class Matmul : public steps::Matmul {
   template <class T>
   void run_generic(const Call& call) const {
     const Tensor& a = call.input(kX);
+    const Tensor& b = call.input(kWeight);
     const Tensor* bias = call.optional(kBias);
     const Tensor* residual = call.optional(kResidual);
     const Tensor& out = call.output();
@@ -100,16 +100,16 @@ class Matmul : public steps::Matmul {
         for (int64_t first = 0, count = 0; first < columns; first += count) {
           count = std::min({kGenericColumns, columns - first, layout_.panel - first % layout_.panel});
           std::array<T, kGenericColumns> sums{};
-          const StridedSpan b = StridedSpan(call.input(kWeight), layout_.column_stride)
-                                    .at(batch[3] + layout_.column_offset(first));
+          const int64_t start = batch[3] + layout_.column_offset(first);
           for (int64_t k = 0; k < depth; ++k) {
-            StridedSpan line = b.at(k * layout_.depth_stride);
-            std::array<T, kGenericColumns> widened;
-            if (line.dtype != out.dtype)
-              copy_span(std::exchange(line, StridedSpan(widened.data(), out.dtype)),
-                        StridedSpan(widened.data(), out.dtype), count);
-            add_scaled(reinterpret_cast<const T*>(line.data), line.stride,
-                       a.as<T>()[batch[1] + row[1] + k * a.strides[last]], sums.data(), count);
+            const T x = a.as<T>()[batch[1] + row[1] + k * a.strides[last]];
+            if (!weights_.is_narrow()) {
+              add_scaled(b.as<T>() + start + k * layout_.depth_stride, layout_.column_stride, x, sums.data(),
+                         count);
+              continue;
+            }
+            for (int64_t i = 0; i < count; ++i)
+              sums[i] = multiply_add(static_cast<T>(weights_.at(b.data, first + i, k)), x, sums[i]);
           }
           if (bias != nullptr)
             add_scaled<T>(bias->as<T>() + first * bias->strides[0], bias->strides[0], 1, sums.data(), count);
@@ -129,6 +129,7 @@ class Matmul : public steps::Matmul {
   Loop batches_;
   Loop rows_;
   WeightLayout layout_;
+  FloatWeights weights_;
   bool uses_gemm_;
   Gemm gemm_;
   Activation activation_;

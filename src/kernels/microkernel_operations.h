@@ -11,7 +11,8 @@ namespace rushlight::kernels {
 
 using steps::kBlockDepth, steps::kBlockPanel, steps::kBlockScaleBytes, steps::kPlaneBytes;
 using steps::kCacheZeroPoint, steps::kLeastTableLevel, steps::kTableLevels;
-using steps::kHalfPanel, steps::kPanel, steps::kQuad, steps::kSafePairSum;
+using steps::kHalfPanel, steps::kLineBytes, steps::kNibbleOffset, steps::kPanel, steps::kQuad,
+    steps::kSafePairSum;
 
 /// Contiguous operands of an elementwise function. `out` may be one of the inputs.
 struct RowArguments {
@@ -31,18 +32,19 @@ struct RowArguments {
 /// Returns false on an integer division by zero.
 using RowFunction = bool (*)(const RowArguments&);
 
-/// out = clamp(rows x weights + bias + addend), for up to one tile of results.
+/// out = clamp(rows x weights + bias + addend), for up to one tile of results. Offsets, depths and strides
+/// count words, each a float or two numbers in bfloat16.
 struct GemmTile {
   /// For each tap, a pointer for each row. The pointers of a convolution's taps spare it a copy of its input.
   const void* const* rows;
   int64_t taps;
   int64_t tap_stride;  ///< Between the pointers of two taps.
   int64_t offset;      ///< Added to each pointer.
-  int64_t depth;       ///< Floats read through each pointer.
+  int64_t depth;       ///< Of what is read through each pointer.
   const void* weights;
   int64_t panel_stride;
   const void* prefetch;   ///< Weights that a later tile needs.
-  int64_t prefetch_step;  ///< In bytes, for each float of a row.
+  int64_t prefetch_step;  ///< In bytes, for each word of a row.
   const void* zeros;      ///< If not null, a tap whose rows all point here may be skipped.
   const float* bias;      ///< May be null.
   const float* addend;    ///< May be null, or `out`.
@@ -53,6 +55,26 @@ struct GemmTile {
   int64_t columns;
   float low;
   float high;
+};
+
+/// Some narrow weights of one panel and one block, which become lines of float32.
+struct NarrowLines {
+  const std::byte* lines;  ///< The block's first.
+  int64_t first;           ///< In depth, as is the next.
+  int64_t count;
+  const float* scales;       ///< Only for whole numbers.
+  const float* zero_points;  ///< May be null.
+  float* out;
+};
+
+/// Rows of floats, which become words of two numbers in bfloat16. An odd one ends in a zero.
+struct PairedRows {
+  const void* const* rows;
+  int64_t row_count;
+  int64_t offset;  ///< Added to each pointer.
+  int64_t depth;
+  uint32_t* out;  ///< A row may take its own place.
+  int64_t out_stride;
 };
 
 /// out = clamp(scale * sum + bias + addend_scale * addend), with a scale and a bias for each column.
@@ -283,13 +305,25 @@ struct PlanarProduct {
   Epilogue epilogue;
 };
 
+inline constexpr uint16_t kHalfDepth = 128;
+
 namespace micro {
 
 /// Unsigned bytes by signed ones.
 inline constexpr ElementTypes kBytes{DType::kUint8, DType::kInt8};
 constexpr ElementTypes blocks_of(uint8_t bits) { return {DType::kInt8, DType::kUint8, bits}; }
 
+inline constexpr ElementTypes kPairs{DType::kBfloat16};
+constexpr ElementTypes floats_by(DType weights, uint8_t bits = 0) { return {DType::kFloat32, weights, bits}; }
+
+/// Of floats by 16-bit weights, it widens those in registers, and needs an even depth for bfloat16.
 inline constexpr Operation<void(const GemmTile&)> kGemm{"gemm"};
+/// Rounds the floats of its rows to float16, and adds up to `kHalfDepth` products in that.
+inline constexpr Operation<void(const GemmTile&)> kHalfGemm{"half_gemm"};
+inline constexpr Operation<void(const NarrowLines&)> kWiden{"widen"};
+inline constexpr Operation<void(const PairedRows&)> kPairRows{"pair_rows"};
+/// Turns `count` lines of floats into half as many of bfloat16. `out` may be `lines`, or lie before it.
+inline constexpr Operation<void(const float* lines, int64_t count, uint32_t* out)> kPairLines{"pair_lines"};
 inline constexpr Operation<void(const IntegerBlock&)> kIntegerGemm{"integer_gemm"};
 /// A faster form for weights that keep to its `pair_sum`, where the CPU has no exact dot product.
 inline constexpr Operation<void(const IntegerBlock&)> kSafePairGemm{"safe_pair_gemm"};

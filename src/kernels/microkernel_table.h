@@ -17,6 +17,9 @@ enum CpuFeature : CpuFeatures {
   kAvx512Vnni = 1 << 3,
   kDotProducts = 1 << 4,
   kByteMatrices = 1 << 5,
+  kBfloat16Products = 1 << 6,
+  kMatrixUnit = 1 << 7,
+
 };
 
 /// What a microkernel computes, and the type of its function. No two operations share a name.
@@ -32,7 +35,7 @@ using FunctionOf = typename std::remove_cvref_t<decltype(kOperation)>::Function;
 struct ElementTypes {
   DType input = DType::kFloat32;
   DType weights = input;
-  uint8_t weight_bits = 0;  ///< Only for weights in blocks.
+  uint8_t weight_bits = 0;  ///< Only for weights in blocks, or in words.
 };
 
 /// The results that a microkernel keeps in registers. It is all zeros for one that only walks along a row.
@@ -55,6 +58,8 @@ struct Packing {
 struct MicrokernelRow {
   std::string_view operation;
   ElementTypes types;
+  /// Of a product: by how many tenths it outruns the table's plain vectors.
+  uint8_t gain;
   CpuFeatures needs;
   TileShape tile;
   Packing packing;
@@ -67,6 +72,7 @@ struct Microkernel {
   Function function;
   TileShape tile;
   Packing packing;
+  uint8_t gain;
 };
 
 /// Of two rows for the same operation and types, the first is used. An empty table leaves the generic code.
@@ -79,7 +85,7 @@ struct MicrokernelTable {
   Microkernel<F*> find(Operation<F> operation, ElementTypes types = {}) const {
     const MicrokernelRow* row = find_row(operation.name, types);
     if (row == nullptr) return {};
-    return {*static_cast<F* const*>(row->function), row->tile, row->packing};
+    return {*static_cast<F* const*>(row->function), row->tile, row->packing, row->gain};
   }
 
   template <class F>

@@ -39,6 +39,7 @@ struct PlanarConv::Patch {
   int64_t groups;
   uint32_t* planes;
   std::byte* results;
+  std::byte* widened;  ///< Room for a panel of weights.
 };
 
 int64_t PlanarConv::pitch() const { return patch_width_ + halo_of(window_.axes[2]); }
@@ -90,7 +91,7 @@ double PlanarConv::plan(const Binding& binding, const Window& window, const Gemm
          real(patch_height_ * patch_width_);
 }
 
-void PlanarConv::bind(Binding& binding) {
+void PlanarConv::bind(Binding& binding, bool has_narrow_weights) {
   const auto& [planes, height, width] = window_.axes;
   const int64_t images = shape_.rows / (height.out * width.out) * ceil_div(shape_.batches, patch_groups_);
   const int64_t wanted = binding.threads > 1 ? ceil_div(binding.threads * kTasksPerThread, images) : 1;
@@ -100,6 +101,8 @@ void PlanarConv::bind(Binding& binding) {
   if (height.out == 1)
     patch_width_ = even_part(
         width.out, std::clamp(width.out / wanted, std::min(kLeastPixels, patch_width_), patch_width_));
+  is_narrow_ = has_narrow_weights;
+  if (is_narrow_) widened_ = binding.reserve_per_thread(Checked(shape_.taps) * shape_.depth * kLineBytes);
   offsets_ = binding.reserve_shared(Checked(shape_.taps) * shape_.depth * sizeof(int32_t));
   planes_ = binding.reserve_per_thread(
       (Checked(plane_words()) * plane_sets() * patch_groups_ * shape_.depth + microkernel_.tile.columns) *
@@ -146,7 +149,8 @@ void PlanarConv::run(const Call& call, const Operands& operands, FinishResults f
                                      group,
                                      std::min(patch_groups_, shape_.batches - group),
                                      call.scratch<uint32_t>(planes_, thread),
-                                     call.scratch<std::byte>(results_, thread)};
+                                     call.scratch<std::byte>(results_, thread),
+                                     call.scratch<std::byte>(widened_, thread)};
                    stage(patch, operands);
                    multiply(call, patch, operands);
                    const int64_t together = across == 1 ? patch.height : 1;
@@ -215,6 +219,8 @@ void PlanarConv::multiply(const Call& call, const Patch& patch, const Operands& 
   product.epilogue.out_stride = results.strides[1];
   for (int64_t group = 0; group < patch.groups; ++group) {
     product.x = patch.planes + group * shape_.depth * plane_words();
+    const std::byte* weights =
+        static_cast<const std::byte*>(operands.weights) + (patch.first_group + group) * weights_.group_stride;
     for (int64_t column = 0; column < shape_.columns; column += product.channels) {
       product.channels =
           even_part(std::min(shape_.columns - column, kPanel - column % kPanel), microkernel_.tile.rows);
@@ -222,9 +228,10 @@ void PlanarConv::multiply(const Call& call, const Patch& patch, const Operands& 
       const auto own = [&](const auto* numbers) {
         return numbers != nullptr ? numbers + first_column + place : nullptr;
       };
-      product.weights = static_cast<const std::byte*>(operands.weights) +
-                        (patch.first_group + group) * weights_.group_stride +
-                        column / kPanel * weights_.panel_stride + column % kPanel * kWordBytes;
+      if (is_narrow_ && column % kPanel == 0)
+        operands.format->widen(weights, column, 0, product.depth, reinterpret_cast<float*>(patch.widened));
+      product.weights = (is_narrow_ ? patch.widened : weights + column / kPanel * weights_.panel_stride) +
+                        column % kPanel * kWordBytes;
       product.weight_sums = own(operands.weight_sums);
       product.epilogue.scale = own(given.scale);
       product.epilogue.bias = own(given.bias);

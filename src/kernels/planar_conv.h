@@ -6,6 +6,7 @@
 
 #include "kernels/box.h"
 #include "kernels/conv_common.h"
+#include "kernels/float_weights.h"
 
 namespace rushlight::kernels {
 
@@ -24,13 +25,14 @@ class PlanarConv {
     const int32_t* weight_sums;
     int32_t zero_point;
     Epilogue epilogue;
+    const FloatWeights* format = nullptr;  ///< Of floats.
   };
 
   /// Returns the cost, as `gemm_cost` counts it, or infinity if it cannot run this. The shape's depth is in
   /// words.
   double plan(const Binding& binding, const Window& window, const GemmShape& shape, const Weights& weights,
               ElementTypes types);
-  void bind(Binding& binding);
+  void bind(Binding& binding, bool has_narrow_weights = false);
   void run(const Call& call, const Operands& operands, FinishResults finish) const;
 
  private:
@@ -54,6 +56,8 @@ class PlanarConv {
   Scratch offsets_;
   Scratch planes_;
   Scratch results_;
+  bool is_narrow_;
+  Scratch widened_;
 };
 
 }  // namespace rushlight::kernels

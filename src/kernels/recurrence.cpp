@@ -30,8 +30,7 @@ class Recurrence : public steps::Recurrence {
              has_unit_stride(*x, x->rank - 1);
     };
     RL_EXPECT(is_like(&binding.input(kProjected), {out.sizes[0], batch_, gates_ * units_}));
-    RL_EXPECT(is_like(&binding.input(kWeight), {gates_, ceil_div(units_, kPanel), units_, kPanel}) &&
-              binding.input(kWeight).is_contiguous());
+    RL_TRY(bind_weight(binding));
     RL_EXPECT(is_like(&binding.input(kHidden), {batch_, units_}));
     RL_EXPECT(binding.optional(kBias) == nullptr || is_like(binding.optional(kBias), {gates_ * units_}));
     RL_EXPECT(gates_ == 4 ? is_like(binding.optional(kCell), {batch_, units_}) &&
@@ -42,8 +41,7 @@ class Recurrence : public steps::Recurrence {
     const auto products = static_cast<int64_t>(
         std::min(steps::count(binding.input(kWeight)) * static_cast<double>(batch_), 1e12));
     shares_ = std::clamp<int64_t>(products / kLeastTaskProducts, 1, binding.threads);
-    block_units_ = even_part(ceil_div(units_, shares_), kMostTaskUnits, kPanel);
-    gemm_ = binding.microkernels.or_portable().find(micro::kGemm);
+    block_units_ = even_part(ceil_div(units_, shares_), kMostTaskUnits, gemm_.packing.panel);
     RL_TRY(sigmoid_.bind_unary(binding, "sigmoid", out.dtype));
     RL_TRY(tanh_.bind_unary(binding, "tanh", out.dtype));
     RL_TRY(add_.bind_binary(binding, "add", out.dtype));
@@ -81,6 +79,17 @@ class Recurrence : public steps::Recurrence {
     float* sums;  ///< As [row][gate][unit].
   };
 
+  Status bind_weight(Binding& binding) {
+    const Tensor& weight = binding.input(kWeight);
+    gemm_ = binding.microkernels.or_portable().find(micro::kGemm, micro::floats_by(weight.dtype));
+    RL_EXPECT(gemm_.function != nullptr && units_ % gemm_.packing.group == 0 && weight.is_contiguous());
+    const auto [panel, group, pair_sum, repacked_depth] = gemm_.packing;
+    RL_EXPECT(std::ranges::equal(
+        weight.shape(),
+        std::array<int64_t, 4>{gates_, ceil_div(units_, panel), units_ / group, int64_t{panel} * group}));
+    return {};
+  }
+
   static float* row_of(const Tensor& x, int64_t time, int64_t row) {
     return x.as<float>() + time * x.strides[0] + row * x.strides[1];
   }
@@ -114,20 +123,22 @@ class Recurrence : public steps::Recurrence {
   void multiply(const Call& call, const Block& block) const {
     const FlushDenormals flush;
     const Tensor& projected = call.input(kProjected);
+    const Tensor& weight = call.input(kWeight);
+    const auto [panel, group, pair_sum, repacked_depth] = gemm_.packing;
     const auto* bias = data_or_null<float>(call.optional(kBias));
     std::array<const void*, kMostRows> rows;
     for (int64_t i = 0; i < block.rows; ++i) rows[i] = hidden_before(call, block.time, block.first_row + i);
     for (int64_t gate = 0; gate < gates_; ++gate) {
       for (int64_t done = 0; done < block.units; done += gemm_.tile.columns) {
         const int64_t unit = block.first_unit + done;
-        const int64_t panel = gate * ceil_div(units_, kPanel) + unit / kPanel;
+        const int64_t start = (gate * weight.sizes[1] + unit / panel) * units_ * panel + unit % panel * group;
         const float* inputs = row_of(projected, block.time, block.first_row) + gate * units_ + unit;
         multiply_rows(gemm_,
                       {.rows = rows.data(),
                        .taps = 1,
                        .depth = units_,
-                       .weights = call.input(kWeight).as<float>() + panel * units_ * kPanel + unit % kPanel,
-                       .panel_stride = units_ * kPanel,
+                       .weights = StridedSpan(weight, 1).at(start).data,
+                       .panel_stride = weight.sizes[2] * kPanel,
                        .bias = bias != nullptr ? bias + gate * units_ + unit : nullptr,
                        .addend = gates_ == 3 && gate == 2 ? nullptr : inputs,
                        .addend_stride = projected.strides[1],

@@ -147,7 +147,7 @@ double Winograd::plan(const Binding& binding, const Window& window, const GemmSh
                        static_cast<double>(keeps_weights_ ? 1 : bands) * kWeightCost * in * out);
 }
 
-void Winograd::bind(Binding& binding) {
+void Winograd::bind(Binding& binding, bool has_narrow_weights) {
   // Threads divide the bands, or else the blocks of columns.
   const int64_t panels = ceil_div(shape_.columns, kPanel);
   int64_t blocks = ceil_div(shape_.columns, tile_columns_);
@@ -165,6 +165,8 @@ void Winograd::bind(Binding& binding) {
       reserve(Checked(row_words) * (keeps_weights_ ? blocks * window_.axes[0].size *
                                                          ceil_div(words_, piece_words_) * kWinogradPoints
                                                    : 1));
+  is_narrow_ = has_narrow_weights;
+  widened_ = reserve(is_narrow_ ? kTaps * piece_words_ * block_columns_ : 0);
   has_weights_ = binding.reserve_per_thread(blocks);
   products_ = reserve(Checked(spread_out(band_tiles_ * block_columns_)) * kSquare);
   carried_ = reserve(element_bytes_ == 1 ? band_tiles_ * kWinogradTile * kWinogradTile * tile_columns_ : 0);
@@ -330,9 +332,14 @@ void Winograd::run_block(const Task& task, const Operands& operands) const {
 void Winograd::multiply(const Task& task, const Operands& operands, const Piece& piece,
                         const Piece& next) const {
   const int64_t word_bytes = shape_.depth / words_ * element_bytes_ * kPanel;
-  const auto stored = [&](const Piece& at) {
-    return static_cast<const std::byte*>(operands.weights) + at.column / kPanel * panel_bytes_ +
-           at.plane * kTaps * tap_bytes_ + at.word * word_bytes;
+  const auto index_of = [&](const Piece& at, int64_t tap) {
+    return (at.plane * kTaps + tap) * words_ + at.word;
+  };
+  const auto stored = [&](const Piece& at, int64_t panel, int64_t tap) {
+    if (is_narrow_)
+      return operands.format->address(operands.weights, at.column + panel * kPanel, index_of(at, tap));
+    return static_cast<const std::byte*>(operands.weights) + (at.column / kPanel + panel) * panel_bytes_ +
+           (at.plane * kTaps + tap) * tap_bytes_ + at.word * word_bytes;
   };
   const int64_t block = piece.column / block_columns_;
   const int64_t panel_stride = spread_out(piece_words_ * kPanel);
@@ -346,8 +353,9 @@ void Winograd::multiply(const Task& task, const Operands& operands, const Piece&
   // The points share out the fetching of the next piece, whose taps and panels are streams of their own.
   const int64_t next_panels = ceil_div(std::min(block_columns_, shape_.columns - next.column), kPanel);
   const int64_t sharers = kSquare / kTaps / next_panels;
-  const int64_t share = has_weights ? 0 : std::min(piece_words_, words_ - next.word) * word_bytes / sharers;
-  const std::byte* upcoming = stored(next);
+  const int64_t stored_bytes =
+      is_narrow_ ? operands.format->upcoming(operands.weights, 0, 0, 0).step : word_bytes;
+  const int64_t share = has_weights ? 0 : std::min(piece_words_, words_ - next.word) * stored_bytes / sharers;
   WinogradProducts products{
       .inputs = task.words(inputs_) +
                 (piece.plane * ceil_div(words_, kWinogradLine) + piece.word / kWinogradLine) * line_stride,
@@ -358,19 +366,25 @@ void Winograd::multiply(const Task& task, const Operands& operands, const Piece&
       .panels = task.panels(),
       .products = task.words(products_),
       .adds = element_bytes_ != 1 && (piece.plane > 0 || piece.word > 0),
-      .upcoming = upcoming,
+      .upcoming = stored(next, 0, 0),
       .upcoming_bytes = share};
+  auto* widened = task.call.scratch<float>(widened_, task.thread);
+  const int64_t tap_floats = products.words * kPanel;
+  for (int64_t i = 0; is_narrow_ && !has_weights && i < products.panels * kTaps; ++i)
+    operands.format->widen(operands.weights, piece.column + i / kTaps * kPanel, index_of(piece, i % kTaps),
+                           products.words, widened + i * tap_floats);
   for (int row = 0, point = 0; row < kWinogradPoints; ++row) {
     uint32_t* weights =
         task.words(weights_) +
         (keeps_weights_ ? (number * kWinogradPoints + row) * kWinogradPoints * point_stride : 0);
     for (int64_t panel = 0; !has_weights && panel < products.panels; ++panel)
-      transform_weights_({stored(piece) + panel * panel_bytes_, tap_bytes_, products.words, row,
+      transform_weights_({is_narrow_ ? reinterpret_cast<std::byte*>(widened + panel * kTaps * tap_floats)
+                                     : stored(piece, panel, 0),
+                          is_narrow_ ? tap_floats * kWordBytes : tap_bytes_, products.words, row,
                           weights + panel * panel_stride, point_stride});
     for (int x = 0; x < kWinogradPoints; ++x, ++point) {
       if (const int64_t turn = point / kTaps; !has_weights && turn < next_panels * sharers)
-        products.upcoming =
-            upcoming + point % kTaps * tap_bytes_ + turn / sharers * panel_bytes_ + turn % sharers * share;
+        products.upcoming = stored(next, turn / sharers, point % kTaps) + turn % sharers * share;
       products.weights = weights + x * point_stride;
       multiply_(products);
       products.inputs += input_stride;

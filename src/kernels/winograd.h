@@ -5,6 +5,7 @@
 // several plain ones over interleaved pixels, and the taps along a third axis count as more channels.
 
 #include "kernels/conv_common.h"
+#include "kernels/float_weights.h"
 
 namespace rushlight::kernels {
 
@@ -20,13 +21,14 @@ class Winograd {
     int32_t zero_point;
     const void* weights;
     Epilogue epilogue;
+    const FloatWeights* format = nullptr;  ///< Of floats.
   };
 
   /// Returns the cost, as `gemm_cost` counts it, or infinity if it cannot run this. The weights must be in
   /// the layout that tiles read. Those of bytes average at most `mean_magnitude`.
   double plan(const Binding& binding, const Window& window, const GemmShape& shape,
               const WeightLayout& layout, int64_t mean_magnitude = 0);
-  void bind(Binding& binding);
+  void bind(Binding& binding, bool has_narrow_weights = false);
 
   /// The transforms would spread an infinity, a NaN or an outlier's rounding error over a whole tile, so
   /// tiles with one go to `direct`.
@@ -63,9 +65,11 @@ class Winograd {
   int64_t piece_words_;
   int64_t tiles_;
   int64_t band_tiles_;  ///< Their inputs are transformed together.
+  bool is_narrow_;
   bool keeps_weights_;  ///< Whether each thread transforms them once, for all its bands.
   Scratch inputs_;
   Scratch weights_;
+  Scratch widened_;
   Scratch has_weights_;
   Scratch products_;
   Scratch carried_;

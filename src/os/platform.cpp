@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
@@ -35,12 +36,21 @@ CpuFeatures read_features() {
              __get_cpuid(1, &eax, &others[0], &others[1], &others[2]) != 0 && (others[1] & kF16c) != 0;
   cpu.avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
   cpu.avx512_vnni = cpu.avx512 && __builtin_cpu_supports("avx512vnni");
+  // On Intel's cores the instruction takes as long as the two of float32 that it stands for, or longer.
+  cpu.bfloat16 = cpu.avx512_vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
   cpu.avx_vnni = cpu.avx2 && __get_cpuid_count(7, 1, &eax, &others[0], &others[1], &others[2]) != 0 &&
                  (eax & kAvxVnni) != 0;
 #elif defined(__aarch64__)
   const auto has = [](unsigned long all, unsigned long wanted) { return (all & wanted) == wanted; };
   cpu.dot_products = has(getauxval(AT_HWCAP), HWCAP_ASIMDDP | HWCAP_ASIMDHP | HWCAP_ASIMDRDM | HWCAP_ATOMICS);
   cpu.byte_matrices = cpu.dot_products && has(getauxval(AT_HWCAP2), HWCAP2_I8MM);
+  cpu.bfloat16 = cpu.byte_matrices && has(getauxval(AT_HWCAP2), HWCAP2_BF16);
+  // Older headers have no names for these.
+  constexpr unsigned long kSme2 = 1UL << 37;
+  constexpr int kGetSmeLength = 64;
+  constexpr int kLengthMask = 0xffff;
+  cpu.matrix_unit = cpu.bfloat16 && has(getauxval(AT_HWCAP2), kSme2) &&
+                    (prctl(kGetSmeLength, 0, 0, 0, 0) & kLengthMask) == 64;
 #endif
   return cpu;
 }

@@ -15,6 +15,8 @@ struct CpuFeatures {
   bool avx512_vnni = false;
   bool dot_products = false;  ///< With arithmetic in float16.
   bool byte_matrices = false;
+  bool bfloat16 = false;     ///< Its products, where they are faster than those of float32.
+  bool matrix_unit = false;  ///< Arm's SME2, with vectors of 512 bits.
 };
 
 const CpuFeatures& cpu_features();

@@ -2,7 +2,7 @@
 
 // Attention, RoPE and the KV cache.
 
-#include "steps/elementwise.h"
+#include "steps/layers.h"
 
 namespace rushlight::steps {
 
@@ -11,7 +11,7 @@ namespace rushlight::steps {
 ///
 /// Stages are for float32. Their operand 0 is the scores, and the others are the inputs from `kFirstSide` on,
 /// which have the scores' shape.
-struct Attention : WithStages {
+struct Attention : WithStages, WithArithmetic {
   enum Input : uint8_t { kQuery, kKey, kValue, kMask, kFirstSide };
   static constexpr Operand kSideOperand{"side", Need::kAny, kOptional};
   static constexpr Flag kHiddenGivesNan{

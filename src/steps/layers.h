@@ -16,9 +16,24 @@ struct Layer : WithParameters {
   static constexpr Integer kPanelWidth{"panel"};
 };
 
+/// For the products of float32 steps.
+struct WithArithmetic {
+  /// With "bfloat16", a CPU may round both factors to that. With "float16" it may round those, and sums of
+  /// 128 products too. With "float32" it may not. If absent, it is float32 unless the weights are float16.
+  static constexpr Text kArithmetic{"arithmetic"};
+};
+
+/// Packed weights of type int32 are words of whole numbers, each of which stands for (number - zero point) *
+/// scale. See `packing.h`.
+struct WithScaledWeights {
+  static constexpr Integer kWeightBits{"weight_bits"};    ///< 4 or 8.
+  static constexpr Integer kWeightBlock{"weight_block"};  ///< The depth that has one scale.
+  static constexpr Flag kWeightZeroPoints{"weight_zero_points"};
+};
+
 /// Stages may end the epilogue of a float32 layer. Their operand 0 is the result so far. The others are the
 /// layer's last inputs, from `kFirstSide` on, which have the result's shape.
-struct StagedLayer : Layer, WithStages {
+struct StagedLayer : Layer, WithStages, WithArithmetic, WithScaledWeights {
   static constexpr int kMostSides = 3;
   static constexpr Operand kSideOperand{"side", Need::kAny, kOptional};
 };
@@ -26,7 +41,8 @@ struct StagedLayer : Layer, WithStages {
 /// out = activation(x @ weight + bias + residual), with `x` as [..., M, K].
 ///
 /// `weight` is [..., K, N] with the same leading sizes, or [K, N] for all of them. Packed, it is
-/// [ceil(N / panel), K, panel], and column n is in panel n / panel.
+/// [ceil(N / panel), K, panel], and column n is in panel n / panel. Narrower weights have the lines of
+/// `packing.h` in the place of the last two axes, here and in the other float layers.
 struct Matmul : StagedLayer {
   static constexpr uint8_t kFirstSide = kResidual + 1;
   static Cost cost(const Shapes& shapes) { return {count(shapes.result) * length(shapes[kX], -1)}; }

@@ -12,6 +12,13 @@ namespace rushlight::steps {
 inline constexpr int64_t kPanel = 16;
 inline constexpr int64_t kHalfPanel = 32;  ///< The same for weights in float16.
 
+// A float layer's narrower weights are lines too, with a word of 32 bits for each column. The word holds
+// neighbours in depth: two in bfloat16, four signed bytes, or eight nibbles. A nibble is its number plus 8,
+// and the low ones of the four bytes come first. Each tap, and each block of whole numbers, starts a new
+// line. Before a block stand a line of its scales, and perhaps one of its zero points, both in float32.
+inline constexpr int64_t kLineBytes = 4 * kPanel;
+inline constexpr int32_t kNibbleOffset = 8;
+
 /// Integer weights are stored as [depth / kQuad][kPanel][kQuad], which dot-product instructions read.
 inline constexpr int64_t kQuad = 4;
 /// If no two neighbours in a quad add up to more than this, the sum of their products by bytes fits in 16

@@ -10,7 +10,8 @@ namespace rushlight::steps {
 /// state.
 ///
 /// `projected` is the inputs after their weights and bias, as [time, batch, gates * H]. The hidden weights
-/// are packed as [gates, ceil(H / kPanel), H, kPanel]. The first states are [batch, H].
+/// are packed as [gates, ceil(H / kPanel), H, kPanel], or in lines of 16-bit floats. The first states are
+/// [batch, H].
 struct Recurrence : WithKind {
   enum Input : uint8_t { kProjected, kWeight, kHidden, kBias, kCell };
   static Cost cost(const Shapes& shapes) { return {count(shapes[kProjected]) * length(shapes.result, -1)}; }

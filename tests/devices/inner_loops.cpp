@@ -13,11 +13,15 @@
 #ifdef __ARM_FEATURE_MATMUL_INT8
 #include "kernels/microkernels/matrix_tile.h"
 #endif
+#ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
+#include "kernels/microkernels/pair_tile.h"
+#endif
 
 namespace rushlight::kernels {
 
 extern const auto kLoops = std::tuple{
-    &gemm_tile<kGemmRows, kTileVectors>,
+    &gemm_tile < kFloatRows,
+    kLoadsInBursts ? kTileVectors / 2 : kTileVectors >,
     &integer_gemm<SafeQuads, kTileVectors>,
     &roll_depthwise<FloatPixels, 3, 1, 3>,
     &roll_depthwise<FloatPixels, 3, 2, 3>,
@@ -31,6 +35,10 @@ extern const auto kLoops = std::tuple{
 #endif
 #ifdef __ARM_FEATURE_MATMUL_INT8
     &matrix_gemm,
+    &MatrixTiles::multiply_half,
+#endif
+#ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
+    &pair_matrix_tile<kGemmRows>,
 #endif
 };
 

@@ -15,13 +15,21 @@ from torch import nn
 from bench.weights import image_model, images
 
 BUILD = Path(__file__).parents[2] / "build"
+NEWEST = ["qemu-aarch64", "-cpu", "max,sve=off,pauth=off", BUILD / "aarch64/bin/replay"]
 CPUS = {
     "neon": ["qemu-aarch64", "-cpu", "cortex-a53", BUILD / "aarch64/bin/replay"],
     "dotprod": ["qemu-aarch64", "-cpu", "cortex-a76", BUILD / "aarch64/bin/replay"],
-    "i8mm": ["qemu-aarch64", "-cpu", "max,sve=off,pauth=off", BUILD / "aarch64/bin/replay"],
+    "i8mm": ["env", "RUSHLIGHT_ISA=i8mm", *NEWEST],
+    "bf16": NEWEST,
+    # Debian's qemu lacks SME2. The length of a vector is in bytes.
+    "sme2": [
+        BUILD / "qemu/bin/qemu-execve-aarch64",
+        *("-cpu", "max,pauth=off,sme-default-vector-length=64,sme_fa64=off"),
+        BUILD / "aarch64/bin/replay",
+    ],
     "portable": ["qemu-x86_64", "-cpu", "Nehalem", BUILD / "develop/bin/replay"],
 }
-X86_WRAPPERS = {"avx2": "avx2", "avxvnni": "avx2", "avx512": "avx512", "avx512vnni": "avx512"}
+X86_WRAPPERS = {"avx2": "avx2", "avxvnni": "avx2", "avx512": "avx512", "avx512vnni": "avx512", "avx512bf16": "avx512"}
 
 
 def replay(command, cases, isa):
@@ -83,6 +91,9 @@ def model_cases(tmp_path_factory):
         (cnn, {"precision": "fp16"}, 1e-2),
         (encoder, {"target": "cpu:aarch64"}, 1e-5),
         (encoder, {"precision": "fp16"}, 1e-2),
+        (cnn, {"precision": "bf16"}, 3e-2),
+        (encoder, {"precision": "bf16"}, 1e-2),
+        (cnn, int8 | {"quantize": "a16w8"}, 0),
         (mlp, {"quantize": "da8w8"}, 0),
         # Blocks are summed in float.
         ((mlp[0][0], mlp[1]), {"quantize": "da8w4"}, 1e-6),
@@ -103,7 +114,7 @@ def test_models(isa, model_cases):
     replay(CPUS[isa], model_cases, isa)
 
 
-@pytest.mark.parametrize(("isa", "asked"), [("neon", "dotprod"), ("dotprod", "i8mm"), ("portable", "avx2")])
+@pytest.mark.parametrize(("isa", "asked"), [("neon", "dotprod"), ("dotprod", "i8mm"), ("bf16", "sme2"), ("portable", "avx2")])
 def test_asking_for_more_than_the_cpu_has(isa, asked, model_cases):
     command = [*CPUS[isa], model_cases[0]]
     result = subprocess.run(
@@ -117,6 +128,7 @@ def replay_through_simde(isa, cases, folder, monkeypatch):
     """Such a build is linked in the place of the portable one."""
     source, built = BUILD.parent / "src", BUILD / "develop"
     flags = ["-std=c++20", "-O1", "-ffp-contract=off", "-Wno-psabi", *["-DWITH_VNNI"] * ("vnni" in isa)]
+    flags += ["-DWITH_VNNI", "-D__AVX512BF16__"] * ("bf16" in isa)
     flags += [f"-I{path}" for path in (Path(__file__).parent / "simde", source, BUILD.parent / "include")]
     flags += [
         f'-DRUSHLIGHT_SIMD_HEADER="kernels/simd/{X86_WRAPPERS[isa]}.h"',
@@ -153,7 +165,7 @@ def test_all_x86_through_simde(isa, kernel_cases, model_cases, tmp_path, monkeyp
 
 def test_the_benchmark_calls_every_row():
     """It fails on a row that it has no arguments for. Its times are not looked at."""
-    for command in (CPUS["i8mm"], CPUS["portable"][-1:]):
+    for command in (CPUS["sme2"], CPUS["portable"][-1:]):
         *emulator, program = command
         table = subprocess.check_output([*emulator, program.with_name("microkernel_bench"), "0"], text=True)
         assert ["portable", "gemm", "float32", "float32", "6x8"] in [

@@ -12,9 +12,10 @@ COMPILERS = {
     "gcc": ["aarch64-linux-gnu-g++", "-fno-schedule-insns"],
     "clang": ["clang++", "--target=aarch64-linux-gnu"],
 }
-ISAS = {"neon": "armv8-a", "dotprod": "armv8.2-a+dotprod+fp16", "i8mm": "armv8.2-a+dotprod+fp16+i8mm"}
+ISAS = {"neon": "armv8-a", "dotprod": "armv8.2-a+dotprod+fp16", "i8mm": "armv8.2-a+dotprod+fp16+i8mm+bf16"}
+IN_ORDER = ("cortex-a53", "cortex-a55")
 JUMP = re.compile(r"(b|b\.?(?!ic|it|if|sl|fi)\w\w|[ct]bn?z)\s")
-MULTIPLY = re.compile(r"(fmla|fmls|s?u?s?dot|usmmla|smull2?)\s")
+MULTIPLY = re.compile(r"(fmla|fmls|s?u?s?dot|(u?s|bf)mmla|smull2?|addp|sadalp)\s")
 
 
 @functools.cache
@@ -81,6 +82,8 @@ def spills(loops, kind="ld|st"):
         *((isa, name) for isa in ISAS for name in ("gemm_tile", "integer_gemm", "multiply_point")),
         ("dotprod", "half_tile"),
         ("i8mm", "matrix_tile"),
+        ("i8mm", "MatrixTiles::multiply_half"),
+        ("i8mm", "pair_matrix_tile"),
     ],
 )
 def test_products_spill_nothing(compiler, isa, name):
@@ -105,6 +108,11 @@ def cycles(lines, core):
 @pytest.mark.parametrize(
     ("core", "isa", "name"),
     [
+        ("cortex-a53", "neon", "gemm_tile"),
+        ("cortex-a53", "neon", "integer_gemm"),
+        ("cortex-a55", "dotprod", "gemm_tile"),
+        ("cortex-a55", "dotprod", "half_tile"),
+        ("cortex-a55", "dotprod", "integer_gemm"),
         ("neoverse-n1", "dotprod", "gemm_tile"),
         ("neoverse-n1", "dotprod", "half_tile"),
         ("neoverse-n1", "dotprod", "integer_gemm"),
@@ -122,4 +130,4 @@ def test_matmul_is_near_the_peak(compiler, core, isa, name):
     ]
     share = cycles(alone, core) / cycles(loop, core)
     print(f"{compiler} {core} {name}: {share:.0%}")
-    assert share >= 0.85
+    assert share >= (0.7 if core in IN_ORDER else 0.85)

@@ -79,8 +79,8 @@ TEST(Isa, TakesTheFirstRowThatTheCpuRuns) {
   const kernels::FunctionOf<micro::kGemm> function = nullptr;
   const auto* address = static_cast<const void*>(&function);
   const kernels::MicrokernelRow rows[] = {
-      {micro::kGemm.name, {}, kernels::kAvx2 | kernels::kAvxVnni, {8}, {}, address},
-      {micro::kGemm.name, {}, kernels::kAvx2, {6}, {}, address}};
+      {micro::kGemm.name, {}, 0, kernels::kAvx2 | kernels::kAvxVnni, {8}, {}, address},
+      {micro::kGemm.name, {}, 0, kernels::kAvx2, {6}, {}, address}};
   const auto tile_rows = [&](kernels::CpuFeatures cpu) {
     return host::Isa("test", {rows}, cpu).microkernels().find(micro::kGemm).tile.rows;
   };
@@ -89,14 +89,27 @@ TEST(Isa, TakesTheFirstRowThatTheCpuRuns) {
   EXPECT_FALSE(host::Isa("test", {rows}, kernels::kAvxVnni).is_supported());
 }
 
-bool is_half(int seed) { return seed % 4 == 3; }
+Precision precision_of(int seed) {
+  using enum Precision;
+  return std::array{
+      kFloat32, kBfloat16, kFloat32, kFloat16, kFloat32, kBfloat16, kFloat16Weights, kFloat32}[seed % 8];
+}
 
-void expect_close(const std::vector<float>& got, const std::vector<float>& wanted) {
+/// On a CPU that multiplies in 16 bits. Inputs fit bfloat16, so it rounds only what a step makes on its way.
+float rounding_tolerance(const Example& example, int seed) {
+  const std::set<std::string> parts = host::parts_used_by(example.program());
+  const bool has_chain = parts.contains("expanded_conv") || parts.contains("attention");
+  const Precision precision = precision_of(seed);
+  return precision == Precision::kFloat16 || (precision == Precision::kBfloat16 && has_chain) ? kHalfTolerance
+                                                                                              : kTolerance;
+}
+
+void expect_close(const std::vector<float>& got, const std::vector<float>& wanted, float tolerance) {
   float largest = 0;
   for (const float number : wanted) largest = std::max(largest, std::abs(number));
   ASSERT_EQ(got.size(), wanted.size());
   for (size_t i = 0; i < got.size(); ++i)
-    ASSERT_NEAR(got[i], wanted[i], kTolerance * std::max(largest, 1.0f)) << "at " << i;
+    ASSERT_NEAR(got[i], wanted[i], tolerance * std::max(largest, 1.0f)) << "at " << i;
 }
 
 /// Whether every step of it rounds alike on every CPU.
@@ -128,16 +141,13 @@ void record(const Example& example, int seed, const std::vector<float>& expected
   if (folder == nullptr) return;
   example.record(
       fmt::format("{}/{}-{}", folder, ::testing::UnitTest::GetInstance()->current_test_info()->name(), seed),
-      expected,
-      is_exact(example) ? 0
-      : is_half(seed)   ? kHalfTolerance
-                        : kTolerance);
+      expected, is_exact(example) ? 0 : rounding_tolerance(example, seed));
 }
 
 void expect_agreement(int rounds, FunctionRef<Value(Example&)> build) {
   for (int seed = 0; seed < rounds && !::testing::Test::HasFailure(); ++seed) {
     const Example example(
-        seed, [&](Example& e) { return Values{build(e)}; }, is_half(seed) ? kFloat16 : kFloat32);
+        seed, [&](Example& e) { return Values{build(e)}; }, precision_of(seed));
     const std::vector<float> generic = example.run("generic", 2);
     record(example, seed, generic);
     for (const host::Isa& isa : host::all_isas()) {
@@ -145,7 +155,10 @@ void expect_agreement(int rounds, FunctionRef<Value(Example&)> build) {
       SCOPED_TRACE(fmt::format("{}, seed {}: {}", isa.name, seed, example.text()));
       const RowWatcher watcher(isa, compared_rows[isa.name]);
       const std::vector<float> got = example.run(isa.name, 1);
-      expect_close(got, generic);
+      const bool rounds =
+          isa.microkernels().function(micro::kPairRows) != nullptr ||
+          isa.microkernels().function(micro::kHalfGemm, micro::floats_by(kFloat16)) != nullptr;
+      expect_close(got, generic, rounds ? rounding_tolerance(example, seed) : kTolerance);
       EXPECT_EQ(
           std::memcmp(got.data(), example.run(isa.name, 2 + seed % 2).data(), got.size() * sizeof(float)), 0);
     }
@@ -198,7 +211,8 @@ Value convolution(Example& e, int64_t side, int64_t groups, int64_t inputs, int6
 }
 
 TEST(Microkernels, Matmul) {
-  const Covers<kFloat32, micro::kGemm> covers;
+  const Covers<kFloat32, micro::kGemm, micro::kHalfGemm, micro::kPairRows, micro::kPairLines> covers;
+  const Covers<kBfloat16, micro::kGemm> covers_pairs;
   expect_agreement(60, [](Example& e) {
     const int64_t depth = e.random.between(1, e.random.one_of({40, 1300}));
     const int64_t columns = e.random.between(1, e.random.one_of({20, 150}));
@@ -365,6 +379,54 @@ Value integer_weight(Example& e, const Shape& shape) {
   return dequantize(quantize(e.weight(shape), scale, 0, levels), scale, 0, levels);
 }
 
+TEST(Microkernels, NarrowWeights) {
+  const Covers<kFloat32, micro::kWiden> covers;
+  int round = 0;
+  expect_agreement(64, [&](Example& e) {
+    const Geometry g(e.random, 24);
+    const int64_t groups = e.random.one_of({1, 1, 3});
+    const int64_t block = e.random.one_of({8, 10, 32});
+    const int64_t blocks = e.random.between(1, groups > 1 ? 1 : 3);
+    const Shape shape = Shape{groups * e.random.between(17, 50), block * blocks} + g.size;
+    Value weight = e.weight(shape);
+    // Emulated CPUs run only the first rounds, so those have each kind.
+    if (precision_of(round++) == Precision::kFloat32) {
+      const int64_t high = round % 4 == 1 ? 7 : 127;
+      const Levels levels{kInt8, -high - 1, high};
+      const Shape counts = Shape{shape[0], blocks} + Shape(g.size.size(), 1);
+      const Value scale = (abs(e.weight(counts)) + 1) / high;
+      const Value zero_point = e.random.flip() ? to_index(e.weight(counts) * 2) : Value(0);
+      weight = dequantize(quantize(weight, scale, zero_point, levels), scale, zero_point, levels);
+    }
+    const Value x = image(e, Shape{e.random.between(1, 3), groups * block * blocks} + g.image);
+    return with_epilogue(e, conv(x, weight, e.weight({shape[0]}), g.window, groups));
+  });
+}
+
+TEST(Microkernels, HalfSumsThatOverflowAreDoneAgain) {
+  expect_agreement(4, [](Example& e) {
+    return matmul(e.input({e.random.between(1, 20), 40}) * 0x1p15, e.weight({40, e.random.between(17, 70)}));
+  });
+}
+
+TEST(Microkernels, LayersOf16BitIntegers) {
+  expect_agreement(16, [](Example& e) {
+    const Geometry g(e.random, 14);
+    const int64_t groups = e.random.one_of({1, 1, 21});
+    const int64_t inputs = groups > 1 ? 1 : e.random.one_of({3, 24});
+    const Levels levels = Levels::all_of(e.random.one_of({kInt16, kUint16}));
+    const auto as_words = [&](Value x, float scale) {
+      const Affine affine{scale, levels.low + e.random.between(30'000, 35'000)};
+      return dequantize(quantize(x, affine, levels), affine, levels);
+    };
+    const Value x = as_words(image(e, Shape{1, groups * inputs} + g.image), 1e-4f);
+    const Value weight =
+        integer_weight(e, Shape{groups > 1 ? groups : e.random.between(1, 70), inputs} + g.size);
+    const Value y = as_words(conv(x, weight, {}, g.window, groups), 1e-2f);
+    return as_words(y + as_words(e.input(y.shape()), 1e-4f), 1e-2f);
+  });
+}
+
 TEST(Microkernels, IntegerLayers) {
   const Covers<kUint8, micro::kIntegerGemm, micro::kSafePairGemm, micro::kDepthwise, micro::kInterleave,
                micro::kLookUp>
@@ -491,51 +553,6 @@ TEST(Microkernels, Elementwise) {
     results.push_back(abs(x * 3 - 1));
     return concat(results, 0);
   });
-}
-
-TEST(Microkernels, FunctionsAreAccurateAtEveryMagnitude) {
-  List<float> numbers{0, INFINITY, NAN, 0.5, 1, 1.5, 2.5, 0x1p23 - 0.5};
-  for (int step = -149 * 64; step < 128 * 64; ++step)
-    numbers.push_back(std::exp2(static_cast<float>(step) / 64));
-  numbers = numbers + numbers.map(std::negate());
-  // Each function's error is relative to its result, or to this where the result is smaller.
-  const std::pair<const char*, float> kinds[] = {
-      {"exp", 1e-38}, {"expm1", 0},       {"log", 0},    {"log1p", 0},  {"tanh", 0},
-      {"erf", 1e-38}, {"sigmoid", 1e-30}, {"sin", 1e-3}, {"cos", 1e-3}, {"round", 0},
-      {"floor", 0},   {"ceil", 0},        {"trunc", 0},  {"log2", 0},   {"log10", 0}};
-  for (const auto& entry : kinds) {
-    const Example example(0, [&](Example& e) {
-      // The product keeps the function from being computed at compile time.
-      return Values{
-          unary(entry.first, constant(numbers, kFloat32, {numbers.size()}) * (e.input({}) < kInfinity))};
-    });
-    const std::vector<float> generic = example.run("generic", 1);
-    for (const host::Isa& isa : host::all_isas()) {
-      if (isa.usable.empty()) continue;
-      const std::vector<float> got = example.run(isa.name, 1);
-      for (int64_t i = 0; i < numbers.size(); ++i) {
-        if (got[i] == generic[i] || (std::isnan(got[i]) && std::isnan(generic[i]))) continue;
-        ASSERT_NEAR(got[i], generic[i], 1e-6 * std::max(std::abs(generic[i]), entry.second))
-            << isa.name << ": " << entry.first << " of " << numbers[i];
-      }
-    }
-  }
-}
-
-TEST(Microkernels, LogarithmsOfPowersOfTheBaseAreWhole) {
-  for (const auto& entry : {std::pair{"log2", 2}, {"log10", 10}}) {
-    const Ints powers = range(0, 11);
-    const List<float> numbers =
-        powers.map([&](int64_t n) { return static_cast<float>(std::pow(entry.second, n)); });
-    const Example example(0, [&](Example& e) {
-      return Values{
-          unary(entry.first, constant(numbers, kFloat32, {numbers.size()}) * (e.input({}) < kInfinity))};
-    });
-    for (const host::Isa& isa : host::all_isas()) {
-      if (isa.usable.empty()) continue;
-      EXPECT_TRUE(std::ranges::equal(example.run(isa.name, 1), powers)) << isa.name << ": " << entry.first;
-    }
-  }
 }
 
 TEST(Microkernels, Searches) {

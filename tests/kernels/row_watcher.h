@@ -40,7 +40,7 @@ class RowWatcher {
           kWinogradInputs, kWinogradWeights, kPlanarProduct, kWinogradProducts, kWinogradResults, kDepthwise,
           kMaxPool, kSumPool, kInterleave, kNormalize, kSoftmax, kColumnMoments, kExpAndSum, kOnlineSoftmax,
           kSumRows, kScale, kToFloat16, kRope, kQuantize, kDequantize, kFindRange, kIntegerAdd, kIntegerMul,
-          kLookUp, kSelect, kFindLargest>();
+          kLookUp, kSelect, kFindLargest, kHalfGemm, kWiden, kPairRows, kPairLines>();
     watch<64, kElementwise>();
   }
   RowWatcher(const RowWatcher&) = delete;

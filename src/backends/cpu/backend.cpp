@@ -9,8 +9,7 @@ namespace {
 class Runtime final : public compiler::Runtime {
  public:
   explicit Runtime(const CompileOptions& options)
-      : precisions_{compiler::precision_type(options.precision),
-                    options.quantize ? compiler::cache_type(options.quantize->cache) : DType::kFloat32},
+      : cache_(options.quantize ? compiler::cache_type(options.quantize->cache) : DType::kFloat32),
         with_checksum_(options.checksum.value_or(true)) {}
 
   Abilities abilities() const override {
@@ -22,7 +21,7 @@ class Runtime final : public compiler::Runtime {
   }
 
   void lower(std::list<ir::Graph>& methods, const compiler::FinishStage& finish_stage) const override {
-    cpu::lower(methods, precisions_, finish_stage);
+    cpu::lower(methods, cache_, finish_stage);
   }
 
   Program::Contents write(const std::list<ir::Graph>& methods,
@@ -31,7 +30,7 @@ class Runtime final : public compiler::Runtime {
   }
 
  private:
-  Precisions precisions_;
+  DType cache_;
   bool with_checksum_;
 };
 

@@ -11,14 +11,9 @@ std::unique_ptr<compiler::Runtime> open_runtime(const CompileOptions& options,
 /// Nothing if the name is not that of a CPU.
 std::optional<compiler::TargetRules> quantization_of(std::string_view target);
 
-struct Precisions {
-  DType weights = DType::kFloat32;  ///< Of float layers.
-  DType cache = DType::kFloat32;
-};
-
-/// Leaves only primitives that are steps.
+/// Leaves only primitives that are steps. KV caches get the type `cache`.
 void lower(
-    std::list<ir::Graph>& methods, const Precisions& precisions = {},
+    std::list<ir::Graph>& methods, DType cache = DType::kFloat32,
     const compiler::FinishStage& finish_stage = [](std::string_view, ir::Graph&) {});
 
 }  // namespace rushlight::cpu

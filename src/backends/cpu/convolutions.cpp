@@ -1,4 +1,4 @@
-// Rewrites that leave a convolution less to do, or a form that runs faster.
+// Rewrites that leave a convolution or a pool less to do, or a form that runs faster.
 
 #include "backends/cpu/integer/integer.h"
 

@@ -34,14 +34,15 @@ Values use_grid_sample_step(const Node& node) {
   return {emit(kPrimitive<steps::GridSample>, node.inputs, node.outputs[0], node.attributes)};
 }
 
-void lower_method(Graph& graph, const Precisions& precisions, const compiler::FinishStage& finish_stage) {
+void lower_method(Graph& graph, DType cache, const compiler::FinishStage& finish_stage) {
   using compiler::simplifications;
   using Rules = List<Rule>;
   const Rules decompose{{"use the RoPE step", &kRope, use_rope_step}, compiler::decomposition()};
-  lower_kv_caches(graph, precisions.cache);
+  lower_kv_caches(graph, cache);
   rewrite(graph, compiler::recognitions() + simplifications());
   finish_stage("simplified", graph);
   rewrite(graph, {dead_tap_removal(), projection_before_upsampling()});
+  store_embeddings(graph);
   choose_integer_kernels(graph);
   rewrite(graph, simplifications() + own_recognitions() +
                      Rules{attention_fusion(),
@@ -52,8 +53,7 @@ void lower_method(Graph& graph, const Precisions& precisions, const compiler::Fi
   rewrite(graph, Rules{depthwise_conversion()} + epilogue_fusions({&kConv, &kMatmul, &kBlockMatmul}));
   merge_projections(graph);
   finish_stage("fused", graph);
-  rewrite(graph, packing(precisions.weights));
-  share_tied_weights(graph);
+  rewrite(graph, packing());
   rewrite(graph, decompose + normalization_fusions());
   rewrite(graph, {narrow_image_turning(), compiler::permute_merging()});
   rewrite(graph, inverted_residual_fusions());
@@ -66,11 +66,10 @@ void lower_method(Graph& graph, const Precisions& precisions, const compiler::Fi
 
 }  // namespace
 
-void lower(std::list<Graph>& methods, const Precisions& precisions,
-           const compiler::FinishStage& finish_stage) {
+void lower(std::list<Graph>& methods, DType cache, const compiler::FinishStage& finish_stage) {
   // An accelerator that lacks KV caches has left them spelled out.
   compiler::recognise_kv_caches(methods);
-  for (Graph& graph : methods) lower_method(graph, precisions, finish_stage);
+  for (Graph& graph : methods) lower_method(graph, cache, finish_stage);
 }
 
 }  // namespace rushlight::cpu

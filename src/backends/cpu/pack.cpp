@@ -1,7 +1,5 @@
-// Packing is only padding and views. As they are of constants, the writer computes them into the file.
-
 #include "backends/cpu/rules.h"
-#include "compiler/evaluate.h"
+#include "backends/cpu/stored_weights.h"
 
 namespace rushlight::cpu {
 namespace {
@@ -12,37 +10,33 @@ bool can_pack(const Node& node) {
          weight.count() != 0;
 }
 
-/// Weights stay as they are if float16 cannot hold one, or would keep few bits of all.
-Value in_precision(Value weight, DType precision) {
-  constexpr double kLargestHalf = 65504;
-  constexpr double kTiny = 0x1p-10;
-  return precision == DType::kFloat16 && compiler::holds_everywhere(abs(weight) <= kLargestHalf) &&
-                 !compiler::holds_everywhere(abs(weight) < kTiny)
-             ? convert(weight, precision)
-             : weight;
-}
-
+/// `weight` ends in the depth, and has the output channels along `axis`.
 Values with_panels(const Node& node, Value weight, int64_t axis) {
-  const int64_t width = weight.dtype() == DType::kFloat16 ? steps::kHalfPanel : steps::kPanel;
-
+  const StoredWeights stored(weight, precision_of(node), {.columns = weight.size(axis).constant()});
   return {emit(node.is(kConv) ? kPackedConv : kPackedMatmul,
-               node.inputs.with(steps::Layer::kWeight, in_panels(weight, axis, width)), node.outputs[0],
-               node.attributes + Attributes{{steps::Layer::kPanelWidth, width}})};
+               node.inputs.with(steps::Layer::kWeight, stored.packed(axis)), node.outputs[0],
+               node.attributes + stored.attributes())};
 }
 
-Values pack_matmul(const Node& node, DType precision) {
-  if (!can_pack(node) || node.inputs[steps::Layer::kWeight].rank() != 2) return {};
-  return with_panels(node, in_precision(transpose(node.inputs[steps::Layer::kWeight]), precision), 0);
+/// For a product of two activations.
+Values allow_bfloat16(const Node& node) {
+  if (node.is_static || precision_of(node) != Precision::kBfloat16 ||
+      node.has(steps::WithArithmetic::kArithmetic))
+    return {};
+  return {remake(node, node.inputs, {{steps::WithArithmetic::kArithmetic, "bfloat16"}})};
 }
 
-Values pack_conv(const Node& node, DType precision) {
+Values pack_matmul(const Node& node) {
+  if (!can_pack(node) || node.inputs[steps::Layer::kWeight].rank() != 2) return allow_bfloat16(node);
+  return with_panels(node, transpose(node.inputs[steps::Layer::kWeight]), 0);
+}
+
+Values pack_conv(const Node& node) {
   if (!can_pack(node) || is_depthwise(node)) return {};
   const Value weight = move_axis(node.inputs[steps::Layer::kWeight], 1, -1);
   const Size groups = node.size(steps::Conv::kGroups);
-  const Value grouped =
-      reshape(weight, weight.shape().replacing(0, {groups, floor_div(weight.size(0), groups)}));
-  // The float16 microkernel takes eight channels at a time.
-  return with_panels(node, weight.size(-1).low() < 8 ? grouped : in_precision(grouped, precision), 1);
+  return with_panels(
+      node, reshape(weight, weight.shape().replacing(0, {groups, floor_div(weight.size(0), groups)})), 1);
 }
 
 }  // namespace
@@ -54,11 +48,10 @@ Value in_panels(Value weight, int64_t axis, int64_t width) {
       -1);
 }
 
-List<Rule> packing(DType precision) {
-  return {{"pack a matmul's weights", &kMatmul,
-           [precision](const Node& node) { return pack_matmul(node, precision); }},
-          {"pack a convolution's weights", &kConv,
-           [precision](const Node& node) { return pack_conv(node, precision); }}};
+List<Rule> packing() {
+  return {{"pack a matmul's weights", &kMatmul, pack_matmul},
+          {"pack a convolution's weights", &kConv, pack_conv},
+          {"let attention multiply in bfloat16", &kAttention, allow_bfloat16}};
 }
 
 }  // namespace rushlight::cpu

@@ -1,4 +1,5 @@
 #include "backends/cpu/rules.h"
+#include "backends/cpu/stored_weights.h"
 #include "steps/sequences.h"
 
 namespace rushlight::cpu {
@@ -13,8 +14,9 @@ Values lower_recurrent(const Node& node) {
     return {};
   const Size units = weights.hidden.size(1);
   const Value by_gate = reshape(weights.hidden, {floor_div(weights.hidden.size(0), units), units, units});
-  const Values inputs{linear(x, weights.input, weights.input_bias), in_panels(by_gate, 1, steps::kPanel),
-                      state[0], weights.hidden_bias};
+  const StoredWeights stored(by_gate, precision_of(node), {units.constant(), true});
+  const Values inputs{linear(x, weights.input, weights.input_bias), stored.packed(1), state[0],
+                      weights.hidden_bias};
   const Values results =
       add_node(kPrimitive<steps::Recurrence>, inputs + state.from(1),
                List<Type>{node.outputs[-1]} + node.outputs.before(-1).from(1), node.attributes)

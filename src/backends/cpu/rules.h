@@ -15,6 +15,10 @@ using compiler::open_layer;
 inline constexpr Primitive kPackedMatmul{"packed_matmul", Role::kCompute, &steps::Matmul::kStep};
 inline constexpr Primitive kPackedConv{"packed_conv", Role::kCompute, &steps::Conv::kStep};
 
+inline Precision precision_of(const Node& node) {
+  return node.origin ? node.origin->precision : Precision::kFloat32;
+}
+
 /// The caches get this type.
 void lower_kv_caches(Graph& graph, DType dtype);
 
@@ -53,10 +57,10 @@ void merge_projections(Graph& graph);
 Value in_panels(Value weight, int64_t axis, int64_t width);
 
 /// Rearranges constant weights into the panels that the microkernels read.
-List<Rule> packing(DType precision);
+List<Rule> packing();
 
-/// Lets embeddings read the packed weights of a float layer that is tied to them.
-void share_tied_weights(Graph& graph);
+/// Keeps tables as narrow as they came, and lets them read the weights of a layer that is tied to them.
+void store_embeddings(Graph& graph);
 
 /// Lets a convolution read an image of bytes, and scale and shift them itself.
 List<Rule> normalization_fusions();

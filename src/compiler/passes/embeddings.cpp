@@ -38,6 +38,36 @@ bool looks_up_rows(const Node& node) {
          node.outputs[0].shape[1] == table.size(1);
 }
 
+bool is_embedding(const Node& node) {
+  return looks_up_rows(node) && node.origin && node.origin->op.starts_with("aten.embedding.");
+}
+
+TiedLayers find_tied_layers(const Graph& graph) {
+  const auto bytes_behind = [](Value x) {
+    while (!x.node().inputs.empty()) x = x.node().inputs[0];
+    return x.node().data.text();
+  };
+  TiedLayers tied;
+  std::multimap<std::pair<int64_t, int64_t>, const Node*> by_shape;
+  for_each_node(graph.body, [&](const Node& node) {
+    if (looks_up_rows(node)) tied[&node] = nullptr;
+    const Value weight = node.is(kMatmul) && !node.is_static ? node.inputs[steps::Layer::kWeight] : Value();
+    if (weight && weight.node().is_static && weight.rank() == 2)
+      by_shape.insert({{weight.size(1).constant(), weight.size(0).constant()}, &node});
+  });
+  for (auto& [embedding, layer] : tied) {
+    const Value table = embedding->inputs[steps::Gather::kX];
+    const std::string_view own = bytes_behind(table);
+    auto [entry, end] = by_shape.equal_range({table.size(0).constant(), table.size(1).constant()});
+    for (; entry != end && layer == nullptr && !own.empty(); ++entry) {
+      // Comparing a mapped file with itself would bring it into memory.
+      const std::string_view other = bytes_behind(entry->second->inputs[steps::Layer::kWeight]);
+      if (other.size() == own.size() && (other.data() == own.data() || other == own)) layer = entry->second;
+    }
+  }
+  return tied;
+}
+
 Value rows_looked_up(const Node& node) { return flatten(unexpanded(node.inputs[1])); }
 
 }  // namespace rushlight::compiler

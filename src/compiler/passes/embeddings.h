@@ -9,6 +9,12 @@ namespace rushlight::compiler {
 /// Whether the node takes whole rows of a constant float32 matrix, and the vector that says which.
 bool looks_up_rows(const ir::Node& node);
 ir::Value rows_looked_up(const ir::Node& node);
+/// Whether it does, and the model calls that an embedding.
+bool is_embedding(const ir::Node& node);
+
+/// For each node that `looks_up_rows`, the matmul whose weights are made of the same bytes, or null.
+using TiedLayers = std::map<const ir::Node*, const ir::Node*>;
+TiedLayers find_tied_layers(const ir::Graph& graph);
 
 /// A constant matrix as the model holds it, before it is widened or transposed.
 struct StoredMatrix {

@@ -35,6 +35,13 @@ ir::Rule rope_recognition();
 /// write any state by position are simplified first.
 void recognise_kv_caches(std::list<ir::Graph>& methods);
 
+/// Lets a model in float16 or bfloat16 keep float32 between its calls, and marks those with its precision.
+/// That is only from its first layers on, unless it is `for_quantizer`.
+void widen_activations(ir::Graph& method, bool for_quantizer);
+
+/// Whether `x` is a `dequantize`, or views of one.
+bool is_dequantized(ir::Value x);
+
 /// The layer behind `x`, if it is of one of the primitives, has no activation yet, and nothing else uses it.
 const ir::Node* open_layer(ir::Value x, const ir::List<const ir::Primitive*>& layers);
 

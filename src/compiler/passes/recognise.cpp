@@ -1,5 +1,6 @@
 // Finds the layers that a decomposition, or a model's own code, has spelled out.
 
+#include "compiler/evaluate.h"
 #include "compiler/passes/passes.h"
 #include "ir/ops.h"
 
@@ -108,16 +109,18 @@ Values fold_into_norm(const Node& node) {
     const Node* moved = single_use_producer(kPermute, node.inputs[side]);
     const Node* layer = single_use_producer(kNorm, moved != nullptr ? moved->inputs[0] : node.inputs[side]);
     const Value other = node.inputs[1 - side];
-    if (layer == nullptr || layer->optional(steps::Norm::kBias) ||
-        (scales && layer->optional(steps::Norm::kWeight)) || !unexpanded(other).node().is_static ||
-        unexpanded(other).count() != layer->inputs[0].size(-1))
+    if (layer == nullptr || (!scales && layer->optional(steps::Norm::kBias)) ||
+        !unexpanded(other).node().is_static || unexpanded(other).count() != layer->inputs[0].size(-1))
       continue;
     const Value vector =
         as_channel_vector(other, moved != nullptr ? moved->get(kPermutation).index_of(other.rank() - 1) : -1);
     if (!vector) continue;
-    const Value result =
-        remake(*layer, scales ? Values{layer->inputs[0], vector}
-                              : Values{layer->inputs[0], layer->optional(steps::Norm::kWeight), vector});
+    const Value weight = layer->optional(steps::Norm::kWeight);
+    const Value bias = layer->optional(steps::Norm::kBias);
+    if (scales && (weight || bias) && !holds_everywhere(abs(vector) < kInfinity)) continue;
+    const Value result = remake(*layer, scales ? Values{layer->inputs[0], weight ? weight * vector : vector,
+                                                        bias ? bias * vector : bias}
+                                               : Values{layer->inputs[0], weight, vector});
     return {moved != nullptr ? remake(*moved, {result}) : result};
   }
   return {};

@@ -76,11 +76,6 @@ Values cancel_round_trip(const Node& node) {
                                                                               : Values();
 }
 
-bool is_dequantized(Value x) {
-  while (x.node().primitive->role == Role::kView) x = x.node().inputs[0];
-  return x.node().is(kDequantize);
-}
-
 /// Applies `vector` to the output channels of a layer's weight.
 Value scale_weight(const Node& layer, std::string_view kind, Value vector) {
   const Value weight = layer.inputs[steps::Layer::kWeight];
@@ -154,6 +149,11 @@ Values fold_into_layer(const Node& node) {
 }
 
 }  // namespace
+
+bool is_dequantized(Value x) {
+  while (x.node().primitive->role == Role::kView) x = x.node().inputs[0];
+  return x.node().is(kDequantize);
+}
 
 const Node* open_layer(Value x, const List<const Primitive*>& layers) {
   const Node* layer =

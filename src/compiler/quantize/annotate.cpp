@@ -37,6 +37,7 @@ class Annotator {
     assign_ports();
     number_groups();
     if (rules_.mixes_float) find_curves();
+    for (const int64_t call : calls) choose_precision(call);
     return std::move(result_);
   }
 
@@ -68,6 +69,9 @@ class Annotator {
   void choose_format(int64_t index) {
     const Call& call = graph_.calls[index];
     Policy::Choice choice = policy_.choose(*call.origin);
+    if (call.tied_layer >= 0 && choice.strength == 0)
+      choice = policy_.choose(*graph_.calls[call.tied_layer].origin);
+    if (call.is_embedding && choice.format && rules_.has_block_kernels) choice.format->is_dynamic = true;
     if (call.is_dynamic && choice.strength == 0) choice.format = policy_.dynamic_format();
     std::string obstacle = "no override names it";
     if (choice.strength > 0) obstacle = fmt::format("the override for '{}' says so", choice.override);
@@ -79,7 +83,7 @@ class Annotator {
 
   std::string find_obstacle(const Call& call, const Format& format, bool is_overridden) const {
     if (format.is_dynamic) {
-      if (call.layer == Call::Layer::kLinear || (call.is_embedding && format.has_block_kernels)) return {};
+      if (call.layer == Call::Layer::kLinear || (call.is_embedding && rules_.has_block_kernels)) return {};
       return fmt::format("{} is only for linear layers with constant weights", format.name);
     }
     if (call.accumulates && !is_overridden) return "it accumulates in state, which no fixed range holds";
@@ -93,6 +97,11 @@ class Annotator {
       if (!graph_.tensors[tensor].obstacle.empty()) return graph_.tensors[tensor].obstacle;
     }
     return {};
+  }
+
+  void choose_precision(int64_t call) {
+    if (graph_.calls[call].has_precision && !result_.calls[call].format && strengths_[call] == 0)
+      result_.calls[call].precision = rules_.precision;
   }
 
   void leave_in_float(int64_t call, std::string_view reason) {

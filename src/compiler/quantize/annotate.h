@@ -32,6 +32,10 @@ struct CallGraph {
     bool clamps_from_zero = false;
     bool casts_to_integers = false;
     bool is_embedding = false;
+    /// Of an embedding, the call of the layer that has the same weights, or -1.
+    int64_t tied_layer = -1;
+    /// It multiplies floats, or looks them up, so 16 bits would make it faster or smaller.
+    bool has_precision = false;
     /// It is arithmetic on a path from state back to the same state, with no layer on that path.
     bool accumulates = false;
     /// If not empty, why one scale cannot serve it.
@@ -102,6 +106,9 @@ struct Annotations {
     Ints input_groups;
     /// The last of the calls that it is fused with, such as a convolution's activation, or else itself.
     int64_t last_fused = 0;
+    ir::Precision precision = ir::Precision::kFloat32;  ///< If it has no format.
+
+    bool is_lossy() const { return format || precision != ir::Precision::kFloat32; }
   };
 
   List<Group> groups;

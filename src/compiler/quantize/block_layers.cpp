@@ -46,7 +46,8 @@ List<BlockLayer> find_block_layers(const Job& job) {
       // The numbers do not depend on the formats, so that one calibration serves any choice of those.
       if (node->is(kMatmul)) taps.emplace(node->inputs[Layer::kX], kSummed + 2 * std::ssize(taps));
       if (!format || !format->has_block_kernels) continue;
-      if (is_embedding(*node)) layers.push_back({node, call, format->weights.bits()});
+      if (is_embedding(*node) && node->outputs[0].shape[1].constant() % kBlockDepth == 0)
+        layers.push_back({node, call, format->weights.bits()});
       if (!node->is(kMatmul) || !has_weights(*node) ||
           node->inputs[Layer::kWeight].size(0).constant() % kBlockDepth != 0)
         continue;

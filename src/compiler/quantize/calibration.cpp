@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "compiler/quantize/equalize.h"
 #include "compiler/quantize/job.h"
 #include "host/copies.h"
 #include "kernels/loop.h"
@@ -44,6 +45,8 @@ class Calibrator {
 
   void observe(int64_t tap, const Tensor& x, const kernels::Call& call) {
     if (result.samples.empty()) work_ += x.element_count();
+    if (tap >= kByChannel)
+      return channels[tap - kByChannel].observe(numbers_of<float>(x, DType::kFloat32, call), samples_);
     if (tap >= kSummed) {
       const std::vector<float> terms = numbers_of<float>(x, DType::kFloat32, call);
       result.sums[tap].resize(terms.size());
@@ -67,6 +70,7 @@ class Calibrator {
   /// Keeps the first samples, and those that come nearest to the ends of the ranges or go furthest beyond.
   /// With state, they are a sequence and stay one.
   void keep(const io::Arrays& inputs) {
+    ++samples_;
     const double novelty = std::exchange(novelty_, 0);
     const int64_t most = std::clamp(kKeptWork / (work_ + 1), kFewestKept, kMostKept);
     if (result.samples.size() < most) {
@@ -88,6 +92,7 @@ class Calibrator {
   }
 
   Observations result;
+  std::map<int64_t, ChannelObserver> channels;  ///< By tensor.
 
  private:
   const CallGraph& outline_;
@@ -96,6 +101,7 @@ class Calibrator {
   std::vector<bool> is_unbounded_;
   /// How many numbers the first sample showed, as a measure of what a run costs.
   int64_t work_ = 0;
+  int64_t samples_ = 0;
   double novelty_ = 0;
   List<double> novelties_;
 };
@@ -119,6 +125,13 @@ Observations calibrate(const Job& job, Trial& trial, int64_t index, const Taps& 
   for (const auto& [tap, value] : taps) {
     if (tap < kJudged)
       seen.statistics.tensors[job.calls.outline.tensors[tap].name] = calibrator.entry_of(tap);
+  }
+  for (const auto& [tensor, observer] : calibrator.channels) {
+    List<float> gains = observer.gains(false);
+    if (const List<float> deeper = observer.gains(true);
+        !deeper.empty() && is_for_depthwise(job.calls, tensor))
+      gains = deeper;
+    if (!gains.empty()) seen.statistics.tensors[job.calls.outline.tensors[tensor].name].gains = gains;
   }
   if (job.annotations.groups.empty()) return std::move(seen);
   for (const auto& [tensor, reason] : variation.obstacles(job, seen.observers))

@@ -3,24 +3,36 @@
 #include <utility>
 
 #include "compiler/passes/embeddings.h"
+#include "compiler/passes/passes.h"
 #include "ir/ops.h"
-#include "steps/packing.h"
 
 namespace rushlight::compiler {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 using Layer = CallGraph::Call::Layer;
 
+namespace {
+
+/// Narrower rows would spend much of what they save on their scales.
+bool is_wide_embedding(const Node& node) {
+  constexpr int64_t kLeastWidth = 16;
+  return is_embedding(node) && node.outputs[0].shape[1].constant() >= kLeastWidth;
+}
+
+bool multiplies_floats(const Node& node) {
+  return !node.is_static &&
+         (node.is(kMatmul) || (node.is(kConv) && !is_depthwise(node)) || node.is(kConvTranspose) ||
+          node.is(kAttention) || node.is(kRecurrent)) &&
+         node.outputs[0].dtype == DType::kFloat32;
+}
+
+}  // namespace
+
 bool has_weights(const Node& node) {
   if (node.is_static || !(node.is(kConv) || node.is(kConvTranspose) || node.is(kMatmul))) return false;
   const Value weight = node.inputs[steps::Layer::kWeight];
   return (!node.is(kMatmul) || weight.rank() == 2) && weight.node().is_static &&
          weight.dtype() == DType::kFloat32 && weight.count() != 0;
-}
-
-bool is_embedding(const Node& node) {
-  return looks_up_rows(node) && node.origin && node.origin->op.starts_with("aten.embedding.") &&
-         node.inputs[steps::Gather::kX].size(1).constant() % steps::kBlockDepth == 0;
 }
 
 Calls::Calls(Graph& graph) : graph_(graph) {
@@ -34,6 +46,10 @@ Calls::Calls(Graph& graph) : graph_(graph) {
   });
   for (const List<Node*>& members : groups) {
     if (!std::ranges::all_of(members, &Node::is_static)) add_call(members);
+  }
+  for (const auto& [embedding, layer] : find_tied_layers(graph)) {
+    if (is_wide_embedding(*embedding) && call_of.contains(layer))
+      outline.calls[call_of.at(embedding)].tied_layer = call_of.at(layer);
   }
   const Values& results = graph.body.results();
   for (int64_t i = 0; i < results.size(); ++i) {
@@ -77,7 +93,9 @@ void Calls::add_call(const List<Node*>& members) {
     call_of[node] = nodes.size();
     if (has_weights(*node) && call.origin->sharing == Sharing::kLayer)
       call.layer = node->is(kMatmul) ? Layer::kLinear : Layer::kConvolution;
-    call.is_embedding |= is_embedding(*node);
+    call.is_embedding |= is_wide_embedding(*node);
+    call.has_precision |= (is_wide_embedding(*node) || multiplies_floats(*node)) &&
+                          std::ranges::none_of(node->inputs.before(2), is_dequantized);
     call.casts_to_integers |= node->is(kConvert) && !node->is_static && is_float(node->inputs[0].dtype()) &&
                               category_of(node->outputs[0].dtype) == Category::kInteger;
     call.clamps_from_zero |=

@@ -37,7 +37,4 @@ inline bool mutates(const ir::Graph& method) { return method.body.results().size
 /// Whether the node is a convolution or a matmul with constant weights.
 bool has_weights(const ir::Node& node);
 
-/// Whether the node is an embedding whose constant rows are whole blocks.
-bool is_embedding(const ir::Node& node);
-
 }  // namespace rushlight::compiler

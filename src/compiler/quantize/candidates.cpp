@@ -1,3 +1,4 @@
+#include "compiler/passes/embeddings.h"
 #include "compiler/quantize/guard.h"
 #include "ir/ops.h"
 
@@ -17,7 +18,13 @@ class CandidateFinder {
     for (int64_t index = 0; index < decided.size(); ++index) {
       const ir::Origin& origin = *job.calls.outline.calls[index].origin;
       const Annotations::Call& call = decided[index];
-      if (!call.format || policy_.choose(origin).strength > 0) continue;
+      if (!call.is_lossy() || policy_.choose(origin).strength > 0) continue;
+      // A tied embedding follows its layer.
+      if (job.calls.outline.calls[index].tied_layer >= 0) continue;
+      if (!call.format) {
+        candidates[add(job, index)].is_float = true;
+        continue;
+      }
       if (by_end.contains(call.last_fused)) {
         attach(by_end.at(call.last_fused), origin.node);
       } else if (call.format->is_dynamic || policy_.rules().scales_of(origin.sharing) == Scales::kSeparate) {
@@ -27,6 +34,12 @@ class CandidateFinder {
         continue;
       }
       for (const int64_t group : groups_of(job, index)) by_group[group].insert(by_end.at(call.last_fused));
+    }
+    for (const CallGraph::Call& call : job.calls.outline.calls) {
+      const auto layer = call.tied_layer < 0
+                             ? places_.end()
+                             : places_.find(job.calls.outline.calls[call.tied_layer].origin->node);
+      if (layer != places_.end()) attach(layer->second, call.origin->node);
     }
     for (const int64_t index : sharing) {
       const Ints groups = groups_of(job, index);
@@ -56,6 +69,7 @@ class CandidateFinder {
     Candidate& candidate = candidates[entry->second];
     candidate.is_linear |= call.layer == CallGraph::Call::Layer::kLinear;
     for (const ir::Node* node : job.calls.nodes[index]) {
+      if (is_embedding(*node)) candidate.weights += static_cast<double>(node->inputs[0].count().constant());
       if (!has_weights(*node)) continue;
       const auto weights = static_cast<double>(node->inputs[steps::Layer::kWeight].count().example());
       const ir::Shape& shape =

@@ -38,7 +38,7 @@ List<std::string> ladder_from(const std::string& format, const TargetRules& rule
   const auto has = [&](std::string_view name) {
     return rules.formats.contains(name) && (name != kInBlocks || rules.has_block_kernels);
   };
-  List<std::string> ladder{format};
+  List<std::string> ladder{format == "float" ? std::string(name_of(rules.precision)) : format};
   for (const auto& [from, first, second] : kWider) {
     const std::string_view next = has(first) ? first : second;
     if (from == ladder[-1] && has(next)) ladder.emplace_back(next);
@@ -101,7 +101,9 @@ class Search {
 
   /// Dynamic formats are only for linear layers.
   int64_t rung_for(int64_t member, int64_t rung) const {
-    const bool lacks_it = rung > 0 && ladder_[rung].starts_with("da") && !candidates_[member].is_linear;
+    const Candidate& candidate = candidates_[member];
+    const bool lacks_it =
+        rung > 0 && (candidate.is_float || (ladder_[rung].starts_with("da") && !candidate.is_linear));
     return lacks_it ? float_rung() : rung;
   }
 
@@ -209,7 +211,8 @@ class Search {
     const std::unique_ptr<Attempt> attempt = quantizer_.decide(overrides_for(of_layers));
     for (const Job& job : attempt->jobs) {
       for (int64_t call = 0; call < job.annotations.calls.size(); ++call) {
-        if (job.annotations.calls[call].format) quantized.insert(job.calls.outline.calls[call].origin->node);
+        if (job.annotations.calls[call].is_lossy())
+          quantized.insert(job.calls.outline.calls[call].origin->node);
       }
     }
     for (int64_t member = 0; member < rungs.size(); ++member) {
@@ -220,9 +223,9 @@ class Search {
 
   std::string cost_of(const Ints& rungs) const {
     const auto bytes_of = [&](int64_t rung) {
+      if (ladder_[rung] == "fp16" || ladder_[rung] == "bf16") return 2.0;
       const std::optional<Format> format = quantizer_.rules.resolve({ladder_[rung]}, {});
-      if (format) return format->weights.bits() / 8.0;
-      return ladder_[rung] == "fp16" ? 2.0 : 4.0;
+      return format ? format->weights.bits() / 8.0 : 4.0;
     };
     double all = 0;
     double added = 0;

@@ -13,6 +13,8 @@ struct Candidate {
   /// Those, and the calls that are fused with it or share its scale.
   std::set<std::string> nodes;
   bool is_linear = false;
+  /// It is in a 16-bit float, and only float32 is wider.
+  bool is_float = false;
   double weights = 0;
   double multiply_adds = 0;
 };

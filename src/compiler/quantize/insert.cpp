@@ -1,3 +1,5 @@
+#include "compiler/passes/embeddings.h"
+#include "compiler/quantize/equalize.h"
 #include "compiler/quantize/job.h"
 #include "ir/ops.h"
 
@@ -15,6 +17,7 @@ class Inserter {
       : job_(job), calls_(job.calls), annotations_(job.annotations), affines_(affines) {}
 
   void run() {
+    if (job_.equalizes) choose_gains();
     visit(job_.graph.body);
     std::ranges::stable_sort(job_.layers, {}, &QuantizedLayer::call);
     for (QuantizedLayer& layer : job_.layers) {
@@ -25,6 +28,58 @@ class Inserter {
   }
 
  private:
+  struct Gains {
+    List<float> numbers;
+    int64_t axis;
+  };
+
+  /// The axis along which a call can take the gains of a tensor.
+  std::optional<int64_t> axis_for(int64_t call, int64_t tensor) const {
+    const std::optional<Format>& format = annotations_.calls[call].format;
+    if (!format || !suits_gains(*format) || !calls_.outline.calls[call].is_layer() ||
+        tied_layers_.contains(call))
+      return std::nullopt;
+    const Value x = calls_.values[tensor];
+    const List<Node*> readers =
+        calls_.nodes[call].filter([&](const Node* node) { return node->inputs.contains(x); });
+    return readers.size() == 1 && std::ranges::count(readers[0]->inputs, x) == 1
+               ? equalized_axis(*readers[0], x)
+               : std::nullopt;
+  }
+
+  void choose_gains() {
+    std::map<int64_t, Ints> readers;
+    for (int64_t call = 0; call < calls_.nodes.size(); ++call) {
+      tied_layers_.insert(calls_.outline.calls[call].tied_layer);
+      for (const int64_t tensor : calls_.outline.calls[call].inputs) readers[tensor].push_back(call);
+    }
+    for (const auto& [tensor, all] : readers) choose_gains(tensor, all);
+  }
+
+  void choose_gains(int64_t tensor, const Ints& readers) {
+    const CallGraph::Tensor& described = calls_.outline.tensors[tensor];
+    const List<float> numbers = job_.statistics.gains_of(described.name);
+    if (numbers.empty()) return;
+    const Ints able = readers.filter([&](int64_t call) { return axis_for(call, tensor).has_value(); });
+    if (able.empty()) return;
+    const int64_t axis = axis_for(able[0], tensor).value_or(0);
+    if (std::ranges::any_of(able, [&](int64_t call) { return axis_for(call, tensor) != axis; })) return;
+    const Value x = calls_.values[tensor];
+    if (x.size(axis) != numbers.size())
+      fail(ErrorKind::kInput, "the statistics have {} gains for '{}', which has {} channels", numbers.size(),
+           described.name, x.size(axis).text());
+    const int64_t group = annotations_.tensor_groups[tensor];
+    const auto reads_as_made = [&](int64_t call) {
+      return annotations_.calls[call].input_groups.contains(group);
+    };
+    if (group != kNoGroup &&
+        !(able == readers && annotations_.groups[group].tensors.size() == 1 && !described.is_output &&
+          takes_gains(x, axis) && std::ranges::all_of(readers, reads_as_made)))
+      return;
+    gains_[tensor] = {numbers, axis};
+    for (const int64_t call : able) equalized_[call] = tensor;
+  }
+
   void visit(Block& block) {
     for (auto position = block.nodes.begin(); position != block.nodes.end();) {
       Node& node = *position;
@@ -37,6 +92,9 @@ class Inserter {
       if (call != kNoCall && calls_.outline.calls[call].is_layer() && annotations_.calls[call].format &&
           has_weights(node))
         quantize_layer(node, call);
+      if (call != kNoCall && annotations_.calls[call].format && calls_.outline.calls[call].is_embedding &&
+          is_embedding(node))
+        quantize_table(node, call);
       for (Block& inner : node.blocks) visit(inner);
       cursor.position = ++position;
       for (const Value result : node.results()) quantize_result(result);
@@ -54,8 +112,12 @@ class Inserter {
     const std::optional<int64_t> tensor = calls_.find(result);
     const int64_t group = tensor ? annotations_.tensor_groups[*tensor] : kNoGroup;
     if (group == kNoGroup) return;
+    const Gains* gains = gains_.contains(*tensor) ? &gains_.at(*tensor) : nullptr;
+    if (gains != nullptr) result = with_gains(result, gains->axis, gains->numbers, true);
     const Value integers = integers_[{*tensor, group, nullptr}] = to_integers(result, group);
-    as_made_[*tensor] = to_floats(integers, group);
+    Value& made = as_made_[*tensor] = to_floats(integers, group);
+    if (gains != nullptr)
+      made = with_gains(made, gains->axis, gains->numbers.map([](float gain) { return 1 / gain; }), false);
   }
 
   Value as_read(Value x, int64_t call) {
@@ -69,6 +131,15 @@ class Inserter {
     }
     const int64_t made = annotations_.tensor_groups[*tensor];
     if (wanted == kNoGroup) wanted = made;
+    if (equalized_.contains(call) && equalized_.at(call) == *tensor && made == kNoGroup) {
+      const Gains& gains = gains_.at(*tensor);
+      Value& boosted = boosted_[{*tensor, wanted, &Cursor::current().block}];
+      if (!boosted) {
+        boosted = with_gains(x, gains.axis, gains.numbers, false);
+        if (wanted != kNoGroup) boosted = to_integers(boosted, wanted);
+      }
+      return wanted != kNoGroup ? to_floats(boosted, wanted) : boosted;
+    }
     if (wanted == kNoGroup) return x;
     Value& read = read_[{*tensor, call}];
     if (read) return read;
@@ -77,9 +148,22 @@ class Inserter {
     return read = to_floats(integers, wanted);
   }
 
+  /// A tied one is rounded as its layer is, which gives the same bytes.
+  void quantize_table(Node& embedding, int64_t call) {
+    Format format = *annotations_.calls[call].format;
+    if (calls_.outline.calls[call].tied_layer < 0) {
+      const WeightEncoding& given = format.weights;
+      format.weights = {given.bits() < 8 ? Levels{DType::kInt8, -INT8_MAX, INT8_MAX} : given.levels,
+                        given.least_scale};
+    }
+    job_.layers.push_back(quantize_weights(embedding, call, format, std::nullopt));
+  }
+
   void quantize_layer(Node& layer, int64_t call) {
     const Format& format = *annotations_.calls[call].format;
     Value& x = layer.inputs[steps::Layer::kX];
+    if (equalized_.contains(call))
+      layer.inputs[steps::Layer::kWeight] = weights_for_gains(layer, gains_.at(equalized_.at(call)).numbers);
     std::optional<float> input_scale;
     if (format.is_dynamic) {
       const Encoding& encoding = format.activations;
@@ -100,6 +184,11 @@ class Inserter {
   const List<Affine>& affines_;
   /// By tensor, group, and the block that may use it if that is not the tensor's own.
   std::map<std::tuple<int64_t, int64_t, const Block*>, Value> integers_;
+  /// The same for tensors that are made in float, and then get their gains.
+  std::map<std::tuple<int64_t, int64_t, const Block*>, Value> boosted_;
+  std::set<int64_t> tied_layers_;
+  std::map<int64_t, Gains> gains_;        ///< By tensor.
+  std::map<int64_t, int64_t> equalized_;  ///< For a layer's call, the tensor whose gains it takes.
   std::map<int64_t, Value> as_made_;
   std::map<std::pair<int64_t, int64_t>, Value> read_;
 };

@@ -1,6 +1,7 @@
 #include "compiler/quantize/job.h"
 
 #include "compiler/evaluate.h"
+#include "compiler/quantize/equalize.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 
@@ -45,10 +46,24 @@ Range without_flat_ends(Range range, const Node& function, Range results, Graph&
   return {points[first], points[last]};
 }
 
+/// A table gives all channels the same function, so where gains matter much, an activation is done in float.
+void make_room_for_gains(Job& job, const Statistics& statistics) {
+  constexpr double kLeastBenefit = 3;
+  for (CallGraph::Call& call : job.calls.outline.calls) {
+    if (call.origin->sharing != Sharing::kCurve || call.outputs.size() != 1 || !call.hazard.empty()) continue;
+    if (benefit_of(statistics.gains_of(job.calls.outline.tensors[call.outputs[0]].name)) >= kLeastBenefit)
+      call.hazard = "a few channels of its result are far wider than the rest, and are equalized in float";
+  }
+}
+
 }  // namespace
 
 Job::Job(Graph& graph, const Policy& policy, const IntegerPorts& ports)
-    : graph(graph), calls(graph), results(find_results(graph)) {
+    : graph(graph),
+      calls(graph),
+      results(find_results(graph)),
+      equalizes(policy.rules().has_block_kernels && policy.model_format() &&
+                suits_gains(*policy.model_format())) {
   const auto mark = [&](Value port) {
     if (const std::optional<int64_t> tensor = calls.find(port))
       calls.outline.tensors[*tensor].is_integer_port = true;
@@ -75,6 +90,7 @@ void Job::decide(const Policy& policy, const Observations& seen) {
       tensor.obstacle = entry->second.obstacle;
   }
   mark_hazards(*this, seen.statistics, policy);
+  if (equalizes) make_room_for_gains(*this, seen.statistics);
   annotations = annotate(calls.outline, policy);
   statistics = seen.statistics;
   if (!seen.observers.empty()) choose_ranges(*this, seen.observers);
@@ -103,6 +119,17 @@ void Job::keep_only(const std::set<std::string>& nodes, const TargetRules& rules
   annotations.tensor_groups = std::move(made);
 }
 
+void Job::mark_precisions() {
+  for (int64_t index = 0; index < annotations.calls.size(); ++index) {
+    const Precision precision = annotations.calls[index].precision;
+    if (precision == Precision::kFloat32) continue;
+    CallGraph::Call& call = calls.outline.calls[index];
+    call.origin = in_precision(*call.origin, precision);
+    for (Node* node : calls.nodes[index]) node->origin = call.origin;
+    if (call.is_layer() || call.is_embedding) layers.push_back({index, std::string(name_of(precision)), NAN});
+  }
+}
+
 void Job::insert(const Observations& seen) {
   const List<Affine> affines = annotations.groups.map([&](const Annotations::Group& group) {
     const auto range_of = [&](const Ints& tensors) {
@@ -119,6 +146,7 @@ void Job::insert(const Observations& seen) {
   const auto computes = [](const Node* node) {
     return !node->is_static && node->primitive->role == Role::kCompute && node->blocks.empty();
   };
+  mark_precisions();
   for (int64_t index = 0; index < annotations.calls.size(); ++index) {
     const CallGraph::Call& call = calls.outline.calls[index];
     if (!annotations.calls[index].format && !(call.inputs + call.outputs).empty() &&
@@ -148,7 +176,7 @@ Taps Job::float_taps() const {
   for (int64_t index = 0; index < annotations.calls.size(); ++index) {
     const CallGraph::Call& call = calls.outline.calls[index];
     const std::optional<int64_t> tensor = result_of(index);
-    if (tensor && annotations.calls[index].format && (call.is_layer() || call.is_embedding))
+    if (tensor && annotations.calls[index].is_lossy() && (call.is_layer() || call.is_embedding))
       taps[*tensor] = calls.values[*tensor];
   }
   taps.merge(quantized_taps(false));

@@ -51,6 +51,9 @@ struct Job {
   /// The tensor that a layer gives, after the calls that are fused with it, if there is one.
   std::optional<int64_t> result_of(int64_t call) const;
 
+  /// Gives the nodes of each call its precision.
+  void mark_precisions();
+
   ir::Graph& graph;
   Calls calls;
   Annotations annotations;
@@ -58,6 +61,7 @@ struct Job {
   Statistics statistics;
   List<QuantizedLayer> layers;
   bool is_calibrated = false;
+  bool equalizes;
 };
 
 /// Runs the samples through the float method, which is number `index` of the trial and has these taps. Throws
@@ -100,8 +104,8 @@ void quantize_block_layers(Job& job, const TapSums& sums);
 /// Adds the `quantize` and `dequantize` nodes, with a scale for each group, and quantizes the other layers.
 void insert_qdq(Job& job, const List<Affine>& affines);
 
-/// Gives a layer that `has_weights` integer constants, and the nodes that dequantize them. Given the scale of
-/// the layer's input, a constant bias becomes int32.
+/// Gives an embedding, or a layer that `has_weights`, integer constants, and the nodes that dequantize them.
+/// Given the scale of the layer's input, a constant bias becomes int32.
 QuantizedLayer quantize_weights(ir::Node& layer, int64_t call, const Format& format,
                                 std::optional<float> input_scale);
 

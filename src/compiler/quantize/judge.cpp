@@ -1,5 +1,6 @@
 #include "compiler/quantize/judge.h"
 
+#include "compiler/quantize/equalize.h"
 #include "host/copies.h"
 #include "os/console.h"
 
@@ -26,6 +27,7 @@ Judge::Judge(Attempt& floats, double slack, const StandIns& stand_ins)
       producers_[{method, index}] = {job.results[index].name + of_method, std::move(map.producers)};
     }
     if (job.is_calibrated) add_hessian_taps(job, taps);
+    if (job.is_calibrated && job.equalizes) add_channel_taps(job.graph, job.calls, taps);
   }
   floats_.emplace(floats.methods, taps_, stand_ins);
 }

@@ -11,6 +11,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 
 /// That is 20 dB. docs/quantization.md has the models that it was settled on.
 constexpr double kDefaultCosine = 0.995;
+/// And that is 30 dB, since 16 bits promise more than 8.
+constexpr double kDefaultHalfCosine = 0.9995;
 /// By default one sample may be 6 dB under the floor.
 constexpr double kSlack = 4;
 
@@ -57,6 +59,13 @@ bool needs_only_the_cpu(const Graph& method) {
   return is_plain;
 }
 
+/// Whether 16-bit floats are all that is asked for.
+bool is_only_in_halves(const Quantization& wanted, const TargetRules& rules) {
+  return rules.precision != Precision::kFloat32 && wanted.format == "float" &&
+         std::ranges::all_of(wanted.overrides,
+                             [](const auto& entry) { return entry.second.format == "float"; });
+}
+
 class Pipeline {
  public:
   Pipeline(std::list<Graph>& methods, const TargetRules& rules, const Quantization& wanted,
@@ -65,9 +74,12 @@ class Pipeline {
         sources_(sources),
         policy_(rules, wanted, origins_of(methods)),
         floor_{
-            wanted.least_cosine.value_or(kDefaultCosine), wanted.least_cosine.has_value(),
+            wanted.least_cosine.value_or(is_only_in_halves(wanted, rules) ? kDefaultHalfCosine
+                                                                          : kDefaultCosine),
+            wanted.least_cosine.has_value(),
             std::ranges::any_of(sources, [](const CalibrationSource& each) { return bool(each.sampler); })},
-        purpose_(fmt::format("{} on {}", wanted.format, rules.name)),
+        name_(is_only_in_halves(wanted, rules) ? name_of(rules.precision) : wanted.format),
+        purpose_(fmt::format("{} on {}", name_, rules.name)),
         quantizer_{methods, rules, wanted, ports, seen_} {}
 
   host::Findings run(const StandIns& stand_ins) {
@@ -91,6 +103,7 @@ class Pipeline {
         own.overrides = findings_.overrides;
       }
       findings_.layers.push_back(job.findings(deviations[index++]));
+      if (is_only_in_halves(quantizer_.wanted, quantizer_.rules)) job.graph.float_calls.clear();
       rewrite(job.graph, {}, Merge::kWithinCalls);
     }
     findings_.statistics = write_statistics(statistics);
@@ -173,7 +186,8 @@ class Pipeline {
         policy_.rules().mixes_float || std::ranges::none_of(sources_, [](const CalibrationSource& each) {
           return each.statistics && each.statistics->weights.empty();
         });
-    return format && !format->has_4_bit_weights() && !is_settled_ && has_ranges;
+    return (format ? !format->has_4_bit_weights() : policy_.rules().precision != Precision::kFloat32) &&
+           !is_settled_ && has_ranges;
   }
 
   /// Replaces an attempt that is under the floor. Returns how far each layer is from float in the end.
@@ -195,7 +209,7 @@ class Pipeline {
       fail(ErrorKind::kInput,
            "quantizing to {} gives NaN or an overflow where the float model has none, in {}; choose a wider "
            "format, or leave some layers in float with overrides",
-           quantizer_.wanted.format, last.part);
+           name_, last.part);
     findings_.cosines = {plain.cosine(), last.cosine()};
     findings_.worst_part = last.part + (floor_.may_refuse ? "" : ", without calibration samples");
     return judge_->compare(*trial);
@@ -205,6 +219,7 @@ class Pipeline {
   const List<CalibrationSource>& sources_;
   Policy policy_;
   Floor floor_;
+  std::string name_;
   std::string purpose_;
   List<Observations> seen_;
   Quantizer quantizer_;
@@ -219,7 +234,7 @@ class Pipeline {
 host::Findings quantize_methods(std::list<Graph>& methods, const TargetRules& rules,
                                 const Quantization& wanted, const List<CalibrationSource>& sources,
                                 const List<IntegerPorts>& ports, const StandIns& stand_ins) {
-  if (std::ranges::any_of(methods, has_conversions))
+  if (!is_only_in_halves(wanted, rules) && std::ranges::any_of(methods, has_conversions))
     fail(ErrorKind::kInput,
          "the model is quantized already, and its scales are never changed; compile it without quantize");
   if (wanted.least_cosine && !(0 <= *wanted.least_cosine && *wanted.least_cosine < 1))

@@ -50,6 +50,12 @@ Encoding activation_encoding(const TargetRules& rules, int bits, bool is_signed,
 
 std::string_view name_of(ObserverKind kind) { return kObservers[static_cast<int>(kind)]; }
 
+std::string_view name_of(ir::Precision precision) {
+  return precision == ir::Precision::kFloat32    ? "float"
+         : precision == ir::Precision::kBfloat16 ? "bf16"
+                                                 : "fp16";
+}
+
 void TargetRules::set(Scales how, std::initializer_list<ir::Sharing> classes) {
   for (const ir::Sharing sharing : classes) scales[static_cast<int>(sharing)] = how;
 }
@@ -73,8 +79,8 @@ TargetRules TargetRules::of_cpu() {
 }
 
 std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const NumberFormat& model) const {
-  if (wanted.format == "fp16" && !has_fp16)
-    unsupported("{} has no format 'fp16'; for the CPU, it is a precision", name);
+  if ((wanted.format == "fp16" && !has_fp16) || wanted.format == "bf16")
+    unsupported("{} has no format '{}'; for the CPU, it is a precision", name, wanted.format);
   if (wanted.format == "float" || wanted.format == "fp16") return std::nullopt;
   const Preset* preset = std::ranges::find(kPresets, wanted.format, &Preset::name);
   if (preset == std::end(kPresets))

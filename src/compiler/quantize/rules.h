@@ -93,6 +93,8 @@ struct TargetRules {
   int64_t scale_steps = 0;
   /// Whether an override chooses between "float", on the CPU, and "fp16", on the target.
   bool has_fp16 = false;
+  /// Of the layers and embeddings that are in no format, unless an override says "float".
+  ir::Precision precision = ir::Precision::kFloat32;
   /// Decomposes calls before calibration, where the target needs scales inside calls.
   void (*open)(ir::Graph& method) = nullptr;
 
@@ -105,5 +107,6 @@ struct TargetRules {
 };
 
 std::string_view name_of(ObserverKind kind);
+std::string_view name_of(ir::Precision precision);
 
 }  // namespace rushlight::compiler

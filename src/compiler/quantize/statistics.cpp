@@ -13,6 +13,7 @@ namespace rushlight::compiler {
 namespace {
 
 constexpr int64_t kVersion = 1;
+constexpr double kMostGain = 65536;
 constexpr std::pair<int, const char*> kWidths[] = {{8, "range_8_bits"}, {16, "range_16_bits"}};
 
 std::string write_entry(const Statistics::Entry& entry) {
@@ -22,6 +23,9 @@ std::string write_entry(const Statistics::Entry& entry) {
     if (const auto found = entry.ranges.find(bits); found != entry.ranges.end())
       fields.push_back(fmt::format(R"("{}": [{}, {}])", key, found->second.least, found->second.greatest));
   }
+  if (!entry.gains.empty())
+    fields.push_back(fmt::format(
+        R"("gains": [{}])", join(entry.gains, ", ", [](float gain) { return fmt::format("{}", gain); })));
   return "{" + join(fields) + "}";
 }
 
@@ -30,6 +34,14 @@ Statistics::Entry read_entry(std::string_view name, simdjson::dom::element json)
   for (const simdjson::dom::key_value_pair field : simdjson::dom::object(json)) {
     if (field.key == "float") {
       entry.obstacle = std::string_view(field.value);
+      continue;
+    }
+    if (field.key == "gains") {
+      for (const simdjson::dom::element gain : simdjson::dom::array(field.value)) {
+        if (!(double(gain) >= 1 && double(gain) <= kMostGain))
+          malformed("the gains of '{}' must lie between 1 and {}", name, kMostGain);
+        entry.gains.push_back(static_cast<float>(double(gain)));
+      }
       continue;
     }
     const auto* width = std::ranges::find(kWidths, field.key, &std::pair<int, const char*>::second);

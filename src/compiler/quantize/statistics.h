@@ -17,6 +17,8 @@ class Statistics {
     std::map<int, Range> ranges;
     /// If not empty, why the tensor has no range.
     std::string obstacle;
+    /// For each channel, or none. See equalize.h.
+    ir::List<float> gains;
   };
 
   std::map<std::string, Entry> tensors;
@@ -25,6 +27,10 @@ class Statistics {
   /// If not empty, the format and target for which the accuracy guard chose `overrides`.
   std::string guarded_for;
   Overrides overrides;
+
+  ir::List<float> gains_of(const std::string& name) const {
+    return tensors.contains(name) ? tensors.at(name).gains : ir::List<float>();
+  }
 
   /// A range that holds the chosen ranges of all these tensors. Throws if one was never observed.
   Range range_of(const ir::List<std::string>& names, int bits) const;

@@ -1,8 +1,6 @@
 #include "compiler/quantize/trial.h"
 
-#include "compiler/evaluate.h"
-
-#include "compiler/quantize/calls.h"
+#include "compiler/quantize/simulation.h"
 #include "compiler/write/file.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
@@ -32,15 +30,6 @@ void remove_taps(Block& block) {
   for (Node& node : block.nodes) std::ranges::for_each(node.blocks, remove_taps);
 }
 
-/// The kernels for 16-bit activations are many times slower than those for floats, which round much the same.
-Values multiply_in_float(const Node& node) {
-  const auto bytes_behind = [](Value x) {
-    return made_by(kDequantize, x) != nullptr ? size_of(x.node().inputs[0].dtype()) : 0;
-  };
-  if (!has_weights(node) || bytes_behind(node.inputs[0]) != 2 || bytes_behind(node.inputs[1]) != 1) return {};
-  return {remake(node, node.inputs.with(1, constant(evaluate(node.inputs[1]), node.inputs[1].type())))};
-}
-
 Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const StandIns& stand_ins) {
   std::list<Graph> copies;
   for (Graph& method : methods) {
@@ -52,9 +41,6 @@ Program compile_copies(std::list<Graph>& methods, const List<Taps>& taps, const 
     stand_ins.place(copies.back());
   }
 
-  for (Graph& copy : copies) {
-    if (has_conversions(copy)) rewrite(copy, {{"multiply 16 bits in float", nullptr, multiply_in_float}});
-  }
   stand_ins.lower(copies);
   return Program(write_file(copies));
 }
@@ -74,6 +60,8 @@ Trial::TapKernel::TapKernel(const Listener& listener)
 }
 
 Trial::Trial(std::list<Graph>& methods, const List<Taps>& taps, const StandIns& stand_ins)
-    : model_(compile_copies(methods, taps, stand_ins), {.delegates = stand_ins.delegates}, &kernel_) {}
+    : microkernels_(simulated_microkernels()),
+      model_(compile_copies(methods, taps, stand_ins), {.delegates = stand_ins.delegates}, &kernel_,
+             {microkernels_}) {}
 
 }  // namespace rushlight::compiler

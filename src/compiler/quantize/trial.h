@@ -12,6 +12,7 @@ using Taps = std::map<int64_t, ir::Value>;
 inline constexpr int64_t kJudged = int64_t{1} << 40;
 inline constexpr int64_t kChannels = 2 * kJudged;
 inline constexpr int64_t kSummed = 3 * kJudged;
+inline constexpr int64_t kByChannel = 4 * kJudged;
 
 /// How a trial runs on this machine, whatever the targets.
 struct StandIns {
@@ -47,6 +48,7 @@ class Trial {
   };
 
   TapKernel kernel_{listener};
+  std::vector<kernels::MicrokernelRow> microkernels_;
   Model::Instance model_;
 };
 

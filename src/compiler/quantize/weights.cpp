@@ -18,6 +18,7 @@ constexpr float kMostBiasSteps = 0x1p30f;
 
 /// The weight's axes as outputs, then any others, then inputs.
 Ints by_output(const Node& layer) {
+  if (layer.is(kGather)) return {0, 1};
   const Ints window = range(2, layer.inputs[Layer::kWeight].rank());
   return layer.is(kConv) ? Ints{0} + window + Ints{1} : Ints{1} + window + Ints{0};
 }
@@ -203,7 +204,7 @@ Value quantize_bias(std::span<const float> bias, float input_scale, Weights& wei
 
 QuantizedLayer quantize_weights(Node& layer, int64_t call, const Format& format,
                                 std::optional<float> input_scale) {
-  Value& weight = layer.inputs[Layer::kWeight];
+  Value& weight = layer.inputs[layer.is(kGather) ? int{steps::Gather::kX} : int{Layer::kWeight}];
   const Ints order = by_output(layer);
   const Value ordered = permute(weight, order);
   WeightEncoding encoding = format.weights;

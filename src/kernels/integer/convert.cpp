@@ -32,6 +32,7 @@ class Convert : public steps::Conversion {
         microkernel_ = binding.microkernels.function(micro::kDequantize, {integer});
       }
     }
+    has_words_ = size_of(integer) == 2 && loop_.stride(0) == 1 && loop_.stride(1) == 1 && is_uniform;
     refuses_nan_ = kToIntegers && binding.get(steps::Quantize::kRefusesNan);
     // A build for given models may lack it.
     if (!kIsSmallBuild && refuses_nan_ && loop_.stride(1) == 1)
@@ -51,6 +52,8 @@ class Convert : public steps::Conversion {
         if (microkernel_ != nullptr && 0 <= *zero_points && *zero_points <= UINT8_MAX)
           return run_microkernel(x.at(at[1]).data, *scales, static_cast<int32_t>(*zero_points),
                                  out.at(at[0]).data, length);
+        if (!kIsSmallBuild && has_words_ && INT16_MIN <= *zero_points && *zero_points <= UINT16_MAX)
+          return run_words(x.at(at[1]), *scales, static_cast<int32_t>(*zero_points), out.at(at[0]), length);
         for (int64_t done = 0; done < length; done += kChunk) {
           run_generic(x.at(at[1]).skip(done), scales + done * loop_.stride(2),
                       zero_points + done * loop_.stride(3), out.at(at[0]).skip(done),
@@ -83,6 +86,22 @@ class Convert : public steps::Conversion {
     }
   }
 
+  void run_words(StridedSpan x, float scale, int32_t zero_point, StridedSpan out, int64_t count) const {
+    if constexpr (kToIntegers) {
+      const auto* numbers = reinterpret_cast<const float*>(x.data);
+      std::transform(numbers, numbers + count, reinterpret_cast<uint16_t*>(out.data),
+                     [=, levels = levels_](float number) {
+                       return static_cast<uint16_t>(levels.nearest_narrow(number * (1 / scale), zero_point));
+                     });
+    } else {
+      const int32_t sign = x.dtype == DType::kInt16 ? -INT16_MIN : 0;
+      const auto* words = reinterpret_cast<const uint16_t*>(x.data);
+      std::transform(words, words + count, reinterpret_cast<float*>(out.data), [=](uint16_t word) {
+        return static_cast<float>((word ^ sign) - sign - zero_point) * scale;
+      });
+    }
+  }
+
   void run_generic(StridedSpan x, const float* scales, const int64_t* zero_points, StridedSpan out,
                    int64_t count) const {
     double numbers[kChunk];
@@ -101,6 +120,7 @@ class Convert : public steps::Conversion {
 
   Loop loop_;
   Levels levels_;
+  bool has_words_;  ///< In a row, with one scale.
   bool refuses_nan_;
   std::conditional_t<kToIntegers, FunctionOf<micro::kQuantize>, FunctionOf<micro::kDequantize>> microkernel_ =
       nullptr;

@@ -103,8 +103,9 @@ class IntegerBinary : public steps::IntegerBinary {
     for (int64_t i = 0; i < count; ++i) {
       const float x = static_cast<float>(first[i] - a_.zero_point) * a_.scale;
       const float y = static_cast<float>(second[i] - b_.zero_point) * b_.scale;
-      const float results[] = {x + y, x * y, std::max(x, y), std::min(x, y)};
-      first[i] = levels_.nearest(results[static_cast<int>(kind_)], zero_point_);
+      const float extreme = kind_ == Kind::kMax ? std::max(x, y) : std::min(x, y);
+      const float result = kind_ == Kind::kAdd ? x + y : kind_ == Kind::kMul ? x * y : extreme;
+      first[i] = levels_.nearest_narrow(result, zero_point_);
     }
     copy_span(StridedSpan(first, DType::kInt32), out, count);
   }

@@ -12,7 +12,6 @@ constexpr int64_t kGenericColumns = LayerResults::kMostApplied;
 constexpr int64_t kChunk = 256;
 // Every tile of a task reads a block of weights, which should stay in the second-level cache beside the next.
 constexpr int64_t kCachedWeightBytes = 320 << 10;
-constexpr int kNibbleOffset = 8;
 
 template <class Body>
 void with_narrow_type(DType dtype, Body body) {

@@ -46,6 +46,14 @@ struct Levels {
     return static_cast<int32_t>(clamped + kRounder - kRounder + zero_point);
   }
 
+  /// The same for levels and a zero point of at most 16 bits, in a form that vectorizes.
+  int32_t nearest_narrow(float x, int32_t zero_point) const {
+    constexpr float kRounder = 0x1.8p23f;
+    const auto least = static_cast<float>(low - zero_point);
+    const float clamped = std::min(x > least ? x : least, static_cast<float>(high - zero_point));
+    return static_cast<int32_t>(clamped + kRounder - kRounder) + zero_point;
+  }
+
   ByteResults into(uint8_t* bytes, int32_t zero_point) const { return {bytes, zero_point, low, high}; }
 };
 

@@ -191,7 +191,20 @@ template <bool kHasEightBits>
   for_sums([&](int64_t r, int64_t v) { store(place(r, v), totals[r][v]); });
 }
 
-template <int kBits>
+/// How a block is laid out once it is opened, and multiplied.
+template <bool kHasEightBits>
+struct QuadTiles {
+  static void open(OpenBlock& block, int64_t quad, int64_t column, Sums first, Sums second) {
+    store_as(block.quads[quad] + 4 * column, first);
+    store_as(block.quads[quad + 1] + 4 * column, second);
+  }
+  static void multiply(const BlockProduct& product, const InputBlock* inputs, int64_t column, float* out,
+                       uintptr_t upcoming) {
+    block_tile<kHasEightBits>(product, inputs, column, out, upcoming);
+  }
+};
+
+template <int kBits, class Tiles = QuadTiles<kBits == 8 && !kQuadsAreExact>>
 inline void block_gemm(const BlockProduct& product) {
   const BlockReader<kBits> reader(product.levels);
   for (int64_t index = 0; index < product.blocks; ++index) {
@@ -199,18 +212,17 @@ inline void block_gemm(const BlockProduct& product) {
     OpenBlock& opened = product.opened[index];
     for (int64_t column = 0; column < kBlockPanel; column += kLanes) {
       store(opened.scales + column, reader.scales(block, column));
-      RL_UNROLL for (int q = 0; q < kBlockQuads; ++q)
-          store_as(opened.quads[q] + 4 * column, reader.quad(block, q, column));
+      RL_UNROLL for (int q = 0; q < kBlockQuads; q += 2)
+          Tiles::open(opened, q, column, reader.quad(block, q, column), reader.quad(block, q + 1, column));
     }
   }
   // Each tile fetches a line of the next weights for each of its blocks.
   const uintptr_t upcoming = address_of(product.weights) + product.blocks * kBlockBytes<kBits>;
   for (int64_t tile = 0; tile < product.tiles; ++tile) {
     for (int64_t column = 0; column < kBlockPanel; column += int64_t{kBlockTileVectors} * kLanes) {
-      block_tile<kBits == 8 && !kQuadsAreExact>(
-          product, product.inputs + tile * product.tile_stride, column,
-          product.sums + tile * kBlockTileRows * kBlockPanel,
-          upcoming + tile % (kBlockBytes<kBits> / kCacheLine) * product.blocks * kCacheLine);
+      Tiles::multiply(product, product.inputs + tile * product.tile_stride, column,
+                      product.sums + tile * kBlockTileRows * kBlockPanel,
+                      upcoming + tile % (kBlockBytes<kBits> / kCacheLine) * product.blocks * kCacheLine);
     }
   }
 }

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "kernels/microkernel_operations.h"
-#include "kernels/simd/simd.h"
+#include "kernels/microkernels/lane_products.h"
 
 namespace rushlight::kernels {
 namespace {
 
 inline constexpr int kGemmRows = 6;
+inline constexpr int64_t kWordBytes = sizeof(float);
 // Weights come from the second-level cache, faster than the CPU would ask for them by itself.
 inline constexpr int64_t kAheadBytes = 6 * kPanel * sizeof(float);
 
@@ -49,6 +49,39 @@ template <int kRows, int kVectors, class LastLanes>
   }
 }
 
+/// As `store_tile`, for sums in memory. The tiles that end with it are a fraction of the size.
+[[gnu::noinline]] inline void store_rows(const GemmTile& arguments, const float* sums, int64_t stride) {
+  const GemmTile tile = arguments;
+  for_vectors(tile.columns, [&](int64_t column, auto lanes) {
+    for (int64_t r = 0; r < tile.row_count; ++r) {
+      Vec y = load(sums + r * stride + column);
+      if (tile.bias != nullptr) y += lanes.read(tile.bias + column);
+      if (tile.addend != nullptr) y += lanes.read(tile.addend + r * tile.addend_stride + column);
+      lanes.write(tile.out + r * tile.out_stride + column, clamp(y, splat(tile.low), splat(tile.high)));
+    }
+  });
+}
+
+/// The tile for some of another's results.
+inline GemmTile part_of(GemmTile tile, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+  tile.rows += row;
+  tile.row_count = rows < tile.row_count - row ? rows : tile.row_count - row;
+  tile.columns = columns < tile.columns - column ? columns : tile.columns - column;
+  tile.out += row * tile.out_stride + column;
+  if (tile.bias != nullptr) tile.bias += column;
+  if (tile.addend != nullptr) tile.addend += row * tile.addend_stride + column;
+  return tile;
+}
+
+/// How a tile multiplies its words.
+struct FloatProducts {
+  static Vec add(Vec x, Vec weights, Vec sums) { return fma(x, weights, sums); }
+  template <int kLane, class V>
+  static V add_lane(V x, V weights, V sums) {
+    return fma_lane<kLane>(x, weights, sums);
+  }
+};
+
 /// Walks down the panels of a tile.
 struct PanelWalk {
   const float* weights;
@@ -77,20 +110,15 @@ struct PanelWalk {
     upcoming += step;
     weights += kPanel;
   }
-};
 
-/// Multiplies one line of weights for each lane of the inputs.
-template <int kDepth, int kRows, int kVectors, class V>
-[[gnu::always_inline]] inline void multiply_by_lanes(V (&sums)[kRows][kVectors], const V (&x)[kRows],
-                                                     PanelWalk& walk) {
-  for_constants<kDepth>([&](auto lane) __attribute__((always_inline)) {
-    RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-      const auto columns = load_as<V>(walk.vector(v));
-      RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = fma_lane<lane>(x[r], columns, sums[r][v]);
-    }
-    walk.advance<kRows, kVectors>();
-  });
-}
+  /// Past a line for each lane.
+  template <int kRows>
+  [[gnu::always_inline]] void advance_by_lanes() {
+    if (kRows > 1) prefetch<2>(upcoming);
+    upcoming += kLanes * step;
+    weights += kLanes * kPanel;
+  }
+};
 
 template <int kRows>
 inline bool all_point_to(const void* const* pointers, const void* target) {
@@ -99,7 +127,7 @@ inline bool all_point_to(const void* const* pointers, const void* target) {
   return do_all;
 }
 
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, class Products = FloatProducts>
 void gemm_tile(const GemmTile& tile) {
   Vec sums[kRows][kVectors]{};
   PanelWalk walk(tile);
@@ -115,11 +143,15 @@ void gemm_tile(const GemmTile& tile) {
     RL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = static_cast<const float*>(pointers[r]) + end;
     int64_t k = -tile.depth;
     if constexpr (kMultiplier == Multiplier::kByLane) {
-      for (; k <= -kLanes; k += kLanes) {
-        Vec x[kRows];
-        RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = load(rows[r] + k);
-        multiply_by_lanes<kLanes>(sums, x, walk);
+      const auto multiply = [&](auto lane, int r, int v, Vec x, Sums columns) __attribute__((always_inline)) {
+        sums[r][v] = Products::template add_lane<lane>(x, reinterpret_cast<Vec>(columns), sums[r][v]);
+      };
+      for (k *= kWordBytes; k <= -kLanes * kWordBytes; k += kLanes * kWordBytes) {
+        multiply_by_lanes<kVectors>(
+            rows, k, walk.weights, [](Sums x) { return reinterpret_cast<Vec>(x); }, multiply);
+        walk.advance_by_lanes<kRows>();
       }
+      k /= kWordBytes;
       if (k == 0) continue;
     }
     do {
@@ -128,7 +160,7 @@ void gemm_tile(const GemmTile& tile) {
       walk.advance<kRows, kVectors>();
       RL_UNROLL for (int r = 0; r < kRows; ++r) {
         const Vec x = splat(rows[r][k]);
-        RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
+        RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = Products::add(x, columns[v], sums[r][v]);
       }
     } while (++k != 0);
   } while (pointers += tile.tap_stride, --taps != 0);
@@ -138,10 +170,28 @@ void gemm_tile(const GemmTile& tile) {
   store_tile(tile, sums, FirstLanes{last});
 }
 
-inline void gemm(const GemmTile& tile) {
-  call_variant<kGemmRows * kTileVectors>(
-      (tile.row_count - 1) * kTileVectors + (tile.columns - 1) / kLanes, tile,
-      [](auto number) { return gemm_tile<number / kTileVectors + 1, number % kTileVectors + 1>; });
+template <class Products, int kRows = kGemmRows, int kVectors = kTileVectors>
+void gemm(const GemmTile& tile) {
+  call_variant<kRows * kVectors>(
+      (tile.row_count - 1) * kVectors + (tile.columns - 1) / kLanes, tile,
+      [](auto number) { return gemm_tile<number / kVectors + 1, number % kVectors + 1, Products>; });
+}
+
+/// A burst of loads needs a register for each, which leaves room for half of a panel at a time.
+inline constexpr int kFloatRows = kLoadsInBursts ? 8 : kGemmRows;
+
+template <class Products = FloatProducts>
+void float_gemm(const GemmTile& tile) {
+  if constexpr (kLoadsInBursts) {
+    constexpr int64_t kColumns = kPanel / 2;
+    for (int64_t column = 0; column < tile.columns; column += kColumns) {
+      GemmTile half = part_of(tile, 0, tile.row_count, column, kColumns);
+      half.weights = static_cast<const float*>(tile.weights) + column;
+      gemm<Products, kFloatRows, kTileVectors / 2>(half);
+    }
+  } else {
+    gemm<Products>(tile);
+  }
 }
 
 }  // namespace

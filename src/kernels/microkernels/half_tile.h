@@ -2,46 +2,65 @@
 
 // The float tile for weights in float16. A line of their panel is as long as one of floats.
 
-#include "kernels/microkernels/gemm_tile.h"
+#include "kernels/microkernels/narrow_weights.h"
 
 namespace rushlight::kernels {
 namespace {
 
+inline constexpr int kHalfLanes = 2 * kLanes;
+inline constexpr int kHalfVectors = kHalfPanel / kHalfLanes;
+
+/// `halves` are the tile's sums, as [row][kHalfPanel]. If one has overflowed, it does the tile again in
+/// float32.
+[[gnu::noinline]] inline void store_halves(const GemmTile& tile, const uint16_t* halves) {
+  float sums[kGemmRows * kHalfPanel];
+  Vec zero_if_finite{};
+  for (int64_t i = 0; i < tile.row_count * kHalfPanel; i += kLanes) {
+    const Vec sum = load_float16(halves + i);
+    zero_if_finite = fma(sum, Vec{}, zero_if_finite);
+    store(sums + i, sum);
+  }
+  if (sum_of_lanes(zero_if_finite) == 0) return store_rows(tile, sums, kHalfPanel);
+  for (int64_t column = 0; column < tile.columns; column += kPanel) {
+    GemmTile part = part_of(tile, 0, tile.row_count, column, kPanel);
+    part.weights = static_cast<const uint16_t*>(tile.weights) + column;
+    widening_gemm<Float16Lines>(part);
+  }
+}
+
 template <int kRows>
 void half_tile(const GemmTile& tile) {
-  constexpr int kHalfLanes = 2 * kLanes;
-  constexpr int kVectors = kHalfPanel / kHalfLanes;
-  Halves sums[kRows][kVectors]{};
+  Halves sums[kRows][kHalfVectors]{};
   PanelWalk walk(tile);
   for (int64_t tap = 0; tap < tile.taps; ++tap) {
     const float* rows[kRows];
     RL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] =
         static_cast<const float*>(tile.rows[tap * tile.tap_stride + r]) + tile.offset + tile.depth;
-    Halves x[kRows];
-    int64_t k = -tile.depth;
-    for (; k <= -kLanes; k += kLanes) {
+    const auto multiply = [&](auto lane, int r, int v, Halves x, Sums columns)
+        __attribute__((always_inline)) {
+      sums[r][v] = fma_lane<lane>(x, reinterpret_cast<Halves>(columns), sums[r][v]);
+    };
+    int64_t k = -tile.depth * kWordBytes;
+    for (; k <= -kLanes * kWordBytes; k += kLanes * kWordBytes) {
       free_low_registers();
-      RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = narrow(load(rows[r] + k));
-      multiply_by_lanes<kLanes>(sums, x, walk);
+      multiply_by_lanes<kHalfVectors>(
+          rows, k, walk.weights, [](Sums x) { return narrow(reinterpret_cast<Vec>(x)); }, multiply);
+      walk.advance_by_lanes<kRows>();
     }
-    for (; k != 0; ++k) {
-      RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = narrow(splat(rows[r][k]));
-      multiply_by_lanes<1>(sums, x, walk);
+    for (k /= kWordBytes; k != 0; ++k) {
+      RL_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Halves x = narrow(splat(rows[r][k]));
+        RL_UNROLL for (int v = 0; v < kHalfVectors; ++v)
+            multiply(std::integral_constant<int, 0>(), r, v, x, load_as<Sums>(walk.vector(v)));
+      }
+      walk.advance<kRows, kHalfVectors>();
     }
   }
 
-  uint16_t halves[kRows][kHalfPanel];
-  RL_UNROLL for (int r = 0; r < kRows; ++r) {
-    RL_UNROLL for (int v = 0; v < kVectors; ++v) store_as(&halves[r][v * kHalfLanes], sums[r][v]);
-  }
-  for_vectors(tile.columns, [&](int64_t column, auto lanes) {
-    const Vec bias = tile.bias != nullptr ? lanes.read(tile.bias + column) : Vec{};
-    for (int r = 0; r < kRows; ++r) {
-      Vec y = load_float16(&halves[r][column]) + bias;
-      if (tile.addend != nullptr) y += lanes.read(tile.addend + r * tile.addend_stride + column);
-      lanes.write(tile.out + r * tile.out_stride + column, clamp(y, splat(tile.low), splat(tile.high)));
-    }
-  });
+  uint16_t halves[kRows * kHalfPanel];
+  RL_UNROLL for (int64_t i = 0; i < int64_t{kRows} * kHalfVectors; ++i)
+      store_as(halves + i * kHalfLanes, sums[i / kHalfVectors][i % kHalfVectors]);
+  store_halves(tile, halves);
 }
 
 inline void half_gemm(const GemmTile& tile) {

@@ -3,12 +3,15 @@
 #include <type_traits>
 
 #include "kernels/microkernels/epilogue.h"
+#include "kernels/microkernels/lane_products.h"
 #include "kernels/selection.h"
 
 namespace rushlight::kernels {
 namespace {
 
 inline constexpr int kIntegerRows = 4;
+
+struct QuadProduct;
 
 /// The four products in each lane, for weights whose pairs cannot saturate.
 struct SafeQuads {
@@ -52,9 +55,9 @@ struct Prefetcher {
   uintptr_t address;
   uintptr_t step;
 
-  void advance() {
+  void advance(uintptr_t steps = 1) {
     prefetch<2>(address);
-    address += step;
+    address += steps * step;
   }
 };
 
@@ -107,6 +110,35 @@ template <int kRows, int kVectors>
   }
 }
 
+/// Without dot products, each `Product` is a chain of instructions, and an in-order core must be given
+/// several chains in turn.
+template <class Product, int kRows, int kVectors>
+[[gnu::always_inline]] inline void add_tap_in_stages(Sums (&sums)[kVectors][kRows],
+                                                     const uint8_t* const (&ends)[kRows], int64_t length,
+                                                     const int8_t* weights) {
+  constexpr int kCount = kRows * kVectors;
+  constexpr int kLag = 2;
+  const uint8_t* rows[kRows];
+  RL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = ends[r] - length;
+  do {
+    decltype(Product::load_next(rows[0])) x[kRows];
+    Sums columns[kVectors];
+    RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = Product::load_next(rows[r]);
+    for_constants<kVectors>([&](auto v) __attribute__((always_inline)) {
+      columns[v] = load_in_order<v * sizeof(Sums)>(weights);
+    });
+    RL_UNROLL for (auto& bytes : x) bytes = flip_sign_in_order(bytes);
+    Product products[kCount];
+    RL_UNROLL for (int i = 0; i < kCount + 2 * kLag; ++i) {
+      if (const int done = i - 2 * kLag; done >= 0)
+        products[done].add_to(sums[done % kVectors][done / kVectors]);
+      if (kLag <= i && i < kCount + kLag) products[i - kLag].add_pairs();
+      if (i < kCount) products[i].multiply(x[i / kVectors], columns[i % kVectors]);
+    }
+    weights += kLineBytes;
+  } while (rows[0] != ends[0]);
+}
+
 /// The products of one tap. The rows point at their ends.
 template <class Quads, int kRows, int kVectors>
 [[gnu::always_inline]] inline void add_tap(Sums (&sums)[kVectors][kRows], const uint8_t* const (&rows)[kRows],
@@ -117,18 +149,16 @@ template <class Quads, int kRows, int kVectors>
     return load_as<Sums>(weights + v * kLanes / kPanel * panel_stride + v * kLanes % kPanel * kQuad);
   };
   if constexpr (kMultiplier == Multiplier::kByLane && kQuadsAreExact) {
-    for (; k <= -kLanes * kQuad; k += kLanes * kQuad) {
-      Quads x[kRows];
-      RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = Quads::of_inputs(load_as<Sums>(rows[r] + k));
-      for_constants<kLanes>([&](auto lane) __attribute__((always_inline)) {
-        RL_UNROLL for (int v = 0; v < kVectors; ++v) {
-          const Sums columns = load_weights(v);
-          RL_UNROLL for (int r = 0; r < kRows; ++r) sums[v][r] =
-              add_quads_lane<lane>(sums[v][r], x[r].quads, columns);
-        }
-        prefetcher.advance();
-        weights += kPanel * kQuad;
-      });
+    const auto prepare = [](auto x) {
+      if constexpr (Quads::kShift != 0) return flip_sign_in_order(x);
+      return x;
+    };
+    const auto multiply = [&](auto lane, int r, int v, Sums x, Sums columns) __attribute__((always_inline)) {
+      sums[v][r] = add_quads_lane<lane>(sums[v][r], x, columns);
+    };
+    for (; k <= -kLanes * kQuad; k += kLanes * kQuad, weights += kLanes * kLineBytes) {
+      multiply_by_lanes<kVectors>(rows, k, reinterpret_cast<const uint8_t*>(weights), prepare, multiply);
+      prefetcher.advance(kLanes);
     }
     if (k == 0) return;
   }
@@ -170,6 +200,8 @@ template <class Quads, int kRows, int kVectors>
     const int8_t* weights = block.weights + tap * block.weights_tap_stride;
     if constexpr (kIsByColumn) {
       add_tap_by_columns(sums[0], rows, block.quads, weights);
+    } else if constexpr (kLoadsInBursts && std::is_same_v<Quads, SafeQuads>) {
+      add_tap_in_stages<std::conditional_t<kLoadsInBursts, QuadProduct, Quads>>(sums, rows, length, weights);
     } else {
       add_tap<Quads>(sums, rows, length, weights, block.panel_stride, prefetcher);
     }

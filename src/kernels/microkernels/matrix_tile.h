@@ -1,8 +1,9 @@
 #pragma once
 
-// The integer tile for an instruction that multiplies 2 x 8 bytes by 8 x 2. Stored weights are four deep, so
+// The integer tiles for an instruction that multiplies 2 x 8 bytes by 8 x 2. Stored weights are four deep, so
 // each block of them is first repacked, which many rows repay.
 
+#include "kernels/microkernels/block_tile.h"
 #include "kernels/microkernels/integer_tile.h"
 
 namespace rushlight::kernels {
@@ -83,6 +84,69 @@ inline void matrix_gemm(const IntegerBlock& arguments) {
   Prefetcher prefetcher{address_of(block.prefetch), kPanel * kQuad};
   for (; row < block.row_count; ++row) integer_tile<SafeQuads, 1, kPanelVectors>(block, row, prefetcher);
 }
+
+/// For weights in blocks. It gives the same bits as `block_tile`.
+struct MatrixTiles {
+  /// The two quads of the first two columns take the place of the first quad of all four.
+  static void open(OpenBlock& block, int64_t quad, int64_t column, Sums first, Sums second) {
+    store_as(block.quads[quad] + 4 * column, __builtin_shufflevector(first, second, 0, 4, 1, 5));
+    store_as(block.quads[quad + 1] + 4 * column, __builtin_shufflevector(first, second, 2, 6, 3, 7));
+  }
+
+  /// Eight columns at a time, so that the totals stay in registers beside the sums.
+  [[gnu::noinline]] static void multiply_half(const BlockProduct& product, const InputBlock* inputs,
+                                              int64_t column, float* out, uintptr_t upcoming) {
+    constexpr int64_t kPairs = kBlockTileRows / 2;
+    constexpr int64_t kSquares = 4;
+    const auto place = [&](int64_t row, int64_t square) {
+      return out + row * kBlockPanel + column + 2 * square;
+    };
+    const auto for_squares = [](auto body) __attribute__((always_inline)) {
+      RL_UNROLL for (int64_t i = 0; i < kPairs * kSquares; ++i) body(i % kPairs, i / kPairs);
+    };
+    Vec totals[kPairs][kSquares];
+    for_squares([&](int64_t p, int64_t s) {
+      totals[p][s] =
+          product.adds ? vcombine_f32(vld1_f32(place(2 * p, s)), vld1_f32(place(2 * p + 1, s))) : Vec{};
+    });
+    for (const OpenBlock *block = product.opened, *end = block + product.blocks; block != end;
+         ++block, inputs += kBlockTileRows, upcoming += kCacheLine) {
+      prefetch<2>(upcoming);
+      Sums sums[kPairs][kSquares]{};
+      for_constants<kBlockQuads / 2>([&](auto step) __attribute__((always_inline)) {
+        Sums x[kPairs];
+        RL_UNROLL for (int64_t p = 0; p < kPairs; ++p) {
+          const auto levels = [&](int64_t row) {
+            return load_as<Sums>(inputs[row].levels + step / 2 * sizeof(Sums));
+          };
+          x[p] = join_halves<step % 2>(levels(2 * p), levels(2 * p + 1));
+        }
+        for_squares([&](int64_t p, int64_t s) {
+          sums[p][s] = add_signed_matrices(
+              sums[p][s], x[p],
+              load_as<Sums>(block->quads[2 * step + s % 2] + 4 * (column + s / 2 * kLanes)));
+        });
+      });
+      for_squares([&](int64_t p, int64_t s) {
+        const float32x2_t scales = vld1_f32(block->scales + column + 2 * s);
+        const Vec row_scales =
+            vcombine_f32(vdup_n_f32(inputs[2 * p].scale), vdup_n_f32(inputs[2 * p + 1].scale));
+        totals[p][s] = fma(to_floats(reinterpret_cast<IntVec>(sums[p][s])),
+                           vcombine_f32(scales, scales) * row_scales, totals[p][s]);
+      });
+    }
+    for_squares([&](int64_t p, int64_t s) {
+      vst1_f32(place(2 * p, s), vget_low_f32(totals[p][s]));
+      vst1_f32(place(2 * p + 1, s), vget_high_f32(totals[p][s]));
+    });
+  }
+
+  static void multiply(const BlockProduct& product, const InputBlock* inputs, int64_t column, float* out,
+                       uintptr_t upcoming) {
+    multiply_half(product, inputs, column, out, upcoming);
+    multiply_half(product, inputs, column + kPanel / 2, out, upcoming);
+  }
+};
 
 }  // namespace
 }  // namespace rushlight::kernels

@@ -46,8 +46,7 @@ inline float largest(const float* x, int64_t count) {
 inline void find_largest(const float* x, int64_t rows, int64_t length, float sign, int32_t* places) {
   // A NaN's place counts from here, which ranks it first.
   constexpr float kBeforeAll = -0x1p22f;
-  Vec lane{};
-  RL_UNROLL for (int i = 0; i < kLanes; ++i) lane[i] = static_cast<float>(i);
+  const Vec lane = to_floats(lane_numbers());
   for (int64_t r = 0; r < rows; ++r, x += length) {
     const float top =
         sign * fold_row(

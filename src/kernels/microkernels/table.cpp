@@ -8,6 +8,7 @@
 #include "kernels/microkernels/gemm_tile.h"
 #include "kernels/microkernels/integer_tile.h"
 #include "kernels/microkernels/interleave.h"
+#include "kernels/microkernels/narrow_weights.h"
 #include "kernels/microkernels/normalize.h"
 #include "kernels/microkernels/planar_tile.h"
 #include "kernels/microkernels/winograd_tile.h"
@@ -17,6 +18,13 @@
 #endif
 #ifdef __ARM_FEATURE_MATMUL_INT8
 #include "kernels/microkernels/matrix_tile.h"
+#endif
+#if defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+#define RL_HAS_BFLOAT16
+#include "kernels/microkernels/pair_tile.h"
+#endif
+#ifdef RUSHLIGHT_LISTS_MATRIX_UNIT
+#include "kernels/microkernels/outer_products.h"
 #endif
 
 namespace rushlight::kernels {
@@ -31,13 +39,16 @@ struct Rows {
   MicrokernelRow rows[128]{};
   size_t count = 0;
 
-  /// A function with a `target` attribute `needs` more of the CPU than the rest of its table does.
   template <auto kFunction, class F>
   constexpr void add(Operation<F> operation, ElementTypes types = {}, TileShape tile = {},
-                     Packing packing = {}, CpuFeatures needs = kBaseline) {
-    needs |= RUSHLIGHT_CPU_FEATURES;
-    rows[count++] = {operation.name, types,   needs,
-                     tile,           packing, static_cast<const void*>(&kStored<F*, kFunction>)};
+                     Packing packing = {}, uint8_t gain = 0) {
+    rows[count++] = {operation.name,
+                     types,
+                     gain,
+                     RUSHLIGHT_CPU_FEATURES,
+                     tile,
+                     packing,
+                     static_cast<const void*>(&kStored<F*, kFunction>)};
   }
 
   template <class F>
@@ -52,6 +63,11 @@ struct Rows {
 };
 
 constexpr uint16_t kTileColumns = kTileVectors * kLanes;
+constexpr bool kMultipliesFloats =
+    is_selected<steps::Conv, steps::InvertedResidual, steps::Matmul, steps::Attention, steps::Recurrence>();
+constexpr TileShape kFloatTile{kGemmRows, kTileColumns};
+/// Twice the products for each instruction, less the rounding of the inputs.
+[[maybe_unused]] constexpr uint8_t kHalfWidthGain = 7;
 
 template <class Points>
 constexpr void list_winograd(Rows& rows, ElementTypes types, uint8_t group) {
@@ -62,16 +78,28 @@ constexpr void list_winograd(Rows& rows, ElementTypes types, uint8_t group) {
   rows.add<winograd_results<Points>>(micro::kWinogradResults, types);
 }
 
+[[maybe_unused]] constexpr void list_narrow_weights(Rows& rows) {
+  using micro::floats_by;
+  if (!kIsSmallBuild || is_selected<steps::Recurrence>()) {
+    rows.add<widening_gemm<Float16Lines>>(micro::kGemm, floats_by(kFloat16), kFloatTile, {kHalfPanel, 1});
+    rows.add<widening_gemm<Bfloat16Lines>>(micro::kGemm, floats_by(kBfloat16), kFloatTile, {kPanel, 2});
+  }
+  if (kIsSmallBuild) return;
+  rows.add<widen<Float16Lines>>(micro::kWiden, floats_by(kFloat16));
+  rows.add<widen<Bfloat16Lines>>(micro::kWiden, floats_by(kBfloat16));
+  rows.add<widen<IntegerLines<8>>>(micro::kWiden, floats_by(kInt32, 8));
+  rows.add<widen<IntegerLines<4>>>(micro::kWiden, floats_by(kInt32, 4));
+#ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
+  rows.add<half_gemm>(micro::kHalfGemm, floats_by(kFloat16), {kGemmRows, kHalfPanel, kHalfDepth},
+                      {kHalfPanel, 1}, kHalfWidthGain);
+#endif
+}
+
 [[maybe_unused]] constexpr void list_floats(Rows& rows) {
   constexpr bool kConvolves = is_selected<steps::Conv, steps::InvertedResidual>();
   constexpr bool kAttends = is_selected<steps::Attention, steps::CachedAttention>();
-  if (kConvolves || is_selected<steps::Matmul, steps::Attention, steps::Recurrence>()) {
-    rows.add<gemm>(micro::kGemm, {}, {kGemmRows, kTileColumns}, {kPanel, 1});
-#ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
-    // Sums in float16 are added up in float32 after 128 products.
-    rows.add<half_gemm>(micro::kGemm, {kFloat32, kFloat16}, {kGemmRows, kHalfPanel, 128}, {kHalfPanel, 1});
-#endif
-  }
+  if (kMultipliesFloats) rows.add<float_gemm<>>(micro::kGemm, {}, {kFloatRows, kTileColumns}, {kPanel, 1});
+  if (kConvolves || is_selected<steps::Matmul, steps::Recurrence>()) list_narrow_weights(rows);
   if (kConvolves) {
     rows.add<depthwise<FloatPixels>>(micro::kDepthwise);
     rows.add<interleave_floats>(micro::kInterleave);
@@ -129,10 +157,15 @@ constexpr void list_block_gemms(Rows& rows) {
   constexpr TileShape kTile{kBlockTileRows, kBlockTileVectors * kLanes};
   rows.add<block_gemv<kBits>>(micro::kBlockGemv, micro::blocks_of(kBits), {1, kBlockPanel},
                               {kBlockPanel, kQuad});
+#ifdef __ARM_FEATURE_MATMUL_INT8
+  rows.add<block_gemm<kBits, MatrixTiles>>(micro::kBlockGemm, micro::blocks_of(kBits), kTile,
+                                           {kBlockPanel, kQuad});
+#else
   rows.add<block_gemm<kBits>>(micro::kBlockGemm, micro::blocks_of(kBits), kTile, {kBlockPanel, kQuad});
+#endif
 }
 
-constexpr void list_integer_products(Rows& rows) {
+[[maybe_unused]] constexpr void list_integer_products(Rows& rows) {
   if (is_selected<steps::IntegerConv, steps::IntegerMatmul>()) list_integer_gemms(rows);
   if (is_selected<steps::IntegerConv>()) {
     rows.add<depthwise<BytePixels>>(micro::kDepthwise, micro::kBytes);
@@ -170,11 +203,42 @@ constexpr void list_integer_products(Rows& rows) {
   if (is_selected<steps::LookUp>()) rows.add<look_up<Bytes>>(micro::kLookUp, {kUint8});
 }
 
+[[maybe_unused]] constexpr void list_bfloat16([[maybe_unused]] Rows& rows) {
+#ifdef RL_HAS_BFLOAT16
+  if (!kMultipliesFloats) return;
+  rows.add<pair_gemm>(micro::kGemm, micro::kPairs, kFloatTile, {kPanel, 2}, kHalfWidthGain);
+  rows.add<pair_rows>(micro::kPairRows);
+  rows.add<pair_lines>(micro::kPairLines);
+#endif
+}
+
+#ifdef RUSHLIGHT_LISTS_MATRIX_UNIT
+constexpr void list_matrix_unit(Rows& rows) {
+  // An instruction does the work of 64 of NEON's, but the unit is shared between cores, and slow to start.
+  constexpr uint8_t kGain = 30;
+  constexpr TileShape kTile{kOuterRows, kOuterColumns};
+  if (kMultipliesFloats) {
+    rows.add<outer_gemm<OuterProduct::kFloats>>(micro::kGemm, {}, kTile, {kPanel, 1}, kGain);
+    rows.add<outer_gemm<OuterProduct::kPairs>>(micro::kGemm, micro::kPairs, kTile, {kPanel, 2},
+                                               kGain + kHalfWidthGain);
+  }
+  if (is_selected<steps::IntegerConv, steps::IntegerMatmul>())
+    rows.add<outer_integer_gemm>(micro::kIntegerGemm, micro::kBytes, kTile, {kPanel, kQuad}, kGain);
+}
+#endif
+
 constexpr Rows kAll = [] {
   Rows rows;
+#if defined(RUSHLIGHT_LISTS_INTEGER_PRODUCTS)
   list_integer_products(rows);
-#ifndef RUSHLIGHT_ONLY_INTEGER_PRODUCTS
+#elif defined(RUSHLIGHT_LISTS_BFLOAT16)
+  list_bfloat16(rows);
+#elif defined(RUSHLIGHT_LISTS_MATRIX_UNIT)
+  list_matrix_unit(rows);
+#else
+  list_integer_products(rows);
   list_floats(rows);
+  list_bfloat16(rows);
   list_byte_rows(rows);
 #endif
   return rows;

@@ -7,7 +7,6 @@ namespace {
 
 inline constexpr int kPoints = kWinogradPoints;
 inline constexpr int kWinogradPanels = kTileVectors * kLanes > kPanel ? kTileVectors* kLanes / kPanel : 1;
-inline constexpr int64_t kLineBytes = kPanel * sizeof(float);
 
 /// Whether each of the four pixels that follow a tile's own has a fair share of the transformed `energy`.
 /// This settles nearly all tiles, and `Winograd::is_even` looks closer at the rest.

@@ -123,6 +123,16 @@ inline Sums add_small_quads(Sums sums, Sums x, Sums weights, Sums y, Sums more_w
 }
 #endif
 
+#ifdef __AVX512BF16__
+inline Vec to_pairs(Vec first, Vec second) {
+  return reinterpret_cast<Vec>(_mm512_cvtne2ps_pbh(second, first));
+}
+
+inline Vec add_pairs(Vec x, Vec weights, Vec sums) {
+  return _mm512_dpbf16_ps(sums, reinterpret_cast<__m512bh>(x), reinterpret_cast<__m512bh>(weights));
+}
+#endif
+
 /// The table is read as 128 pairs of bytes.
 inline Bytes look_up_bytes(const uint8_t* table, Bytes index) {
   using Pairs = uint16_t __attribute__((vector_size(64)));

@@ -1,6 +1,7 @@
 #pragma once
 
-// AArch64: plain NEON, or with dot products and half precision, or with products of byte matrices too.
+// AArch64: plain NEON, or with dot products and half precision, or with products of byte matrices and of
+// bfloat16 too.
 // An instruction is written out where GCC or Clang would surround its intrinsic with copies or spills.
 
 #include <arm_neon.h>
@@ -31,7 +32,29 @@ inline Vec at_most(Vec x, Vec high) { return vbslq_f32(vcgtq_f32(x, high), high,
 
 template <int kLane>
 inline Vec fma_lane(Vec x, Vec weights, Vec sums) {
-  return vfmaq_laneq_f32(sums, weights, x, kLane);
+  asm volatile("fmla %0.4s, %1.4s, %2.s[%3]" : "+w"(sums) : "w"(weights), "w"(x), "i"(kLane));
+  return sums;
+}
+
+// The compiler keeps volatile statements in their order, which is what an in-order core needs.
+
+inline Sums load_in_order(const void* row, int64_t offset) {
+  Sums x;
+  asm volatile("ldr %q0, [%1, %2]" : "=w"(x) : "r"(row), "r"(offset) : "memory");
+  return x;
+}
+
+template <int kOffset>
+inline Sums load_in_order(const void* start) {
+  Sums x;
+  asm volatile("ldr %q0, [%1, %2]" : "=w"(x) : "r"(start), "i"(kOffset) : "memory");
+  return x;
+}
+
+/// Of each byte.
+inline Sums flip_sign_in_order(Sums x) {
+  asm volatile("eor %0.16b, %0.16b, %1.16b" : "+w"(x) : "w"(vdupq_n_u8(128)));
+  return x;
 }
 
 inline Vec load_first(const float* from, int count) {
@@ -116,13 +139,18 @@ inline Sums add_quads(Sums sums, Sums x, Sums weights) {
 
 template <int kLane>
 inline Sums add_quads_lane(Sums sums, Sums x, Sums weights) {
-  return vreinterpretq_u32_s32(vsudotq_laneq_s32(vreinterpretq_s32_u32(sums), vreinterpretq_s8_u32(weights),
-                                                 vreinterpretq_u8_u32(x), kLane));
+  asm volatile("sudot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sums) : "w"(weights), "w"(x), "i"(kLane));
+  return sums;
 }
 
 /// Adds the products of two rows of eight bytes by two columns of eight signed bytes, row by row.
 inline Sums add_matrices(Sums sums, Sums rows, Sums columns) {
   asm volatile("usmmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns));
+  return sums;
+}
+
+inline Sums add_signed_matrices(Sums sums, Sums rows, Sums columns) {
+  asm volatile("smmla %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(rows), "w"(columns));
   return sums;
 }
 
@@ -143,11 +171,30 @@ inline constexpr bool kQuadsAreExact = true;
 
 template <int kLane>
 inline Sums add_quads_lane(Sums sums, Sums x, Sums weights) {
-  return vreinterpretq_u32_s32(vdotq_laneq_s32(vreinterpretq_s32_u32(sums), vreinterpretq_s8_u32(weights),
-                                               vreinterpretq_s8_u32(x), kLane));
+  asm volatile("sdot %0.4s, %1.16b, %2.4b[%3]" : "+w"(sums) : "w"(weights), "w"(x), "i"(kLane));
+  return sums;
 }
 #else
 inline constexpr bool kQuadsAreExact = false;
+
+/// `add_quads` in three stages, so that other products can fill the waits between them.
+struct QuadProduct {
+  Sums low;
+  Sums high;
+
+  /// Into every lane, and moves on.
+  static Sums load_next(const uint8_t*& row) {
+    Sums x;
+    asm volatile("ld1r {%0.4s}, [%1], 4" : "=w"(x), "+r"(row) : : "memory");
+    return x;
+  }
+  void multiply(Sums x, Sums weights) {
+    asm volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(low) : "w"(x), "w"(weights));
+    asm volatile("smull2 %0.8h, %1.16b, %2.16b" : "=w"(high) : "w"(x), "w"(weights));
+  }
+  void add_pairs() { asm volatile("addp %0.8h, %0.8h, %1.8h" : "+w"(low) : "w"(high)); }
+  void add_to(Sums& sums) const { asm volatile("sadalp %0.4s, %1.8h" : "+w"(sums) : "w"(low)); }
+};
 #endif
 #endif
 
@@ -158,6 +205,31 @@ inline Bytes look_up_bytes(const uint8_t* table, Bytes index) {
   return found;
 }
 
+#ifdef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
+inline Vec to_pairs(Vec first, Vec second) {
+  Vec pairs;
+  asm("bfcvtn %0.4h, %1.4s\nbfcvtn2 %0.8h, %2.4s" : "=&w"(pairs) : "w"(first), "w"(second));
+  return pairs;
+}
+
+inline Vec add_pairs(Vec x, Vec weights, Vec sums) {
+  asm("bfdot %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(weights), "w"(x));
+  return sums;
+}
+
+template <int kLane>
+inline Vec add_pairs_lane(Vec x, Vec weights, Vec sums) {
+  asm volatile("bfdot %0.4s, %1.8h, %2.2h[%3]" : "+w"(sums) : "w"(weights), "w"(x), "i"(kLane));
+  return sums;
+}
+
+/// Adds the products of two rows of four numbers by two columns of four, row by row.
+inline Vec add_pair_matrices(Vec sums, Vec rows, Vec columns) {
+  asm volatile("bfmmla %0.4s, %1.8h, %2.8h" : "+w"(sums) : "w"(rows), "w"(columns) : "memory");
+  return sums;
+}
+#endif
+
 #ifdef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
 using Halves = float16x8_t;
 
@@ -167,13 +239,13 @@ inline void free_low_registers() { asm volatile("" : : : "v0", "v1", "v2", "v3",
 /// Into the first four lanes.
 inline Halves narrow(Vec x) {
   Halves halves;
-  asm("fcvtn %0.4h, %1.4s" : "=w"(halves) : "w"(x));
+  asm volatile("fcvtn %0.4h, %1.4s" : "=w"(halves) : "w"(x));
   return halves;
 }
 
 template <int kLane>
 inline Halves fma_lane(Halves x, Halves weights, Halves sums) {
-  asm volatile("fmla %0.8h, %1.8h, %2.h[%3]" : "+w"(sums) : "w"(weights), "x"(x), "i"(kLane) : "memory");
+  asm volatile("fmla %0.8h, %1.8h, %2.h[%3]" : "+w"(sums) : "w"(weights), "x"(x), "i"(kLane));
   return sums;
 }
 #endif

@@ -30,6 +30,15 @@
 //
 //   insert_bytes               loads a byte for each lane, into one of its four places, which holds zero
 //
+// and, with `kByLane`:
+//
+//   load_in_order, flip_sign_in_order, fma_lane, add_quads_lane     the compiler keeps these in their order
+//
+// and, where it multiplies in bfloat16:
+//
+//   to_pairs                   rounds two vectors into one, with two neighbours in each lane
+//   add_pairs                  in each lane, adds the products of two such pairs
+//
 // All of it has internal linkage, so no build's code can stand in for another's.
 
 #include <utility>
@@ -157,6 +166,12 @@ inline void store_first_bytes(uint8_t* to, IntVec x, Count count) {
   move_few_bytes<kLanes>(bytes, to, count);
 }
 
+inline IntVec lane_numbers() {
+  IntVec lane{};
+  RL_UNROLL for (int i = 0; i < kLanes; ++i) lane[i] = i;
+  return lane;
+}
+
 /// Lets one loop body serve both whole vectors and the few lanes at the end.
 struct AllLanes {
   static constexpr int count = kLanes;  // NOLINT(readability-identifier-naming)
@@ -178,11 +193,7 @@ struct FirstLanes {
   void write(uint8_t* to, IntVec x) const { store_first_bytes(to, x, count); }
 
   /// `x` in the lanes that count, and `filler` in the others.
-  Vec or_else(Vec x, Vec filler) const {
-    IntVec lane{};
-    RL_UNROLL for (int i = 0; i < kLanes; ++i) lane[i] = i;
-    return lane < count ? x : filler;
-  }
+  Vec or_else(Vec x, Vec filler) const { return lane_numbers() < count ? x : filler; }
 };
 
 /// Calls `body(number)` for each number below `kCount`, as a constant.

@@ -94,6 +94,35 @@ bool take_varying_weight(const Node& node, Layer& layer) {
   return true;
 }
 
+constexpr steps::Flag kIsHigh{"is_high"};
+
+Values decompose_byte(const Node& node) {
+  const Value x = node.inputs[0];
+  if (!node.get(kIsHigh)) return {convert(x, DType::kUint8)};
+  // Less this, the quotient rounds down.
+  constexpr double kHalfOfByte = 127.5;
+  return {quantize(to_float(x) - (static_cast<double>(least_of(x.dtype())) + kHalfOfByte), Affine{256, 0},
+                   Levels::all_of(DType::kUint8))};
+}
+
+/// One of the two bytes of 16-bit integers, once those are made unsigned.
+constexpr Primitive kByte{.name = "byte", .decompose = decompose_byte};
+
+/// With 16-bit inputs, a layer is the sum of one over their low bytes and one over their high bytes. Those
+/// have all the microkernels.
+Value by_bytes(const Primitive& primitive, const Layer& layer, const Type& type) {
+  const Value x = layer.inputs[kX];
+  const int64_t zero_point = layer.attributes.get(steps::IntegerLayer::kXZeroPoint) - least_of(x.dtype());
+  const auto part = [&](bool is_high, const Values& inputs) {
+    return emit(
+        primitive, inputs.with(kX, emit(kByte, {x}, {DType::kUint8, x.shape()}, {{kIsHigh, is_high}})), type,
+        layer.attributes +
+            Attributes{{steps::IntegerLayer::kXZeroPoint, is_high ? zero_point / 256 : zero_point % 256}});
+  };
+  const Value low = part(false, layer.inputs.with(kBias, {}));
+  return part(true, layer.inputs.with(kResidual, low).with(kScale, layer.inputs[kScale] * 256));
+}
+
 Values make_integer_layer(const Node& node) {
   Layer layer{.attributes = node.attributes};
   if (node.is_static || node.inputs[kWeight].count().low() == 0 || !take_image(node, layer) ||
@@ -101,8 +130,24 @@ Values make_integer_layer(const Node& node) {
     return {};
   layer.inputs[kBias] = node.optional(kBias);
   layer.inputs[kScale] = layer.inputs[kScale] * layer.image_scale;
-  return {
-      emit(node.is(kConv) ? kIntegerConv : kIntegerMatmul, layer.inputs, node.outputs[0], layer.attributes)};
+  const Primitive& primitive = node.is(kConv) ? kIntegerConv : kIntegerMatmul;
+  if (size_of(layer.inputs[kX].dtype()) == 2 && size_of(layer.inputs[kWeight].dtype()) == 1 &&
+      !layer.inputs[kRowScale])
+    return {by_bytes(primitive, layer, node.outputs[0])};
+  return {emit(primitive, layer.inputs, node.outputs[0], layer.attributes)};
+}
+
+Values fold_scale(const Node& node) {
+  const Node* layer =
+      node.kind() == "mul" ? open_layer(node.inputs[0], {&kIntegerConv, &kIntegerMatmul}) : nullptr;
+  if (layer == nullptr || layer->optional(kResidual) || !unexpanded(node.inputs[1]).node().is_static)
+    return {};
+  const Value factors = as_channel_vector(node.inputs[1], layer->is(kIntegerConv) ? 1 : -1);
+  if (!factors || !compiler::holds_everywhere(abs(factors) < kInfinity)) return {};
+  const Value bias = layer->optional(kBias);
+  return {remake(
+      *layer,
+      layer->inputs.with(kScale, layer->inputs[kScale] * factors).with(kBias, bias ? bias * factors : bias))};
 }
 
 Values give_integers(const Node& node) {
@@ -144,6 +189,7 @@ Values take_table(const Node& node) {
 List<Rule> layer_rules() {
   return {{"convolve integers", &kConv, make_integer_layer},
           {"multiply matrices of integers", &kMatmul, make_integer_layer},
+          {"fold a scale into an integer layer", &kBinary, fold_scale},
           {"let a layer give integers", &kQuantize, give_integers},
           {"let a layer look its results up", &kLookUp, take_table}};
 }

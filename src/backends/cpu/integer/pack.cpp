@@ -7,10 +7,9 @@
 namespace rushlight::cpu {
 namespace {
 
+using steps::kNibbleOffset;
 using steps::kPanel;
 using steps::kQuad;
-
-constexpr int32_t kNibbleOffset = 8;
 
 /// The weights in rows, each of one output and one tap.
 struct Rows {
