@@ -15,12 +15,17 @@ from bench.engines import ENGINES
 from bench.engines.rushlight import Rushlight
 from bench.models import MODELS
 from bench.report import contests, describe_machine, markdown
-from bench.workload import INT8, Workload
+from bench.workload import BF16, DA8W8, INT8, TOLERANCES, Workload
 
 NAMES = [*MODELS, *(name + INT8 for name in ("mobilenet_v2", "resnet18", "resnet50"))]
+TRANSFORMERS = [name + DA8W8 for name in ("minilm", "dinov2_small")]
 DEFAULT = [name for name in NAMES if name not in ("squeezenet", "regnet", "fbnet")]
 WIDE = [*wide.NAMES, *(name + INT8 for name in wide.QUANTIZED)]
+IN_BF16 = [name + BF16 for name in wide.NAMES]
+KNOWN = NAMES + WIDE + TRANSFORMERS + IN_BF16
 SETS = {
+    "bf16": IN_BF16,
+    "da8w8": TRANSFORMERS,
     "wide": WIDE,
     "tuned": [name for name in WIDE if Workload(name).model not in wide.HELD_OUT],
     "held-out": [name for name in WIDE if Workload(name).model in wide.HELD_OUT],
@@ -41,8 +46,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them, as SVG or PNG")
     options = parser.parse_args()
     options.models = [name for given in options.models for name in SETS.get(given, [given])]
-    if unknown := [name for name in options.models if name not in NAMES + WIDE]:
-        parser.error(f"no model named {', '.join(unknown)}; choose from {', '.join(NAMES + WIDE)}")
+    if unknown := [name for name in options.models if name not in KNOWN]:
+        parser.error(f"no model named {', '.join(unknown)}; choose from {', '.join(KNOWN)}")
     if min(options.rounds, *options.threads) < 1:
         parser.error("--rounds and --threads must be at least 1")
     return options
@@ -54,6 +59,10 @@ def wrong_models(results: list[Result]) -> list[str]:
     for ours, peers in contests(results):
         if ours.model in WIDE and Workload(ours.model).is_int8:
             limits[ours.model] = MOST_ERROR_RATIO * min(peer.run.error for peer in peers)
+        # A peer's error of float32's size means that this CPU has no bfloat16.
+        errors = [peer.run.error for peer in peers if peer.run.error > TOLERANCES[""]]
+        if ours.model in IN_BF16 and errors:
+            limits[ours.model] = min(errors)
     own = [result for result in results if result.engine == Rushlight.name]
     return sorted({result.model for result in own if not result.run.error <= limits[result.model]})
 

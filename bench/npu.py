@@ -25,7 +25,7 @@ SAMPLES = 4
 
 def rushlight(workload: Workload, specification: str, file: Path) -> float:
     """Writes the TOSA file, and returns the seconds from the exported program to there."""
-    np.save(samples := file.with_suffix(".npy"), np.load(workload.calibration)[:SAMPLES])
+    np.save(samples := file.with_suffix(".npy"), [x for (x,) in workload.samples()[:SAMPLES]])
     options = ["--target", f"tosa:{specification}", "--quantize", "int8", "--calibration", str(samples)]
     # ExecuTorch has no accuracy guard, and the weights are random.
     options += ["--least-cosine", "0"]
@@ -46,7 +46,7 @@ def executorch(workload: Workload, specification: str, file: Path) -> float:
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
     module = torch.export.load(workload.pt2).module(check_guards=False)
-    samples = torch.from_numpy(np.load(workload.calibration)[:SAMPLES])
+    samples = torch.from_numpy(np.stack([x for (x,) in workload.samples()[:SAMPLES]]))
     start = time.perf_counter()
     target = TosaCompileSpec(specification)
     prepared = prepare_pt2e(module, TOSAQuantizer(target).set_global(get_symmetric_quantization_config()))

@@ -11,7 +11,7 @@ from bench import wide
 from bench.contest import Result
 from bench.engines.engine import Engine
 from bench.engines.rushlight import Rushlight
-from bench.workload import Workload
+from bench.workload import BF16, Workload
 
 FIGURES: dict[str, Callable[[Result], float]] = {
     "Latency, ms": lambda result: result.run.latency_seconds * 1e3,
@@ -84,7 +84,11 @@ def _means(results: list[Result]) -> str:
     groups: dict[str, dict[str, float]] = {}
     for ours, peers in contests(results):
         workload = Workload(ours.model)
-        name = "int8" if workload.is_int8 else "float32"
+        name = workload.form[1:] or "float32"
+        if workload.form == BF16:
+            for peer in peers:
+                groups.setdefault(f"{name}, over {peer.engine}", {})[ours.model] = speed_up(ours, [peer])
+            continue
         for group in [name, f"{name}, held out"] if workload.model in wide.HELD_OUT else [name]:
             groups.setdefault(group, {})[ours.model] = speed_up(ours, peers)
     rows = []

@@ -14,7 +14,10 @@ from bench import wide
 Array = NDArray[Any]
 
 CACHE = Path(__file__).resolve().parents[1] / "build" / "bench"
-INT8 = "_int8"  # Ends the name of a model of one input that is to be quantized.
+# These end the name of a model that is to be in another form than float32.
+INT8, DA8W8, BF16 = "_int8", "_da8w8", "_bf16"
+# For `error_of`. That of da8w8 is a cosine of 0.99.
+TOLERANCES = {"": 1e-4, INT8: 0.1, DA8W8: 0.141, BF16: 0.1}
 CALIBRATION_SAMPLES = 32
 
 
@@ -27,17 +30,24 @@ class Workload:
     name: str
 
     @property
+    def form(self) -> str:
+        return max((ending for ending in TOLERANCES if self.name.endswith(ending)), key=len)
+
+    @property
     def is_int8(self) -> bool:
-        return self.name.endswith(INT8)
+        return self.form == INT8
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.form in (INT8, DA8W8)
 
     @property
     def tolerance(self) -> float:
-        """For `error_of`."""
-        return 0.1 if self.is_int8 else 1e-4
+        return TOLERANCES[self.form]
 
     @property
     def model(self) -> str:
-        return self.name.removesuffix(INT8)
+        return self.name.removesuffix(self.form)
 
     @property
     def varies(self) -> bool:
@@ -59,8 +69,12 @@ class Workload:
 
     @property
     def calibration(self) -> Path:
-        """Samples of the one input, along an axis of their own."""
-        return self.folder / "calibration.npy"
+        """For each input, its samples along an axis of their own."""
+        return self.folder / "calibration.npz"
+
+    def samples(self) -> list[tuple[Array, ...]]:
+        with np.load(self.calibration) as arrays:
+            return list(zip(*arrays.values(), strict=True))
 
     def inputs(self) -> list[Array]:
         with np.load(self.exported / "inputs.npz") as arrays:
@@ -95,7 +109,7 @@ class Workload:
         expected = self._facts()["expected"]
         if output.shape != expected.shape or not np.isfinite(output).all():
             return float("inf")
-        order = 2 if self.is_int8 else np.inf
+        order = 2 if self.is_quantized else np.inf
         return float(
             np.linalg.norm((output - expected).ravel(), order) / np.linalg.norm(expected.ravel(), order)
         )
@@ -112,14 +126,17 @@ class Workload:
         self.folder.mkdir(parents=True, exist_ok=True)
         if not (self.exported / "facts.npz").exists():
             self._export_model()
-        if self.is_int8 and not self.calibration.exists():
+        if self.is_quantized and not self.calibration.exists():
             import torch
 
             from bench.weights import signal
 
+            def like(x: Array) -> Any:
+                return signal(*x.shape) if x.dtype.kind == "f" else torch.randint(x.min(), x.max() + 1, x.shape)
+
             torch.manual_seed(1)
-            shape = self.inputs()[0].shape
-            np.save(self.calibration, [signal(*shape) for _ in range(CALIBRATION_SAMPLES // shape[0])])
+            count = CALIBRATION_SAMPLES // len(self.inputs()[0])
+            np.savez(self.calibration, *([like(x) for _ in range(count)] for x in self.inputs()))
 
     def _export_model(self) -> None:
         import torch

@@ -8,16 +8,19 @@ from bench.engines.executorch import ExecuTorch, ExecuTorchChannelsLast
 from bench.engines.litert import LiteRt, LiteRtChannelsLast
 from bench.engines.ncnn import Ncnn
 from bench.engines.onnxruntime import OnnxRuntime, OnnxRuntimeFusedAttention
-from bench.engines.openvino import OpenVino
-from bench.engines.rushlight import Rushlight
+from bench.engines.openvino import OpenVino, OpenVinoAlone, OpenVinoDynamic
+from bench.engines.rushlight import InFloat32, Rushlight
 
 ENGINES: list[Engine] = [
     Rushlight(),
+    InFloat32(),
     ExecuTorch(),
     ExecuTorchChannelsLast(),
     OnnxRuntime(),
     OnnxRuntimeFusedAttention(),
     OpenVino(),
+    OpenVinoAlone(),
+    OpenVinoDynamic(),
     LiteRt(),
     LiteRtChannelsLast(),
     Ncnn(),

@@ -2,8 +2,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bench.engines.engine import CompileCost, Engine, Run
 from bench.workload import Array, Workload
 
@@ -26,12 +24,12 @@ class ExecuTorch(Engine):
         return torch.export.load(workload.pt2)
 
     @staticmethod
-    def quantized(program: Any, samples: list[tuple[Any, ...]]) -> Any:
+    def quantized(program: Any, samples: list[tuple[Any, ...]], is_dynamic: bool = False) -> Any:
         import torch
         from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as xnnpack
         from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 
-        per_channel = xnnpack.get_symmetric_quantization_config(is_per_channel=True)
+        per_channel = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=is_dynamic)
         prepared = prepare_pt2e(program.module(), xnnpack.XNNPACKQuantizer().set_global(per_channel))
         with torch.no_grad():
             for sample in samples:
@@ -44,10 +42,9 @@ class ExecuTorch(Engine):
 
         program = self.exported(workload)
         start = time.perf_counter()
-        if workload.is_int8:
-            program = self.quantized(
-                program, [(self.convert(sample),) for sample in np.load(workload.calibration)]
-            )
+        if workload.is_quantized:
+            samples = [tuple(map(self.convert, sample)) for sample in workload.samples()]
+            program = self.quantized(program, samples, not workload.is_int8)
         lowered = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()] * self.with_xnnpack)
         file.write_bytes(lowered.to_executorch().buffer)
         return CompileCost(time.perf_counter() - start)
@@ -66,7 +63,7 @@ class ExecuTorchChannelsLast(ExecuTorch):
     setting = "channels-last"
 
     def suits(self, workload: Workload) -> bool:
-        return workload.takes_images() and not workload.varies
+        return super().suits(workload) and workload.takes_images() and not workload.varies
 
     def convert(self, array: Array) -> Any:
         import torch
@@ -86,4 +83,4 @@ class ExecuTorchAlone(ExecuTorch):
     with_xnnpack = False
 
     def suits(self, workload: Workload) -> bool:
-        return not workload.is_int8
+        return not workload.form

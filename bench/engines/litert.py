@@ -5,18 +5,22 @@ from typing import Any
 import numpy as np
 
 from bench.engines.engine import CompileCost, Engine, Run
-from bench.workload import CACHE, Array, Workload
+from bench.workload import CACHE, DA8W8, Array, Workload
 
 # The converter wants an older PyTorch, so `make bench` gives it an environment of its own.
 CONVERTER = CACHE / "litert-torch" / "bin" / "python"
 SCRIPT = """
-import sys, time, numpy, torch, litert_torch
-program, inputs, file, setting = sys.argv[1:]
+import os, sys, time, numpy, torch, litert_torch
+program, inputs, file, setting, form = sys.argv[1:]
 module, args = torch.export.load(program).module(), tuple(map(torch.from_numpy, numpy.load(inputs).values()))
 if setting == "channels-last":
     module, args = litert_torch.to_channel_last_io(module, args=[0]), (args[0].permute(0, 2, 3, 1),)
 start = time.perf_counter()
 litert_torch.convert(module, args).export(file)
+if form:
+    from ai_edge_quantizer import quantizer, recipe
+    quantizer.Quantizer(file, recipe.dynamic_wi8_afp32()).quantize().export_model(file + ".8")
+    os.replace(file + ".8", file)
 print(time.perf_counter() - start)
 """
 
@@ -28,11 +32,11 @@ class LiteRt(Engine):
     runtime_module = "ai_edge_litert.interpreter"
 
     def suits(self, workload: Workload) -> bool:
-        return not workload.is_int8 and not workload.varies
+        return workload.form in ("", DA8W8) and not workload.varies
 
     def compile(self, workload: Workload, file: Path) -> CompileCost:
-        arguments = [workload.pt2, workload.exported / "inputs.npz", file]
-        printed = subprocess.check_output([CONVERTER, "-c", SCRIPT, *arguments, self.setting], text=True)
+        arguments = [workload.pt2, workload.exported / "inputs.npz", file, self.setting, workload.form]
+        printed = subprocess.check_output([CONVERTER, "-c", SCRIPT, *arguments], text=True)
         return CompileCost(float(printed.split()[-1]))
 
     def load(self, file: Path, threads: int) -> Run:

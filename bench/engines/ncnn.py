@@ -15,7 +15,7 @@ class Ncnn(Engine):
 
     def suits(self, workload: Workload) -> bool:
         is_one_image = workload.takes_images() and [len(x) for x in workload.inputs()] == [1]
-        return is_one_image and not (workload.is_int8 or workload.varies or workload.uses("attention"))
+        return is_one_image and not (workload.form or workload.varies or workload.uses("attention"))
 
     def convert(self, array: Array) -> Any:
         import ncnn

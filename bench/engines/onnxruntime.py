@@ -3,8 +3,6 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
-
 from bench.engines.engine import CompileCost, Engine, Run
 from bench.workload import Array, Workload, versions_key
 
@@ -38,25 +36,36 @@ class OnnxRuntime(Engine):
         source, seconds = onnx_file(workload, self.opset)
         start = time.perf_counter()
         if workload.is_int8:
-            self._quantize(source, file, np.load(workload.calibration))
+            self._quantize(source, file, workload.samples())
+        elif workload.is_quantized:
+            self._quantize_dynamically(source, file)
         else:
             file.unlink(missing_ok=True)
             file.hardlink_to(source)
         return CompileCost(seconds + time.perf_counter() - start)
 
     @staticmethod
-    def _quantize(source: Path, file: Path, samples: Array) -> None:
+    def _quantize(source: Path, file: Path, samples: list[tuple[Array, ...]]) -> None:
         """With 7-bit weights, because its fastest kernels on x86 would saturate on more."""
         import onnxruntime
         from onnxruntime import quantization
 
         name = onnxruntime.InferenceSession(source).get_inputs()[0].name
-        feeds = ({name: sample} for sample in samples)
+        feeds = ({name: sample} for (sample,) in samples)
         reader = SimpleNamespace(get_next=lambda: next(feeds, None))
         unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(
             source, file, reader, per_channel=True, reduce_range=True, activation_type=unsigned
         )
+
+    @staticmethod
+    def _quantize_dynamically(source: Path, file: Path) -> None:
+        from onnxruntime import quantization
+
+        prepared = file.with_suffix(".prepared")
+        quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+        quantization.quantize_dynamic(prepared, file, ["MatMul", "Gemm"], per_channel=True, reduce_range=True)
+        prepared.unlink()
 
     def load(self, file: Path, threads: int) -> Run:
         import onnxruntime
@@ -73,4 +82,4 @@ class OnnxRuntimeFusedAttention(OnnxRuntime):
     opset = 23  # The first with an Attention operator.
 
     def suits(self, workload: Workload) -> bool:
-        return workload.uses("scaled_dot_product_attention")
+        return super().suits(workload) and workload.uses("scaled_dot_product_attention")

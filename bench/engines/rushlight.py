@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bench import wide
 from bench.engines.engine import CompileCost, Engine, Run
-from bench.workload import Workload
+from bench.workload import BF16, Workload
 
 
 class Rushlight(Engine):
@@ -13,11 +13,16 @@ class Rushlight(Engine):
     packages = ()
     runtime_module = "rushlight"
 
+    def suits(self, workload: Workload) -> bool:
+        return True
+
     def arguments(self, workload: Workload) -> list[str]:
-        quantize = ["--quantize", "int8", "--calibration", str(workload.calibration)]
-        if workload.model in wide.NAMES:
-            quantize += ["--least-cosine", "0"]  # The guard has nothing to protect in random weights.
-        return [str(workload.pt2), *(quantize if workload.is_int8 else [])]
+        options = ["--precision", "bf16"] if workload.form == BF16 else []
+        if workload.is_quantized:
+            options = ["--quantize", workload.form[1:], "--calibration", str(workload.calibration)]
+        if options and workload.model in wide.NAMES:
+            options += ["--least-cosine", "0"]  # The guard has nothing to protect in random weights.
+        return [str(workload.pt2), *options]
 
     def compile(self, workload: Workload, file: Path) -> CompileCost:
         # GNU time reads the peak: that of our own child would start at this interpreter's size.
@@ -32,6 +37,19 @@ class Rushlight(Engine):
 
         net = rushlight.load(file, threads=threads)
         return lambda inputs: net(*inputs)
+
+
+class InFloat32(Rushlight):
+    """No model should be slower in bfloat16 than this."""
+
+    name = "rushlight in float32"
+    setting = "float32"
+
+    def suits(self, workload: Workload) -> bool:
+        return workload.form == BF16
+
+    def arguments(self, workload: Workload) -> list[str]:
+        return [str(workload.pt2)]
 
 
 class Imported(Rushlight):

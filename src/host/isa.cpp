@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "kernels/microkernel_operations.h"
 #include "os/platform.h"
 
 // cmake/microkernels.cmake defines RUSHLIGHT_INSTRUCTION_SETS as RL_ISA(name, base) for each.
@@ -29,11 +28,9 @@ kernels::CpuFeatures features_of(const os::CpuFeatures& cpu) {
 Isa::Isa(std::string_view name, kernels::MicrokernelTable own, kernels::CpuFeatures cpu,
          kernels::MicrokernelTable base)
     : name(name), built(own.rows.begin(), own.rows.end()) {
-  const bool has_integers = own.find_row(kernels::micro::kDepthwise.name, kernels::micro::kBytes) != nullptr;
+  std::erase_if(built, [](const kernels::MicrokernelRow& row) { return row.function == nullptr; });
   for (kernels::MicrokernelRow row : base.rows) {
-    if ((has_integers && row.types.weights == DType::kInt8) ||
-        own.find_row(row.operation, row.types) != nullptr)
-      continue;
+    if (own.find_row(row.operation, row.types) != nullptr) continue;
     if (!own.rows.empty()) row.needs |= own.rows[0].needs;
     built.push_back(row);
   }

@@ -9,7 +9,8 @@ namespace rushlight::host {
 
 /// One build of the microkernels, or "generic": the plain loops that those are tested against.
 struct Isa {
-  /// It takes the rows of `base` that `own` lacks. If it has all its own products of integers, it takes none.
+  /// It takes the rows of `base` that `own` lacks. A row of `own` with no function only keeps that of `base`
+  /// out.
   Isa(std::string_view name, kernels::MicrokernelTable own, kernels::CpuFeatures cpu,
       kernels::MicrokernelTable base = {});
 

@@ -57,11 +57,8 @@ template <class From, class To>
 void convert_span(StridedSpan from, StridedSpan to, int64_t count) {
   const auto* x = reinterpret_cast<const From*>(from.data);
   auto* y = reinterpret_cast<To*>(to.data);
-  if (from.stride == 1 && to.stride == 1) {
-    for (int64_t i = 0; i < count; ++i) y[i] = convert<To>(x[i]);
-  } else {
-    for (int64_t i = 0; i < count; ++i) y[i * to.stride] = convert<To>(x[i * from.stride]);
-  }
+  // The compiler adds a vectorized form for strides of 1.
+  for (int64_t i = 0; i < count; ++i) y[i * to.stride] = convert<To>(x[i * from.stride]);
 }
 
 /// Through a wide type, so that there is code for each type and not for each pair.

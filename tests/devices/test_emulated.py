@@ -128,7 +128,7 @@ def replay_through_simde(isa, cases, folder, monkeypatch):
     """Such a build is linked in the place of the portable one."""
     source, built = BUILD.parent / "src", BUILD / "develop"
     flags = ["-std=c++20", "-O1", "-ffp-contract=off", "-Wno-psabi", *["-DWITH_VNNI"] * ("vnni" in isa)]
-    flags += ["-DWITH_VNNI", "-D__AVX512BF16__"] * ("bf16" in isa)
+    flags += ["-DWITH_VNNI", "-DWITH_BF16"] * ("bf16" in isa)
     flags += [f"-I{path}" for path in (Path(__file__).parent / "simde", source, BUILD.parent / "include")]
     flags += [
         f'-DRUSHLIGHT_SIMD_HEADER="kernels/simd/{X86_WRAPPERS[isa]}.h"',

@@ -70,8 +70,8 @@ bool suits_float16(Value weights) {
 int64_t constant_block(Value x, int64_t block) {
   const int64_t depth = x.size(1).constant();
   if (literal_of(x) || depth == 1) return block;
-  const Bytes changes =
-      compiler::evaluate(sum(not_equal(slice(x, 1, 1, depth - 1), slice(x, 1, 0, depth - 1)), {0}));
+  const Bytes changes = compiler::evaluate(
+      to_index(reduce("max", not_equal(slice(x, 1, 1, depth - 1), slice(x, 1, 0, depth - 1)), {0})));
   for (int64_t k = 1; const int64_t count : compiler::elements_of<int64_t>(changes)) {
     if (count != 0) block = std::gcd(block, k);
     ++k;

@@ -66,11 +66,13 @@ Values drop_rounding(const Node& node) {
   return {widened(node.inputs[0])};
 }
 
-/// Past whatever only moves or picks elements, until it meets a widening.
+/// Past whatever only moves or picks elements, as all arithmetic does that the importer left in 16 bits.
 Values round_later(const Node& node) {
   const bool moves = (node.primitive->role == Role::kView && !node.is(kBitcast)) || node.is(kConcat) ||
-                     node.is(kPad) || node.is(kGather) || node.is(kSelect);
-  if (!moves || node.is_static || !has_half_result(node) || !is_marked(node)) return {};
+                     node.is(kPad) || node.is(kGather) || node.is(kUnary) || node.is(kBinary) ||
+                     node.is(kSelect) || node.is(kReduce) || node.is(kPool);
+  if (!moves || node.is_static || node.outputs.size() != 1 || !has_half_result(node) || !is_marked(node))
+    return {};
   const bool is_table = is_layer(node) && node.inputs[0].node().is_static;
   if (!is_table && std::ranges::none_of(node.inputs, [](Value x) { return bool(unrounded(x)); })) return {};
   const Type& type = node.outputs[0];

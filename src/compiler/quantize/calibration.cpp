@@ -127,11 +127,11 @@ Observations calibrate(const Job& job, Trial& trial, int64_t index, const Taps& 
       seen.statistics.tensors[job.calls.outline.tensors[tap].name] = calibrator.entry_of(tap);
   }
   for (const auto& [tensor, observer] : calibrator.channels) {
-    List<float> gains = observer.gains(false);
-    if (const List<float> deeper = observer.gains(true);
-        !deeper.empty() && is_for_depthwise(job.calls, tensor))
-      gains = deeper;
-    if (!gains.empty()) seen.statistics.tensors[job.calls.outline.tensors[tensor].name].gains = gains;
+    const std::string& name = job.calls.outline.tensors[tensor].name;
+    Statistics::Entry entry =
+        seen.statistics.tensors.contains(name) ? seen.statistics.tensors.at(name) : Statistics::Entry();
+    observer.choose_gains(entry);
+    if (!entry.gains.empty()) seen.statistics.tensors[name] = entry;
   }
   if (job.annotations.groups.empty()) return std::move(seen);
   for (const auto& [tensor, reason] : variation.obstacles(job, seen.observers))

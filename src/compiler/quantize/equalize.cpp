@@ -14,12 +14,24 @@ constexpr double kLeastBenefit = 1.5;
 /// the samples took any channel than the other half.
 constexpr float kLeastHeadroom = 2;
 constexpr float kMostGain = 256;
+constexpr float kShortSide = 0.125;
 
 Value vector_of(const List<float>& numbers) { return constant(numbers, DType::kFloat32, {numbers.size()}); }
 
+/// For each input channel. A depthwise filter has a scale of its own, and counts as none.
+Value largest_weights(const Node& layer) {
+  const Value weight = abs(layer.inputs[steps::Layer::kWeight]);
+  if (layer.is(kMatmul)) return reduce("max", weight, {1});
+  const Size groups = layer.size(steps::Conv::kGroups);
+  if (weight.size(1) == 1) return full({groups}, 0, DType::kFloat32);
+  const Shape shape{groups, floor_div(weight.size(0), groups), weight.size(1),
+                    product(weight.shape().from(2))};
+  return flatten(reduce("max", reshape(weight, shape), {1, 3}));
+}
+
 const Node* clamp_behind(Value x) {
   const Node* clamp = of_kind(kUnary, "clamp", x);
-  return clamp != nullptr && clamp->get(steps::Unary::kAlpha) <= 0 && clamp->get(steps::Unary::kBeta) >= 0
+  return clamp != nullptr && clamp->get(steps::Unary::kAlpha) == 0 && clamp->get(steps::Unary::kBeta) > 0
              ? clamp
              : nullptr;
 }
@@ -35,30 +47,37 @@ std::optional<int64_t> equalized_axis(const Node& node, Value x) {
 }
 
 void add_channel_taps(Graph& graph, const Calls& calls, Taps& taps) {
-  // Those of branches and loops are left as they are.
+  std::map<int64_t, std::pair<int64_t, Value>> weights_by_tensor;
+  // Layers in branches and loops are left as they are.
   for (auto position = graph.body.nodes.begin(); position != graph.body.nodes.end(); ++position) {
     const Value x = position->optional(steps::Layer::kX);
     const std::optional<int64_t> tensor = calls.find(x);
     const std::optional<int64_t> axis = tensor ? equalized_axis(*position, x) : std::nullopt;
-    if (!axis || x.count().low() == 0 || taps.contains(kByChannel + *tensor)) continue;
+    if (!axis || x.count().low() == 0) continue;
+    auto& [first_axis, weights] = weights_by_tensor.try_emplace(*tensor, *axis, Value()).first->second;
+    if (first_axis != *axis) continue;
     const Cursor cursor(graph, graph.body, position, position->origin);
+    weights = weights ? maximum(weights, largest_weights(*position)) : largest_weights(*position);
     const Ints others = all_axes(x).without(*axis);
-    taps[kByChannel + *tensor] = concat({reduce("min", x, others), reduce("max", x, others)}, 0);
+    taps[kByChannel + *tensor] = concat({reduce("min", x, others), reduce("max", x, others), weights}, 0);
   }
 }
 
-void ChannelObserver::observe(std::span<const float> extremes, int64_t sample) {
-  const int64_t count = std::ssize(extremes) / 2;
+void ChannelObserver::observe(std::span<const float> tap, int64_t sample) {
+  const int64_t count = std::ssize(tap) / 3;
   List<Range>& ranges = halves_[sample % 2];
   ranges.resize(count);
-  for (int64_t i = 0; i < count; ++i) ranges[i] = ranges[i].with({extremes[i], extremes[count + i]});
+  for (int64_t i = 0; i < count; ++i) ranges[i] = ranges[i].with({tap[i], tap[count + i]});
+  weights_.assign(tap.end() - count, tap.end());
 }
 
-List<float> ChannelObserver::gains(bool is_for_depthwise) const {
-  if (halves_[0].empty() || halves_[1].empty()) return {};
+void ChannelObserver::choose_gains(Statistics::Entry& entry) const {
+  if (halves_[0].empty() || halves_[1].empty() || !entry.obstacle.empty()) return;
   Range whole;
   for (const Range& range : halves_[0] + halves_[1]) whole = whole.with(range);
-  if (!std::isnormal(whole.span())) return {};
+  if (!std::isnormal(whole.span())) return;
+  // Every channel of a GELU or a SiLU reaches the same small negative number.
+  whole.least = std::min(whole.least, -whole.greatest * kShortSide);
   // How much of the whole range a channel takes, on the side where it takes more.
   const auto share_of = [&](Range range) {
     return std::max(range.least < 0 ? range.least / whole.least : 0,
@@ -68,6 +87,7 @@ List<float> ChannelObserver::gains(bool is_for_depthwise) const {
   const List<float> odd = halves_[1].map(share_of);
   List<float> shares = range(0, even.size()).map([&](int64_t i) { return std::max(even[i], odd[i]); });
 
+  const bool is_for_depthwise = std::ranges::max(weights_) == 0;
   // A channel that has shown little so far may yet be as wide as the others.
   List<float> sorted = shares;
   std::ranges::sort(sorted);
@@ -77,23 +97,21 @@ List<float> ChannelObserver::gains(bool is_for_depthwise) const {
     shares[i] = std::max(shares[i], least);
     headroom = std::max(headroom, shares[i] / std::max(std::min(even[i], odd[i]), least));
   }
-  // Weights that share a scale across channels take half of the difficulty. A depthwise filter has its own.
-  const List<float> gains = shares.map([&](float share) {
-    const float gain = std::min(1 / (share * headroom), is_for_depthwise ? kMostGain : 1 / std::sqrt(share));
+  // Weights that share a scale take half of the difficulty.
+  float hardest = 0;
+  for (int64_t i = 0; i < shares.size(); ++i) hardest = std::max(hardest, shares[i] * weights_[i]);
+  const List<float> gains = range(0, shares.size()).map([&](int64_t i) {
+    float gain = 1 / (shares[i] * headroom);
+    if (std::isnormal(hardest)) gain = std::min(gain, std::sqrt(weights_[i] / shares[i] / hardest));
     return std::max(std::floor(4 * gain) / 4, 1.0f);
   });
-  return benefit_of(gains) >= kLeastBenefit ? gains : List<float>();
-}
-
-bool is_for_depthwise(const Calls& calls, int64_t tensor) {
-  for (int64_t call = 0; call < calls.nodes.size(); ++call) {
-    if (!calls.outline.calls[call].inputs.contains(tensor)) continue;
-    for (const Node* node : calls.nodes[call]) {
-      if (equalized_axis(*node, calls.values[tensor]) && !(node->is(kConv) && is_depthwise(*node)))
-        return false;
-    }
+  if (benefit_of(gains) < kLeastBenefit) return;
+  entry.gains = gains;
+  for (auto& [bits, range] : entry.ranges) {
+    for (int64_t i = 0; i < gains.size(); ++i)
+      range.least = std::min(
+          range.least, std::max(halves_[0][i].with(halves_[1][i]).least * gains[i] * headroom, whole.least));
   }
-  return true;
 }
 
 double benefit_of(const List<float>& gains) {

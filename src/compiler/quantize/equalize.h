@@ -19,24 +19,22 @@ inline bool suits_gains(const Format& format) {
 /// The axis of `x` that a layer sums over, if the node is one whose weights can take the gains of `x`.
 std::optional<int64_t> equalized_axis(const ir::Node& node, ir::Value x);
 
-/// Adds a tap from `kByChannel` on for each tensor that such layers read.
+/// Adds a tap from `kByChannel` on for each tensor that such layers read. It has the least of each channel,
+/// the greatest, and the largest weight that shares a scale with other channels'.
 void add_channel_taps(ir::Graph& graph, const Calls& calls, Taps& taps);
 
 /// Watches such a tap.
 class ChannelObserver {
  public:
-  /// `extremes` has the least of each channel, and then the greatest.
-  void observe(std::span<const float> extremes, int64_t sample);
-  /// None is under 1, and they leave the range of the whole as it is. There are none if they would gain
-  /// little.
-  List<float> gains(bool is_for_depthwise) const;
+  void observe(std::span<const float> tap, int64_t sample);
+  /// Gives the tensor's entry gains, unless they would help little. None is under 1, and they leave its range
+  /// as it is, but for a short negative side.
+  void choose_gains(Statistics::Entry& entry) const;
 
  private:
   std::array<List<Range>, 2> halves_;  ///< Of the even samples, and of the odd ones.
+  List<float> weights_;
 };
-
-/// Whether only depthwise convolutions multiply by this tensor.
-bool is_for_depthwise(const Calls& calls, int64_t tensor);
 
 /// By how much the gains lower the rounding error of a sum over the channels.
 double benefit_of(const List<float>& gains);

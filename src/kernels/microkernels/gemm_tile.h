@@ -86,14 +86,12 @@ struct FloatProducts {
 struct PanelWalk {
   const float* weights;
   int64_t panel_stride;
-  uintptr_t upcoming;
-  int64_t step;
+  Prefetcher upcoming;
 
   explicit PanelWalk(const GemmTile& tile)
       : weights(static_cast<const float*>(tile.weights)),
         panel_stride(tile.panel_stride),
-        upcoming(address_of(tile.prefetch)),
-        step(tile.prefetch_step) {}
+        upcoming{address_of(tile.prefetch), static_cast<uintptr_t>(tile.prefetch_step)} {}
 
   const float* vector(int64_t number) const {
     return weights + number * kLanes / kPanel * panel_stride + number * kLanes % kPanel;
@@ -106,17 +104,8 @@ struct PanelWalk {
       if (int64_t{v} * kLanes % kPanel == 0) prefetch<1>(address_of(vector(v)) + kAheadBytes);
     }
     // One row uses weights as fast as memory gives them.
-    if (kRows > 1) prefetch<2>(upcoming);
-    upcoming += step;
+    if (kRows > 1) upcoming.advance();
     weights += kPanel;
-  }
-
-  /// Past a line for each lane.
-  template <int kRows>
-  [[gnu::always_inline]] void advance_by_lanes() {
-    if (kRows > 1) prefetch<2>(upcoming);
-    upcoming += kLanes * step;
-    weights += kLanes * kPanel;
   }
 };
 
@@ -146,12 +135,11 @@ void gemm_tile(const GemmTile& tile) {
       const auto multiply = [&](auto lane, int r, int v, Vec x, Sums columns) __attribute__((always_inline)) {
         sums[r][v] = Products::template add_lane<lane>(x, reinterpret_cast<Vec>(columns), sums[r][v]);
       };
-      for (k *= kWordBytes; k <= -kLanes * kWordBytes; k += kLanes * kWordBytes) {
-        multiply_by_lanes<kVectors>(
-            rows, k, walk.weights, [](Sums x) { return reinterpret_cast<Vec>(x); }, multiply);
-        walk.advance_by_lanes<kRows>();
-      }
-      k /= kWordBytes;
+      k = multiply_by_lanes<kVectors>(
+              rows, tile.depth * kWordBytes, walk.weights, walk.upcoming,
+              [](Sums x) { return reinterpret_cast<Vec>(x); }, multiply) /
+          -kWordBytes;
+      walk.weights += (tile.depth + k) * kPanel;
       if (k == 0) continue;
     }
     do {

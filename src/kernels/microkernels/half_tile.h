@@ -40,14 +40,12 @@ void half_tile(const GemmTile& tile) {
         __attribute__((always_inline)) {
       sums[r][v] = fma_lane<lane>(x, reinterpret_cast<Halves>(columns), sums[r][v]);
     };
-    int64_t k = -tile.depth * kWordBytes;
-    for (; k <= -kLanes * kWordBytes; k += kLanes * kWordBytes) {
-      free_low_registers();
-      multiply_by_lanes<kHalfVectors>(
-          rows, k, walk.weights, [](Sums x) { return narrow(reinterpret_cast<Vec>(x)); }, multiply);
-      walk.advance_by_lanes<kRows>();
-    }
-    for (k /= kWordBytes; k != 0; ++k) {
+    const auto prepare = [](Sums x) { return narrow(reinterpret_cast<Vec>(x)); };
+    free_low_registers();
+    int64_t k = multiply_by_lanes<kHalfVectors>(rows, tile.depth * kWordBytes, walk.weights, walk.upcoming,
+                                                prepare, multiply) /
+                -kWordBytes;
+    for (walk.weights += (tile.depth + k) * kPanel; k != 0; ++k) {
       RL_UNROLL for (int r = 0; r < kRows; ++r) {
         const Halves x = narrow(splat(rows[r][k]));
         RL_UNROLL for (int v = 0; v < kHalfVectors; ++v)

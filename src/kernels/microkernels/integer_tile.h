@@ -50,17 +50,6 @@ struct WideQuads {
   }
 };
 
-/// Walks through the next block's weights while this one's tiles run.
-struct Prefetcher {
-  uintptr_t address;
-  uintptr_t step;
-
-  void advance(uintptr_t steps = 1) {
-    prefetch<2>(address);
-    address += steps * step;
-  }
-};
-
 template <class Quads, int kRows, int kVectors>
 [[gnu::always_inline]] inline void start_sums(const IntegerBlock& block, int64_t row,
                                               Sums (&sums)[kVectors][kRows]) {
@@ -114,29 +103,45 @@ template <int kRows, int kVectors>
 /// several chains in turn.
 template <class Product, int kRows, int kVectors>
 [[gnu::always_inline]] inline void add_tap_in_stages(Sums (&sums)[kVectors][kRows],
-                                                     const uint8_t* const (&ends)[kRows], int64_t length,
+                                                     const uint8_t* const (&rows)[kRows], int64_t length,
                                                      const int8_t* weights) {
   constexpr int kCount = kRows * kVectors;
-  constexpr int kLag = 2;
-  const uint8_t* rows[kRows];
-  RL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = ends[r] - length;
+  // The last chains of one quad end during the next.
+  constexpr int kLag = kCount % 4 == 0 ? 2 : 0;
+  constexpr int kRing = kLag > 0 ? 2 * kLag : 1;
+  Product products[kRing]{};
+  const auto add_product = [&](int i) __attribute__((always_inline)) {
+    products[i % kRing].add_to(sums[i % kVectors][i % kCount / kVectors]);
+  };
+  int64_t k = -length;
   do {
-    decltype(Product::load_next(rows[0])) x[kRows];
+    uint32_t quads[kRows];
     Sums columns[kVectors];
-    RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = Product::load_next(rows[r]);
-    for_constants<kVectors>([&](auto v) __attribute__((always_inline)) {
-      columns[v] = load_in_order<v * sizeof(Sums)>(weights);
-    });
-    RL_UNROLL for (auto& bytes : x) bytes = flip_sign_in_order(bytes);
-    Product products[kCount];
-    RL_UNROLL for (int i = 0; i < kCount + 2 * kLag; ++i) {
-      if (const int done = i - 2 * kLag; done >= 0)
-        products[done].add_to(sums[done % kVectors][done / kVectors]);
-      if (kLag <= i && i < kCount + kLag) products[i - kLag].add_pairs();
-      if (i < kCount) products[i].multiply(x[i / kVectors], columns[i % kVectors]);
-    }
+    RL_UNROLL for (int r = 0; r < kRows; ++r) quads[r] = load_as<uint32_t>(rows[r] + k);
+    k += kQuad;
     weights += kLineBytes;
-  } while (rows[0] != ends[0]);
+    keep_in_order(k);
+    keep_in_order(weights);
+    for_constants<kVectors>([&](auto v) __attribute__((always_inline)) {
+      columns[v] = load_in_order<v * kLanes * kQuad - kLineBytes>(weights);
+    });
+    RL_UNROLL for (uint32_t& quad : quads) keep_in_order(quad ^= kInputShift * 0x01010101U);
+    Sums x[kRows];
+    x[0] = Product::spread(quads[0]);
+    RL_UNROLL for (int i = 0; i < kCount; ++i) {
+      if (const int next = i / kVectors + 1; i % kVectors == kVectors / 2 && next < kRows)
+        x[next] = Product::spread(quads[next]);
+      if (kLag > 0) add_product(i + kCount - kRing);
+      if (kLag > 0) products[(i + kLag) % kRing].add_pairs();
+      products[i % kRing].multiply(x[i / kVectors], columns[i % kVectors]);
+      if (kLag == 0) products[0].add_pairs();
+      if (kLag == 0) add_product(i);
+    }
+  } while (k != 0);
+  RL_UNROLL for (int i = kCount - 2 * kLag; i < kCount; ++i) {
+    if (i >= kCount - kLag) products[i % kRing].add_pairs();
+    add_product(i);
+  }
 }
 
 /// The products of one tap. The rows point at their ends.
@@ -156,10 +161,8 @@ template <class Quads, int kRows, int kVectors>
     const auto multiply = [&](auto lane, int r, int v, Sums x, Sums columns) __attribute__((always_inline)) {
       sums[v][r] = add_quads_lane<lane>(sums[v][r], x, columns);
     };
-    for (; k <= -kLanes * kQuad; k += kLanes * kQuad, weights += kLanes * kLineBytes) {
-      multiply_by_lanes<kVectors>(rows, k, reinterpret_cast<const uint8_t*>(weights), prepare, multiply);
-      prefetcher.advance(kLanes);
-    }
+    k = -multiply_by_lanes<kVectors>(rows, length, weights, prefetcher, prepare, multiply);
+    weights += (length + k) * kPanel;
     if (k == 0) return;
   }
   do {

@@ -13,23 +13,32 @@ namespace {
 /// beside its arithmetic, if a load is three cycles ahead of its use.
 inline constexpr bool kLoadsInBursts = kMultiplier == Multiplier::kByLane && !kQuadsAreExact;
 
-/// Multiplies one line of a panel for each lane of a vector of each row, which starts `offset` bytes on.
+/// The number is worked out here, beside a load, and not wherever the compiler likes.
+template <class T>
+[[gnu::always_inline]] inline void keep_in_order(T& number) {
+  asm volatile("" : "+r"(number));
+}
+
+/// Multiplies one line of a panel for each lane of the vector at `offset` in each row, and moves past that.
 /// `prepare` gets each such vector, and `multiply` the numbers of a lane, a row and a vector of columns, and
 /// both factors.
-template <int kVectors, int kRows, class Row, class Prepare, class Multiply>
-[[gnu::always_inline]] inline void multiply_by_lanes(const Row (&rows)[kRows], int64_t offset, Row weights,
-                                                     Prepare prepare, Multiply multiply) {
-  constexpr int kSteps = kLanes * kVectors;
+template <int kVectors, int kFirstLine, int kRows, class Row, class Prepare, class Multiply>
+[[gnu::always_inline]] inline void multiply_lines(const Row (&rows)[kRows], int64_t& offset,
+                                                  const void* weights, Prepare prepare, Multiply multiply) {
   // A step is one vector of weights, by all rows.
+  constexpr int kSteps = kLanes * kVectors;
   constexpr int kStepsAhead = kLoadsInBursts ? kSteps : kRows < 6 ? 2 : 1;
   Sums loaded[kRows];
   Sums columns[kSteps];
   decltype(prepare(Sums{})) x[kRows];
   const auto load_step = [&](auto step) __attribute__((always_inline)) {
     if constexpr (step < kSteps)
-      columns[step] = load_in_order<step / kVectors * kLineBytes + step % kVectors * sizeof(Sums)>(weights);
+      columns[step] =
+          load_in_order<(kFirstLine + step / kVectors) * kLineBytes + step % kVectors * sizeof(Sums)>(
+              weights);
   };
   RL_UNROLL for (int r = 0; r < kRows; ++r) loaded[r] = load_in_order(rows[r], offset);
+  keep_in_order(offset += sizeof(Sums));
   for_constants<kStepsAhead>(load_step);
   RL_UNROLL for (int r = 0; r < kRows; ++r) x[r] = prepare(loaded[r]);
   for_constants<kSteps>([&](auto step) __attribute__((always_inline)) {
@@ -37,6 +46,39 @@ template <int kVectors, int kRows, class Row, class Prepare, class Multiply>
     RL_UNROLL for (int r = 0; r < kRows; ++r)
         multiply(std::integral_constant<int, step / kVectors>(), r, step % kVectors, x[r], columns[step]);
   });
+}
+
+/// Of the weights that a later tile needs.
+struct Prefetcher {
+  uintptr_t address;
+  uintptr_t step;
+
+  void advance(uintptr_t steps = 1) {
+    prefetch<2>(address);
+    address += steps * step;
+  }
+};
+
+/// Multiplies all the whole vectors of the `bytes` before the end of each row, and returns how many bytes are
+/// left.
+template <int kVectors, int kRows, class Row, class Prepare, class Multiply>
+[[gnu::always_inline]] inline int64_t multiply_by_lanes(const Row (&ends)[kRows], int64_t bytes,
+                                                        const void* weights, Prefetcher& prefetcher,
+                                                        Prepare prepare, Multiply multiply) {
+  constexpr int64_t kVector = sizeof(Sums);
+  const int64_t rest = bytes % (2 * kVector);
+  Row rows[kRows];
+  RL_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = ends[r] - rest / sizeof *ends[r];
+  const auto* line = static_cast<const std::byte*>(weights);
+  // Two at a time, to spend less on the loop.
+  int64_t k = rest - bytes;
+  for (; k != 0; line += kLineBytes * 2 * kLanes) {
+    multiply_lines<kVectors, 0>(rows, k, line, prepare, multiply);
+    multiply_lines<kVectors, kLanes>(rows, k, line, prepare, multiply);
+    prefetcher.advance(2 * kLanes);
+  }
+  if (rest >= kVector) multiply_lines<kVectors, 0>(rows, k, line, prepare, multiply);
+  return rest % kVector;
 }
 
 }  // namespace

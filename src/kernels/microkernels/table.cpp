@@ -51,6 +51,17 @@ struct Rows {
                      static_cast<const void*>(&kStored<F*, kFunction>)};
   }
 
+  /// Rows of the table that this one extends, which its own outrun.
+  template <class... F>
+  constexpr void withdraw(ElementTypes types, Operation<F>... operations) {
+    ((rows[count++] = {operations.name, types, 0, RUSHLIGHT_CPU_FEATURES}), ...);
+  }
+
+  constexpr void withdraw_winograd(ElementTypes types) {
+    withdraw(types, micro::kWinogradInputs, micro::kWinogradWeights, micro::kWinogradProducts,
+             micro::kWinogradResults);
+  }
+
   template <class F>
   constexpr void unary(std::string_view kind, F /*function*/) {
     if (is_selected(kind)) add<map_row<F>>(micro::elementwise(kind));
@@ -217,6 +228,8 @@ constexpr void list_matrix_unit(Rows& rows) {
   // An instruction does the work of 64 of NEON's, but the unit is shared between cores, and slow to start.
   constexpr uint8_t kGain = 30;
   constexpr TileShape kTile{kOuterRows, kOuterColumns};
+  rows.withdraw(micro::floats_by(kFloat16), micro::kHalfGemm);
+  rows.withdraw_winograd({});
   if (kMultipliesFloats) {
     rows.add<outer_gemm<OuterProduct::kFloats>>(micro::kGemm, {}, kTile, {kPanel, 1}, kGain);
     rows.add<outer_gemm<OuterProduct::kPairs>>(micro::kGemm, micro::kPairs, kTile, {kPanel, 2},
@@ -231,6 +244,8 @@ constexpr Rows kAll = [] {
   Rows rows;
 #if defined(RUSHLIGHT_LISTS_INTEGER_PRODUCTS)
   list_integer_products(rows);
+  rows.withdraw(micro::kBytes, micro::kSafePairGemm);
+  rows.withdraw_winograd(micro::kBytes);
 #elif defined(RUSHLIGHT_LISTS_BFLOAT16)
   list_bfloat16(rows);
 #elif defined(RUSHLIGHT_LISTS_MATRIX_UNIT)

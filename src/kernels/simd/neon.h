@@ -182,15 +182,15 @@ struct QuadProduct {
   Sums low;
   Sums high;
 
-  /// Into every lane, and moves on.
-  static Sums load_next(const uint8_t*& row) {
+  static Sums spread(uint32_t quad) {
     Sums x;
-    asm volatile("ld1r {%0.4s}, [%1], 4" : "=w"(x), "+r"(row) : : "memory");
+    asm volatile("dup %0.4s, %w1" : "=w"(x) : "r"(quad));
     return x;
   }
+  /// It names its results as inputs too, so that they keep their registers from one product to the next.
   void multiply(Sums x, Sums weights) {
-    asm volatile("smull %0.8h, %1.8b, %2.8b" : "=w"(low) : "w"(x), "w"(weights));
-    asm volatile("smull2 %0.8h, %1.16b, %2.16b" : "=w"(high) : "w"(x), "w"(weights));
+    asm volatile("smull %0.8h, %1.8b, %2.8b" : "+w"(low) : "w"(x), "w"(weights));
+    asm volatile("smull2 %0.8h, %1.16b, %2.16b" : "+w"(high) : "w"(x), "w"(weights));
   }
   void add_pairs() { asm volatile("addp %0.8h, %0.8h, %1.8h" : "+w"(low) : "w"(high)); }
   void add_to(Sums& sums) const { asm volatile("sadalp %0.4s, %1.8h" : "+w"(sums) : "w"(low)); }
@@ -238,8 +238,8 @@ inline void free_low_registers() { asm volatile("" : : : "v0", "v1", "v2", "v3",
 
 /// Into the first four lanes.
 inline Halves narrow(Vec x) {
-  Halves halves;
-  asm volatile("fcvtn %0.4h, %1.4s" : "=w"(halves) : "w"(x));
+  auto halves = reinterpret_cast<Halves>(x);
+  asm volatile("fcvtn %0.4h, %0.4s" : "+x"(halves));
   return halves;
 }
 

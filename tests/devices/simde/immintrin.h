@@ -10,10 +10,14 @@
 #include "base/half.h"
 
 using __mmask16 = simde__mmask16;
+using __m512bh = simde__m512bh;
 
 #ifdef WITH_VNNI
 #define __AVX512VNNI__
 #define __AVXVNNI__
+#endif
+#ifdef WITH_BF16
+#define __AVX512BF16__
 #endif
 
 // SIMDe 0.7 lacks the rest, or misnames it.
@@ -60,29 +64,12 @@ Result widen_halves(Argument x) {
   return floats;
 }
 
-using __m512bh = __m512i;
-
-/// The instructions for bfloat16 read and write zero for what is subnormal.
-inline float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x; }
-
-inline __m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
+inline simde__m512bh _mm512_cvtne2ps_pbh(__m512 high, __m512 low) {
   rushlight::Bfloat16 numbers[32];
-  for (int i = 0; i < 32; ++i)
-    numbers[i] = rushlight::Bfloat16::from(flushed(i < 16 ? low[i] : high[i - 16]));
-  __m512bh all;
+  for (int i = 0; i < 32; ++i) numbers[i] = rushlight::Bfloat16::from(i < 16 ? low[i] : high[i - 16]);
+  simde__m512bh all;
   std::memcpy(&all, numbers, sizeof all);
   return all;
-}
-
-/// In each lane the second product comes first, and each is rounded into the sum.
-inline __m512 _mm512_dpbf16_ps(__m512 sums, __m512bh a, __m512bh b) {
-  rushlight::Bfloat16 x[32];
-  rushlight::Bfloat16 y[32];
-  std::memcpy(x, &a, sizeof x);
-  std::memcpy(y, &b, sizeof y);
-  for (int i = 31; i >= 0; --i)
-    sums[i / 2] = flushed(sums[i / 2] + flushed(x[i].widen()) * flushed(y[i].widen()));
-  return sums;
 }
 
 }  // namespace
