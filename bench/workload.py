@@ -132,7 +132,9 @@ class Workload:
             from bench.weights import signal
 
             def like(x: Array) -> Any:
-                return signal(*x.shape) if x.dtype.kind == "f" else torch.randint(x.min(), x.max() + 1, x.shape)
+                return (
+                    signal(*x.shape) if x.dtype.kind == "f" else torch.randint(x.min(), x.max() + 1, x.shape)
+                )
 
             torch.manual_seed(1)
             count = CALIBRATION_SAMPLES // len(self.inputs()[0])

@@ -83,6 +83,35 @@ def small_fused():
     return Function(fused, lstm=nn.LSTM(100, 3), gru=nn.GRU(3, 5), hidden=torch.eye(4).bool(), **layers)
 
 
+def narrow(m, tokens):
+    rows = m.gru(m.layer(m.table(tokens)))[0]
+    rows = F.scaled_dot_product_attention(rows, rows, rows)
+    return m.conv(rows.mT) @ rows
+
+
+def small_narrow():
+    layers = {
+        "table": nn.Embedding(20, 16),
+        "layer": nn.Linear(16, 18),
+        "conv": nn.Conv1d(18, 17, 3, padding=1),
+    }
+    return Function(narrow, gru=nn.GRU(18, 18, batch_first=True), **layers)
+
+
+def widened(m, x):
+    """Weights that are stored as float16, as bytes and as nibbles."""
+    y = F.linear(x, m.halves.float())
+    return F.linear(F.linear(y, m.bytes.float() * 0.01), (m.nibbles.float() - 5) * 0.1)
+
+
+def small_widened():
+    numbers = {
+        "bytes": torch.randint(-100, 100, (20, 20)).char(),
+        "nibbles": torch.randint(16, (20, 20)).byte(),
+    }
+    return Function(widened, halves=randn(20, 20).half(), **numbers)
+
+
 def cases():
     torch.manual_seed(0)
     photo, words = (randn(1, 3, 12, 12),), (randn(1, 5, 32),)
@@ -125,6 +154,8 @@ def cases():
             photo,
             {"quantize": "int8", "calibration": [photo]},
         ),
+        "narrow_bf16": Case(small_narrow(), (torch.randint(20, (1, 5)),), {"precision": "bf16"}),
+        "widened": Case(small_widened(), (randn(3, 20),)),
     }
 
 

@@ -19,6 +19,8 @@ from compatibility.models import Case, cases, exported
 
 # Other instruction sets add in another order, and so round some integers the other way.
 MARGIN_DB, FLOAT_DB = 3, 90
+# A CPU that multiplies in 16 bits also rounds the activations.
+ARITHMETIC_DB = 9
 
 
 def nearness(got, want):
@@ -33,7 +35,8 @@ def write_case(path, case):
     got, want = flat(rushlight.load(program)(*case.args)), flat(case.module(*case.args))
     arrays = {f"input{i}": x for i, x in enumerate(case.args)}
     arrays |= {f"output{i}": y.detach() for i, y in enumerate(want)}
-    np.savez(path.with_suffix(".npz"), least_db=list(map(nearness, got, want)), **arrays)
+    least_db = np.array(list(map(nearness, got, want))) - ARITHMETIC_DB * ("precision" in case.options)
+    np.savez(path.with_suffix(".npz"), least_db=least_db, **arrays)
 
 
 def write_language_model(path, quantize):

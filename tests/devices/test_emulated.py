@@ -29,7 +29,13 @@ CPUS = {
     ],
     "portable": ["qemu-x86_64", "-cpu", "Nehalem", BUILD / "develop/bin/replay"],
 }
-X86_WRAPPERS = {"avx2": "avx2", "avxvnni": "avx2", "avx512": "avx512", "avx512vnni": "avx512", "avx512bf16": "avx512"}
+X86_WRAPPERS = {
+    "avx2": "avx2",
+    "avxvnni": "avx2",
+    "avx512": "avx512",
+    "avx512vnni": "avx512",
+    "avx512bf16": "avx512",
+}
 
 
 def replay(command, cases, isa):
@@ -114,7 +120,9 @@ def test_models(isa, model_cases):
     replay(CPUS[isa], model_cases, isa)
 
 
-@pytest.mark.parametrize(("isa", "asked"), [("neon", "dotprod"), ("dotprod", "i8mm"), ("bf16", "sme2"), ("portable", "avx2")])
+@pytest.mark.parametrize(
+    ("isa", "asked"), [("neon", "dotprod"), ("dotprod", "i8mm"), ("bf16", "sme2"), ("portable", "avx2")]
+)
 def test_asking_for_more_than_the_cpu_has(isa, asked, model_cases):
     command = [*CPUS[isa], model_cases[0]]
     result = subprocess.run(

@@ -447,6 +447,13 @@ TEST(Microkernels, IntegerLayers) {
   });
 }
 
+TEST(Microkernels, IntegerStem) {
+  expect_agreement(4, [](Example& e) {
+    const Value x = as_bytes(e, e.input(wide_image(e, 3, 60)), 0.02f);
+    return conv(x, integer_weight(e, {64, 3, 3, 3}), {}, padded_window(e, 3, 2), 1);
+  });
+}
+
 TEST(Microkernels, LongIntegerSums) {
   expect_agreement(2, [](Example& e) {
     const int64_t taps = e.random.one_of({1, 3});

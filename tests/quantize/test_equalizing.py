@@ -31,7 +31,12 @@ def depthwise_block():
         widen.weight *= factors.view(-1, 1, 1, 1)
         widen.bias *= factors
         depthwise.weight /= factors.view(-1, 1, 1, 1)
-    return nn.Sequential(widen, nn.ReLU6(), depthwise, nn.ReLU6(), nn.Conv2d(48, 16, 1)).eval(), (1, 16, 24, 24)
+    return nn.Sequential(widen, nn.ReLU6(), depthwise, nn.ReLU6(), nn.Conv2d(48, 16, 1)).eval(), (
+        1,
+        16,
+        24,
+        24,
+    )
 
 
 def statistics_of(program, tmp_path):
@@ -48,7 +53,9 @@ def with_gains(statistics):
     return [entry for entry in statistics["methods"]["forward"].values() if "gains" in entry]
 
 
-@pytest.mark.parametrize(("make", "format"), [(transformer_block, "int8"), (transformer_block, "da8w8"), (depthwise_block, "int8")])
+@pytest.mark.parametrize(
+    ("make", "format"), [(transformer_block, "int8"), (transformer_block, "da8w8"), (depthwise_block, "int8")]
+)
 def test_gains_lower_the_error_on_fresh_inputs(make, format, tmp_path):
     model, shape = make()
     x, quantize = randn(shape), Quantization(format, least_cosine=0)
@@ -65,7 +72,9 @@ def test_gains_lower_the_error_on_fresh_inputs(make, format, tmp_path):
 
 def test_the_guard_then_has_nothing_to_widen():
     model, shape = transformer_block()
-    assert not compiled(model, randn(shape), quantize="int8", calibration=[(randn(shape),) for _ in range(8)]).overrides
+    assert not compiled(
+        model, randn(shape), quantize="int8", calibration=[(randn(shape),) for _ in range(8)]
+    ).overrides
 
 
 def test_channels_that_are_seldom_wide_get_no_gains(tmp_path):
@@ -84,7 +93,10 @@ def test_other_readers_see_the_tensor_as_it_is():
         assert decibels(got, want) > 28
 
 
-@pytest.mark.parametrize(("gains", "message"), [([2, 2], "2 gains for 'layer_norm', which has 64"), ([0] * 64, "must lie between 1")])
+@pytest.mark.parametrize(
+    ("gains", "message"),
+    [([2, 2], "2 gains for 'layer_norm', which has 64"), ([0] * 64, "must lie between 1")],
+)
 def test_gains_that_do_not_fit_are_refused(gains, message, tmp_path):
     model, shape = transformer_block()
     program = compiled(model, randn(shape), quantize=PLAIN, calibration=[(randn(shape),) for _ in range(4)])

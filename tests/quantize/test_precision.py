@@ -15,7 +15,11 @@ UNGUARDED = Quantization("float", least_cosine=0)
 
 
 def layers(count=4, width=64):
-    return nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(count))).eval().requires_grad_(False)
+    return (
+        nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(count)))
+        .eval()
+        .requires_grad_(False)
+    )
 
 
 def bytes_per_weight(program, model):
@@ -83,7 +87,10 @@ def test_a_layer_that_spoils_the_output_stays_in_float32(precision):
     program = compiled(model, x, precision=precision)
     assert program.overrides == {"net.2": "float"}
     assert decibels(rushlight.load(program)(fresh), model(fresh)) > FLOOR_DB
-    assert decibels(rushlight.load(compiled(model, x, precision=precision, quantize=UNGUARDED))(x), model(x)) < FLOOR_DB
+    assert (
+        decibels(rushlight.load(compiled(model, x, precision=precision, quantize=UNGUARDED))(x), model(x))
+        < FLOOR_DB
+    )
     pinned = Quantization("float", overrides=program.overrides)
     assert bytes(compiled(model, x, precision=precision, quantize=pinned)) == bytes(program)
 
@@ -106,7 +113,12 @@ def test_calibration_shows_what_the_example_does_not(tmp_path):
     np.save(tmp_path / "loud.npy", loud[0][0])
 
     def command(options):
-        return subprocess.run(["rushlight", "compile", "model.pt2", *options.split()], cwd=tmp_path, capture_output=True, text=True)
+        return subprocess.run(
+            ["rushlight", "compile", "model.pt2", *options.split()],
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
 
     assert "--override '0' float" in command("--precision fp16 --calibration loud.npy").stdout
     assert "kept wider" not in command("--precision fp16 --calibration loud.npy --least-cosine 0").stdout

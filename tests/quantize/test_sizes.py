@@ -12,7 +12,11 @@ WORDS = 3001
 
 
 def language_model(width, is_tied):
-    model = nn.Sequential(nn.Embedding(WORDS, width), nn.LayerNorm(width), nn.Linear(width, WORDS if is_tied else 16, bias=False))
+    model = nn.Sequential(
+        nn.Embedding(WORDS, width),
+        nn.LayerNorm(width),
+        nn.Linear(width, WORDS if is_tied else 16, bias=False),
+    )
     if is_tied:
         model[2].weight = model[0].weight
     return model.eval()
@@ -39,7 +43,9 @@ def bytes_per_weight(program, width):
 def test_embeddings(options, most, least_db, width, is_tied):
     model, tokens = language_model(width, is_tied), torch.randint(WORDS, (2, 9))
     tokens[0, :2] = torch.tensor([0, WORDS - 1])
-    samples = {"calibration": [(torch.randint(WORDS, (2, 9)),) for _ in range(8)] + [(tokens,)]} if options else {}
+    samples = (
+        {"calibration": [(torch.randint(WORDS, (2, 9)),) for _ in range(8)] + [(tokens,)]} if options else {}
+    )
     program = compiled(model, tokens, **options, **samples)
     assert bytes_per_weight(program, width) < most
     net = rushlight.load(program)
@@ -58,7 +64,10 @@ WEIGHTS_ALONE = {
     "int8": (quantization.Int8WeightOnlyConfig(), 1.1),
     "int8 by rows": (quantization.IntxWeightOnlyConfig(torch.int8, PerAxis(0)), 1.1),
     "int4": (quantization.IntxWeightOnlyConfig(torch.int4, PerGroup(32)), 0.7),
-    "int4 with zero points": (quantization.IntxWeightOnlyConfig(torch.int4, PerGroup(64), MappingType.ASYMMETRIC), 0.7),
+    "int4 with zero points": (
+        quantization.IntxWeightOnlyConfig(torch.int4, PerGroup(64), MappingType.ASYMMETRIC),
+        0.7,
+    ),
     "int3": (quantization.IntxWeightOnlyConfig(torch.int3, PerGroup(128)), 0.6),
 }
 

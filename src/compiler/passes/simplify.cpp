@@ -123,6 +123,14 @@ bool keeps_weights_finite(std::string_view kind, Value vector) {
          holds_everywhere(kind == "mul" ? abs(vector) < kLargestScale : abs(vector) > 1 / kLargestScale);
 }
 
+/// Such as a transformer's layer scale, which would leave weights in float16 few of their bits.
+bool would_underflow(const Node& layer, std::string_view kind, Value vector) {
+  constexpr double kLeastScale = 0x1p-6;
+  const Precision precision = layer.origin ? layer.origin->precision : Precision::kFloat32;
+  return (precision == Precision::kFloat16 || precision == Precision::kFloat16Weights) &&
+         holds_everywhere(kind == "mul" ? abs(vector) < kLeastScale : abs(vector) > 1 / kLeastScale);
+}
+
 /// A batch norm is one scale and one shift.
 Values fold_into_layer(const Node& node) {
   const std::string& kind = node.kind();
@@ -138,7 +146,8 @@ Values fold_into_layer(const Node& node) {
                    is_dequantized(weight)))
       continue;
     const Value vector = as_channel_vector(node.inputs[1 - side], layer->is(kMatmul) ? -1 : 1);
-    if (!vector || (scales && !keeps_weights_finite(kind, vector))) continue;
+    if (!vector || (scales && (!keeps_weights_finite(kind, vector) || would_underflow(*layer, kind, vector))))
+      continue;
     return {remake(*layer, {layer->inputs[0], scales ? scale_weight(*layer, kind, vector) : weight,
                             bias            ? binary(kind, bias, vector)
                             : scales        ? bias

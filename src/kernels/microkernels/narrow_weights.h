@@ -103,8 +103,15 @@ void widening_tile(const GemmTile& tile) {
           const Vec x = splat(rows[r][k + place]);
           RL_UNROLL for (int v = 0; v < kTileVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
         }
-        // Words that stay in registers for the next place would push the sums out.
+        // Left alone, GCC keeps the words for the next place, and spills the sums.
         asm volatile("" : "+r"(line));
+        RL_UNROLL for (auto& row : sums) {
+          RL_UNROLL for (Vec& sum : row) {
+            auto bits = reinterpret_cast<Sums>(sum);
+            keep_in_register(bits);
+            sum = reinterpret_cast<Vec>(bits);
+          }
+        }
       }
       line += kLineBytes;
     } while ((k += Lines::kDepth) != 0);

@@ -21,6 +21,10 @@ bool computes_in_float(const Node& node) {
 void list_float_calls(Graph& graph) {
   std::unordered_set<const Origin*> listed;
   for (const Note& note : graph.float_calls) listed.insert(note.origin.get());
+  // A layer may scale its input in float first.
+  for_each_node(graph.body, [&](const Node& node) {
+    if (node.is(kIntegerConv) || node.is(kIntegerMatmul)) listed.insert(node.origin.get());
+  });
   for_each_node(graph.body, [&](const Node& node) {
     if (!node.origin || !computes_in_float(node) || !listed.insert(node.origin.get()).second) return;
     const bool is_fed_integers = std::ranges::any_of(
