@@ -85,7 +85,7 @@ void add_gemms(Drivers& drivers, Memory& m) {
                 .high = HUGE_VALF});
       return kDepth * (row.types.input == DType::kBfloat16 ? 2 : 1) * row.tile.rows * row.tile.columns;
     });
-  for (const auto operation : {micro::kIntegerGemm, micro::kSafePairGemm}) {
+  for (const auto operation : {micro::kIntegerGemm, micro::kSafePairGemm, micro::kSafeOctetGemm}) {
     add(drivers, operation, [&](auto function, const MicrokernelRow& row) {
       const int64_t rows = int64_t{8} * row.tile.rows;
       function({.rows = m.rows.data(),

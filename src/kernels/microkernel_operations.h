@@ -327,6 +327,8 @@ inline constexpr Operation<void(const float* lines, int64_t count, uint32_t* out
 inline constexpr Operation<void(const IntegerBlock&)> kIntegerGemm{"integer_gemm"};
 /// A faster form for weights that keep to its `pair_sum`, where the CPU has no exact dot product.
 inline constexpr Operation<void(const IntegerBlock&)> kSafePairGemm{"safe_pair_gemm"};
+/// Faster still, for weights in safe octets.
+inline constexpr Operation<void(const IntegerBlock&)> kSafeOctetGemm{"safe_octet_gemm"};
 inline constexpr Operation<void(const CacheProduct&)> kCacheGemm{"cache_gemm"};
 inline constexpr Operation<void(const BlockProduct&)> kBlockGemv{"block_gemv"};
 inline constexpr Operation<void(const BlockProduct&)> kBlockGemm{"block_gemm"};

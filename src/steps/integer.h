@@ -97,6 +97,9 @@ struct IntegerLayer : Layer, WithLevels {
   static constexpr Flag kNibbles{"nibbles"};
   /// Promises that no two neighbouring weights add up to more in magnitude.
   static constexpr Integer kPairSum{"pair_sum", INT64_MAX};
+  /// Promises that the depth is whole groups of eight, and that in each the weights at the places 0, 1, 4 and
+  /// 5 which have one sign add up to at most `kSafePairSum` in magnitude. So do those at the other places.
+  static constexpr Flag kSafeOctets{"safe_octets"};
   /// If it has 256 entries, each unsigned byte of the result is then replaced by its entry.
   static constexpr Integers kTable{"table"};
 };

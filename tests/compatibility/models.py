@@ -156,6 +156,7 @@ def cases():
         ),
         "narrow_bf16": Case(small_narrow(), (torch.randint(20, (1, 5)),), {"precision": "bf16"}),
         "widened": Case(small_widened(), (randn(3, 20),)),
+        "octets": Case(small_transformer(), words, {"quantize": "da8w8", "calibration": [words]}),
     }
 
 

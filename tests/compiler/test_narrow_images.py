@@ -58,4 +58,5 @@ def test_no_copy_lies_between_the_layers():
     for options in ({}, {"quantize": "int8", "calibration": [(x,)]}):
         program = compiled(model, x, **options)
         assert "copy" not in steps_of(program)
-        assert "x3x60" in rushlight.profile(program, (x,), seconds=0)["steps"][1]["shapes"]
+        steps = rushlight.profile(program, (x,), seconds=0)["steps"]
+        assert any("x3x60" in step["shapes"] for step in steps)

@@ -447,6 +447,20 @@ TEST(Microkernels, IntegerLayers) {
   });
 }
 
+TEST(Microkernels, SafeOctetsAreExactForTheLargestSums) {
+  const Covers<kUint8, micro::kSafeOctetGemm> covers;
+  expect_agreement(8, [](Example& e) {
+    const int64_t depth = 8 * e.random.between(1, e.random.one_of({20, 3000}));
+    const Levels levels{kInt8, -32, 32};
+    const Affine affine{0.004f, -128};
+    const Value x =
+        dequantize(quantize(e.input({e.random.between(1, 21), depth}) + 2, affine, {}), affine, {});
+    const Value weight =
+        quantize(e.weight({e.random.between(1, 40), depth}) + e.random.one_of({-2, 0, 2}), 0.05, 0, levels);
+    return linear(x, dequantize(weight, 0.01, 0, levels), {});
+  });
+}
+
 TEST(Microkernels, IntegerStem) {
   expect_agreement(4, [](Example& e) {
     const Value x = as_bytes(e, e.input(wide_image(e, 3, 60)), 0.02f);

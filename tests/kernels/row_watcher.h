@@ -36,11 +36,12 @@ class RowWatcher {
       : rows_(const_cast<host::Isa&>(isa).usable), original_(rows_), called_(called), flags_(rows_.size()) {
     using namespace kernels::micro;  // NOLINT(google-build-using-namespace)
     // The rows of an operation that is missing here count as never called.
-    watch<8, kGemm, kIntegerGemm, kSafePairGemm, kCacheGemm, kBlockGemv, kBlockGemm, kRoundBlocks,
-          kWinogradInputs, kWinogradWeights, kPlanarProduct, kWinogradProducts, kWinogradResults, kDepthwise,
-          kMaxPool, kSumPool, kInterleave, kNormalize, kSoftmax, kColumnMoments, kExpAndSum, kOnlineSoftmax,
-          kSumRows, kScale, kToFloat16, kRope, kQuantize, kDequantize, kFindRange, kIntegerAdd, kIntegerMul,
-          kLookUp, kSelect, kFindLargest, kHalfGemm, kWiden, kPairRows, kPairLines>();
+    watch<8, kGemm, kIntegerGemm, kSafePairGemm, kSafeOctetGemm, kCacheGemm, kBlockGemv, kBlockGemm,
+          kRoundBlocks, kWinogradInputs, kWinogradWeights, kPlanarProduct, kWinogradProducts,
+          kWinogradResults, kDepthwise, kMaxPool, kSumPool, kInterleave, kNormalize, kSoftmax, kColumnMoments,
+          kExpAndSum, kOnlineSoftmax, kSumRows, kScale, kToFloat16, kRope, kQuantize, kDequantize, kFindRange,
+          kIntegerAdd, kIntegerMul, kLookUp, kSelect, kFindLargest, kHalfGemm, kWiden, kPairRows,
+          kPairLines>();
     watch<64, kElementwise>();
   }
   RowWatcher(const RowWatcher&) = delete;

@@ -13,7 +13,7 @@ PLAIN = Quantization(least_cosine=0)
 
 
 def transformer_block():
-    """As in trained ones, a few channels of the norm and of the activation are huge, and have small weights."""
+    """As in trained ones, a few channels of the norm and the activation are huge, with small weights."""
     norm, widen, narrow = nn.LayerNorm(64), nn.Linear(64, 96), nn.Linear(96, 64)
     with torch.no_grad():
         norm.weight[:2] *= 60
@@ -58,7 +58,7 @@ def with_gains(statistics):
 )
 def test_gains_lower_the_error_on_fresh_inputs(make, format, tmp_path):
     model, shape = make()
-    x, quantize = randn(shape), Quantization(format, least_cosine=0)
+    x, quantize = randn(shape), Quantization(format, least_cosine=0, rounding="nearest")
     program = compiled(model, x, quantize=quantize, calibration=[(randn(shape),) for _ in range(8)])
     statistics = statistics_of(program, tmp_path)
     assert bytes(from_statistics(model, x, statistics, tmp_path, quantize)) == bytes(program)
@@ -104,3 +104,19 @@ def test_gains_that_do_not_fit_are_refused(gains, message, tmp_path):
     statistics["methods"]["forward"]["layer_norm"]["gains"] = gains
     with pytest.raises((InputError, rushlight.FormatError), match=message):
         from_statistics(model, randn(shape), statistics, tmp_path)
+
+
+@pytest.mark.parametrize("depth", [64, 96, 1600])
+def test_da8w8_rounds_with_feedback_where_it_is_calibrated(depth, monkeypatch):
+    """The inputs are correlated, as a trained model's are, so one weight can make up for another."""
+    layer, mixing = nn.Linear(depth, 70), randn(4, depth)
+    x, *samples = randn(9, 256, 4) @ mixing
+    with torch.no_grad():
+        layer.weight[:, 5] *= 30
+    program = compiled(layer, x, quantize="da8w8", calibration=samples)
+    plain = compiled(layer, x, quantize=Quantization("da8w8", rounding="nearest"), calibration=samples)
+    got = rushlight.load(program)(x)
+    assert decibels(got, layer(x)) > decibels(rushlight.load(plain)(x), layer(x)) + 1
+    assert b"safe_octets" in bytes(program) and b"safe_octets" not in bytes(plain)
+    monkeypatch.setenv("RUSHLIGHT_ISA", "portable")
+    assert decibels(rushlight.load(program)(x), got) > 100

@@ -19,8 +19,8 @@ def cosine(got, want):
     return float(torch.cosine_similarity(got.flatten(), want.detach().flatten(), 0))
 
 
-def with_an_outlier(factor=1000, width=32):
-    """One channel between layers 4 and 5 is many times the rest, and counts for no more."""
+def with_an_outlier(factor=100_000, width=32):
+    """One channel between layers 4 and 5 is more times the rest than gains can mend, and counts for no more."""
     model = nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(8)))
     model.eval().requires_grad_(False)
     model[4].weight[0] *= factor

@@ -120,6 +120,24 @@ def test_an_exponential_is_not_cut_off_where_calibration_ended():
     assert decibels(rushlight.load(program)(x), model(x)) > 30
 
 
+def test_the_layers_before_an_exponential_keep_their_peaks():
+    layers = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 16))
+    model = Function(lambda m, x: (20 * m.layers(x)).exp(), layers=layers)
+    x, *samples = randn(9, 64, 16)
+    x[0] *= 4
+    program = compiled(model, x, quantize="int8", calibration=samples)
+    assert decibels(rushlight.load(program)(x)[0], model(x)[0]) > 30
+
+
+@pytest.mark.parametrize("layer", [lambda: nn.Linear(16, 16), lambda: nn.Conv1d(16, 16, 1)])
+def test_nor_is_it_cut_off_before_a_layer(layer):
+    model = Function(lambda m, x: m.layer(x.exp()), layer=layer())
+    x, *samples = randn(9, 4, 16, 16)
+    x[0, 0, 0] = 7
+    program = compiled(model, x, quantize="int8", calibration=samples)
+    assert decibels(rushlight.load(program)(x), model(x)) > 30
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("in_torchao", [False, True])
 def test_a_rare_peak_keeps_its_height(target, in_torchao):

@@ -13,7 +13,7 @@ import torchao  # noqa: F401  It defines the operators for weights in blocks.
 from checks import Function, assert_matches, steps_of
 
 ops = torch.ops.quantized_decomposed
-ISAS = ["generic", "portable", "avx2", "avxvnni", "avx512", "avx512vnni"]
+ISAS = ["generic", "portable", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512bf16"]
 CASES_PER_TEST = 12
 SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(1, 12))]
 ACTIVATIONS = [torch.int8, torch.uint8, torch.int16, torch.uint16]
@@ -249,7 +249,8 @@ def test_within_one_step(make, kernel, bits, seed, monkeypatch):
     program = rushlight.compile(model, args)
 
     steps = steps_of(program)
-    assert kernel is None or steps[kernel] == len(cases)
+    # With weights of a byte, a layer runs once for each byte of its input.
+    assert kernel is None or len(cases) <= steps[kernel] <= len(cases) * bits // 8
     if make is activation and bits == 16:
         results = rushlight.load(program)(*args)  # Too many values for a table, so these compute in float.
     else:

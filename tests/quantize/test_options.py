@@ -68,7 +68,10 @@ def formats_of(program):
 )
 def test_a_calibrated_format(net, quantization, least):
     program, ratio = net(quantization)
-    assert (steps_of(program)["integer_conv"], steps_of(program)["integer_matmul"]) == (3, 2)
+    # A layer runs once for each byte of its input, unless its weights are as wide.
+    format = quantization if isinstance(quantization, str) else quantization.format
+    runs = 2 if format in ("a16w8", "a16w4") else 1
+    assert (steps_of(program)["integer_conv"], steps_of(program)["integer_matmul"]) == (3 * runs, 2 * runs)
     assert ratio > least
     assert float(layers_of(program)["head.2"][1]) == pytest.approx(ratio, abs=0.06)
 
@@ -81,8 +84,10 @@ def test_a_dynamic_format_needs_no_samples(net, format, step, least):
     assert (steps_of(program)["conv"], steps_of(program)[step]) == (3, 2)
     assert ratio > least
     assert f"aten.conv2d.default, because {format} is only for linear layers" in program.report
-    # Only the rounding of blocks has a use for samples.
-    assert (bytes(net(format)[0]) == bytes(program)) == (step != "block_matmul")
+    # Only the rounding has a use for one sample.
+    assert bytes(net(format)[0]) != bytes(program)
+    nearest = Quantization(format, rounding="nearest")
+    assert bytes(net(nearest)[0]) == bytes(net(nearest, calibration=None)[0])
 
 
 @pytest.mark.parametrize(

@@ -5,17 +5,30 @@ namespace {
 
 using Layers = List<const Primitive*>;
 
+/// Empty if the layer has no room for it.
+Value with_residual(const Node& layer, Value residual, const Layers& layers) {
+  if (const Value present = layer.optional(steps::Layer::kResidual)) {
+    // A call may have become a sum of layers, of which the first has room.
+    const Node* first = open_layer(present, layers);
+    residual = first != nullptr && layer.origin && first->origin == layer.origin
+                   ? with_residual(*first, residual, layers)
+                   : Value();
+    if (!residual) return {};
+  }
+  return remake(layer, layer.inputs.before(steps::Layer::kBias) +
+                           Values{layer.optional(steps::Layer::kBias), residual} +
+                           layer.inputs.from(steps::Layer::kResidual + 1));
+}
+
 Values fuse_residual(const Node& node, const Layers& layers) {
   if (node.kind() != "add") return {};
   for (const int64_t side : {0, 1}) {
     const Node* layer = open_layer(node.inputs[side], layers);
     const Value residual = node.inputs[1 - side];
-    if (layer == nullptr || layer->optional(steps::Layer::kResidual) ||
-        (layer->is(kConv) && is_depthwise(*layer)) || made_by(kExpand, residual) != nullptr)
+    if (layer == nullptr || (layer->is(kConv) && is_depthwise(*layer)) ||
+        made_by(kExpand, residual) != nullptr)
       continue;
-    return {remake(*layer, layer->inputs.before(steps::Layer::kBias) +
-                               Values{layer->optional(steps::Layer::kBias), residual} +
-                               layer->inputs.from(steps::Layer::kResidual + 1))};
+    if (const Value fused = with_residual(*layer, residual, layers)) return {fused};
   }
   return {};
 }

@@ -39,12 +39,10 @@ struct BlockLayer {
 /// The embeddings come first, since a layer that is tied to one takes its weights.
 List<BlockLayer> find_block_layers(const Job& job) {
   List<BlockLayer> layers;
-  ValueMap<int64_t> taps;
+  const std::map<const Node*, int64_t> taps = hessian_taps(job);
   for (int64_t call = 0; call < job.calls.nodes.size(); ++call) {
     const std::optional<Format>& format = job.annotations.calls[call].format;
     for (Node* node : job.calls.nodes[call]) {
-      // The numbers do not depend on the formats, so that one calibration serves any choice of those.
-      if (node->is(kMatmul)) taps.emplace(node->inputs[Layer::kX], kSummed + 2 * std::ssize(taps));
       if (!format || !format->has_block_kernels) continue;
       if (is_embedding(*node) && node->outputs[0].shape[1].constant() % kBlockDepth == 0)
         layers.push_back({node, call, format->weights.bits()});
@@ -52,7 +50,7 @@ List<BlockLayer> find_block_layers(const Job& job) {
           node->inputs[Layer::kWeight].size(0).constant() % kBlockDepth != 0)
         continue;
       layers.push_back({node, call, format->weights.bits()});
-      if (format->weights.is_balanced) layers.back().tap = taps.at(node->inputs[Layer::kX]);
+      if (taps.contains(node)) layers.back().tap = taps.at(node);
     }
   }
   std::stable_partition(layers.begin(), layers.end(),
@@ -176,16 +174,43 @@ void use_weights(Node& node, const Shape& shape, const Rounded& rounded) {
 
 }  // namespace
 
+std::map<const Node*, int64_t> hessian_taps(const Job& job) {
+  std::map<const Node*, int64_t> found;
+  ValueMap<int64_t> taps;
+  for (int64_t call = 0; call < job.calls.nodes.size(); ++call) {
+    const std::optional<Format>& format = job.annotations.calls[call].format;
+    for (const Node* node : job.calls.nodes[call]) {
+      if (!node->is(kMatmul)) continue;
+      // The numbers do not depend on the formats, so that one calibration serves any choice of those.
+      const int64_t tap = taps.emplace(node->inputs[Layer::kX], kSummed + 2 * std::ssize(taps)).first->second;
+      if (!format || !format->is_dynamic || !format->weights.is_balanced || !has_weights(*node) ||
+          node->inputs[Layer::kWeight].size(0).constant() % kBlockDepth != 0)
+        continue;
+      const WeightEncoding& weights = format->weights;
+      if (format->has_block_kernels ||
+          (weights.bits() == 8 && weights.per_channel && weights.block_size == 0))
+        found[node] = tap;
+    }
+  }
+  return found;
+}
+
 void add_hessian_taps(const Job& job, Taps& taps) {
-  for (const BlockLayer& layer : find_block_layers(job)) {
-    if (!layer.tap || taps.contains(*layer.tap)) continue;
-    const Value x = layer.node->inputs[Layer::kX];
-    const Cursor cursor = cursor_at(job.graph, *layer.node);
+  const std::map<const Node*, int64_t> wanted = hessian_taps(job);
+  std::vector<const Node*> layers;
+  for_each_node(job.graph.body, [&](const Node& node) {
+    if (wanted.contains(&node)) layers.push_back(&node);
+  });
+  for (const Node* layer : layers) {
+    const int64_t tap = wanted.at(layer);
+    if (taps.contains(tap)) continue;
+    const Value x = layer->inputs[Layer::kX];
+    const Cursor cursor = cursor_at(job.graph, *layer);
     const int64_t segment = ErrorFeedback::segment_for(x.size(-1).constant());
     const Size rows = product(x.shape().before(-1));
     const Value parts = transpose(reshape(x, {rows, floor_div(x.size(-1), segment), segment}), 0, 1);
-    taps[*layer.tap] = matmul(transpose(parts), parts);
-    taps[*layer.tap + 1] = convert(rows, DType::kFloat32);
+    taps[tap] = matmul(transpose(parts), parts);
+    taps[tap + 1] = convert(rows, DType::kFloat32);
   }
 }
 

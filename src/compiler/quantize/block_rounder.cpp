@@ -15,74 +15,11 @@ using steps::kBlockPanel;
 /// above it, and a scale's sign puts a block's largest weight on that side.
 constexpr std::array<int64_t, steps::kTableLevels> kUnevenLevels{-32, -26, -21, -16, -12, -9, -6, -3,
                                                                  0,   3,   6,   9,   13,  17, 22, 28};
-/// Memory and time grow with its square, and longer ones gain little.
-constexpr int64_t kLongestSegment = 768;
-/// Of the mean channel's power. It keeps errors from being passed on along directions that the samples lack.
-constexpr double kDamping = 0.01;
-/// A channel is an outlier at this many times the median one.
-constexpr float kOutlierRatio = 8;
-/// The other weights of its blocks lose up to two bits.
-constexpr float kMostSmoothing = 4;
 constexpr float kLeastWeight = 0x1p-60f;
 
 float inverse_or_zero(float x) { return std::abs(x) > kLeastWeight ? 1 / x : 0; }
 
 }  // namespace
-
-int64_t ErrorFeedback::segment_for(int64_t depth) {
-  int64_t segment = std::min(depth, kLongestSegment);
-  while (depth % segment != 0) segment -= kBlockDepth;
-  return segment;
-}
-
-ir::List<float> ErrorFeedback::smooth(std::span<float> hessian, int64_t segment) {
-  const int64_t depth = std::ssize(hessian) / segment;
-  ir::List<float> sizes;
-  for (int64_t k = 0; k < depth; ++k) sizes.push_back(std::sqrt(hessian[k * segment + k % segment]));
-  if (!std::ranges::all_of(sizes, [](float size) { return std::isfinite(size); })) return {};
-  ir::List<float> sorted = sizes;
-  std::ranges::sort(sorted);
-  const float outlier = kOutlierRatio * sorted[depth / 2];
-  if (outlier == 0 || sorted[-1] <= outlier) return {};
-  // Inputs and weights share the excess evenly.
-  const ir::List<float> factors =
-      sizes.map([&](float size) { return std::clamp(std::sqrt(size / outlier), 1.0f, kMostSmoothing); });
-  for (int64_t k = 0; k < depth; ++k) {
-    for (int64_t j = 0; j < segment; ++j)
-      hessian[k * segment + j] /= factors[k] * factors[k - k % segment + j];
-  }
-  return factors;
-}
-
-// The Hessian is factored as U D U^T. Then the layer's error is a sum of squares, each of which the
-// rounding of one more weight decides.
-ErrorFeedback::ErrorFeedback(std::span<const float> hessian, int64_t segment, double rows)
-    : segment_(segment), shares_(hessian.size()), costs_(hessian.size() / segment, 1) {
-  for (int64_t first = 0; first < std::ssize(costs_); first += segment) {
-    const std::span<const float> own = hessian.subspan(first * segment, segment * segment);
-    std::vector<double> rest(own.begin(), own.end());
-    double mean = 0;
-    for (int64_t i = 0; i < segment; ++i) mean += rest[i * segment + i] / static_cast<double>(segment);
-    if (!std::isnormal(mean)) continue;
-    // The fewer the samples, the less their correlations are trusted.
-    for (int64_t i = 0; i < segment; ++i)
-      rest[i * segment + i] +=
-          rest[i * segment + i] * static_cast<double>(segment) / rows / 2 + kDamping * mean;
-    for (int64_t j = segment - 1; j >= 0; --j) {
-      const double* row = &rest[j * segment];
-      costs_[first + j] = static_cast<float>(row[j] / mean);
-      for (int64_t i = 0; i < j; ++i) {
-        const double share = row[i] / row[j];
-        shares_[(first + i) * segment + j] = static_cast<float>(share);
-        for (int64_t k = 0; k <= i; ++k) rest[i * segment + k] -= share * row[k];
-      }
-    }
-  }
-}
-
-std::span<const float> ErrorFeedback::shares(int64_t channel) const {
-  return std::span(shares_).subspan(channel * segment_, segment_).subspan(channel % segment_ + 1);
-}
 
 BlockRounder::BlockRounder(int bits)
     : bits_(bits),

@@ -4,36 +4,10 @@
 
 #include <span>
 
-#include "ir/list.h"
+#include "compiler/quantize/feedback.h"
 #include "steps/packing.h"
 
 namespace rushlight::compiler {
-
-/// GPTQ's error feedback: each weight's rounding error is passed on to the later weights, so that the layer's
-/// result changes least on the calibration data. It works within segments of the input channels.
-class ErrorFeedback {
- public:
-  /// `hessian` has X^T X for each segment of the input X, which has `rows` rows.
-  ErrorFeedback(std::span<const float> hessian, int64_t segment, double rows);
-
-  /// SmoothQuant. An outlier channel takes the precision of the others in its block of activations. This
-  /// gives what to divide each input by, and to multiply its weights by, and changes `hessian` to suit. It is
-  /// empty if there is no outlier.
-  static ir::List<float> smooth(std::span<float> hessian, int64_t segment);
-
-  /// How many channels a segment has, for a layer of this depth.
-  static int64_t segment_for(int64_t depth);
-
-  /// The share of this channel's error that goes to each later one in its segment.
-  std::span<const float> shares(int64_t channel) const;
-  /// What an error that remains in each channel costs.
-  const float* costs() const { return costs_.data(); }
-
- private:
-  int64_t segment_;
-  std::vector<float> shares_;
-  std::vector<float> costs_;
-};
 
 class BlockRounder {
  public:

@@ -14,6 +14,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 constexpr double kFewestLevels = 16;
 /// An exponential that calibration saw this high will be several times higher on other inputs.
 constexpr double kLongTail = 4;
+/// At such a peak, an input that is right to 30 dB gives a result that is under 20.
+constexpr double kSteepTail = 30;
 
 /// What is known of the numbers of an operand.
 struct Extent {
@@ -84,7 +86,7 @@ class HazardMarker {
       };
       if (is_postprocessing[index] && std::ranges::any_of(work, is_choice))
         reason = "it follows a choice, such as the largest or those over a threshold";
-      const bool has_tail = has_long_tail(call, work);
+      const bool has_tail = has_tail_beyond(kLongTail, call, work);
       if (has_tail)
         reason = fmt::format("'{}' has a long tail, which a range would cut off", call.origin->node);
       for (const int64_t tensor : call.outputs) {
@@ -98,15 +100,41 @@ class HazardMarker {
 
       call.magnifies = has_tail || magnification_of(call, work) > most_ratio_;
       if (call.magnifies) call.hazard = "it would magnify the rounding of its input";
+      if (meets_tail && call.is_layer() && !call.is_dynamic)
+        call.hazard = "its input has a long tail, which a range would cut off";
       if (mixes_float_ && work.size() == 1 && is_one_of(work[0]->kind(), {"sin", "cos"}))
         call.hazard = "a phase beyond its range would come out as any number";
       for (const int64_t tensor : call.inputs + call.outputs) {
         if (unfit.contains(tensor)) call.hazard = unfit.at(tensor);
       }
     }
+    keep_peaks_before_tails();
   }
 
  private:
+  /// A high exponential's result is mostly its peaks, where every layer before it adds its error many times.
+  void keep_peaks_before_tails() {
+    std::map<int64_t, std::string> before_tails;
+    for (int64_t index = calls_.outline.calls.size() - 1; index >= 0; --index) {
+      CallGraph::Call& call = calls_.outline.calls[index];
+      if (call.outputs.empty()) continue;
+      const List<const Node*> work = work_of(index);
+      std::string reason;
+      if (has_tail_beyond(kSteepTail, call, work)) {
+        reason = fmt::format("'{}' would magnify its rounding", call.origin->node);
+      } else if (before_tails.contains(call.outputs[0]) && passes_tails(call, work)) {
+        reason = before_tails.at(call.outputs[0]);
+      } else {
+        continue;
+      }
+      if (call.layer == CallGraph::Call::Layer::kLinear) {
+        call.hazard = reason;
+        call.is_dynamic = false;
+      }
+      for (const int64_t tensor : call.inputs) before_tails.emplace(tensor, reason);
+    }
+  }
+
   List<const Node*> work_of(int64_t call) const {
     List<const Node*> work;
     for (const Node* node : calls_.nodes[call]) {
@@ -160,10 +188,10 @@ class HazardMarker {
   }
 
   /// Only where floats cost little: leaving an accelerator would cost more than clipping a rare peak.
-  bool has_long_tail(const CallGraph::Call& call, const List<const Node*>& work) const {
+  bool has_tail_beyond(double height, const CallGraph::Call& call, const List<const Node*>& work) const {
     const std::optional<Extent> result = extent_of(call.outputs[0]);
     return mixes_float_ && work.size() == 1 && is_exponential(work[0]->kind()) && result &&
-           result->largest > kLongTail;
+           result->largest > height;
   }
 
   std::optional<Extent> extent_of(int64_t tensor) const {

@@ -13,10 +13,16 @@ constexpr int64_t kNoCall = -1;
 /// A tensor is quantized once for each group that it is in, and dequantized once for each call that reads it.
 class Inserter {
  public:
-  Inserter(Job& job, const List<Affine>& affines)
-      : job_(job), calls_(job.calls), annotations_(job.annotations), affines_(affines) {}
+  Inserter(Job& job, const List<Affine>& affines, const TapSums& sums)
+      : job_(job),
+        calls_(job.calls),
+        annotations_(job.annotations),
+        affines_(affines),
+        sums_(sums),
+        hessians_(hessian_taps(job)) {}
 
   void run() {
+    for (const CallGraph::Call& call : calls_.outline.calls) tied_layers_.insert(call.tied_layer);
     if (job_.equalizes) choose_gains();
     visit(job_.graph.body);
     std::ranges::stable_sort(job_.layers, {}, &QuantizedLayer::call);
@@ -50,7 +56,6 @@ class Inserter {
   void choose_gains() {
     std::map<int64_t, Ints> readers;
     for (int64_t call = 0; call < calls_.nodes.size(); ++call) {
-      tied_layers_.insert(calls_.outline.calls[call].tied_layer);
       for (const int64_t tensor : calls_.outline.calls[call].inputs) readers[tensor].push_back(call);
     }
     for (const auto& [tensor, all] : readers) choose_gains(tensor, all);
@@ -175,13 +180,34 @@ class Inserter {
       while (source->primitive->role == Role::kView) source = &source->inputs[0].node();
       if (source->is(kDequantize)) input_scale = affine_of(*source)->scale;
     }
-    job_.layers.push_back(quantize_weights(layer, call, format, input_scale));
+    const std::optional<ErrorFeedback> feedback = feedback_for(layer, call);
+    job_.layers.push_back(
+        quantize_weights(layer, call, format, input_scale, feedback ? &*feedback : nullptr));
+  }
+
+  std::optional<ErrorFeedback> feedback_for(const Node& layer, int64_t call) const {
+    const auto tap = hessians_.find(&layer);
+    if (tap == hessians_.end() || !sums_.contains(tap->second) || tied_layers_.contains(call))
+      return std::nullopt;
+    std::vector<float> hessian = sums_.at(tap->second);
+    const int64_t segment =
+        ErrorFeedback::segment_for(layer.inputs[steps::Layer::kWeight].size(0).constant());
+    if (equalized_.contains(call)) {
+      const List<float>& gains = gains_.at(equalized_.at(call)).numbers;
+      for (int64_t k = 0; k < gains.size(); ++k) {
+        for (int64_t j = 0; j < segment; ++j)
+          hessian[k * segment + j] *= gains[k] * gains[k - k % segment + j];
+      }
+    }
+    return ErrorFeedback(hessian, segment, sums_.at(tap->second + 1)[0]);
   }
 
   Job& job_;
   const Calls& calls_;
   const Annotations& annotations_;
   const List<Affine>& affines_;
+  const TapSums& sums_;
+  std::map<const Node*, int64_t> hessians_;
   /// By tensor, group, and the block that may use it if that is not the tensor's own.
   std::map<std::tuple<int64_t, int64_t, const Block*>, Value> integers_;
   /// The same for tensors that are made in float, and then get their gains.
@@ -195,6 +221,8 @@ class Inserter {
 
 }  // namespace
 
-void insert_qdq(Job& job, const List<Affine>& affines) { Inserter(job, affines).run(); }
+void insert_qdq(Job& job, const List<Affine>& affines, const TapSums& sums) {
+  Inserter(job, affines, sums).run();
+}
 
 }  // namespace rushlight::compiler

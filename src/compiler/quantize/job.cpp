@@ -154,7 +154,7 @@ void Job::insert(const Observations& seen) {
       graph.float_calls.push_back({call.origin, annotations.calls[index].why_float});
   }
   quantize_block_layers(*this, seen.sums);
-  insert_qdq(*this, affines);
+  insert_qdq(*this, affines, seen.sums);
 }
 
 std::optional<int64_t> Job::result_of(int64_t call) const {

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "compiler/quantize/calls.h"
+#include "compiler/quantize/feedback.h"
 #include "compiler/quantize/quantize.h"
 #include "compiler/quantize/results.h"
 #include "host/deviation.h"
@@ -94,7 +95,10 @@ class Variation {
 /// Marks the calls that magnify rounding, and those that meet parts of very different ranges in one tensor.
 void mark_hazards(Job& job, const Statistics& statistics, const Policy& policy);
 
-/// Adds taps for calibration to sum for GPTQ: X^T X and the row count of each block-quantized layer's input.
+/// For each linear layer that GPTQ can round, the tap of its input's X^T X. The next tap has the count of
+/// rows.
+std::map<const ir::Node*, int64_t> hessian_taps(const Job& job);
+/// Adds those, for calibration to sum.
 void add_hessian_taps(const Job& job, Taps& taps);
 
 /// Turns the linear layers and embeddings whose format has block kernels into those kernels' nodes, in place.
@@ -102,12 +106,12 @@ void add_hessian_taps(const Job& job, Taps& taps);
 void quantize_block_layers(Job& job, const TapSums& sums);
 
 /// Adds the `quantize` and `dequantize` nodes, with a scale for each group, and quantizes the other layers.
-void insert_qdq(Job& job, const List<Affine>& affines);
+void insert_qdq(Job& job, const List<Affine>& affines, const TapSums& sums);
 
 /// Gives an embedding, or a layer that `has_weights`, integer constants, and the nodes that dequantize them.
 /// Given the scale of the layer's input, a constant bias becomes int32.
 QuantizedLayer quantize_weights(ir::Node& layer, int64_t call, const Format& format,
-                                std::optional<float> input_scale);
+                                std::optional<float> input_scale, const ErrorFeedback* feedback = nullptr);
 
 /// Copies of the methods, each with its job.
 struct Attempt {

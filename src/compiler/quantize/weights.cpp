@@ -3,9 +3,11 @@
 #include <numeric>
 
 #include "compiler/evaluate.h"
+#include "compiler/quantize/feedback.h"
 #include "compiler/quantize/job.h"
 #include "ir/ops.h"
 #include "ir/strides.h"
+#include "steps/octets.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -162,6 +164,23 @@ class Weights {
     return constant(std::move(integers), encoding_.levels.dtype, shape);
   }
 
+  /// For a matrix with a scale for each channel. Where pairs are limited, so are octets, which the feedback
+  /// makes up for.
+  Value round(const Shape& shape, const ErrorFeedback& feedback) {
+    const bool in_safe_octets = encoding_.pair_limit > 0;
+    for (int64_t first = 0; in_safe_octets && first < std::ssize(all_); first += steps::kOctet) {
+      float& scale = scales[first / depth_];
+      scale = std::max(scale, steps::largest_sum_in_octet<float>(&all_[first]) / steps::kSafePairSum);
+    }
+    List<int8_t> integers = round_with_feedback(all_, scales, feedback, in_safe_octets);
+    for (size_t i = 0; i < all_.size(); ++i) {
+      const double error = static_cast<float>(integers.data()[i]) * scales.data()[i / depth_] - all_[i];
+      signal += static_cast<double>(all_[i]) * all_[i];
+      noise += error * error;
+    }
+    return constant(std::move(integers), DType::kInt8, shape);
+  }
+
   std::span<float> scales_of(int64_t channel) {
     return std::span(scales).subspan(channel % channels * blocks, blocks);
   }
@@ -203,7 +222,7 @@ Value quantize_bias(std::span<const float> bias, float input_scale, Weights& wei
 }  // namespace
 
 QuantizedLayer quantize_weights(Node& layer, int64_t call, const Format& format,
-                                std::optional<float> input_scale) {
+                                std::optional<float> input_scale, const ErrorFeedback* feedback) {
   Value& weight = layer.inputs[layer.is(kGather) ? int{steps::Gather::kX} : int{Layer::kWeight}];
   const Ints order = by_output(layer);
   const Value ordered = permute(weight, order);
@@ -222,8 +241,9 @@ QuantizedLayer quantize_weights(Node& layer, int64_t call, const Format& format,
   weights.round_scales();
   if (!biases.empty()) layer.inputs[Layer::kBias] = quantize_bias(biases, *input_scale, weights);
 
-  const Value integers = size_of(encoding.levels.dtype) == 1 ? weights.round<int8_t>(ordered.shape())
-                                                             : weights.round<int16_t>(ordered.shape());
+  const Value integers = feedback != nullptr                   ? weights.round(ordered.shape(), *feedback)
+                         : size_of(encoding.levels.dtype) == 1 ? weights.round<int8_t>(ordered.shape())
+                                                               : weights.round<int16_t>(ordered.shape());
   const Shape counts = Shape(order.size(), 1).with(0, weights.channels).with(-1, weights.blocks);
   const Value scale = weights.scales.size() == 1
                           ? Value(weights.scales[0])

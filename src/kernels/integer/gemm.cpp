@@ -59,6 +59,11 @@ Status IntegerGemm::bind(Binding& binding, const GemmShape& shape, const Integer
   has_safe_pairs_ =
       microkernel_.function != nullptr && pair_sum <= microkernel_.packing.pair_sum && weight_shift_ == 0;
   if (!has_safe_pairs_) microkernel_ = binding.microkernels.find(micro::kIntegerGemm, micro::kBytes);
+  if (binding.get(Step::kSafeOctets) && !kIsSmallBuild && has_safe_pairs_ &&
+      block_depth_ % (2 * kQuad) == 0) {
+    const auto by_octets = binding.microkernels.find(micro::kSafeOctetGemm, micro::kBytes);
+    if (by_octets.function != nullptr) microkernel_ = by_octets;
+  }
   if (binding.output().element_count() == 0) return {};
 
   const bool fits_microkernel = x_type == DType::kUint8 && size_of(weight_type) == 1 &&
@@ -183,7 +188,7 @@ void IntegerGemm::run_microkernel(const Task& task) const {
 
 void IntegerGemm::run_in_parts(const Task& task, const IntegerBlock& whole) const {
   auto* carried = task.call.scratch<uint32_t>(carried_, task.thread);
-  const int64_t quads = even_part(whole.quads, part_quads_);
+  const int64_t quads = even_part(whole.quads, part_quads_, 2);
   const int64_t taps = even_part(whole.taps, part_quads_ / quads);
   const auto weights_at = [&](int64_t tap, int64_t quad) {
     return whole.weights + tap * whole.weights_tap_stride + quad * kQuad * kPanel;

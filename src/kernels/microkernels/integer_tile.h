@@ -28,6 +28,14 @@ struct SafeQuads {
   }
 };
 
+/// For weights whose products can be added in 16 bits over two lines.
+struct SafeOctets : SafeQuads {
+  template <class S>
+  static S add_two(S sums, S x, S weights, S y, S more_weights) {
+    return add_small_quads(sums, x, weights, y, more_weights);
+  }
+};
+
 /// The same for any weights, as two pairs that are widened to 16 bits.
 struct WideQuads {
   static constexpr uint32_t kShift = 0;
@@ -165,12 +173,29 @@ template <class Quads, int kRows, int kVectors>
     weights += (length + k) * kPanel;
     if (k == 0) return;
   }
+  if constexpr (std::is_same_v<Quads, SafeOctets>) {
+    for (; k != 0; k += 2 * kQuad, weights += kLineBytes) {
+      Sums first[kVectors];
+      Sums second[kVectors];
+      RL_UNROLL for (int v = 0; v < kVectors; ++v) first[v] = load_weights(v);
+      weights += kLineBytes;
+      RL_UNROLL for (int v = 0; v < kVectors; ++v) second[v] = load_weights(v);
+      prefetcher.advance(2);
+      RL_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Sums x = Sums{} + load_as<uint32_t>(rows[r] + k);
+        const Sums y = Sums{} + load_as<uint32_t>(rows[r] + k + kQuad);
+        RL_UNROLL for (int v = 0; v < kVectors; ++v)
+            keep_in_register(sums[v][r] = Quads::add_two(sums[v][r], x, first[v], y, second[v]));
+      }
+    }
+    return;
+  }
   do {
-    Quads columns[kVectors];
+    decltype(Quads::of_weights(Sums{})) columns[kVectors];
     RL_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = Quads::of_weights(load_weights(v));
     prefetcher.advance();
     RL_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Quads x = Quads::of_inputs(Sums{} + load_as<uint32_t>(rows[r] + k));
+      const auto x = Quads::of_inputs(Sums{} + load_as<uint32_t>(rows[r] + k));
       RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[v][r] = x.add_to(sums[v][r], columns[v]);
     }
     weights += kPanel * kQuad;

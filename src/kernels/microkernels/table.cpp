@@ -159,6 +159,10 @@ constexpr void list_integer_gemms(Rows& rows) {
     using Safe = std::conditional_t<kHasByteInstructions, SafeQuads, Quads>;
     rows.add<integer_gemm_of_any_width<Safe>>(micro::kSafePairGemm, micro::kBytes, kTile,
                                               {kPanel, kQuad, kPairSum});
+    // Few CPUs have AVX-512 without VNNI.
+    if constexpr (kLanes == 8)
+      rows.add<integer_gemm_of_any_width<std::conditional_t<kLanes == 8 && kCanSaturate, SafeOctets, Quads>>>(
+          micro::kSafeOctetGemm, micro::kBytes, kTile, {kPanel, kQuad, kPairSum});
   }
 #endif
 }
@@ -244,7 +248,7 @@ constexpr Rows kAll = [] {
   Rows rows;
 #if defined(RUSHLIGHT_LISTS_INTEGER_PRODUCTS)
   list_integer_products(rows);
-  rows.withdraw(micro::kBytes, micro::kSafePairGemm);
+  rows.withdraw(micro::kBytes, micro::kSafePairGemm, micro::kSafeOctetGemm);
   rows.withdraw_winograd(micro::kBytes);
 #elif defined(RUSHLIGHT_LISTS_BFLOAT16)
   list_bfloat16(rows);

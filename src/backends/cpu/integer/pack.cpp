@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "compiler/evaluate.h"
+#include "steps/octets.h"
 
 namespace rushlight::cpu {
 namespace {
@@ -31,6 +32,14 @@ int64_t largest_pair_sum(const Rows& rows) {
       largest = std::max(largest, std::abs(weights[k] + weights[k + 1] - 2 * rows.shift));
   }
   return largest;
+}
+
+bool has_safe_octets(const Rows& rows) {
+  if (rows.depth() % steps::kOctet != 0 || rows.shift != 0) return false;
+  for (size_t first = 0; first < rows.all.size(); first += steps::kOctet) {
+    if (steps::largest_sum_in_octet<int32_t>(&rows.all[first]) > steps::kSafePairSum) return false;
+  }
+  return true;
 }
 
 Value sum_blocks(const Rows& rows, int64_t blocks) {
@@ -115,6 +124,7 @@ std::optional<PackedWeights> pack_integers(Value integers, int64_t blocks, bool 
   packed.weights = fits_nibbles ? nibble_panels(rows) : whole_panels<int8_t>(rows, dtype);
   packed.sums = sum_blocks(rows, blocks);
   packed.attributes.set({steps::IntegerLayer::kPairSum, largest_pair_sum(rows)});
+  if (has_safe_octets(rows)) packed.attributes.set({steps::IntegerLayer::kSafeOctets, true});
   return packed;
 }
 
