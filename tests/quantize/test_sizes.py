@@ -97,6 +97,38 @@ def test_embeddings_that_torchao_quantized_stay_packed(name, is_tied):
     assert_matches(rushlight.load(program)(tokens), model(tokens), 1e-5)
 
 
+@pytest.mark.parametrize("name", WEIGHTS_ALONE)
+def test_large_layers_stay_packed_too(name):
+    """As floats they would be too large to fold."""
+    config, most = WEIGHTS_ALONE[name]
+    model, tokens = language_model(512, True), torch.randint(WORDS, (2, 9))
+    quantization.quantize_(model, config, lambda layer, _: isinstance(layer, nn.Linear))
+    program = compiled(model[1:], model[0](tokens).detach())
+    assert bytes_per_weight(program, 512) < most and sum(steps_of(program).values()) == 2
+    assert_matches(rushlight.load(program)(model[0](tokens).detach()), model(tokens), 1e-5)
+
+
+def test_a_large_embedding_is_looked_up_packed():
+    config, most = WEIGHTS_ALONE["int4"]
+    model, tokens = language_model(512, True), torch.randint(WORDS, (2, 9))
+    quantization.quantize_(model, config, lambda layer, _: isinstance(layer, nn.Embedding | nn.Linear))
+    program = compiled(model, tokens)
+    assert bytes_per_weight(program, 512) < most
+    assert_matches(rushlight.load(program, memory_limit=2 << 20)(tokens), model(tokens), 1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "bf16"}, {"precision": "fp16"}])
+def test_large_weights_from_a_formula_are_not_stored(options):
+    def body(x):
+        steps = torch.arange(1500.0)
+        return x @ torch.cos(steps[:, None] * steps % 7)
+
+    x = randn(3, 1500)
+    program = compiled(Function(body), x, **options)
+    assert len(bytes(program)) < 100_000
+    assert_matches(rushlight.load(program)(x), body(x), 2e-2 if options else 1e-5)
+
+
 def test_a_convolution_of_whole_numbers_with_scales_stays_packed():
     def body(m, x):
         return nn.functional.conv2d(x, (m.numbers.float() - 3) * m.scale, padding=1)

@@ -1,6 +1,7 @@
 #include "compiler/schedule/analysis.h"
 
 #include <ranges>
+#include <unordered_set>
 
 #include "compiler/schedule/layout.h"
 #include "ir/ops.h"
@@ -11,6 +12,8 @@ namespace {
 // A result is stored if it is small, or not much larger than what it is computed from.
 constexpr double kSmallBytes = 4 << 20;
 constexpr double kMostGrowth = 4;
+// What it is computed through may be larger, as the floats between two packings of weights are.
+constexpr double kMostPassingGrowth = 64;
 
 class Analyser {
  public:
@@ -18,6 +21,7 @@ class Analyser {
 
   Facts run() {
     visit(graph_.body);
+    skip_what_only_folded_nodes_read(graph_.body);
     find_wanted_orders(graph_.body);
     return std::move(facts_);
   }
@@ -83,17 +87,34 @@ class Analyser {
   void decide_folding(const ir::Node& node, NodeFacts& facts) const {
     const auto bytes = static_cast<double>(node.outputs[0].bytes().constant());
     facts.source_bytes = node.is(ir::kConstant) ? bytes : 0;
+    facts.largest_bytes = node.is(ir::kExpand) ? 0 : bytes;
     for (const ir::Value input : node.inputs) {
       if (!input) continue;
       const NodeFacts& source = facts_.at(&input.node());
-      if (!source.is_folded) return;
       facts.source_bytes += source.source_bytes;
+      facts.largest_bytes = std::max(facts.largest_bytes, source.largest_bytes);
     }
     facts.is_folded =
-        node.is(ir::kExpand) || bytes <= std::max(kSmallBytes, kMostGrowth * facts.source_bytes);
+        node.is(ir::kExpand)
+            ? facts_.at(&node.inputs[0].node()).is_folded
+            : bytes <= std::max(kSmallBytes, kMostGrowth * facts.source_bytes) &&
+                  facts.largest_bytes <= std::max(kSmallBytes, kMostPassingGrowth * facts.source_bytes);
+  }
+
+  void skip_what_only_folded_nodes_read(const ir::Block& block) {
+    for (const ir::Node& node : std::views::reverse(block.nodes)) {
+      for (const ir::Block& inner : node.blocks) skip_what_only_folded_nodes_read(inner);
+      NodeFacts& facts = facts_.at(&node);
+      if (node.is_static && !facts.is_folded && !read_by_steps_.contains(&node)) facts.is_folded = true;
+      if (facts.is_folded) continue;
+      for (const ir::Value x : node.inputs) {
+        if (x && x.node().is_static) read_by_steps_.insert(&x.node());
+      }
+    }
   }
 
   const ir::Graph& graph_;
+  std::unordered_set<const ir::Node*> read_by_steps_;
   Facts facts_;
   ir::List<Loop> loops_;
   int64_t position_ = 0;

@@ -20,7 +20,8 @@ struct NodeFacts {
   /// The last node that reads it, and how many do.
   const ir::Node* user = nullptr;
   int64_t users = 0;
-  double source_bytes = 0;  ///< Of the constants that a static node comes from.
+  double source_bytes = 0;   ///< Of the constants that a static node comes from.
+  double largest_bytes = 0;  ///< Of any result on the way from those.
 };
 
 using Facts = std::unordered_map<const ir::Node*, NodeFacts>;

@@ -24,6 +24,9 @@ steps::Operand operand_of(const Node& node, int64_t input) {
   if (step == nullptr) return {.flags = node.is(kUpdate) && input == 0 ? steps::kUpdated : uint8_t{0}};
   steps::Operand operand = step->input(input);
   if (step->adapt != nullptr) step->adapt(example_shapes(node), input, operand);
+  // Panels may be computed in each run, where storing them would bloat the file.
+  if (input == steps::Layer::kWeight && node.has(steps::Layer::kPanelWidth))
+    operand.need = steps::Need::kRowMajor;
   return operand;
 }
 
