@@ -31,12 +31,18 @@ def depthwise_block():
         widen.weight *= factors.view(-1, 1, 1, 1)
         widen.bias *= factors
         depthwise.weight /= factors.view(-1, 1, 1, 1)
-    return nn.Sequential(widen, nn.ReLU6(), depthwise, nn.ReLU6(), nn.Conv2d(48, 16, 1)).eval(), (
-        1,
-        16,
-        24,
-        24,
-    )
+    model = nn.Sequential(widen, nn.ReLU6(), depthwise, nn.ReLU6(), nn.Conv2d(48, 16, 1))
+    return model.eval(), (1, 16, 24, 24)
+
+
+def stem():
+    """As in EfficientNet, most channels before a SiLU are wide, and the few narrow ones have huge filters."""
+    first, depthwise = nn.Conv2d(16, 32, 1), nn.Conv2d(32, 32, 3, groups=32, bias=False)
+    factors = torch.where(torch.arange(32) < 5, 0.2, 20)
+    with torch.no_grad():
+        first.weight *= factors.view(-1, 1, 1, 1)
+        depthwise.weight /= factors.view(-1, 1, 1, 1)
+    return nn.Sequential(first, nn.SiLU(), depthwise).eval(), (1, 16, 24, 24)
 
 
 def statistics_of(program, tmp_path):
@@ -54,7 +60,8 @@ def with_gains(statistics):
 
 
 @pytest.mark.parametrize(
-    ("make", "format"), [(transformer_block, "int8"), (transformer_block, "da8w8"), (depthwise_block, "int8")]
+    ("make", "format"),
+    [(transformer_block, "int8"), (transformer_block, "da8w8"), (depthwise_block, "int8"), (stem, "int8")],
 )
 def test_gains_lower_the_error_on_fresh_inputs(make, format, tmp_path):
     model, shape = make()
@@ -79,8 +86,15 @@ def test_the_guard_then_has_nothing_to_widen():
 
 def test_channels_that_are_seldom_wide_get_no_gains(tmp_path):
     """Each sample stirs other channels, as a classifier's last features do."""
-    samples = [(randn(4, 64) + 100 * (torch.arange(64) == number),) for number in range(6)]
+    samples = [(randn(64, 64) + 100 * (torch.arange(64) == number),) for number in range(6)]
     program = compiled(nn.Linear(64, 8), *samples[0], quantize=PLAIN, calibration=samples)
+    assert not with_gains(statistics_of(program, tmp_path))
+
+
+def test_few_numbers_give_no_gains(tmp_path):
+    """After a pooling, each sample shows one number of a channel."""
+    model, _ = transformer_block()
+    program = compiled(model, randn(1, 64), quantize=PLAIN, calibration=[(randn(1, 64),) for _ in range(8)])
     assert not with_gains(statistics_of(program, tmp_path))
 
 
@@ -99,7 +113,7 @@ def test_other_readers_see_the_tensor_as_it_is():
 )
 def test_gains_that_do_not_fit_are_refused(gains, message, tmp_path):
     model, shape = transformer_block()
-    program = compiled(model, randn(shape), quantize=PLAIN, calibration=[(randn(shape),) for _ in range(4)])
+    program = compiled(model, randn(shape), quantize=PLAIN, calibration=[(randn(shape),) for _ in range(8)])
     statistics = statistics_of(program, tmp_path)
     statistics["methods"]["forward"]["layer_norm"]["gains"] = gains
     with pytest.raises((InputError, rushlight.FormatError), match=message):

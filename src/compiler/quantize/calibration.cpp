@@ -130,7 +130,11 @@ Observations calibrate(const Job& job, Trial& trial, int64_t index, const Taps& 
     const std::string& name = job.calls.outline.tensors[tensor].name;
     Statistics::Entry entry =
         seen.statistics.tensors.contains(name) ? seen.statistics.tensors.at(name) : Statistics::Entry();
-    observer.choose_gains(entry);
+    // Gains would take such a function out of its table.
+    const ir::Origin* origin = job.calls.values[tensor].node().origin.get();
+    const bool is_from_table = job.annotations.tensor_groups[tensor] != kNoGroup && origin != nullptr &&
+                               origin->sharing == ir::Sharing::kCurve;
+    observer.choose_gains(entry, is_from_table ? 3 : 1.5);
     if (!entry.gains.empty()) seen.statistics.tensors[name] = entry;
   }
   if (job.annotations.groups.empty()) return std::move(seen);

@@ -20,24 +20,34 @@ inline bool suits_gains(const Format& format) {
 std::optional<int64_t> equalized_axis(const ir::Node& node, ir::Value x);
 
 /// Adds a tap from `kByChannel` on for each tensor that such layers read. It has the least of each channel,
-/// the greatest, and the largest weight that shares a scale with other channels'.
+/// the greatest, the largest weight that shares a scale with other channels', and the sum of its weights'
+/// squares. Last is how many numbers a channel has.
 void add_channel_taps(ir::Graph& graph, const Calls& calls, Taps& taps);
 
 /// Watches such a tap.
 class ChannelObserver {
  public:
   void observe(std::span<const float> tap, int64_t sample);
-  /// Gives the tensor's entry gains, unless they would help little. None is under 1, and they leave its range
-  /// as it is, but for a short negative side.
-  void choose_gains(Statistics::Entry& entry) const;
+  /// Gives the tensor's entry gains, if they lower the error of its layers by that factor. None is under 1,
+  /// and they leave its range as it is, but for a short negative side.
+  void choose_gains(Statistics::Entry& entry, double least_benefit) const;
 
  private:
+  struct Plan {
+    List<float> gains;
+    float least = 0;  ///< Of the range that they need.
+    double noise = 0;
+  };
+
+  Plan plan_for(Range whole) const;
+  /// The power that rounding adds to the layers' results, for a range of one.
+  double noise_with(const List<float>& gains) const;
+
   std::array<List<Range>, 2> halves_;  ///< Of the even samples, and of the odd ones.
   List<float> weights_;
+  List<float> powers_;
+  double numbers_ = 0;
 };
-
-/// By how much the gains lower the rounding error of a sum over the channels.
-double benefit_of(const List<float>& gains);
 
 /// `x` times the gains. Where `x` is the clamped result of a layer, they go in before the clamp, and then the
 /// result is only right once it is quantized to the range of `x`.

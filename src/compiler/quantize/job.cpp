@@ -46,12 +46,11 @@ Range without_flat_ends(Range range, const Node& function, Range results, Graph&
   return {points[first], points[last]};
 }
 
-/// A table gives all channels the same function, so where gains matter much, an activation is done in float.
+/// A table gives all channels the same function, so an activation whose result has gains is done in float.
 void make_room_for_gains(Job& job, const Statistics& statistics) {
-  constexpr double kLeastBenefit = 3;
   for (CallGraph::Call& call : job.calls.outline.calls) {
     if (call.origin->sharing != Sharing::kCurve || call.outputs.size() != 1 || !call.hazard.empty()) continue;
-    if (benefit_of(statistics.gains_of(job.calls.outline.tensors[call.outputs[0]].name)) >= kLeastBenefit)
+    if (!statistics.gains_of(job.calls.outline.tensors[call.outputs[0]].name).empty())
       call.hazard = "a few channels of its result are far wider than the rest, and are equalized in float";
   }
 }
