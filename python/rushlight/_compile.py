@@ -201,6 +201,8 @@ def compile(
                 tried.update(error.operators)
                 try:
                     programs = _decomposed(programs, error.operators, decompositions)
+                except UnsupportedError:
+                    raise
                 except Error as failure:
                     raise error from failure
                 continue

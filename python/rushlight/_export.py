@@ -2,14 +2,16 @@
 
 import copy
 import operator
+import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from rushlight._errors import Error, InputError, UnsupportedError
-from rushlight._graphs import copy_of
+from rushlight._export_errors import failing_as
+from rushlight._graphs import copy_of, missing_operators
 from rushlight._shader import Shader
 
 Decompositions = dict[Any, Callable[..., Any]]
@@ -21,16 +23,31 @@ def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
         raise InputError(f"example inputs go with a torch.nn.Module, and not with a {type(module).__name__}")
     if not isinstance(args, tuple | list):
         raise InputError(f"the example inputs must be a tuple, such as (x,), and not a {type(args).__name__}")
+    from rushlight._adjustments import adjusted
     from rushlight._caches import kept_real
     from rushlight._snapshot import Snapshot
 
     # Export leaves fake tensors in a module's lists and objects, and writes to its plain tensors for real.
     snapshot = Snapshot({"module": module})
     snapshot.back_up_all_but([*module.parameters(), *module.buffers()])
-    failing = _failing_as("torch.export cannot export the model")
-    with failing, torch.no_grad(), snapshot.undone(), kept_real(module):
-        args, kwargs = _without_repeats((tuple(args), dict(kwargs or {})), set(snapshot.tensors))
-        return torch.export.export(module, args, kwargs, dynamic_shapes=dynamic_shapes)
+
+    def attempt() -> Any:
+        failing = failing_as("torch.export cannot export the model")
+        with failing, torch.no_grad(), snapshot.undone(), kept_real(module), adjusted():
+            inputs = _without_repeats((tuple(args), dict(kwargs or {})), set(snapshot.tensors))
+            return torch.export.export(module, *inputs, dynamic_shapes=dynamic_shapes)
+
+    program = attempt()
+    # Export asks whether a crop is contiguous, and then shuts out the sizes that give another answer.
+    if _count_exceptions(program) > 0:
+        with suppress(Error), torch.fx.experimental._config.patch(backed_size_oblivious=True):
+            program = min(program, attempt(), key=_count_exceptions)
+    return program
+
+
+def _count_exceptions(program: Any) -> int:
+    """The guards that two varying sizes differ."""
+    return sum(bool(re.search(r"L\[.* != .*L\[", guard)) for guard in program._guards_code)
 
 
 def _without_repeats(inputs: Any, seen: set[int]) -> Any:
@@ -92,14 +109,14 @@ def with_plain_weights(program: Any) -> Any:
     """torchao's `quantize_` leaves tensors of its own classes, which would be pickled."""
     if not any(hasattr(tensor, "__tensor_flatten__") for tensor in program.state_dict.values()):
         return program
-    with _failing_as("cannot unwrap the model's tensor subclasses"):
+    with failing_as("cannot unwrap the model's tensor subclasses"):
         return _run(program, {})
 
 
 def save(program: Any, path: str, kernels: Collection[str], typed_arguments: bool) -> None:
     from rushlight import _save
 
-    with _failing_as("torch.export cannot save the model"):
+    with failing_as("torch.export cannot save the model"):
         _save.save(program, path, kernels, typed_arguments)
 
 
@@ -136,26 +153,55 @@ def apply_users(program: Any, decompositions: Decompositions) -> Any:
             if node.target in decompositions and node.target._schema.is_mutable:
                 node.target = decompositions[node.target]
         module.recompile()
-    with _failing_as("cannot apply the decompositions of custom_ops"):
+    with failing_as("cannot apply the decompositions of custom_ops"):
         return _run(program, decompositions)
 
 
 def decompose(program: Any, operators: Collection[str], users: Decompositions) -> Any:
-    """Applies the decompositions that PyTorch has for these operators."""
+    """Has PyTorch evaluate these operators on constants, and applies its decompositions to the rest."""
     import torch
 
+    from rushlight._constants import evaluated
+
+    with failing_as("PyTorch cannot evaluate an operator on the model's constants"):
+        simpler = evaluated(program, operators)
+    if simpler is not program and missing_operators(simpler, ()).isdisjoint(operators):
+        return simpler
     known = {**torch._decomp.decomposition_table, **torch.export.default_decompositions().materialize()}
     missing = [op for name in operators if name.count(".") == 2 for op in _overloads(name)]
     table = {op: known[op] for op in missing if op in known}
     # Even with an empty table, a round resolves in-place forms and composite views.
-    with _failing_as("cannot apply PyTorch's decompositions"):
-        return _run(program, table | users)
+    with failing_as("cannot apply PyTorch's decompositions"):
+        return _run(simpler, table | users)
 
 
 def _run(program: Any, table: Decompositions) -> Any:
-    with warnings.catch_warnings():
+    from rushlight._adjustments import adjusted
+
+    with warnings.catch_warnings(), adjusted():
         warnings.simplefilter("ignore", FutureWarning)
-        return program.run_decompositions(table)
+        result = program.run_decompositions(table)
+    for size, axis in _varying_axes(program).items():
+        before, after = program.range_constraints[size], result.range_constraints.get(size)
+        if after is None or after.lower > max(before.lower, 2) or after.upper < before.upper:
+            operators = ", ".join(sorted(map(str, table))) or "the model"
+            limit = "fixes it" if after is None else f"holds only from {after.lower} to {after.upper}"
+            raise UnsupportedError(
+                f"{axis} varies, but PyTorch's decomposition of {operators} {limit}; "
+                "narrow its Dim, or replace the operator through custom_ops"
+            )
+    return result
+
+
+def _varying_axes(program: Any) -> dict[Any, str]:
+    """The name of an input's axis for each size that has a range."""
+    axes = {}
+    for node in program.graph.find_nodes(op="placeholder"):
+        for axis, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            # `expr` would show what a decomposition has since assumed.
+            if type(size) is not int and size.node._expr in program.range_constraints:
+                axes[size.node._expr] = f"{node.name}.shape[{axis}]"
+    return axes
 
 
 def _overloads(name: str) -> list[Any]:
@@ -166,13 +212,3 @@ def _overloads(name: str) -> list[Any]:
         return [found] if name.count(".") == 2 else [getattr(found, each) for each in found.overloads()]
     except AttributeError:
         raise InputError(f"PyTorch has no operator {name}; import the module that defines it") from None
-
-
-@contextmanager
-def _failing_as(message: str) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except Exception as error:
-        raise Error(f"{message}: {error}") from error

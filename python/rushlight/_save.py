@@ -10,6 +10,7 @@ import torch
 from torch.export import graph_signature
 from torch.utils import _pytree as pytree
 
+from rushlight._adjustments import adjusted
 from rushlight._errors import UnsupportedError
 from rushlight._graphs import calls_one_of, copy_of
 
@@ -27,7 +28,8 @@ def save(program: Any, path: str, kernels: Collection[str], typed_arguments: boo
         for module in program.graph_module.modules():
             for node in list(module.graph.nodes):
                 _repair(module, node, kernels, typed_arguments)
-    torch.export.save(program, path)
+    with adjusted():
+        torch.export.save(program, path)
 
 
 def _with_numbers_as_integers(signature: Any) -> Any:

@@ -17,6 +17,15 @@ Tree = dict[str, Any]
 _NUMBERS = {"bool": np.bool_, "int": np.int64, "float": np.float64}
 
 
+class Fields(dict[Any, Any]):
+    """Stands for a dict or for a library's class, so its entries are attributes too."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"the result has no '{name}', but only {list(self)}")
+        return self[name]
+
+
 def bind(parameters: list[Tree], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """Returns one argument for each parameter."""
     names = [parameter["name"] for parameter in parameters]
@@ -69,7 +78,7 @@ def rebuild(tree: Tree, outputs: Sequence[Any]) -> Any:
         return content if kind == "fixed" else float(content)
     items = [rebuild(child, outputs) for child in content]
     if kind == "dict":
-        return dict(zip(tree["keys"], items, strict=True))
+        return Fields(zip(tree["keys"], items, strict=True))
     if "keys" in tree:
         return _named_tuple(tuple(tree["keys"]))(*items)
     return items if kind == "list" else tuple(items)

@@ -1,6 +1,7 @@
 #include "host/isa.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "os/platform.h"
 
@@ -50,9 +51,9 @@ std::span<const Isa> all_isas() {
   static const auto* const kIsas = [] {
     const std::array builds{RUSHLIGHT_INSTRUCTION_SETS};
     auto* isas = new std::vector<Isa>{{"generic", {}, 0}};
-    for (auto build = builds.rbegin(); build != builds.rend(); ++build) {
-      const auto base = std::ranges::find(*isas, build->base, &Isa::name);
-      Isa isa(build->name, build->table, features_of(os::cpu_features()),
+    for (const Build& build : std::views::reverse(builds)) {
+      const auto base = std::ranges::find(*isas, build.base, &Isa::name);
+      Isa isa(build.name, build.table, features_of(os::cpu_features()),
               base != isas->end() ? kernels::MicrokernelTable{base->built} : kernels::MicrokernelTable{});
       isas->insert(isas->begin(), std::move(isa));
     }

@@ -80,6 +80,12 @@ Number to_integer(std::string_view rounding, const Number& x) {
     if (rounding == "ceil") return Number::of_integer(ceil_div(x.size, x.denominator));
     if (rounding == "floor" || (rounding == "trunc" && x.size.low() >= 0))
       return Number::of_integer(floor_div(x.size, x.denominator));
+    if (rounding == "round") {
+      // A tie goes to the even neighbour.
+      const Size raised = 2 * x.size + x.denominator;
+      return Number::of_integer(floor_div(raised, 2 * x.denominator) -
+                                equal(floor_mod(raised, 4 * x.denominator), 2 * x.denominator));
+    }
   }
   return Number::of_tensor(to_index(unary(rounding, x.value())));
 }
@@ -105,13 +111,36 @@ Number is_at_most(const Numbers& x) { return fold(x, ir::less_equal, "less_equal
 Number is_greater(const Numbers& x) { return is_less({x[1], x[0]}); }
 Number is_at_least(const Numbers& x) { return is_at_most({x[1], x[0]}); }
 
+/// With a constant it stays a size, as a sum over that one's runs of set bits.
+Size common_bits(const Size& a, const Size& b) {
+  if (a.is_constant() && !b.is_constant()) return common_bits(b, a);
+  constexpr int64_t kLargestMask = int64_t{1} << 40;
+  if (!b.is_constant() || b.low() > kLargestMask || b.low() < -kLargestMask) return read(Value(a) & Value(b));
+  if (b.low() < 0) return a - common_bits(a, ~b.low());
+  Size sum = 0;
+  for (int64_t mask = b.low(); mask != 0;) {
+    const int64_t first = mask & -mask;
+    const int64_t end = (mask + first) & ~mask;
+    sum = sum + floor_mod(a, end) - floor_mod(a, first);
+    mask -= end - first;
+  }
+  return sum;
+}
+
+bool are_bools(const Numbers& x) { return x[0].kind == Kind::kBool && x[1].kind == Kind::kBool; }
+
 Number bitwise_and(const Numbers& x) {
-  return x[0].kind == Kind::kBool ? call_function("and", x) : Number::of_tensor(x[0].value() & x[1].value());
+  return are_bools(x) ? call_function("and", x)
+                      : Number::of_integer(common_bits(x[0].integer(), x[1].integer()));
 }
 
 Number bitwise_or(const Numbers& x) {
-  const bool are_bools = x[0].kind == Kind::kBool && x[1].kind == Kind::kBool;
-  return are_bools ? call_function("or", x) : Number::of_tensor(x[0].value() | x[1].value());
+  return are_bools(x) ? call_function("or", x) : subtract({add(x), bitwise_and(x)});
+}
+
+Number bitwise_xor(const Numbers& x) {
+  return are_bools(x) ? negation(is_equal(x))
+                      : subtract({add(x), multiply({bitwise_and(x), Number::of_integer(2)})});
 }
 
 struct Function {
@@ -151,8 +180,9 @@ constexpr Function kFunctions[] = {
     {"not not_ Not sym_not", [](const Numbers& x) { return negation(x[0]); }},
     {"and And", [](const Numbers& x) { return fold(x.map(truth), ir::min, "and", Kind::kBool); }},
     {"or Or", [](const Numbers& x) { return fold(x.map(truth), ir::max, "or", Kind::kBool); }},
-    {"& and_", bitwise_and},
-    {"| or_", bitwise_or},
+    {"& and_ BitwiseFn_bitwise_and", bitwise_and},
+    {"| or_ BitwiseFn_bitwise_or", bitwise_or},
+    {"^ xor BitwiseFn_bitwise_xor", bitwise_xor},
     {"sym_ite Where", [](const Numbers& x) { return choose(x[0], x[1], x[2]); }},
     {"Piecewise", piecewise},
 };

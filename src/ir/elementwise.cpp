@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include "ir/ops.h"
 
 namespace rushlight::ir {
@@ -35,6 +37,33 @@ Value complex_binary(std::string_view kind, Value a, Value b) {
   if (kind == "div") return a * (conjugate(b) / abs(b)) / abs(b);
   if (kind == "equal") return equal(ar, br) & equal(ai, bi);
   if (kind == "not_equal") return not_equal(ar, br) | not_equal(ai, bi);
+  if (kind == "pow") {
+    // Zero has no logarithm.
+    const Value base = convert(a, DType::kComplex64);
+    return where(equal(base, 0) & (equal(b, 0) | (br > 0)), convert(equal(b, 0), DType::kComplex64),
+                 exp(log(base) * b));
+  }
+  unsupported("there is no '{}' for complex numbers", kind);
+}
+
+Value complex_unary(std::string_view kind, Value z) {
+  const Value x = real_part(z);
+  const Value y = imaginary_part(z);
+  if (kind == "exp") return complex(unary("cos", y), unary("sin", y)) * exp(x);
+  if (kind == "log") return complex(log(abs(z)), binary("atan2", y, x));
+  if (kind == "log2") return log(z) / std::numbers::ln2;
+  if (kind == "log10") return log(z) / std::numbers::ln10;
+  if (kind == "rsqrt") return 1 / sqrt(z);
+  if (kind == "sqrt") {
+    // The smaller part comes from a quotient, since a difference would cancel.
+    const Value larger = sqrt(abs(z) / 2 + abs(x) / 2);
+    const Value smaller = where(equal(larger, 0), 0, abs(y) / (2 * larger));
+    return complex(where(x < 0, smaller, larger), binary("copysign", where(x < 0, larger, smaller), y));
+  }
+  if (kind == "sin") return complex(unary("sin", x) * unary("cosh", y), unary("cos", x) * unary("sinh", y));
+  if (kind == "cos") return complex(unary("cos", x) * unary("cosh", y), -unary("sin", x) * unary("sinh", y));
+  if (kind == "sinh") return complex(unary("sinh", x) * unary("cos", y), unary("cosh", x) * unary("sin", y));
+  if (kind == "cosh") return complex(unary("cosh", x) * unary("cos", y), unary("sinh", x) * unary("sin", y));
   unsupported("there is no '{}' for complex numbers", kind);
 }
 
@@ -69,10 +98,7 @@ Value to_float(Value x) {
 }
 
 Value unary(std::string_view kind, Value x, double alpha, double beta) {
-  if (is_complex(x)) {
-    if (kind != "exp") unsupported("there is no '{}' for complex numbers", kind);
-    return complex(unary("cos", imaginary_part(x)), unary("sin", imaginary_part(x))) * exp(real_part(x));
-  }
+  if (is_complex(x)) return complex_unary(kind, x);
   x = to_float(x);
   Attributes attributes{{steps::WithKind::kKind, kind}};
   if (alpha != 0) attributes.set({steps::Unary::kAlpha, alpha});

@@ -17,6 +17,8 @@ void define_assertions(Table& t) {
         if (high)
           require(less_equal(size, *high), fmt::format("{} must be at most {}", size.text(), high->text()));
       });
+  t.exact("_is_all_true(self)", [](Value x) { return equal(sum(to_index(logical_not(x)), all_axes(x)), 0); });
+  t.exact("_is_any_true(self)", [](Value x) { return sum(to_index(x), all_axes(x)) > 0; });
   // Each tensor has been checked against its record already.
   t.exact("_assert_tensor_metadata(a; size, stride)", [](Value) {});
 }

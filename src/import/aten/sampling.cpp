@@ -29,16 +29,6 @@ Value nms(Value boxes, Value scores, double threshold) {
   return take(order, 0, positions_of(keep));
 }
 
-Value roi_align(Value x, Value regions, double scale, const Size& height, const Size& width, int64_t samples,
-                bool aligned) {
-  x = to_float(x);
-  return emit(kRoiAlign, {x, convert(regions, x.dtype())},
-              {x.dtype(), {regions.size(0), x.size(1), height, width}},
-              {{steps::RoiAlign::kScale, scale},
-               {steps::RoiAlign::kSamples, samples},
-               {steps::RoiAlign::kAligned, aligned}});
-}
-
 }  // namespace
 
 void define_sampling(Table& t) {
@@ -57,10 +47,6 @@ void define_sampling(Table& t) {
       "align_corners)",
       sample_grid);
   t.math("torchvision.nms(dets, scores, iou_threshold)", nms);
-  t.math(
-      "torchvision.roi_align(self, rois, spatial_scale, pooled_height, pooled_width, sampling_ratio, "
-      "aligned)",
-      roi_align);
 }
 
 }  // namespace rushlight::import::aten

@@ -117,6 +117,7 @@ Table::Table() {
       {"Quantization", define_quantization},
       {"Rearranging", define_rearranging},
       {"Reductions and scans", define_reductions},
+      {"Regions and deformable convolution", define_regions},
       {"Resizing, sampling and boxes", define_sampling},
       {"Attention and recurrence", define_sequences},
       {"Fourier transforms", define_spectra},

@@ -174,6 +174,7 @@ void define_products(Table& t);
 void define_quantization(Table& t);
 void define_rearranging(Table& t);
 void define_reductions(Table& t);
+void define_regions(Table& t);
 void define_sampling(Table& t);
 void define_sequences(Table& t);
 void define_spectra(Table& t);

@@ -9,7 +9,7 @@ namespace {
 constexpr int kDeepest = 200;
 
 /// Binary operators from the loosest to the tightest. Within a level, longer spellings come first.
-constexpr std::string_view kLevels[] = {"or", "and", "== != <= >= < >", "|", "&", "+ -", "// / % *"};
+constexpr std::string_view kLevels[] = {"or", "and", "== != <= >= < >", "|", "^", "&", "+ -", "// / % *"};
 constexpr size_t kComparisons = 2;
 
 bool is_name_letter(char letter) {

@@ -1,0 +1,179 @@
+"""What `compile` does about modules that `torch.export` alone does not take."""
+
+import math
+import operator
+
+import pytest
+import rushlight
+import torch
+import torch.nn.functional as F
+from checks import Function, assert_matches, check, compiled, steps_of
+from torch import nn, randn
+from torch.export import Dim
+from transformers.modeling_outputs import BaseModelOutput
+
+RECURRENT = {
+    "lstm": lambda: nn.LSTM(5, 6, 2, bidirectional=True, batch_first=True),
+    "projected": lambda: nn.LSTM(5, 6, proj_size=3),
+    "gru": lambda: nn.GRU(5, 6, bias=False),
+    "tanh": lambda: nn.RNN(5, 6, batch_first=True),
+    "relu": lambda: nn.RNN(5, 6, nonlinearity="relu", bidirectional=True),
+}
+
+
+@pytest.mark.parametrize("ending", [torch.clone, torch.sinc], ids=["as exported", "decomposed"])
+@pytest.mark.parametrize("name", RECURRENT)
+def test_a_recurrent_layer_takes_any_length_and_batch(name, ending):
+    def body(m, x):
+        y, state = m.layer(x)
+        return ending(y), state
+
+    shapes = [{0: Dim("rows"), 1: Dim("columns", max=99)}]
+    then = [(randn(*sizes, 5),) for sizes in ((1, 1), (9, 2), (2, 40))]
+    check(Function(body, layer=RECURRENT[name]()), randn(3, 7, 5), shapes=shapes, then=then, tolerance=1e-4)
+
+
+def test_it_is_still_one_step():
+    program = compiled(nn.GRU(5, 6), randn(7, 2, 5), shapes=({0: Dim("time")},))
+    assert steps_of(program)["recurrence"] == 1
+
+
+SIZES = {
+    "ceil": lambda n, k: math.ceil(n / 3) + math.ceil(n * 0.3),
+    "floor": lambda n, k: math.floor(n / k) + math.floor(n * 0.7),
+    "round": lambda n, k: round(n / 2) + 20 * round(n * 0.75) + round(n / k),
+    "round of any float": lambda n, k: round(n * 0.7),
+    "abs": lambda n, k: abs(n - 3 * k),
+    "sum": lambda n, k: torch.sym_sum([n, k, 1]),
+    "masks": lambda n, k: ((n + 7) & ~7) + (n & 0b1011) + (k | 5),
+    "bits of two": lambda n, k: (n & k) + 3 * (n | k),
+    "xor": lambda n, k: operator.xor(n, 6) + operator.xor(n, k),
+}
+
+
+@pytest.mark.parametrize("name", SIZES)
+def test_arithmetic_on_sizes(name):
+    def body(x, y):
+        return torch.arange(SIZES[name](x.shape[0], y.shape[0]) + 2) * (x[0] * y[0])
+
+    then = [(randn(n), randn(2 + n % 5)) for n in range(2, 36)]
+    check(body, randn(13), randn(3), shapes=[{0: Dim.DYNAMIC}] * 2, then=then)
+
+
+def test_padding_to_a_multiple_and_cropping_back():
+    def body(m, x):
+        height, width = x.shape[2:]
+        return m.up(m.down(F.pad(x, (0, -width % 4, 0, -height % 4))))[..., :height, :width] + x
+
+    model = Function(body, down=nn.Conv2d(2, 5, 4, 4), up=nn.ConvTranspose2d(5, 2, 4, 4))
+    then = [(randn(1, 2, *sizes),) for sizes in ((8, 12), (8, 9), (3, 4), (17, 2))]
+    check(model, randn(1, 2, 9, 14), shapes=[{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}], then=then)
+
+
+def test_a_decomposition_may_not_narrow_a_range():
+    def by_rows(x):
+        return torch.stack([row * 2 for row in x])
+
+    with pytest.raises(rushlight.UnsupportedError, match=r"shape\[0\] varies.*aten.sin.default fixes it"):
+        compiled(torch.sin, randn(3, 2), shapes=[{0: Dim("rows")}], custom_ops={"aten.sin.default": by_rows})
+
+
+def test_pytorch_evaluates_what_we_lack_on_constants():
+    def body(m, x):
+        values, vectors = torch.linalg.eigh(m.w @ m.w.T)
+        rotation = torch.matrix_exp(m.w - m.w.T) @ torch.linalg.inv(m.w + 9 * torch.eye(4))
+        return (x * torch.kaiser_window(4) + values) @ rotation @ vectors.abs(), torch.blackman_window(5)
+
+    check(Function(body, w=randn(4, 4)), randn(3, 4))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda m, x: m.w.add_(x),
+        lambda m, x: m.w.T.unbind()[0].copy_(x[0]),
+        lambda m, x: setattr(m, "w", x * 2),
+    ],
+)
+def test_state_is_no_constant(write):
+    def body(m, x):
+        y = torch.special.bessel_j0(m.w)
+        write(m, x)
+        return y
+
+    with pytest.raises(rushlight.UnsupportedError, match="bessel_j0"):
+        compiled(Function(body, w=randn(4, 4)), randn(4, 4), verify=False)
+
+
+def test_noise_is_no_constant():
+    with pytest.raises(rushlight.UnsupportedError, match="operators that Rushlight lacks"):
+        compiled(lambda x: x + torch.randn(3), randn(3), verify=False)
+
+
+def test_a_distribution_checks_its_arguments():
+    def body(scale, x):
+        return torch.distributions.Normal(0.5, scale).log_prob(x)
+
+    net = check(body, torch.rand(4) + 0.1, randn(4))
+    with pytest.raises(rushlight.InputError):
+        net(-torch.ones(4), randn(4))
+
+
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_bytes_are_resized_exactly(mode, antialias):
+    def body(x):
+        sizes = [(7, 9), (20, 23), (41, 50), (3, 64)]
+        return [F.interpolate(x, size, mode=mode, antialias=antialias) for size in sizes]
+
+    def image(*sizes):
+        return torch.randint(256, (1, 3, *sizes), dtype=torch.uint8)
+
+    check(body, image(20, 31), shapes=[{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}], then=[(image(90, 6),)])
+
+
+@pytest.mark.parametrize("name", ["sqrt", "rsqrt", "log", "log2", "log10", "sin", "cos", "sinh", "cosh"])
+def test_functions_of_complex_numbers(name):
+    z = torch.cat(
+        [randn(30, dtype=torch.complex64), torch.tensor([-4 + 0j, complex(-4, -0.0), 9 + 1e-6j, 2j])]
+    )
+    check(getattr(torch, name), z)
+
+
+def test_powers_and_roots_of_complex_numbers():
+    z, w = randn(2, 20, dtype=torch.complex64)
+    check(lambda z, w: (z**w, 2**w, z**-1.5), z, w)
+    check(lambda z: (z**0.3, z**0, z.sqrt()), z * (torch.arange(20) > 3))
+
+
+def test_the_fields_of_a_result_are_attributes_too():
+    x = randn(3)
+    result = rushlight.load(compiled(lambda x: BaseModelOutput(last_hidden_state=x + 1), x))(x)
+    assert_matches(result.last_hidden_state, x + 1)
+    assert list(result) == ["last_hidden_state"] and not hasattr(result, "logits")
+
+
+def branches_on_data(x):
+    return x + 1 if x.sum() > 0 else x
+
+
+def fixes_a_size(x):
+    return x * len(x)
+
+
+def leaves_pytorch(x):
+    return torch.from_numpy(x.numpy() + 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "wanted"),
+    [
+        (branches_on_data, r"(?s)test_exporting.py:\d+: return x \+ 1 if x.sum\(\) > 0.*torch.cond"),
+        (fixes_a_size, r"(?s)constant \(3\).*`len`"),
+        (leaves_pytorch, r"(?s)test_exporting.py:\d+: return torch.from_numpy.*own functions"),
+    ],
+)
+def test_a_failed_export_is_told_in_a_few_lines(body, wanted, capsys):
+    with pytest.raises(rushlight.Error, match=wanted) as caught:
+        compiled(body, randn(3), shapes=[{0: Dim("rows")}])
+    assert len(str(caught.value).splitlines()) < 20 and "def forward" not in capsys.readouterr().err
