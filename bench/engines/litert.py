@@ -35,7 +35,13 @@ class LiteRt(Engine):
         return workload.form in ("", DA8W8) and not workload.varies
 
     def compile(self, workload: Workload, file: Path) -> CompileCost:
-        arguments = [workload.pt2, workload.exported / "inputs.npz", file, self.setting, workload.form]
+        arguments: list[Path | str] = [
+            workload.pt2,
+            workload.exported / "inputs.npz",
+            file,
+            self.setting,
+            workload.form,
+        ]
         printed = subprocess.check_output([CONVERTER, "-c", SCRIPT, *arguments], text=True)
         return CompileCost(float(printed.split()[-1]))
 

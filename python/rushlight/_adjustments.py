@@ -1,4 +1,4 @@
-"""What `torch.export` needs of other libraries. It holds only while we export, decompose or save."""
+"""What `torch.export` needs of other libraries. It holds only while we work on a model."""
 
 import math
 import operator
@@ -12,6 +12,7 @@ from unittest import mock
 import torch
 import torch._export.serde.serialize
 import torch._export.verifier
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from rushlight import _detection
 
@@ -86,6 +87,27 @@ def _unknown() -> Any:
     return torch.ops.rushlight.unknown.default
 
 
+def _for_any_count(batch_norm: Any) -> AbstractContextManager[Any]:
+    def normalize(
+        x: Any,
+        weight: Any,
+        bias: Any,
+        mean: Any,
+        variance: Any,
+        is_training: bool,
+        *rest: Any,
+        **keywords: Any,
+    ) -> Any:
+        if is_training or torch.compiler.is_dynamo_compiling() or not has_free_unbacked_symbols(x):
+            return batch_norm(x, weight, bias, mean, variance, is_training, *rest, **keywords)
+        momentum, epsilon = rest[:2]
+        return torch._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, momentum, epsilon)[
+            0
+        ]
+
+    return mock.patch.object(torch, "batch_norm", normalize)
+
+
 def _allowing_xor(verifier: Any) -> AbstractContextManager[Any]:
     allowed = verifier.allowed_builtin_ops
     return mock.patch.object(verifier, "allowed_builtin_ops", lambda self: [*allowed(self), operator.xor])
@@ -108,6 +130,8 @@ _TABLE: list[tuple[str, str, Callable[[Any], AbstractContextManager[Any]]]] = [
     ("torch", "ops.aten.gru.input", _not_unrolled),
     ("torch", "ops.aten.rnn_tanh.input", _not_unrolled),
     ("torch", "ops.aten.rnn_relu.input", _not_unrolled),
+    # It asks whether its input is empty, which export cannot say of a count that the data gives.
+    ("torch", "batch_norm", _for_any_count),
     # Export records `^` of sizes, and then refuses its own graph.
     ("torch", "_export.verifier.Verifier", _allowing_xor),
     # It records more functions of sizes than it can save.

@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._sympy.value_ranges import ValueRanges
 
 from rushlight import _caches, _counters, _judge, _probes, _replay
+from rushlight._adjustments import adjusted
 from rushlight._errors import Error, UnsupportedError
 from rushlight._judge import Call, Difference, Noise, Results, Trial
 from rushlight._model import load
@@ -386,11 +387,11 @@ def _refusal(found: Difference, advice: str) -> Error:
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Eager PyTorch as export sees it. Its fast path for transformers would give zeros at padded positions,
-    and `torch.cond` would be compiled."""
+    `torch.cond` would be compiled, and what we adjust would round in other places."""
     has_fast_path = torch.backends.mha.get_fastpath_enabled()
     torch.backends.mha.set_fastpath_enabled(False)
     try:
-        with torch.no_grad(), torch.compiler.set_stance("force_eager"), warnings.catch_warnings():
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"), warnings.catch_warnings(), adjusted():
             warnings.simplefilter("ignore")
             yield
     finally:

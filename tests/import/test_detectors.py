@@ -40,6 +40,14 @@ def test_batched_nms_that_was_imported_by_name():
     check(body, *with_scores(1200, 9), then=[with_scores(1200, count) for count in (0, 1, 1200)])
 
 
+def test_a_head_with_a_batch_norm_takes_any_count():
+    head = nn.Sequential(nn.Conv2d(2, 3, 1), nn.BatchNorm2d(3))
+    head[1].running_mean.normal_()
+    model = Function(lambda m, x, score: m.head(x[score > 0]), head=head)
+    x = randn(6, 2, 4, 4)
+    check(model, x, randn(6), then=[(x, torch.arange(6.0) - count) for count in (4, 5)])
+
+
 def test_the_libraries_are_left_as_they_were():
     def state():
         kernels = dict(torch.ops.aten.lstm.input.py_kernels)

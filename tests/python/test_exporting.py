@@ -36,6 +36,8 @@ def test_a_recurrent_layer_takes_any_length_and_batch(name, ending):
 def test_it_is_still_one_step():
     program = compiled(nn.GRU(5, 6), randn(7, 2, 5), shapes=({0: Dim("time")},))
     assert steps_of(program)["recurrence"] == 1
+    with pytest.raises(rushlight.InputError, match="at least one step"):
+        rushlight.load(program)(randn(0, 2, 5))
 
 
 SIZES = {

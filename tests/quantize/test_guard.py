@@ -20,7 +20,7 @@ def cosine(got, want):
 
 
 def with_an_outlier(factor=100_000, width=32):
-    """One channel between layers 4 and 5 is more times the rest than gains can mend, and counts for no more."""
+    """One channel between layers 4 and 5 is wider than gains can mend, and counts for no more."""
     model = nn.Sequential(*(nn.Linear(width, width, bias=False) for _ in range(8)))
     model.eval().requires_grad_(False)
     model[4].weight[0] *= factor

@@ -8,7 +8,7 @@ namespace {
 /// What the step lacks runs as a loop of other steps: a projection, other types, and weights that are inputs.
 Values lower_recurrent(const Node& node) {
   const auto [x, weights, state] = recurrent_inputs(node);
-  if (node.is_static || weights.projection || !weights.hidden.node().is_static || x.size(0).low() == 0 ||
+  if (node.is_static || weights.projection || !weights.hidden.node().is_static || x.size(0) == 0 ||
       weights.hidden.count() == 0 ||
       std::ranges::any_of(node.inputs, [](Value input) { return input && input.dtype() != DType::kFloat32; }))
     return {};

@@ -80,6 +80,7 @@ Values recurrent_layers(Value x, const Values& state, const Values& parameters, 
     malformed("{} weights do not make {} layers", parameters.size(), layers);
   const int64_t each = parameters.size() / (layers * directions);
   if (batch_first) x = transpose(x, 0, 1);
+  require(less(0, x.size(0)), "a recurrent layer needs a sequence of at least one step");
   List<Values> last(state.size());
   for (int64_t layer = 0; layer < layers; ++layer) {
     Values sequences;
