@@ -186,6 +186,9 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
                 if storage_of(tensor) in self._snapshot._storages:
                     self._snapshot._back_up(tensor)
                     self._snapshot.is_written |= not name.startswith("running_")
+        if self._noise and func.__name__.startswith(("roi_", "ps_roi_")):
+            # The first number of a region is its image's index, which no rounding would touch.
+            args = (args[0], torch.cat([args[1][:, :1].round().abs(), args[1][:, 1:]], 1), *args[2:])
         result = func(*args, **kwargs)
         if self._noise and not (hasattr(func, "_schema") and any(x.alias_info for x in func._schema.returns)):
             result = pytree.tree_map(self._noise, result)

@@ -234,6 +234,11 @@ class Check:
         cost = 2 * len(_SCALES) * sum(probes.example_cost for probes in self._probes.values())
         if cost > max(self._budget, _SUSPECT_BUDGET if self._unrecorded else _DRAWS_BUDGET):
             return
+        # It takes more samples of a larger box, without limit.
+        if any(
+            "roi_align" in str(node.target) for each in self._exported.values() for node in each.graph.nodes
+        ):
+            return
         occasion = "once inputs have been far larger or smaller than the example's"
         with self._snapshot.undone():
             calls = (

@@ -82,6 +82,13 @@ def test_regions(pool, seed):
     check(lambda x, rois: pool(x, rois, size, scale), *sample(40), shapes=shapes, then=[sample(1), sample(0)])
 
 
+def test_rounding_that_regions_magnify_is_no_refusal():
+    def body(x, box):
+        return torch.sin(3000 * ops.roi_align(x, [box], 3, 0.37))
+
+    compiled(body, randn(1, 4, 12, 12), boxes(9))
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_deformable_convolution(seed):
     draw = random.Random(seed)

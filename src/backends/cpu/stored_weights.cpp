@@ -85,8 +85,8 @@ int64_t extreme(std::string_view kind, Value integers) {
 
 /// Rows of a matrix that lies in panels.
 Value take_from_panels(Value panels, Value index) {
-  const Size length = panels.size(1);
-  const Size width = panels.size(2);
+  const Size& length = panels.size(1);
+  const Size& width = panels.size(2);
   const Value row = unsqueeze(index, 1);
   return take(flatten(panels), 0,
               row + binary("floor_div", row, width) * (width * (length - 1)) + iota(length, 0, width));
@@ -134,7 +134,7 @@ bool StoredWeights::keep_scaled(Value numbers, Value scale, Value zero_point) {
   const int64_t words = ceil_div(block_ * bits_, 32);
   if (words + (zero_point ? 2 : 1) >= block_) return false;
 
-  const Size count = numbers.size(0);
+  const Size& count = numbers.size(0);
   const int64_t blocks = depth_ / block_;
   const Value levels = convert(shift != 0 ? convert(numbers, DType::kInt32) - shift : numbers, DType::kInt8);
   Value bytes = fit(reshape(levels, {count, blocks, block_}), 2, words * 32 / bits_);
