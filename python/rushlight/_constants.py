@@ -12,6 +12,9 @@ from torch.utils import _pytree as pytree
 
 from rushlight._graphs import copy_of
 
+# The second follows each `torch.tensor`, and changes no number.
+_PASSING_ON = (operator.getitem, torch.ops.aten.detach_.default)
+
 
 def evaluated(program: Any, operators: Collection[str]) -> Any:
     """Leaves `program` as it is."""
@@ -62,7 +65,7 @@ def _is_pure(node: Any) -> bool:
     if not all(torch.is_tensor(x) and all(type(size) is int for size in x.shape) for x in results):
         return False
     # Only ATen's tags can be trusted to say which operators draw numbers.
-    return node.target is operator.getitem or (
+    return node.target in _PASSING_ON or (
         getattr(node.target, "namespace", "") == "aten"
         and not node.target._schema.is_mutable
         and torch.Tag.nondeterministic_seeded not in node.target.tags
@@ -75,9 +78,9 @@ def _find_written(graph: Any) -> set[Any]:
     for node in reversed(graph.nodes):
         if node.op != "call_function":
             continue
-        if not hasattr(node.target, "_overloadname"):
+        if node.target in _PASSING_ON or not hasattr(node.target, "_overloadname"):
             # A nested graph may write to any of its operands.
-            if node.target is not operator.getitem or node in written:
+            if node.target not in _PASSING_ON or node in written:
                 written.update(node.all_input_nodes)
             continue
         for place, parameter in enumerate(node.target._schema.arguments):

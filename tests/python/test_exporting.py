@@ -84,7 +84,9 @@ def test_pytorch_evaluates_what_we_lack_on_constants():
     def body(m, x):
         values, vectors = torch.linalg.eigh(m.w @ m.w.T)
         rotation = torch.matrix_exp(m.w - m.w.T) @ torch.linalg.inv(m.w + 9 * torch.eye(4))
-        return (x * torch.kaiser_window(4) + values) @ rotation @ vectors.abs(), torch.blackman_window(5)
+        return (
+            x * torch.signal.windows.kaiser(4) + values
+        ) @ rotation @ vectors.abs(), torch.blackman_window(5)
 
     check(Function(body, w=randn(4, 4)), randn(3, 4))
 
