@@ -309,8 +309,9 @@ TEST(Microkernels, DilatedAndDeepConvolution) {
       size = Shape{e.random.between(1, 3)} + size;
       window = {{e.random.between(1, 2), 1, 1}, {1, 1, 1}, {e.random.between(0, 1), 1, 1}, {1, 1, 1}};
     }
+    // Rounding follows the size of the sums, so they must not be far beyond the epilogue's clamp.
     return with_epilogue(
-        e, conv(image(e, shape), e.weight(Shape{outputs, inputs / groups} + size), {}, window, groups));
+        e, conv(image(e, shape), e.weight(Shape{outputs, inputs / groups} + size) / 4, {}, window, groups));
   });
 }
 
