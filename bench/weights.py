@@ -1,6 +1,7 @@
 """Random weights and inputs that exercise a network as trained ones would."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import nn
@@ -29,6 +30,10 @@ def images(size: int, batch: int = 1) -> torch.Tensor:
 
 def with_statistics(module: nn.Module, batch: int, *shape: int) -> Example:
     """Gives a freshly initialised network realistic batch norms, and an input of this shape."""
+    return with_statistics_of(module, lambda: (signal(8, *shape),)), (signal(batch, *shape),)
+
+
+def with_statistics_of(module: nn.Module, draw_arguments: Callable[[], tuple[Any, ...]]) -> nn.Module:
     kinds = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
     norms = [layer for layer in module.modules() if isinstance(layer, kinds)]
     module.eval()
@@ -41,8 +46,8 @@ def with_statistics(module: nn.Module, batch: int, *shape: int) -> Example:
     if norms:
         # With the initial statistics, activations vanish and any two outputs agree.
         with torch.no_grad():
-            module(signal(8, *shape))
-    return module.eval(), (signal(batch, *shape),)
+            module(*draw_arguments())
+    return module.eval()
 
 
 def image_model(module: nn.Module, size: int = 224) -> Example:

@@ -44,8 +44,8 @@ rushlight_add_schemas(rushlight_format ${CMAKE_CURRENT_BINARY_DIR})
 
 set(kernel_flags ${rushlight_kernel_flags} $<$<CONFIG:Release>:-O3>)
 target_compile_options(rushlight_kernels PRIVATE ${kernel_flags})
-# No run of a model waits for these.
-set_source_files_properties(host/data_file.cpp host/partitions.cpp host/report.cpp
+# These are rare, or no run of a model waits for them.
+set_source_files_properties(host/data_file.cpp host/partitions.cpp host/report.cpp kernels/special.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os> SKIP_PRECOMPILE_HEADERS ON)
 
 include(${PROJECT_SOURCE_DIR}/cmake/microkernels.cmake)

@@ -102,7 +102,7 @@ rushlight_status rushlight_load_descriptor(int descriptor, int64_t offset, int64
 rushlight_status rushlight_load_static(const void* program, size_t size, void* arena, size_t arena_size,
                                        rushlight_model** model, rushlight_error* error);
 
-/* This, `rushlight_reset` and `rushlight_cancel` do nothing with NULL. */
+/* This, `rushlight_reset`, `rushlight_seed` and `rushlight_cancel` do nothing with NULL. */
 void rushlight_free(rushlight_model* model);
 
 /* In these, a `method` of NULL means "forward", or else the only one. */
@@ -121,8 +121,12 @@ rushlight_status rushlight_run(rushlight_model* model, const char* method, const
                                size_t input_count, rushlight_tensor* outputs, size_t output_count,
                                rushlight_error* error);
 
-/* Puts the state back to its exported values. */
+/* Puts the state back to its exported values, and starts the random numbers again from their seed. */
 void rushlight_reset(rushlight_model* model);
+
+/* Starts the model's random numbers from this seed. No run may be in progress. Until then, a static model has
+ * the seed 0, and any other one a seed of its own. */
+void rushlight_seed(rushlight_model* model, uint64_t seed);
 
 /* Makes the run in progress, on another thread or under an interrupt, fail before its next step. */
 void rushlight_cancel(rushlight_model* model);

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -139,6 +140,8 @@ struct ModelOptions {
   Tracer* tracer = nullptr;
   /// The most bytes of state and working memory that the model may take. 0 means the machine's memory.
   int64_t memory_limit = 0;
+  /// For the model's random operators. Without one, each model draws other numbers.
+  std::optional<uint64_t> seed;
 };
 
 /// One entry point of a model. Inputs may have any strides. After a failure the model is still usable.
@@ -178,7 +181,7 @@ class Model {
   /// outputs that they should. Returns how near they came, for people. It resets the state.
   std::string check();
 
-  /// Puts the state back to its exported values.
+  /// Puts the state back to its exported values, and starts the random numbers again from their seed.
   void reset();
   /// Makes the run in progress on another thread fail before its next step.
   void cancel();

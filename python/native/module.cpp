@@ -1,5 +1,6 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -7,6 +8,7 @@
 
 #include "arrays.h"
 #include "driver/sources.h"
+#include "host/footprint.h"
 #include "host/program.h"
 #include "import/aten/table.h"
 #include "import/pt2/scope.h"
@@ -15,6 +17,7 @@
 #include "os/files.h"
 #include "os/heap.h"
 #include "parts.h"
+#include "steps/elementwise.h"
 
 namespace rushlight::python {
 namespace {
@@ -96,6 +99,10 @@ void bind_runtime(nb::module_& module) {
           })
       .def_static("from_bytes", program_from_bytes)
       .def_prop_ro("is_foreign", [](const Program& program) { return program.contents().is_foreign(); })
+      .def_prop_ro("is_random",
+                   [](const Program& program) {
+                     return host::parts_used_by(program).contains(std::string(steps::Random::kStep.name));
+                   })
       .def("to_bytes", [](const Program& program) { return copy_of(program.bytes()); })
       .def("signature",
            [](const Program& program, std::string_view name) {
@@ -118,7 +125,8 @@ void bind_runtime(nb::module_& module) {
       .def("run", &QuickCall::run);
 
   nb::class_<Model>(module, "Model")
-      .def("__init__", construct_model<Model>, WithoutGil())
+      .def("__init__", construct_model<Model>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+           WithoutGil())
       .def("method", &Model::method, nb::rv_policy::reference_internal)
       .def("check", &Model::check, WithoutGil())
       .def("reset", &Model::reset, WithoutGil())

@@ -61,7 +61,8 @@ std::vector<std::pair<Tokens, std::string>> check_language(nb::handle given,
 
 void bind_model(nb::module_& module) {
   nb::class_<LanguageModel>(module, "LanguageModel")
-      .def("__init__", construct_model<LanguageModel>)
+      .def("__init__", construct_model<LanguageModel>, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg().none())
       .def_prop_ro("context", &LanguageModel::context)
       .def_prop_ro("has_chat_format", &LanguageModel::has_chat_format)
       .def("encode", &LanguageModel::encode)

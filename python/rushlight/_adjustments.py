@@ -4,8 +4,8 @@ import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cache, partial
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial, wraps
 from typing import Any
 from unittest import mock
 
@@ -14,7 +14,7 @@ import torch._export.serde.serialize
 import torch._export.verifier
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from rushlight import _detection
+from rushlight import _detection, _recurrence, _transformers
 
 
 @contextmanager
@@ -23,7 +23,9 @@ def adjusted() -> Iterator[None]:
         for library, name, adjust in _TABLE:
             # A model cannot use a library that nobody has imported.
             if library in sys.modules:
-                stack.enter_context(adjust(operator.attrgetter(name)(sys.modules[library])))
+                # Another release of the library may lack it.
+                with suppress(AttributeError):
+                    stack.enter_context(adjust(operator.attrgetter(name)(sys.modules[library])))
         yield
 
 
@@ -47,6 +49,21 @@ def _replaced_by(replacement: Callable[..., Any]) -> Callable[[Any], AbstractCon
     return replace
 
 
+def _wrapping(name: str, wrapper: Callable[..., Any]) -> Callable[[Any], AbstractContextManager[Any]]:
+    """For a function of a module or a class. The wrapper gets it before its own arguments."""
+
+    def wrap(owner: Any) -> AbstractContextManager[Any]:
+        original = getattr(owner, name)
+
+        @wraps(original)
+        def wrapped(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(original, *args, **kwargs)
+
+        return mock.patch.object(owner, name, wrapped)
+
+    return wrap
+
+
 @contextmanager
 def _with_shape_rule(rule: Callable[..., Any], op: Any) -> Iterator[None]:
     with torch.library._scoped_library(op.namespace, "FRAGMENT") as library:
@@ -55,9 +72,9 @@ def _with_shape_rule(rule: Callable[..., Any], op: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _not_unrolled(op: Any) -> Iterator[None]:
+def _not_unrolled(rule: Callable[..., Any], op: Any) -> Iterator[None]:
     key = torch._C.DispatchKey.CompositeImplicitAutograd
-    kernel = partial(_recurrent_shapes, op.py_kernels[key])
+    kernel = partial(rule, op.py_kernels[key])
     op._dispatch_cache.clear()
     try:
         with (
@@ -67,24 +84,6 @@ def _not_unrolled(op: Any) -> Iterator[None]:
             yield
     finally:
         op._dispatch_cache.clear()
-
-
-def _recurrent_shapes(unrolled: Any, x: Any, state: Any, *rest: Any) -> Any:
-    if not torch._subclasses.fake_tensor.is_fake(x):
-        return unrolled(x, state, *rest)
-    *_, is_bidirectional, is_batch_first = rest
-    parts = state if isinstance(state, tuple | list) else [state]
-    length, batch = (x.shape[1], x.shape[0]) if is_batch_first else x.shape[:2]
-    y = _unknown()(x, [length, batch, parts[0].shape[2] * (2 if is_bidirectional else 1)])
-    return y.transpose(0, 1) if is_batch_first else y, *(_unknown()(x, list(part.shape)) for part in parts)
-
-
-@cache
-def _unknown() -> Any:
-    """Gives a tensor of a shape. If a shape rule were ever traced, the compiler would refuse this."""
-    torch.library.define("rushlight::unknown", "(Tensor like, SymInt[] size) -> Tensor")
-    torch.library.register_fake("rushlight::unknown", lambda like, size: like.new_empty(size))
-    return torch.ops.rushlight.unknown.default
 
 
 def _for_any_count(batch_norm: Any) -> AbstractContextManager[Any]:
@@ -122,20 +121,65 @@ def _any_count_of_boxes(boxes: Any, scores: Any, threshold: float) -> Any:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
 
 
+def _least_squares_shapes(a: Any, b: Any, rcond: Any = None, *, driver: str | None = None) -> Any:
+    """As for a matrix of full rank."""
+    has_vectors = b.dim() == 1 or b.shape == a.shape[:-1]
+    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[: -1 if has_vectors else -2])
+    count, driver = 1 if has_vectors else b.shape[-1], driver or "gelsy"
+    return (
+        a.new_empty(*batch, a.shape[-1]) if has_vectors else a.new_empty(*batch, count, a.shape[-1]).mT,
+        a.new_empty((*batch, count) if driver != "gelsy" and a.shape[-2] > a.shape[-1] else 0),
+        a.new_empty(0 if driver == "gels" else a.shape[:-2], dtype=torch.int64),
+        a.new_empty((*a.shape[:-2], torch.sym_min(*a.shape[-2:])) if driver in ("gelsd", "gelss") else 0),
+    )
+
+
+def _is_symmetric(_original: Any, _constraint: Any, x: Any) -> Any:
+    return torch.isclose(x, x.mT, atol=1e-6).flatten(-2).all(-1)
+
+
+def _is_semidefinite(original: Any, constraint: Any, x: Any) -> Any:
+    return _is_symmetric(original, constraint, x) & (torch.linalg.eigvalsh(x) >= 0).all(-1)
+
+
+def _is_definite(original: Any, constraint: Any, x: Any) -> Any:
+    return _is_symmetric(original, constraint, x) & (torch.linalg.cholesky_ex(x).info == 0)
+
+
 _DETECTION = "torchvision.models.detection"
+_CELLS = "lstm", "gru", "rnn_tanh", "rnn_relu"
 
 _TABLE: list[tuple[str, str, Callable[[Any], AbstractContextManager[Any]]]] = [
     # Export finds their shapes by unrolling them, which fixes the length.
-    ("torch", "ops.aten.lstm.input", _not_unrolled),
-    ("torch", "ops.aten.gru.input", _not_unrolled),
-    ("torch", "ops.aten.rnn_tanh.input", _not_unrolled),
-    ("torch", "ops.aten.rnn_relu.input", _not_unrolled),
+    *(
+        ("torch", f"ops.aten.{cell}.input", partial(_not_unrolled, _recurrence.padded_shapes))
+        for cell in _CELLS
+    ),
+    *(
+        ("torch", f"ops.aten.{cell}.data", partial(_not_unrolled, _recurrence.packed_shapes))
+        for cell in _CELLS
+    ),
+    # These read the lengths, and make Python numbers of them.
+    ("torch", "_VF", _wrapping("_pack_padded_sequence", _recurrence.pack)),
+    ("torch", "_VF", _wrapping("_pad_packed_sequence", _recurrence.pad)),
+    *(
+        ("torch", f"nn.{layer}", _wrapping("forward", _recurrence.forward))
+        for layer in ("LSTM", "GRU", "RNN")
+    ),
     # It asks whether its input is empty, which export cannot say of a count that the data gives.
     ("torch", "batch_norm", _for_any_count),
     # Export records `^` of sizes, and then refuses its own graph.
     ("torch", "_export.verifier.Verifier", _allowing_xor),
     # It records more functions of sizes than it can save.
     ("torch", "_export.serde.serialize", _saving_more_functions),
+    # It has no shape rule, since its residuals depend on the rank.
+    ("torch", "ops.aten.linalg_lstsq.default", partial(_with_shape_rule, _least_squares_shapes)),
+    # They stop at the first part of the check that fails.
+    ("torch", "distributions.constraints._Symmetric", _wrapping("check", _is_symmetric)),
+    ("torch", "distributions.constraints._PositiveSemidefinite", _wrapping("check", _is_semidefinite)),
+    ("torch", "distributions.constraints._PositiveDefinite", _wrapping("check", _is_definite)),
+    # Decoders return one by default, and export knows no such class.
+    ("transformers.cache_utils", "Cache", _transformers.caches_as_results),
     # Its own rule promises two boxes or more.
     ("torchvision", "torch.ops.torchvision.nms.default", partial(_with_shape_rule, _any_count_of_boxes)),
     # These branch on the count of boxes.
@@ -143,6 +187,14 @@ _TABLE: list[tuple[str, str, Callable[[Any], AbstractContextManager[Any]]]] = [
     (_DETECTION, "_utils.BoxCoder.decode", _replaced_by(_detection.decode_boxes)),
     # It takes `len` of the boxes, which fixes their count.
     ("torchvision", "ops.poolers._multiscale_roi_align", _replaced_by(_detection.pool_from_levels)),
-    # It loops over the boxes, and resizes each mask to a size that it reads from the data.
+    # It gives each class a count of its own, which takes export minutes.
+    (_DETECTION, "ssd.SSD.postprocess_detections", _replaced_by(_detection.choose_detections)),
+    # Export cannot reason about sizes that come through floats.
+    (_DETECTION, "transform", _wrapping("_resize_image_and_masks", _detection.resize_image)),
+    (_DETECTION, "transform.GeneralizedRCNNTransform", _wrapping("batch_images", _detection.batch_images)),
+    # It rounds a ratio of sizes, which the module then keeps for all later calls.
+    ("torchvision", "ops.poolers", _wrapping("_setup_scales", _detection.scales_of_example)),
+    # They loop over the boxes, and resize each map to a size that they read from the data.
+    (_DETECTION, "roi_heads.heatmaps_to_keypoints", _replaced_by(_detection.find_keypoints)),
     (_DETECTION, "roi_heads.paste_masks_in_image", _replaced_by(_detection.paste_masks)),
 ]

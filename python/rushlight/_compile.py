@@ -185,6 +185,7 @@ def compile(
                         os.path.join(folder, f"{index}.pt2"),
                         custom,
                         capabilities.needs_typed_arguments,
+                        name in modules and not modules[name].module.training,
                     ),
                     state_names[name],
                     samplers[name],
@@ -265,14 +266,17 @@ def _as_program(source: Any) -> Any:
 
 def _with_users_operators(program: Any, decompositions: _export.Decompositions) -> Any:
     if not isinstance(program, str):
-        return _export.apply_users(_export.with_plain_weights(program), decompositions)
+        program = _export.apply_users(_export.with_plain_weights(program), decompositions)
+        return _export.with_evaluated_constants(program)
     if decompositions:
         raise InputError("a decomposition needs the program itself; pass torch.export.load(path)")
     return program
 
 
-def _as_file(program: Any, spare_path: str, kernels: list[str], typed_arguments: bool) -> str:
+def _as_file(
+    program: Any, spare_path: str, kernels: list[str], typed_arguments: bool, is_in_eval_mode: bool
+) -> str:
     if isinstance(program, str):
         return program
-    _export.save(program, spare_path, kernels, typed_arguments)
+    _export.save(program, spare_path, kernels, typed_arguments, is_in_eval_mode)
     return spare_path

@@ -16,6 +16,10 @@ from rushlight._shader import Shader
 
 Decompositions = dict[Any, Callable[..., Any]]
 
+_LEFT_TO_PYTORCH = {
+    f"aten.{name}.default" for name in ("svd", "linalg_svd", "linalg_eigh", "matrix_exp", "linalg_matrix_exp")
+}
+
 
 def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> Any:
     torch = sys.modules.get("torch")
@@ -113,11 +117,24 @@ def with_plain_weights(program: Any) -> Any:
         return _run(program, {})
 
 
-def save(program: Any, path: str, kernels: Collection[str], typed_arguments: bool) -> None:
+def with_evaluated_constants(program: Any) -> Any:
+    """Our singular vectors may have other signs than PyTorch's, and loops are not folded."""
+    operators = {str(node.target) for node in program.graph.nodes} & _LEFT_TO_PYTORCH
+    if not operators:
+        return program
+    from rushlight._constants import evaluated
+
+    with failing_as("PyTorch cannot evaluate an operator on the model's constants"):
+        return evaluated(program, operators)
+
+
+def save(
+    program: Any, path: str, kernels: Collection[str], typed_arguments: bool, is_in_eval_mode: bool = False
+) -> None:
     from rushlight import _save
 
     with failing_as("torch.export cannot save the model"):
-        _save.save(program, path, kernels, typed_arguments)
+        _save.save(program, path, kernels, typed_arguments, is_in_eval_mode)
 
 
 def sort_custom_ops(

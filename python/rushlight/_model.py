@@ -88,9 +88,14 @@ class Model:
     """
 
     def __init__(
-        self, program: _native.Program, threads: int, loop_budget: int, memory_limit: int = 0
+        self,
+        program: _native.Program,
+        threads: int,
+        loop_budget: int,
+        memory_limit: int = 0,
+        seed: int | None = None,
     ) -> None:
-        self._native = _native.Model(program, threads, loop_budget, memory_limit)
+        self._native = _native.Model(program, threads, loop_budget, memory_limit, seed)
         self._methods: dict[str, LoadedMethod] = {}
         self._program = Program(program)
 
@@ -122,7 +127,7 @@ class Model:
         return self._native.check()
 
     def reset(self) -> None:
-        """Puts the state back to its exported values."""
+        """Puts the state back to its exported values, and starts the random numbers again from their seed."""
         self._native.reset()
 
     def cancel(self) -> None:
@@ -146,6 +151,7 @@ def load(
     loop_budget: int = _native.default_loop_budget,
     memory_limit: int | None = None,
     data: Path | Sequence[Path] | None = None,
+    seed: int | None = None,
 ) -> Model:
     """Makes a program ready to run. One for ExecuTorch's runtime is compiled first.
 
@@ -156,8 +162,11 @@ def load(
         loop_budget: How many times one call may go round its loops, all counted together.
         memory_limit: The most bytes of state and working memory to take. By default the machine's memory.
         data: The `.ptd` files that hold its weights, if they were saved apart.
+        seed: For the model's random operators. Without one, each load draws other numbers.
     """
-    return Model(open_program(program, data), *checked_limits(threads, loop_budget, memory_limit))
+    if seed is not None and not (hasattr(seed, "__index__") and 0 <= (seed := operator.index(seed)) < 2**64):
+        raise InputError(f"seed is {seed!r}, but must be an integer from 0 to 2**64 - 1")
+    return Model(open_program(program, data), *checked_limits(threads, loop_budget, memory_limit), seed)
 
 
 def checked_limits(threads: Any, loop_budget: Any, memory_limit: Any) -> tuple[int, int, int]:

@@ -15,7 +15,9 @@ from rushlight._errors import UnsupportedError
 from rushlight._graphs import calls_one_of, copy_of
 
 
-def save(program: Any, path: str, kernels: Collection[str], typed_arguments: bool) -> None:
+def save(
+    program: Any, path: str, kernels: Collection[str], typed_arguments: bool, is_in_eval_mode: bool
+) -> None:
     """Leaves `program` as it is."""
     program = copy.copy(program)
     # The example inputs would be pickled, and not every class allows that.
@@ -29,7 +31,7 @@ def save(program: Any, path: str, kernels: Collection[str], typed_arguments: boo
             for node in list(module.graph.nodes):
                 _repair(module, node, kernels, typed_arguments)
     with adjusted():
-        torch.export.save(program, path)
+        torch.export.save(program, path, extra_files={"rushlight-eval-mode": ""} if is_in_eval_mode else {})
 
 
 def _with_numbers_as_integers(signature: Any) -> Any:

@@ -24,6 +24,7 @@ _LIBRARIES = sys.stdlib_module_names | {"torch", "numpy", "sympy"}
 _MOST_ROUNDS = 2000
 # Of an array or a tensor that is copied just in case.
 _MOST_BYTES = 1 << 24
+_TORCHS_NUMBERS = "PyTorch's random numbers"
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,13 @@ class Snapshot:
         """By id, each with its name and its `.data`."""
         self.is_written = False
         """Whether a tensor was written to while `watching`."""
+        self.signs = torch.Generator().manual_seed(0)
         self._holders: list[tuple[str, Any, list[Any], list[Any]]] = []
         self._values: list[tuple[str, Callable[[], Any], Callable[[Any], Any], Any]] = []
         self._backups: dict[int, tuple[Any, Any]] = {}
         self._keep("Python's random numbers", random.getstate, random.setstate)
         self._keep("NumPy's random numbers", np.random.get_state, np.random.set_state)
-        self._keep("PyTorch's random numbers", torch.get_rng_state, torch.set_rng_state)
+        self._keep(_TORCHS_NUMBERS, torch.get_rng_state, torch.set_rng_state)
         seen: set[int] = set()
         waiting = deque(roots.items())
         while waiting:
@@ -81,11 +83,20 @@ class Snapshot:
             ]
         for name, tensor, data in self._moved_tensors():
             found.append(Change(f"{name}.data", data, tensor.data, partial(setattr, tensor, "data")))
-        # Export records an assignment to a buffer.
-        return [each for each in found if each.name.split(".")[-2:-1] != ["_buffers"]]
+        # Export records draws, and an assignment to a buffer.
+        return [
+            each
+            for each in found
+            if each.name != _TORCHS_NUMBERS and each.name.split(".")[-2:-1] != ["_buffers"]
+        ]
+
+    def has_drawn(self) -> bool:
+        return any(
+            name == _TORCHS_NUMBERS and not _is_equal(get(), state) for name, get, _, state in self._values
+        )
 
     def is_untouched(self) -> bool:
-        return not (self.is_written or self._changed_holders() or self.changes())
+        return not (self.is_written or self._changed_holders() or self.changes() or self.has_drawn())
 
     @contextlib.contextmanager
     def undone(self) -> Iterator[None]:
@@ -171,7 +182,7 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
 
     def __init__(self, snapshot: Snapshot, noise: Callable[[Any], Any] | None) -> None:
         super().__init__()
-        self._snapshot, self._noise = snapshot, noise
+        self._snapshot, self._noise, self._signs = snapshot, noise, snapshot.signs
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -191,9 +202,21 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
             args = (args[0], torch.cat([args[1][:, :1].round().abs(), args[1][:, 1:]], 1), *args[2:])
         result = func(*args, **kwargs)
         if self._noise and not (hasattr(func, "_schema") and any(x.alias_info for x in func._schema.returns)):
-            result = pytree.tree_map(self._noise, result)
+            result = pytree.tree_map(self._noise, _with_any_signs(func.__name__, result, self._signs))
         # What they hold is arbitrary, and in our programs it is zeros.
         return result.zero_() if func.__name__.startswith(("empty", "new_empty")) else result
+
+
+def _with_any_signs(op: str, result: Any, generator: Any) -> Any:
+    """PyTorch leaves open which way an eigenvector or a singular vector points."""
+    if not op.startswith(("_linalg_eigh", "_linalg_svd")) or result[-1].numel() == 0:
+        return result
+    count = max(each.shape[-1] for each in result)
+    signs = torch.randint(2, (*result[-1].shape[:-2], 1, count), generator=generator) * 2 - 1
+    if len(result) == 2:
+        return result[0], result[1] * signs
+    left, values, right = result
+    return left * signs[..., : left.shape[-1]], values, right * signs[..., : right.shape[-2]].mT
 
 
 @cache

@@ -54,7 +54,7 @@ class Check:
         self._snapshot = self._take_snapshot()
         share = _SHARE if self._is_literal else _LOSSY_SHARE
         self._budget = share * sum(probes.compile_cost for probes in self._probes.values())
-        self._has_state = False
+        self._has_state = self._draws = False
         self._unrecorded: list[str] = []
         self._lowest: dict[str, dict[Any, int]] = {name: {} for name in methods}
         self._fixed_layouts: dict[str, list[int]] = {name: [] for name in methods}
@@ -88,7 +88,8 @@ class Check:
         """Raises if the program is wrong. False means that it must be compiled again, `limited` anew."""
         lowest = copy.deepcopy(self._lowest)
         with _quietly():
-            model = load(program, torch.get_num_threads()) if self._is_literal and self._methods else None
+            is_comparable = self._is_literal and self._methods and not program._native.is_random
+            model = load(program, torch.get_num_threads()) if is_comparable else None
             for trial in self._trials:
                 refusal = self._fault(trial, None if model is None else self._run_program(model, trial))
                 if refusal and not self._rule_out(trial[0].method, trial[0].sizes):
@@ -132,7 +133,7 @@ class Check:
             return len(trial) > count
 
         worked = go_round(lambda probes: probes.shows_enough)
-        self._has_state = not self._snapshot.is_untouched()
+        self._has_state, self._draws = not self._snapshot.is_untouched(), self._snapshot.has_drawn()
         self._unrecorded = [change.name for change in self._snapshot.changes()] if self._has_state else []
         before = self._take_snapshot() if self._unrecorded else None
         has_repeats = any(_probes.has_repeats(probes.example) for probes in self._probes.values())
@@ -218,6 +219,9 @@ class Check:
 
     def _try_strides(self) -> None:
         """Export does not record a call of `contiguous` that had nothing to do, nor of `is_contiguous`."""
+        # PyTorch fills a tensor with random numbers in the order of its memory.
+        if self._draws:
+            return
         # These calls found the state as it was at export.
         for call in self._trials[-1][: 1 if self._has_state else len(self._methods)]:
             leaves = [_probes.restrided(x) for x in call.leaves]

@@ -223,6 +223,10 @@ void add_options(CLI::App& app, Request& request) {
   for (const char* name : {"run", "bench", "profile", "compare"}) add_running_options(command(name), request);
   for (const char* name : {"run", "bench", "profile"}) add_device_options(command(name), request);
   for (const char* name : {"run", "bench", "generate"}) add_limits(command(name), request.running);
+  command("run")
+      .add_option("--seed", request.running.seed, "For a model that draws random numbers, to repeat a run")
+      ->check(CLI::NonNegativeNumber)
+      ->excludes("--device");
   for (const char* name : {"bench", "profile"})
     command(name)
         .add_option("--seconds", request.seconds, "How long to keep running")

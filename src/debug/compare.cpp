@@ -48,7 +48,8 @@ struct Side {
   Side(const Program& program, std::string_view name, const Options& options)
       : index(host::find_method(program, name)),
         plan(program.contents().container.plan(index)),
-        model(program, {.threads = options.threads, .delegates = builtin_delegates(), .tracer = &keeper}),
+        model(program,
+              {.threads = options.threads, .delegates = builtin_delegates(), .tracer = &keeper, .seed = 0}),
         method(model.method(program.methods()[index].name)) {
     for (const plan::Label* label : *plan.labels())
       labels.emplace(label->name()->str(), plan.origins()->Get(label->origin()));

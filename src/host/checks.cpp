@@ -1,9 +1,12 @@
 // Runs the samples that a program holds.
 
+#include <utility>
+
 #include "base/dtype.h"
 #include "base/throw.h"
 #include "host/copies.h"
 #include "host/deviation.h"
+#include "host/model.h"
 #include "host/program.h"
 #include "io/arrays/npy.h"
 
@@ -18,6 +21,19 @@ io::Arrays read_arrays(const flatbuffers::Vector<flatbuffers::Offset<plan::Array
   }
   return arrays;
 }
+
+/// The samples' outputs were made with the seed 0.
+class SamplesSeed {
+ public:
+  explicit SamplesSeed(uint64_t& seed) : seed_(seed), own_(std::exchange(seed, 0)) {}
+  SamplesSeed(const SamplesSeed&) = delete;
+  SamplesSeed& operator=(const SamplesSeed&) = delete;
+  ~SamplesSeed() { seed_ = own_; }
+
+ private:
+  uint64_t& seed_;
+  uint64_t own_;
+};
 
 struct Verdicts {
   std::string lines;
@@ -52,6 +68,7 @@ void run_samples(Method& method, const plan::Plan& plan, Verdicts& verdicts) {
 }  // namespace
 
 std::string Model::check() {
+  const SamplesSeed seed(instance_->environment.generator.seed);
   Verdicts verdicts;
   for (size_t index = 0; const Signature& signature : program().methods()) {
     reset();

@@ -1,5 +1,7 @@
 #include "host/model.h"
 
+#include <random>
+
 #include "base/letter_case.h"
 #include "base/throw.h"
 #include "io/arrays/array.h"
@@ -39,6 +41,11 @@ class LabelHook final : public runtime::StepHook {
   std::multimap<uint32_t, const plan::Label*> labels_;
 };
 
+uint64_t fresh_seed() {
+  std::random_device entropy;
+  return uint64_t{entropy()} << 32 | entropy();
+}
+
 }  // namespace
 
 const host::Isa& host::isa_from_environment() {
@@ -56,6 +63,7 @@ void host::lend(runtime::Environment& environment, ThreadPool& pool, const Model
   environment.threads = pool.count() > 1 ? &pool : nullptr;
   environment.loop_budget = options.loop_budget;
   environment.tracer = options.tracer;
+  environment.generator.seed = options.seed ? *options.seed : fresh_seed();
 }
 
 Model::Instance::Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra,
@@ -96,6 +104,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
 void Model::Instance::reset() {
   const std::lock_guard lock(mutex);
   os::throw_if_changed(program.contents().weights);
+  environment.generator.draws = 0;
   std::fill_n(state.data(), state.bytes(), std::byte{0});
   for (host::LoadedMethod& method : methods) method.write_initial_state();
 }

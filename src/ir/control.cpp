@@ -123,6 +123,10 @@ void require(const Size& condition, const std::string& message) {
     add_node(kCheck, {}, {}, {{Check::kCondition, condition}, {Check::kMessage, message}});
 }
 
+void forbid(Value is_wrong, const std::string& message) {
+  if (!is_wrong.node().is_static) require(equal(read(sum(to_index(flatten(is_wrong)), {0}), 0), 0), message);
+}
+
 Values tosa_custom(std::string name, std::string domain, std::string payload, Values inputs,
                    List<Type> outputs) {
   if (outputs.empty()) fail(ErrorKind::kInput, "a custom operator needs an output");

@@ -41,6 +41,9 @@ struct Check {
 /// Fails the run with the message unless the condition holds. One that never could is refused at once.
 inline constexpr Primitive kCheck{"check", Role::kEffect};
 void require(const Size& condition, const std::string& message);
+/// Fails the run with the message if any element is true. Constants are trusted, since eager PyTorch would
+/// have failed on them.
+void forbid(Value is_wrong, const std::string& message);
 
 /// Uses its inputs, so that no fusion or delegate hides them. It becomes no step.
 inline constexpr Primitive kKeep{"keep", Role::kEffect};

@@ -46,6 +46,19 @@ Value complex_binary(std::string_view kind, Value a, Value b) {
   unsupported("there is no '{}' for complex numbers", kind);
 }
 
+/// Kahan's forms, which do not cancel and which keep to the sides of the branch cuts.
+Value complex_arc(std::string_view kind, Value x, Value y) {
+  const Value minus = sqrt(kind == "acosh" ? complex(x - 1, y) : complex(1 - x, -y));
+  const Value plus = sqrt(complex(1 + x, y));
+  const Value product = conjugate(minus) * plus;
+  if (kind == "acosh")
+    return complex(unary("asinh", real_part(product)),
+                   2 * binary("atan2", imaginary_part(minus), real_part(plus)));
+  const Value height = unary("asinh", imaginary_part(product));
+  if (kind == "asin") return complex(binary("atan2", x, real_part(minus * plus)), height);
+  return complex(2 * binary("atan2", real_part(minus), real_part(plus)), -height);
+}
+
 Value complex_unary(std::string_view kind, Value z) {
   const Value x = real_part(z);
   const Value y = imaginary_part(z);
@@ -64,6 +77,26 @@ Value complex_unary(std::string_view kind, Value z) {
   if (kind == "cos") return complex(unary("cos", x) * unary("cosh", y), -unary("sin", x) * unary("sinh", y));
   if (kind == "sinh") return complex(unary("sinh", x) * unary("cos", y), unary("cosh", x) * unary("sin", y));
   if (kind == "cosh") return complex(unary("cosh", x) * unary("cos", y), unary("sinh", x) * unary("sin", y));
+  if (kind == "tanh") {
+    const Value slope = unary("tanh", x);
+    return complex(slope, unary("tan", y)) / complex(1, slope * unary("tan", y));
+  }
+  if (kind == "sigmoid") return 1 / (1 + exp(-z));
+  if (kind == "expm1") {
+    const Value lost = 2 * pow(unary("sin", y / 2), 2);
+    return complex(unary("expm1", x) * unary("cos", y) - lost, exp(x) * unary("sin", y));
+  }
+  if (kind == "log1p") {
+    const Value size = where(abs(z) < 0.5, unary("log1p", x * (2 + x) + y * y) / 2, log(abs(z + 1)));
+    return complex(size, binary("atan2", y, x + 1));
+  }
+  if (kind == "atanh") return (unary("log1p", z) - unary("log1p", complex(-x, -y))) / 2;
+  if (is_one_of(kind, {"asin", "acos", "acosh"})) return complex_arc(kind, x, y);
+  if (is_one_of(kind, {"tan", "atan", "asinh"})) {
+    // Each is its circular or hyperbolic twin, mirrored in the diagonal.
+    const Value twin = unary(kind == "asinh" ? "asin" : std::string(kind) + "h", complex(y, x));
+    return complex(imaginary_part(twin), real_part(twin));
+  }
   unsupported("there is no '{}' for complex numbers", kind);
 }
 

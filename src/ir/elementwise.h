@@ -33,6 +33,9 @@ Value where(Value condition, Value a, Value b);
 inline constexpr const Primitive& kIota = kPrimitive<steps::Iota>;
 Value iota(const Size& count, const Size& start = 0, const Size& step = 1);
 
+/// Each such node is a draw of its own, every time that it runs. It is never folded or merged.
+inline constexpr const Primitive& kRandom = kPrimitive<steps::Random>;
+
 inline Value operator+(Value a, Value b) { return binary("add", a, b); }
 inline Value operator-(Value a, Value b) { return binary("sub", a, b); }
 inline Value operator*(Value a, Value b) { return binary("mul", a, b); }

@@ -14,7 +14,7 @@ bool is_fixed(const Shape& sizes) { return std::ranges::all_of(sizes, &Size::is_
 bool can_be_computed_now(const Node& node) {
   if (node.primitive->role == Role::kSource) return node.is(kConstant);
   if (node.primitive->role == Role::kEffect || node.is(kCustom) || node.is(kTosaCustom) ||
-      node.is(kDelegate) || node.is(kIf) || node.is(kWhile))
+      node.is(kDelegate) || node.is(kRandom) || node.is(kIf) || node.is(kWhile))
     return false;
   return std::ranges::all_of(node.inputs, [](Value input) { return !input || input.node().is_static; }) &&
          std::ranges::all_of(node.outputs, is_fixed, &Type::shape) &&

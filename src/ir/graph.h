@@ -1,7 +1,7 @@
 #pragma once
 
-// The one graph. Nodes are pure, stand in an order in which they can run, and may use any earlier value of
-// their own block or of the blocks around it.
+// The one graph. Nodes are pure, but for `random`. They stand in an order in which they can run, and may use
+// any earlier value of their own block or of the blocks around it.
 
 #include <list>
 #include <map>
@@ -236,6 +236,8 @@ struct Graph {
   List<std::string> input_names;
   List<Type> input_types;
   int64_t output_count = 0;
+  /// Whether it is known to come from a module in eval mode, so that dropout in it is meant to stay on.
+  bool is_in_eval_mode = false;
   List<std::string> output_names;  ///< Only of a graph that is cut out for a back end.
   List<Symbol> symbols;
   /// How the module's own arguments and results map to the inputs and outputs, as JSON.

@@ -96,13 +96,19 @@ struct CellWeights {
 
 /// One layer in one direction over [time, batch, features]. `kind` is "lstm", "gru", "tanh" or "relu".
 /// `state` is the hidden one and, for an LSTM, the cell's. Gives the last state and then the sequence.
+/// Where `is_padding` [time, batch] is true, an LSTM's cell keeps its value. It may be null.
 Values decompose_recurrent(const Node& node);
 inline constexpr Primitive kRecurrent{.name = "recurrent", .decompose = decompose_recurrent};
-Values recurrent(std::string_view kind, Value x, const Values& state, const CellWeights& weights);
+Values recurrent(std::string_view kind, Value x, const Values& state, const CellWeights& weights,
+                 Value is_padding);
 struct RecurrentInputs {
   Value x;
+  Value is_padding;
   CellWeights weights;
   Values state;
+
+  /// The inputs of all times go through their weights and bias as one large product.
+  Value projected() const;
 };
 RecurrentInputs recurrent_inputs(const Node& node);
 /// The next state, from `x` after its input weights and bias.

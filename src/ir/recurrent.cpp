@@ -2,11 +2,13 @@
 
 namespace rushlight::ir {
 
-Values recurrent(std::string_view kind, Value x, const Values& state, const CellWeights& weights) {
+Values recurrent(std::string_view kind, Value x, const Values& state, const CellWeights& weights,
+                 Value is_padding) {
   List<Type> types = state.map([](Value part) { return part.type(); });
   types.push_back({x.dtype(), x.shape().with(-1, state[0].size(-1))});
   const Values inputs{
-      x, weights.input, weights.hidden, weights.input_bias, weights.hidden_bias, weights.projection};
+      x,         weights.input, weights.hidden, weights.input_bias, weights.hidden_bias, weights.projection,
+      is_padding};
   return add_node(kRecurrent, inputs + state, types, {{steps::WithKind::kKind, kind}}).results();
 }
 
@@ -31,15 +33,21 @@ Values recurrent_step(std::string_view kind, Value projected, const Values& stat
 
 RecurrentInputs recurrent_inputs(const Node& node) {
   const Values& in = node.inputs;
-  return {in[0], {in[1], in[2], in[3], in[4], in[5]}, in.from(6)};
+  return {in[0], in[6], {in[1], in[2], in[3], in[4], in[5]}, in.from(7)};
+}
+
+Value RecurrentInputs::projected() const {
+  const Value gates = linear(x, weights.input, weights.input_bias);
+  if (!is_padding || state.size() == 1) return gates;
+  // The input gate is shut, and the forget gate is wide open.
+  const Value keeping = where(iota(gates.size(-1)) < state[1].size(-1), -1e4, 1e4);
+  return where(unsqueeze(is_padding, -1), convert(keeping, gates.dtype()), gates);
 }
 
 Values decompose_recurrent(const Node& node) {
   const RecurrentInputs inputs = recurrent_inputs(node);
   const CellWeights& weights = inputs.weights;
-  // The inputs of all time steps go through their weights as one large product.
-  const Value projected = linear(inputs.x, weights.input, weights.input_bias);
-  return scan(inputs.state, {projected}, {node.outputs[-1]}, [&](const Values& given) {
+  return scan(inputs.state, {inputs.projected()}, {node.outputs[-1]}, [&](const Values& given) {
     const Values next = recurrent_step(node.kind(), given[-1], given.before(-1), weights);
     return next + Values{next[0]};
   });

@@ -24,7 +24,8 @@ bool has_effect(const Node& node) {
 bool is_unused(const Node& node) { return node.is_dead || (node.uses == 0 && !has_effect(node)); }
 
 bool may_merge(const Node& node) {
-  return node.blocks.empty() && !node.is(kYield) && !node.is(kRead) && !node.is(kParameter);
+  return node.blocks.empty() && !node.is(kYield) && !node.is(kRead) && !node.is(kParameter) &&
+         !node.is(kRandom);
 }
 
 /// Equal for nodes that give equal results. It is written into `key`, whose memory serves for all.

@@ -5,6 +5,7 @@
 
 #include "kernels/row_op.h"
 #include "kernels/selection.h"
+#include "kernels/special.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -105,6 +106,9 @@ constexpr RowKind kKinds[] = {
     for_floats("copysign", [](auto a, auto b) { return std::copysign(a, b); }),
     for_floats("nextafter", [](auto a, auto b) { return std::nextafter(a, b); }),
     for_floats("logaddexp", [](auto a, auto b) { return logaddexp(a, b); }),
+    for_floats("zeta", [](auto s, auto q) { return zeta(s, q); }),
+    for_floats("igamma", [](auto a, auto x) { return incomplete_gamma(a, x, false); }),
+    for_floats("igammac", [](auto a, auto x) { return incomplete_gamma(a, x, true); }),
     for_all("equal", [](auto a, auto b) { return a == b; }),
     for_all("not_equal", [](auto a, auto b) { return a != b; }),
     for_all("less", [](auto a, auto b) { return a < b; }),

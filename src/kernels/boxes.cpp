@@ -1,6 +1,7 @@
 // Steps over boxes given as left, top, right, bottom.
 
 #include <cmath>
+#include <numeric>
 
 #include "kernels/kernel.h"
 
@@ -19,35 +20,85 @@ class Nms : public steps::Nms {
               is_optional_vector(&keep, binding.input(kBoxes).sizes[0], DType::kBool) &&
               keep.is_contiguous());
     threshold_ = binding.get(kThreshold);
+    const Checked count = keep.sizes[0];
+    order_ = binding.reserve_shared(count * sizeof(int64_t));
+    starts_ = binding.reserve_shared((count + 1) * sizeof(int64_t));
+    kept_ = binding.reserve_shared(count * 4 * sizeof(double));
     return {};
   }
 
   void run(Call& call) const {
-    const int64_t count = call.output().sizes[0];
-    auto* keep = call.output().as<uint8_t>();
-    std::fill_n(keep, count, 1);
     with_float_type(call.input(kBoxes).dtype, [&]<class T>(T) {
-      const T* boxes = call.input(kBoxes).as<T>();
-      for (int64_t i = 0; i < count; ++i) {
-        if (keep[i] == 0) continue;
-        call.for_ranges(count - i - 1, 8, [&](int64_t begin, int64_t end, int) {
-          for (int64_t j = i + 1 + begin; j < i + 1 + end; ++j) {
-            if (keep[j] != 0 && overlap(boxes + 4 * i, boxes + 4 * j) > threshold_) keep[j] = 0;
-          }
-        });
-      }
+      const int64_t count = call.output().sizes[0];
+      const int64_t clusters = find_clusters<T>(call);
+      const auto* starts = call.scratch<int64_t>(starts_);
+      call.for_ranges(clusters, 64 * count / clusters, [&](int64_t begin, int64_t end, int) {
+        for (int64_t i = begin; i < end; ++i) suppress<T>(call, starts[i], starts[i + 1]);
+      });
     });
   }
 
  private:
+  /// Parts the boxes wherever a vertical line crosses none. Detectors set their classes apart like that.
   template <class T>
-  static T overlap(const T* a, const T* b) {
-    const T shared = std::max<T>(0, std::min(a[2], b[2]) - std::max(a[0], b[0])) *
-                     std::max<T>(0, std::min(a[3], b[3]) - std::max(a[1], b[1]));
-    return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
+  int64_t find_clusters(const Call& call) const {
+    const int64_t count = call.output().sizes[0];
+    const T* boxes = call.input(kBoxes).as<T>();
+    auto* order = call.scratch<int64_t>(order_);
+    auto* starts = call.scratch<int64_t>(starts_);
+    const auto left = [&](int64_t i) { return std::isnan(boxes[4 * i]) ? 0 : boxes[4 * i]; };
+    std::iota(order, order + count, 0);
+    std::sort(order, order + count, [&](int64_t a, int64_t b) { return left(a) < left(b); });
+    int64_t clusters = 0;
+    T right = -std::numeric_limits<T>::infinity();
+    for (int64_t i = 0; i < count; ++i) {
+      if (i == 0 || (left(order[i]) > right && threshold_ >= 0)) starts[clusters++] = i;
+      right = std::max(right, boxes[4 * order[i] + 2]);
+    }
+    starts[clusters] = count;
+    return clusters;
+  }
+
+  template <class T>
+  void suppress(const Call& call, int64_t begin, int64_t end) const {
+    constexpr int64_t kBlock = 32;
+    const int64_t room = end - begin;
+    int64_t* order = call.scratch<int64_t>(order_) + begin;
+    std::sort(order, order + room);
+    // Each coordinate has a row, so that the boxes are compared in vectors.
+    T* kept = call.scratch<T>(kept_) + 4 * begin;
+    auto threshold = static_cast<T>(threshold_);
+    if (threshold > threshold_) threshold = std::nextafter(threshold, -std::numeric_limits<T>::infinity());
+    int64_t count = 0;
+    for (const int64_t index : std::span(order, room)) {
+      const T* box = call.input(kBoxes).as<T>() + 4 * index;
+      int hits = 0;
+      for (int64_t first = 0; first < count && hits == 0; first += kBlock) {
+        for (int64_t j = first, last = std::min(first + kBlock, count); j < last; ++j)
+          hits += overlap(kept + j, room, box) > threshold ? 1 : 0;
+      }
+      call.output().as<uint8_t>()[index] = hits == 0 ? 1 : 0;
+      if (hits > 0) continue;
+      for (int side = 0; side < 4; ++side) kept[side * room + count] = box[side];
+      ++count;
+    }
+  }
+
+  template <class T>
+  static T overlap(const T* a, int64_t stride, const T* b) {
+    const auto common = [](T low, T high, T other_low, T other_high) {
+      const T length = (other_high < high ? other_high : high) - (low < other_low ? other_low : low);
+      return (length + std::abs(length)) / 2;
+    };
+    const T shared = common(a[0], a[2 * stride], b[0], b[2]) * common(a[stride], a[3 * stride], b[1], b[3]);
+    return shared /
+           ((a[2 * stride] - a[0]) * (a[3 * stride] - a[stride]) + (b[2] - b[0]) * (b[3] - b[1]) - shared);
   }
 
   double threshold_;
+  Scratch order_;
+  Scratch starts_;
+  Scratch kept_;
 };
 
 class RoiAlign : public steps::RoiAlign {

@@ -65,6 +65,12 @@ struct Binding : Operands {
   Scratch reserve(Checked bytes, int copies);
 };
 
+/// All the state of a model's random numbers.
+struct Generator {
+  uint64_t seed = 0;
+  uint64_t draws = 0;
+};
+
 /// What `run` sees.
 class Call : public Operands {
  public:
@@ -96,6 +102,7 @@ class Call : public Operands {
 
   /// For the profiler: the `Shapes::extent` of this run, if the step has one.
   uint32_t extent = 0;
+  Generator* generator = nullptr;
 
  private:
   Threads* threads_;

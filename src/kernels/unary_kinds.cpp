@@ -5,6 +5,7 @@
 
 #include "kernels/row_op.h"
 #include "kernels/selection.h"
+#include "kernels/special.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -49,37 +50,6 @@ T gelu_tanh(T x) {
   return x * sigmoid(2 * kScale * (x + static_cast<T>(0.044715) * x * x * x));
 }
 
-double erfinv(double y) {
-  if (!(std::abs(y) < 1)) return std::abs(y) == 1 ? y * HUGE_VAL : NAN;
-  // erf is concave on the positive side, so Newton's method climbs from a start below the root.
-  const double tail = 1 - std::abs(y);
-  double x = std::sqrt(-std::log1p(-y * y) * std::numbers::pi / 4);
-  for (int round = 0; round < 16; ++round) {
-    const double error = tail < 0.5 ? tail - std::erfc(x) : std::erf(x) - std::abs(y);
-    x -= error * std::exp(x * x) / (2 * std::numbers::inv_sqrtpi);
-  }
-  return std::copysign(x, y);
-}
-
-double digamma(double x) {
-  if (x == 0) return std::copysign(HUGE_VAL, -x);
-  if (x < 0) {
-    const double fraction = x - std::trunc(x);
-    return fraction == 0 ? NAN : digamma(1 - x) - std::numbers::pi / std::tan(std::numbers::pi * fraction);
-  }
-  // The recurrence moves `x` up to where the asymptotic series is exact to a double.
-  double shift = 0;
-  while (x < 24) shift += 1 / x++;
-  const double y = 1 / (x * x);
-  return std::log(x) - 0.5 / x - y * (1. / 12 - y * (1. / 120 - y * (1. / 252 - y / 240))) - shift;
-}
-
-/// `std::lgamma` writes a global, on which threads would race.
-double log_gamma(double x) {
-  int sign = 0;
-  return lgamma_r(x, &sign);
-}
-
 constexpr RowKind kKinds[] = {
     kind("abs", [](auto x) { return std::abs(x); }),
     kind("neg", [](auto x) { return -x; }),
@@ -112,6 +82,17 @@ constexpr RowKind kKinds[] = {
     kind("erfinv", [](auto x) { return erfinv(x); }),
     kind("lgamma", [](auto x) { return log_gamma(x); }),
     kind("digamma", [](auto x) { return digamma(x); }),
+    kind("erfcx", [](auto x) { return erfcx(x); }),
+    kind("ndtri", [](auto x) { return ndtri(x); }),
+    kind("airy_ai", [](auto x) { return airy_ai(x); }),
+    kind("bessel_j0", [](auto x) { return j0(x); }),
+    kind("bessel_j1", [](auto x) { return j1(x); }),
+    kind("bessel_y0", [](auto x) { return y0(x); }),
+    kind("bessel_y1", [](auto x) { return y1(x); }),
+    kind("i0e", [](auto x) { return scaled_bessel_i(0, x); }),
+    kind("i1e", [](auto x) { return scaled_bessel_i(1, x); }),
+    kind("k0e", [](auto x) { return scaled_bessel_k(0, x); }),
+    kind("k1e", [](auto x) { return scaled_bessel_k(1, x); }),
     kind("clamp", [](auto x, auto low, auto high) { return clamp(x, low, high); }),
     kind("leaky_relu", [](auto x, auto slope, auto) { return x > 0 ? x : x * slope; }),
     kind("affine", [](auto x, auto factor, auto term) { return x * factor + term; }),

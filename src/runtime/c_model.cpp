@@ -4,6 +4,7 @@
 
 #include "base/size_op.h"
 #include "format/plan.h"
+#include "runtime/executor.h"
 
 namespace rushlight::runtime {
 namespace {
@@ -120,6 +121,10 @@ rushlight_status rushlight_run(rushlight_model* model, const char* method, const
 
 void rushlight_reset(rushlight_model* model) {
   if (model != nullptr) model->reset();
+}
+
+void rushlight_seed(rushlight_model* model, uint64_t seed) {
+  if (model != nullptr) model->environment().generator = {seed};
 }
 
 void rushlight_cancel(rushlight_model* model) {

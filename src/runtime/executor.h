@@ -38,6 +38,7 @@ struct Environment {
   Tracer* tracer = nullptr;  ///< For delegates.
   /// How many times one run may go round its loops, all counted together.
   int64_t loop_budget = 0;
+  mutable kernels::Generator generator;
   /// Setting it, from any thread, stops a run before its next step.
   std::atomic<bool> cancelled = false;
 

@@ -108,6 +108,7 @@ Status StaticModel::run(Executor& executor, std::span<const rushlight_tensor> in
 }
 
 void StaticModel::reset() {
+  environment_.generator.draws = 0;
   std::fill_n(state_.data(), state_.bytes(), std::byte{0});
   for (Executor& executor : executors_) executor.write_initial_state();
 }

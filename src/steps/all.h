@@ -5,12 +5,14 @@
 #include "steps/indexing.h"
 #include "steps/integer.h"
 #include "steps/layers.h"
+#include "steps/matrices.h"
 #include "steps/sequences.h"
 
 /// Every step that has a kernel of ours. The kernel of `steps::Name` is `kernels::kName`.
 #define RL_STEPS(X)       \
   RL_ELEMENTWISE_STEPS(X) \
-  RL_INDEXING_STEPS(X) RL_LAYER_STEPS(X) RL_ATTENTION_STEPS(X) RL_INTEGER_STEPS(X) RL_SEQUENCE_STEPS(X)
+  RL_INDEXING_STEPS(X)    \
+  RL_LAYER_STEPS(X) RL_ATTENTION_STEPS(X) RL_INTEGER_STEPS(X) RL_SEQUENCE_STEPS(X) RL_MATRIX_STEPS(X)
 
 namespace rushlight::steps {
 

@@ -96,7 +96,15 @@ struct Iota {
   static constexpr Definition kStep{"iota"};
 };
 
+/// The next draw of the model's generator: uniform in [0, 1) as float32 or float64, or 64 bits as int64.
+///
+/// The output's words of 32 bits come four at a time from Philox4x32-10. Its key is the seed, and its counter
+/// the number of the four and then that of the draw. A float takes the highest bits of its words.
+struct Random {
+  static constexpr Definition kStep{.name = "random", .order = Order::kRowMajor};
+};
+
 #define RL_ELEMENTWISE_STEPS(X) \
-  X(Copy) X(Unary) X(Binary) X(FusedElementwise) X(FusedReduce) X(Select) X(Iota)
+  X(Copy) X(Unary) X(Binary) X(FusedElementwise) X(FusedReduce) X(Select) X(Iota) X(Random)
 
 }  // namespace rushlight::steps

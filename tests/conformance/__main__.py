@@ -11,7 +11,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from conformance.judge import RUNTIMES, Verdict
-from conformance.operators import OPERATORS
+from conformance.operators import OPERATORS, group_of
 from conformance.sweep import DEFAULT_SAMPLES, sweep
 from conformance.verdicts import differences, read_verdicts, write_verdicts
 
@@ -41,11 +41,11 @@ def parse_arguments():
     return options
 
 
-def summary(runtime, findings):
-    totals = Counter(each[runtime].verdict for each in findings.values())
-    counted = len(findings) - totals[Verdict.UNEXPORTABLE]
+def summary(runtime, group, findings):
+    totals = Counter(each[runtime].verdict for name, each in findings.items() if group_of(name) == group)
+    counted = totals.total() - totals[Verdict.UNEXPORTABLE]
     return (
-        f"{runtime}: {counted} operators that PyTorch exports: "
+        f"{runtime}, {group}: {counted} that PyTorch exports: "
         f"{totals[Verdict.RIGHT]} right ({totals[Verdict.RIGHT] / max(counted, 1):.1%}), "
         f"{totals[Verdict.REFUSED]} refused, {totals[Verdict.WRONG]} wrong, {totals[Verdict.FAILED]} failed"
     )
@@ -76,7 +76,8 @@ def main():
     if options.json:
         write_json(options.json, findings)
     for runtime in runtimes:
-        print(summary(runtime, findings))
+        for group in sorted(set(map(group_of, findings))):
+            print(summary(runtime, group, findings))
     if any(finding.verdict > Verdict.REFUSED for each in findings.values() for finding in each.values()):
         sys.exit("No operator may be wrong, or fail after it has compiled.")
     if options.record:

@@ -32,7 +32,18 @@ class SampleModule(torch.nn.Module):
         inputs = iter(tensors)
         leaves = [next(inputs) if torch.is_tensor(leaf) else leaf for leaf in self.leaves]
         args, kwargs = pytree.tree_unflatten(leaves, self.structure)
-        return tuple(pytree.tree_leaves(self.op(*args, **kwargs)))
+        results = tuple(pytree.tree_leaves(self.op(*args, **kwargs)))
+        return _without_signs(self.op.name, results)
+
+
+def _without_signs(name, results):
+    """Vectors are unique only up to signs and bases, so what they must satisfy stands for them."""
+    if name not in ("svd", "linalg.svd", "linalg.eigh"):
+        return results
+    left, values, right = (results[1], *results) if name == "linalg.eigh" else results
+    right, count = right.mT if name == "linalg.svd" else right, values.shape[-1]
+    product = (left[..., :count] * values[..., None, :]) @ right[..., :count].mT
+    return values, product, left.mT @ left, right.mT @ right
 
 
 def export_operator(operator, samples, folder):
@@ -47,17 +58,23 @@ def export_operator(operator, samples, folder):
     write_index(folder, cases)
 
 
-def _export_spread(op, dtype, count, folder):
-    """Takes one sample from each of `count` stretches of the list, whose neighbours tend to be alike."""
+def stretches_of(op, dtype, count):
+    """A few numbered samples from each of `count` stretches of the list, whose neighbours are alike."""
     # The database draws from all three generators, and a sample must not depend on what ran before it.
     for seed in (torch.manual_seed, random.seed, np.random.seed):
         seed(0)
     samples = list(op.sample_inputs("cpu", dtype))
     chooser = random.Random(f"{op.full_name} {dtype}")
     for start, stop in pairwise(len(samples) * part // count for part in range(count + 1)):
-        for index in chooser.sample(range(start, stop), min(stop - start, TRIES_PER_STRETCH)):
-            case = Case(folder, f"{_type_name(dtype)}-{index}", _describe(samples[index]))
-            if _try_export(SampleModule(op, samples[index]), case):
+        indices = chooser.sample(range(start, stop), min(stop - start, TRIES_PER_STRETCH))
+        yield [(index, samples[index]) for index in indices]
+
+
+def _export_spread(op, dtype, count, folder):
+    for stretch in stretches_of(op, dtype, count):
+        for index, sample in stretch:
+            case = Case(folder, f"{_type_name(dtype)}-{index}", describe(sample))
+            if _try_export(SampleModule(op, sample), case):
                 yield case
                 break
 
@@ -79,7 +96,7 @@ def _try_export(module, case):
     return True
 
 
-def _describe(sample):
+def describe(sample):
     def show(value):
         if torch.is_tensor(value):
             return f"{_type_name(value.dtype)}{list(value.shape)}"

@@ -1,40 +1,27 @@
 """Judges many operators, several at a time."""
 
-import queue
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from conformance.cases import folder_of, read_index
+from conformance.draws import judge_draws
 from conformance.export import export_operator
 from conformance.judge import RUNTIMES, Finding, Verdict, judge
-from conformance.worker import Worker, WorkerLost
+from conformance.operators import group_of
+from conformance.worker import WorkerLost, map_on_workers
 
 DEFAULT_SAMPLES = 6
 
 
 def sweep(operators, samples=DEFAULT_SAMPLES, jobs=2, runtimes=RUNTIMES):
     """Yields each operator, in order, with its worst finding in each runtime."""
-    workers = [Worker() for _ in range(jobs)]
-    idle = queue.SimpleQueue()
-    for worker in workers:
-        idle.put(worker)
-
-    def judge_on_idle_worker(operator):
-        worker = idle.get()
-        try:
-            return operator, _judge_operator(worker, operator, samples, runtimes)
-        finally:
-            idle.put(worker)
-
-    try:
-        with ThreadPoolExecutor(jobs) as threads:
-            yield from threads.map(judge_on_idle_worker, operators)
-    finally:
-        for worker in workers:
-            worker.stop()
+    return map_on_workers(
+        lambda worker, name: (name, _judge_operator(worker, name, samples, runtimes)), operators, jobs
+    )
 
 
 def _judge_operator(worker, operator, samples, runtimes):
+    if group_of(operator) == "random":
+        return {runtime: worker.call(judge_draws, operator, samples, runtime) for runtime in runtimes}
     folder = folder_of(operator, samples)
     if read_index(folder) is None:
         worker.call(export_operator, operator, samples, folder)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from conformance.judge import Finding, Verdict
-from conformance.operators import OPERATORS
+from conformance.operators import OPERATORS, group_of
 from conformance.sweep import sweep
 from conformance.verdicts import FILE, differences, read_verdicts, write_verdicts
 
@@ -57,8 +57,9 @@ def test_the_file_has_every_operator_as_the_command_writes_it(tmp_path):
 
 
 # ExecuTorch has fewer kernels.
-@pytest.mark.parametrize(("runtime", "least_share"), [("rushlight", 0.9), ("executorch", 0.75)])
+@pytest.mark.parametrize(("runtime", "least_share"), [("rushlight", 570 / 589), ("executorch", 0.75)])
 def test_recording_refusals_wholesale_is_no_way_to_pass(runtime, least_share):
-    verdicts = [each[runtime] for each in read_verdicts().values() if each[runtime] > Verdict.UNEXPORTABLE]
+    recorded = [each[runtime] for name, each in read_verdicts().items() if group_of(name) == "operators"]
+    verdicts = [verdict for verdict in recorded if verdict > Verdict.UNEXPORTABLE]
     assert max(verdicts) <= Verdict.REFUSED
     assert verdicts.count(Verdict.RIGHT) >= least_share * len(verdicts)

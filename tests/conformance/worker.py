@@ -2,8 +2,10 @@
 
 import logging
 import multiprocessing
+import queue
 import signal
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 TIMEOUT_SECONDS = 120
 
@@ -20,13 +22,13 @@ class Worker:
     def __init__(self):
         self._process = None
 
-    def call(self, function, *args):
+    def call(self, function, *args, seconds=TIMEOUT_SECONDS):
         if self._process is None:
             self._start()
         self._pipe.send((function, args))
-        if not self._pipe.poll(TIMEOUT_SECONDS):
+        if not self._pipe.poll(seconds):
             self.stop()
-            raise WorkerLost(f"no answer in {TIMEOUT_SECONDS} s")
+            raise WorkerLost(f"no answer in {seconds} s")
         try:
             return self._pipe.recv()
         except EOFError:
@@ -46,6 +48,28 @@ class Worker:
         self._process = _CONTEXT.Process(target=_serve, args=(childs_end,), daemon=True)
         self._process.start()
         childs_end.close()
+
+
+def map_on_workers(function, items, jobs=2):
+    """Yields `function(worker, item)` for each item, in order."""
+    workers = [Worker() for _ in range(jobs)]
+    idle = queue.SimpleQueue()
+    for worker in workers:
+        idle.put(worker)
+
+    def on_idle_worker(item):
+        worker = idle.get()
+        try:
+            return function(worker, item)
+        finally:
+            idle.put(worker)
+
+    try:
+        with ThreadPoolExecutor(jobs) as threads:
+            yield from threads.map(on_idle_worker, items)
+    finally:
+        for worker in workers:
+            worker.stop()
 
 
 def _serve(pipe):

@@ -1,13 +1,15 @@
 """torchvision's detectors and their operators, unchanged, with no, one and many boxes."""
 
 import copy
+import operator
 import random
+import sys
 
 import pytest
 import rushlight
 import torch
 from checks import Function, assert_matches, check, compiled
-from rushlight._adjustments import adjusted
+from rushlight._adjustments import _TABLE, adjusted
 from torch import nn, rand, randn
 from torch.export import Dim
 from torchvision import ops
@@ -40,12 +42,27 @@ def test_batched_nms_that_was_imported_by_name():
     check(body, *with_scores(1200, 9), then=[with_scores(1200, count) for count in (0, 1, 1200)])
 
 
+@pytest.mark.parametrize("threshold", [-0.1, 0, 0.1, 0.5])
+def test_nms_of_boxes_in_clusters_and_of_odd_ones(threshold):
+    places = boxes(400).round() + 25 * torch.randint(12, (400, 1))
+    places[::17, 0], places[::19, 2], places[::23] = torch.nan, torch.nan, places[::23].flip(1)
+    check(
+        lambda box, score: ops.nms(box, score, threshold), places, rand(400), then=[(boxes(400), rand(400))]
+    )
+
+
 def test_a_head_with_a_batch_norm_takes_any_count():
     head = nn.Sequential(nn.Conv2d(2, 3, 1), nn.BatchNorm2d(3))
     head[1].running_mean.normal_()
     model = Function(lambda m, x, score: m.head(x[score > 0]), head=head)
     x = randn(6, 2, 4, 4)
     check(model, x, randn(6), then=[(x, torch.arange(6.0) - count) for count in (4, 5)])
+
+
+def test_each_adjustment_finds_what_it_is_for():
+    for library, name, adjust in _TABLE:
+        with adjust(operator.attrgetter(name)(sys.modules[library])):
+            pass
 
 
 def test_the_libraries_are_left_as_they_were():
@@ -154,6 +171,12 @@ DETECTORS = {
     ),
     "faster_rcnn": lambda: two_stages(detection.FasterRCNN),
     "mask_rcnn": lambda: two_stages(detection.MaskRCNN, mask_roi_pool=pooler(4)),
+    "keypoint_rcnn": lambda: two_stages(
+        detection.KeypointRCNN,
+        keypoint_roi_pool=pooler(4),
+        keypoint_head=nn.Conv2d(32, 512, 1),
+        num_keypoints=2,
+    ),
 }
 
 
@@ -177,16 +200,19 @@ def test_a_detector(name):
     assert_matches(net(images), want)
 
 
-def test_ssd_takes_images_of_any_size():
-    model = with_distinct_scores(ssd())
-    shapes = ([{1: Dim.DYNAMIC, 2: Dim.DYNAMIC}],)
-    check(model, [rand(3, 40, 52)], shapes=shapes, then=[([rand(3, 70, 33)],)], tolerance=1e-4)
-
-
-def test_a_detector_that_export_cannot_take_is_refused_in_a_few_lines():
-    model = with_distinct_scores(
-        two_stages(detection.KeypointRCNN, keypoint_roi_pool=pooler(4), num_keypoints=2)
+@pytest.mark.parametrize("name", DETECTORS)
+def test_a_detector_takes_images_of_any_size(name):
+    model = with_distinct_scores(DETECTORS[name]())
+    eager, example = copy.deepcopy(model), [rand(3, 40, 52)]
+    net = rushlight.load(
+        rushlight.compile(model, (example,), dynamic_shapes=([{1: Dim.DYNAMIC, 2: Dim.DYNAMIC}],))
     )
-    with pytest.raises(rushlight.Error, match=r"(?s)roi_heads.py:\d+: .*len\(rois\)") as caught:
-        rushlight.compile(model, ([rand(3, 40, 52)],))
-    assert len(str(caught.value).splitlines()) < 20
+    # 49 * (64 / 49) is just under 64.
+    for images in (
+        example,
+        [rand(3, 70, 33)],
+        [rand(3, 49, 49)],
+        [rand(3, 20, 200)],
+        [torch.full((3, 90, 64), 0.5)],
+    ):
+        assert_matches(net(images), eager(images))

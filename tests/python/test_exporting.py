@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from checks import Function, assert_matches, check, compiled, steps_of
 from torch import nn, randn
 from torch.export import Dim
+from torch.nn.utils import rnn
 from transformers.modeling_outputs import BaseModelOutput
 
 RECURRENT = {
@@ -38,6 +39,35 @@ def test_it_is_still_one_step():
     assert steps_of(program)["recurrence"] == 1
     with pytest.raises(rushlight.InputError, match="at least one step"):
         rushlight.load(program)(randn(0, 2, 5))
+
+
+@pytest.mark.parametrize("name", RECURRENT)
+def test_packed_sequences(name):
+    def body(m, x, lengths):
+        y, state = m.layer(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))
+        return *rnn.pad_packed_sequence(y, padding_value=-1.0), state, y.data
+
+    def batch(*lengths):
+        return randn(max(lengths) + 1, len(lengths), 5), torch.tensor(lengths)
+
+    shapes = [{0: Dim.DYNAMIC, 1: Dim.DYNAMIC}, {0: Dim.DYNAMIC}]
+    model, then = Function(body, layer=RECURRENT[name]()), [batch(1, 1), batch(3, 30, 3, 9, 1)]
+    net = check(model, *batch(4, 7, 2), shapes=shapes, then=then, tolerance=1e-4)
+    with pytest.raises(rushlight.InputError, match="each length must be"):
+        net(*batch(3, 0))
+
+
+def test_packed_sequences_that_are_sorted_and_have_a_first_state():
+    def body(m, x, lengths, state):
+        y, _ = m.layer(rnn.pack_padded_sequence(x, lengths, True), (state, state))
+        return rnn.pad_packed_sequence(y, True, total_length=x.shape[1])[0] * x[..., :1]
+
+    model, args = (
+        Function(body, layer=nn.LSTM(5, 6)),
+        (randn(3, 8, 5), torch.tensor([6, 6, 1]), randn(1, 3, 6)),
+    )
+    check(model, *args)
+    assert steps_of(compiled(model, *args))["recurrence"] == 1
 
 
 SIZES = {
@@ -82,11 +112,8 @@ def test_a_decomposition_may_not_narrow_a_range():
 
 def test_pytorch_evaluates_what_we_lack_on_constants():
     def body(m, x):
-        values, vectors = torch.linalg.eigh(m.w @ m.w.T)
-        rotation = torch.matrix_exp(m.w - m.w.T) @ torch.linalg.inv(m.w + 9 * torch.eye(4))
-        return (
-            x * torch.signal.windows.kaiser(4) + values
-        ) @ rotation @ vectors.abs(), torch.blackman_window(5)
+        values, vectors = torch.linalg.eig(m.w @ m.w.T)
+        return (x + values.real) @ torch.linalg.ldl_factor(m.w + 9 * torch.eye(4))[0] @ vectors.abs()
 
     check(Function(body, w=randn(4, 4)), randn(3, 4))
 
@@ -101,17 +128,17 @@ def test_pytorch_evaluates_what_we_lack_on_constants():
 )
 def test_state_is_no_constant(write):
     def body(m, x):
-        y = torch.special.bessel_j0(m.w)
+        y = torch.linalg.eigvals(m.w)
         write(m, x)
         return y
 
-    with pytest.raises(rushlight.UnsupportedError, match="bessel_j0"):
+    with pytest.raises(rushlight.UnsupportedError, match="linalg_eig"):
         compiled(Function(body, w=randn(4, 4)), randn(4, 4), verify=False)
 
 
 def test_noise_is_no_constant():
-    with pytest.raises(rushlight.UnsupportedError, match="operators that Rushlight lacks"):
-        compiled(lambda x: x + torch.randn(3), randn(3), verify=False)
+    with pytest.raises(rushlight.UnsupportedError, match="linalg_eig"):
+        compiled(lambda x: x + torch.linalg.eigvals(torch.randn(3, 3)), randn(3), verify=False)
 
 
 def test_a_distribution_checks_its_arguments():
@@ -136,7 +163,11 @@ def test_bytes_are_resized_exactly(mode, antialias):
     check(body, image(20, 31), shapes=[{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}], then=[(image(90, 6),)])
 
 
-@pytest.mark.parametrize("name", ["sqrt", "rsqrt", "log", "log2", "log10", "sin", "cos", "sinh", "cosh"])
+CURVES = "sqrt rsqrt log log2 log10 log1p expm1 sigmoid"
+CIRCLES = "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh"
+
+
+@pytest.mark.parametrize("name", CURVES.split() + CIRCLES.split())
 def test_functions_of_complex_numbers(name):
     z = torch.cat(
         [randn(30, dtype=torch.complex64), torch.tensor([-4 + 0j, complex(-4, -0.0), 9 + 1e-6j, 2j])]

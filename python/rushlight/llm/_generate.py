@@ -200,7 +200,7 @@ def load(
 ) -> LanguageModel:
     """Makes what `llm.compile` wrote ready to generate. The arguments are those of `rushlight.load`."""
     limits = checked_limits(threads, loop_budget, memory_limit)
-    return LanguageModel(_native.LanguageModel(open_program(program, data), *limits))
+    return LanguageModel(_native.LanguageModel(open_program(program, data), *limits, None))
 
 
 def _text(role: str, given: Any) -> str:

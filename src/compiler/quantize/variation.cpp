@@ -17,7 +17,9 @@ constexpr int64_t kLongRow = 4;
 std::unordered_map<const Node*, int64_t> find_sources(const Graph& method, const Ints& varies) {
   std::unordered_map<const Node*, int64_t> sources;
   for_each_node(method.body, [&](const Node& node) {
-    int64_t source = node.is(kState) || node.is(kParameter) || !node.blocks.empty() ? kVaries : kNoSource;
+    int64_t source = node.is(kState) || node.is(kParameter) || node.is(kRandom) || !node.blocks.empty()
+                         ? kVaries
+                         : kNoSource;
     if (node.is(kIota) && !node.is_static) source = kSizes;
     if (node.is(kInput)) source = varies[node.get(Source::kIndex)] != 0 ? kVaries : node.get(Source::kIndex);
     for (const Value x : node.inputs) {

@@ -14,11 +14,6 @@ Value elu(Value x, double alpha, double scale, double input_scale) {
 
 Value log_sigmoid(Value x) { return minimum(x, 0) - unary("log1p", exp(-abs(x))); }
 
-Value dropout(Value x, double probability, bool training) {
-  if (training && probability > 0) refuse_training();
-  return x;
-}
-
 /// Where all of a row is minus infinity, gives zeros and not NaN.
 Value safe_softmax(Value x, int64_t dim) {
   return where(equal(reduce("max", x, {dim}, true), -kInfinity), 0, softmax(x, dim));
@@ -66,17 +61,6 @@ void define_activations(Table& t) {
   t.math(kComposite, "_safe_softmax(self, dim)", [](Value x, int64_t dim, const Call& call) {
     return safe_softmax(convert(x, compute_type(call.dtype)), dim);
   });
-  t.view(kPassThrough, "dropout|feature_dropout|alpha_dropout|feature_alpha_dropout(self, p, train)",
-         dropout);
-  t.exact(
-      kPassThrough, "native_dropout(self, p, train)",
-      [](Value x, double probability, std::optional<bool> training) {
-        return Values{dropout(x, probability, training.value_or(true)), full(x.shape(), true, DType::kBool)};
-      });
-  t.math(kCurve, "rrelu(self, lower=0.125, upper=0.3333333333333333, training=False)",
-         [](Value x, double lower, double upper, bool training) {
-           return unary("leaky_relu", dropout(x, 1, training), (lower + upper) / 2);
-         });
 }
 
 }  // namespace rushlight::import::aten

@@ -35,9 +35,13 @@ Value windows(Value x, int64_t axis, const Size& size, const Size& step, const S
 /// `amounts` are PyTorch's pairs, from the last axis on. `mode` is "reflect", "replicate" or "circular".
 Value pad_from_edges(Value x, const Shape& amounts, std::string_view mode);
 Value vector_norm(Value x, double order, const Ints& axes, bool keep_axes);
+Value linspace(Value start, Value end, const Size& steps, DType dtype);
+Value dropout(Value x, double probability, bool is_on);
 
-[[noreturn]] inline void refuse_training() {
-  unsupported("the model is in training mode; call model.eval() before exporting it");
-}
+/// For the condition of a loop.
+inline Value any_of(Value mask) { return sum(to_bool(mask), all_axes(mask)); }
+
+inline constexpr std::string_view kInTraining =
+    "the model is in training mode; call model.eval() before exporting it";
 
 }  // namespace rushlight::import::aten

@@ -16,6 +16,8 @@ Value arange(const Argument& start, const Argument& end, const Argument& step, c
   return iota(call.shape()[0]) * reshape(convert(gap.value(), exact), {1}) + convert(first.value(), exact);
 }
 
+}  // namespace
+
 /// Each half counts from its own end, so that both ends are exact.
 Value linspace(Value start, Value end, const Size& steps, DType dtype) {
   const DType working = dtype == DType::kFloat32 ? dtype : DType::kFloat64;
@@ -25,8 +27,6 @@ Value linspace(Value start, Value end, const Size& steps, DType dtype) {
   const Value i = iota(steps);
   return where(i < max(floor_div(steps, 2), 1), start + step * i, end - step * (steps - 1 - i));
 }
-
-}  // namespace
 
 void define_creation(Table& t) {
   t.exact(

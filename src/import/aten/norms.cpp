@@ -17,7 +17,7 @@ Values statistics(Value x, const Ints& axes, double epsilon) {
 
 Values batch_norm(Value x, Value weight, Value bias, Value center, Value variance, bool training,
                   double epsilon) {
-  if (training && center) refuse_training();
+  if (training && center) unsupported("{}", kInTraining);
   if (x.count() == 0) return {x, iota(0), iota(0)};
   const Values saved =
       training ? statistics(x, all_axes(x).without(1), epsilon).map([](Value y) { return flatten(y); })

@@ -29,6 +29,19 @@ Value nms(Value boxes, Value scores, double threshold) {
   return take(order, 0, positions_of(keep));
 }
 
+/// For each of the maps [N, K, h, w], its largest value and where that is once it is resized to its own size.
+Values resized_peaks(Value maps, Value heights, Value widths) {
+  const Shape shape = maps.shape().before(2);
+  return scan(
+      {}, {maps, heights, widths}, {{maps.dtype(), shape}, {DType::kInt64, shape}}, [](const Values& given) {
+        const Value resized = flatten(resize(unsqueeze(given[0], 1), {read(given[1], 1), read(given[2], 1)},
+                                             {"cubic", false, false, {0, 0}}),
+                                      1);
+        const Value place = argsort(resized, 1, 1, {.descending = true, .nan_first = true});
+        return Values{flatten(gather(resized, 1, place)), flatten(place)};
+      });
+}
+
 }  // namespace
 
 void define_sampling(Table& t) {
@@ -47,6 +60,7 @@ void define_sampling(Table& t) {
       "align_corners)",
       sample_grid);
   t.math("torchvision.nms(dets, scores, iou_threshold)", nms);
+  t.math("rushlight.resized_peaks(maps, heights, widths)", resized_peaks);
 }
 
 }  // namespace rushlight::import::aten

@@ -94,6 +94,12 @@ Value istft(Value spectra, const Size& frame, const Length& given_hop, const Len
   return fit(slice(signal, -1, start, whole - start), -1, length.value_or(whole - 2 * start));
 }
 
+/// From -1 to 1.
+Value places_in_window(const Size& length, bool is_periodic) {
+  const Size span = (length - !is_periodic) * less(1, length);
+  return convert(iota(length, -span, 2), DType::kFloat64) / max(span, 1);
+}
+
 }  // namespace
 
 void define_spectra(Table& t) {
@@ -123,9 +129,20 @@ void define_spectra(Table& t) {
   t.exact("hann_window|hamming_window(window_length, periodic=True, alpha=0.54, beta=0.46)",
           [](const Size& length, bool periodic, double alpha, double beta, const Call& call) {
             if (call.name == "hann_window") alpha = beta = 0.5;
-            const Value angle =
-                convert(iota(length), DType::kFloat64) * (2 * std::numbers::pi) / max(length - !periodic, 1);
-            return where(equal(length, 1), 1, alpha - beta * unary("cos", angle));
+            return where(equal(length, 1), 1,
+                         alpha + beta * unary("cos", places_in_window(length, periodic) * std::numbers::pi));
+          });
+  t.exact("blackman_window(window_length, periodic=True)", [](const Size& length, bool periodic) {
+    const Value angle = places_in_window(length, periodic) * std::numbers::pi;
+    return 0.42 + 0.5 * unary("cos", angle) + 0.08 * unary("cos", 2 * angle);
+  });
+  t.exact("bartlett_window(window_length, periodic=True)",
+          [](const Size& length, bool periodic) { return 1 - abs(places_in_window(length, periodic)); });
+  t.exact("kaiser_window(window_length, periodic=True, beta=12.)",
+          [](const Size& length, bool periodic, Value beta) {
+            const Value peak = convert(abs(beta), DType::kFloat64);
+            const Value x = peak * sqrt(1 - pow(places_in_window(length, periodic), 2));
+            return unary("i0e", x) / unary("i0e", peak) * exp(x - peak);
           });
 }
 

@@ -7,9 +7,9 @@
 namespace rushlight::import::aten {
 namespace {
 
-// The recorded result shows all that these mean to us.
-constexpr std::string_view kNeverRead[] = {"device",       "dtype",      "layout",       "memory_format",
-                                           "non_blocking", "pin_memory", "requires_grad"};
+// The recorded result shows all that these mean to us. A generator can only be None.
+constexpr std::string_view kNeverRead[] = {"device",        "dtype",        "generator",  "layout",
+                                           "memory_format", "non_blocking", "pin_memory", "requires_grad"};
 
 bool contains(std::span<const std::string_view> names, std::string_view name) {
   return std::ranges::count(names, name) > 0;
@@ -94,6 +94,7 @@ Values Match::lower(const NamedArguments& arguments, Call call, bool autocast) c
       widen(ordered.back(), autocast && is_half(call.dtype) ? std::optional(call.dtype) : std::nullopt);
   }
   call.name = definition->name;
+  call.is_in_place = !destination.empty() && destination != "out";
   return definition->invoke(definition->function, ordered, call);
 }
 
@@ -109,18 +110,23 @@ Table::Table() {
       {"Assertions", define_assertions},
       {"Convolution and pooling", define_convolutions},
       {"Creation and conversion", define_creation},
+      {"Histograms and segments", define_histograms},
       {"Indexing", define_indexing},
+      {"Linear algebra", define_linear_algebra},
       {"Norms", define_norms},
       {"Sorting and searching", define_ordering},
       {"Polynomials", define_polynomials},
       {"Products and distances", define_products},
       {"Quantization", define_quantization},
+      {"Random numbers and dropout", define_random},
       {"Rearranging", define_rearranging},
       {"Reductions and scans", define_reductions},
       {"Regions and deformable convolution", define_regions},
       {"Resizing, sampling and boxes", define_sampling},
-      {"Attention and recurrence", define_sequences},
-      {"Fourier transforms", define_spectra},
+      {"Attention", define_attention},
+      {"Recurrent layers", define_recurrence},
+      {"Special functions", define_special},
+      {"Fourier transforms and windows", define_spectra},
       {"Views", define_views}};
   for (const auto& [family, define] : families) {
     family_ = family;

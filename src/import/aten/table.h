@@ -35,6 +35,7 @@ struct Call {
   DType dtype;
   std::function<Shape()> shape;
   int64_t result_count;
+  bool is_in_place = false;
 };
 
 enum class Kind : uint8_t {
@@ -164,19 +165,24 @@ class Table {
 void define_activations(Table& t);
 void define_arithmetic(Table& t);
 void define_assertions(Table& t);
+void define_attention(Table& t);
 void define_convolutions(Table& t);
 void define_creation(Table& t);
+void define_histograms(Table& t);
 void define_indexing(Table& t);
+void define_linear_algebra(Table& t);
 void define_norms(Table& t);
 void define_ordering(Table& t);
 void define_polynomials(Table& t);
 void define_products(Table& t);
 void define_quantization(Table& t);
+void define_random(Table& t);
 void define_rearranging(Table& t);
+void define_recurrence(Table& t);
 void define_reductions(Table& t);
 void define_regions(Table& t);
 void define_sampling(Table& t);
-void define_sequences(Table& t);
+void define_special(Table& t);
 void define_spectra(Table& t);
 void define_views(Table& t);
 

@@ -275,6 +275,7 @@ Archive read_model(const Files& files, const std::string& name) {
   read_call_structure(module, archive);
   for (const char* folder : {"weights", "constants"}) read_weights(files, folder, name, archive);
   name_storages(archive);
+  archive.is_in_eval_mode = files.contains("extra/rushlight-eval-mode");
   for (const auto [expression, range] : root["range_constraints"].get_object()) {
     const std::optional<Json> low = optional_field(range, "min_val");
     const std::optional<Json> high = optional_field(range, "max_val");

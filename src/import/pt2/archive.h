@@ -86,6 +86,8 @@ struct Archive {
   Tree arguments;  ///< The positional ones and the keyword ones.
   Tree results;
   List<std::string> argument_names;
+  /// PyTorch does not record it, so the Python package adds a file that says so.
+  bool is_in_eval_mode = false;
 };
 
 /// From a node's metadata. The source is the innermost line outside PyTorch itself, with no folder of the

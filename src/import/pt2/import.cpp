@@ -189,6 +189,7 @@ class Importer {
 void import_program(const Bytes& file, const CustomKernels& custom_kernels, ir::Graph& graph) {
   const Archive archive = read_archive(file);
   refuse_missing_operators(archive.graph, custom_kernels);
+  graph.is_in_eval_mode = archive.is_in_eval_mode;
   Importer(archive, custom_kernels, graph).run();
 }
 

@@ -161,6 +161,10 @@ Alias Scope::result_tensor(const ExportedNode& node, const std::string& name, Va
   const bool is_view = self && kind < aten::Kind::kExact &&
                        (kind == aten::Kind::kView || shares_memory(node, name, self->read(), value));
   const std::optional<Alias> view = is_view ? self->view(value) : std::nullopt;
+  if (is_view && !view && without_overload(node.origin->op).ends_with("dropout_")) {
+    self->write(value);
+    return *self;
+  }
   return view ? *view : fresh_tensor(name, value);
 }
 

@@ -23,9 +23,6 @@ Value fallible_operand(const Node& node) {
 }
 
 void check(const Node& node, Value x) {
-  const auto forbid = [](Value is_wrong, const std::string& message) {
-    require(equal(read(sum(to_index(flatten(is_wrong)), {0}), 0), 0), message);
-  };
   if (node.is(kBinary)) return forbid(equal(x, 0), "integer division by zero");
   const Size size =
       node.is(kWrapIndex) ? node.size(steps::WrapIndex::kSize) : node.inputs[0].size(node.axis());

@@ -5,9 +5,15 @@
 namespace rushlight::import::aten {
 namespace {
 
-Value scaled_attention(Value query, Value key, Value value, Value mask, double dropout, bool causal,
+Value scaled_attention(Value query, Value key, Value value, Value mask, double chance_of_drop, bool causal,
                        std::optional<double> scale) {
-  if (dropout > 0) refuse_training();
+  if (chance_of_drop > 0) {
+    // With the identity for its values, attention gives its weights.
+    const Value each = convert(equal(unsqueeze(iota(key.size(-2)), 1), iota(key.size(-2))), value.dtype());
+    const Value weights = scaled_attention(query, key, expand(each, key.shape().with(-1, key.size(-2))), mask,
+                                           0, causal, scale);
+    return matmul(dropout(weights, chance_of_drop, true), value);
+  }
   if (mask && mask.dtype() == DType::kBool) mask = where(mask, convert(0, query.dtype()), -kInfinity);
   const Size& depth = query.size(-1);
   if (!scale && !depth.is_constant())
@@ -63,48 +69,9 @@ Value hadamard_transform(Value x) {
   return reshape(y, x.shape());
 }
 
-/// "lstm", "gru", "tanh" or "relu".
-std::string_view cell_kind(const Call& call) {
-  const std::string_view name =
-      call.name.starts_with("rnn_") ? call.name.substr(call.name.find('_') + 1) : call.name;
-  return name.substr(0, name.find('_'));
-}
-
-/// Each part of `state` has one slice for each layer and direction, and `parameters` are in the same order.
-Values recurrent_layers(Value x, const Values& state, const Values& parameters, bool has_biases,
-                        int64_t layers, double dropout, bool training, bool bidirectional, bool batch_first,
-                        const Call& call) {
-  if (training && dropout > 0) refuse_training();
-  const int64_t directions = bidirectional ? 2 : 1;
-  if (layers <= 0 || layers > parameters.size())
-    malformed("{} weights do not make {} layers", parameters.size(), layers);
-  const int64_t each = parameters.size() / (layers * directions);
-  if (batch_first) x = transpose(x, 0, 1);
-  require(less(0, x.size(0)), "a recurrent layer needs a sequence of at least one step");
-  List<Values> last(state.size());
-  for (int64_t layer = 0; layer < layers; ++layer) {
-    Values sequences;
-    for (const int64_t cell : range(layer * directions, (layer + 1) * directions)) {
-      const Values own = parameters.from(cell * each).before(each);
-      const CellWeights weights{own[0], own[1], has_biases ? own[2] : Value(), has_biases ? own[3] : Value(),
-                                each % 2 == 1 ? own[-1] : Value()};
-      const auto directed = [&](Value sequence) {
-        return cell % directions == 1 ? flip(sequence, 0) : sequence;
-      };
-      const Values results = recurrent(cell_kind(call), directed(x),
-                                       state.map([&](Value part) { return pick(part, 0, cell); }), weights);
-      for (int64_t part = 0; part < state.size(); ++part) last[part].push_back(results[part]);
-      sequences.push_back(directed(results[-1]));
-    }
-    x = concat(sequences, -1);
-  }
-  return Values{batch_first ? transpose(x, 0, 1) : x} +
-         last.map([](const Values& parts) { return stack(parts, 0); });
-}
-
 }  // namespace
 
-void define_sequences(Table& t) {
+void define_attention(Table& t) {
   t.math(
       "llama.custom_sdpa(query, key, value, start_pos, attn_mask=None, drpout_p=0., is_causal=False, "
       "scale=None)",
@@ -119,16 +86,6 @@ void define_sequences(Table& t) {
          "scaled_dot_product_attention|_scaled_dot_product_flash_attention_for_cpu(query, key, value, "
          "attn_mask=None, dropout_p=0, is_causal=False, scale=None; enable_gqa)",
          scaled_attention);
-  t.math(
-      "lstm|gru|rnn_tanh|rnn_relu(self, hx, params, has_biases, num_layers, dropout, train, bidirectional, "
-      "batch_first)",
-      recurrent_layers);
-  t.math("lstm_cell|gru_cell|rnn_tanh_cell|rnn_relu_cell(self, hx, w_ih, w_hh, b_ih=None, b_hh=None)",
-         [](Value x, const Values& state, Value input, Value hidden, Value input_bias, Value hidden_bias,
-            const Call& call) {
-           return recurrent_step(cell_kind(call), linear(x, input, input_bias), state,
-                                 {.hidden = hidden, .hidden_bias = hidden_bias});
-         });
 }
 
 }  // namespace rushlight::import::aten

@@ -1,0 +1,1 @@
+"""The sweep over the architectures of torchvision, timm and transformers."""
