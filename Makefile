@@ -5,7 +5,7 @@ CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o 
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
-.PHONY: aarch64 build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench operators wheel
+.PHONY: aarch64 architectures build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench operators wheel
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -43,6 +43,9 @@ conformance: build
 
 verdicts: build
 	$(CONFORMANCE) --record $(OPS)
+
+architectures: build
+	OMP_NUM_THREADS=1 PYTHONPATH=tests python -m architectures
 
 zoo: build
 	pytest -m '' tests/zoo

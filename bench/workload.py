@@ -54,6 +54,10 @@ class Workload:
         return self.model in wide.VARYING
 
     @property
+    def is_detector(self) -> bool:
+        return wide.FAMILY_OF.get(self.model) == "detectors"
+
+    @property
     def folder(self) -> Path:
         """Of the engines' files."""
         return CACHE / versions_key("torch", "torchvision", "transformers") / self.name
@@ -142,20 +146,23 @@ class Workload:
 
     def _export_model(self) -> None:
         import torch
+        from rushlight._adjustments import adjusted
 
         module, args = self.build()
+        expected = module(*args)
         self.exported.mkdir(exist_ok=True)
         shapes = torch.export.ShapesCollection()
         if self.varies:
             axes, sizes = wide.VARYING[self.model]
             for x in args:
                 shapes[x] = dict.fromkeys(axes, torch.export.Dim.DYNAMIC(min=min(sizes), max=max(sizes)))
-        program = torch.export.export(module, args, dynamic_shapes=shapes if self.varies else None)
-        torch.export.save(program, self.pt2)
+        with adjusted():
+            program = torch.export.export(module, args, dynamic_shapes=shapes if self.varies else None)
+            torch.export.save(program, self.pt2)
         np.savez(self.exported / "inputs.npz", *args)
         np.savez(
             self.exported / "facts.npz",
-            expected=module(*args),
+            expected=expected,
             weight_bytes=sum(tensor.nbytes for tensor in module.state_dict().values()),
             operators=[str(node.target) for node in program.graph.nodes if node.op == "call_function"],
         )

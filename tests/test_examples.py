@@ -34,6 +34,15 @@ def test_classify_image(capsys, tmp_path):
         assert np.load(tmp_path / "out.npy").tobytes() == example.logits.numpy().tobytes()
 
 
+def test_detect_objects(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = run("detect_objects")
+    assert "cup" in capsys.readouterr().out and (tmp_path / "objects.png").exists()
+    corner = example.pixels[..., :333, :290]
+    with torch.no_grad():
+        assert_matches(example.net(corner), example.model(corner))
+
+
 def test_embed_sentences(capsys):
     example = run("embed_sentences")
     assert "Knead" in capsys.readouterr().out.splitlines()[1]

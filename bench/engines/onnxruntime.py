@@ -15,9 +15,11 @@ def onnx_file(workload: Workload, opset: int = 20) -> tuple[Path, float]:
         import torch
 
         file.parent.mkdir(exist_ok=True)
-        program = torch.export.load(workload.pt2)
+        # torchvision writes its detectors for the exporter that traces.
+        source = workload.build() if workload.is_detector else (torch.export.load(workload.pt2),)
         start = time.perf_counter()
-        torch.onnx.export(program, f=file, opset_version=opset, external_data=False, verbose=False)
+        options = {"external_data": False, "verbose": False, "dynamo": not workload.is_detector}
+        torch.onnx.export(*source, f=file, opset_version=opset, **options)
         record.write_text(str(time.perf_counter() - start))
     return file, float(record.read_text())
 

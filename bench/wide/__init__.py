@@ -13,6 +13,7 @@ FAMILIES = {
     "mobilenet_varying",
     "sequences": "hifigan wav2vec2 conformer conv_tasnet keyword_ds_cnn keyword_temporal lstm_tagger "
     "gru_frame crnn bert_8 distilbert_64 deberta_128 t5_256 bert_512 bert_batch8 bert_varying",
+    "detectors": "ssdlite faster_rcnn",
 }
 FAMILY_OF = {name: family for family, names in FAMILIES.items() for name in names.split()}
 NAMES = list(FAMILY_OF)
@@ -25,4 +26,5 @@ QUANTIZED = _QUANTIZED.split()
 # For a model that is exported with varying sizes: the axes that vary, and the sizes that it runs in turn.
 VARYING = {"mobilenet_varying": ((2, 3), (160, 192, 224)), "bert_varying": ((1,), (12, 40, 96))}
 # Nothing is tuned on these. They show whether the speed carries over to a stranger's model.
-HELD_OUT = sorted(random.Random(0).sample(NAMES, round(len(NAMES) / 3)))
+_DRAWN_FROM = [name for name in NAMES if FAMILY_OF[name] != "detectors"]
+HELD_OUT = sorted(random.Random(0).sample(_DRAWN_FROM, round(len(_DRAWN_FROM) / 3)))

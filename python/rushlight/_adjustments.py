@@ -12,9 +12,10 @@ from unittest import mock
 import torch
 import torch._export.serde.serialize
 import torch._export.verifier
+from torch._subclasses.fake_tensor import is_fake
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from rushlight import _detection, _recurrence, _transformers
+from rushlight import _conditions, _detection, _recurrence, _transformers
 
 
 @contextmanager
@@ -107,6 +108,13 @@ def _for_any_count(batch_norm: Any) -> AbstractContextManager[Any]:
     return mock.patch.object(torch, "batch_norm", normalize)
 
 
+def _apply_if_needed(original: Any, module: Any, convert: Any, *rest: Any, **keywords: Any) -> Any:
+    tensors = [*module.parameters(), *module.buffers()]
+    if tensors and all(is_fake(x) and convert(x) is x for x in tensors):
+        return module
+    return original(module, convert, *rest, **keywords)
+
+
 def _allowing_xor(verifier: Any) -> AbstractContextManager[Any]:
     allowed = verifier.allowed_builtin_ops
     return mock.patch.object(verifier, "allowed_builtin_ops", lambda self: [*allowed(self), operator.xor])
@@ -166,6 +174,11 @@ _TABLE: list[tuple[str, str, Callable[[Any], AbstractContextManager[Any]]]] = [
         ("torch", f"nn.{layer}", _wrapping("forward", _recurrence.forward))
         for layer in ("LSTM", "GRU", "RNN")
     ),
+    # Models check their inputs in Python, where export cannot follow.
+    ("torch", "Tensor", _conditions.raising_at_run_time),
+    ("torch", "SymBool", _conditions.raising_at_run_time),
+    # `layer.to(x.dtype)` in a `forward` swaps the weights, even for themselves.
+    ("torch", "nn.Module", _wrapping("_apply", _apply_if_needed)),
     # It asks whether its input is empty, which export cannot say of a count that the data gives.
     ("torch", "batch_norm", _for_any_count),
     # Export records `^` of sizes, and then refuses its own graph.

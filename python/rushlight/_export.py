@@ -6,7 +6,7 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Collection, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 from rushlight._errors import Error, InputError, UnsupportedError
@@ -29,19 +29,31 @@ def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
         raise InputError(f"the example inputs must be a tuple, such as (x,), and not a {type(args).__name__}")
     from rushlight._adjustments import adjusted
     from rushlight._caches import kept_real
+    from rushlight._conditions import ComputingOnConstants
     from rushlight._snapshot import Snapshot
+    from rushlight._transformers import refuse_caches
 
     # Export leaves fake tensors in a module's lists and objects, and writes to its plain tensors for real.
     snapshot = Snapshot({"module": module})
     snapshot.back_up_all_but([*module.parameters(), *module.buffers()])
 
-    def attempt() -> Any:
+    def attempt(mode: Any = None) -> Any:
         failing = failing_as("torch.export cannot export the model")
         with failing, torch.no_grad(), snapshot.undone(), kept_real(module), adjusted():
             inputs = _without_repeats((tuple(args), dict(kwargs or {})), set(snapshot.tensors))
-            return torch.export.export(module, *inputs, dynamic_shapes=dynamic_shapes)
+            with mode or nullcontext():
+                return torch.export.export(module, *inputs, dynamic_shapes=dynamic_shapes)
 
-    program = attempt()
+    refuse_caches((args, kwargs))
+    try:
+        program = attempt()
+    except Error as failure:
+        if "data-dependent" not in str(failure):
+            raise
+        try:
+            return attempt(ComputingOnConstants())
+        except Error as later:
+            raise (later if "data-dependent" in str(later) else failure) from failure.__cause__
     # Export asks whether a crop is contiguous, and then shuts out the sizes that give another answer.
     if _count_exceptions(program) > 0:
         with suppress(Error), torch.fx.experimental._config.patch(backed_size_oblivious=True):
@@ -193,11 +205,16 @@ def decompose(program: Any, operators: Collection[str], users: Decompositions) -
 
 
 def _run(program: Any, table: Decompositions) -> Any:
+    from torch.export._remove_effect_tokens_pass import _remove_effect_tokens
+
     from rushlight._adjustments import adjusted
 
     with warnings.catch_warnings(), adjusted():
         warnings.simplefilter("ignore", FutureWarning)
         result = program.run_decompositions(table)
+    if result.graph_signature.input_tokens:
+        # They only keep checks in order, as the graph itself does.
+        result = _remove_effect_tokens(result)
     for size, axis in _varying_axes(program).items():
         before, after = program.range_constraints[size], result.range_constraints.get(size)
         if after is None or after.lower > max(before.lower, 2) or after.upper < before.upper:

@@ -40,7 +40,7 @@ def failing_as(message: str) -> Iterator[None]:
 
 
 def _described(message: str, error: Exception) -> str:
-    text = str(error) or type(error).__name__
+    text = str(error).partition("Original exception Traceback")[0].strip() or type(error).__name__
     if "data-dependent expression" in text:
         text = text.partition(" (unhinted")[0]
     lines = [line for each in text.splitlines() if (line := _ASIDES.sub("", each)[:_MOST_LETTERS])]

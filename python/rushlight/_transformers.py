@@ -1,9 +1,10 @@
 """What export needs of Hugging Face's transformers."""
 
+import sys
 from collections import namedtuple
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -18,7 +19,9 @@ def caches_as_results(base: Any) -> Iterator[None]:
     with ExitStack() as stack:
         for kind in _family_of(base) - pytree.SUPPORTED_NODES.keys():
             name = f"{kind.__qualname__}@{id(kind)}"
-            pytree._private_register_pytree_node(kind, _flatten, _refuse_input, serialized_type_name=name)
+            pytree._private_register_pytree_node(
+                kind, _flatten, partial(_rebuild, kind), serialized_type_name=name
+            )
             stack.callback(pytree._deregister_pytree_node, kind)
         yield
 
@@ -48,7 +51,16 @@ def _layer_type(fields: tuple[str, ...]) -> Any:
     return namedtuple("Layer", fields)
 
 
-def _refuse_input(*_: Any) -> Any:
-    raise UnsupportedError(
-        "a Cache of transformers cannot be an input; use rushlight.llm.compile, or keep a StaticCache in buffers"
-    )
+def _rebuild(kind: Any, values: Any, names: list[str]) -> Any:
+    """It is only good for being flattened again."""
+    holder = object.__new__(kind)
+    vars(holder).update(zip(names, values, strict=True))
+    return holder
+
+
+def refuse_caches(inputs: Any) -> None:
+    kind = getattr(sys.modules.get("transformers.cache_utils"), "Cache", ())
+    if any(isinstance(leaf, kind) for leaf in pytree.tree_leaves(inputs)):
+        raise UnsupportedError(
+            "a Cache of transformers cannot be an input; use rushlight.llm.compile, or keep it in buffers"
+        )

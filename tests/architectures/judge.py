@@ -6,6 +6,7 @@ import rushlight
 import torch
 from checks import assert_matches
 from conformance.judge import Finding, Verdict
+from noise import our_noise
 
 from architectures.transformers_models import from_transformers, transformers_names
 from architectures.vision import from_timm, from_torchvision, timm_names, torchvision_names
@@ -40,7 +41,10 @@ def judge(full_name):
         is_clear = isinstance(error, rushlight.Error) and len(str(error).splitlines()) < MOST_LINES
         return Finding(Verdict.REFUSED if is_clear else Verdict.FAILED, str(error))
     try:
-        assert_matches(_tensors_of(rushlight.load(program, threads=1)(*args, **kwargs)), wanted)
+        if program._native.is_random:
+            with our_noise(0):
+                wanted = _tensors_of(model(*args, **kwargs))
+        assert_matches(_tensors_of(rushlight.load(program, threads=1, seed=0)(*args, **kwargs)), wanted)
     except Exception as error:
         return Finding(Verdict.WRONG if isinstance(error, AssertionError) else Verdict.FAILED, str(error))
     return Finding(Verdict.RIGHT)
@@ -51,5 +55,7 @@ def _tensors_of(result):
         return [result]
     if hasattr(result, "__dict__") and not isinstance(result, dict | type):
         result = {name: value for name, value in vars(result).items() if not name.startswith("_")}
-    items = result.values() if isinstance(result, dict) else result if isinstance(result, list | tuple) else []
+    items = (
+        result.values() if isinstance(result, dict) else result if isinstance(result, list | tuple) else []
+    )
     return [x for item in items for x in _tensors_of(item)]

@@ -1,7 +1,9 @@
 """Every model type of transformers, shrunk by rules that know none of them by name."""
 
+import copy
 import inspect
 import re
+from contextlib import suppress
 
 import torch
 import transformers
@@ -9,30 +11,35 @@ from transformers.models.auto import modeling_auto
 from zoo.models import redrawn
 
 MOST_PARAMETERS = 30_000_000
+_LAYERS = r".*(layers?|blocks)|depths?"
+_HEAD_SIZES = r".*(head_dim|head_size|d_kv|d_head)|rotary_dim"
 # The first pattern that matches a setting gives its greatest value.
 _LIMITS = {
-    r".*(layers?|blocks)$|depths?": 2,
-    r".*(key_value|kv)_heads|.*query_groups": 2,
-    r".*heads?": 2,
-    r".*experts_per_tok.*|.*top_?k": 2,
+    r".*(feat|conv|feature|vision_feature).*layers?": None,
+    _LAYERS: 2,
+    r".*heads?|.*query_groups": 2,
+    r".*experts_per_tok.*|(moe_)?top_?k": 2,
     r"n_group|topk_group": 1,
     r".*experts": 4,
-    r".*(head_dim|head_size|d_kv|d_head|lora_rank)|rotary_dim": 16,
+    _HEAD_SIZES: 16,
+    r".*lora_rank": 16,
     r".*(intermediate|ffn|mlp|inner|d_ff|dff).*": 64,
     r".*((hidden|embed|embedding|emb|projection)_(size|dim)|d_model|n_embd)|dim": 32,
 }
+# They are tried in turn, until eager PyTorch runs the model.
+_VARIATIONS = [{}, {_HEAD_SIZES: None}, {_LAYERS: 6}, {_LAYERS: 6, _HEAD_SIZES: None}]
 
 
 def transformers_names():
     return sorted(modeling_auto.MODEL_MAPPING_NAMES)
 
 
-def _shrunk(config):
-    changes = {}
-    for name, value in config.to_dict().items():
-        limit = next((most for pattern, most in _LIMITS.items() if re.fullmatch(pattern, name)), None)
-        if isinstance(inner := getattr(config, name, None), transformers.PreTrainedConfig):
-            changes[name] = _shrunk(inner).to_dict()
+def _shrunk(config, limits):
+    changes, settings = {}, config.to_dict()
+    for name, value in settings.items():
+        limit = next((most for pattern, most in limits.items() if re.fullmatch(pattern, name)), None)
+        if isinstance(inner := vars(config).get(name), transformers.PreTrainedConfig):
+            changes[name] = _shrunk(inner, limits).to_dict()
         elif limit and type(value) is int:
             changes[name] = min(value, limit)
         elif limit and isinstance(value, list | tuple) and re.fullmatch("depths|.*heads", name):
@@ -64,9 +71,17 @@ def _draw_inputs(model):
     return (), inputs
 
 
-def from_transformers(name):
-    config = _shrunk(transformers.AutoConfig.for_model(name))
+def _built(name, limits):
+    config = _shrunk(transformers.AutoConfig.for_model(name), limits)
     with torch.device("meta"):
         assert transformers.AutoModel.from_config(config).num_parameters() <= MOST_PARAMETERS
     model = redrawn(transformers.AutoModel.from_config(config)).eval()
+    copy.deepcopy(model)(**_draw_inputs(model)[1])
     return model, lambda: _draw_inputs(model)
+
+
+def from_transformers(name):
+    for variation in _VARIATIONS[:-1]:
+        with suppress(Exception):
+            return _built(name, _LIMITS | variation)
+    return _built(name, _LIMITS | _VARIATIONS[-1])

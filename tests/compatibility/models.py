@@ -112,6 +112,13 @@ def small_widened():
     return Function(widened, halves=randn(20, 20).half(), **numbers)
 
 
+def algebra(a, b):
+    """What it draws cancels, so that any generator gives the same."""
+    order = torch.randperm(4)
+    curves = torch.special.i0e(b), torch.special.bessel_j1(b), torch.igamma(b.abs(), b * b)
+    return torch.linalg.solve(a[order], b[order]), *torch.linalg.qr(b), torch.linalg.pinv(b), *curves
+
+
 def cases():
     torch.manual_seed(0)
     photo, words = (randn(1, 3, 12, 12),), (randn(1, 5, 32),)
@@ -157,6 +164,7 @@ def cases():
         "narrow_bf16": Case(small_narrow(), (torch.randint(20, (1, 5)),), {"precision": "bf16"}),
         "widened": Case(small_widened(), (randn(3, 20),)),
         "octets": Case(small_transformer(), words, {"quantize": "da8w8", "calibration": [words]}),
+        "algebra": Case(Function(algebra), (randn(4, 4), randn(4, 3))),
     }
 
 

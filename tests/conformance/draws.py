@@ -10,7 +10,7 @@ from torch.testing._internal import common_methods_invocations
 
 from conformance.compare import assert_same_distribution
 from conformance.export import SampleModule, describe, stretches_of
-from conformance.judge import Finding, Verdict
+from conformance.judge import Finding, Verdict, load
 from conformance.operators import OPERATORS
 
 DRAWS = 2000
@@ -42,7 +42,7 @@ def _judge(module, sample, runtime):
     except rushlight.UnsupportedError as error:
         return Finding(Verdict.REFUSED, str(error), sample)
     try:
-        for got, want in zip(_draw(rushlight.load(program, seed=0), module), wanted, strict=True):
+        for got, want in zip(_draw(load(program, runtime), module), wanted, strict=True):
             assert_same_distribution(got, want)
     except Exception as error:
         return Finding(
@@ -52,7 +52,7 @@ def _judge(module, sample, runtime):
 
 
 def _draw(model, module):
-    results = [model(*module.fresh_inputs()) for _ in range(DRAWS)]
+    results = [[torch.as_tensor(x).clone() for x in model(*module.fresh_inputs())] for _ in range(DRAWS)]
     return [
         torch.stack(each).reshape(DRAWS, each[0].numel())[:, :MOST_ELEMENTS]
         for each in zip(*results, strict=True)

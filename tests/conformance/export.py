@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import torch
+from rushlight._adjustments import adjusted
 from torch.utils import _pytree as pytree
 
 from conformance.cases import Case, write_index
@@ -83,7 +84,8 @@ def _try_export(module, case):
     """A sample counts only if its saved program, run by PyTorch, is not random and equals eager mode."""
     try:
         expected = module(*module.fresh_inputs())
-        with redirect_stderr(io.StringIO()):  # A failed export prints its partial graph.
+        # A failed export prints its partial graph.
+        with redirect_stderr(io.StringIO()), adjusted():
             torch.export.save(torch.export.export(module, module.fresh_inputs()), case.program)
         reloaded = torch.export.load(case.program).module()
         random_state = torch.get_rng_state()

@@ -35,7 +35,7 @@ def judge(case, runtime):
     try:
         program = _compile(case.program, runtime)
         stage = "load"
-        net = rushlight.load(program, threads=2) if runtime == "rushlight" else _in_executorch(program)
+        net = load(program, runtime)
         stage = "run"
         outputs = net(*inputs)
         stage = "compare"
@@ -49,7 +49,9 @@ def judge(case, runtime):
     return Finding(Verdict.RIGHT)
 
 
-def _in_executorch(program):
+def load(program, runtime):
+    if runtime == "rushlight":
+        return rushlight.load(program, threads=2, seed=0)
     method = their_method(bytes(program))
     # It wants contiguous inputs, and first gives back those that it writes to.
     return lambda *inputs: method(*(x.contiguous() for x in inputs))[sum(x.mutated for x in program.inputs) :]

@@ -106,6 +106,12 @@ def test_a_bad_matrix_is_an_error(function, cause):
         net(torch.ones(3, 3))
 
 
+def test_it_is_still_one_after_pytorchs_decompositions():
+    net = check(lambda a: linalg.tensorinv(a, 1).sinc(), torch.eye(3))
+    with pytest.raises(rushlight.InputError, match="singular"):
+        net(torch.ones(3, 3))
+
+
 def test_the_forms_that_report_and_do_not_fail():
     a = torch.stack([torch.eye(3), torch.ones(3, 3), -torch.eye(3)])
     check(lambda a: (linalg.inv_ex(a).info, linalg.cholesky_ex(a).info, linalg.det(a)), a)

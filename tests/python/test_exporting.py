@@ -11,6 +11,7 @@ from checks import Function, assert_matches, check, compiled, steps_of
 from torch import nn, randn
 from torch.export import Dim
 from torch.nn.utils import rnn
+from transformers import LlamaConfig, LlamaModel
 from transformers.modeling_outputs import BaseModelOutput
 
 RECURRENT = {
@@ -186,6 +187,50 @@ def test_the_fields_of_a_result_are_attributes_too():
     result = rushlight.load(compiled(lambda x: BaseModelOutput(last_hidden_state=x + 1), x))(x)
     assert_matches(result.last_hidden_state, x + 1)
     assert list(result) == ["last_hidden_state"] and not hasattr(result, "logits")
+
+
+def checks_its_input(x):
+    assert x.isfinite().all(), "it must be finite"
+    if x.min() < -9 or not x.max() < 9:
+        raise ValueError(f"{x.min()} is out of range")
+    if len(x.shape) == 1 and x[x > 5].shape[0] > 1:
+        raise ValueError("too many are large")
+    return x * 2
+
+
+@pytest.mark.parametrize("wrong", [[0, torch.nan, 0], [-10, 0, 0], [0, 0, 9], [6, 6, 0]])
+def test_a_check_in_python_becomes_one_at_run_time(wrong):
+    net = check(checks_its_input, randn(3), then=[(torch.tensor([6.0, -9, 0]),)])
+    with pytest.raises(rushlight.InputError):
+        net(torch.tensor(wrong, dtype=torch.float32))
+
+
+def test_python_may_branch_on_tensors_from_outside_the_module_unless_they_change():
+    levels = torch.tensor([0.5, -1, 2])
+
+    def body(x):
+        for level in levels[levels > 0]:
+            x = x * level if level < 1 else x + torch.rand_like(level).floor() + level.item()
+        return x
+
+    assert "random" in compiled(body, randn(3)).report
+    check(body, randn(3))
+    with pytest.raises(rushlight.Error, match="data-dependent"):
+        compiled(lambda x: body(x) + levels.add_(1e-3), randn(3), verify=False)
+
+
+def test_a_layer_may_be_moved_to_where_it_is():
+    check(Function(lambda m, x: m.layer.to(x.device, x.dtype)(x), layer=nn.Linear(3, 2)), randn(3))
+
+
+def test_a_cache_in_a_result_gives_its_tensors():
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    model, tokens = LlamaModel(LlamaConfig(vocab_size=9, **sizes)).eval(), torch.randint(9, (1, 5))
+    got, want = rushlight.load(compiled(model, tokens))(tokens), model(tokens)
+    for ours, theirs in zip(got.cache.layers, want.cache.layers, strict=True):
+        assert_matches([ours.keys, ours.values], [theirs.keys, theirs.values])
+    with pytest.raises(rushlight.UnsupportedError, match="cannot be an input"):
+        rushlight.compile(model, (tokens,), kwargs={"cache": want.cache})
 
 
 def branches_on_data(x):

@@ -55,6 +55,26 @@ TEST_F(CInterface, HeedsItsOptionsAndRefusesLaterOnes) {
             RUSHLIGHT_UNSUPPORTED);
 }
 
+TEST_F(CInterface, ASeedRepeatsTheDraws) {
+  const Example noise(0, [](Example&) { return ir::Values{emit(ir::kRandom, {}, {DType::kInt64})}; });
+  const Bytes file = noise.program().bytes();
+  ASSERT_EQ(rushlight_load_memory(file.data(), file.size(), nullptr, &model, &error), RUSHLIGHT_OK);
+  const auto draw = [&] {
+    uint64_t bits = 0;
+    rushlight_tensor out = rushlight_contiguous(&bits, RUSHLIGHT_INT64, 0, nullptr);
+    EXPECT_EQ(rushlight_run(model, nullptr, nullptr, 0, &out, 1, &error), RUSHLIGHT_OK);
+    return bits;
+  };
+  // It is the first known answer that Philox4x32-10 was published with.
+  constexpr uint64_t kFirst = 0xe169c58d6627e8d5;
+  EXPECT_NE(draw(), kFirst);
+  rushlight_seed(model, 0);
+  EXPECT_EQ(draw(), kFirst);
+  EXPECT_NE(draw(), kFirst);
+  rushlight_reset(model);
+  EXPECT_EQ(draw(), kFirst);
+}
+
 TEST_F(CInterface, LoadsFromPartOfAnOpenFile) {
   const process::Workspace folder;
   os::write_file(folder / "app", std::string(5003, 'x') + std::string(bytes.text()) + "more");
