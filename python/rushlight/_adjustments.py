@@ -5,17 +5,15 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import partial, wraps
+from functools import partial, reduce, wraps
 from typing import Any
 from unittest import mock
 
 import torch
 import torch._export.serde.serialize
 import torch._export.verifier
-from torch._subclasses.fake_tensor import is_fake
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from rushlight import _conditions, _detection, _recurrence, _transformers
+from rushlight import _conditions, _detection, _functions, _recurrence, _transformers
 
 
 @contextmanager
@@ -26,8 +24,12 @@ def adjusted() -> Iterator[None]:
             if library in sys.modules:
                 # Another release of the library may lack it.
                 with suppress(AttributeError):
-                    stack.enter_context(adjust(operator.attrgetter(name)(sys.modules[library])))
+                    stack.enter_context(adjust(_find(library, name)))
         yield
+
+
+def _find(library: str, name: str) -> Any:
+    return reduce(getattr, filter(None, name.split(".")), sys.modules[library])
 
 
 def _forward(*args: Any, _to: Any, **kwargs: Any) -> Any:
@@ -87,34 +89,6 @@ def _not_unrolled(rule: Callable[..., Any], op: Any) -> Iterator[None]:
         op._dispatch_cache.clear()
 
 
-def _for_any_count(batch_norm: Any) -> AbstractContextManager[Any]:
-    def normalize(
-        x: Any,
-        weight: Any,
-        bias: Any,
-        mean: Any,
-        variance: Any,
-        is_training: bool,
-        *rest: Any,
-        **keywords: Any,
-    ) -> Any:
-        if is_training or torch.compiler.is_dynamo_compiling() or not has_free_unbacked_symbols(x):
-            return batch_norm(x, weight, bias, mean, variance, is_training, *rest, **keywords)
-        momentum, epsilon = rest[:2]
-        return torch._native_batch_norm_legit_no_training(x, weight, bias, mean, variance, momentum, epsilon)[
-            0
-        ]
-
-    return mock.patch.object(torch, "batch_norm", normalize)
-
-
-def _apply_if_needed(original: Any, module: Any, convert: Any, *rest: Any, **keywords: Any) -> Any:
-    tensors = [*module.parameters(), *module.buffers()]
-    if tensors and all(is_fake(x) and convert(x) is x for x in tensors):
-        return module
-    return original(module, convert, *rest, **keywords)
-
-
 def _allowing_xor(verifier: Any) -> AbstractContextManager[Any]:
     allowed = verifier.allowed_builtin_ops
     return mock.patch.object(verifier, "allowed_builtin_ops", lambda self: [*allowed(self), operator.xor])
@@ -127,31 +101,6 @@ def _saving_more_functions(serialize: Any) -> AbstractContextManager[Any]:
 
 def _any_count_of_boxes(boxes: Any, scores: Any, threshold: float) -> Any:
     return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.int64)
-
-
-def _least_squares_shapes(a: Any, b: Any, rcond: Any = None, *, driver: str | None = None) -> Any:
-    """As for a matrix of full rank."""
-    has_vectors = b.dim() == 1 or b.shape == a.shape[:-1]
-    batch = torch.broadcast_shapes(a.shape[:-2], b.shape[: -1 if has_vectors else -2])
-    count, driver = 1 if has_vectors else b.shape[-1], driver or "gelsy"
-    return (
-        a.new_empty(*batch, a.shape[-1]) if has_vectors else a.new_empty(*batch, count, a.shape[-1]).mT,
-        a.new_empty((*batch, count) if driver != "gelsy" and a.shape[-2] > a.shape[-1] else 0),
-        a.new_empty(0 if driver == "gels" else a.shape[:-2], dtype=torch.int64),
-        a.new_empty((*a.shape[:-2], torch.sym_min(*a.shape[-2:])) if driver in ("gelsd", "gelss") else 0),
-    )
-
-
-def _is_symmetric(_original: Any, _constraint: Any, x: Any) -> Any:
-    return torch.isclose(x, x.mT, atol=1e-6).flatten(-2).all(-1)
-
-
-def _is_semidefinite(original: Any, constraint: Any, x: Any) -> Any:
-    return _is_symmetric(original, constraint, x) & (torch.linalg.eigvalsh(x) >= 0).all(-1)
-
-
-def _is_definite(original: Any, constraint: Any, x: Any) -> Any:
-    return _is_symmetric(original, constraint, x) & (torch.linalg.cholesky_ex(x).info == 0)
 
 
 _DETECTION = "torchvision.models.detection"
@@ -178,19 +127,30 @@ _TABLE: list[tuple[str, str, Callable[[Any], AbstractContextManager[Any]]]] = [
     ("torch", "Tensor", _conditions.raising_at_run_time),
     ("torch", "SymBool", _conditions.raising_at_run_time),
     # `layer.to(x.dtype)` in a `forward` swaps the weights, even for themselves.
-    ("torch", "nn.Module", _wrapping("_apply", _apply_if_needed)),
+    ("torch", "nn.Module", _wrapping("_apply", _functions.apply_if_needed)),
     # It asks whether its input is empty, which export cannot say of a count that the data gives.
-    ("torch", "batch_norm", _for_any_count),
+    ("torch", "", _wrapping("batch_norm", _functions.batch_norm)),
+    # These make Python numbers of sizes, or of a tensor's numbers.
+    ("torch", "", _wrapping("as_tensor", _functions.as_tensor)),
+    ("torch", "", _wrapping("equal", _functions.equal)),
+    ("torch", "", _wrapping("allclose", _functions.allclose)),
+    ("torch", "", _wrapping("cov", _functions.covariance)),
+    # It changes its method at 25 points, which would bound their count.
+    ("torch", "_VF", _wrapping("cdist", _functions.distances)),
     # Export records `^` of sizes, and then refuses its own graph.
     ("torch", "_export.verifier.Verifier", _allowing_xor),
     # It records more functions of sizes than it can save.
     ("torch", "_export.serde.serialize", _saving_more_functions),
     # It has no shape rule, since its residuals depend on the rank.
-    ("torch", "ops.aten.linalg_lstsq.default", partial(_with_shape_rule, _least_squares_shapes)),
+    ("torch", "ops.aten.linalg_lstsq.default", partial(_with_shape_rule, _functions.least_squares_shapes)),
     # They stop at the first part of the check that fails.
-    ("torch", "distributions.constraints._Symmetric", _wrapping("check", _is_symmetric)),
-    ("torch", "distributions.constraints._PositiveSemidefinite", _wrapping("check", _is_semidefinite)),
-    ("torch", "distributions.constraints._PositiveDefinite", _wrapping("check", _is_definite)),
+    ("torch", "distributions.constraints._Symmetric", _wrapping("check", _functions.is_symmetric)),
+    (
+        "torch",
+        "distributions.constraints._PositiveSemidefinite",
+        _wrapping("check", _functions.is_semidefinite),
+    ),
+    ("torch", "distributions.constraints._PositiveDefinite", _wrapping("check", _functions.is_definite)),
     # Decoders return one by default, and export knows no such class.
     ("transformers.cache_utils", "Cache", _transformers.caches_as_results),
     # Its own rule promises two boxes or more.

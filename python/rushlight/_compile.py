@@ -155,7 +155,7 @@ def compile(
         for name, own in own_samples.items()
     }
     modules = {str(name): source for name, source in sources.items() if _has_module(source)}
-    exported = {str(name): _as_program(source) for name, source in sources.items()}
+    exported = {str(name): _as_program(source, len(sources) == 1) for name, source in sources.items()}
     check = None
     if verify and modules:
         from rushlight._verify import Check
@@ -253,14 +253,14 @@ def _has_module(source: Any) -> bool:
     return has_inputs or hasattr(source.module, "named_modules")
 
 
-def _as_program(source: Any) -> Any:
+def _as_program(source: Any, is_alone: bool) -> Any:
     """Returns a path or an `ExportedProgram`."""
     if isinstance(source, Method) and not _has_module(source):
         source = source.module
     if isinstance(source, str | os.PathLike):
         return path_text(source, "the model")
     if isinstance(source, Method):
-        return _export.export(source.module, source.args, source.kwargs, source.dynamic_shapes)
+        return _export.export(source.module, source.args, source.kwargs, source.dynamic_shapes, is_alone)
     return _export.expect_program(source)
 
 

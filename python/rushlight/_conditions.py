@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import wraps
 from types import FrameType
 from typing import Any
 from unittest import mock
@@ -72,24 +73,49 @@ def _outcome_that_goes_on(frame: FrameType) -> bool | None:
 
 
 class ComputingOnConstants(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Tensors from outside the module, such as a scheduler's, keep their numbers, as does what they give."""
+    """Tensors from outside the module, such as a scheduler's, keep their numbers, as does what they give.
+
+    So do the buffers that are given by name. `used` gets the names of those that this befell.
+    """
+
+    def __init__(self, module: Any, buffers: dict[str, Any]) -> None:
+        super().__init__()
+        self.used: set[str] = set()
+        self._module, self._buffers = module, buffers
+        self._names: dict[int, str] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        leaves = pytree.tree_leaves((args, kwargs))
         target = kwargs.get("out", args[0] if args and re.fullmatch(_WRITING, func.__name__) else None)
         if any(map(_is_real, pytree.tree_leaves(target))):
             raise RuntimeError("a tensor that the model writes to is no constant")
-        is_traced = (
-            isinstance(x, torch.Tensor | torch.SymInt | torch.SymFloat) and not _is_real(x) for x in leaves
-        )
-        if any(map(_is_real, leaves)) and not any(is_traced):
+        leaves, structure = pytree.tree_flatten((args, kwargs))
+        names = [self._names.get(id(x), "") for x in leaves]
+        known = [self._buffers.get(name, x) for name, x in zip(names, leaves, strict=True)]
+        traced = [x for x in known if isinstance(x, torch.Tensor | torch.SymInt | torch.SymFloat)]
+        if traced and all(map(_is_real, traced)) and target is None and func.__name__ != "__get__":
             with torch._C.DisableTorchFunction(), _disable_current_modes():
-                before = torch.get_rng_state()
-                result = func(*args, **kwargs)
+                before, (real_args, real_kwargs) = torch.get_rng_state(), structure.unflatten(known)
+                result = func(*real_args, **real_kwargs)
                 if torch.equal(before, torch.get_rng_state()):
+                    self.used.update(filter(None, names))
                     return result
         return func(*args, **kwargs)
+
+    @contextmanager
+    def inside_forward(self) -> Iterator[None]:
+        forward = self._module.forward
+
+        @wraps(forward)
+        def inside(*args: Any, **kwargs: Any) -> Any:
+            # By now, export has put fake tensors in the places of the buffers.
+            fakes = dict(self._module.named_buffers())
+            self._names = {id(x): name for name, x in fakes.items()}
+            with self:
+                return forward(*args, **kwargs)
+
+        with mock.patch.object(self._module, "forward", inside):
+            yield
 
 
 def _is_real(x: Any) -> bool:

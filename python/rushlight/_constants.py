@@ -44,10 +44,17 @@ def _weights_of(program: Any) -> dict[Any, Any]:
     return {node: stored[spec.target] for node, spec in places if spec.target in stored}
 
 
-def _find_constants(program: Any) -> set[Any]:
-    signature = program.graph_signature
-    state = {*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()}
+def state_of(program: Any) -> set[str]:
+    """The names of the buffers and parameters that it may write to."""
+    signature, written = program.graph_signature, _find_written(program.graph)
     places = zip(program.graph.nodes, signature.input_specs, strict=False)
+    state = {spec.target for node, spec in places if node in written and spec.target}
+    return state | {*signature.buffers_to_mutate.values(), *signature.parameters_to_mutate.values()}
+
+
+def _find_constants(program: Any) -> set[Any]:
+    state = state_of(program)
+    places = zip(program.graph.nodes, program.graph_signature.input_specs, strict=False)
     written = _find_written(program.graph) | {node for node, spec in places if spec.target in state}
     constants = {node for node, x in _weights_of(program).items() if _has_data(x)} - written
     for node in program.graph.nodes:

@@ -16,12 +16,15 @@ from rushlight._shader import Shader
 
 Decompositions = dict[Any, Callable[..., Any]]
 
+_NEEDS_NUMBERS = r"data-dependent|\.numpy\(\)"
 _LEFT_TO_PYTORCH = {
     f"aten.{name}.default" for name in ("svd", "linalg_svd", "linalg_eigh", "matrix_exp", "linalg_matrix_exp")
 }
 
 
-def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any) -> Any:
+def export(
+    module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_shapes: Any, is_alone: bool = False
+) -> Any:
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(module, torch.nn.Module):
         raise InputError(f"example inputs go with a torch.nn.Module, and not with a {type(module).__name__}")
@@ -30,6 +33,7 @@ def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
     from rushlight._adjustments import adjusted
     from rushlight._caches import kept_real
     from rushlight._conditions import ComputingOnConstants
+    from rushlight._constants import state_of
     from rushlight._snapshot import Snapshot
     from rushlight._transformers import refuse_caches
 
@@ -41,19 +45,25 @@ def export(module: Any, args: Any, kwargs: Mapping[str, Any] | None, dynamic_sha
         failing = failing_as("torch.export cannot export the model")
         with failing, torch.no_grad(), snapshot.undone(), kept_real(module), adjusted():
             inputs = _without_repeats((tuple(args), dict(kwargs or {})), set(snapshot.tensors))
-            with mode or nullcontext():
+            with mode.inside_forward() if mode else nullcontext():
                 return torch.export.export(module, *inputs, dynamic_shapes=dynamic_shapes)
 
     refuse_caches((args, kwargs))
     try:
         program = attempt()
     except Error as failure:
-        if "data-dependent" not in str(failure):
+        if not re.search(_NEEDS_NUMBERS, str(failure)):
             raise
-        try:
-            return attempt(ComputingOnConstants())
-        except Error as later:
-            raise (later if "data-dependent" in str(later) else failure) from failure.__cause__
+        # Another method may write to the buffers.
+        constants = dict(module.named_buffers()) if is_alone else {}
+        while True:
+            try:
+                program = attempt(mode := ComputingOnConstants(module, constants))
+            except Error as later:
+                raise (later if re.search(_NEEDS_NUMBERS, str(later)) else failure) from failure.__cause__
+            if mode.used.isdisjoint(state := state_of(program)):
+                return program
+            constants = {name: x for name, x in constants.items() if name not in state}
     # Export asks whether a crop is contiguous, and then shuts out the sizes that give another answer.
     if _count_exceptions(program) > 0:
         with suppress(Error), torch.fx.experimental._config.patch(backed_size_oblivious=True):

@@ -52,6 +52,13 @@ def from_torchvision(name):
     options = {"weights_backbone": None} if family in ("detection", "segmentation") else {}
     if family == "detection" and not name.startswith("ssd"):
         options |= {"min_size": 192, "max_size": 256}
+    if "rcnn" in name:
+        # A mask moves by a pixel where rounding takes its box over a whole number, so there are few.
+        options |= {
+            "box_score_thresh": 0,
+            "box_detections_per_img": 100 if "faster" in name else 10,
+            "rpn_post_nms_top_n_test": 200,
+        }
     if name in ("googlenet", "inception_v3"):
         options["init_weights"] = False
     model = torchvision.models.get_model(name, **options)
@@ -62,8 +69,11 @@ def from_torchvision(name):
         "video": lambda batch: (signal(batch, 3, 16, side, side),),
         "inception": lambda batch: (images(299, batch),),
     }
-    return _with_inputs(model, draws.get(family, lambda batch: (images(224, batch),)))
+    # Large offsets of boxes would magnify rounding, through their exponential.
+    return _with_inputs(
+        model, draws.get(family, lambda batch: (images(224, batch),)), 0.7 if family == "detection" else 1
+    )
 
 
-def _with_inputs(model, draw):
-    return with_statistics_of(redrawn(model), lambda: draw(4)), lambda: (draw(1), {})
+def _with_inputs(model, draw, gain=1):
+    return with_statistics_of(redrawn(model, gain), lambda: draw(4)), lambda: (draw(1), {})

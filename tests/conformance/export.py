@@ -2,7 +2,7 @@
 
 import io
 import random
-from contextlib import redirect_stderr
+from contextlib import nullcontext, redirect_stderr
 from itertools import pairwise
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from conformance.cases import Case, write_index
 from conformance.compare import assert_same_outputs
-from conformance.operators import OPERATORS
+from conformance.operators import OPERATORS, group_of
 
 TRIES_PER_STRETCH = 4
 
@@ -82,10 +82,11 @@ def _export_spread(op, dtype, count, folder):
 
 def _try_export(module, case):
     """A sample counts only if its saved program, run by PyTorch, is not random and equals eager mode."""
+    is_decomposition = group_of(module.op.full_name) == "decompositions"
     try:
         expected = module(*module.fresh_inputs())
         # A failed export prints its partial graph.
-        with redirect_stderr(io.StringIO()), adjusted():
+        with redirect_stderr(io.StringIO()), adjusted() if is_decomposition else nullcontext():
             torch.export.save(torch.export.export(module, module.fresh_inputs()), case.program)
         reloaded = torch.export.load(case.program).module()
         random_state = torch.get_rng_state()

@@ -1,15 +1,13 @@
 """torchvision's detectors and their operators, unchanged, with no, one and many boxes."""
 
 import copy
-import operator
 import random
-import sys
 
 import pytest
 import rushlight
 import torch
 from checks import Function, assert_matches, check, compiled
-from rushlight._adjustments import _TABLE, adjusted
+from rushlight._adjustments import _TABLE, _find, adjusted
 from torch import nn, rand, randn
 from torch.export import Dim
 from torchvision import ops
@@ -61,7 +59,7 @@ def test_a_head_with_a_batch_norm_takes_any_count():
 
 def test_each_adjustment_finds_what_it_is_for():
     for library, name, adjust in _TABLE:
-        with adjust(operator.attrgetter(name)(sys.modules[library])):
+        with adjust(_find(library, name)):
             pass
 
 

@@ -219,6 +219,50 @@ def test_python_may_branch_on_tensors_from_outside_the_module_unless_they_change
         compiled(lambda x: body(x) + levels.add_(1e-3), randn(3), verify=False)
 
 
+@pytest.mark.parametrize(
+    "write",
+    [lambda m: m.count.add_(1), lambda m: m.count[None].add_(1), lambda m: setattr(m, "count", m.count + 1)],
+)
+def test_python_may_branch_on_buffers_unless_they_are_state(write):
+    def body(m, x):
+        m.total += x
+        return m.total * m.count.numpy().item() if m.count < 1000 else -x
+
+    def model(body):
+        return Function(body, count=torch.tensor(3), total=torch.zeros(3))
+
+    check(model(body), randn(3), then=[(randn(3),)])
+    writer = model(lambda m, x: (body(m, x), write(m))[0])
+    with pytest.raises(rushlight.Error, match="data-dependent"):
+        compiled(writer, randn(3), verify=False)
+    with pytest.raises(rushlight.Error, match="data-dependent"):
+        rushlight.compile({name: rushlight.Method(model(body), (randn(3),)) for name in "ab"})
+
+
+def test_functions_that_would_fix_a_size_or_read_a_number():
+    def body(x):
+        assert torch.equal(x, x.clamp(-9, 9))
+        assert torch.allclose(x, x.flip(1).flip(1), atol=0.1)
+        return (
+            torch.cdist(x, x + 1),
+            torch.cov(x.T),
+            torch.cov(x[:, 0], correction=0),
+            torch.as_tensor(x.shape),
+        )
+
+    net = check(body, randn(5, 3), shapes=[{0: Dim("rows", min=2)}], then=[(randn(60, 3),)])
+    with pytest.raises(rushlight.InputError, match="raises an error"):
+        net(torch.full((4, 3), 10.0))
+
+
+def test_lengths_may_be_a_list():
+    def body(m, a, b):
+        return m.layer(rnn.pack_sequence([a, b], enforce_sorted=False))[1]
+
+    model, shapes = Function(body, layer=nn.GRU(5, 6)), [{0: Dim.DYNAMIC}] * 2
+    check(model, randn(4, 5), randn(7, 5), shapes=shapes, then=[(randn(9, 5), randn(3, 5))])
+
+
 def test_a_layer_may_be_moved_to_where_it_is():
     check(Function(lambda m, x: m.layer.to(x.device, x.dtype)(x), layer=nn.Linear(3, 2)), randn(3))
 

@@ -190,6 +190,10 @@ void read_signature(Json signature, Archive& archive) {
   for (const Json spec : signature["input_specs"].get_array()) {
     const auto [kind, content] = choice(spec);
     const bool is_weight = kind == "parameter" || kind == "buffer" || kind == "tensor_constant";
+    if (kind == "custom_obj")
+      unsupported(
+          "it uses a torch.Generator or an object of a TorchScript class; for repeatable draws, leave the "
+          "generator out and load the model with a seed");
     if (!is_weight && kind != "user_input" && kind != "constant_input")
       unsupported("it has an input of the kind '{}'", kind);
     archive.input_weights.push_back(is_weight ? text_of(content[std::string(kind) + "_name"]) : "");
