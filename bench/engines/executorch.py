@@ -20,6 +20,7 @@ class ExecuTorch(Engine):
 
     def exported(self, workload: Workload) -> Any:
         import torch
+        import torchvision  # noqa: F401  It defines the operators of detectors.
 
         return torch.export.load(workload.pt2)
 

@@ -201,7 +201,9 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
             # The first number of a region is its image's index, which no rounding would touch.
             args = (args[0], torch.cat([args[1][:, :1].round().abs(), args[1][:, 1:]], 1), *args[2:])
         result = func(*args, **kwargs)
-        if self._noise and not (hasattr(func, "_schema") and any(x.alias_info for x in func._schema.returns)):
+        is_view = hasattr(func, "_schema") and any(x.alias_info for x in func._schema.returns)
+        # Whole numbers are exact with any kernel, and may become sizes.
+        if self._noise and not is_view and func.__name__.partition(".")[0] not in ("ceil", "floor", "trunc"):
             result = pytree.tree_map(self._noise, _with_any_signs(func.__name__, result, self._signs))
         # What they hold is arbitrary, and in our programs it is zeros.
         return result.zero_() if func.__name__.startswith(("empty", "new_empty")) else result

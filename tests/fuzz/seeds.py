@@ -37,7 +37,7 @@ def plans():
 
 
 def programs():
-    chosen = ["cnn", "images", "transformer", "indexing", "control", "detection"]
+    chosen = ["cnn", "images", "transformer", "indexing", "control", "detection", "algebra"]
     return [exported(case) for name, case in cases().items() if name in chosen]
 
 
