@@ -45,8 +45,9 @@ rushlight_add_schemas(rushlight_format ${CMAKE_CURRENT_BINARY_DIR})
 set(kernel_flags ${rushlight_kernel_flags} $<$<CONFIG:Release>:-O3>)
 target_compile_options(rushlight_kernels PRIVATE ${kernel_flags})
 # These are rare, or no run of a model waits for them.
-set_source_files_properties(host/checks.cpp host/data_file.cpp host/partitions.cpp host/program.cpp host/report.cpp
-                            io/arrays/npy.cpp kernels/special.cpp os/console.cpp text/chat.cpp
+set_source_files_properties(host/checks.cpp host/data_file.cpp host/footprint.cpp host/model.cpp host/partitions.cpp
+                            host/program.cpp host/report.cpp io/arrays/npy.cpp kernels/special.cpp os/console.cpp
+                            os/files.cpp os/inputs.cpp os/platform.cpp text/chat.cpp
                             PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os> SKIP_PRECOMPILE_HEADERS ON)
 
 include(${PROJECT_SOURCE_DIR}/cmake/microkernels.cmake)

@@ -626,7 +626,8 @@ TEST(Microkernels, Recurrence) {
                               {},
                               e.random.flip() ? e.weight({width}) : Value()};
     return concat(
-        recurrent(kind, e.input({3, batch, 5}), state, weights).map([](Value y) { return flatten(y); }), 0);
+        recurrent(kind, e.input({3, batch, 5}), state, weights, {}).map([](Value y) { return flatten(y); }),
+        0);
   });
 }
 
