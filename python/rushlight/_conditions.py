@@ -26,7 +26,10 @@ def raising_at_run_time(kind: Any) -> Iterator[None]:
     original = kind.__bool__
 
     def truth(x: Any) -> bool:
-        is_open = is_fake(x) if torch.is_tensor(x) else has_free_unbacked_symbols(x)
+        if torch.is_tensor(x):
+            is_open = is_fake(x) and getattr(x, "constant", None) is None
+        else:
+            is_open = has_free_unbacked_symbols(x)
         caller = inspect.currentframe().f_back  # type: ignore[union-attr]
         if not is_open or caller is None or (wanted := _outcome_that_goes_on(caller)) is None:
             return bool(original(x))
