@@ -48,7 +48,7 @@ Value integers(const Shape& shape, Value low, Value high) {
 
 Value any_integers(Value x, Value low, Value high, const Call& call) {
   if (high) return integers(x.shape(), low, high);
-  int bits = 8 * static_cast<int>(size_of(call.dtype)) - (info_of(call.dtype).is_signed ? 1 : 0);
+  int bits = 8 * size_of(call.dtype) - (info_of(call.dtype).is_signed ? 1 : 0);
   if (call.dtype == DType::kBool) bits = 1;
   if (is_float(call.dtype)) return integers(x.shape(), low, (int64_t{1} << digits_of(call.dtype)) + 1);
   return integers(x.shape(), low, bits < 63 ? int64_t{1} << bits : kInt64Max);
