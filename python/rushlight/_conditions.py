@@ -13,7 +13,11 @@ from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+from torch.fx.experimental.symbolic_shapes import (
+    has_free_unbacked_symbols,
+    statically_known_false,
+    statically_known_true,
+)
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -29,7 +33,9 @@ def raising_at_run_time(kind: Any) -> Iterator[None]:
         if torch.is_tensor(x):
             is_open = is_fake(x) and getattr(x, "constant", None) is None
         else:
-            is_open = has_free_unbacked_symbols(x)
+            is_open = has_free_unbacked_symbols(x) and not (
+                statically_known_true(x) or statically_known_false(x)
+            )
         caller = inspect.currentframe().f_back  # type: ignore[union-attr]
         if not is_open or caller is None or (wanted := _outcome_that_goes_on(caller)) is None:
             return bool(original(x))
