@@ -53,20 +53,20 @@ def test_executorchs_file(tmp_path):
 
 
 def test_an_exported_program_even_if_we_cannot_compile_it(tmp_path, command):
-    class Random(nn.Module):
+    class Exotic(nn.Module):
         def forward(self, x):
-            return torch.linalg.svdvals(x)
+            return torch.linalg.eigvals(x)
 
     rows = ({0: torch.export.Dim("rows", max=9)},)
     torch.export.save(
         torch.export.export(mlp(), (torch.randn(2, 64),), dynamic_shapes=rows), tmp_path / "a.pt2"
     )
-    torch.export.save(torch.export.export(Random(), (torch.randn(2, 2),)), tmp_path / "b.pt2")
+    torch.export.save(torch.export.export(Exotic(), (torch.randn(2, 2),)), tmp_path / "b.pt2")
     report = json.loads(command("inspect a.pt2 --json"))
     assert report["methods"][0]["calls"] == {"aten.linear.default": 2, "aten.relu.default": 1}
     assert report["compiled"]["methods"][0]["sizes"][0]["high"] == 9
     text = command("inspect b.pt2")
-    assert "1 aten.linalg_svdvals.default" in text and "Rushlight cannot compile it" in text
+    assert "1 aten.linalg_eigvals.default" in text and "Rushlight cannot compile it" in text
 
 
 def test_inputs_as_numpy_writes_them(tmp_path, command):

@@ -15,7 +15,11 @@ def needs_decomposing(x):
 @pytest.fixture
 def saved(monkeypatch):
     programs, save = [], torch.export.save
-    monkeypatch.setattr(torch.export, "save", lambda each, path: (programs.append(each), save(each, path)))
+    monkeypatch.setattr(
+        torch.export,
+        "save",
+        lambda each, *args, **options: (programs.append(each), save(each, *args, **options)),
+    )
     return programs
 
 
@@ -34,6 +38,6 @@ def test_the_weights_are_saved_once(saved):
 
 
 def test_what_has_no_decomposition_is_refused_with_its_place(saved):
-    with pytest.raises(rushlight.UnsupportedError, match=r"aten.linalg_matrix_exp.* at checks.py"):
-        compiled(torch.linalg.matrix_exp, torch.rand(3, 3))
+    with pytest.raises(rushlight.UnsupportedError, match=r"aten.linalg_eig.* at checks.py"):
+        compiled(torch.linalg.eigvals, torch.rand(3, 3))
     assert len(saved) == 1

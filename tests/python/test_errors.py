@@ -10,8 +10,8 @@ from torch import nn, randn
 
 class Exotic(nn.Module):
     def forward(self, x):
-        y = torch.special.airy_ai(x)
-        return torch.cond(y.sum() > 0, lambda y: y.matrix_exp(), lambda y: y.sin(), (y,))
+        y = torch.linalg.ldl_factor_ex(x)[0]
+        return torch.cond(y.sum() > 0, lambda y: y.hash_tensor().float(), lambda y: y.sum(), (y,))
 
 
 @pytest.fixture(scope="module")
@@ -33,8 +33,8 @@ def test_all_unsupported_operators_are_listed_with_their_lines():
     with pytest.raises(rushlight.UnsupportedError) as caught:
         rushlight.compile(Exotic(), (randn(2, 2),))
     line = Exotic.forward.__code__.co_firstlineno
-    assert caught.value.operators == ("aten.linalg_matrix_exp.default", "aten.special_airy_ai.default")
-    assert caught.match(rf"matrix_exp.*test_errors.py:{line + 2}\n.*airy_ai.*test_errors.py:{line + 1}")
+    assert caught.value.operators == ("aten.hash_tensor.default", "aten.linalg_ldl_factor_ex.default")
+    assert caught.match(rf"hash_tensor.*test_errors.py:{line + 2}\n.*ldl_factor.*test_errors.py:{line + 1}")
 
 
 @pytest.mark.parametrize(
