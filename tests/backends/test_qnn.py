@@ -296,9 +296,9 @@ def test_a_language_model_follows_the_cpu(shards, tmp_path):
     assert len(program.partitions) == 2 * shards, program.report
     assert "CPU     aten.cos" in program.report
     on_htp = rushlight.llm.load(program)
-    on_cpu = rushlight.llm.load(
-        rushlight.llm.compile(tmp_path, Quantization("a16w4", signed=False), 64, calibration=[TEXT])
-    )
+    # Only the CPU would quantize the embedding.
+    alike = Quantization("a16w4", signed=False, overrides={nn.Embedding: None})
+    on_cpu = rushlight.llm.load(rushlight.llm.compile(tmp_path, alike, 64, calibration=[TEXT]))
     tokens = on_htp.encode(TEXT)[:64]
     # A padded chunk, one token, whole chunks, and too near the end to pad.
     for length in (9, 10, 2, 36, 63):
