@@ -251,7 +251,7 @@ def test_functions_that_would_fix_a_size_or_read_a_number():
         )
 
     net = check(body, randn(5, 3), shapes=[{0: Dim("rows", min=2)}], then=[(randn(60, 3),)])
-    with pytest.raises(rushlight.InputError, match="assertion failed|raises an error"):
+    with pytest.raises(rushlight.InputError, match=r"assertion failed|raises an error"):
         net(torch.full((4, 3), 10.0))
 
 
