@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "import/aten/common.h"
+#include "ir/matrices.h"
 
 namespace rushlight::import::aten {
 namespace {
@@ -9,7 +10,7 @@ Value scaled_attention(Value query, Value key, Value value, Value mask, double c
                        std::optional<double> scale) {
   if (chance_of_drop > 0) {
     // With the identity for its values, attention gives its weights.
-    const Value each = convert(equal(unsqueeze(iota(key.size(-2)), 1), iota(key.size(-2))), value.dtype());
+    const Value each = convert(identity(key.size(-2), key.size(-2)), value.dtype());
     const Value weights = scaled_attention(query, key, expand(each, key.shape().with(-1, key.size(-2))), mask,
                                            0, causal, scale);
     return matmul(dropout(weights, chance_of_drop, true), value);

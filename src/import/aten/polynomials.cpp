@@ -23,7 +23,7 @@ Value polynomial(Value x, Value degree, const Call& call) {
   if (kind == 'v') constant = 1;
   if (kind == 'w') constant = -1;
   const Value before = full(x.shape(), kind == 't' ? x : Value(constant), x.dtype());
-  const auto unfinished = [&](const Values& carried) { return sum(carried[0] < both[1], all_axes(x)); };
+  const auto unfinished = [&](const Values& carried) { return any_of(carried[0] < both[1]); };
   const auto advance = [&](const Values& carried) {
     const Value next = next_polynomial(family, x, carried[0], carried[1], carried[2]);
     return Values{carried[0] + 1, where(carried[0] < both[1], next, carried[1]), carried[1]};
