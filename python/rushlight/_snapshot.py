@@ -45,7 +45,8 @@ class Snapshot:
         """By id, each with its name and its `.data`."""
         self.is_written = False
         """Whether a tensor was written to while `watching`."""
-        self.signs = torch.Generator().manual_seed(0)
+        self.signs: Any = None
+        """A generator, if noise is also to turn eigenvectors and singular vectors round."""
         self._holders: list[tuple[str, Any, list[Any], list[Any]]] = []
         self._values: list[tuple[str, Callable[[], Any], Callable[[Any], Any], Any]] = []
         self._backups: dict[int, tuple[Any, Any]] = {}
@@ -211,7 +212,7 @@ class _Watch(TorchDispatchMode):  # type: ignore[misc]
 
 def _with_any_signs(op: str, result: Any, generator: Any) -> Any:
     """PyTorch leaves open which way an eigenvector or a singular vector points."""
-    if not op.startswith(("_linalg_eigh", "_linalg_svd")) or result[-1].numel() == 0:
+    if not generator or not op.startswith(("_linalg_eigh", "_linalg_svd")) or result[-1].numel() == 0:
         return result
     count = max(each.shape[-1] for each in result)
     signs = torch.randint(2, (*result[-1].shape[:-2], 1, count), generator=generator) * 2 - 1

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import itertools
 import math
+import operator
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -52,6 +53,8 @@ class Check:
             for name, each in self._methods.items()
         }
         self._snapshot = self._take_snapshot()
+        if any(map(_returns_vectors, self._exported.values())):
+            self._snapshot.signs = torch.Generator().manual_seed(0)
         share = _SHARE if self._is_literal else _LOSSY_SHARE
         self._budget = share * sum(probes.compile_cost for probes in self._probes.values())
         self._has_state = self._draws = False
@@ -357,7 +360,13 @@ class Check:
         if (refusal := self._export_fault(trial, exported)) or ours is None:
             return refusal
         found = _judge.beyond_rounding(trial, ours, self._run_graph, has_own_kernels=True)
-        return _refusal(found, "torch.export's graph is right, so please report this") if found else None
+        advice = "torch.export's graph is right, so please report this"
+        if any(_decomposes(node) for each in self._exported.values() for node in each.graph.nodes):
+            advice = (
+                "it may depend on the signs of eigenvectors or singular vectors, which PyTorch leaves open. "
+                "Fix them in the model, such as by making each vector's largest element positive"
+            )
+        return _refusal(found, advice) if found else None
 
     def _export_fault(self, trial: Trial, exported: Results, advice: str = "") -> Error | None:
         # Rounding is to blame only if it can move both sides so far.
@@ -405,6 +414,20 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         torch.backends.mha.set_fastpath_enabled(has_fast_path)
+
+
+def _decomposes(node: Any) -> bool:
+    return str(node.target) in ("aten.svd.default", "aten.linalg_svd.default", "aten.linalg_eigh.default")
+
+
+def _returns_vectors(exported: Any) -> bool:
+    """As they come from a decomposition, so that either sign is right."""
+    return any(
+        node.target is operator.getitem
+        and _decomposes(source := node.args[0])
+        and node.args[1] != (0 if "eigh" in str(source.target) else 1)
+        for node in exported.graph.output_node().all_input_nodes
+    )
 
 
 def _is_fixed(argument: Any) -> bool:

@@ -93,6 +93,24 @@ def test_vectors_may_point_either_way():
         assert_matches([each.abs() for each in got], [each.abs() for each in function(a)])
 
 
+def test_a_result_that_depends_on_their_signs_is_refused():
+    def project(a, is_fixed):
+        vectors = linalg.eigh(a)[1]
+        return a @ (vectors * vectors[..., :1, :].sign() if is_fixed else vectors)
+
+    a = definite(randn(6, 5, 5))
+    with pytest.raises(rushlight.UnsupportedError, match="signs of eigenvectors"):
+        compiled(lambda a: project(a, False), a)
+    check(lambda a: project(a, True), a, tolerance=1e-4)
+
+
+def test_residuals_whose_shape_depends_on_the_rank_are_refused():
+    a, b = randn(6, 3), randn(6, 2)
+    check(lambda a, b: (linalg.lstsq(a, b, driver="gelsd")[0], linalg.lstsq(a, b, driver="gels")[1]), a, b)
+    with pytest.raises(rushlight.UnsupportedError):
+        compiled(lambda a, b: linalg.lstsq(a, b, driver="gelsd").residuals, a, b)
+
+
 def test_vectors_of_constants_are_pytorchs_own():
     check(Function(lambda m, x: x @ linalg.svd(m.w).U @ linalg.eigh(m.w)[1], w=randn(6, 6)), randn(2, 6))
 

@@ -116,8 +116,8 @@ Values least_squares(Value a, Value b, Value tolerance, std::string_view driver)
   const bool uses_svd = driver == "gelsd" || driver == "gelss";
   Value residuals = iota(0);
   if ((uses_svd || driver == "gels") && a.size(-2).example() > a.size(-1).example()) {
-    // Where PyTorch would give none for lack of rank, these are still the true ones.
-    residuals = sum(pow(matmul(convert(a, x.dtype()), x) - b, 2), {-2});
+    // With the SVD's drivers, their shape depends on the rank. They are left out, so reading them is refused.
+    residuals = uses_svd ? Value() : sum(pow(matmul(convert(a, x.dtype()), x) - b, 2), {-2});
   }
   return {has_vectors ? pick(x, -1, 0) : x, residuals, driver == "gels" ? iota(0) : inverse[1],
           uses_svd ? inverse[2] : iota(0)};
