@@ -9,7 +9,7 @@ endif()
 
 string(COMPARE NOTEQUAL "${CMAKE_CROSSCOMPILING}" TRUE is_native)
 option(RUSHLIGHT_COMPILER "Build the compiler and the command, and not only the runtime" ${is_native})
-option(RUSHLIGHT_TEXT "Generate text, which needs Oniguruma and utf8proc. The compiler always has it" OFF)
+option(RUSHLIGHT_TEXT "Generate text, which needs Oniguruma, utf8proc and simdjson. The compiler always has it" OFF)
 option(RUSHLIGHT_VULKAN "Run shaders and VGF files, which needs Vulkan's headers. The compiler always does" OFF)
 option(RUSHLIGHT_QNN "Run Qualcomm's context binaries, which needs protozero. The compiler always does" OFF)
 option(RUSHLIGHT_PYTHON "Build the Python package's native module" OFF)

@@ -80,12 +80,12 @@ class Bigram(torch.nn.Module):
         return self.table[tokens[:, -1].clamp(max=len(self.table) - 1)]
 
 
-def bigram_program(folder, tokenizer, table=None, chat=None, stops=(), context=200):
+def bigram_program(folder, tokenizer, table=None, stops=(), context=200):
     table = torch.zeros(1, tokenizer.get_vocab_size()) if table is None else table
     example = torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
     shapes = {1: torch.export.Dim("count", min=1, max=16)}, None
     torch.export.save(
         torch.export.export(Bigram(table), example, dynamic_shapes=shapes), folder / "bigram.pt2"
     )
-    language = Language(tokenizer.to_str(), chat, [], list(stops), context, 16)
+    language = Language(tokenizer.to_str(), [], list(stops), context, 16)
     return compile_exported(str(folder / "bigram.pt2"), language)

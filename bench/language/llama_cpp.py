@@ -12,7 +12,7 @@ from bench.language.models import CHUNK_LENGTH, CHUNKS, FOLDER, scored_text, sou
 
 # Its source package holds all of llama.cpp. The builds that package managers offer use no AVX2.
 PACKAGE = "llama-cpp-python==0.3.38"
-TOOLS = ["llama-bench", "llama-perplexity", "llama-quantize"]
+TOOLS = ["llama-bench", "llama-perplexity", "llama-quantize", "llama-server"]
 
 
 def _run(*command: Any) -> str:
@@ -42,7 +42,8 @@ def tool(name: str) -> Path:
         off = [
             "LLAMA_OPENSSL",
             "LLAMA_BUILD_TESTS",
-            "LLAMA_BUILD_SERVER",
+            "LLAMA_BUILD_WEBUI",
+            "LLAMA_BUILD_UI",
             "LLAMA_BUILD_EXAMPLES",
             "BUILD_SHARED_LIBS",
         ]

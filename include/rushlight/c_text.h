@@ -23,8 +23,11 @@ typedef struct {
   /* With 0, each reply draws differently. */
   uint64_t seed;
   int64_t max_tokens;
+  /* Any other settings, as a JSON object with the names that they have in Python, such as
+   * {"stop": ["\n"], "schema": {"type": "integer"}, "enable_thinking": false}. */
+  const char* json;
   /* For later options. They must be zero. */
-  int64_t reserved[6];
+  int64_t reserved[5];
 } rushlight_sampling;
 
 typedef struct {
@@ -46,8 +49,22 @@ rushlight_status rushlight_language_load_descriptor(int descriptor, int64_t offs
                                                     const rushlight_options* options,
                                                     rushlight_language_model** model, rushlight_error* error);
 
+/* `draft` is the file of a smaller model with the same tokenizer, which guesses tokens ahead. */
+rushlight_status rushlight_language_load_with_draft(const char* path, const char* draft,
+                                                    const rushlight_options* options,
+                                                    rushlight_language_model** model, rushlight_error* error);
+
 /* Answers one message in the model's chat format. A model that has none continues the text. */
 rushlight_status rushlight_generate(const rushlight_language_model* model, const char* prompt,
+                                    const rushlight_sampling* sampling, rushlight_reply** reply,
+                                    rushlight_error* error);
+
+/* Gives the assistant's next message after these, which are a JSON list. */
+rushlight_status rushlight_generate_messages(const rushlight_language_model* model, const char* messages,
+                                             const rushlight_sampling* sampling, rushlight_reply** reply,
+                                             rushlight_error* error);
+/* Continues the text, in no format. */
+rushlight_status rushlight_complete(const rushlight_language_model* model, const char* text,
                                     const rushlight_sampling* sampling, rushlight_reply** reply,
                                     rushlight_error* error);
 
@@ -57,13 +74,24 @@ rushlight_status rushlight_chat_start(const rushlight_language_model* model, con
 rushlight_status rushlight_chat_send(rushlight_chat* chat, const char* message,
                                      const rushlight_sampling* sampling, rushlight_reply** reply,
                                      rushlight_error* error);
+/* The same for a JSON list of messages, such as the results of tools. */
+rushlight_status rushlight_chat_send_messages(rushlight_chat* chat, const char* messages,
+                                              const rushlight_sampling* sampling, rushlight_reply** reply,
+                                              rushlight_error* error);
+rushlight_status rushlight_chat_save_with_cache(const rushlight_chat* chat, const char* path,
+                                                rushlight_error* error);
 rushlight_status rushlight_chat_save(const rushlight_chat* chat, const char* path, rushlight_error* error);
 rushlight_status rushlight_chat_restore(rushlight_chat* chat, const char* path, rushlight_error* error);
 
-/* Runs the model once. `text` is set to the whole characters that this adds, which may be none and last until
- * the next call; or to NULL once the reply has ended. `size`, which may be NULL, gets their bytes. */
+/* Takes one token further. `text` is set to the whole characters that this adds to the answer, which may be
+ * none and last until the next call; or to NULL once the reply has ended. `size`, which may be NULL, gets
+ * their bytes. */
 rushlight_status rushlight_reply_next(rushlight_reply* reply, const char** text, size_t* size,
                                       rushlight_error* error);
+/* The reply so far, as a JSON object that lasts until the next call of this function. It has the assistant's
+ * "message" with its reasoning and tool calls, the "tokens", their "logprobs", and why it has come to an
+ * "end". */
+rushlight_status rushlight_reply_json(rushlight_reply* reply, const char** json, rushlight_error* error);
 rushlight_speed rushlight_reply_speed(const rushlight_reply* reply);
 
 /* These do nothing with NULL. Any thread may cancel. */

@@ -11,8 +11,8 @@
 
 namespace rushlight {
 
-/// A chat is `opening`, or the system prompt between its two texts; then a message, `after_message`, the
-/// reply, `after_reply`, the next message, and so on.
+/// For a model without a chat template. A chat is `opening`, or the system prompt between its two texts; then
+/// a message, `after_message`, the reply, `after_reply`, the next message, and so on.
 struct ChatFormat {
   std::string opening;
   /// Nothing if the model takes no system prompt.
@@ -43,6 +43,9 @@ struct Generation {
 /// The program has one method. It takes up to `chunk` tokens as int64 [1, count] and the first one's position
 /// as int64 [1], and gives the logits after the last as float32 [1, vocabulary]. What it keeps of a position
 /// must depend only on the tokens up to there, so that a call may start again at any earlier one.
+///
+/// If tokens meet only through KV caches and recurrent state, and the logits are the last row of those of all
+/// tokens, the compiler lets one run serve several conversations.
 struct Language {
   /// The content of a `tokenizer.json`.
   std::string tokenizer;
@@ -60,6 +63,15 @@ struct Language {
   /// use in brackets, as `[\w]`. "Digits" are those of that pre-tokenizer, and "Normalized" the characters
   /// that normalizing can change or join.
   std::map<std::string, std::string> classes;
+  /// In place of `chat`: a parsed Jinja template, as the JSON that docs/format.md describes.
+  std::string chat_template;
+  /// If it is larger than `context`, it takes the place of that wherever the compiler can make the caches
+  /// pages.
+  int64_t longest_context = 0;
+  /// Whether some state is recurrent. The method expands that to a row for each token, and sets it to the
+  /// last row of what it makes of those. The compiler then lets each token start from the state of the one
+  /// before.
+  bool is_recurrent = false;
 };
 
 }  // namespace rushlight

@@ -125,8 +125,13 @@ void bind_runtime(nb::module_& module) {
       .def("run", &QuickCall::run);
 
   nb::class_<Model>(module, "Model")
-      .def("__init__", construct_model<Model>, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-           WithoutGil())
+      .def(
+          "__init__",
+          [](Model* model, const Program& program, int threads, int64_t loop_budget, int64_t memory_limit,
+             std::optional<uint64_t> seed) {
+            new (model) Model(program, model_options(threads, loop_budget, memory_limit, seed));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
       .def("method", &Model::method, nb::rv_policy::reference_internal)
       .def("check", &Model::check, WithoutGil())
       .def("reset", &Model::reset, WithoutGil())

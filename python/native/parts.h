@@ -33,15 +33,13 @@ Language read_language(nanobind::handle given);
 /// The pass for a `rushlight.experimental.Rewrite`, which must outlive it.
 experimental::Pass make_pass(nanobind::handle rewrite);
 
-/// `__init__` of a `Model` or a `LanguageModel`.
-template <class M>
-void construct_model(M* model, const Program& program, int threads, int64_t loop_budget, int64_t memory_limit,
-                     std::optional<uint64_t> seed) {
-  new (model) M(program, {.threads = threads,
-                          .loop_budget = loop_budget,
-                          .delegates = builtin_delegates(),
-                          .memory_limit = memory_limit,
-                          .seed = seed});
+inline ModelOptions model_options(int threads, int64_t loop_budget, int64_t memory_limit,
+                                  std::optional<uint64_t> seed = {}) {
+  return {.threads = threads,
+          .loop_budget = loop_budget,
+          .delegates = builtin_delegates(),
+          .memory_limit = memory_limit,
+          .seed = seed};
 }
 
 /// The caller includes nanobind's header for the type.

@@ -4,31 +4,26 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/throw.h"
+#include "format/identify.h"
 #include "import/language.h"
 #include "lock.h"
+#include "os/files.h"
 #include "parts.h"
-#include "rushlight/text.h"
-#include "text/engine.h"
-#include "text/sampler.h"
+#include "text/chat_template.h"
+#include "text/engine/adapter.h"
+#include "text/language.h"
 
 namespace rushlight::python {
 namespace {
 
 namespace nb = nanobind;
 using Tokens = std::vector<int32_t>;
-
-Sampling read_sampling(nb::handle given) {
-  Sampling sampling;
-  read(given, "temperature", sampling.temperature);
-  read(given, "top_k", sampling.top_k);
-  read(given, "top_p", sampling.top_p);
-  read(given, "repetition_penalty", sampling.repetition_penalty);
-  read(given, "seed", sampling.seed);
-  read(given, "max_tokens", sampling.max_tokens);
-  return sampling;
-}
+using Prompt = std::variant<std::string, Messages>;
 
 Generation read_generation(nb::handle given) {
   Generation own;
@@ -43,36 +38,120 @@ Generation read_generation(nb::handle given) {
   return own;
 }
 
-/// Throws if a file with this language could not generate. Gives each text's tokens, and their text.
-std::vector<std::pair<Tokens, std::string>> check_language(nb::handle given,
-                                                           const std::vector<std::string>& texts) {
-  const Bytes bytes = import::convert_language(read_language(given));
-  const language::Language& opened = text::open_language(bytes.span);
-  const text::Sampler checked({}, opened.generation());
-  const text::Tokenizer tokenizer(*opened.tokenizer());
-  std::vector<std::pair<Tokens, std::string>> results;
-  for (const std::string& each : texts) {
-    Tokens tokens;
-    tokenizer.encode(text::MarkedText().add(each, true), true, tokens);
-    results.emplace_back(tokens, tokenizer.decode(tokens));
+/// That of a file which is still to be compiled, so that it can be held against transformers.
+struct TrialTokenizer {
+  /// Throws if a file with this language could not generate.
+  explicit TrialTokenizer(nb::handle given)
+      : bytes(import::convert_language(read_language(given))),
+        tokenizer(*text::open_language(bytes.span).tokenizer()) {
+    const text::Sampler checked({}, text::open_language(bytes.span).generation());
   }
-  return results;
+
+  Tokens encode(const text::MarkedText& text) const {
+    Tokens tokens;
+    tokenizer.encode(text, true, tokens);
+    return tokens;
+  }
+
+  Bytes bytes;
+  text::Tokenizer tokenizer;
+};
+
+/// The same for its chat template.
+struct TrialTemplate {
+  TrialTemplate(const TrialTokenizer& owner, std::string_view json)
+      : owner(owner),
+        chat(text::parse_json(json, "the chat template", text::Mark::kSpecial), owner.tokenizer) {}
+
+  std::pair<std::string, Tokens> render(std::string messages, std::string tools, std::string options) const {
+    const text::MarkedText prompt =
+        chat.render(text::read_messages(Messages::from_json(std::move(messages))),
+                    {.tools = std::move(tools), .template_options = std::move(options)});
+    return {prompt.text, owner.encode(prompt)};
+  }
+
+  /// The message that a reply makes.
+  std::string parse(std::string_view prompt, std::string_view reply, std::string_view tools) const {
+    const text::Expectation expected = chat.expectation({prompt, text::Mark::kSpecial});
+    text::ReplyParser parser(expected.format, expected.start, read_tools(text::parse_json(tools, "tools")),
+                             {});
+    const text::ReplyParser::Parts parts = parser.read(owner.tokenizer.with_tags(reply), true);
+    return to_json(text::assistant_message(parts.text, parts.reasoning, parts.calls));
+  }
+
+  const TrialTokenizer& owner;
+  text::ChatTemplate chat;
+};
+
+void bind_trials(nb::module_& module) {
+  nb::class_<TrialTokenizer>(module, "Tokenizer")
+      .def(nb::init<nb::handle>())
+      .def("round_trip", [](const TrialTokenizer& trial, std::string_view text) {
+        const Tokens tokens = trial.encode({text, text::Mark::kSpecial});
+        return std::pair(tokens, trial.tokenizer.decode(tokens));
+      });
+  nb::class_<TrialTemplate>(module, "ChatTemplate")
+      .def(nb::init<const TrialTokenizer&, std::string_view>(), nb::keep_alive<1, 2>())
+      .def("render", &TrialTemplate::render)
+      .def("parse", &TrialTemplate::parse);
+}
+
+void bind_adapters(nb::module_& module) {
+  module.def("write_adapter",
+             [](const std::vector<std::tuple<std::string, int64_t, nb::bytes, nb::bytes>>& given) {
+               const auto floats = [](const nb::bytes& bytes) {
+                 std::vector<float> numbers(bytes.size() / sizeof(float));
+                 std::memcpy(numbers.data(), bytes.c_str(), numbers.size() * sizeof(float));
+                 return numbers;
+               };
+               std::vector<text::LowRank> layers;
+               layers.reserve(given.size());
+               for (const auto& [path, rank, down, up] : given)
+                 layers.push_back({path, rank, floats(down), floats(up)});
+               const std::string content = text::write_adapter(layers);
+               return nb::bytes(content.data(), content.size());
+             });
+  module.def("save_adapter", [](const std::filesystem::path& path, const nb::bytes& content) {
+    std::error_code absent;
+    if (is_regular_file(path, absent) &&
+        format::identify(os::map_file(path).text()).kind == format::FileKind::kPte)
+      fail(ErrorKind::kInput, "{} is a model; name another file for the adapter", path.string());
+    os::write_file(path, {content.c_str(), content.size()});
+  });
 }
 
 void bind_model(nb::module_& module) {
+  nb::class_<Sampling>(module, "Sampling");  // NOLINT(bugprone-unused-raii)
+  nb::class_<Messages>(module, "Messages").def("__init__", [](Messages* messages, std::string json) {
+    new (messages) Messages(Messages::from_json(std::move(json)));
+  });
   nb::class_<LanguageModel>(module, "LanguageModel")
-      .def("__init__", construct_model<LanguageModel>, nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg().none())
+      .def(
+          "__init__",
+          [](LanguageModel* model, const Program& program, int threads, int64_t loop_budget,
+             int64_t memory_limit, const std::optional<Program>& draft) {
+            new (model) LanguageModel(program, model_options(threads, loop_budget, memory_limit), draft);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("context", &LanguageModel::context)
       .def_prop_ro("has_chat_format", &LanguageModel::has_chat_format)
       .def("encode", &LanguageModel::encode)
       .def("decode", [](const LanguageModel& model, const Tokens& tokens) { return model.decode(tokens); })
-      .def("generate", [](const LanguageModel& model, std::string_view prompt,
-                          nb::handle sampling) { return model.generate(prompt, read_sampling(sampling)); })
-      .def("complete", [](const LanguageModel& model, std::string_view text,
-                          nb::handle sampling) { return model.complete(text, read_sampling(sampling)); })
-      .def("complete", [](const LanguageModel& model, const Tokens& tokens,
-                          nb::handle sampling) { return model.complete(tokens, read_sampling(sampling)); })
+      .def("read_settings", &LanguageModel::read_settings)
+      .def("prompt_of", &LanguageModel::prompt_of)
+      .def(
+          "generate",
+          [](const LanguageModel& model, const Prompt& prompt, const Sampling& sampling) {
+            return std::visit([&](const auto& each) { return model.generate(each, sampling); }, prompt);
+          },
+          WithoutGil())
+      .def(
+          "complete",
+          [](const LanguageModel& model, const std::variant<std::string, Tokens>& prompt,
+             const Sampling& sampling) {
+            return std::visit([&](const auto& each) { return model.complete(each, sampling); }, prompt);
+          },
+          WithoutGil())
       .def("logits", [](const LanguageModel& model, const Tokens& tokens) {
         const std::vector<float> logits = (ReleaseGil(), model.logits(tokens));
         return nb::bytearray(logits.data(), logits.size() * sizeof(float));
@@ -91,26 +170,30 @@ Language read_language(nb::handle given) {
   read(given, "has_fixed_chunks", language.has_fixed_chunks);
   read(given, "classes", language.classes);
   language.generation = read_generation(given.attr("generation"));
-  if (const nb::object format = given.attr("chat"); !format.is_none()) {
-    ChatFormat& chat = language.chat.emplace();
-    read(format, "opening", chat.opening);
-    read(format, "before_system", chat.before_system);
-    read(format, "after_system", chat.after_system);
-    read(format, "after_message", chat.after_message);
-    read(format, "after_reply", chat.after_reply);
-    read(format, "trims", chat.trims);
-  }
+  read(given, "chat_template", language.chat_template);
+  read(given, "longest_context", language.longest_context);
+  read(given, "is_recurrent", language.is_recurrent);
   return language;
 }
 
 void bind_text(nb::module_& module) {
   bind_model(module);
-  module.def("check_language", check_language, nb::arg(), nb::arg() = nb::tuple());
+  bind_trials(module);
+  bind_adapters(module);
   nb::class_<Reply>(module, "Reply")
       .def("next", &Reply::next, WithoutGil())
       .def("cancel", &Reply::cancel)
       .def_prop_ro("text", &Reply::text)
       .def_prop_ro("tokens", &Reply::tokens)
+      .def_prop_ro("reasoning", &Reply::reasoning)
+      .def("message", &Reply::message)
+      .def_prop_ro("logprobs",
+                   [](const Reply& reply) {
+                     nb::list all;
+                     for (const Logprob& each : reply.logprobs())
+                       all.append(nb::make_tuple(each.token, each.logprob, each.top));
+                     return all;
+                   })
       .def_prop_ro("end", [](const Reply& reply) { return static_cast<int>(reply.end()); })
       .def_prop_ro("speed", [](const Reply& reply) {
         const Reply::Speed speed = reply.speed();
@@ -124,10 +207,14 @@ void bind_text(nb::module_& module) {
             new (chat) Chat(model, {system, drop_oldest});
           },
           nb::arg(), nb::arg().none(), nb::arg())
-      .def("send", [](Chat& chat, std::string_view message,
-                      nb::handle sampling) { return chat.send(message, read_sampling(sampling)); })
-      .def("save", &Chat::save)
-      .def("restore", &Chat::restore)
+      .def(
+          "send",
+          [](Chat& chat, const Prompt& prompt, const Sampling& sampling) {
+            return std::visit([&](const auto& each) { return chat.send(each, sampling); }, prompt);
+          },
+          WithoutGil())
+      .def("save", &Chat::save, WithoutGil())
+      .def("restore", &Chat::restore, WithoutGil())
       .def_prop_ro("system", &Chat::system)
       .def_prop_ro("dropped", &Chat::dropped)
       .def_prop_ro("turns", [](const Chat& chat) {

@@ -8,6 +8,7 @@
 #include "rushlight/compiler.h"
 #include "rushlight/quantization.h"
 #include "rushlight/text.h"
+#include "serve/server.h"
 
 namespace rushlight::cli {
 
@@ -53,6 +54,17 @@ struct Request {
   ChatOptions chat;
   std::string chat_file;
   bool is_raw = false;
+  bool keeps_cache = false;
+  // Files.
+  std::string schema;
+  std::string tools;
+  std::string messages;
+  std::string adapter;
+  std::string draft;
+  std::vector<std::string> template_options;
+  /// More models, and adapters.
+  std::vector<std::filesystem::path> others;
+  serve::Options serving;
 };
 
 /// To the standard output. Throws if that fails.
@@ -75,5 +87,12 @@ std::string profile_command(const Request& request);
 std::string compare_command(const Request& request);
 /// It prints its text as it comes.
 std::string generate_command(const Request& request);
+/// It ends only by throwing.
+std::string serve_command(const Request& request);
+
+/// Whether it is a folder of transformers' or PEFT's, or looks like a name on the Hugging Face hub.
+bool is_language_source(const std::string& model);
+/// This process becomes the Python package's compiler, which gets these arguments.
+[[noreturn]] void compile_language_model(std::vector<std::string> arguments);
 
 }  // namespace rushlight::cli

@@ -1,10 +1,14 @@
 #include <csignal>
 #include <iostream>
+#include <utility>
 
+#include "base/letter_case.h"
+#include "base/text.h"
 #include "base/throw.h"
 #include "cli/commands.h"
 #include "os/console.h"
 #include "os/files.h"
+#include "text/unicode.h"
 
 namespace rushlight::cli {
 namespace {
@@ -26,17 +30,35 @@ class InterruptGuard {
   void (*earlier_)(int);
 };
 
-void print(Reply reply) {
+/// Reasoning goes to the standard error, so that the standard output has only the answer.
+void print(Reply reply, const Request& request) {
+  size_t answered = 0;
+  size_t reasoned = 0;
+  const auto show = [&] {
+    if (request.json) return;
+    std::cerr << printable(reply.reasoning().substr(std::exchange(reasoned, reply.reasoning().size())), true);
+    if (reasoned > 0 && answered == 0 && !reply.text().empty()) std::cerr << "\n\n";
+    print_result(reply.text().substr(std::exchange(answered, reply.text().size())));
+  };
   try {
     const InterruptGuard guard;
-    while (const std::optional<std::string> piece = reply.next()) {
-      print_result(*piece);
+    while (reply.next()) {
+      show();
       if (is_stopped != 0) reply.cancel();
     }
   } catch (const Error&) {
-    std::ignore = without_throwing([] { print_result("\n"); });
+    std::ignore = without_throwing([&] {
+      show();
+      print_result(request.json ? reply.json() + "\n" : "\n");
+    });
     throw;
   }
+  if (request.json) print_result(reply.json());
+  for (bool starts_line = answered == 0;
+       const ToolCall& call : request.json ? std::vector<ToolCall>() : reply.tool_calls())
+    print_result(fmt::format("{}{{\"name\": {}, \"arguments\": {}}}",
+                             std::exchange(starts_line, false) ? "" : "\n", text::to_json(call.name),
+                             call.arguments));
   print_result("\n");
   const Reply::Speed speed = reply.speed();
   std::cerr << fmt::format("[prompt: {} tokens, {:.0f} per second; reply: {} tokens, {:.1f} per second]\n",
@@ -56,19 +78,26 @@ void read_chat(Chat& chat, const Request& request) {
          request.chat_file);
 }
 
-void take_turn(Chat& chat, std::string_view message, const Request& request) {
-  if (request.chat_file.empty()) return print(chat.send(message, request.sampling));
+template <class Message>
+void take_turn(Chat& chat, const Message& message, const Request& request) {
+  if (request.chat_file.empty()) return print(chat.send(message, request.sampling), request);
   os::with_lock_file(request.chat_file, [&] {
     // Another command may have taken turns since our last.
     read_chat(chat, request);
     const Reply reply = chat.send(message, request.sampling);
     try {
-      print(reply);
+      print(reply, request);
     } catch (const Error&) {
       chat.save(request.chat_file);
       throw;
     }
-    chat.save(request.chat_file);
+    try {
+      chat.save(request.chat_file, request.keeps_cache);
+    } catch (const Error&) {
+      // The turn is not lost with its cache.
+      if (request.keeps_cache) chat.save(request.chat_file);
+      throw;
+    }
   });
 }
 
@@ -95,25 +124,60 @@ void answer_lines(Chat& chat, const Request& request) {
     throw std::system_error(errno, std::generic_category(), "cannot read the standard input");
 }
 
+/// The text of a file, which is known to be JSON.
+std::string read_json(const std::string& path) {
+  if (path.empty()) return path;
+  std::string json = os::read_text(path);
+  text::parse_json(json, path);
+  return json;
+}
+
+/// A value is JSON if it can be read so, and else text.
+std::string options_from(const std::vector<std::string>& settings) {
+  text::Dict options;
+  for (const std::string& setting : settings) {
+    const size_t sign = setting.find('=');
+    if (sign == std::string::npos) fail(ErrorKind::kInput, "--set takes NAME=VALUE, and not '{}'", setting);
+    text::expect_utf8(setting, "--set");
+    text::Value value = setting.substr(sign + 1);
+    const std::string word = lower_case(value.text());
+    std::ignore = without_throwing(
+        [&] { value = text::parse_json(word == "true" || word == "false" ? word : value.text(), ""); });
+    options.set(setting.substr(0, sign), value);
+  }
+  return to_json(options);
+}
+
 }  // namespace
 
-std::string generate_command(const Request& request) {
+std::string generate_command(const Request& given) {
+  Request request = given;
+  request.sampling.schema = read_json(request.schema);
+  request.sampling.tools = read_json(request.tools);
+  request.sampling.adapter = request.adapter;
+  request.sampling.template_options = options_from(request.template_options);
   std::vector<std::filesystem::path> inputs = request.data;
-  inputs.emplace_back(request.model);
-  if (!request.prompt) inputs.emplace_back("/dev/stdin");
+  inputs.insert(inputs.end(), {request.model, request.draft, request.adapter, request.schema, request.tools,
+                               request.messages});
+  if (!request.prompt && request.messages.empty()) inputs.emplace_back("/dev/stdin");
   os::refuse_overwriting({request.chat_file}, inputs);
   // If the reader goes away, the turn is still to be saved.
   if (!request.chat_file.empty()) os::survive_closed_pipe();
-  const LanguageModel model(Program(request.model, request.data), request.running);
+  const LanguageModel model(
+      Program(request.model, request.data), request.running,
+      request.draft.empty() ? std::nullopt : std::optional(Program(request.draft, request.data)));
   if (request.prompt && !request.chat.system && request.chat_file.empty()) {
     print(request.is_raw ? model.complete(*request.prompt, request.sampling)
-                         : model.generate(*request.prompt, request.sampling));
+                         : model.generate(*request.prompt, request.sampling),
+          request);
     return {};
   }
   Chat chat(model, request.chat);
   read_chat(chat, request);
   if (request.prompt) {
     take_turn(chat, *request.prompt, request);
+  } else if (!request.messages.empty()) {
+    take_turn(chat, Messages::from_json(read_json(request.messages)), request);
   } else {
     answer_lines(chat, request);
   }

@@ -36,7 +36,8 @@ void add_quantization_options(CLI::App& compile, Request& request) {
       group->add_option(
           "--least-cosine", request.least_cosine,
           "The accuracy guard's floor: by default 0.995, or 0.9995 for 16-bit floats; 0 turns it off")};
-  group->callback([=, &compile] {
+  group->callback([=, &compile, &request] {
+    if (is_language_source(request.model)) return;
     for (const CLI::Option* option : for_any_rounding) {
       if (option->count() > 0 && quantize->count() + compile.count("--precision") == 0)
         throw CLI::RequiresError(option->get_name(), "--quantize or --precision");
@@ -125,16 +126,81 @@ void add_generation_options(CLI::App& generate, Request& request) {
                       "Draw from the likeliest tokens that have this probability together");
   generate.add_option("--repetition-penalty", sampling.repetition_penalty,
                       "Above 1, it makes earlier tokens less likely");
+  generate.add_option("--min-p", sampling.min_p,
+                      "Draw no token that has less than this share of the likeliest one's probability");
+  generate.add_option("--presence-penalty", sampling.presence_penalty,
+                      "Taken from the logit of each token that the reply has");
+  generate.add_option("--frequency-penalty", sampling.frequency_penalty,
+                      "The same, for each time that it has it");
   generate.add_option("--seed", sampling.seed, "For draws that can be repeated");
-  add_threads(generate, request.running);
+  add_repeated(generate, "--stop", sampling.stop, "The answer ends before this text");
+  generate.add_option("--schema", request.schema, "A file with a JSON Schema that the answer must satisfy");
+  add_repeated(generate, "--choice", sampling.choices, "The answer must be one of these");
+  generate.add_option("--tools", request.tools,
+                      "A file with a JSON list of the functions that the model may call");
+  generate.add_option("--tool-choice", sampling.tool_choice,
+                      "auto, none, required, or the name of the tool that must be called");
+  add_repeated(generate, "--set", request.template_options,
+               "A variable of the chat template, such as enable_thinking=false")
+      ->type_name("NAME=VALUE");
+  generate.add_option("--adapter", request.adapter, "A .lora file");
+  generate.add_flag("!--no-speculation", sampling.speculate,
+                    "Guess no tokens ahead, which changes only the speed");
+  CLI::Option* json =
+      generate.add_flag("--json", request.json, "Print each reply as one line of JSON, once it has ended");
+  generate
+      .add_option("--logprobs", sampling.logprobs,
+                  "Add each token's log-probability, and so many of the likeliest")
+      ->needs(json);
   const std::array chat{
       generate.add_option("--system", request.chat.system, "The system prompt"),
       generate.add_option("--chat", request.chat_file, "A file that keeps the chat, to go on with it later"),
+      generate
+          .add_option("--messages", request.messages,
+                      "A file with a JSON list of messages, in place of the prompt")
+          ->excludes(prompt),
       generate.add_flag("--drop-oldest", request.chat.drop_oldest,
                         "Forget the oldest turns when the context is full")};
   CLI::Option* raw =
       generate.add_flag("--raw", request.is_raw, "Continue the prompt, in no chat format")->needs(prompt);
   for (CLI::Option* option : chat) raw->excludes(option);
+  generate
+      .add_flag("--keep-cache", request.keeps_cache,
+                "Keep the KV cache in the chat's file, so that it need not be read again")
+      ->needs("--chat");
+}
+
+void add_serving_options(CLI::App& serve, Request& request) {
+  serve::Options& options = request.serving;
+  serve.add_option("others", request.others, "More .pte files, and .lora files for the model before them");
+  serve.add_option("--host", options.host, "Any but a loopback address needs the key in RUSHLIGHT_API_KEY")
+      ->capture_default_str();
+  serve.add_option("--port", options.port, "0 takes any that is free")->capture_default_str();
+  serve.add_option("--parallel", options.parallel, "How many replies to generate at once")
+      ->check(CLI::Range(1, 128))
+      ->capture_default_str();
+  serve.add_option("--queue", options.queue, "How many more requests may wait")
+      ->check(CLI::Range(0, 128))
+      ->capture_default_str();
+}
+
+/// The Python package reads these from the command line itself.
+void add_language_options(CLI::App& compile, const Request& request) {
+  CLI::App* group = compile.add_option_group("Language models");
+  group->add_option("--context")
+      ->description("Tokens of a prompt and its reply together; by default the model's limit")
+      ->type_name("INT");
+  group->add_option("--cache")
+      ->description("float32, float16 (the default if quantized) or int8")
+      ->type_name("TEXT");
+  group->add_flag("--no-verify")->description("Skip the check against transformers");
+  group->add_flag("--report")->description("Print what was chosen and measured");
+  group->callback([group, &request] {
+    for (const CLI::Option* option : group->get_options()) {
+      if (option->count() > 0 && !is_language_source(request.model))
+        throw CLI::RequiresError(option->get_name(), "a model of transformers");
+    }
+  });
 }
 
 void add_compiling_options(CLI::App& compile, Request& request) {
@@ -160,6 +226,7 @@ void add_compiling_options(CLI::App& compile, Request& request) {
       ->type_name("OP FILE");
   add_quantization_options(compile, request);
   add_shipping_options(compile, request);
+  add_language_options(compile, request);
 }
 
 void add_debugging_options(CLI::App& inspect, CLI::App& profile, CLI::App& compare, Request& request) {
@@ -190,9 +257,12 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"compile", "Turn an exported program into a .pte file",
-     "A .pt2 file from torch.export.save, or ExecuTorch's .pte", compile_command,
+    {"compile", "Turn an exported program or a language model into a .pte file",
+     "A .pt2 file from torch.export.save, ExecuTorch's .pte, or the name or folder of a language model or a "
+     "LoRA adapter",
+     compile_command,
      "model.pt2 -o model.pte\n"
+     "HuggingFaceTB/SmolLM2-135M-Instruct -o chat.pte\n"
      "model.pt2 --quantize int8 --calibration samples.npz --least-cosine 0.99\n"
      "model.pt2 --target qnn:SM8650 --check sample.npz --strip"},
     {"run", "Run a program once", "A .pte file", run_command,
@@ -209,20 +279,31 @@ constexpr Command kCommands[] = {
      "model.pte model.pt2 x.npy\n"
      "model.pte model.pt2 images.npy --labels labels.npy --html report.html"},
     {"generate", "Answer a prompt, or chat, with a language model",
-     "A .pte file from: python -m rushlight.llm NAME", generate_command,
+     "A .pte file from: rushlight compile NAME", generate_command,
      "model.pte 'Why is the sky blue?'\n"
-     "model.pte --chat chat.json --temperature 0.7"}};
+     "model.pte 'Name a city.' --schema city.json\n"
+     "model.pte --chat today.chat --temperature 0.7"},
+    {"serve", "Offer language models through OpenAI's API and a chat page",
+     "A .pte file from: rushlight compile NAME", serve_command,
+     "model.pte\n"
+     "model.pte legal.lora other.pte --port 8000"}};
 
 void add_options(CLI::App& app, Request& request) {
   const auto command = [&](const char* name) -> CLI::App& { return *app.get_subcommand(name); };
   add_compiling_options(command("compile"), request);
   add_generation_options(command("generate"), request);
+  add_serving_options(command("serve"), request);
+  for (const char* name : {"generate", "serve"}) {
+    add_threads(command(name), request.running);
+    command(name).add_option("--draft", request.draft,
+                             "A smaller model with the same tokenizer, which guesses tokens ahead");
+  }
   command("compare")
       .add_option("reference", request.reference, "Its float source, a .pt2 file; or another .pte file")
       ->required();
   for (const char* name : {"run", "bench", "profile", "compare"}) add_running_options(command(name), request);
   for (const char* name : {"run", "bench", "profile"}) add_device_options(command(name), request);
-  for (const char* name : {"run", "bench", "generate"}) add_limits(command(name), request.running);
+  for (const char* name : {"run", "bench", "generate", "serve"}) add_limits(command(name), request.running);
   command("run")
       .add_option("--seed", request.running.seed, "For a model that draws random numbers, to repeat a run")
       ->check(CLI::NonNegativeNumber)
@@ -249,12 +330,14 @@ void add_options(CLI::App& app, Request& request) {
 /// A shell leaves the `~` in `--dump=~/graphs` as it is.
 void expand_home(Request& request) {
   for (std::string* path :
-       {&request.model, &request.reference, &request.output, &request.save_data, &request.dump,
-        &request.calibration, &request.statistics, &request.check_inputs, &request.check_outputs,
-        &request.runner, &request.html, &request.graph, &request.extract, &request.trace, &request.recording,
-        &request.labels, &request.values, &request.chat_file})
+       {&request.model,         &request.reference,   &request.output,     &request.save_data,
+        &request.dump,          &request.calibration, &request.statistics, &request.check_inputs,
+        &request.check_outputs, &request.runner,      &request.html,       &request.graph,
+        &request.extract,       &request.trace,       &request.recording,  &request.labels,
+        &request.values,        &request.chat_file,   &request.schema,     &request.tools,
+        &request.messages,      &request.adapter,     &request.draft})
     *path = driver::with_home(*path);
-  for (auto* paths : {&request.inputs, &request.data}) {
+  for (auto* paths : {&request.inputs, &request.data, &request.others}) {
     for (std::filesystem::path& path : *paths) path = driver::with_home(path);
   }
 }
@@ -295,6 +378,8 @@ int run(int argc, char** argv) {
     return 0;
   }
   expand_home(request);
+  if (chosen == compile_command && is_language_source(request.model))
+    compile_language_model({argv + 2, argv + argc});
   print_result(chosen(request));
   return 0;
 }

@@ -5,6 +5,7 @@
 
 #include "backends/vulkan/compile/shaders.h"
 #include "base/text.h"
+#include "compiler/language/language.h"
 #include "compiler/passes/outline.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/quantize.h"
@@ -22,7 +23,9 @@
 #include "os/console.h"
 #include "os/files.h"
 #include "rushlight/compiler.h"
-#include "text/engine.h"
+#include "rushlight/text.h"
+#include "text/language.h"
+#include "text/tokenizer.h"
 
 namespace rushlight {
 namespace {
@@ -95,6 +98,13 @@ ir::Precision precision_of(const CompileOptions& options, bool is_only_for_cpu) 
   return dtype == DType::kFloat16 ? ir::Precision::kFloat16 : ir::Precision::kBfloat16;
 }
 
+void prepare_language_model(ir::Graph& method, const Language& language, bool is_only_for_cpu) {
+  if (method.input_types.size() != 2 || method.input_types[0].shape.size() != 2 || method.output_count != 1)
+    text::refuse_signature();
+  if (is_only_for_cpu) rewrite(method, {compiler::expert_recognition()}, ir::Merge::kWithinCalls);
+  if (language.is_recurrent) compiler::scan_recurrent_state(method);
+}
+
 std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, const CompileOptions& options,
                                     bool is_only_for_cpu) {
   const vulkan::Shaders shaders(options.shaders);
@@ -105,6 +115,7 @@ std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, co
   for (ir::Graph& graph : graphs) {
     shaders.bind(graph);
     compiler::label_calls(graph);
+    if (options.language) prepare_language_model(graph, *options.language, is_only_for_cpu);
     finish_stage("imported", graph, options);
     if (is_only_for_cpu || options.quantize) compiler::widen_activations(graph, options.quantize.has_value());
   }
@@ -166,8 +177,10 @@ bool may_recognise_early(const std::list<ir::Graph>& graphs,
          std::ranges::all_of(compiler::origins_of(graphs), is_free);
 }
 
-void partition(std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerator>& accelerators,
-               const Abilities& runtime, const CompileOptions& options) {
+/// Returns the context of a language model that has become batched.
+std::optional<int64_t> partition(std::list<ir::Graph>& graphs,
+                                 const ir::List<compiler::Accelerator>& accelerators,
+                                 const Abilities& runtime, const CompileOptions& options) {
   const auto dump_as = [&](const ir::Graph& graph, std::string_view kind) {
     return [&, kind](std::string_view extension, std::string_view content) {
       dump(graph, fmt::format("{}-{}", kind, extension), content, options);
@@ -181,9 +194,15 @@ void partition(std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerato
     if (options.intermediates) compiler::keep_labelled(graph);
     if (sized != accelerators.end()) compiler::fix_sizes(graph, sized->sizes);
   }
+  std::optional<int64_t> context;
   if (may_recognise_early(graphs, accelerators, runtime)) {
-    compiler::recognise_kv_caches(graphs);
+    const Language* language = options.language && accelerators.empty() ? &*options.language : nullptr;
+    if (language != nullptr) compiler::mark_adaptable(graphs.front());
+    compiler::recognise_kv_caches(graphs, language != nullptr);
     for (ir::Graph& graph : graphs) rewrite(graph, {compiler::rope_recognition()}, ir::Merge::kWithinCalls);
+    if (language != nullptr && !language->has_fixed_chunks)
+      context = compiler::batch_conversations(graphs.front(),
+                                              std::max(language->context, language->longest_context));
   }
   for (ir::Graph& graph : graphs) {
     if (!accelerators.empty()) compiler::partition(graph, accelerators, dump_as(graph, "partition"));
@@ -193,6 +212,7 @@ void partition(std::list<ir::Graph>& graphs, const ir::List<compiler::Accelerato
     finish_stage("partitioned", graph, options);
     driver::refuse_unplaced(graph);
   }
+  return context;
 }
 
 /// It comes first, so that a tokenizer is refused before the long work.
@@ -227,7 +247,7 @@ void try_loading(const Program& program, const CompileOptions& options,
   for (const Delegate* delegate : builtin_delegates())
     trial.delegates.push_back(&delegates.emplace_back(delegate->name()));
   if (options.language) {
-    const text::Engine engine(program, trial);
+    const LanguageModel model(program, trial);
   } else {
     const Model model(program, trial);
   }
@@ -242,7 +262,7 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
   const std::unique_ptr<compiler::Runtime> runtime = driver::open_runtime(options, accelerators);
   const Abilities abilities = runtime->abilities();
   check_request(named, options, accelerators, abilities);
-  const Bytes language = checked_language(options);
+  Bytes language = checked_language(options);
   const bool is_only_for_cpu = accelerators.empty() && abilities.computes_in_halves;
   os::Progress progress;
   progress.show("importing");
@@ -256,7 +276,11 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
   if (!options.quantize) refuse_floats(graphs, accelerators);
   if (checks) checks->set_limits(graphs, accelerators);
   if (!accelerators.empty()) progress.show("compiling for " + accelerators[0].name);
-  partition(graphs, accelerators, abilities, options);
+  if (const std::optional<int64_t> context = partition(graphs, accelerators, abilities, options)) {
+    Language batched = options.language.value();
+    batched.context = *context;
+    language = import::convert_language(batched, true);
+  }
   progress.show("packing the weights");
   runtime->lower(graphs,
                  [&](std::string_view stage, ir::Graph& graph) { finish_stage(stage, graph, options); });

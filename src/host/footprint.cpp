@@ -43,7 +43,8 @@ std::set<std::string> parts_used_by(const Program& program) {
   if (uses(steps::Reduce::kStep) || uses(steps::FusedReduce::kStep)) names.insert({"add", "div", "mul"});
   if (uses(steps::Recurrence::kStep)) names.insert({"add", "sub", "mul", "sigmoid", "tanh"});
   if (uses(steps::BlockMatmul::kStep)) names.insert({"add", "mul"});
-  if (uses(steps::Conv::kStep) || uses(steps::CachedAttention::kStep)) names.insert("mul");
+  if (uses(steps::CachedAttention::kStep)) names.insert({"add", "mul", "tanh"});
+  if (uses(steps::Conv::kStep)) names.insert("mul");
   return names;
 }
 

@@ -20,6 +20,7 @@ class LoadedMethod final : public Method {
   void run(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
   void run(std::span<const Tensor> inputs, const OutputProvider& provide) override;
 
+  void set_state(std::byte* state) { executor_.set_state(state); }
   void write_initial_state() { executor_.write_initial_state(); }
 
  private:

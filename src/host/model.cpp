@@ -66,23 +66,26 @@ void host::lend(runtime::Environment& environment, ThreadPool& pool, const Model
   environment.generator.seed = options.seed ? *options.seed : fresh_seed();
 }
 
-Model::Instance::Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra,
-                          kernels::MicrokernelTable microkernels)
+Model::Instance::Instance(Program loaded, const ModelOptions& options, const host::Extras& extras)
     : program(std::move(loaded)),
       isa(host::isa_from_environment()),
       operators(runtime::all_operators().begin(), runtime::all_operators().end()),
       delegates(options.delegates),
       memory(options.memory_limit != 0 ? options.memory_limit : os::machine_memory()),
-      pool(options.threads != 0 ? options.threads : host::ThreadPool::default_count()) {
+      own_pool(extras.pool != nullptr
+                   ? nullptr
+                   : std::make_unique<host::ThreadPool>(
+                         options.threads != 0 ? options.threads : host::ThreadPool::default_count())),
+      pool(extras.pool != nullptr ? *extras.pool : *own_pool) {
   if (program.contents().is_foreign())
     unsupported("this program is for ExecuTorch's runtime; to run it here, save it and use open_program");
   if (options.loop_budget < 0)
     fail(ErrorKind::kInput, "loop_budget is {}, but cannot be negative", options.loop_budget);
   for (const auto& [name, function] : options.kernels)
     operators.push_back(&custom_operators.emplace_back(name, function));
-  if (extra != nullptr) operators.push_back(extra);
+  if (extras.kernel != nullptr) operators.push_back(extras.kernel);
   host::lend(environment, pool, options);
-  if (!microkernels.rows.empty()) environment.microkernels = microkernels;
+  if (!extras.microkernels.rows.empty()) environment.microkernels = extras.microkernels;
   environment.operators = operators;
   environment.delegates = delegates;
   environment.memory = &memory;
@@ -91,14 +94,14 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const ker
 
   os::throw_if_changed(program.contents().weights);
   const format::Container& container = program.contents().container;
-  Checked claimed = container.plan(0).state_bytes();
+  Checked claimed = extras.is_state_lent ? 0 : container.plan(0).state_bytes();
   for (size_t index = 0; index < container.method_count(); ++index)
     claimed = claimed + container.plan(index).arena_bytes();
   memory.admit(claimed.ok() ? claimed.value() : kInt64Max, "the model");
-  throw_if_failed(state.reserve(memory, container.plan(0).state_bytes()));
+  throw_if_failed(state.reserve(extras.is_state_lent ? os::heap() : memory, container.plan(0).state_bytes()));
   for (size_t index = 0; index < program.methods().size(); ++index)
     methods.emplace_back(program, index, std::span(state.data(), state.bytes()), environment, memory, mutex);
-  reset();
+  if (!extras.is_state_lent) reset();
 }
 
 void Model::Instance::reset() {

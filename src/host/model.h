@@ -18,13 +18,22 @@ const host::Isa& isa_from_environment();
 /// Gives an environment the heap, the built-in kernels for this CPU, and the pool's threads.
 void lend(runtime::Environment& environment, ThreadPool& pool, const ModelOptions& options);
 
+/// What our own tools change about a model.
+struct Extras {
+  /// One more entry for the operator table.
+  const kernels::Kernel* kernel = nullptr;
+  /// In place of the CPU's.
+  kernels::MicrokernelTable microkernels;
+  /// In place of the model's own.
+  ThreadPool* pool = nullptr;
+  /// Whether each run is lent its state. The model's own is then never touched, and so takes no memory.
+  bool is_state_lent = false;
+};
+
 }  // namespace host
 
 struct Model::Instance {
-  /// `extra` is one more entry for the operator table, or null. `microkernels`, unless empty, replace the
-  /// CPU's.
-  Instance(Program loaded, const ModelOptions& options, const kernels::Kernel* extra = nullptr,
-           kernels::MicrokernelTable microkernels = {});
+  Instance(Program loaded, const ModelOptions& options, const host::Extras& extras = {});
 
   void reset();
 
@@ -39,7 +48,8 @@ struct Model::Instance {
   runtime::Block state;
   host::ModelMutex mutex;
   std::deque<host::LoadedMethod> methods;
-  host::ThreadPool pool;
+  std::unique_ptr<host::ThreadPool> own_pool;
+  host::ThreadPool& pool;
 };
 
 }  // namespace rushlight

@@ -315,15 +315,18 @@ Offset<language::Generation> write_generation(flatbuffers::FlatBufferBuilder& bu
 
 }  // namespace
 
-Bytes convert_language(const Language& language) try {
+Bytes convert_language(const Language& language, bool is_batched) try {
   flatbuffers::FlatBufferBuilder builder;
   simdjson::dom::parser parser;
   const auto tokenizer = TokenizerWriter(builder, parser.parse(language.tokenizer), language.classes).write();
   const auto chat = language.chat ? write_chat(builder, *language.chat) : 0;
   const auto generation = write_generation(builder, language.generation);
   const auto prefix = builder.CreateVector(language.prefix);
+  const auto chat_template =
+      language.chat_template.empty() ? 0 : builder.CreateString(language.chat_template);
   builder.Finish(CreateLanguage(builder, tokenizer, chat, prefix, builder.CreateVector(language.stop_tokens),
-                                language.context, language.chunk, language.has_fixed_chunks, generation));
+                                language.context, language.chunk, language.has_fixed_chunks, generation,
+                                chat_template, is_batched, language.is_recurrent));
   return Bytes::holding(
       std::vector<uint8_t>(builder.GetBufferPointer(), builder.GetBufferPointer() + builder.GetSize()));
 } catch (const simdjson::simdjson_error& error) {

@@ -6,6 +6,6 @@
 namespace rushlight::import {
 
 /// As a `Language` of `format/text.fbs`.
-Bytes convert_language(const Language& language);
+Bytes convert_language(const Language& language, bool is_batched = false);
 
 }  // namespace rushlight::import

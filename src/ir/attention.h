@@ -27,7 +27,8 @@ Values decompose_kv_write(const Node& node);
 inline constexpr Primitive kKvWrite{.name = "kv_write", .decompose = decompose_kv_write};
 inline constexpr steps::Flag kHoldsKeys{"holds_keys"};
 
-/// Has the meaning and the first five inputs of `steps::CachedAttention`. Its caches come from `kv_write`s.
+/// Has the meaning and the inputs of `steps::CachedAttention`, but no scales. Its caches come from
+/// `kv_write`s.
 Values decompose_kv_attention(const Node& node);
 inline constexpr Primitive kKvAttention{.name = "kv_attention", .decompose = decompose_kv_attention};
 

@@ -54,6 +54,7 @@ Values decompose_kv_write(const Node& node) {
 
 Values decompose_kv_attention(const Node& node) {
   using enum steps::CachedAttention::Input;
+  if (node.has(steps::CachedAttention::kCap) || node.optional(kBias)) return {};
   const Value query = transpose(node.inputs[kQuery], 0, 1);
   const Value keys = node.inputs[kKeys];
   const Size group = floor_div(query.size(0), keys.size(0));

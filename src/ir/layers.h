@@ -3,7 +3,7 @@
 // The layers that stay whole, because kernels and accelerators have them.
 
 #include "ir/graph.h"
-#include "steps/layers.h"
+#include "steps/batch.h"
 
 namespace rushlight::ir {
 
@@ -12,6 +12,10 @@ inline constexpr const Primitive& kMatmul = kPrimitive<steps::Matmul>;
 Value matmul(Value a, Value b);
 /// `x @ weight.T + bias`. The bias may be null.
 Value linear(Value x, Value weight, Value bias);
+
+/// Has the inputs and the meaning of `steps::ExpertMatmul`. Its weights are constant, as [experts, columns,
+/// depth]; or those of `steps::ExpertBlockMatmul`, if it has the attributes of that. Only the CPU has it.
+inline constexpr Primitive kExperts{"experts"};
 
 /// How a window moves over the axes after the batch and the channels. Each list has an entry for each of
 /// them.

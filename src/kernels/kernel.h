@@ -71,6 +71,8 @@ struct Generator {
   uint64_t draws = 0;
 };
 
+class Batch;
+
 /// What `run` sees.
 class Call : public Operands {
  public:
@@ -103,6 +105,7 @@ class Call : public Operands {
   /// For the profiler: the `Shapes::extent` of this run, if the step has one.
   uint32_t extent = 0;
   Generator* generator = nullptr;
+  Batch* batch = nullptr;
 
  private:
   Threads* threads_;

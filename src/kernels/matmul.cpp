@@ -1,4 +1,5 @@
 #include "base/dtype.h"
+#include "kernels/batch.h"
 #include "kernels/gemm.h"
 #include "kernels/loop.h"
 
@@ -26,6 +27,8 @@ class Matmul : public steps::Matmul {
                "shapes {} and {} cannot be multiplied", a.shape(), b.shape());
 
     RL_TRY(stages_.bind(binding, kFirstSide, last));
+    modules_.bind(binding);
+    RL_EXPECT(modules_.paths.empty() || out.dtype == DType::kFloat32);
 
     const int64_t columns = out.sizes[last];
     const int64_t panel = binding.get(kPanelWidth);
@@ -63,6 +66,21 @@ class Matmul : public steps::Matmul {
   }
 
   void run(Call& call) const {
+    multiply(call);
+    // The compiler gives a layer that can be adapted no activation and no stages.
+    const Tensor& out = call.output();
+    const int last = out.rank - 1;
+    const float* added = adaptation(call, modules_, out.sizes[last]);
+    if (added == nullptr) return;
+    const Loop rows({&out}, axes_below(last), Loop::Order::kLogical);
+    for (int64_t row = 0; row < rows.count(); ++row) {
+      float* y = out.as<float>() + rows.offsets(row)[0];
+      for (int64_t column = 0; column < out.sizes[last]; ++column) y[column * out.strides[last]] += *added++;
+    }
+  }
+
+ private:
+  void multiply(const Call& call) const {
     if (!uses_gemm_) {
       with_compute_type(call.output().dtype, [&]<class T>(T) { run_generic<T>(call); });
       return stages_.apply(call);
@@ -80,7 +98,6 @@ class Matmul : public steps::Matmul {
     });
   }
 
- private:
   template <class T>
   void run_generic(const Call& call) const {
     const Tensor& a = call.input(kX);
@@ -134,10 +151,51 @@ class Matmul : public steps::Matmul {
   Gemm gemm_;
   Activation activation_;
   LayerStages stages_;
+  Modules modules_;
+};
+
+class ExpertMatmul : public steps::ExpertMatmul {
+ public:
+  Status bind(Binding& binding) {
+    const Tensor& x = binding.input(kX);
+    const Tensor& weights = binding.input(kWeight);
+    const Tensor& out = binding.output();
+    RL_EXPECT(x.rank == 2 && out.rank == 2 && x.sizes[0] == out.sizes[0] && x.sizes[1] > 0 &&
+              out.sizes[1] > 0);
+    RL_EXPECT(x.dtype == DType::kFloat32 && out.dtype == x.dtype && has_unit_stride(x, 1) &&
+              out.is_contiguous());
+    RL_EXPECT(is_optional_vector(&binding.input(kExpert), x.sizes[0], DType::kInt64));
+    RL_EXPECT(weights.rank == 4 && weights.is_contiguous());
+    binding.microkernels = binding.microkernels.or_portable();
+    const int64_t panel = binding.get(steps::Layer::kPanelWidth);
+    FloatWeights format;
+    RL_TRY(format.bind(binding, panel, 1, x.sizes[1]));
+    RL_EXPECT(panel > 0 && weights.sizes[1] == ceil_div(out.sizes[1], panel));
+    RL_EXPECT(format.is_narrow() || (weights.sizes[2] == x.sizes[1] && weights.sizes[3] == panel));
+    const WeightLayout layout =
+        format.is_narrow() ? format.layout() : WeightLayout{panel, x.sizes[1] * panel, 1, 0, panel};
+    return gemm_.bind(binding, {std::max<int64_t>(x.sizes[0], 1), 1, out.sizes[1], 1, x.sizes[1], 0, 0},
+                      layout, format);
+  }
+
+  void run(Call& call) const {
+    const Tensor& x = call.input(kX);
+    const Tensor& weights = call.input(kWeight);
+    if (!check_experts(call)) return;
+    gemm_.run(call, LayerStages{}, false, [&](const GemmTask& task) {
+      task.table.slots[0] = x.as<float>() + task.batch * x.strides[0];
+      return GemmOperands{StridedSpan(weights, 1).at(expert_of(call, task.batch) * weights.strides[0]).data,
+                          nullptr, nullptr, call.output().as<float>() + task.batch * call.output().sizes[1]};
+    });
+  }
+
+ private:
+  Gemm gemm_;
 };
 
 }  // namespace
 
 extern const Kernel kMatmul = define<Matmul>();
+extern const Kernel kExpertMatmul = define<ExpertMatmul>();
 
 }  // namespace rushlight::kernels

@@ -216,16 +216,16 @@ struct OpenBlock {
   uint8_t quads[kBlockQuads][kPlaneBytes];
 };
 
-/// Some blocks of one panel, times one row or some tiles of rows. The sums are [row][kBlockPanel].
+/// Some blocks of one panel, times some tiles of rows. The sums are [row][kBlockPanel].
 struct BlockProduct {
   const uint8_t* weights;
   const int8_t* levels;
   int64_t blocks;
   const InputBlock* inputs;  ///< As [tile][block][row].
   float* sums;
-  // These are only for tiles.
   int64_t tiles;
   int64_t tile_stride;
+  // These are not for a GEMV, whose tiles have one row.
   bool adds;
   OpenBlock* opened;  ///< Room for the weights.
 };

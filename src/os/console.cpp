@@ -24,6 +24,11 @@ void reserve_standard_output() {
   dup2(STDERR_FILENO, STDOUT_FILENO);
 }
 
+void release_standard_output() {
+  dup2(output, STDOUT_FILENO);
+  output = STDOUT_FILENO;
+}
+
 void print(std::string_view text) {
   if (write_all(output, text)) return;
   const int code = errno;

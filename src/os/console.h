@@ -13,6 +13,7 @@ bool is_terminal(Stream stream);
 
 /// From now on only `print` reaches the standard output. What libraries print goes to the standard error.
 void reserve_standard_output();
+void release_standard_output();
 
 /// Writes to the standard output without a buffer, or throws.
 void print(std::string_view text);

@@ -43,7 +43,8 @@ LimitedMemory::LimitedMemory(int64_t limit) : limit_(limit) {
 }
 
 std::byte* LimitedMemory::allocate(size_t bytes) {
-  std::byte* data = bytes <= static_cast<uint64_t>(limit_ - used_) ? heap().allocate(bytes) : nullptr;
+  std::byte* data =
+      bytes <= static_cast<uint64_t>(std::max<int64_t>(limit_ - used_, 0)) ? heap().allocate(bytes) : nullptr;
   if (data != nullptr) used_ += static_cast<int64_t>(bytes);
   return data;
 }

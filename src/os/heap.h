@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "runtime/memory.h"
 #include "rushlight/bytes.h"
 
@@ -8,19 +10,20 @@ namespace rushlight::os {
 /// The process's heap. Pages of a large block cost nothing until they are touched.
 runtime::Memory& heap();
 
-/// The heap, up to so many bytes at a time. It is for one thread at a time.
+/// The heap, up to so many bytes at a time. Threads that allocate at once may pass the limit together.
 class LimitedMemory final : public runtime::Memory {
  public:
   explicit LimitedMemory(int64_t limit);
 
   std::byte* allocate(size_t bytes) override;
   void release(std::byte* data, size_t bytes) override;
+  int64_t limit() const { return limit_; }
   /// Throws if so much could never fit.
   void admit(int64_t bytes, std::string_view what) const;
 
  private:
   int64_t limit_;
-  int64_t used_ = 0;
+  std::atomic<int64_t> used_ = 0;
 };
 
 /// Aligned memory that is filled in, and then shared as `Bytes`.

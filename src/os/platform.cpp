@@ -149,6 +149,13 @@ int64_t file_clock() {
   return nanoseconds(now);
 }
 
+std::tm local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  localtime_r(&now, &parts);
+  return parts;
+}
+
 void prefer_huge_pages(void* data, size_t bytes) { madvise(data, bytes, MADV_HUGEPAGE); }
 
 fs::path program_path() {

@@ -2,6 +2,7 @@
 
 // Facts about the machine and this process. It is written for Linux, and the rest of this layer for POSIX.
 
+#include <ctime>
 #include <filesystem>
 #include <optional>
 
@@ -31,6 +32,8 @@ int64_t machine_memory();
 
 /// In nanoseconds, the time that a file gets if it changes now. It moves in ticks of some milliseconds.
 int64_t file_clock();
+
+std::tm local_time();
 
 void prefer_huge_pages(void* data, size_t bytes);
 

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/text.h"
+#include "os/console.h"
 #include "os/descriptor.h"
 #include "os/files.h"
 #include "os/platform.h"
@@ -25,7 +26,22 @@ std::string advice_for(const Tool& tool) {
                                      : fmt::format("; on Debian, run: apt install {}", tool.debian_package);
 }
 
+/// As `exec` takes them. They point into the arguments.
+std::vector<char*> words_of(std::string& program, std::vector<std::string>& arguments) {
+  std::vector<char*> words{program.data()};
+  for (std::string& argument : arguments) words.push_back(argument.data());
+  words.push_back(nullptr);
+  return words;
+}
+
 }  // namespace
+
+void become(const Tool& tool, std::vector<std::string> arguments) {
+  std::string program = tool.find().string();
+  os::release_standard_output();
+  execv(program.c_str(), words_of(program, arguments).data());
+  os::fail_to("start", program, errno);
+}
 
 fs::path Tool::find() const {
   const std::string folders = search_path();
@@ -63,9 +79,7 @@ Workspace::~Workspace() {
 Workspace::Outcome Workspace::run(const Tool& tool, std::vector<std::string> arguments,
                                   const Streams& streams) const {
   std::string program = tool.find().string();
-  std::vector<char*> words{program.data()};
-  for (std::string& argument : arguments) words.push_back(argument.data());
-  words.push_back(nullptr);
+  const std::vector<char*> words = words_of(program, arguments);
 
   const fs::path log = path_ / "log";
   posix_spawn_file_actions_t actions;

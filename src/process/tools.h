@@ -21,6 +21,9 @@ struct Tool {
   std::filesystem::path find_in_package(const std::filesystem::path& file) const;
 };
 
+/// Replaces this process by the tool. No shell sees the arguments.
+[[noreturn]] void become(const Tool& tool, std::vector<std::string> arguments);
+
 /// The files of a tool's standard input and output. Without the second, it goes with the errors.
 struct Streams {
   std::filesystem::path in = "/dev/null";

@@ -39,6 +39,7 @@ struct Environment {
   /// How many times one run may go round its loops, all counted together.
   int64_t loop_budget = 0;
   mutable kernels::Generator generator;
+  kernels::Batch* batch = nullptr;  ///< For a language model.
   /// Setting it, from any thread, stops a run before its next step.
   std::atomic<bool> cancelled = false;
 
@@ -70,6 +71,9 @@ class Executor {
   /// `plan` has passed `open_plan`. Binds every step whose sizes are fixed, and reserves their memory.
   Status load(const plan::Plan& plan, std::span<const std::byte> weights, std::span<std::byte> state,
               const Environment& environment);
+
+  /// Later runs have this state, which is as long as the one that `load` got.
+  void set_state(std::byte* state) { state_.borrow(state, state_.bytes()); }
 
   /// Copies in the parts of the state that do not start as zeros.
   void write_initial_state();

@@ -69,6 +69,7 @@ Status Executor::run_kernel(uint32_t index) {
   StepHook* hook = environment_->hook;
   kernels::Call call(step.operands, environment_->threads, scratch_.data());
   call.generator = &environment_->generator;
+  call.batch = environment_->batch;
   if (hook != nullptr) hook->before(*this, index);
   step.kernel->run(step.state, call);
   if (!call.status().ok()) return call.status();

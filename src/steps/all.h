@@ -1,6 +1,7 @@
 #pragma once
 
 #include "steps/attention.h"
+#include "steps/batch.h"
 #include "steps/elementwise.h"
 #include "steps/indexing.h"
 #include "steps/integer.h"
@@ -12,6 +13,7 @@
 #define RL_STEPS(X)       \
   RL_ELEMENTWISE_STEPS(X) \
   RL_INDEXING_STEPS(X)    \
+  RL_BATCH_STEPS(X)       \
   RL_LAYER_STEPS(X) RL_ATTENTION_STEPS(X) RL_INTEGER_STEPS(X) RL_SEQUENCE_STEPS(X) RL_MATRIX_STEPS(X)
 
 namespace rushlight::steps {

@@ -49,9 +49,13 @@ struct Rope {
 /// A cache is [heads, pages, width, panel], and position p is at [:, p / panel, :, p % panel]. It holds
 /// float32, float16, or bytes that are whole numbers plus `kCacheZeroPoint`. Keys have panels of `kPanel`,
 /// and values of 1.
+///
+/// In a `kernels::Batch`, each row has its own conversation's cache instead, which may be longer.
 struct CacheWrite {
   enum Input : uint8_t { kCache, kX, kIndex };
   static constexpr Integer kLength{"length"};
+  /// If not 0, a token sees only so many positions, its own included.
+  static constexpr Integer kWindow{"window"};
   static Cost cost(const Shapes& shapes) {
     return {.reads = {0, 1, 1}, .writes = count(shapes[kX]) / std::max(count(shapes.result), 1.0)};
   }
@@ -68,15 +72,20 @@ struct CacheWrite {
 ///
 /// Its extent is the number of pairs of a query and a position that it sees.
 struct CachedAttention {
-  enum Input : uint8_t { kQuery, kKeys, kValues, kBegin, kEnd, kKeyScales, kValueScales };
+  enum Input : uint8_t { kQuery, kKeys, kValues, kBegin, kEnd, kKeyScales, kValueScales, kBias };
   static constexpr Real kScale{"scale", 1};
+  static constexpr Real kCap{"cap"};  ///< If not 0, each score becomes cap * tanh(score).
+  /// The bias is [heads, length], and is added to the scores last. With this it is [heads, 1], and is one
+  /// more score, whose value is zero.
+  static constexpr Flag kBiasIsSink{"bias_is_sink"};
+  static constexpr Integer kContext{"context"};  ///< If not 0, the length of the caches of a batch.
   static Cost cost(const Shapes& shapes) {
     const auto pairs = static_cast<double>(shapes.extent);
     const double queries = length(shapes[kQuery], 0);
     // Each query is taken to see one position more than the one before.
     const double seen = std::min((pairs / queries + (queries - 1) / 2) / length(shapes[kValues], 1), 1.0);
     return {.multiply_adds = pairs * (count(shapes[kQuery], 1) + count(shapes.result, 1)),
-            .reads = {1, seen, seen, 1, 1, seen, seen}};
+            .reads = {1, seen, seen, 1, 1, seen, seen, 1}};
   }
   static constexpr Definition kStep{.name = "cached_attention",
                                     .inputs = {{"query", Need::kRows},
@@ -85,7 +94,8 @@ struct CachedAttention {
                                                {"begin"},
                                                {"end"},
                                                {"key_scales", Need::kRows, kOptional},
-                                               {"value_scales", Need::kRows, kOptional}},
+                                               {"value_scales", Need::kRows, kOptional},
+                                               {"bias", Need::kRowMajor, kOptional}},
                                     .order = Order::kRowMajor,
                                     .cost = cost};
 };

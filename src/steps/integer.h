@@ -144,7 +144,9 @@ struct InBlocks {
 
 /// out = activation(x @ weight + bias + residual) * (x @ multiplier). Each block of `x` is first rounded to
 /// 255 even levels, from minus its largest magnitude to plus.
-struct BlockMatmul : Layer, InBlocks {
+///
+/// To an adapter, the multiplier's columns come after those of the weight.
+struct BlockMatmul : Layer, InBlocks, Adaptable {
   static constexpr uint8_t kMultiplier = kResidual + 1;
   static Cost cost(const Shapes& shapes) {
     return {Matmul::cost(shapes).multiply_adds * (shapes[kMultiplier].rank > 0 ? 2 : 1), true};

@@ -16,6 +16,14 @@ struct Layer : WithParameters {
   static constexpr Integer kPanelWidth{"panel"};
 };
 
+/// Says which of the model's linear layers a product computes, so that a LoRA adapter can add to it before
+/// the epilogue.
+struct Adaptable {
+  static constexpr Text kModules{"modules"};  ///< Their paths, a line for each.
+  /// For each, three numbers: the first of its columns that is here, where that is, and how many are.
+  static constexpr Integers kModuleColumns{"module_columns"};
+};
+
 /// For the products of float32 steps.
 struct WithArithmetic {
   /// With "bfloat16", a CPU may round both factors to that. With "float16" it may round those, and sums of
@@ -43,7 +51,7 @@ struct StagedLayer : Layer, WithStages, WithArithmetic, WithScaledWeights {
 /// `weight` is [..., K, N] with the same leading sizes, or [K, N] for all of them. Packed, it is
 /// [ceil(N / panel), K, panel], and column n is in panel n / panel. Narrower weights have the lines of
 /// `packing.h` in the place of the last two axes, here and in the other float layers.
-struct Matmul : StagedLayer {
+struct Matmul : StagedLayer, Adaptable {
   static constexpr uint8_t kFirstSide = kResidual + 1;
   static Cost cost(const Shapes& shapes) { return {count(shapes.result) * length(shapes[kX], -1)}; }
   static constexpr Definition kStep{.name = "matmul",

@@ -28,6 +28,9 @@ inline constexpr int64_t kSafePairSum = 128;
 /// A KV cache of bytes holds whole numbers plus this.
 inline constexpr int32_t kCacheZeroPoint = 128;
 
+/// A conversation takes memory for its KV cache in pages of so many positions.
+inline constexpr int64_t kPagePositions = 256;
+
 // Weights in blocks are bytes as [panel][block][scales, then planes]. A panel has `kBlockPanel` columns, and
 // a block `kBlockDepth` weights of each. A column's weight is its scale, a bfloat16, times the level of its
 // code. A plane has four bytes for each column, and a quad is four neighbouring codes of a column:

@@ -12,12 +12,14 @@ struct rushlight_language_model {
 };
 
 struct rushlight_chat {
+  LanguageModel model;
   Chat chat;
 };
 
 struct rushlight_reply {
   Reply reply;
   std::optional<std::string> piece;
+  std::string json;
 };
 
 namespace {
@@ -28,31 +30,53 @@ T* given(T* pointer, std::string_view name) {
   return pointer;
 }
 
-/// `make` returns what the new handle holds.
 template <class Handle, class Make>
 rushlight_status create(Handle** handle, rushlight_error* error, Make make) {
   return guarded(error, [&] {
     *given(handle, "place for the result") = nullptr;
-    *handle = new Handle{make()};
+    *handle = new Handle(make());
   });
 }
 
 template <class Open>
 rushlight_status load(const rushlight_options* wanted, rushlight_language_model** model,
-                      rushlight_error* error, Open open) {
+                      rushlight_error* error, Open open, const char* draft = nullptr) {
   return create(model, error, [&] {
     const host::LoadOptions options(wanted);
-    return LanguageModel(open(options.data), options.model);
+    return rushlight_language_model{
+        LanguageModel(open(options.data), options.model,
+                      draft != nullptr ? std::optional(Program(draft, options.data)) : std::nullopt)};
   });
 }
 
-Sampling from_c(const rushlight_sampling* wanted) {
+Sampling from_c(const rushlight_sampling* wanted, const LanguageModel& model) {
   if (wanted == nullptr) return {};
   host::check_reserved(wanted->reserved);
-  const auto set = [](auto value) { return value != 0 ? std::optional(value) : std::nullopt; };
-  return {set(wanted->temperature),        set(wanted->top_k), set(wanted->top_p),
-          set(wanted->repetition_penalty), set(wanted->seed),  set(wanted->max_tokens)};
+  Sampling sampling = wanted->json != nullptr ? model.read_settings(wanted->json) : Sampling();
+  const auto set = [](auto& field, auto value) {
+    if (value != 0) field = value;
+  };
+  set(sampling.temperature, wanted->temperature);
+  set(sampling.top_k, wanted->top_k);
+  set(sampling.top_p, wanted->top_p);
+  set(sampling.repetition_penalty, wanted->repetition_penalty);
+  set(sampling.seed, wanted->seed);
+  set(sampling.max_tokens, wanted->max_tokens);
+  return sampling;
 }
+
+/// `make` takes the settings.
+template <class Handle, class Make>
+rushlight_status start(Handle* handle, const rushlight_sampling* sampling, rushlight_reply** reply,
+                       rushlight_error* error, Make make) {
+  return create(reply, error, [&] {
+    const LanguageModel& model =
+        given(handle, std::is_same_v<Handle, rushlight_chat> ? "chat" : "model")->model;
+    return rushlight_reply{make(from_c(sampling, model))};
+  });
+}
+
+Messages messages_of(const char* json) { return Messages::from_json(given(json, "list of messages")); }
 
 }  // namespace
 
@@ -69,27 +93,65 @@ rushlight_status rushlight_language_load_descriptor(int descriptor, int64_t offs
               [&](const auto& data) { return Program::from_descriptor(descriptor, offset, size, data); });
 }
 
+rushlight_status rushlight_language_load_with_draft(const char* path, const char* draft,
+                                                    const rushlight_options* options,
+                                                    rushlight_language_model** model,
+                                                    rushlight_error* error) {
+  return load(
+      options, model, error, [&](const auto& data) { return Program(given(path, "path"), data); }, draft);
+}
+
 rushlight_status rushlight_generate(const rushlight_language_model* model, const char* prompt,
                                     const rushlight_sampling* sampling, rushlight_reply** reply,
                                     rushlight_error* error) {
-  return create(reply, error, [&] {
-    return given(model, "model")->model.generate(given(prompt, "prompt"), from_c(sampling));
+  return start(model, sampling, reply, error, [&](const Sampling& settings) {
+    return model->model.generate(given(prompt, "prompt"), settings);
+  });
+}
+
+rushlight_status rushlight_generate_messages(const rushlight_language_model* model, const char* messages,
+                                             const rushlight_sampling* sampling, rushlight_reply** reply,
+                                             rushlight_error* error) {
+  return start(model, sampling, reply, error, [&](const Sampling& settings) {
+    return model->model.generate(messages_of(messages), settings);
+  });
+}
+
+rushlight_status rushlight_complete(const rushlight_language_model* model, const char* text,
+                                    const rushlight_sampling* sampling, rushlight_reply** reply,
+                                    rushlight_error* error) {
+  return start(model, sampling, reply, error, [&](const Sampling& settings) {
+    return model->model.complete(given(text, "text"), settings);
   });
 }
 
 rushlight_status rushlight_chat_start(const rushlight_language_model* model, const char* system,
                                       int drop_oldest, rushlight_chat** chat, rushlight_error* error) {
   return create(chat, error, [&] {
-    return Chat(given(model, "model")->model,
-                {system != nullptr ? std::optional<std::string>(system) : std::nullopt, drop_oldest != 0});
+    const ChatOptions options{system != nullptr ? std::optional<std::string>(system) : std::nullopt,
+                              drop_oldest != 0};
+    return rushlight_chat{given(model, "model")->model, Chat(model->model, options)};
   });
 }
 
 rushlight_status rushlight_chat_send(rushlight_chat* chat, const char* message,
                                      const rushlight_sampling* sampling, rushlight_reply** reply,
                                      rushlight_error* error) {
-  return create(reply, error,
-                [&] { return given(chat, "chat")->chat.send(given(message, "message"), from_c(sampling)); });
+  return start(chat, sampling, reply, error, [&](const Sampling& settings) {
+    return chat->chat.send(given(message, "message"), settings);
+  });
+}
+
+rushlight_status rushlight_chat_send_messages(rushlight_chat* chat, const char* messages,
+                                              const rushlight_sampling* sampling, rushlight_reply** reply,
+                                              rushlight_error* error) {
+  return start(chat, sampling, reply, error,
+               [&](const Sampling& settings) { return chat->chat.send(messages_of(messages), settings); });
+}
+
+rushlight_status rushlight_chat_save_with_cache(const rushlight_chat* chat, const char* path,
+                                                rushlight_error* error) {
+  return guarded(error, [&] { given(chat, "chat")->chat.save(given(path, "path"), true); });
 }
 
 rushlight_status rushlight_chat_save(const rushlight_chat* chat, const char* path, rushlight_error* error) {
@@ -107,6 +169,14 @@ rushlight_status rushlight_reply_next(rushlight_reply* reply, const char** text,
     const std::optional<std::string>& piece = reply->piece = given(reply, "reply")->reply.next();
     if (piece) *text = piece->c_str();
     if (size != nullptr) *size = piece ? piece->size() : 0;
+  });
+}
+
+rushlight_status rushlight_reply_json(rushlight_reply* reply, const char** json, rushlight_error* error) {
+  return guarded(error, [&] {
+    *given(json, "place for the JSON") = nullptr;
+    reply->json = given(reply, "reply")->reply.json();
+    *json = reply->json.c_str();
   });
 }
 

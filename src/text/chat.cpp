@@ -1,134 +1,144 @@
-// A chat is only text and tokens. The engine finds out how much of it the KV cache holds.
-
 #include "base/throw.h"
-#include "format/identify.h"
-#include "os/files.h"
-#include "os/heap.h"
-#include "text/reply.h"
+#include "text/conversation.h"
 
 namespace rushlight {
 namespace text {
-
-struct Conversation {
-  struct Turn {
-    std::string message;
-    std::shared_ptr<Generated> reply;
-  };
-
-  const language::ChatFormat& format() const { return *engine->language().chat(); }
-  int64_t context() const { return engine->language().context(); }
-
-  void check_system(const std::optional<std::string>& prompt) const {
-    if (!prompt) return;
-    if (format().before_system() == nullptr)
-      unsupported("this model's chat format has no system prompt; put it in the first message");
-    expect_utf8(*prompt, "the system prompt");
-  }
-
-  void add_turn(const Turn& turn, bool is_first, Tokens& tokens) const {
-    const auto trimmed = [&](std::string_view text) {
-      return format().trims() ? trim_front(trim_back(text)) : text;
-    };
-    MarkedText text;
-    if (is_first && options.system) {
-      text.add(view_of(format().before_system()), true).add(trimmed(*options.system), false);
-      text.add(view_of(format().after_system()), true);
-    } else {
-      text.add(view_of(is_first ? format().opening() : format().after_reply()), true);
-    }
-    engine->tokenizer().encode(
-        text.add(trimmed(turn.message), false).add(view_of(format().after_message()), true), is_first,
-        tokens);
-    tokens.insert(tokens.end(), turn.reply->tokens.begin(), turn.reply->tokens.end());
-  }
-
-  Tokens tokens_from(size_t first) const {
-    Tokens tokens;
-    for (size_t i = first; i < turns.size(); ++i) add_turn(turns[i], i == first, tokens);
-    return tokens;
-  }
-
-  /// What the model is to see, which leaves room for another token.
-  Tokens fit() {
-    Tokens tokens = tokens_from(dropped);
-    if (std::ssize(tokens) < context()) return tokens;
-    const Tokens alone = tokens_from(turns.size() - 1);
-    if (turns.back().reply->tokens.empty()) engine->check_prompt(alone, 1);
-    if (!options.drop_oldest || std::ssize(alone) >= context())
-      fail(ErrorKind::kInput, "the context of {} tokens is full; {}, or compile with a larger context",
-           context(),
-           std::ssize(alone) >= context() ? "ask for fewer with max_tokens"
-                                          : "let the chat drop its oldest turns, start another");
-    // Dropping a turn invalidates the KV cache, so free a quarter of the context at once.
-    while (dropped + 1 < turns.size() && std::ssize(tokens) > context() - 1 - context() / 4)
-      tokens = tokens_from(++dropped);
-    return tokens;
-  }
-
-  void cancel_reply() const {
-    if (!turns.empty()) turns.back().reply->is_cancelled = true;
-  }
-
-  std::shared_ptr<Engine> engine;
-  ChatOptions options;
-  std::vector<Turn> turns;
-  size_t dropped = 0;
-  /// The file that it was last restored from or saved to, and what that held.
-  std::filesystem::path file;
-  std::string filed;
-};
-
-}  // namespace text
 namespace {
 
-constexpr const char* kChatIdentifier = "RLch";
-
-std::filesystem::path resolved(const std::filesystem::path& path) {
-  std::error_code reported_when_opened;
-  return weakly_canonical(absolute(path, reported_when_opened), reported_when_opened);
+/// Whether the tokens give the text. They do not if another model made them, or if a part was taken out.
+bool is_spelled(const Generated& reply, const Tokenizer& tokenizer) {
+  std::string bytes;
+  for (size_t i = 0; i < reply.tokens.size(); ++i) {
+    const int32_t token = reply.tokens[i];
+    if (token < 0 || token >= tokenizer.size()) return false;
+    if (!tokenizer.is_special(token)) bytes += tokenizer.bytes_of(token, i == 0);
+  }
+  return take_characters(bytes, true) == reply.text && reply.tool_calls.empty() && reply.reasoning.empty();
 }
 
-/// Its own tokens if they spell its text here too, as they do with the model that made them.
-text::Tokens tokens_of(const language::Turn& turn, const text::Tokenizer& tokenizer) {
-  text::Tokens tokens(turn.tokens()->begin(), turn.tokens()->end());
-  std::string bytes;
-  for (size_t i = 0; i < tokens.size(); ++i) {
-    const bool is_known = tokens[i] >= 0 && tokens[i] < tokenizer.size();
-    bytes += !is_known                         ? "\xff"
-             : tokenizer.is_special(tokens[i]) ? ""
-                                               : tokenizer.bytes_of(tokens[i], i == 0);
-    if (!is_known) tokens.clear();
+MarkedText render_from(const Conversation& chat, size_t first, const Sampling& sampling) {
+  List messages;
+  if (chat.options.system) messages.emplace_back(Dict{{"role", "system"}, {"content", *chat.options.system}});
+  for (const Conversation::Turn& turn : std::span(chat.turns).subspan(first)) {
+    const List sent = turn.is_json ? read_messages(Messages::from_json(turn.message))
+                                   : List{Dict{{"role", "user"}, {"content", turn.message}}};
+    messages.insert(messages.end(), sent.begin(), sent.end());
+    const Generated& reply = *turn.reply;
+    if (&turn != &chat.turns.back())
+      messages.push_back(
+          assistant_message(MarkedText(reply.text, Mark::kReply), reply.reasoning, reply.tool_calls));
   }
-  if (!tokens.empty() && text::take_characters(bytes, true) == text::view_of(turn.reply())) return tokens;
-  tokens.clear();
-  tokenizer.encode(text::MarkedText().add(text::view_of(turn.reply()), false), false, tokens);
+  return chat.loaded->chat_template().render(messages, sampling);
+}
+
+/// A reply that the template leaves whole keeps the tokens that it was made of, which the cache holds.
+Tokens encode_from(const Conversation& chat, size_t first, const MarkedText& prompt) {
+  const Tokenizer& tokenizer = chat.loaded->tokenizer;
+  constexpr auto kReply = static_cast<char>(Mark::kReply);
+  Tokens tokens;
+  size_t done = 0;
+  auto next = chat.turns.begin() + static_cast<ptrdiff_t>(first);
+  for (size_t begin = 0, end = 0; (begin = prompt.marks.find(kReply, end)) != std::string::npos;) {
+    end = std::min(prompt.marks.find_first_not_of(kReply, begin), prompt.size());
+    const std::string_view said = std::string_view(prompt.text).substr(begin, end - begin);
+    const auto turn = std::find_if(next, chat.turns.end(),
+                                   [&](const Conversation::Turn& each) { return each.reply->text == said; });
+    if (turn == chat.turns.end() || !is_spelled(*turn->reply, tokenizer)) continue;
+    tokenizer.encode(prompt.part(done, begin), done == 0, tokens);
+    tokens.insert(tokens.end(), turn->reply->tokens.begin(), turn->reply->tokens.end());
+    done = end;
+    next = turn + 1;
+  }
+  tokenizer.encode(prompt.part(done), done == 0, tokens);
+  const Tokens& so_far = chat.turns.back().reply->tokens;
+  tokens.insert(tokens.end(), so_far.begin(), so_far.end());
   return tokens;
 }
 
-}  // namespace
-
-Chat::Chat(const LanguageModel& model, const ChatOptions& options)
-    : conversation_(std::make_shared<text::Conversation>(text::Conversation{model.engine_, options})) {
-  if (!model.has_chat_format())
-    unsupported("this model has no chat format, so it can only continue a prompt");
-  conversation_->check_system(options.system);
+/// What the model is to see, which leaves room for another token. `tokens` are those of all that it has not
+/// dropped.
+Tokens fit(Conversation& chat, Tokens tokens, const Sampling& sampling) {
+  const int64_t context = chat.loaded->language.context();
+  if (std::ssize(tokens) < context) return tokens;
+  const auto tokens_from = [&](size_t first) {
+    return encode_from(chat, first, render_from(chat, first, sampling));
+  };
+  // The results of tools make no sense without the turn that called them.
+  const auto can_start = [&](size_t turn) {
+    return turn == 0 || chat.turns[turn - 1].reply->tool_calls.empty();
+  };
+  size_t last = chat.turns.size() - 1;
+  while (last > chat.dropped && !can_start(last)) --last;
+  const Tokens least = tokens_from(last);
+  if (chat.turns.back().reply->tokens.empty()) chat.loaded->check_prompt(least, 1);
+  if (!chat.options.drop_oldest || std::ssize(least) >= context)
+    fail(ErrorKind::kInput, "the context of {} tokens is full; {}, or compile with a larger context", context,
+         std::ssize(least) >= context ? "ask for fewer with max_tokens"
+                                      : "let the chat drop its oldest turns, start another");
+  // Dropping a turn invalidates the KV cache, so free a quarter of the context at once.
+  while (chat.dropped < last && std::ssize(tokens) > context - 1 - context / 4) {
+    if (can_start(++chat.dropped)) tokens = tokens_from(chat.dropped);
+  }
+  return tokens;
 }
 
-Reply Chat::send(std::string_view message, const Sampling& sampling) {
-  text::expect_utf8(message, "the message");
-  text::Conversation& chat = *conversation_;
-  auto state = std::make_shared<Reply::State>(chat.engine, sampling);
-  chat.turns.push_back({std::string(message), state->generated});
+Reply take_turn(const std::shared_ptr<Conversation>& conversation, std::string message, bool is_json,
+                const Sampling& sampling) {
+  Conversation& chat = *conversation;
+  std::shared_ptr<Reply::State> state;
+  Tokens tokens;
+  chat.turns.push_back({std::move(message), is_json, std::make_shared<Generated>()});
   try {
-    state->sequence = chat.fit();
+    const MarkedText prompt = render_from(chat, chat.dropped, sampling);
+    state = std::make_shared<Reply::State>(chat.loaded, sampling,
+                                           chat.loaded->chat_template().expectation(prompt));
+    tokens = fit(chat, encode_from(chat, chat.dropped, prompt), sampling);
+    chat.loaded->check_prompt(tokens, 1);
+    if (chat.job) chat.job->is_cancelled = true;
+    chat.latest_cache();
   } catch (...) {
     chat.turns.pop_back();
     throw;
   }
-  if (chat.turns.size() > 1) chat.turns.end()[-2].reply->is_cancelled = true;
-  state->starts_text = true;
-  state->make_room = [conversation = conversation_] { return conversation->fit(); };
+  chat.job = state->job;
+  state->generated = chat.turns.back().reply;
+  state->make_room = [conversation, sampling] {
+    Conversation& full = *conversation;
+    return fit(full, encode_from(full, full.dropped, render_from(full, full.dropped, sampling)), sampling);
+  };
+  state->start(std::move(tokens));
   return Reply(std::move(state));
+}
+
+}  // namespace
+
+void Conversation::check_system() const {
+  if (!options.system) return;
+  loaded->chat_template().expect_system_prompt();
+  expect_utf8(*options.system, "the system prompt");
+}
+
+const std::shared_ptr<const Cache>& Conversation::latest_cache() {
+  if (auto newer = job ? loaded->engine.cache_of(*job) : nullptr; newer && newer->size() > 0)
+    cache = std::move(newer);
+  return cache;
+}
+
+}  // namespace text
+
+Chat::Chat(const LanguageModel& model, const ChatOptions& options)
+    : conversation_(std::make_shared<text::Conversation>(text::Conversation{model.loaded_, options})) {
+  model.loaded_->chat_template();
+  conversation_->check_system();
+}
+
+Reply Chat::send(std::string_view message, const Sampling& sampling) {
+  text::expect_utf8(message, "the message");
+  return text::take_turn(conversation_, std::string(message), false, sampling);
+}
+
+Reply Chat::send(const Messages& messages, const Sampling& sampling) {
+  return text::take_turn(conversation_, messages.json(), true, sampling);
 }
 
 const std::optional<std::string>& Chat::system() const { return conversation_->options.system; }
@@ -139,60 +149,6 @@ std::vector<Chat::Turn> Chat::turns() const {
   for (const text::Conversation::Turn& turn : conversation_->turns)
     turns.push_back({turn.message, turn.reply->text});
   return turns;
-}
-
-void Chat::save(const std::filesystem::path& path) const {
-  flatbuffers::FlatBufferBuilder builder;
-  std::vector<flatbuffers::Offset<language::Turn>> turns;
-  for (const text::Conversation::Turn& turn : conversation_->turns) {
-    const auto message = builder.CreateString(turn.message);
-    const auto reply = builder.CreateString(turn.reply->text);
-    turns.push_back(language::CreateTurn(builder, message, reply, builder.CreateVector(turn.reply->tokens)));
-  }
-  const auto prompt = system() ? builder.CreateString(*system()) : 0;
-  builder.Finish(CreateSavedChat(builder, prompt, builder.CreateVector(turns), conversation_->dropped),
-                 kChatIdentifier);
-  const std::string_view content(reinterpret_cast<const char*>(builder.GetBufferPointer()),
-                                 builder.GetSize());
-  text::Conversation& chat = *conversation_;
-  os::while_locked(path, [&] {
-    std::error_code absent;
-    const Bytes old = is_regular_file(path, absent) ? os::map_file(path) : Bytes{};
-    if (format::identify(old.text()).kind == format::FileKind::kPte)
-      fail(ErrorKind::kInput, "{} is a model; name another file for the chat", path.string());
-    if (resolved(path) == chat.file && old.size() > 0 && old.text() != chat.filed)
-      fail(ErrorKind::kFailure,
-           "{} has changed since this chat last restored or saved it, and saving would lose that; restore it "
-           "first, or name another file",
-           path.string());
-    os::write_file(path, content);
-  });
-  chat.file = resolved(path);
-  chat.filed = content;
-}
-
-void Chat::restore(const std::filesystem::path& path) {
-  const Bytes file = os::aligned(os::map_file(path));
-  if (file.size() >= FLATBUFFERS_MAX_BUFFER_SIZE ||
-      !flatbuffers::Verifier(reinterpret_cast<const uint8_t*>(file.data()), file.size())
-           .VerifyBuffer<language::SavedChat>(kChatIdentifier))
-    malformed("{} is not a saved chat, or it is damaged", path.string());
-  const language::SavedChat& saved = *flatbuffers::GetRoot<language::SavedChat>(file.data());
-  text::Conversation chat{conversation_->engine, {std::nullopt, conversation_->options.drop_oldest}};
-  if (saved.system() != nullptr) chat.options.system = saved.system()->str();
-  chat.check_system(chat.options.system);
-  for (const language::Turn* turn : *saved.turns()) {
-    for (const auto* part : {turn->message(), turn->reply()})
-      text::expect_utf8(text::view_of(part), "a turn of the saved chat");
-    chat.turns.push_back({turn->message()->str(), std::make_shared<text::Generated>()});
-    chat.turns.back().reply->text = turn->reply()->str();
-    chat.turns.back().reply->tokens = tokens_of(*turn, chat.engine->tokenizer());
-  }
-  chat.dropped = std::min<size_t>(saved.dropped(), chat.turns.size());
-  chat.file = resolved(path);
-  chat.filed = file.text();
-  conversation_->cancel_reply();
-  *conversation_ = std::move(chat);
 }
 
 }  // namespace rushlight

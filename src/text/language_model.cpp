@@ -1,46 +1,74 @@
 #include "text/reply.h"
 
 namespace rushlight {
+namespace {
 
-LanguageModel::LanguageModel(Program program, const ModelOptions& options)
-    : engine_(std::make_shared<text::Engine>(std::move(program), options)) {}
+using text::Mark;
+using text::MarkedText;
 
-int64_t LanguageModel::context() const { return engine_->language().context(); }
-bool LanguageModel::has_chat_format() const { return engine_->language().chat() != nullptr; }
+Reply start(const std::shared_ptr<text::Loaded>& loaded, text::Tokens prompt, const Sampling& sampling,
+            const text::Expectation& expected) {
+  loaded->check_prompt(prompt, 1);
+  auto state = std::make_shared<Reply::State>(loaded, sampling, expected);
+  state->start(std::move(prompt));
+  return Reply(std::move(state));
+}
 
-std::vector<int32_t> LanguageModel::encode(std::string_view text, bool special) const {
-  text::expect_utf8(text, "the text");
+text::Tokens tokens_of(const text::Loaded& loaded, const MarkedText& text) {
   text::Tokens tokens;
-  engine_->tokenizer().encode(text::MarkedText().add(text, special), true, tokens);
+  loaded.tokenizer.encode(text, true, tokens);
   return tokens;
 }
 
+}  // namespace
+
+LanguageModel::LanguageModel(Program program, const ModelOptions& options, std::optional<Program> draft)
+    : loaded_(std::make_shared<text::Loaded>(std::move(program), options, std::move(draft))) {}
+
+int64_t LanguageModel::context() const { return loaded_->language.context(); }
+bool LanguageModel::has_chat_format() const { return loaded_->chat.has_value(); }
+
+std::vector<int32_t> LanguageModel::encode(std::string_view text, bool special) const {
+  text::expect_utf8(text, "the text");
+  return tokens_of(*loaded_, {text, special ? Mark::kSpecial : Mark::kPlain});
+}
+
 std::string LanguageModel::decode(std::span<const int32_t> tokens) const {
-  return engine_->tokenizer().decode(tokens);
+  return loaded_->tokenizer.decode(tokens);
+}
+std::string LanguageModel::bytes_of(int32_t token) const { return loaded_->tokenizer.bytes_of(token, false); }
+
+std::vector<int32_t> LanguageModel::prompt_of(const Messages& messages, const Sampling& sampling) const {
+  return tokens_of(*loaded_, loaded_->chat_template().render(text::read_messages(messages), sampling));
+}
+
+Reply LanguageModel::generate(const Messages& messages, const Sampling& sampling) const {
+  const text::ChatTemplate& format = loaded_->chat_template();
+  const MarkedText prompt = format.render(text::read_messages(messages), sampling);
+  return start(loaded_, tokens_of(*loaded_, prompt), sampling, format.expectation(prompt));
 }
 
 Reply LanguageModel::generate(std::string_view prompt, const Sampling& sampling) const {
-  return has_chat_format() ? Chat(*this).send(prompt, sampling) : complete(prompt, sampling);
+  return has_chat_format() ? generate(Messages{{"user", std::string(prompt)}}, sampling)
+                           : complete(prompt, sampling);
 }
 
 Reply LanguageModel::complete(std::string_view text, const Sampling& sampling) const {
   text::Tokens tokens = encode(text);
-  tokens.insert(tokens.begin(), engine_->language().prefix()->begin(), engine_->language().prefix()->end());
+  tokens.insert(tokens.begin(), loaded_->language.prefix()->begin(), loaded_->language.prefix()->end());
   return complete(tokens, sampling);
 }
 
 Reply LanguageModel::complete(std::span<const int32_t> tokens, const Sampling& sampling) const {
-  engine_->check_prompt(tokens, 1);
-  auto state = std::make_shared<Reply::State>(engine_, sampling);
-  state->sequence.assign(tokens.begin(), tokens.end());
-  return Reply(std::move(state));
+  return start(loaded_, {tokens.begin(), tokens.end()}, sampling, {});
 }
 
 std::vector<float> LanguageModel::logits(std::span<const int32_t> tokens) const {
-  engine_->check_prompt(tokens, 0);
-  std::vector<float> logits;
-  while (logits.empty()) engine_->advance(tokens, logits);
-  return logits;
+  loaded_->check_prompt(tokens, 0);
+  const auto state = std::make_shared<Reply::State>(loaded_);
+  state->start({tokens.begin(), tokens.end()});
+  Reply(state).finish();
+  return std::move(state->job->logits);
 }
 
 }  // namespace rushlight

@@ -1,57 +1,75 @@
 #include "text/reply.h"
 
-#include <chrono>
+#include <cmath>
+#include <utility>
 
 #include "base/throw.h"
 
 namespace rushlight {
 
+Reply::State::State(std::shared_ptr<text::Loaded> loaded, const Sampling& sampling,
+                    const text::Expectation& expected)
+    : loaded(std::move(loaded)) {
+  text::Loaded& model = *this->loaded;
+  job->writer =
+      std::make_unique<text::Writer>(sampling, expected, model.language, model.tokenizer,
+                                     [&]() -> const text::Vocabulary& { return model.vocabulary(); });
+  job->adapter = model.adapter(sampling.adapter);
+  job->speculates = sampling.speculate;
+  wants_tokens = job->writer->tokens_left() > 0;
+}
+
+void Reply::State::start(text::Tokens prompt) {
+  prompt_length = std::ssize(prompt) - std::ssize(generated->tokens);
+  job->sequence = std::move(prompt);
+  if (wants_tokens) loaded->engine.submit(job);
+}
+
+std::string Reply::State::add(text::ReplyParser::Parts parts) {
+  generated->text += parts.text;
+  generated->reasoning += parts.reasoning;
+  std::ranges::move(parts.calls, std::back_inserter(generated->tool_calls));
+  return parts.text;
+}
+
 std::string Reply::State::step() {
-  const language::Language& language = engine->language();
-  if (generated->is_cancelled || std::ssize(generated->tokens) >= sampler.max_tokens()) {
-    end = generated->is_cancelled ? End::kCancelled : End::kMaxTokens;
+  if (job->is_cancelled || !wants_tokens) {
+    end = job->is_cancelled ? End::kCancelled : End::kMaxTokens;
     return {};
   }
-  if (std::ssize(sequence) >= language.context()) {
-    if (!make_room)
-      fail(
-          ErrorKind::kInput,
-          "the context of {} tokens is full; ask for fewer with max_tokens, or compile with a larger context",
-          language.context());
-    sequence = make_room();
+  if (std::exchange(is_out_of_room, false)) {
+    try {
+      if (!make_room)
+        fail(ErrorKind::kInput,
+             "the context of {} tokens is full; ask for fewer with max_tokens, or compile with a larger "
+             "context",
+             loaded->language.context());
+      start(make_room());
+    } catch (const Error&) {
+      add(job->writer->flush());
+      throw;
+    }
   }
-  const auto start = std::chrono::steady_clock::now();
-  const size_t phase = generated->tokens.empty() ? 0 : 1;
-  const int64_t count = engine->advance(sequence, logits);
-  // A model may have more logits than the tokenizer has tokens.
-  logits.resize(std::min<size_t>(logits.size(), engine->tokenizer().size()));
-  const int32_t token = logits.empty() ? -1 : sampler.choose(logits, sequence);
-  counts[phase] += phase == 0 ? count : token >= 0 ? 1 : 0;
-  seconds[phase] += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  if (token < 0) return {};
-  if (std::count(language.stop_tokens()->begin(), language.stop_tokens()->end(), token) > 0) {
-    end = End::kStopToken;
-    return {};
-  }
-  sequence.push_back(token);
-  generated->tokens.push_back(token);
-  return engine->tokenizer().is_special(token)
-             ? ""
-             : engine->tokenizer().bytes_of(token, starts_text && phase == 0);
+  std::optional<text::Piece> piece = loaded->engine.next(*job);
+  if (!piece) return {};
+  if (piece->error) std::rethrow_exception(piece->error);
+  if (piece->token >= 0) generated->tokens.push_back(piece->token);
+  if (piece->logprob) logprobs.push_back(*std::move(piece->logprob));
+  end = piece->end;
+  is_out_of_room = piece->is_out_of_room;
+  speed = piece->speed;
+  return add(std::move(piece->parts));
 }
 
 std::optional<std::string> Reply::next() {
-  State& state = *state_;
-  if (state.end != End::kNotYet) return std::nullopt;
+  if (state_->end != End::kNotYet) return std::nullopt;
   try {
-    state.unfinished_bytes += state.step();
+    return state_->step();
   } catch (...) {
-    state.end = End::kFailed;
+    state_->end = End::kFailed;
+    cancel();
     throw;
   }
-  std::string characters = text::take_characters(state.unfinished_bytes, state.end != End::kNotYet);
-  state.generated->text += characters;
-  return characters;
 }
 
 const std::string& Reply::finish() {
@@ -60,17 +78,39 @@ const std::string& Reply::finish() {
   return text();
 }
 
-void Reply::cancel() { state_->generated->is_cancelled = true; }
+void Reply::cancel() { state_->job->is_cancelled = true; }
 const std::string& Reply::text() const { return state_->generated->text; }
+const std::string& Reply::reasoning() const { return state_->generated->reasoning; }
+const std::vector<ToolCall>& Reply::tool_calls() const { return state_->generated->tool_calls; }
 const std::vector<int32_t>& Reply::tokens() const { return state_->generated->tokens; }
+const std::vector<Logprob>& Reply::logprobs() const { return state_->logprobs; }
 Reply::End Reply::end() const { return state_->end; }
+int64_t Reply::prompt_length() const { return state_->prompt_length; }
+Reply::Speed Reply::speed() const { return state_->speed; }
 
-Reply::Speed Reply::speed() const {
-  const auto rate = [&](int phase) {
-    return state_->seconds[phase] > 0 ? static_cast<double>(state_->counts[phase]) / state_->seconds[phase]
-                                      : 0;
+std::string Reply::message() const {
+  return to_json(text::assistant_message(text(), reasoning(), tool_calls()));
+}
+
+std::string Reply::json() const {
+  using text::Dict, text::List, text::Value;
+  const List ends{nullptr, "stop_token", "max_tokens", "cancelled", "failed", "stop_string"};
+  // JSON has no infinity.
+  const auto entry = [](int32_t token, float logprob) {
+    return Dict{{"token", token}, {"logprob", std::max<double>(logprob, -9999)}};
   };
-  return {state_->counts[0], rate(0), rate(1)};
+  List odds;
+  for (const Logprob& each : logprobs()) {
+    List top;
+    for (const auto& [token, logprob] : each.top) top.emplace_back(entry(token, logprob));
+    Dict own = entry(each.token, each.logprob);
+    own.set("top", top);
+    odds.emplace_back(own);
+  }
+  return to_json(Dict{{"message", text::assistant_message(text(), reasoning(), tool_calls())},
+                      {"tokens", List(tokens().begin(), tokens().end())},
+                      {"logprobs", odds},
+                      {"end", ends[static_cast<size_t>(end())]}});
 }
 
 }  // namespace rushlight

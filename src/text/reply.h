@@ -1,44 +1,45 @@
 #pragma once
 
-#include <atomic>
-
-#include "text/engine.h"
-#include "text/sampler.h"
+#include "text/loaded.h"
 
 namespace rushlight {
 namespace text {
 
-/// What a reply has made so far. A chat holds on to it.
+/// What has been read of a reply. A chat holds on to it.
 struct Generated {
   std::string text;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
   Tokens tokens;
-  std::atomic<bool> is_cancelled = false;
 };
 
 }  // namespace text
 
 struct Reply::State {
-  State(std::shared_ptr<text::Engine> engine, const Sampling& sampling)
-      : engine(std::move(engine)), sampler(sampling, this->engine->language().generation()) {}
+  /// It writes nothing, and ends with the logits after its prompt.
+  explicit State(std::shared_ptr<text::Loaded> loaded) : loaded(std::move(loaded)) {}
+  /// Throws if a setting is wrong.
+  State(std::shared_ptr<text::Loaded> loaded, const Sampling& sampling, const text::Expectation& expected);
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { job->is_cancelled = true; }
 
+  void start(text::Tokens prompt);
   std::string step();
+  std::string add(text::ReplyParser::Parts parts);
 
-  std::shared_ptr<text::Engine> engine;
-  text::Sampler sampler;
-  /// The prompt, and then what was generated.
-  text::Tokens sequence;
-  /// Whether the reply is text of its own, and not the rest of the prompt's.
-  bool starts_text = false;
+  std::shared_ptr<text::Loaded> loaded;
+  std::shared_ptr<text::Job> job = std::make_shared<text::Job>();
   /// If set, it gives a shorter sequence when the context is full, or throws.
   std::function<text::Tokens()> make_room;
   std::shared_ptr<text::Generated> generated = std::make_shared<text::Generated>();
 
   End end = End::kNotYet;
-  std::string unfinished_bytes;
-  std::vector<float> logits;
-  /// Of prefill and of decode.
-  std::array<int64_t, 2> counts{};
-  std::array<double, 2> seconds{};
+  bool is_out_of_room = false;
+  bool wants_tokens = true;
+  std::vector<Logprob> logprobs;
+  int64_t prompt_length = 0;
+  Speed speed;
 };
 
 }  // namespace rushlight

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/throw.h"
 
@@ -37,8 +38,10 @@ Sampler::Sampler(const Sampling& sampling, const language::Generation* own)
       temperature_(sampling.temperature.value_or(own != nullptr ? own->temperature() : 0)),
       top_k_(sampling.top_k.value_or(own != nullptr ? own->top_k() : 0)),
       top_p_(sampling.top_p.value_or(own != nullptr ? own->top_p() : 1)),
-      min_p_(own != nullptr ? own->min_p() : 0),
+      min_p_(sampling.min_p.value_or(own != nullptr ? own->min_p() : 0)),
       penalty_(sampling.repetition_penalty.value_or(own != nullptr ? own->repetition_penalty() : 1)),
+      presence_penalty_(sampling.presence_penalty),
+      frequency_penalty_(sampling.frequency_penalty),
       max_tokens_(sampling.max_tokens.value_or(own != nullptr && own->max_tokens() != 0 ? own->max_tokens()
                                                                                         : INT64_MAX)),
       random_(sampling.seed ? *sampling.seed : std::random_device()()) {
@@ -47,18 +50,52 @@ Sampler::Sampler(const Sampling& sampling, const language::Generation* own)
   expect(top_p_ > 0 && top_p_ <= 1, "top_p", top_p_, "above 0 and at most 1");
   expect(min_p_ >= 0 && min_p_ <= 1, "min_p", min_p_, "from 0 to 1");
   expect(penalty_ > 0 && std::isfinite(penalty_), "repetition_penalty", penalty_, "above 0");
+  constexpr double kMostPenalty = 100;
+  expect(std::abs(presence_penalty_) <= kMostPenalty, "presence_penalty", presence_penalty_,
+         "from -100 to 100");
+  expect(std::abs(frequency_penalty_) <= kMostPenalty, "frequency_penalty", frequency_penalty_,
+         "from -100 to 100");
+  expect(sampling.logprobs.value_or(0) >= 0 && sampling.logprobs.value_or(0) <= 20, "logprobs",
+         sampling.logprobs.value_or(0), "from 0 to 20");
   expect(max_tokens_ >= 0, "max_tokens", max_tokens_, "0 or more");
 }
 
-int32_t Sampler::choose(std::span<float> logits, std::span<const int32_t> earlier) {
-  if (penalty_ != 1) penalize(logits, earlier);
-  if (own_ != nullptr) forbid(logits, earlier);
+int32_t likeliest_of(std::span<const float> logits) {
   const float top = largest_of(logits);
   if (!std::isfinite(top))
     fail(ErrorKind::kFailure, "no token can be chosen: the model's largest logit is {}", top);
-  return temperature_ == 0 || top_k_ == 1
-             ? static_cast<int32_t>(std::ranges::find(logits, top) - logits.begin())
-             : draw(logits, top);
+  return static_cast<int32_t>(std::ranges::find(logits, top) - logits.begin());
+}
+
+Logprob logprob_of(int32_t token, std::span<const float> logits, int64_t top) {
+  const float largest = logits[likeliest_of(logits)];
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - largest);
+  const auto of = [&](int32_t each) { return static_cast<float>(logits[each] - largest - std::log(total)); };
+  std::vector<int32_t> order(logits.size());
+  std::iota(order.begin(), order.end(), 0);
+  const auto end = order.begin() + std::min(top, std::ssize(order));
+  std::partial_sort(order.begin(), end, order.end(),
+                    [&](int32_t a, int32_t b) { return std::tie(logits[b], a) < std::tie(logits[a], b); });
+  Logprob found{token, of(token)};
+  for (auto each = order.begin(); each != end; ++each) found.top.emplace_back(*each, of(*each));
+  return found;
+}
+
+void Sampler::adjust(std::span<float> logits, std::span<const int32_t> earlier) const {
+  if (penalty_ != 1) penalize(logits, earlier);
+  for (const auto& [token, times] : counts_)
+    logits[token] -= static_cast<float>(presence_penalty_ + frequency_penalty_ * static_cast<double>(times));
+  if (own_ != nullptr) forbid(logits, earlier);
+}
+
+int32_t Sampler::choose(std::span<const float> logits) {
+  const int32_t likeliest = likeliest_of(logits);
+  return is_greedy() ? likeliest : draw(logits, logits[likeliest]);
+}
+
+void Sampler::count(int32_t token) {
+  if (presence_penalty_ != 0 || frequency_penalty_ != 0) ++counts_[token];
 }
 
 void Sampler::penalize(std::span<float> logits, std::span<const int32_t> earlier) const {

@@ -1,11 +1,18 @@
 #pragma once
 
+#include <map>
 #include <random>
 
 #include "format/text_generated.h"
 #include "rushlight/text.h"
 
 namespace rushlight::text {
+
+/// The first of the largest. Throws unless that is finite.
+int32_t likeliest_of(std::span<const float> logits);
+
+/// With so many of the likeliest tokens.
+Logprob logprob_of(int32_t token, std::span<const float> logits, int64_t top);
 
 class Sampler {
  public:
@@ -14,8 +21,13 @@ class Sampler {
 
   int64_t max_tokens() const { return max_tokens_; }
 
-  /// It changes the logits. `earlier` are the tokens of the prompt and of the reply so far.
-  int32_t choose(std::span<float> logits, std::span<const int32_t> earlier);
+  bool is_greedy() const { return temperature_ == 0 || top_k_ == 1; }
+
+  /// Applies the penalties and the bans. `earlier` are the tokens of the prompt and of the reply so far.
+  void adjust(std::span<float> logits, std::span<const int32_t> earlier) const;
+  int32_t choose(std::span<const float> logits);
+  /// Tells it that the reply has this token.
+  void count(int32_t token);
 
  private:
   struct Candidate {
@@ -33,7 +45,10 @@ class Sampler {
   double top_p_;
   double min_p_;
   double penalty_;
+  double presence_penalty_;
+  double frequency_penalty_;
   int64_t max_tokens_;
+  std::map<int32_t, int64_t> counts_;
   std::mt19937_64 random_;
   std::vector<Candidate> candidates_;
 };

@@ -68,11 +68,6 @@ std::string changed(std::string text, const language::Step& step, const std::opt
 
 }  // namespace
 
-MarkedText MarkedText::part(size_t begin, size_t end) const {
-  const auto first = may_be_special.begin() + static_cast<ptrdiff_t>(begin);
-  return {text.substr(begin, end - begin), {first, first + static_cast<ptrdiff_t>(end - begin)}};
-}
-
 Tokenizer::Tokenizer(const language::Tokenizer& table)
     : table_(table), is_special_(size()), fallback_bytes_(size(), -1) {
   const auto is_token = [&](int32_t token) { return 0 <= token && token < size(); };
@@ -145,10 +140,23 @@ const Tokenizer::Added* Tokenizer::added_at(const MarkedText& text, size_t at, b
     if (added.stored->is_normalized() != is_normalized ||
         text.text.compare(at, added.content.size(), added.content) != 0)
       continue;
-    const std::vector<bool> marks = text.part(at, at + added.content.size()).may_be_special;
-    if (!added.stored->is_special() || std::count(marks.begin(), marks.end(), false) == 0) return &added;
+    if (!added.stored->is_special() || text.part(at, at + added.content.size()).is_all(Mark::kSpecial))
+      return &added;
   }
   return nullptr;
+}
+
+std::string Tokenizer::with_tags(std::string_view text) const {
+  const MarkedText marked(text, Mark::kSpecial);
+  std::string tagged;
+  for (size_t at = 0; at < text.size();) {
+    const Added* added = added_at(marked, at, false);
+    if (added == nullptr) added = added_at(marked, at, true);
+    const bool is_tag = added != nullptr && added->stored->is_special();
+    tagged += is_tag ? tag_of(added->stored->token()) : std::string(1, text[at]);
+    at += is_tag ? added->content.size() : 1;
+  }
+  return tagged;
 }
 
 /// Added tokens are looked for twice: some before the text is normalized, and the others after.
@@ -159,8 +167,7 @@ void Tokenizer::split_at_added(const MarkedText& text, bool is_normalized, bool 
     MarkedText piece = text.part(begin, end);
     if (is_normalized) return split(std::move(piece.text), splitters_, is_start && begin == 0, tokens);
     if (const std::string normal = normalize(piece.text); normal != piece.text)
-      piece = MarkedText().add(
-          normal, std::count(piece.may_be_special.begin(), piece.may_be_special.end(), false) == 0);
+      piece = MarkedText(normal, piece.is_all(Mark::kSpecial) ? Mark::kSpecial : Mark::kPlain);
     split_at_added(piece, true, is_start && begin == 0, tokens);
   };
   const std::string_view all = text.text;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "format/text_generated.h"
+#include "text/marked_text.h"
 #include "text/unicode.h"
 
 namespace rushlight::text {
@@ -13,19 +14,6 @@ namespace rushlight::text {
 using Tokens = std::vector<int32_t>;
 
 inline std::string_view view_of(const flatbuffers::String* text) { return {text->c_str(), text->size()}; }
-
-/// Text, and for each byte whether it may be part of a special token.
-struct MarkedText {
-  std::string text;
-  std::vector<bool> may_be_special;
-
-  MarkedText& add(std::string_view more, bool is_special) {
-    text += more;
-    may_be_special.resize(text.size(), is_special);
-    return *this;
-  }
-  MarkedText part(size_t begin, size_t end) const;
-};
 
 /// Byte-pair encoding, as the `tokenizers` library does it.
 class Tokenizer {
@@ -42,6 +30,14 @@ class Tokenizer {
   std::string decode(std::span<const int32_t> tokens) const;
   /// They need not be whole characters.
   std::string bytes_of(int32_t token, bool is_start) const;
+  bool drops_first_space() const { return table_.drops_first_space(); }
+
+  /// These two bytes are in no valid text. In a reply that is still to be parsed, they stand around the
+  /// spelling of each special token.
+  static constexpr char kTagStart = '\xff';
+  static constexpr char kTagEnd = '\xfe';
+  std::string tag_of(int32_t token) const { return kTagStart + std::string(spelling(token)) + kTagEnd; }
+  std::string with_tags(std::string_view text) const;
 
  private:
   struct Step {

@@ -17,11 +17,10 @@ const uint8_t* bytes_of(std::string_view text) {
   return reinterpret_cast<const uint8_t*>(text.empty() ? "" : text.data());
 }
 
-bool starts_with_space(std::string_view text) {
-  const auto character = static_cast<utf8proc_int32_t>(decode_utf8(text).code);
-  const utf8proc_category_t category = utf8proc_category(character);
-  return (character >= '\t' && character <= '\r') || character == 0x85 ||
-         (category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP);
+bool starts_with_space(std::string_view text) { return is_space(decode_utf8(text).code); }
+
+bool is_separator(utf8proc_category_t category) {
+  return category >= UTF8PROC_CATEGORY_ZS && category <= UTF8PROC_CATEGORY_ZP;
 }
 
 std::string oniguruma_message(int code, OnigErrorInfo details = {}) {
@@ -63,6 +62,25 @@ std::string normalized(std::string_view text, std::string_view form) {
   const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
   if (size < 0) fail(ErrorKind::kFailure, "cannot normalize the text: {}", utf8proc_errmsg(size));
   return {reinterpret_cast<const char*>(result), static_cast<size_t>(size)};
+}
+
+std::string utf8_of(char32_t character) {
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  return {bytes.begin(),
+          bytes.begin() + utf8proc_encode_char(static_cast<utf8proc_int32_t>(character), bytes.data())};
+}
+
+char32_t to_upper(char32_t character) { return utf8proc_toupper(static_cast<utf8proc_int32_t>(character)); }
+char32_t to_lower(char32_t character) { return utf8proc_tolower(static_cast<utf8proc_int32_t>(character)); }
+
+bool is_printable(char32_t character) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(character));
+  return character == ' ' || (category != UTF8PROC_CATEGORY_CN && category < UTF8PROC_CATEGORY_ZS);
+}
+
+bool is_space(char32_t character) {
+  return (character >= '\t' && character <= '\r') || character == 0x85 ||
+         is_separator(utf8proc_category(static_cast<utf8proc_int32_t>(character)));
 }
 
 std::string_view trim_front(std::string_view text) {

@@ -19,6 +19,13 @@ std::string take_characters(std::string& bytes, bool is_last);
 /// `form` is "NFC", "NFD", "NFKC" or "NFKD".
 std::string normalized(std::string_view text, std::string_view form);
 
+std::string utf8_of(char32_t character);
+char32_t to_upper(char32_t character);
+char32_t to_lower(char32_t character);
+/// Whether it is neither a control, nor a separator other than the space, nor unassigned.
+bool is_printable(char32_t character);
+bool is_space(char32_t character);
+
 // Valid text without Unicode's white space at one end.
 std::string_view trim_front(std::string_view text);
 std::string_view trim_back(std::string_view text);

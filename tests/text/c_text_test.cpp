@@ -14,7 +14,7 @@ TEST(CText, RefusesTheSamplingOptionsOfALaterRelease) {
   rushlight_reply* reply = nullptr;
   EXPECT_EQ(rushlight_generate(model, "Hello", &sampling, &reply, nullptr), RUSHLIGHT_OK);
   rushlight_reply_free(reply);
-  sampling.reserved[5] = 1;
+  sampling.reserved[4] = 1;
   EXPECT_EQ(rushlight_generate(model, "Hello", &sampling, &reply, nullptr), RUSHLIGHT_UNSUPPORTED);
   rushlight_language_free(model);
 }

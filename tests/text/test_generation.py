@@ -15,7 +15,7 @@ import transformers
 from checks import compiled
 from rushlight import InputError
 from rushlight.llm._compile import compile_exported
-from rushlight.llm._language import chat_format, describe
+from rushlight.llm._language import describe
 from tiny_models import bigram_program, byte_level, chat_tokenizer, saved_model
 
 LOGITS = torch.cat([torch.tensor([-20, -20, 2.0, 1.5, 1.4, 1.0, 0.2, -0.5, -0.6]), torch.full((391,), -20.0)])
@@ -262,36 +262,6 @@ def test_a_chat_drops_its_oldest_turns(model):
     long = "word " * 22
     assert str(chat.send(long, max_tokens=4)) == str(model.chat("Be brief.").send(long, max_tokens=4))
     assert chat.dropped == 8
-
-
-TURNS = "{% for m in messages %}[{{ m.role }}]{{ m.content | trim }}<|end|>{% endfor %}[assistant]"
-IN_FIRST_TURN = (
-    "{% set has = messages[0].role == 'system' %}{% for m in messages[has | int:] %}[{{ m.role }}]"
-    "{{ messages[0].content + '\n\n' if has and loop.first else '' }}"
-    "{{ m.content }}<|end|>{% endfor %}[assistant]"
-)
-NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + TURNS
-
-
-@pytest.mark.parametrize("template", [TURNS, IN_FIRST_TURN, NO_SYSTEM, "{{ strftime_now('%Y') }}" + TURNS])
-def test_a_template_becomes_a_format(template):
-    tokenizer = chat_tokenizer(template)
-    found = chat_format(tokenizer)
-    assert (found.before_system is None, found.trims) == (template == NO_SYSTEM, "trim" in template)
-    roles = ["system"] * (template != NO_SYSTEM) + ["user", "assistant", "user"]
-    messages = [{"role": role, "content": role[0]} for role in roles]
-    start = found.opening if template == NO_SYSTEM else found.before_system + "s" + found.after_system
-    ours = start + "u" + found.after_message + "a" + found.after_reply + "u" + found.after_message
-    undated = template.replace("strftime_now('%Y')", "2025")
-    assert ours == tokenizer.apply_chat_template(messages, tokenize=False, chat_template=undated)
-
-
-def test_a_template_without_a_fixed_format_is_left_out():
-    with pytest.warns(UserWarning, match="no chat format"):
-        assert (
-            chat_format(chat_tokenizer("{% for m in messages %}{{ loop.index }}{{ m.content }}{% endfor %}"))
-            is None
-        )
 
 
 @pytest.mark.parametrize(

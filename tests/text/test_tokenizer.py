@@ -113,7 +113,7 @@ def test_the_classes_of_transformers_pass_the_check(name):
         vocab=model["vocab"], merges=list(map(tuple, model["merges"]))
     )
     text = "It is 2025, 世界!"
-    [(tokens, _)] = _native.check_language(describe(made, None, 200, 16), [text])
+    tokens, _ = _native.Tokenizer(describe(made, None, 200, 16)).round_trip(text)
     assert tokens == made.encode(text, add_special_tokens=False)
 
 
@@ -129,8 +129,9 @@ def showing_pieces(splitter, normalizer=None):
 
 
 def assert_same_tokens(theirs, samples):
-    for text, (tokens, _) in zip(samples, _native.check_language(described(theirs), samples), strict=True):
-        assert tokens == theirs.encode(text).ids, ascii(text)
+    ours = _native.Tokenizer(described(theirs))
+    for text in samples:
+        assert ours.round_trip(text)[0] == theirs.encode(text).ids, ascii(text)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,8 @@
 #include "harness.h"
 #include "import/language.h"
 #include "os/heap.h"
-#include "text/engine.h"
+#include "text/language.h"
+#include "text/tokenizer.h"
 
 namespace rushlight::testing {
 namespace {
@@ -20,7 +21,7 @@ constexpr std::string_view kTokenizer = R"({
 text::Tokens use(std::span<const std::byte> bytes) {
   const text::Tokenizer tokenizer(*text::open_language(bytes).tokenizer());
   text::Tokens tokens;
-  tokenizer.encode(text::MarkedText().add("ab <s>aab1é", true), true, tokens);
+  tokenizer.encode({"ab <s>aab1é", text::Mark::kSpecial}, true, tokens);
   for (const int32_t token : tokens) tokenizer.bytes_of(token, true);
   return tokens;
 }

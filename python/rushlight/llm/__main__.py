@@ -1,4 +1,4 @@
-"""Compiles a language model into one file, for `rushlight generate`."""
+"""Compiles a language model into one file for `rushlight generate`, or a LoRA adapter for it."""
 
 import argparse
 import os
@@ -6,23 +6,31 @@ import sys
 from pathlib import Path
 
 import rushlight
+from rushlight.llm._adapter import is_adapter
 from rushlight.llm._sources import Sources
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m rushlight.llm", description=__doc__)
-    parser.add_argument("model", help="a name on the Hugging Face hub, or a folder")
-    parser.add_argument("-o", "--output", help="the .pte file to write, by default named after the model")
+def main(program_name: str = "python -m rushlight.llm") -> None:
+    parser = argparse.ArgumentParser(prog=program_name, description=__doc__)
+    parser.add_argument(
+        "model", help="a name on the Hugging Face hub, or a folder of transformers' or PEFT's"
+    )
+    parser.add_argument(
+        "-o", "--output", help="the .pte or .lora file to write, by default named after the model"
+    )
     parser.add_argument("--quantize", default="auto", help="auto (the default), da8w4, da8w6, da8w8 or float")
     parser.add_argument("--cache", help="float32, float16 (the default if quantized) or int8")
-    parser.add_argument("--context", type=int, default=2048, help="tokens of a prompt and its reply together")
+    parser.add_argument(
+        "--context", type=int, help="tokens of a prompt and its reply; by default the model's limit"
+    )
     parser.add_argument("--calibration", help="a file of text like the model will meet, for better weights")
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--no-verify", action="store_true", help="skip the check against transformers")
     parser.add_argument("--report", action="store_true", help="print what was chosen and measured")
     given = parser.parse_args()
     model = Path(given.model).expanduser()
-    output = Path(given.output or f"{model.resolve().name}.pte").expanduser()
+    is_lora = is_adapter(model) or (given.output or "").lower().endswith(".lora")
+    output = Path(given.output or f"{model.resolve().name}.{'lora' if is_lora else 'pte'}").expanduser()
     if not output.parent.is_dir():
         parser.error(f"there is no folder {output.parent} to write {output.name} in")
     quantize = (
@@ -30,19 +38,21 @@ def main() -> None:
     )
     try:
         Sources(model, given.calibration).refuse_to_replace(output)
-        program = rushlight.llm.compile(
-            model,
-            quantize,
-            given.context,
-            target=given.target,
-            calibration=given.calibration,
-            verify=not given.no_verify,
-        )
-        program.save(output)
+        report = ""
+        if is_lora:
+            rushlight.llm.compile_adapter(model).save(output)
+        else:
+            options = {
+                "target": given.target,
+                "calibration": given.calibration,
+                "verify": not given.no_verify,
+            }
+            program = rushlight.llm.compile(model, quantize, given.context, **options)
+            program.save(output)
+            report = program.report if given.report else ""
     except rushlight.Error as error:
         sys.exit(f"rushlight: {error}")
     try:
-        report = program.report if given.report else ""
         print(f"{report}wrote {output}: {output.stat().st_size / 1e6:.1f} MB", flush=True)
     except OSError as error:
         # Python would try the write again as it exits.

@@ -26,6 +26,8 @@ _PRICE = 0.01 / 11e6
 _STEPS = {4: 1 / 9.5, 6: 1 / 32, 8: 1 / 127}
 # The share of the harm that remains when each weight makes up for the errors of others.
 _LEFT_BY_CALIBRATION = 0.4
+# An expert has three matrices, and the square of a block's largest weight is about 5.5 times their mean.
+_EXPERT_NOISE = 3 * 5.5
 # As block_layers.cpp has it, an embedding has at least 6 bits, and a small one 8.
 _SMALL_TABLE = 1 << 20
 
@@ -54,6 +56,23 @@ class _Group:
         return self.sensitivity * _STEPS[bits] ** 2 / 12
 
 
+def _experts(model: Any) -> dict[str, Any]:
+    """The modules that hold a stack of experts, as transformers marks them."""
+    return {path: module for path, module in model.named_modules() if hasattr(module, "is_transposed")}
+
+
+def routers(model: Any) -> list[str]:
+    """The paths of the modules beside experts that give a score for each."""
+    found = []
+    for path, experts in _experts(model).items():
+        outer, count = path.rpartition(".")[0], len(next(experts.parameters()))
+        for name, module in model.get_submodule(outer).named_modules(prefix=outer):
+            weight = getattr(module, "weight", None)
+            if torch.is_tensor(weight) and weight.ndim == 2 and len(weight) == count and "shared" not in name:
+                found.append(name)
+    return found
+
+
 def choose(model: Any, texts: Sequence[list[int]], is_calibrated: bool) -> Choice:
     share = _LEFT_BY_CALIBRATION if is_calibrated else 1
     bits: dict[str, int] = {}
@@ -77,11 +96,11 @@ def choose(model: Any, texts: Sequence[list[int]], is_calibrated: bool) -> Choic
 
 class _Meter:
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self._model, in_float = model, set(routers(model))
         self._layers = {
             path: (module, module.weight.detach().T if isinstance(module, Conv1D) else module.weight.detach())
             for path, module in model.named_modules()
-            if isinstance(module, torch.nn.Linear | torch.nn.Embedding | Conv1D)
+            if isinstance(module, torch.nn.Linear | torch.nn.Embedding | Conv1D) and path not in in_float
         }
         self._groups: dict[int, _Group] = {}
         self._last: tuple[Any, _Group] | None = None
@@ -97,6 +116,8 @@ class _Meter:
         with ExitStack() as hooks, torch.enable_grad():
             for path, (module, _) in self._layers.items():
                 hooks.enter_context(module.register_forward_hook(partial(self._watch, path)))
+            for path, module in _experts(self._model).items():
+                hooks.enter_context(module.register_forward_hook(partial(self._watch_experts, path)))
             for tokens in texts:
                 logits = logits_of(self._model, tokens)
                 # Fisher information is over the model's own guesses, whatever the text says next.
@@ -123,6 +144,20 @@ class _Meter:
             total = _weighed(rows, gradient) if is_table else _of_layer(matrix, rows, gradient)
             group.sensitivity += total / 2 / self._token_count
 
+        return self._with_gradient(output, add)
+
+    def _watch_experts(self, path: str, module: Any, _: Any, output: Any) -> Any:
+        """Each expert sees few tokens, so all are judged at once, as if rounding added noise to the sum."""
+        size = sum(each.numel() for each in module.parameters())
+        group = self._groups.setdefault(id(module), _Group({path}, {id(module): size}))
+
+        def add(gradient: Any) -> None:
+            powers = output.detach().square().mean(-1) * gradient.square().sum(-1)
+            group.sensitivity += _EXPERT_NOISE * float(powers.sum()) / 2 / self._token_count
+
+        return self._with_gradient(output, add)
+
+    def _with_gradient(self, output: Any, add: Any) -> Any:
         watched = output + self._root
         # A model may turn gradients off for a part of its work.
         if watched.requires_grad:

@@ -17,7 +17,6 @@ from rushlight._errors import Error, InputError, UnsupportedError
 from rushlight._program import Program
 from rushlight._quantization import Quantization
 from rushlight.llm import _generate
-from rushlight.llm._decoder import cause_of_failure
 from rushlight.llm._language import Language
 from rushlight.llm._streamed import Product, exact_product, logits_of, widened
 
@@ -51,8 +50,12 @@ class Check:
     def __init__(self, model: Any, tokenizer: Any, language: Language) -> None:
         config = model.config.get_text_config()
         self._kind, self._chunk = config.model_type, language.chunk
+        self._is_recurrent = language.is_recurrent
         self._tokens = _tokens(model, tokenizer, language)[: _telling_length(model, language)]
         self._few_tokens = self._tokens[: max(3 * _PROMPT, int(_WEIGHTS_BUDGET / model.num_parameters()))]
+        if language.is_recurrent:
+            # Until it is compiled, the graph is right for one token at a time.
+            self._tokens, self._chunk = self._tokens[: 2 * _PROMPT], 1
         self._wanted = self._reference(model, self._few_tokens, exact_product)
         if not self._wanted.isfinite().all():
             raise InputError("the model's logits hold NaN or infinity in transformers too; mend its weights")
@@ -64,9 +67,7 @@ class Check:
             ratios = _decibels(self._run_graph(program, product), wanted)
             if min(ratios) >= _IN_FLOAT[0]:
                 return
-        cause = cause_of_failure(model) or (
-            "most likely it computes positions or masks in a way that does not suit a cache of fixed size"
-        )
+        cause = "most likely it computes positions or masks in a way that does not suit a cache of fixed size"
         self._judge(ratios, self._tokens, wanted, _IN_FLOAT, lambda: model, cause)
 
     def compiled(self, program: Program, quantization: Quantization | None, load: Callable[[], Any]) -> str:
@@ -128,13 +129,17 @@ class Check:
     def _run_graph(self, program: Any, product: Product) -> Any:
         """Calls it as generation will."""
         held, parameters = program.state_dict | program.constants, set(program.graph_signature.parameters)
-        state = []
-        for name in [spec.target for spec in program.graph_signature.input_specs if spec.target is not None]:
+
+        def fresh_state(name: str) -> Any:
             is_matrix = name in parameters and held[name].ndim > 1
-            state.append(widened(held[name], product) if is_matrix else held[name].detach().clone())
+            return widened(held[name], product) if is_matrix else held[name].detach().clone()
+
+        names = [spec.target for spec in program.graph_signature.input_specs if spec.target is not None]
         rows, done = [], 0
         try:
             for end in _ends(len(self._tokens)):
+                if done == 0 or (self._is_recurrent and end <= done):
+                    state, done = [fresh_state(name) for name in names], 0
                 for position in range(min(done, end - 1), end, self._chunk):
                     fresh = torch.tensor([self._tokens[position : min(position + self._chunk, end)]])
                     with torch.no_grad():

@@ -2,7 +2,8 @@ import dataclasses
 import gc
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from rushlight import _export, _native, _quantization, targets
@@ -20,6 +21,10 @@ _CHUNK = 256
 # An NPU pads a short prompt to a whole chunk.
 _FIXED_CHUNK = 32
 _BLOCK = 32
+# The graph is exported for a cache of this length. Where the compiler makes pages of it, any length will do.
+_EXPORTED_CONTEXT = 2048
+# For a model that states no limit, or a far larger one.
+_LONGEST_CONTEXT = 1 << 20
 # Calibration holds the model in float32, so beyond this many weights it is done only on request.
 _MOST_CALIBRATED = 650e6
 # How many tokens a model writes for calibration, and on how many the harm is measured. A large model gets
@@ -46,33 +51,38 @@ class _Compiled(Program):
 
 
 def compile(
-    name_or_folder: Path,
+    name_or_folder: Any,
     quantize: Quantization | str | None = "auto",
-    context: int = 2048,
+    context: int | None = None,
     *,
+    tokenizer: Any = None,
     target: str | targets.Target | Sequence[str | targets.Target] = "cpu",
     calibration: Iterable[str] | Path | None = None,
     verify: bool = True,
     dump: Path | None = None,
 ) -> Program:
-    """Compiles a causal model of transformers, with its tokenizer, chat format and stop tokens.
+    """Compiles a causal model of transformers, with its tokenizer, chat template and stop tokens.
 
     Args:
-        name_or_folder: A name on the Hugging Face hub, or a folder that `save_pretrained` wrote.
+        name_or_folder: A name on the Hugging Face hub, a folder that `save_pretrained` wrote, or a loaded
+            model, which is left as it was.
         quantize: "auto" gives each layer 4, 6 or 8 bits, by the harm that rounding it does. The others are
             "da8w4", "da8w6", "da8w8", a `Quantization`, and None or "float" for float32.
-        context: How many tokens a prompt and its reply can have together, up to the model's limit.
+        context: How many tokens a prompt and its reply can have together. By default it is the model's limit.
+        tokenizer: That of a loaded model, or one to use in place of the folder's.
         calibration: Texts like those that the model will meet, or the path of a file of text. With them, each
             weight is rounded so as to make up for the errors of others. "auto" has the model write some.
         verify: Whether to refuse a model whose logits differ from those of transformers.
         dump: A folder that gets the graph after each stage.
     """
-    name = path_text(name_or_folder, "the model's name or folder")
-    context = checked_integer("context", context, 32)
-    if context < 3:
+    if hasattr(quantize, "apply_chat_template") and tokenizer is None:
+        tokenizer, quantize = quantize, "auto"
+    is_loaded = hasattr(name_or_folder, "forward")
+    name = None if is_loaded else path_text(name_or_folder, "the model's name or folder")
+    if context is not None and (context := checked_integer("context", context, 32)) < 3:
         raise InputError(f"the context is {context}, but must be at least 3")
-    is_fixed = _has_fixed_sizes(targets._in_plain_form(target))
-    asked = _asked_format(quantize, is_fixed)
+    devices = targets._in_plain_form(target)
+    asked = _asked_format(quantize, _has_fixed_sizes(devices))
     given = _texts.read(calibration)
     if given is not None and asked is None:
         raise InputError("there is calibration text, but no format to quantize to; name one, such as da8w4")
@@ -84,46 +94,85 @@ def compile(
         raise InputError(
             f"compiling needs transformers; run: pip install 'rushlight[llm]' ({error})"
         ) from error
-    from rushlight.llm import _check, _decoder
-    from rushlight.llm._load import load
+    from rushlight.llm._load import borrowed, load
 
+    def source() -> tuple[Any, Any]:
+        return (name_or_folder, tokenizer) if name is None else load(name, tokenizer)
+
+    job = _Job(source, asked, isinstance(quantize, str), target, given, verify, dump)
+    is_for_cpu = _native.capabilities(devices, Options.runtime).runs_anywhere
     # Measuring harm takes gradients, whatever mode the caller is in.
-    with torch.inference_mode(False), tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
-        model, tokenizer = load(name)
-        language = _describe(model, tokenizer, context, is_fixed)
-        texts = None if given is None else _texts.encoded(given, tokenizer, language)
-        exported = _decoder.export(model, language)
-        check = _check.Check(model, tokenizer, language) if verify else None
+    with torch.inference_mode(False), borrowed(name_or_folder, tokenizer) if is_loaded else nullcontext():
+        program, notes, wanted = job.run(
+            context, _EXPORTED_CONTEXT if is_for_cpu or not context else context, is_for_cpu
+        )
+        if is_for_cpu and (got := _generate.load(program, 1).context) < wanted:
+            if context:
+                program, notes, _ = job.run(context, context, is_for_cpu)
+            else:
+                notes.append(
+                    f"the context is {got}, since its attention is not in pages; `context` sets another"
+                )
+    return _Compiled(program, notes, Sources(name, calibration))
+
+
+@dataclasses.dataclass
+class _Job:
+    source: Callable[[], tuple[Any, Any]]
+    """Gives the model and its tokenizer."""
+    asked: Quantization | None
+    may_widen_cache: bool
+    target: Any
+    texts: list[str] | None
+    verify: bool
+    dump: Path | None
+
+    def run(
+        self, context: int | None, most_exported: int, is_for_cpu: bool
+    ) -> tuple[Program, list[str], int]:
+        """The program, notes for its report, and the context that it has if its cache is in pages."""
+        from rushlight.llm import _check, _decoder
+
+        model, tokenizer = self.source()
+        is_fixed = _has_fixed_sizes(targets._in_plain_form(self.target))
+        language = _describe(model, tokenizer, context, most_exported, is_fixed)
+        texts = None if self.texts is None else _texts.encoded(self.texts, tokenizer, language)
+        exported, is_recurrent = _decoder.export(model, language.context, language.chunk, is_for_cpu)
+        language = dataclasses.replace(language, is_recurrent=is_recurrent)
+        check = _check.Check(model, tokenizer, language) if self.verify else None
         if check:
             check.exported(exported, model)
-        path = os.path.join(folder, "model.pt2")
-        _export.save(exported, path, {}, False)
-        del exported
-        notes: list[str] = []
-        quantization = asked
-        if asked and asked.format == "auto":
-            quantization, texts = _by_harm(asked, model, tokenizer, path, language, target, texts, notes)
-        elif asked and is_fixed and texts is None:
-            texts = _own_texts(model, tokenizer, path, language, "cpu", _measured_tokens(model))
-        quantization = None if quantization is None else _for_language(quantization, model)
-        # The compiler reads the weights from the file, a few at a time.
-        del model
-        gc.collect()
+        with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
+            path = os.path.join(folder, "model.pt2")
+            _export.save(exported, path, {}, False)
+            del exported
+            notes: list[str] = []
+            quantization = self.asked
+            if quantization and quantization.format == "auto":
+                quantization, texts = _by_harm(
+                    quantization, model, tokenizer, path, language, self.target, texts, notes
+                )
+            elif quantization and is_fixed and texts is None:
+                texts = _own_texts(model, tokenizer, path, language, "cpu", _measured_tokens(model))
+            quantization = None if quantization is None else _for_language(quantization, model)
+            # The compiler reads the weights from the file, a few at a time.
+            del model
+            gc.collect()
 
-        def checked(formats: Quantization | None) -> Program:
-            samples = texts and _texts.samples(texts, language)
-            program = compile_exported(path, language, target, formats, samples, dump)
-            if check:
-                notes.append(check.compiled(program, asked, lambda: load(name)[0]))
-            return _Compiled(program, notes, Sources(name, calibration))
+            def checked(formats: Quantization | None) -> tuple[Program, list[str], int]:
+                samples = texts and _texts.samples(texts, language)
+                program = compile_exported(path, language, self.target, formats, samples, self.dump)
+                if check:
+                    notes.append(check.compiled(program, self.asked, lambda: self.source()[0]))
+                return program, notes, language.longest_context
 
-        try:
-            return checked(quantization)
-        except _check.MismatchError:
-            if quantization is None or not isinstance(quantize, str):
-                raise
-        notes.append("the cache is in float32, since the check failed with one in float16")
-        return checked(dataclasses.replace(quantization, cache="float32"))
+            try:
+                return checked(quantization)
+            except _check.MismatchError:
+                if quantization is None or not self.may_widen_cache:
+                    raise
+            notes.append("the cache is in float32, since the check failed with one in float16")
+            return checked(dataclasses.replace(quantization, cache="float32"))
 
 
 def compile_exported(
@@ -148,14 +197,21 @@ def _has_fixed_sizes(devices: list[tuple[str, dict[str, str]]]) -> bool:
     return _native.capabilities(devices, Options.runtime).has_fixed_sizes
 
 
-def _describe(model: Any, tokenizer: Any, context: int, is_fixed: bool) -> _language.Language:
-    context = min(
-        context, getattr(model.config.get_text_config(), "max_position_embeddings", None) or context
-    )
-    language = _language.describe(
-        tokenizer, model.generation_config, context, min(_FIXED_CHUNK if is_fixed else _CHUNK, context)
-    )
-    return dataclasses.replace(language, has_fixed_chunks=is_fixed)
+def _describe(
+    model: Any, tokenizer: Any, context: int | None, most_exported: int, is_fixed: bool
+) -> _language.Language:
+    from rushlight.llm._decoder import longest_context
+
+    limit, changing = longest_context(model)
+    if context and limit and changing and context > limit:
+        raise InputError(
+            f"the context is {context}, but this model's {changing} positions change beyond {limit}"
+        )
+    longest = min(context or _LONGEST_CONTEXT, limit or context or _LONGEST_CONTEXT)
+    exported = min(longest, most_exported)
+    chunk = min(_FIXED_CHUNK if is_fixed else _CHUNK, exported)
+    language = _language.describe(tokenizer, model.generation_config, exported, chunk)
+    return dataclasses.replace(language, has_fixed_chunks=is_fixed, longest_context=longest)
 
 
 def _asked_format(quantize: Any, is_fixed: bool) -> Quantization | None:
@@ -224,6 +280,7 @@ def _own_texts(
 
 def _for_language(quantization: Quantization, model: Any) -> Quantization:
     """Activations have outliers that one scale for a row cannot hold, and logits feel every error."""
+    from rushlight.llm import _bits
 
     def in_blocks(given: Any) -> Any:
         is_open = given.format == "da8w8" and given.block_size is None and given.per_channel is not False
@@ -235,6 +292,10 @@ def _for_language(quantization: Quantization, model: Any) -> Quantization:
         for name, module in model.named_modules()
         if module is head and quantization.format == "da8w4"
     }
-    overrides |= {name: in_blocks(each) for name, each in quantization.overrides.items()}
+    # Rounding would make a router choose other experts.
+    overrides |= {
+        f"module:model.{name}": None for name in _bits.routers(model) if quantization.format.startswith("da8")
+    }
+    overrides |= {name: each and in_blocks(each) for name, each in quantization.overrides.items()}
     adapted: Quantization = in_blocks(quantization)
     return dataclasses.replace(adapted, overrides=overrides)

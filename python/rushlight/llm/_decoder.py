@@ -6,36 +6,54 @@ from inspect import signature
 from typing import Any
 
 import torch
-from transformers.cache_utils import Cache, CacheLayerMixin
+from transformers.cache_utils import CacheLayerMixin
 
 from rushlight import _export
 from rushlight._errors import Error, InputError, UnsupportedError
-from rushlight.llm._language import Language
+from rushlight.llm._recurrence import Recurrences, RecurrentCache
 
 _CACHED_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
-def export(model: Any, language: Language) -> Any:
-    """Leaves the model as it was."""
+def export(model: Any, context: int, chunk: int, picks_experts: bool) -> tuple[Any, bool]:
+    """The program, and whether it has recurrent state. It leaves the model as it was."""
     example = torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
-    shapes = {1: torch.export.Dim("count", min=1, max=language.chunk)}, None
+    shapes = {1: torch.export.Dim("count", min=1, max=chunk)}, None
     try:
-        with _fixed_frequencies(model, language.context):
-            return _export.export(Decoder(model, language.context), example, None, shapes)
+        with _fixed_frequencies(model), _picked_experts(model, picks_experts):
+            decoder = Decoder(model, context)
+            return _export.export(decoder, example, None, shapes), bool(decoder.recurrences.shapes)
     except (InputError, UnsupportedError):
         raise
     except Exception as error:
-        cause = cause_of_failure(model) or (error.__cause__ if isinstance(error, Error) else error)
+        cause = error.__cause__ if isinstance(error, Error) else error
         raise UnsupportedError(
             f"the architecture {model.config.model_type} cannot be exported: {cause}"
         ) from error
 
 
-def cause_of_failure(model: Any) -> str | None:
-    """What is known to keep a model from working with our cache. It explains a failure, and predicts none."""
-    if getattr(model.config, "alibi", False) or any("alibi" in name for name in dir(model.base_model)):
-        return "it sizes its ALiBi position bias by the length of the text, and our cache has a fixed size"
-    return None
+def longest_context(model: Any) -> tuple[int | None, str | None]:
+    """The model's own limit; and the kind of rotary embedding that sets it, by changing beyond it."""
+    config = model.config.get_text_config()
+    limit = getattr(config, "max_position_embeddings", None) or getattr(config, "max_seq_len", None)
+    for module, kind in _changing_frequencies(model).items():
+        own = (
+            module.config.rope_parameters["original_max_position_embeddings"] if kind == "longrope" else limit
+        )
+        if limit is None or own < limit:
+            return own, kind
+    return limit, None
+
+
+class _Cache(RecurrentCache):
+    def __init__(self, decoder: "Decoder", positions: Any) -> None:
+        super().__init__(
+            [_Layer(decoder, i, positions) for i in range(decoder.layer_count)], decoder, positions.shape[0]
+        )
+        self._positions = positions
+
+    def get_query_offset(self, *_: Any, **__: Any) -> Any:
+        return self._positions[0]
 
 
 class _Layer(CacheLayerMixin):  # type: ignore[misc]
@@ -65,7 +83,8 @@ class _Layer(CacheLayerMixin):  # type: ignore[misc]
         return self.decoder.context, 0
 
     def get_seq_length(self) -> Any:
-        return self.positions[0]
+        # ALiBi sizes its bias by this and the new tokens, which must cover all keys. It needs no position.
+        return self.decoder.context - self.positions.shape[0] if self.decoder.has_alibi else self.positions[0]
 
     def get_max_length(self) -> int:
         return self.decoder.context
@@ -78,14 +97,21 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
         super().__init__()
         self.model, self.context = model, context
         config = model.config.get_text_config()
+        self.layer_count = config.num_hidden_layers
+        self.has_alibi = getattr(config, "alibi", False) or any(
+            "alibi" in name for name in dir(model.base_model)
+        )
+        self.cache_keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
         others = set(getattr(config, "layer_types", None) or ()) - _CACHED_LAYERS
-        if others or getattr(model, "_is_stateful", False):
+        is_unusual = bool(others) or getattr(model, "_is_stateful", False)
+        self.recurrences = Recurrences(model, self.cache_keyword, is_unusual)
+        if is_unusual and not self.recurrences.shapes:
             raise UnsupportedError(
                 f"the architecture {config.model_type} has {', '.join(sorted(others)) or 'recurrent'} "
-                "layers, and only attention with a cache of keys and values is supported"
+                "layers that keep their state in a way of their own, which is not supported"
             )
-        self.layer_count = config.num_hidden_layers
-        self.cache_keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+        for name, shape in self.recurrences.shapes.items():
+            self.register_buffer(name, torch.zeros(shape), persistent=False)
         with torch.no_grad():
             self._run({}, torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64))
         if not list(self.buffers(recurse=False)):
@@ -98,36 +124,56 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
 
     def _run(self, weights: dict[str, Any], tokens: Any, position: Any) -> Any:
         positions = position + torch.arange(tokens.shape[1])
+        cache = _Cache(self, positions)
         keywords = {
             "input_ids": tokens,
             "position_ids": positions[None],
-            self.cache_keyword: Cache(layers=[_Layer(self, i, positions) for i in range(self.layer_count)]),
+            self.cache_keyword: cache,
             "use_cache": True,
         }
+        with self.recurrences.tokens_as_batch():
+            logits = torch.func.functional_call(self.model, weights, (), keywords).logits
+        if torch.compiler.is_exporting():
+            cache.store()
         # The compiler finds that only the last position is wanted.
-        return torch.func.functional_call(self.model, weights, (), keywords).logits[:, -1]
+        return logits[:, -1]
 
 
-@contextmanager
-def _fixed_frequencies(model: Any, context: int) -> Iterator[None]:
-    """Some rotary embeddings change once a sequence is long, which would leave the cache out of date."""
+def _changing_frequencies(model: Any) -> dict[Any, str]:
     kinds = {module: getattr(module, "rope_type", None) for module in model.modules()}
-    kinds = {
+    return {
         module: kind
         for module, kind in kinds.items()
         if isinstance(kind, str) and ("dynamic" in kind or kind == "longrope")
     }
-    for module, kind in kinds.items():
-        limit = module.config.max_position_embeddings
-        if kind == "longrope":
-            limit = module.config.rope_parameters["original_max_position_embeddings"]
-        if context > limit:
-            raise InputError(
-                f"the context is {context}, but this model's {kind} positions change beyond {limit}"
-            )
+
+
+@contextmanager
+def _fixed_frequencies(model: Any) -> Iterator[None]:
+    """Some rotary embeddings change once a sequence is long. The context ends before that."""
+    kinds = _changing_frequencies(model)
+    for module in kinds:
         module.rope_type = "default"
     try:
         yield
     finally:
         for module, kind in kinds.items():
             module.rope_type = kind
+
+
+@contextmanager
+def _picked_experts(model: Any, is_wanted: bool) -> Iterator[None]:
+    """Has each token take its experts' weights. The compiler recognises that, and it mixes no tokens."""
+    configs = {
+        id(each.config): each.config
+        for each in model.modules()
+        if hasattr(each, "is_transposed") and is_wanted
+    }
+    earlier = [(config, config._experts_implementation) for config in configs.values()]
+    for config, _ in earlier:
+        config._experts_implementation = "batched_mm"
+    try:
+        yield
+    finally:
+        for config, name in earlier:
+            config._experts_implementation = name

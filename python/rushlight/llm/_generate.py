@@ -1,8 +1,9 @@
+import json
 import numbers
+import os
 import threading
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,110 +12,33 @@ from rushlight import _native
 from rushlight._errors import InputError
 from rushlight._model import checked_integer, checked_limits, open_program
 from rushlight._program import Path, Program, path_text
+from rushlight.llm._reply import Reply
 
-_ENDS = (None, "stop_token", "max_tokens", "cancelled", "failed")
-
-
-@dataclass
-class _Sampling:
-    """As in rushlight/text.h, which checks the ranges."""
-
-    max_tokens: int | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    repetition_penalty: float | None = None
-    seed: int | None = None
-
-    @classmethod
-    def of(cls, given: dict[str, Any]) -> "_Sampling":
-        sampling = cls()
-        for name, value in given.items():
-            if name not in vars(sampling):
-                raise InputError(f"there is no setting '{name}'; choose from {', '.join(vars(sampling))}")
-            if value is None:
-                continue
-            if name in ("max_tokens", "top_k", "seed"):
-                value = checked_integer(name, value, 66 if name == "seed" else 64)
-            elif not isinstance(value, numbers.Real):
-                raise InputError(f"{name} is {value!r}, but must be a number")
-            setattr(sampling, name, value % 2**64 if name == "seed" else value)
-        return sampling
-
-
-class Speed(NamedTuple):
-    prompt_tokens: int
-    """Of the prompt, those that the cache did not hold already."""
-    prompt_tokens_per_second: float
-    tokens_per_second: float
-
-
-class Reply:
-    """Yields text as it is generated, in whole characters. `str` of it is all the text, once that is done."""
-
-    def __init__(self, native: _native.Reply, turn: "threading.RLock | None" = None) -> None:
-        self._native, self._turn = native, turn or threading.RLock()
-
-    def __iter__(self) -> "Reply":
-        return self
-
-    def __next__(self) -> str:
-        piece: str | None = ""
-        while piece == "":
-            with self._turn:
-                piece = self._native.next()
-        if piece is None:
-            raise StopIteration
-        return piece
-
-    def __str__(self) -> str:
-        for _ in self:
-            pass
-        return self.text
-
-    def cancel(self) -> None:
-        """Ends the reply before the model runs again. Any thread may call it."""
-        self._native.cancel()
-
-    @property
-    def text(self) -> str:
-        """So far."""
-        with self._turn:
-            return self._native.text
-
-    @property
-    def tokens(self) -> list[int]:
-        """So far, without the stop token."""
-        with self._turn:
-            return self._native.tokens
-
-    @property
-    def end(self) -> str | None:
-        """Why it ended: "stop_token", "max_tokens", "cancelled" or "failed"."""
-        with self._turn:
-            return _ENDS[self._native.end]
-
-    @property
-    def speed(self) -> Speed:
-        with self._turn:
-            return Speed(*self._native.speed)
+Messages = Sequence[Mapping[str, Any]]
 
 
 class Chat:
     """Made by `LanguageModel.chat`. A message that is refused leaves it as it was."""
 
-    def __init__(self, native: _native.Chat) -> None:
-        self._native, self._turn = native, threading.RLock()
+    def __init__(self, native: _native.Chat, model: _native.LanguageModel) -> None:
+        self._native, self._model, self._turn = native, model, threading.RLock()
 
-    def send(self, message: str, **sampling: Any) -> Reply:
-        """Takes the settings of `LanguageModel.generate`. The reply joins the chat as it is generated."""
+    def send(self, message: str | Messages, **sampling: Any) -> Reply:
+        """Takes the user's text, or messages such as the results of tools, and the settings of
+        `LanguageModel.generate`. The reply joins the chat as it is generated."""
         with self._turn:
-            return Reply(self._native.send(_text("the message", message), _Sampling.of(sampling)), self._turn)
+            return Reply(
+                self._native.send(_prompt("the message", message), _settings(self._model, sampling)),
+                self._turn,
+            )
 
-    def save(self, path: Path) -> None:
-        """Refuses to lose what another chat has put in the file since this one last restored or saved it."""
+    def save(self, path: Path, *, cache: bool = False) -> None:
+        """With the `cache`, the file is far larger, and this model goes on without reading the chat again.
+
+        It refuses to lose what another chat has put in the file since this one last restored or saved it.
+        """
         with self._turn:
-            self._native.save(path_text(path, "the chat's file"))
+            self._native.save(path_text(path, "the chat's file"), bool(cache))
 
     def restore(self, path: Path) -> None:
         """Takes the system prompt and the turns from a file, in place of its own."""
@@ -138,7 +62,7 @@ class Chat:
 
 
 class LanguageModel:
-    """Made by `load`. Each reply reuses as much of the cache as its prompt shares with what ran last."""
+    """Made by `load`. Any thread may call it, and all replies that are under way are decoded together."""
 
     def __init__(self, native: _native.LanguageModel) -> None:
         self._native = native
@@ -152,8 +76,8 @@ class LanguageModel:
     def has_chat_format(self) -> bool:
         return self._native.has_chat_format
 
-    def generate(self, prompt: str, **sampling: Any) -> Reply:
-        """Answers one message in the model's chat format. A model that has none continues the text.
+    def generate(self, prompt: str | Messages, **sampling: Any) -> Reply:
+        """Answers a list of messages, or one as text. A model without a chat template continues the text.
 
         A setting that is left out is as the model's generation_config.json has it. Where that says nothing,
         the likeliest token is taken until the model stops.
@@ -163,20 +87,39 @@ class LanguageModel:
             temperature: 0 always takes the likeliest token.
             top_k: Only so many of the likeliest tokens are drawn from. 0 means all.
             top_p: Only the fewest likeliest tokens that together have this probability are drawn from.
+            min_p: No token is drawn that has less than this share of the likeliest one's probability.
             repetition_penalty: Above 1, it makes the tokens of the prompt and the reply less likely.
+            presence_penalty, frequency_penalty: Taken from the logit of each token that the reply has: once,
+                and for each time that it has it.
             seed: Without one, each reply draws differently.
+            stop: A string, or a list of them, before the first of which the answer ends.
+            logprobs: True, or how many of the likeliest tokens `Reply.logprobs` is to have too.
+            schema: A JSON Schema that the answer must satisfy.
+            choices: Strings, one of which is the answer.
+            tools: The functions that the model may call, as OpenAI and transformers describe them.
+            tool_choice: "auto", "none", "required", or the name of the tool that must be called.
+            adapter: The file of a LoRA adapter.
+            speculate: False stops it from guessing tokens ahead, which changes only the speed.
+            template_options: Variables of the chat template. Those that it reads, such as `enable_thinking`,
+                are keywords too.
         """
-        return Reply(self._native.generate(_text("the prompt", prompt), _Sampling.of(sampling)))
+        return Reply(self._native.generate(_prompt("the prompt", prompt), _settings(self._native, sampling)))
+
+    def prompt_of(self, messages: Messages, **sampling: Any) -> list[int]:
+        """The tokens that `generate` starts from."""
+        return self._native.prompt_of(
+            _native.Messages(_json("the messages", messages)), _settings(self._native, sampling)
+        )
 
     def complete(self, prompt: str | Iterable[int], **sampling: Any) -> Reply:
         """Continues text in no format, or exactly these tokens."""
         given = _text("the prompt", prompt) if isinstance(prompt, str) else _tokens(prompt)
-        return Reply(self._native.complete(given, _Sampling.of(sampling)))
+        return Reply(self._native.complete(given, _settings(self._native, sampling)))
 
     def chat(self, system: str | None = None, *, drop_oldest: bool = False) -> Chat:
         """With `drop_oldest`, the model forgets the oldest turns when its context is full."""
         prompt = None if system is None else _text("the system prompt", system)
-        return Chat(_native.Chat(self._native, prompt, bool(drop_oldest)))
+        return Chat(_native.Chat(self._native, prompt, bool(drop_oldest)), self._native)
 
     def encode(self, text: str, *, special: bool = False) -> list[int]:
         """The spelling of a special token stays text unless `special`."""
@@ -194,13 +137,57 @@ def load(
     program: Program | Path | bytes,
     threads: int | None = None,
     *,
+    draft: Program | Path | bytes | None = None,
     loop_budget: int = _native.default_loop_budget,
     memory_limit: int | None = None,
     data: Path | Sequence[Path] | None = None,
 ) -> LanguageModel:
-    """Makes what `llm.compile` wrote ready to generate. The arguments are those of `rushlight.load`."""
+    """Makes what `llm.compile` wrote ready to generate.
+
+    A `draft` is a smaller model with the same tokenizer, which guesses tokens ahead. The other arguments are
+    those of `rushlight.load`.
+    """
     limits = checked_limits(threads, loop_budget, memory_limit)
-    return LanguageModel(_native.LanguageModel(open_program(program, data), *limits, None))
+    smaller = None if draft is None else open_program(draft, data)
+    return LanguageModel(_native.LanguageModel(open_program(program, data), *limits, smaller))
+
+
+def _plain(value: Any) -> Any:
+    """For what `json` cannot write by itself."""
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    # Those of pydantic, such as the messages of OpenAI's client.
+    if hasattr(value, "model_json_schema"):
+        return value.model_json_schema() if isinstance(value, type) else value.model_dump()
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    raise TypeError(f"a {type(value).__name__} is no value of JSON")
+
+
+def _json(role: str, given: Any) -> str:
+    try:
+        return _text(role, json.dumps(given, default=_plain, allow_nan=False, ensure_ascii=False))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{role} cannot be read: {error}") from None
+
+
+def _settings(model: _native.LanguageModel, given: dict[str, Any]) -> _native.Sampling:
+    for name, bits in (("max_tokens", 64), ("top_k", 64), ("seed", 66)):
+        if given.get(name) is not None:
+            given[name] = (checked_integer(name, given[name], bits) + 2**63) % 2**64 - 2**63
+    if given.get("adapter") is not None:
+        given["adapter"] = path_text(given["adapter"], "the adapter")
+    return model.read_settings(
+        "{" + ",".join(f"{json.dumps(name)}:{_json(name, value)}" for name, value in given.items()) + "}"
+    )
+
+
+def _prompt(role: str, given: Any) -> str | _native.Messages:
+    if isinstance(given, list | tuple | Mapping):
+        return _native.Messages(_json("the messages", [given] if isinstance(given, Mapping) else given))
+    return _text(role, given)
 
 
 def _text(role: str, given: Any) -> str:

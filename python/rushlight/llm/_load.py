@@ -1,6 +1,8 @@
 """Loads a causal model of transformers, and refuses what is none."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import transformers
@@ -11,8 +13,8 @@ from rushlight._errors import InputError, UnsupportedError
 _CROSS_ATTENTION = re.compile(r"\.(encoder_attn|cross_?att(n|ention))$")
 
 
-def load(name: str) -> tuple[Any, Any]:
-    """The model, with its weights in their saved type, and its tokenizer."""
+def load(name: str, tokenizer: Any = None) -> tuple[Any, Any]:
+    """The model, with its weights in their saved type, and its tokenizer unless one is given."""
     try:
         stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
     except Exception as error:
@@ -31,11 +33,10 @@ def load(name: str) -> tuple[Any, Any]:
     if "quantization_config" in stored:
         raise UnsupportedError(f"the weights of '{name}' are quantized already; give the model in float")
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        # The fused attention that transformers prefers cannot cap its scores.
-        options = {"attn_implementation": "eager"} if stored.get("attn_logit_softcapping") else {}
+        if tokenizer is None:
+            tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         model, found = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype="auto", trust_remote_code=False, output_loading_info=True, **options
+            name, dtype="auto", trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:
         raise InputError(f"transformers cannot load '{name}': {error}") from error
@@ -47,7 +48,48 @@ def load(name: str) -> tuple[Any, Any]:
         )
     if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
         raise InputError(f"'{name}' has no tokenizer; save one beside the model")
+    _set_attention(model)
     return model.eval(), tokenizer
+
+
+def _set_attention(model: Any) -> None:
+    config = model.config.get_text_config()
+    # The fused attention that transformers prefers cannot cap its scores, and the others are for GPUs.
+    if getattr(config, "attn_logit_softcapping", None) or config._attn_implementation != "sdpa":
+        model.config._attn_implementation = "eager"
+
+
+def _check_loaded(model: Any, tokenizer: Any) -> None:
+    name = type(model).__name__
+    if not isinstance(model, transformers.PreTrainedModel):
+        advice = "; merge its adapter with merge_and_unload()" if hasattr(model, "peft_config") else ""
+        raise InputError(f"give a name, a folder or a causal model of transformers, and not a {name}{advice}")
+    if model.config.is_encoder_decoder or any(
+        _CROSS_ATTENTION.search(path) for path, _ in model.named_modules()
+    ):
+        raise _half(name, model.config.model_type)
+    if not model.can_generate():
+        raise InputError(f"a {name} gives no logits; load the model with AutoModelForCausalLM")
+    if getattr(model.config, "quantization_config", None):
+        raise UnsupportedError(f"the weights of this {name} are quantized already; give the model in float")
+    if any(each.device.type != "cpu" for each in model.parameters()):
+        raise InputError(f"this {name} is not on the CPU; give model.cpu()")
+    if tokenizer is None:
+        raise InputError("a loaded model needs its tokenizer: compile(model, tokenizer=tokenizer)")
+
+
+@contextmanager
+def borrowed(model: Any, tokenizer: Any) -> Iterator[None]:
+    """Sets a user's model up as `load` would, and then puts it back."""
+    _check_loaded(model, tokenizer)
+    modes, attention = {each: each.training for each in model.modules()}, model.config._attn_implementation
+    try:
+        _set_attention(model.eval())
+        yield
+    finally:
+        model.config._attn_implementation = attention
+        for module, is_training in modes.items():
+            module.training = is_training
 
 
 def _half(name: str, kind: str) -> UnsupportedError:

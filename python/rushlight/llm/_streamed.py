@@ -40,6 +40,8 @@ class Streamed(torch.Tensor):  # type: ignore[misc]
         if op is aten._assert_tensor_metadata.default:
             # An exported graph expects the saved type.
             return None
+        if isinstance(first, cls) and op is aten.index.Tensor and first.ndim == 3 and len(last) == 1:
+            return _Picked(first.saved, last[0])
         if isinstance(first, cls) and (op.is_view or op in (aten.embedding.default, aten.index.Tensor)):
             part = op(first.saved, *args[1:], **kwargs)
             if not op.is_view:
@@ -50,6 +52,36 @@ class Streamed(torch.Tensor):  # type: ignore[misc]
             return result if op is aten.mm.default else result.add_(first)
         args, kwargs = tree_map_only(cls, lambda each: each.saved.float(), (args, kwargs))
         return op(*args, **kwargs)
+
+
+class _Picked(torch.Tensor):  # type: ignore[misc]
+    """An expert's weights for each row. They are copied only if something other than a product reads them."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    stack: Any
+    picks: Any
+
+    def __new__(cls, stack: Any, picks: Any) -> Any:
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls, (*picks.shape, *stack.shape[1:]), dtype=torch.float32
+        )
+        tensor.stack, tensor.picks = stack, picks
+        return tensor
+
+    @classmethod
+    def __torch_dispatch__(cls, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op is not aten.bmm.default:
+            args, kwargs = tree_map_only(
+                cls, lambda each: each.stack[each.picks].float(), (args, kwargs or {})
+            )
+            return op(*args, **kwargs)
+        is_first = isinstance(args[0], cls)
+        picked, x = args if is_first else args[::-1]
+        result = x.new_empty(len(x), args[0].shape[1], args[1].shape[2])
+        for expert in picked.picks.unique():
+            rows, matrix = picked.picks == expert, picked.stack[expert].float()
+            result[rows] = (x[rows].mT @ matrix.T).mT if is_first else x[rows] @ matrix
+        return result
 
 
 def widened(weight: Any, product: Product = exact_product) -> Any:

@@ -63,7 +63,7 @@ def written_by(model: LanguageModel, language: Language, vocabulary: int, count:
 
     texts = []
     for number in range(count):
-        chat = language.chat if number % 2 == 0 else None
+        chat = language.turns if number % 2 == 0 else None
         tokens = model.encode(chat.opening, special=True) if chat else list(language.prefix)
         end = min(len(tokens) + OWN_LENGTH, language.context - 1)
         while len(tokens) < end:

@@ -23,12 +23,12 @@ _MIXTURES = 300
 _MOST_ADDED = 100
 
 
-def check_tokens(language: object, tokenizer: Any) -> None:
+def check_tokens(native: _native.Tokenizer, tokenizer: Any) -> None:
     backend = tokenizer.backend_tokenizer
     plain = list(_texts(tokenizer))
     added = [entry.content for entry in tokenizer.added_tokens_decoder.values()]
     marked = [f"{each}a {each} b\n{each}{each}" for each in added[:: len(added) // _MOST_ADDED + 1]]
-    ours = dict(zip(plain + marked, _native.check_language(language, plain + marked), strict=True))
+    ours = dict(zip(plain + marked, map(native.round_trip, plain + marked), strict=True))
     for text in plain:
         tokens, decoded = ours[text]
         wanted = tokenizer.encode(text, add_special_tokens=False, split_special_tokens=False, verbose=False)

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cpu/rules.h"
+#include "base/text.h"
 
 namespace rushlight::cpu {
 namespace {
@@ -41,6 +42,22 @@ struct Projection {
   }
 };
 
+/// The attributes of the first part's layer, for one in which the parts start at these columns.
+Attributes attributes_of(const List<Projection>& parts, const Ints& starts) {
+  using steps::Adaptable;
+  List<std::string> modules;
+  Ints columns;
+  for (int64_t i = 0; i < parts.size(); ++i) {
+    if (!parts[i].layer->has(Adaptable::kModules)) continue;
+    modules.push_back(parts[i].layer->get(Adaptable::kModules));
+    columns = columns + Ints{parts[i].first, starts[i], parts[i].count};
+  }
+  const Attributes& own = parts[0].layer->attributes;
+  return modules.empty() ? own
+                         : own + Attributes{{Adaptable::kModules, join(modules, "\n")},
+                                            {Adaptable::kModuleColumns, columns}};
+}
+
 Values fuse_gate(const Node& node) {
   if (node.kind() != "mul") return {};
   for (const int64_t side : {0, 1}) {
@@ -50,7 +67,7 @@ Values fuse_gate(const Node& node) {
     const Projection gate(function->inputs[0]);
     const Projection other(node.inputs[1 - side]);
     if (!gate.goes_with(other) || other.layer->optional(kBias) || gate.layer->parent != node.parent) continue;
-    const Attributes attributes = gate.layer->attributes + as_activation(*function);
+    const Attributes attributes = attributes_of({gate, other}, {0, gate.count}) + as_activation(*function);
     return {emit_for(*gate.layer, kBlockMatmul,
                      {gate.layer->inputs[0], gate.weights(), gate.bias(), {}, other.weights()},
                      node.outputs[0], attributes)};
@@ -78,13 +95,13 @@ Values merged(const List<Projection>& parts) {
     const int64_t width = round_up(part.count, kBlockPanel);
     return part.bias() ? fit(part.bias(), 0, width) : full({width}, 0, DType::kFloat32);
   });
+  int64_t end = 0;
+  const Ints starts = parts.map(
+      [&](const Projection& part) { return std::exchange(end, end + round_up(part.count, kBlockPanel)); });
   const Value whole = emit(kBlockMatmul, {first.inputs[0], weights, has_bias ? concat(biases, 0) : Value()},
                            {DType::kFloat32, first.outputs[0].shape.with(-1, weights.size(0) * kBlockPanel)},
-                           first.attributes);
-  int64_t start = 0;
-  return parts.map([&](const Projection& part) {
-    return slice(whole, -1, std::exchange(start, start + round_up(part.count, kBlockPanel)), part.count);
-  });
+                           attributes_of(parts, starts));
+  return range(0, parts.size()).map([&](int64_t i) { return slice(whole, -1, starts[i], parts[i].count); });
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ Values fuse_residual(const Node& node, const Layers& layers) {
 
 Values fuse_activation(const Node& node, const Layers& layers) {
   const Node* layer = open_layer(node.inputs[0], layers);
-  if (layer == nullptr) return {};
+  if (layer == nullptr || is_adapted_last(*layer)) return {};
   return {remake(*layer, layer->inputs, as_activation(node))};
 }
 

@@ -152,9 +152,9 @@ class Fuser {
   bool takes_epilogue(Value x, const Group& group) const {
     const Node& layer = x.node();
     return (layer.is(kConv) || layer.is(kPackedConv) || layer.is(kMatmul) || layer.is(kPackedMatmul)) &&
-           !layer.is_static && sole_reader(layer) == &group && x.type() == group.root->outputs[0] &&
-           x.dtype() == DType::kFloat32 && group.compute == DType::kFloat32 &&
-           group.operands.size() <= 1 + StagedLayer::kMostSides;
+           !layer.is_static && !is_adapted_last(layer) && sole_reader(layer) == &group &&
+           x.type() == group.root->outputs[0] && x.dtype() == DType::kFloat32 &&
+           group.compute == DType::kFloat32 && group.operands.size() <= 1 + StagedLayer::kMostSides;
   }
 
   static Value into_layer(Value x, const Group& group) {

@@ -20,9 +20,10 @@ Written write_cache(const Node& node, DType dtype) {
     const Type whole{type, {rows.size(1), ceil_div(length, panel), width, panel}};
     const std::string name = fmt::format("{} as {}", cache.node().get(Source::kName), part);
     written.before.push_back(emit(kState, {}, whole, {{Source::kName, name}}));
+    Attributes attributes = node.attributes + Attributes{{steps::CacheWrite::kLength, length}};
+    attributes.erase(kHoldsKeys);
     written.after.push_back(emit(kPrimitive<steps::CacheWrite>,
-                                 {written.before[-1], rows, node.inputs[kIndex]}, whole,
-                                 {{steps::CacheWrite::kLength, length}}));
+                                 {written.before[-1], rows, node.inputs[kIndex]}, whole, attributes));
   };
   constexpr double kLeastScale = 0x1p-100;
   Value x = node.inputs[kX];
@@ -51,8 +52,12 @@ void lower_kv_caches(Graph& graph, DType dtype) {
     if (!node.is(kKvAttention)) continue;
     const Values& keys = writes.at(node.inputs[kKeys]).after;
     const Values& values = writes.at(node.inputs[kValues]).after;
-    const Values inputs =
-        node.inputs.with(kKeys, keys[0]).with(kValues, values[0]) + keys.from(1) + values.from(1);
+    Values inputs = node.inputs.before(kKeyScales).with(kKeys, keys[0]).with(kValues, values[0]) +
+                    keys.from(1) + values.from(1);
+    if (node.optional(kBias)) {
+      inputs.resize(kBias);
+      inputs.push_back(node.inputs[kBias]);
+    }
     replacements[{node, 0}] =
         emit(kPrimitive<steps::CachedAttention>, inputs, node.outputs[0], node.attributes);
   }

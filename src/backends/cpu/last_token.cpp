@@ -1,16 +1,18 @@
-// A language model needs the logits of only its last token, so that slice is taken as early as it can be.
+// A language model needs the logits of only a few tokens, so those rows are taken as early as they can be.
 
 #include "backends/cpu/rules.h"
+#include "compiler/language/rows.h"
 
 namespace rushlight::cpu {
 namespace {
 
-Values slice_first(const Node& node) {
+/// `node` takes some rows of its first input, and `rows_of` takes the same of any other.
+Values take_first(const Node& node, FunctionRef<Value(Value)> rows_of) {
   const Value whole = node.inputs[0];
   const Shape& shape = node.outputs[0].shape;
   const Node* maker = single_use_producer(*whole.node().primitive, whole);
   if (maker == nullptr || maker->is_static || whole.rank() < 2 || whole.dtype() != DType::kFloat32 ||
-      shape != whole.shape().with(-2, 1) || whole.size(-2) == 1)
+      shape != whole.shape().with(-2, shape[-2]) || whole.size(-2) == 1)
     return {};
   const bool is_elementwise = maker->is(kUnary) || maker->is(kBinary);
   const bool is_layer =
@@ -22,13 +24,30 @@ Values slice_first(const Node& node) {
     inputs[i] = inputs[i].node().is(kExpand) &&
                         (unexpanded(inputs[i]).rank() < 2 || unexpanded(inputs[i]).size(-2) == 1)
                     ? expand(unexpanded(inputs[i]), shape)
-                    : slice(inputs[i], -2, node.sizes(Slicing::kStart)[-2], 1);
+                    : rows_of(inputs[i]);
   }
   return {emit_for(*maker, *maker->primitive, inputs, node.outputs[0], maker->attributes)};
 }
 
+Values slice_first(const Node& node) {
+  if (node.outputs[0].shape.size() < 2 || node.outputs[0].shape[-2] != 1) return {};
+  return take_first(node, [&](Value x) { return slice(x, -2, node.sizes(Slicing::kStart)[-2], 1); });
+}
+
+Values gather_first(const Node& node) {
+  const Value rows = unexpanded(node.inputs[1]);
+  const Node* list = made_by(kSlice, compiler::unreshaped(rows));
+  if (list == nullptr || !list->inputs[0].node().is(kPrimitive<steps::WantedRows>) ||
+      node.axis() != rows.rank() - 2)
+    return {};
+  return take_first(node, [&](Value x) { return take(x, x.rank() - 2, flatten(rows)); });
+}
+
 }  // namespace
 
-Rule last_token_slicing() { return {"compute only the position that is used", &kSlice, slice_first}; }
+List<Rule> last_token_slicing() {
+  return {{"compute only the position that is used", &kSlice, slice_first},
+          {"compute only the rows that are wanted", &kGather, gather_first}};
+}
 
 }  // namespace rushlight::cpu

@@ -48,7 +48,8 @@ void lower_method(Graph& graph, DType cache, const compiler::FinishStage& finish
                      Rules{attention_fusion(),
                            recurrent_lowering(),
                            {"use the grid sampling step", &kGridSample, use_grid_sample_step}} +
-                     decompose + Rules{compiler::rope_recognition(), last_token_slicing()});
+                     decompose + Rules{compiler::rope_recognition(), expert_lowering()} +
+                     last_token_slicing());
   rewrite(graph, block_fusions());
   rewrite(graph, Rules{depthwise_conversion()} + epilogue_fusions({&kConv, &kMatmul, &kBlockMatmul}));
   merge_projections(graph);

@@ -39,7 +39,26 @@ Values pack_conv(const Node& node) {
       node, reshape(weight, weight.shape().replacing(0, {groups, floor_div(weight.size(0), groups)})), 1);
 }
 
+/// The rows are sorted by their experts, so that each of those is read once.
+Values lower_experts(const Node& node) {
+  using enum steps::ExpertMatmul::Input;
+  const Value order = argsort(node.inputs[kExpert], 0, node.outputs[0].shape[0]);
+  Values inputs{take(node.inputs[kX], 0, order), node.inputs[kWeight], take(node.inputs[kExpert], 0, order)};
+  Value sorted;
+  if (node.has(steps::InBlocks::kBits)) {
+    sorted = emit(kPrimitive<steps::ExpertBlockMatmul>, inputs, node.outputs[0], node.attributes);
+  } else {
+    const StoredWeights stored(inputs[kWeight], precision_of(node),
+                               {.columns = inputs[kWeight].size(1).constant()});
+    sorted = emit(kPrimitive<steps::ExpertMatmul>, inputs.with(kWeight, stored.packed(1)), node.outputs[0],
+                  stored.attributes());
+  }
+  return {take(sorted, 0, argsort(order, 0, order.size(0)))};
+}
+
 }  // namespace
+
+Rule expert_lowering() { return {"run each expert on its own rows", &kExperts, lower_experts}; }
 
 Value in_panels(Value weight, int64_t axis, int64_t width) {
   const Size panels = ceil_div(weight.size(axis), width);

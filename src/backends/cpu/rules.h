@@ -19,10 +19,17 @@ inline Precision precision_of(const Node& node) {
   return node.origin ? node.origin->precision : Precision::kFloat32;
 }
 
+/// An adapter adds to a float layer's stored result, so that layer's epilogue may only add.
+inline bool is_adapted_last(const Node& layer) {
+  return layer.has(steps::Adaptable::kModules) && !layer.is(kBlockMatmul);
+}
+
 /// The caches get this type.
 void lower_kv_caches(Graph& graph, DType dtype);
 
-Rule last_token_slicing();
+List<Rule> last_token_slicing();
+
+Rule expert_lowering();
 
 /// Finds the layers that the CPU has a better form for than the one that all targets share.
 List<Rule> own_recognitions();

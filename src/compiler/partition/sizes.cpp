@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "compiler/passes/specializer.h"
 #include "ir/ops.h"
 #include "ir/rewrite.h"
 
@@ -11,73 +12,16 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-/// Copies what varies in a method, with numbers for its symbols.
-class Specializer {
- public:
-  explicit Specializer(std::map<std::string, int64_t> values) : values_(std::move(values)) {}
-
-  Values run(const Graph& method, const List<Node*>& nodes, const Values& results) {
-    for (Node* node : nodes) {
-      if (node->is(kInput))
-        copies_[Value(*node, 0)] =
-            with_shape(Value(*node, 0), fixed(method.input_types[node->get(Source::kIndex)].shape));
-      if (!node->is_static && node->primitive->role != Role::kSource) copy(*node);
-    }
-    return results.map([this](Value x) { return copy_of(x); });
+/// Copies what varies in a method.
+Values specialize(Specializer copier, const Graph& method, const List<Node*>& nodes, const Values& results) {
+  for (Node* node : nodes) {
+    const Value x = node->is(kInput) ? Value(*node, 0) : Value();
+    if (x)
+      copier.substitute(x, with_shape(x, copier.fixed(method.input_types[node->get(Source::kIndex)].shape)));
+    if (!node->is_static && node->primitive->role != Role::kSource) copier.copy(*node);
   }
-
- private:
-  Size fixed(const Size::Atom& atom) const {
-    if (atom.op == SizeOp::kSymbol)
-      return values_.contains(atom.symbol.name) ? Size(values_.at(atom.symbol.name)) : Size(atom.symbol);
-    const Size a = fixed(atom.a);
-    const Size b = fixed(atom.b);
-    switch (atom.op) {
-      case SizeOp::kFloorDiv: return floor_div(a, b);
-      case SizeOp::kMod: return floor_mod(a, b);
-      case SizeOp::kMin: return min(a, b);
-      case SizeOp::kMax: return max(a, b);
-      case SizeOp::kEqual: return equal(a, b);
-      case SizeOp::kLess: return less(a, b);
-      default: return atom.op == SizeOp::kAdd ? a + b : a * b;
-    }
-  }
-
-  Size fixed(const Size& size) const {
-    Size total = size.offset();
-    for (const Size::Term& term : size.terms()) {
-      Size part = term.coefficient;
-      for (const auto& factor : term.factors) part = part * fixed(*factor);
-      total = total + part;
-    }
-    return total;
-  }
-
-  Shape fixed(const Shape& sizes) const {
-    return sizes.map([this](const Size& size) { return fixed(size); });
-  }
-
-  Value copy_of(Value x) const { return x && copies_.contains(x) ? copies_.at(x) : x; }
-
-  void copy(Node& node) {
-    Attributes attributes = node.attributes;
-    for (auto& [name, attribute] : attributes.by_name) attribute.integers = fixed(attribute.integers);
-    if (node.is(kCheck) && attributes.size(Check::kCondition) == 1) return;
-    Node& made = copy_node(node, node.inputs.map([this](Value x) { return copy_of(x); }),
-                           node.outputs.map([this](const Type& type) {
-                             return Type{type.dtype, fixed(type.shape)};
-                           }),
-                           attributes);
-    for (const Value result : made.results()) copies_[Value(node, result.index())] = result;
-    for (Block& block : node.blocks) {
-      const Cursor cursor(made.blocks.emplace_back());
-      for (Node& inner : block.nodes) copy(inner);
-    }
-  }
-
-  std::map<std::string, int64_t> values_;
-  ValueMap<Value> copies_;
-};
+  return results.map([&](Value x) { return copier.copy_of(x); });
+}
 
 }  // namespace
 
@@ -120,7 +64,7 @@ void fix_sizes(Graph& method, const List<Ints>& sets) {
                       join(sets, ", ", [](const Ints& set) { return join(set, "x"); })));
   const std::function<Values(int64_t)> from = [&](int64_t i) {
     const auto fixed = [&] {
-      const Values made = Specializer(values[i]).run(method, nodes, results);
+      const Values made = specialize(Specializer(values[i]), method, nodes, results);
       return range(0, made.size()).map([&](int64_t k) { return with_shape(made[k], results[k].shape()); });
     };
     return i + 1 == sets.size() ? fixed() : branch(Value(matches[i]), fixed, [&] { return from(i + 1); });

@@ -10,7 +10,7 @@ StoredMatrix::StoredMatrix(Value matrix) : source(matrix) {
   for (const Node* node = &source.node();
        node->is(kIdentity) || node->is(kPermute) || (node->is(kConvert) && is_half(node->inputs[0].dtype()));
        node = &source.node()) {
-    is_transposed ^= node->is(kPermute) && node->get(kPermutation)[0] == 1;
+    is_transposed ^= node->is(kPermute) && node->get(kPermutation)[-1] != source.rank() - 1;
     source = node->inputs[0];
   }
 }

@@ -1,10 +1,10 @@
 // A model's KV cache is state that starts as zeros, is written at some positions by a `scatter`, and is read
-// by `attention` under a mask that shows each query one range of positions.
+// by attention under a mask that shows each query one range of positions.
 
 #include <set>
 #include <utility>
 
-#include "compiler/evaluate.h"
+#include "compiler/passes/masked_attention.h"
 #include "compiler/passes/passes.h"
 #include "ir/ops.h"
 
@@ -99,10 +99,12 @@ int64_t heads_of(const Node& write) {
 }
 
 /// Whether `x` is the written cache as [heads..., positions, depth], where each head may be repeated.
-bool shows_cache(Value x) {
+/// If it `is_transposed`, the depth comes before the positions.
+bool shows_cache(Value x, bool is_transposed = false) {
   Node& write = behind_views(x);
-  const std::optional<List<Factors>> axes = state_written_by(write).empty() ? std::nullopt : factors_of(x);
-  if (!axes) return false;
+  std::optional<List<Factors>> axes = state_written_by(write).empty() ? std::nullopt : factors_of(x);
+  if (!axes || axes->size() < 2) return false;
+  if (is_transposed) std::swap((*axes)[-2], (*axes)[-1]);
   const int64_t axis = write.axis();
   const List<Factors> own = *factors_of(Value(write, 0));
   Factors heads = joined(axes->before(-2));
@@ -111,67 +113,17 @@ bool shows_cache(Value x) {
          joined({(*axes)[-1]}) == joined({own[-1]});
 }
 
-/// The positions that each query sees are at least `query + offset`, or below it.
-struct Bound {
-  Value query;
-  int64_t offset;
-  bool is_end;
-};
-
-/// Whether `x` varies only along this axis, counted from the end.
-bool lies_along(int64_t axis, Value x) { return x.count() == (-axis <= x.rank() ? x.size(axis) : 1); }
-
-/// `x` without the views that only repeat it or add axes in front.
-Value plain(Value x) {
-  const Node& node = x.node();
-  const bool only_adds_axes = node.is(kReshape) && x.shape().from(-2) == node.inputs[0].shape().from(-2);
-  return node.is(kExpand) || only_adds_axes ? plain(node.inputs[0]) : x;
-}
-
-/// The first element, if `x` is a constant that counts up along the keys.
-std::optional<int64_t> first_position(Value x, const Size& keys) {
-  if (!x.node().is_static || x.dtype() != DType::kInt64 || !lies_along(-1, x) || x.count() != keys) return {};
-  const Bytes bytes = evaluate(x);
-  const std::span<const int64_t> positions = elements_of<int64_t>(bytes);
-  for (int64_t i = 0; i < std::ssize(positions); ++i) {
-    if (std::abs(positions[0] / 2) > INT32_MAX || positions[i] != positions[0] + i) return {};
-  }
-  return positions[0];
-}
-
-bool find_bounds(Value is_seen, const Size& keys, List<Bound>& bounds) {
-  is_seen = plain(is_seen);
-  if (is_seen.node().is_static) return holds_everywhere(is_seen);
-  if (const Node* both = of_kind(kBinary, "and", is_seen))
-    return find_bounds(both->inputs[0], keys, bounds) && find_bounds(both->inputs[1], keys, bounds);
-  const bool is_strict = of_kind(kBinary, "less", is_seen) != nullptr;
-  if (!is_strict && of_kind(kBinary, "less_equal", is_seen) == nullptr) return false;
-  for (const int64_t side : {0, 1}) {
-    const Value query = plain(is_seen.node().inputs[1 - side]);
-    const std::optional<int64_t> first =
-        lies_along(-2, query) ? first_position(plain(is_seen.node().inputs[side]), keys) : std::nullopt;
-    if (!first) continue;
-    bounds.push_back({query, (is_strict == (side == 1) ? 1 : 0) - *first, side == 0});
-    return true;
-  }
-  return false;
-}
-
 /// Nothing, unless the node is attention over two caches.
-std::optional<List<Bound>> bounds_of(const Node& node) {
-  if (!node.is(kAttention) || node.get(steps::Attention::kCausal) ||
-      !node.optional(steps::Attention::kMask) || !shows_cache(node.inputs[steps::Attention::kKey]) ||
-      !shows_cache(node.inputs[steps::Attention::kValue]))
+std::optional<MaskedAttention> attention_over_caches(const Node& node, bool is_language_model) {
+  if (!node.is(kAttention) && !node.is(kMatmul)) return std::nullopt;
+  const Value values =
+      node.inputs[node.is(kMatmul) ? int{steps::Layer::kWeight} : int{steps::Attention::kValue}];
+  std::optional<MaskedAttention> found =
+      shows_cache(values) ? read_attention(node, is_language_model) : std::nullopt;
+  if (!found || !shows_cache(found->keys(), found->has_transposed_keys()) ||
+      heads_of(behind_views(found->keys())) != heads_of(behind_views(values)))
     return std::nullopt;
-  const Node* choice = made_by(kSelect, plain(node.inputs[steps::Attention::kMask]));
-  List<Bound> bounds;
-  if (choice == nullptr || literal_of(choice->inputs[steps::Select::kA]) != 0 ||
-      literal_of(choice->inputs[steps::Select::kB]) != -kInfinity ||
-      heads_of(behind_views(node.inputs[steps::Attention::kKey])) !=
-          heads_of(behind_views(node.inputs[steps::Attention::kValue])) ||
-      !find_bounds(choice->inputs[0], node.inputs[steps::Attention::kKey].size(-2), bounds))
-    return std::nullopt;
-  return bounds;
+  return found;
 }
 
 enum class Use : uint8_t { kKeys, kValues, kOther };
@@ -179,16 +131,25 @@ enum class Use : uint8_t { kKeys, kValues, kOther };
 /// What the methods do with each piece of state.
 class Survey {
  public:
-  explicit Survey(std::list<Graph>& methods) {
+  Survey(std::list<Graph>& methods, bool is_language_model) {
+    for (const Graph& graph : methods) {
+      for (const Node& node : graph.body.nodes) {
+        const std::optional<MaskedAttention> found = attention_over_caches(node, is_language_model);
+        if (!found) continue;
+        attentions.emplace(&node, *found);
+        readers_[{found->scoring, 1}] = Use::kKeys;
+        readers_[{&node, found->values_input()}] = Use::kValues;
+      }
+    }
     for (Graph& graph : methods) for_each_node(graph.body, [&](const Node& node) { visit(graph, node); });
     for (const auto& [state, forms] : forms_) {
       if (forms.size() > 1) uses_[state].insert(Use::kOther);
     }
     // Keys and values become caches together or not at all.
     for (bool changed = true; std::exchange(changed, false);) {
-      for (const auto& [node, bounds] : attentions) {
-        const std::string keys = state_behind(node->inputs[steps::Attention::kKey]);
-        const std::string values = state_behind(node->inputs[steps::Attention::kValue]);
+      for (const auto& [node, attention] : attentions) {
+        const std::string keys = state_behind(attention.keys());
+        const std::string values = state_behind(attention.values());
         if (use_of(keys) == Use::kKeys && use_of(values) == Use::kValues) continue;
         changed |= uses_[keys].insert(Use::kOther).second;
         changed |= uses_[values].insert(Use::kOther).second;
@@ -201,7 +162,7 @@ class Survey {
     return found != uses_.end() && found->second.size() == 1 ? *found->second.begin() : Use::kOther;
   }
 
-  std::map<const Node*, List<Bound>> attentions;
+  std::map<const Node*, MaskedAttention> attentions;
 
  private:
   static std::string state_behind(Value x) {
@@ -221,8 +182,6 @@ class Survey {
     if (node.is(kState) && node.data.text().find_first_not_of('\0') != std::string_view::npos)
       uses_[node.get(Source::kName)].insert(Use::kOther);
     if (rearranges(node)) return;
-    const std::optional<List<Bound>> bounds = node.parent == &graph.body ? bounds_of(node) : std::nullopt;
-    if (bounds) attentions[&node] = *bounds;
     for (int64_t i = 0; i < node.inputs.size(); ++i) {
       const std::string state = node.inputs[i] ? state_behind(node.inputs[i]) : "";
       const bool is_written =
@@ -230,13 +189,13 @@ class Survey {
       if (is_written) forms_[state].insert(fmt::format("{} {}", text_of(node.outputs[0]), node.axis()));
       if (state.empty() || is_written || stores_write(graph, node, i) || stores_write(graph, node, i - 1))
         continue;
-      Use use = Use::kOther;
-      if (bounds && i == steps::Attention::kKey) use = Use::kKeys;
-      if (bounds && i == steps::Attention::kValue) use = Use::kValues;
-      uses_[state].insert(use);
+      const auto reader = readers_.find({&node, i});
+      uses_[state].insert(reader != readers_.end() ? reader->second : Use::kOther);
     }
   }
 
+  /// The inputs through which attention reads caches.
+  std::map<std::pair<const Node*, int64_t>, Use> readers_;
   std::map<std::string, std::set<Use>> uses_;
   /// The shapes and axes that each is written in.
   std::map<std::string, std::set<std::string>> forms_;
@@ -253,12 +212,21 @@ Value write_cache(const Node& scatter, Use use) {
   return emit(kKvWrite, {cache, x, index}, type, {{kHoldsKeys, use == Use::kKeys}});
 }
 
-Value attend(const Node& node, const List<Bound>& bounds, Value keys, Value values) {
-  const Value query = node.inputs[0];
+/// A constant that broadcasts to the scores, with a row for each head.
+Value by_head(Value x, const Size& heads, const Size& width) {
+  return expand(reshape(x, {product(x.shape().before(-1)), x.size(-1)}), {heads, width});
+}
+
+Value attend(const MaskedAttention& found, Value keys, Value values) {
+  using Step = steps::CachedAttention;
+  const Node& node = *found.weighing;
+  const Value query = found.queries();
   const Size& count = query.size(-2);
   std::array<Value, 2> range;
-  for (const Bound& bound : bounds) {
-    const Value position = bound.offset == 0 ? flatten(bound.query) : flatten(bound.query) + bound.offset;
+  for (const MaskedAttention::Bound& bound : found.bounds) {
+    Value position = flatten(bound.query);
+    if (bound.factor != 1) position = position * bound.factor;
+    if (bound.offset != 0) position = position + bound.offset;
     Value& side = range[bound.is_end ? 1 : 0];
     side = side ? binary(bound.is_end ? "min" : "max", side, position) : position;
   }
@@ -266,11 +234,19 @@ Value attend(const Node& node, const List<Bound>& bounds, Value keys, Value valu
     return expand(side ? side : Value(otherwise), {count});
   };
   const Shape rows{count, product(query.shape().before(-2))};
-  const Value result = emit(kKvAttention,
-                            {reshape(move_axis(query, -2, 0), rows + Shape{query.size(-1)}), keys, values,
-                             for_queries(range[0], 0), for_queries(range[1], keys.size(1))},
-                            {DType::kFloat32, rows + Shape{node.outputs[0].shape[-1]}},
-                            {{steps::CachedAttention::kScale, node.get(steps::Attention::kScale)}});
+  Values inputs{reshape(move_axis(query, -2, 0), rows + Shape{query.size(-1)}), keys, values,
+                for_queries(range[0], 0), for_queries(range[1], keys.size(1))};
+  Attributes attributes{{Step::kScale, found.scale}};
+  if (found.cap != 0) attributes.set({Step::kCap, found.cap});
+  if (found.sink) attributes.set({Step::kBiasIsSink, true});
+  Value bias = found.sink ? by_head(found.sink, rows[1], 1) : Value();
+  for (const MaskedAttention::Bias& each : found.biases) {
+    const Value term = by_head(each.value, rows[1], keys.size(1)) * each.factor;
+    bias = bias ? bias + term : term;
+  }
+  if (bias) inputs = inputs + Values{{}, {}, bias};
+  const Value result =
+      emit(kKvAttention, inputs, {DType::kFloat32, rows + Shape{node.outputs[0].shape[-1]}}, attributes);
   return move_axis(reshape(result, Shape{count} + node.outputs[0].shape.without(-2)), 0, -2);
 }
 
@@ -284,10 +260,10 @@ void convert_method(Graph& graph, const Survey& survey) {
       writes[&node] = write_cache(node, use);
     const auto found = survey.attentions.find(&node);
     if (found == survey.attentions.end()) continue;
-    const auto keys = writes.find(&behind_views(node.inputs[steps::Attention::kKey]));
+    const auto keys = writes.find(&behind_views(found->second.keys()));
     if (keys == writes.end()) continue;
-    replacements[{node, 0}] = attend(node, found->second, keys->second,
-                                     writes.at(&behind_views(node.inputs[steps::Attention::kValue])));
+    replacements[{node, 0}] =
+        attend(found->second, keys->second, writes.at(&behind_views(found->second.values())));
   }
   Values& results = graph.body.nodes.back().inputs;
   for (int64_t i = graph.output_count; i < results.size(); i += 2) {
@@ -301,14 +277,14 @@ void convert_method(Graph& graph, const Survey& survey) {
 
 }  // namespace
 
-void recognise_kv_caches(std::list<Graph>& methods) {
+void recognise_kv_caches(std::list<Graph>& methods, bool is_language_model) {
   const auto scatters_state = [](const Graph& graph) {
     return graph.body.results().size() > graph.output_count &&
            std::ranges::any_of(graph.body.nodes, [](const Node& node) { return node.is(kScatter); });
   };
   if (std::ranges::none_of(methods, scatters_state)) return;
   for (Graph& graph : methods) rewrite(graph, recognitions() + simplifications());
-  const Survey survey(methods);
+  const Survey survey(methods, is_language_model);
   for (Graph& graph : methods) convert_method(graph, survey);
 }
 

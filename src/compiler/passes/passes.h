@@ -32,8 +32,9 @@ ir::Rule decomposition();
 ir::Rule rope_recognition();
 
 /// Turns state into a KV cache where all methods only write it by position and attend to it. Methods that
-/// write any state by position are simplified first.
-void recognise_kv_caches(std::list<ir::Graph>& methods);
+/// write any state by position are simplified first. In a language model each token sees itself, so more ways
+/// of writing attention count.
+void recognise_kv_caches(std::list<ir::Graph>& methods, bool is_language_model = false);
 
 /// Lets a model in float16 or bfloat16 keep float32 between its calls, and marks those with its precision.
 /// That is only from its first layers on, unless it is `for_quantizer`.

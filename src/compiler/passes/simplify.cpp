@@ -143,7 +143,7 @@ Values fold_into_layer(const Node& node) {
     const Value weight = layer->inputs[steps::Layer::kWeight];
     const Value bias = layer->optional(steps::Layer::kBias);
     if (scales && (!weight.node().is_static || !unexpanded(node.inputs[1 - side]).node().is_static ||
-                   is_dequantized(weight)))
+                   is_dequantized(weight) || layer->has(steps::Adaptable::kModules)))
       continue;
     const Value vector = as_channel_vector(node.inputs[1 - side], layer->is(kMatmul) ? -1 : 1);
     if (!vector || (scales && (!keeps_weights_finite(kind, vector) || would_underflow(*layer, kind, vector))))

@@ -82,6 +82,7 @@ class Annotator {
   }
 
   std::string find_obstacle(const Call& call, const Format& format, bool is_overridden) const {
+    if (call.has_experts) return format.has_block_kernels ? "" : "experts are quantized only in blocks of 32";
     if (format.is_dynamic) {
       if (call.layer == Call::Layer::kLinear || (call.is_embedding && rules_.has_block_kernels)) return {};
       return fmt::format("{} is only for linear layers with constant weights", format.name);

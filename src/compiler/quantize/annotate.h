@@ -32,6 +32,7 @@ struct CallGraph {
     bool clamps_from_zero = false;
     bool casts_to_integers = false;
     bool is_embedding = false;
+    bool has_experts = false;
     /// Of an embedding, the call of the layer that has the same weights, or -1.
     int64_t tied_layer = -1;
     /// It multiplies floats, or looks them up, so 16 bits would make it faster or smaller.

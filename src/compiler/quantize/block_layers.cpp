@@ -46,6 +46,9 @@ List<BlockLayer> find_block_layers(const Job& job) {
       if (!format || !format->has_block_kernels) continue;
       if (is_embedding(*node) && node->outputs[0].shape[1].constant() % kBlockDepth == 0)
         layers.push_back({node, call, format->weights.bits()});
+      if (node->is(kExperts) && node->inputs[Layer::kWeight].size(1).constant() % kBlockPanel == 0 &&
+          node->inputs[Layer::kWeight].size(2).constant() % kBlockDepth == 0)
+        layers.push_back({node, call, format->weights.bits()});
       if (!node->is(kMatmul) || !has_weights(*node) ||
           node->inputs[Layer::kWeight].size(0).constant() % kBlockDepth != 0)
         continue;
@@ -62,8 +65,9 @@ Value weights_of(const Node& node) {
   return node.is(kGather) ? node.inputs[steps::Gather::kX] : node.inputs[Layer::kWeight];
 }
 
-/// The weights as [columns, depth].
+/// The weights as [columns, depth]. The columns of experts follow each other.
 Value columns_of(const Node& node) {
+  if (node.is(kExperts)) return flatten(weights_of(node), 0, 1);
   return node.is(kGather) ? weights_of(node) : transpose(weights_of(node));
 }
 
@@ -103,19 +107,24 @@ class Streamer {
  public:
   explicit Streamer(double total) : total_(total) {}
 
+  /// `stored` is [columns, depth], or a stack of such matrices, which is read one at a time.
   Rounded round(Value stored, int bits, const Calibrated* calibrated, const Origin& origin) {
     const ErrorFeedback* feedback = calibrated != nullptr ? &calibrated->feedback : nullptr;
     const List<float> smoothing = calibrated != nullptr ? calibrated->smoothing : List<float>();
     const BlockRounder rounder(bits);
-    const int64_t count = stored.size(0).constant();
-    const int64_t depth = stored.size(1).constant();
+    const int64_t count = product(stored.shape().before(-1)).constant();
+    const int64_t depth = stored.size(-1).constant();
     const int64_t panel_bytes = depth / kBlockDepth * rounder.block_bytes();
     List<BlockRounder::Powers> powers(ceil_div(count, kBlockPanel));
     const os::Allocation memory(powers.size() * panel_bytes);
-    const int64_t step = round_up(ceil_div(kStreamedWeights, depth), kBlockPanel);
+    const bool is_stack = stored.rank() > 2;
+    const int64_t step =
+        is_stack ? stored.size(1).constant() : round_up(ceil_div(kStreamedWeights, depth), kBlockPanel);
     for (int64_t first = 0; first < count; first += step) {
       progress_.show_bar("quantizing", done_ / total_);
-      const Value part = convert(slice(stored, 0, first, std::min(step, count - first)), DType::kFloat32);
+      const Value part = convert(
+          is_stack ? pick(stored, 0, first / step) : slice(stored, 0, first, std::min(step, count - first)),
+          DType::kFloat32);
       const Bytes bytes = evaluate(smoothing.empty() ? part : part * vector_of(smoothing));
       const std::span<const float> weights = elements_of<float>(bytes);
       if (!std::ranges::all_of(weights, [](float weight) { return std::abs(weight) < 0x1p100f; }))
@@ -157,6 +166,10 @@ void use_weights(Node& node, const Shape& shape, const Rounded& rounded) {
     node.attributes.set({steps::BlockRows::kCount, shape[0]});
     node.inputs = {weights, rows_looked_up(node)};
     node.primitive = &kBlockRows;
+  } else if (node.is(kExperts)) {
+    const Size experts = weights_of(node).size(0);
+    node.inputs[Layer::kWeight] =
+        reshape(weights, weights.shape().replacing(0, {experts, floor_div(weights.size(0), experts)}));
   } else {
     node.inputs[Layer::kWeight] = weights;
     node.primitive = &kBlockMatmul;
@@ -234,7 +247,7 @@ void quantize_block_layers(Job& job, const TapSums& sums) {
     Node& node = *layer;
     const Cursor cursor = cursor_at(job.graph, node);
     const Value columns = columns_of(node);
-    const StoredMatrix stored(columns);
+    const StoredMatrix stored(node.is(kExperts) ? weights_of(node) : columns);
     if (node.is(kGather)) {
       bits = columns.count().constant() < kSmallTable ? 8 : std::max(bits, kLeastTableBits);
       if (const auto found = tied_taps.find(stored.key()); found != tied_taps.end()) tap = found->second;

@@ -94,6 +94,7 @@ void Calls::add_call(const List<Node*>& members) {
     if (has_weights(*node) && call.origin->sharing == Sharing::kLayer)
       call.layer = node->is(kMatmul) ? Layer::kLinear : Layer::kConvolution;
     call.is_embedding |= is_wide_embedding(*node);
+    call.has_experts |= node->is(kExperts);
     call.has_precision |= (is_wide_embedding(*node) || multiplies_floats(*node)) &&
                           std::ranges::none_of(node->inputs.before(2), is_dequantized);
     call.casts_to_integers |= node->is(kConvert) && !node->is_static && is_float(node->inputs[0].dtype()) &&

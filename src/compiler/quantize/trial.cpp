@@ -62,6 +62,6 @@ Trial::TapKernel::TapKernel(const Listener& listener)
 Trial::Trial(std::list<Graph>& methods, const List<Taps>& taps, const StandIns& stand_ins)
     : microkernels_(simulated_microkernels()),
       model_(compile_copies(methods, taps, stand_ins), {.delegates = stand_ins.delegates, .seed = 0},
-             &kernel_, {microkernels_}) {}
+             {&kernel_, {microkernels_}}) {}
 
 }  // namespace rushlight::compiler

@@ -294,7 +294,12 @@ void Bufferizer::add_branch(const Node& node) {
 }
 
 void Bufferizer::add_loop(const Node& node) {
-  const List<View> carried = node.outputs.map([this](const Type& type) { return allocate(type); });
+  const List<View> carried = node.inputs.map([this](Value x) {
+    // State that only the loop reads is carried where it lies.
+    const bool stays =
+        x.node().is(kState) && facts_.at(&x.node()).users == 1 && uses_[operand(x).buffer].takes_updates;
+    return stays ? operand(x) : allocate(x.type());
+  });
   move(node.inputs.map([this](Value x) { return operand(x); }), carried);
   const int64_t start = add_step({.action = Action::While});
   const auto hold_carried_until = [&](int64_t position) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Products with weights in blocks. A lone row decodes them in registers, since memory sets its pace.
+// Products with weights in blocks. A few rows decode them in registers, since memory sets their pace.
 // Many rows decode them once, into the first-level cache.
 
 #include "kernels/microkernel_operations.h"
@@ -111,30 +111,61 @@ inline Vec add_scaled_sums(Vec total, Sums sums, Vec scales, const InputBlock& i
   return fma(to_floats(reinterpret_cast<IntVec>(sums)), scales * input.scale, total);
 }
 
-template <int kBits>
-inline void block_gemv(const BlockProduct& arguments) {
+template <int kBits, int kRows>
+[[gnu::noinline]] void block_rows(const BlockProduct& arguments) {
   constexpr int kVectors = kBlockPanel / kLanes;
   // A mapped file has small pages, at whose ends the CPU's own prefetcher stops.
   constexpr int64_t kAhead = 4096;
   const BlockProduct product = arguments;
   const BlockReader<kBits> reader(product.levels);
-  Vec totals[kVectors]{};
+  Vec totals[kRows][kVectors]{};
   for (int64_t index = 0; index < product.blocks; ++index) {
     const uint8_t* block = product.weights + index * kBlockBytes<kBits>;
-    const InputBlock& input = product.inputs[index];
+    const auto input = [&](int64_t r) -> const InputBlock& {
+      return product.inputs[r * product.tile_stride + index];
+    };
+    const auto add_vector = [&](int64_t v) __attribute__((always_inline)) {
+      Sums sums[kRows];
+      RL_UNROLL for (int r = 0; r < kRows; ++r) sums[r] = Sums{} + input(r).offset;
+      RL_UNROLL for (int64_t q = 0; q < kBlockQuads; q += 2) {
+        const Sums first = reader.quad(block, q, v * kLanes);
+        const Sums second = reader.quad(block, q + 1, v * kLanes);
+        RL_UNROLL for (int r = 0; r < kRows; ++r) {
+          sums[r] = add_products<kBits == 8>(sums[r], first, second, quad_of(input(r).levels + 4 * q),
+                                             quad_of(input(r).levels + 4 * q + 4));
+          if constexpr (kRows > 1) keep_in_register(sums[r]);
+        }
+      }
+      const Vec scales = reader.scales(block, v * kLanes);
+      RL_UNROLL for (int r = 0; r < kRows; ++r) totals[r][v] =
+          add_scaled_sums(totals[r][v], sums[r], scales, input(r));
+    };
     RL_UNROLL for (int64_t line = 0; line < kBlockBytes<kBits>; line += kCacheLine)
         prefetch<1>(address_of(block) + kAhead + line);
-    RL_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
-      Sums sums = Sums{} + input.offset;
-      RL_UNROLL for (int64_t q = 0; q < kBlockQuads; q += 2) {
-        sums = add_products<kBits == 8>(sums, reader.quad(block, q, v * kLanes),
-                                        reader.quad(block, q + 1, v * kLanes), quad_of(input.levels + 4 * q),
-                                        quad_of(input.levels + 4 * q + 4));
+    if constexpr (kRows == 1) {
+      RL_UNROLL for (int64_t v = 0; v < kVectors; ++v) add_vector(v);
+    } else {
+      _Pragma("GCC unroll 1") for (int64_t v = 0; v < kVectors; ++v) {
+        // Left alone, the compiler spreads each quad of the inputs once for all vectors, and then spills
+        // them.
+        asm volatile("" ::: "memory");
+        add_vector(v);
       }
-      totals[v] = add_scaled_sums(totals[v], sums, reader.scales(block, v * kLanes), input);
     }
   }
-  RL_UNROLL for (int64_t v = 0; v < kVectors; ++v) store(product.sums + v * kLanes, totals[v]);
+  __builtin_memcpy(product.sums, totals, sizeof totals);
+}
+
+template <int kBits>
+inline void block_gemv(const BlockProduct& arguments) {
+  constexpr int kMostRows = 4;
+  for (BlockProduct product = arguments; product.tiles > 0; product.tiles -= kMostRows) {
+    call_variant<kMostRows>((product.tiles < kMostRows ? product.tiles : kMostRows) - 1, product,
+                            [](auto number) { return block_rows<kBits, number + 1>; });
+    if (product.tiles <= kMostRows) return;
+    product.inputs += kMostRows * product.tile_stride;
+    product.sums += kMostRows * kBlockPanel;
+  }
 }
 
 template <bool kHasEightBits, class S = Sums>

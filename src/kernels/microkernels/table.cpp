@@ -74,8 +74,8 @@ struct Rows {
 };
 
 constexpr uint16_t kTileColumns = kTileVectors * kLanes;
-constexpr bool kMultipliesFloats =
-    is_selected<steps::Conv, steps::InvertedResidual, steps::Matmul, steps::Attention, steps::Recurrence>();
+constexpr bool kMultipliesFloats = is_selected<steps::Conv, steps::InvertedResidual, steps::Matmul,
+                                               steps::ExpertMatmul, steps::Attention, steps::Recurrence>();
 constexpr TileShape kFloatTile{kGemmRows, kTileColumns};
 /// Twice the products for each instruction, less the rounding of the inputs.
 [[maybe_unused]] constexpr uint8_t kHalfWidthGain = 7;
@@ -110,7 +110,8 @@ constexpr void list_winograd(Rows& rows, ElementTypes types, uint8_t group) {
   constexpr bool kConvolves = is_selected<steps::Conv, steps::InvertedResidual>();
   constexpr bool kAttends = is_selected<steps::Attention, steps::CachedAttention>();
   if (kMultipliesFloats) rows.add<float_gemm<>>(micro::kGemm, {}, {kFloatRows, kTileColumns}, {kPanel, 1});
-  if (kConvolves || is_selected<steps::Matmul, steps::Recurrence>()) list_narrow_weights(rows);
+  if (kConvolves || is_selected<steps::Matmul, steps::ExpertMatmul, steps::Recurrence>())
+    list_narrow_weights(rows);
   if (kConvolves) {
     rows.add<depthwise<FloatPixels>>(micro::kDepthwise);
     rows.add<interleave_floats>(micro::kInterleave);
@@ -192,7 +193,7 @@ constexpr void list_block_gemms(Rows& rows) {
     if constexpr (kHasByteInstructions && !kQuadsAreExact && kMultiplier == Multiplier::kBroadcast)
       list_winograd<IntegerPoints>(rows, micro::kBytes, kQuad);
   }
-  if (is_selected<steps::BlockMatmul>()) {
+  if (is_selected<steps::BlockMatmul, steps::ExpertBlockMatmul>()) {
     rows.add<round_blocks>(micro::kRoundBlocks);
     list_block_gemms<4>(rows);
     list_block_gemms<6>(rows);

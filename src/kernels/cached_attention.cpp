@@ -1,111 +1,12 @@
-// The kernels of the KV cache.
-
 #include <cmath>
 
-#include "kernels/copy.h"
+#include "kernels/cache.h"
 #include "kernels/denormals.h"
 #include "kernels/gemm.h"
 #include "kernels/row_op.h"
 
 namespace rushlight::kernels {
 namespace {
-
-bool is_cache(const Tensor& x) {
-  return x.rank == 4 && x.is_contiguous() && x.element_count() > 0 &&
-         (x.dtype == DType::kFloat32 || x.dtype == DType::kFloat16 || x.dtype == DType::kUint8);
-}
-
-bool is_float_rows(const Tensor& x) {
-  return x.rank == 3 && x.dtype == DType::kFloat32 && has_unit_stride(x, 2);
-}
-int64_t element(const Tensor& vector, int64_t i) { return vector.as<int64_t>()[i * vector.strides[0]]; }
-
-/// `halves` has room for whole panels.
-bool overflowed(const float* x, const uint16_t* halves, int64_t count) {
-  constexpr uint16_t kExponent = 0x7c00;
-  // The carry out of a full exponent finds the rare row that needs a closer look, four numbers at a time.
-  constexpr uint64_t kEach = 0x0001000100010001;
-  uint64_t carries = 0;
-  for (int64_t k = 0; k < count; k += 4) {
-    uint64_t four = 0;
-    __builtin_memcpy(&four, halves + k, sizeof four);
-    carries |= (four & kExponent * kEach) + 0x400 * kEach;
-  }
-  for (int64_t k = 0; (carries & 0x8000 * kEach) != 0 && k < count; ++k) {
-    if ((halves[k] & kExponent) == kExponent && std::isfinite(x[k])) return true;
-  }
-  return false;
-}
-
-class CacheWrite : public steps::CacheWrite {
- public:
-  Status bind(Binding& binding) {
-    const Tensor& x = binding.input(kX);
-    const Tensor& out = binding.output();
-    length_ = binding.get(kLength);
-    RL_EXPECT(is_cache(out) && same_type(binding.input(kCache), out) && is_float_rows(x));
-    RL_EXPECT(x.sizes[1] == out.sizes[0] && x.sizes[2] <= out.sizes[2] &&
-              length_ <= out.sizes[1] * out.sizes[3]);
-    RL_EXPECT(is_optional_vector(&binding.input(kIndex), x.sizes[0], DType::kInt64));
-    to_float16_ = binding.microkernels.or_portable().function(micro::kToFloat16);
-    quantize_ = binding.microkernels.or_portable().function(micro::kQuantize);
-    row_ = binding.reserve_per_thread(Checked(round_up(x.sizes[2], kPanel)) * sizeof(uint16_t));
-    return {};
-  }
-
-  void run(Call& call) const {
-    const Tensor& x = call.input(kX);
-    const Tensor& index = call.input(kIndex);
-    for (int64_t i = 0; i < x.sizes[0]; ++i) {
-      if (element(index, i) < 0 || element(index, i) >= length_)
-        return call.fail(
-            failure(ErrorKind::kInput, "position {} is outside a cache of {}", element(index, i), length_));
-    }
-    if (call.input(kCache).data != call.output().data) copy(call, call.input(kCache), call.output());
-    if (x.element_count() == 0) return;
-    call.for_ranges(x.sizes[1], 4 * x.sizes[0] * x.sizes[2], [&](int64_t begin, int64_t end, int thread) {
-      for (int64_t head = begin; head < end; ++head) {
-        for (int64_t i = 0; i < x.sizes[0]; ++i)
-          write(call, x.as<float>() + i * x.strides[0] + head * x.strides[1], head, element(index, i),
-                thread);
-      }
-    });
-  }
-
- private:
-  void write(Call& call, const float* row, int64_t head, int64_t position, int thread) const {
-    const Tensor& out = call.output();
-    const int64_t depth = call.input(kX).sizes[2];
-    const int64_t panel = out.sizes[3];
-    const int64_t first = (head * out.sizes[1] + position / panel) * out.sizes[2] * panel + position % panel;
-    const auto spread = [&]<class T>(const T* from) {
-      T* to = out.as<T>() + first;
-      if (panel == 1) {
-        std::copy_n(from, depth, to);
-      } else {
-        for (int64_t k = 0; k < depth; ++k) to[k * panel] = from[k];
-      }
-    };
-    if (out.dtype == DType::kFloat32) return spread(row);
-    if (out.dtype == DType::kFloat16) {
-      auto* halves = call.scratch<uint16_t>(row_, thread);
-      to_float16_(row, halves, depth);
-      if (!overflowed(row, halves, depth)) return spread(halves);
-      return call.fail(
-          failure(ErrorKind::kFailure,
-                  "a key or value at position {} is beyond the 65504 that a float16 cache holds; "
-                  "compile with a cache of float32 or int8",
-                  position));
-    }
-    quantize_(row, 1, {call.scratch<uint8_t>(row_, thread), kCacheZeroPoint, 0, 255}, depth);
-    spread(call.scratch<uint8_t>(row_, thread));
-  }
-
-  int64_t length_;
-  FunctionOf<micro::kToFloat16> to_float16_;
-  FunctionOf<micro::kQuantize> quantize_;
-  Scratch row_;
-};
 
 /// Fixed spans of positions are summed apart and then merged in order, and a hidden position adds an exact
 /// zero. So a query's bits do not depend on which others are in the call.
@@ -130,10 +31,11 @@ class CachedAttention : public steps::CachedAttention {
       RL_EXPECT(is_optional_vector(&binding.input(bound), query.sizes[0], DType::kInt64));
     for (const Tensor* scales : {binding.optional(kKeyScales), binding.optional(kValueScales)}) {
       RL_EXPECT(scales == nullptr || (is_cache(*scales) && scales->dtype == DType::kFloat32 &&
-                                      scales->element_count() == heads_ * length_));
+                                      scales->element_count() == heads_ * length_ &&
+                                      scales->sizes[0] == heads_ && scales->sizes[1] == length_));
       if (scales != nullptr) RL_TRY(multiply_.bind_binary(binding, "mul", DType::kFloat32));
     }
-    scale_ = static_cast<float>(binding.get(kScale));
+    RL_TRY(bind_scores(binding));
     const MicrokernelTable& table = binding.microkernels.or_portable();
     const auto by_keys = table.find(micro::kCacheGemm, {DType::kFloat32, keys.dtype});
     const auto by_values = table.find(micro::kCacheGemm, {DType::kFloat32, values.dtype});
@@ -144,31 +46,45 @@ class CachedAttention : public steps::CachedAttention {
     online_softmax_ = table.function(micro::kOnlineSoftmax);
     exp_and_sum_ = table.function(micro::kExpAndSum);
     rows_ = query.sizes[0] * group_;
-    tile_rows_ = even_part(std::max<int64_t>(rows_, 1),
-                           std::min<int64_t>({by_keys.tile.rows, by_values.tile.rows, kMostRows}));
+    const auto most_rows = std::min<int64_t>({by_keys.tile.rows, by_values.tile.rows, kMostRows});
+    // A few queries are mostly of as many conversations, so a tile takes whole ones.
+    tile_rows_ = query.sizes[0] <= steps::kMostWantedRows && group_ <= most_rows
+                     ? std::min(most_rows / group_, std::max<int64_t>(query.sizes[0], 1)) * group_
+                     : even_part(std::max<int64_t>(rows_, 1), most_rows);
     is_split_ = query.sizes[0] == 1;
     work_ = binding.reserve_per_thread((Checked(depth_) + kScoreStride) * tile_rows_ * sizeof(float));
-    const Checked tile_bytes = Checked(part_floats()) * ceil_div(length_, kSpan) * sizeof(float);
+    const Checked tile_bytes = Checked(part_floats()) * ceil_div(context_, kSpan) * sizeof(float);
     parts_ =
         is_split_ ? binding.reserve_shared(tile_bytes * tiles()) : binding.reserve_per_thread(tile_bytes);
-    merged_ =
-        binding.reserve_per_thread((Checked(ceil_div(length_, kSpan)) * tile_rows_ + width_) * sizeof(float));
+    merged_ = binding.reserve_per_thread((Checked(ceil_div(context_, kSpan)) * tile_rows_ + width_) *
+                                         sizeof(float));
     return {};
   }
 
   void run(Call& call) const {
     if (rows_ == 0) return;
     call.extent = count_pairs(call);
+    const Batch* batch = paged_batch(call);
+    const Caches caches{{call, &call.input(kKeys)},
+                        {call, &call.input(kValues)},
+                        {call, call.optional(kKeyScales)},
+                        {call, call.optional(kValueScales)}};
     if (!is_split_) {
       return call.for_ranges(tiles(), kSpan * depth_, [&](int64_t begin, int64_t end, int thread) {
         const FlushDenormals flush;
         auto* parts = call.scratch<float>(parts_, thread);
         for (int64_t index = begin; index < end; ++index) {
-          const Tile tile = tile_at(call, index);
-          scale_queries(call, tile, thread);
-          for (int64_t span = 0; span < tile.spans; ++span)
-            attend(call, tile, span, parts + span * part_floats(), thread);
-          finish(call, tile, parts, thread);
+          const Range rows = rows_of(index);
+          for (int64_t first = rows.begin, last = 0; first < rows.end; first = last) {
+            last = batch != nullptr
+                       ? std::clamp(batch->end_of_conversation(first / group_) * group_, first + 1, rows.end)
+                       : rows.end;
+            const Tile tile = tile_of(call, index, {first, last});
+            scale_queries(call, tile, thread);
+            for (int64_t span = 0; span < tile.spans; ++span)
+              attend(call, caches, tile, span, parts + span * part_floats(), thread);
+            finish(call, tile, parts, thread);
+          }
         }
       });
     }
@@ -181,7 +97,7 @@ class CachedAttention : public steps::CachedAttention {
       for (int64_t task = begin; task < end; ++task) {
         const Tile tile = tile_at(call, task / first.spans);
         scale_queries(call, tile, thread);
-        attend(call, tile, task % first.spans, parts + task * part_floats(), thread);
+        attend(call, caches, tile, task % first.spans, parts + task * part_floats(), thread);
       }
     });
     const FlushDenormals flush;
@@ -190,7 +106,7 @@ class CachedAttention : public steps::CachedAttention {
   }
 
  private:
-  static constexpr int64_t kSpan = 256;
+  static constexpr int64_t kSpan = steps::kPagePositions;
   /// The tops and the sums of so many rows share a cache line.
   static constexpr int64_t kMostRows = kPanel / 2;
   static constexpr int64_t kScoreStride = kSpan + kPanel;
@@ -198,6 +114,13 @@ class CachedAttention : public steps::CachedAttention {
   struct Range {
     int64_t begin;
     int64_t end;
+  };
+
+  struct Caches {
+    CachePlace keys;
+    CachePlace values;
+    CachePlace key_scales;
+    CachePlace value_scales;
   };
 
   /// The rows of a head of the cache are its queries, each with all heads of its group.
@@ -211,11 +134,33 @@ class CachedAttention : public steps::CachedAttention {
     int64_t spans;
   };
 
+  Status bind_scores(Binding& binding) {
+    scale_ = static_cast<float>(binding.get(kScale));
+    cap_ = static_cast<float>(binding.get(kCap));
+    if (cap_ != 0) RL_TRY(tanh_.bind_unary(binding, "tanh", DType::kFloat32));
+    context_ = std::max(binding.get(kContext), length_);
+    RL_EXPECT(context_ <= INT32_MAX);
+    has_sink_ = binding.get(kBiasIsSink);
+    const Tensor* bias = binding.optional(kBias);
+    if (bias == nullptr) {
+      RL_EXPECT(!has_sink_);
+      return {};
+    }
+    RL_EXPECT(bias->dtype == DType::kFloat32 && bias->rank == 2 && bias->is_contiguous() &&
+              bias->sizes[0] == heads_ * group_ && bias->sizes[1] == (has_sink_ ? 1 : context_));
+    return has_sink_ ? Status() : add_.bind_binary(binding, "add", DType::kFloat32);
+  }
+
   int64_t tiles() const { return heads_ * ceil_div(rows_, tile_rows_); }
-  Tile tile_at(const Call& call, int64_t index) const {
+  Range rows_of(int64_t index) const {
     const int64_t first = index % ceil_div(rows_, tile_rows_) * tile_rows_;
-    Tile tile{
-        index / ceil_div(rows_, tile_rows_), first, std::min(tile_rows_, rows_ - first), {}, {length_, 0}, 0};
+    return {first, std::min(first + tile_rows_, rows_)};
+  }
+  Tile tile_at(const Call& call, int64_t index) const { return tile_of(call, index, rows_of(index)); }
+  /// Some rows of a tile, which are of one conversation.
+  Tile tile_of(const Call& call, int64_t index, Range rows) const {
+    const int64_t first = rows.begin;
+    Tile tile{index / ceil_div(rows_, tile_rows_), first, rows.end - first, {}, {context_, 0}, 0};
     for (int64_t r = 0; r < tile.rows; ++r) {
       const Range seen = tile.seen[r] = visible(call, (first + r) / group_);
       tile.any = {std::min(tile.any.begin, seen.begin), std::max(tile.any.end, seen.end)};
@@ -229,14 +174,17 @@ class CachedAttention : public steps::CachedAttention {
   static constexpr int64_t kWeighted = kPanel;
   int64_t part_floats() const { return kWeighted + tile_rows_ * width_; }
 
+  int64_t query_head(const Tile& tile, int64_t r) const {
+    return tile.head * group_ + (tile.first + r) % group_;
+  }
   float* row_of(const Tensor& x, const Tile& tile, int64_t r) const {
-    const int64_t row = tile.first + r;
-    return x.as<float>() + row / group_ * x.strides[0] + (tile.head * group_ + row % group_) * x.strides[1];
+    return x.as<float>() + (tile.first + r) / group_ * x.strides[0] + query_head(tile, r) * x.strides[1];
   }
 
   Range visible(const Call& call, int64_t query) const {
-    return {std::clamp<int64_t>(element(call.input(kBegin), query), 0, length_),
-            std::clamp<int64_t>(element(call.input(kEnd), query), 0, length_)};
+    const int64_t length = paged_batch(call) != nullptr ? context_ : length_;
+    return {std::clamp<int64_t>(element(call.input(kBegin), query), 0, length),
+            std::clamp<int64_t>(element(call.input(kEnd), query), 0, length)};
   }
 
   uint32_t count_pairs(const Call& call) const {
@@ -258,26 +206,38 @@ class CachedAttention : public steps::CachedAttention {
   }
 
   /// `span` counts from the first that the tile sees.
-  void attend(const Call& call, const Tile& tile, int64_t span, float* part, int thread) const {
-    const Tensor& keys = call.input(kKeys);
-    const Tensor& values = call.input(kValues);
+  void attend(Call& call, const Caches& caches, const Tile& tile, int64_t span, float* part,
+              int thread) const {
     auto* scores = call.scratch<float>(work_, thread);
     const float* queries = queries_of(call, thread);
     const int64_t edge = (tile.any.begin / kSpan + span) * kSpan;
     const int64_t start = std::max(tile.any.begin / kPanel * kPanel, edge);
     const int64_t count = std::min(tile.any.end, edge + kSpan) - start;
-    const auto apply_scales = [&](const Tensor* scales) {
-      if (scales == nullptr) return;
-      const StridedSpan all(scores, DType::kFloat32);
-      multiply_.apply(all, StridedSpan(*scales, 1).at(tile.head * length_ + start), all, count,
-                      {tile.rows, kScoreStride, 0, kScoreStride});
+    const auto locate = [&](const CachePlace& cache) {
+      const StridedSpan found = cache.at(tile.first / group_, tile.head, start);
+      if (found.data == nullptr) call.fail(missing_page(start));
+      return found;
     };
-    const StridedSpan key = StridedSpan(keys, 1).at((tile.head * keys.sizes[1] * kPanel + start) * depth_);
+    const auto apply_scales = [&](const CachePlace& cache) {
+      const StridedSpan all(scores, DType::kFloat32);
+      if (const StridedSpan scales = cache.exists() ? locate(cache) : StridedSpan(); scales.data != nullptr)
+        multiply_.apply(all, scales, all, count, {tile.rows, kScoreStride, 0, kScoreStride});
+    };
+    const StridedSpan key = locate(caches.keys);
+    const StridedSpan value = locate(caches.values);
+    if (key.data == nullptr || value.data == nullptr) return;
     by_keys_({queries, tile.rows, depth_, depth_, key.data, kPanel, depth_ * kPanel, round_up(count, kPanel),
               scores, kScoreStride});
-    apply_scales(call.optional(kKeyScales));
+    apply_scales(caches.key_scales);
     for (int64_t r = 0; r < tile.rows; ++r) {
       float* row = scores + r * kScoreStride;
+      if (cap_ != 0) {
+        tanh_.apply_to_arrays(row, nullptr, row, count);
+        scale_row_(row, cap_, row, count);
+      }
+      if (add_.bound())
+        add_.apply_to_arrays(row, call.input(kBias).as<float>() + query_head(tile, r) * context_ + start, row,
+                             count);
       std::fill_n(row, std::clamp<int64_t>(tile.seen[r].begin - start, 0, count), -HUGE_VALF);
       std::fill(row + std::clamp<int64_t>(tile.seen[r].end - start, 0, count), row + round_up(count, kPanel),
                 -HUGE_VALF);
@@ -287,26 +247,28 @@ class CachedAttention : public steps::CachedAttention {
     std::array<float, kMostRows> shrinks;
     online_softmax_(
         {scores, kScoreStride, tile.rows, round_up(count, kPanel), part, part + kSums, shrinks.data()});
-    apply_scales(call.optional(kValueScales));
-    const StridedSpan value = StridedSpan(values, 1).at((tile.head * length_ + start) * width_);
+    apply_scales(caches.value_scales);
     by_values_({scores, tile.rows, kScoreStride, count, value.data, width_, kPanel, width_, part + kWeighted,
                 width_});
   }
 
   void finish(const Call& call, const Tile& tile, const float* parts, int thread) const {
-    const auto store = [&](int64_t r, const float* weighted, float sum) {
+    const auto store = [&](int64_t r, const float* weighted, float top, float sum) {
+      if (has_sink_) sum += std::exp(call.input(kBias).as<float>()[query_head(tile, r)] - top);
       scale_row_(weighted, sum == 0 ? 0 : 1 / sum, row_of(call.output(), tile, r), call.output().sizes[2]);
     };
     if (tile.spans == 1) {
-      for (int64_t r = 0; r < tile.rows; ++r) store(r, parts + kWeighted + r * width_, parts[kSums + r]);
+      for (int64_t r = 0; r < tile.rows; ++r)
+        store(r, parts + kWeighted + r * width_, parts[r], parts[kSums + r]);
       return;
     }
     const int64_t spans = tile.spans;
     const int64_t stride = part_floats();
     auto* merged = call.scratch<float>(merged_, thread);
     float* shares = merged + width_;
+    std::array<float, kMostRows> tops;
     for (int64_t r = 0; r < tile.rows; ++r) {
-      float top = std::numeric_limits<float>::lowest();
+      float& top = tops[r] = std::numeric_limits<float>::lowest();
       for (int64_t span = 0; span < spans; ++span) top = std::max(top, parts[span * stride + r]);
       for (int64_t span = 0; span < spans; ++span) shares[r * spans + span] = parts[span * stride + r] - top;
     }
@@ -315,24 +277,29 @@ class CachedAttention : public steps::CachedAttention {
       float sum = 0;
       for (int64_t span = 0; span < spans; ++span) sum += shares[span] * parts[span * stride + kSums + r];
       by_parts_({shares, 1, 0, spans, parts + kWeighted + r * width_, stride, kPanel, width_, merged, 0});
-      store(r, merged, sum);
+      store(r, merged, tops[r], sum);
     }
   }
 
   int64_t heads_;
   int64_t group_;
   int64_t length_;
+  int64_t context_;
   int64_t depth_;
   int64_t width_;
   int64_t rows_;
   int64_t tile_rows_;
   bool is_split_;
+  bool has_sink_;
   float scale_;
+  float cap_;
   FunctionOf<micro::kCacheGemm> by_keys_, by_values_, by_parts_;
   FunctionOf<micro::kScale> scale_row_;
   FunctionOf<micro::kOnlineSoftmax> online_softmax_;
   FunctionOf<micro::kExpAndSum> exp_and_sum_;
   RowOp multiply_;
+  RowOp add_;
+  RowOp tanh_;
   Scratch work_;
   Scratch parts_;
   Scratch merged_;
@@ -340,7 +307,6 @@ class CachedAttention : public steps::CachedAttention {
 
 }  // namespace
 
-extern const Kernel kCacheWrite = define<CacheWrite>();
 extern const Kernel kCachedAttention = define<CachedAttention>();
 
 }  // namespace rushlight::kernels

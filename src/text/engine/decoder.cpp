@@ -1,0 +1,179 @@
+#include "text/engine/decoder.h"
+
+#include <set>
+#include <utility>
+
+#include "base/throw.h"
+#include "text/language.h"
+
+namespace rushlight::text {
+namespace {
+
+constexpr size_t kMostRecent = 16;
+/// The share of the memory limit that recent caches may hold.
+constexpr int64_t kRecentShare = 8;
+
+}  // namespace
+
+Decoder::Decoder(Program program, const ModelOptions& options, host::ThreadPool* pool)
+    : language_(language_of(program)),
+      logit_count_(text::logit_count(program)),
+      model_(std::move(program), options, {.pool = pool, .is_state_lent = true}),
+      layout_(model_.program.contents().container.plan(0), language_, model_.memory) {
+  model_.environment.batch = this;
+}
+
+int64_t Decoder::chunk_length(const Cache& cache, int64_t lacking, int64_t room) const {
+  const int64_t count = std::min({lacking, room, language_.chunk()});
+  if (!language_.has_fixed_chunks() || count == 1 || count == language_.chunk()) return count;
+  // Padding harms only later positions of a KV cache, and the chunk's logits. So the last token is left for a
+  // run of its own.
+  return cache.size() + language_.chunk() <= language_.context() && !language_.is_recurrent() ? count - 1 : 1;
+}
+
+void Decoder::lay_out_rows(std::span<const Work> works) {
+  tokens_.clear();
+  positions_.clear();
+  wanted_.clear();
+  caches_.clear();
+  for (const Work& work : works) {
+    const int64_t end = work.cache->size() + std::ssize(work.tokens);
+    layout_.prepare(*work.cache, end, std::min(end, end + 1 - work.wanted));
+    for (int64_t position = work.cache->size(); const int32_t token : work.tokens) {
+      if (position >= end - work.wanted) wanted_.push_back(std::ssize(tokens_));
+      tokens_.push_back(token);
+      positions_.push_back(position++);
+      caches_.push_back(work.cache);
+    }
+  }
+  if (language_.has_fixed_chunks() && tokens_.size() > 1) tokens_.resize(language_.chunk(), tokens_.back());
+}
+
+std::span<float> Decoder::run(std::span<const Work> works, const Adapter* adapter) {
+  host::LoadedMethod& method = model_.methods[0];
+  adapter_ = adapter;
+  try {
+    lay_out_rows(works);
+    if (language_.is_batched()) {
+      positions = positions_;
+      wanted_rows = wanted_;
+    } else {
+      method.set_state(works[0].cache->pages[0][0]->data());
+      if (works[0].cache->size() == 0) method.write_initial_state();
+    }
+    const int64_t rows = language_.is_batched() ? std::ssize(wanted_) : 1;
+    model_.memory.admit(logit_count_ * static_cast<int64_t>(sizeof(float)), "the logits");
+    logits_.resize(rows * logit_count_);
+    const std::array inputs{
+        Tensor::contiguous(tokens_.data(), DType::kInt64, std::array<int64_t, 2>{1, std::ssize(tokens_)}),
+        Tensor::contiguous(positions_.data(), DType::kInt64, std::array<int64_t, 1>{1})};
+    const std::array outputs{
+        Tensor::contiguous(logits_.data(), DType::kFloat32, std::array{rows, logit_count_})};
+    method.run(inputs, outputs);
+  } catch (...) {
+    // The method's own recurrent state may be half updated.
+    const bool is_lost = language_.is_recurrent() && !language_.is_batched();
+    for (const Work& work : works) layout_.cut(*work.cache, is_lost ? 0 : work.cache->size());
+    throw;
+  }
+  for (const Work& work : works)
+    work.cache->tokens.insert(work.cache->tokens.end(), work.tokens.begin(), work.tokens.end());
+  return logits_;
+}
+
+int64_t Decoder::end_of_conversation(int64_t row) const {
+  int64_t end = row + 1;
+  // A kernel's tile has no more rows than this, so looking further would only take time.
+  while (end < std::min(std::ssize(caches_), row + steps::kPanel) && caches_[end] == caches_[row]) ++end;
+  return end;
+}
+
+int64_t Decoder::find_part(const Tensor& state, int64_t bytes) const {
+  const auto address = [](const void* data) { return reinterpret_cast<uintptr_t>(data); };
+  const int64_t part =
+      layout_.find_part(static_cast<int64_t>(address(state.data) - address(model_.state.data())));
+  return part >= 0 && layout_.part(part).bytes >= bytes ? part : -1;
+}
+
+std::byte* Decoder::page(int64_t part, int64_t row, int64_t position) const {
+  if (part < 0 || row >= std::ssize(caches_) || position < 0) return nullptr;
+  const CacheLayout::Part& place = layout_.part(part);
+  const std::vector<Page>& pages = caches_[row]->pages[place.pool];
+  const int64_t index = layout_.pools()[place.pool].page_of(position);
+  return index < std::ssize(pages) && pages[index] ? pages[index]->data() + place.offset : nullptr;
+}
+
+const float* Decoder::adapt(const kernels::Modules& modules, const Tensor& x, int64_t columns,
+                            kernels::Call& call) {
+  const float* added = nullptr;
+  if (adapter_ == nullptr) return added;
+  const Status status =
+      without_throwing([&] { added = adapter_->adapt(modules, x, columns, call, adapted_); });
+  if (!status.ok()) call.fail(status);
+  return added;
+}
+
+void Decoder::reuse(Cache& cache, std::span<const int32_t> tokens, std::span<const Cache* const> others) {
+  // The last token runs even if it is cached, for its logits.
+  tokens = tokens.first(tokens.size() - 1);
+  const Cache* best = nullptr;
+  int64_t length = -1;
+  int64_t parting = 0;
+  const auto consider = [&](const Cache& other) {
+    if (other.adapter != cache.adapter || other.size() < length) return;
+    const int64_t common = std::ranges::mismatch(tokens, other.tokens).in1 - tokens.begin();
+    parting = std::max(parting, common);
+    if (const int64_t usable = layout_.usable_length(other, common); usable > length)
+      std::tie(best, length) = std::pair(&other, usable);
+  };
+  consider(cache);
+  std::vector<std::shared_ptr<const Cache>> held;
+  for (const std::weak_ptr<const Cache>& each : known_) {
+    if (auto other = each.lock()) consider(*held.emplace_back(std::move(other)));
+  }
+  for (const Cache* other : others) consider(*other);
+
+  if (best != &cache) {
+    cache = *best;
+    // What the new cache will hold all of need not be kept, and its last page is then written in place.
+    if (length + 1 >= best->size())
+      std::erase_if(recent_, [&](const auto& each) { return each.get() == best; });
+  }
+  // A template may rewrite the last tokens of a prompt, once the reply has become an earlier turn.
+  constexpr int64_t kRewritten = 8;
+  cache.checkpoints[1] = std::max(std::ssize(tokens) - kRewritten, length);
+  if (parting > length || (best != &cache && length + kRewritten < best->checkpoints[1]) ||
+      (best != &cache && cache.checkpoints[0] > length))
+    cache.checkpoints[0] = parting;
+  layout_.cut(cache, length);
+}
+
+int64_t Decoder::bytes_of_recent() const {
+  std::set<const runtime::Block*> counted;
+  int64_t bytes = 0;
+  for (const auto& cache : recent_) {
+    for (const std::vector<Page>& pages : cache->pages) {
+      for (const Page& page : pages) bytes += page && counted.insert(page.get()).second ? page->bytes() : 0;
+    }
+  }
+  return bytes;
+}
+
+void Decoder::remember(const std::shared_ptr<const Cache>& cache) {
+  if (cache->size() == 0) return;
+  // Of a model that is not batched, each holds memory for a whole context.
+  const size_t most = language_.is_batched() ? kMostRecent : 2;
+  std::erase_if(recent_, [&](const auto& each) {
+    return each->adapter == cache->adapter && each->tokens == cache->tokens;
+  });
+  recent_.push_back(cache);
+  while (recent_.size() > most ||
+         (recent_.size() > 1 && bytes_of_recent() > model_.memory.limit() / kRecentShare))
+    recent_.pop_front();
+  std::erase_if(known_, [](const auto& each) { return each.expired(); });
+  known_.push_back(cache);
+}
+
+bool Decoder::forget_recent() { return !std::exchange(recent_, {}).empty(); }
+
+}  // namespace rushlight::text
