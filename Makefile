@@ -3,6 +3,7 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp')
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile
+JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
 .PHONY: aarch64 architectures build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench operators wheel
@@ -53,17 +54,20 @@ zoo: build
 fuzz: build test-cpp
 	OMP_NUM_THREADS=1 pytest -n 2 -m sweep tests/fuzz
 
-lint: build
+lint: build build/javascript/installed
 	@clang-format --dry-run --Werror $(CXX_FILES)
 	ruff format --check
 	ruff check
 	mypy
+	$(JAVASCRIPT) biome ci --error-on-warnings
+	$(JAVASCRIPT) tsc --noEmit --allowJs --checkJs --target es2022 src/debug/page.js src/serve/web/page.js
 	python tools/tidy.py build/develop
 
-format: .venv/installed
+format: .venv/installed build/javascript/installed
 	@clang-format -i $(CXX_FILES)
 	ruff check --fix-only
 	ruff format
+	$(JAVASCRIPT) biome format --write
 
 bench: build build/bench/litert-torch/installed
 	python -m bench
@@ -89,6 +93,10 @@ operators: build
 # Debian's qemu lacks SME2.
 build/qemu/installed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge qemu-execve-aarch64=10.2.2
+	touch $@
+
+build/javascript/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge biome=2.4.10 typescript=5.9.3
 	touch $@
 
 # Installing Qualcomm's libraries accepts their licence, so it takes QNN=1.

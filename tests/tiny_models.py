@@ -7,12 +7,40 @@ import tokenizers
 import torch
 import transformers
 from rushlight.llm._compile import compile_exported
-from rushlight.llm._language import Language
+from rushlight.llm._language import Language, describe
 
 CHATML = (
     "{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )
+# It has reasoning, which only the last turn keeps, and tools.
+ASSISTANT = """
+{%- if tools %}<|start|>system
+Call any of {{ tools | map(attribute="function") | list | tojson }}<|end|>
+{% endif %}
+{%- for m in messages %}<|start|>{{ m.role }}
+{% if m.reasoning_content and loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}
+{{- m.content }}
+{%- for call in m.tool_calls %}<call>{{ call.function | tojson }}</call>{% endfor %}<|end|>
+{% endfor %}
+{%- if add_generation_prompt %}<|start|>assistant
+{% if enable_thinking is false %}<think></think>{% endif %}
+{%- endif %}"""
+WEATHER = {
+    "type": "function",
+    "function": {
+        "name": "weather",
+        "description": "Tells the weather.",
+        "parameters": {
+            "type": "object",
+            "properties": {
+                "city": {"type": "string", "maxLength": 12, "description": "Where."},
+                "days": {"type": "integer", "minimum": 1, "maximum": 9, "description": "How far ahead."},
+            },
+            "required": ["city"],
+        },
+    },
+}
 SIZES = {
     "vocab_size": 420,
     "hidden_size": 64,
@@ -52,7 +80,7 @@ def chat_tokenizer(template=CHATML):
     )
 
 
-def saved_model(folder, kind, dtype=torch.float32, **changes):
+def saved_model(folder, kind, dtype=torch.float32, template=CHATML, **changes):
     """Returns the model in float32."""
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(
@@ -64,7 +92,7 @@ def saved_model(folder, kind, dtype=torch.float32, **changes):
             dtype
         )
     model.save_pretrained(folder)
-    chat_tokenizer().save_pretrained(folder)
+    chat_tokenizer(template).save_pretrained(folder)
     eager = {"attn_implementation": "eager"}
     return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, **eager).eval()
 
@@ -89,3 +117,26 @@ def bigram_program(folder, tokenizer, table=None, stops=(), context=200):
     )
     language = Language(tokenizer.to_str(), [], list(stops), context, 16)
     return compile_exported(str(folder / "bigram.pt2"), language)
+
+
+def scripted_program(folder, *pieces):
+    """It answers the user with these pieces, each of which is one token, and a tool with "Done."."""
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=byte_level(),
+        eos_token="<|end|>",
+        chat_template=ASSISTANT.replace(
+            "{%- endif %}", "{%- if messages[-1].role == 'tool' %}<after>{% endif %}{% endif %}"
+        ),
+    )
+    tokenizer.add_tokens([*pieces, "<after>", "Done."])
+    table = torch.zeros(len(tokenizer), len(tokenizer))
+    for script in (["\n", *pieces, "<|end|>"], ["<after>", "Done.", "<|end|>"]):
+        chain = [tokenizer.encode(each)[0] for each in script]
+        table[chain[:-1], chain[1:]] = 30
+    bigram_program(folder, tokenizer.backend_tokenizer, table)
+    return compile_exported(str(folder / "bigram.pt2"), describe(tokenizer, None, 2000, 16))
+
+
+def tokens_of(reply):
+    str(reply)
+    return reply.tokens

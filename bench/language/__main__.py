@@ -10,12 +10,12 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bench.language import llama_cpp, ours
+from bench.language import apps, llama_cpp, ours, serving
 from bench.language.models import FOLDER, SHAPES, calibration_text, source
 from bench.report import describe_machine
 
@@ -42,6 +42,12 @@ def header(*names: str) -> None:
     print()
     row(*names)
     row(*["---"] * len(names))
+
+
+def compare(label: str, rates: Sequence[Sequence[float]]) -> None:
+    """Ours come first."""
+    medians = list(map(statistics.median, rates))
+    row(label, *(f"{each:.1f}" for each in medians), f"{medians[0] / max(medians[1:]):.2f}")
 
 
 def first_token_seconds(path: Path, threads: int) -> float:
@@ -83,12 +89,36 @@ def show_speed(names: list[str], formats: list[str], tasks: list[str], threads: 
                 rates[0] += apart(ours.speed, FOLDER / f"{name}-{quantize}.pte", threads, *sizes)
                 rates[1] += llama_cpp.speed(theirs, threads, *sizes, False)
                 rates[2] += llama_cpp.speed(theirs, threads, *sizes, True)
-            medians = list(map(statistics.median, rates))
-            row(
-                f"{name} in {quantize} and {FORMATS[quantize]}: {task}",
-                *(f"{each:.1f}" for each in medians),
-                f"{medians[0] / max(medians[1:]):.2f}",
-            )
+            compare(f"{name} in {quantize} and {FORMATS[quantize]}: {task}", rates)
+
+
+def show_apps(names: list[str], formats: list[str], threads: int) -> None:
+    header("Tokens per second", "Without", "With", "Ratio")
+    for name, quantize, task in itertools.product(names, formats, apps.TASKS):
+        if name not in SHAPES or not apps.TASKS[task][1]:
+            plain, other = apart(apps.measure, task, FOLDER / f"{name}-{quantize}.pte", threads)
+            row(f"{name} in {quantize}: {task}", f"{plain:.1f}", f"{other:.1f}", f"{other / plain:.2f}")
+
+
+def show_serving(names: list[str], formats: list[str], threads: int, rounds: int) -> None:
+    header(
+        "Four clients, tokens per second",
+        "Rushlight",
+        "llama.cpp",
+        "with flash attention",
+        "Ratio to the better",
+    )
+    for name, quantize in itertools.product(names, formats):
+        theirs: list[Any] = [
+            llama_cpp.tool("llama-server"),
+            "-m",
+            apart(llama_cpp.convert, name, FORMATS[quantize]),
+        ]
+        theirs += ["-t", threads, "-tb", threads, "-np", serving.CLIENTS, "-c", 2048, "-fa"]
+        own = [COMMAND, "serve", FOLDER / f"{name}-{quantize}.pte", "--threads", threads]
+        lines = [own, [*theirs, "off"], [*theirs, "on"]]
+        rates = [[serving.throughput(*line) for line in lines] for _ in range(rounds)]
+        compare(f"{name} in {quantize} and {FORMATS[quantize]}", list(zip(*rates, strict=True)))
 
 
 def show_quality() -> None:
@@ -126,11 +156,11 @@ def show_quality() -> None:
 
 
 def main() -> None:
-    parts = ["compiling", "speed", "quality"]
+    parts = ["compiling", "speed", "apps", "serving", "quality"]
     parser = argparse.ArgumentParser(prog="python -m bench.language", description=__doc__)
     parser.add_argument("--models", nargs="+", choices=["smollm2", *SHAPES], default=["smollm2", "llama-1b"])
     parser.add_argument(
-        "--parts", nargs="+", choices=parts, default=parts, help="speed runs what compiling left"
+        "--parts", nargs="+", choices=parts, default=parts, help="the next three run what compiling left"
     )
     parser.add_argument("--formats", nargs="+", choices=list(FORMATS), default=list(FORMATS))
     parser.add_argument("--tasks", nargs="+", choices=list(TASKS), default=list(TASKS), help="of speed")
@@ -143,6 +173,10 @@ def main() -> None:
         show_compiling(options.models, options.formats, options.threads)
     if "speed" in options.parts:
         show_speed(options.models, options.formats, options.tasks, options.threads, options.rounds)
+    if "apps" in options.parts:
+        show_apps(options.models, options.formats, options.threads)
+    if "serving" in options.parts:
+        show_serving(options.models, options.formats, options.threads, options.rounds)
     if "quality" in options.parts:
         show_quality()
 

@@ -31,6 +31,7 @@ def speed(path: Path, threads: int, depth: int, prompt: int, generated: int) -> 
             filled + random.integers(100, 40_000, prompt or 1).tolist(),
             max_tokens=generated + 1,
             temperature=0,
+            speculate=False,
         )
         str(reply)
         if reply.end == "max_tokens":

@@ -8,7 +8,7 @@
 #include "rushlight/compiler.h"
 #include "rushlight/quantization.h"
 #include "rushlight/text.h"
-#include "serve/server.h"
+#include "serve/web/server.h"
 
 namespace rushlight::cli {
 

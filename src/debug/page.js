@@ -1,10 +1,12 @@
 // Folds, zooms and searches the graph that svg.cpp drew. Names are only ever read as text.
 (() => {
+  /** @type {SVGSVGElement} */
   const graph = document.querySelector("svg.graph");
   if (!graph) return;
   const view = document.getElementById("view");
-  const [start, left, box, gap, heading, indent] =
-    ["start", "left", "box", "gap", "heading", "indent"].map((name) => Number(graph.dataset[name]));
+  const [start, left, box, gap, heading, indent] = ["start", "left", "box", "gap", "heading", "indent"].map(
+    (name) => Number(graph.dataset[name]),
+  );
   const width = graph.viewBox.baseVal.width;
   const modules = [...graph.querySelectorAll(".module")];
   const calls = [...graph.querySelectorAll(".call")];
@@ -14,8 +16,8 @@
 
   function resize() {
     graph.setAttribute("viewBox", `0 0 ${width} ${height}`);
-    graph.setAttribute("width", width * zoom);
-    graph.setAttribute("height", height * zoom);
+    graph.setAttribute("width", String(width * zoom));
+    graph.setAttribute("height", String(height * zoom));
   }
 
   function layOut() {
@@ -47,7 +49,7 @@
     fill(graph.querySelector(".inside"));
     const rows = new Map([...new Set(tops)].map((top, row) => [top, row]));
     for (const edge of edges) {
-      const [source, user, lane] = edge.dataset.way.split(" ");
+      const [source, user, lane] = edge.getAttribute("data-way").split(" ");
       const [from, to] = [tops[source], tops[user]];
       const distance = rows.get(to) - rows.get(from);
       const straight = `M${left + indent} ${from + box}V${to}`;
@@ -59,7 +61,7 @@
   }
 
   function fold(isShut) {
-    modules.forEach((module) => module.classList.toggle("shut", isShut(module)));
+    for (const module of modules) module.classList.toggle("shut", isShut(module));
     layOut();
   }
 
@@ -71,7 +73,7 @@
   }
 
   function show(call) {
-    for (let module = call; (module = module.parentNode.closest(".module")); ) module.classList.remove("shut");
+    for (const module of modules) if (module.contains(call)) module.classList.remove("shut");
     layOut();
     view.scrollTop = call.transform.baseVal[0].matrix.f * zoom - view.clientHeight / 3;
   }
@@ -79,7 +81,9 @@
   function findNext(text) {
     const last = calls.findIndex((call) => call.classList.contains("found"));
     calls[last]?.classList.remove("found");
-    const next = [...calls.slice(last + 1), ...calls].find((call) => call.firstChild.textContent.includes(text));
+    const next = [...calls.slice(last + 1), ...calls].find((call) =>
+      call.firstChild.textContent.includes(text),
+    );
     if (!next) return;
     next.classList.add("found");
     show(next);
@@ -92,18 +96,29 @@
   tool("button", { id: "closer", textContent: "Zoom in", onclick: () => scale(1.25) });
   tool("button", { id: "further", textContent: "Zoom out", onclick: () => scale(0.8) });
   const onkeydown = (event) => event.key === "Enter" && findNext(event.target.value);
-  tool("input", { id: "find", type: "search", placeholder: "Find a call", ariaLabel: "Find a call", onkeydown });
+  tool("input", {
+    id: "find",
+    type: "search",
+    placeholder: "Find a call",
+    ariaLabel: "Find a call",
+    onkeydown,
+  });
   tool("span", { textContent: "Click a module's name to fold or unfold it. Ctrl and the wheel zoom." });
 
   graph.onclick = (event) => {
-    event.target.closest(".folded, .border")?.parentNode.classList.toggle("shut");
+    const clicked = /** @type {Element} */ (event.target);
+    clicked.closest(".folded, .border")?.parentElement.classList.toggle("shut");
     layOut();
   };
-  view.addEventListener("wheel", (event) => {
-    if (!event.ctrlKey) return;
-    event.preventDefault();
-    scale(Math.exp(-event.deltaY / 400));
-  }, { passive: false });
+  view.addEventListener(
+    "wheel",
+    (event) => {
+      if (!event.ctrlKey) return;
+      event.preventDefault();
+      scale(Math.exp(-event.deltaY / 400));
+    },
+    { passive: false },
+  );
 
   // A large graph starts folded, but for modules that hold most of it.
   fold((module) => calls.length > 40 && module.dataset.count < calls.length / 2);

@@ -63,11 +63,11 @@ def command_names():
 
 
 def public_names():
-    sampling = parameters_of("sampling", rushlight.llm._generate._Sampling)
+    settings = re.findall(r'^    {"(\w+)",', (ROOT / "src/text/settings.cpp").read_text(), re.MULTILINE)
     return sorted(
         {
             *python_names("rushlight", rushlight),
-            *(re.sub(r" at \d", "", each) for each in sampling),
+            *(f"sampling({each}, optional)" for each in settings),
             *c_names(),
             *command_names(),
         }

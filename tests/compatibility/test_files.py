@@ -8,6 +8,7 @@ import pytest
 import rushlight
 from checks import decibels
 from their_files import flat
+from tiny_models import ASSISTANT, WEATHER, chat_tokenizer
 
 from compatibility.models import cases, exported
 
@@ -56,6 +57,20 @@ def test_checks_chats_and_statistics(folder):
     case = cases()["cnn_int8"]
     program = rushlight.compile(exported(case), quantize="int8", calibration=folder / "cnn_int8.json")
     assert decibels(rushlight.load(program)(*case.args), case.module(*case.args)) > 30
+
+
+def test_templates_adapters_and_chats_with_a_cache():
+    folder = HERE / "version_1"
+    model, messages = rushlight.llm.load(folder / "hybrid.pte"), [{"role": "user", "content": "Hi"}]
+    wanted = chat_tokenizer(ASSISTANT).apply_chat_template(messages, [WEATHER], add_generation_prompt=True)
+    assert model.prompt_of(messages, tools=[WEATHER]) == wanted["input_ids"]
+    (first,) = model.complete([5, 300], max_tokens=1, logprobs=20, adapter=folder / "hybrid.lora").logprobs
+    tokens, odds = zip(*first.top, strict=True)
+    logits = np.load(folder / "hybrid.npy")
+    np.testing.assert_allclose(odds, logits[list(tokens)] - np.log(np.exp(logits).sum()), atol=1e-4)
+    chat = model.chat()
+    chat.restore(folder / "hybrid.chat")
+    assert (chat.system, chat.turns[0][0]) == ("Be brief.", "Hello")
 
 
 def test_a_file_from_a_later_release_says_so():

@@ -8,12 +8,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import peft
 import rushlight
 import shader_ops
 import torch
 from checks import Function, decibels
 from their_files import flat
-from tiny_models import saved_model
+from tiny_models import ASSISTANT, saved_model
 
 from compatibility.models import Case, cases, exported
 
@@ -21,6 +22,15 @@ from compatibility.models import Case, cases, exported
 MARGIN_DB, FLOAT_DB = 3, 90
 # A CPU that multiplies in 16 bits also rounds the activations.
 ARITHMETIC_DB = 9
+HYBRID = {
+    "vocab_size": 400,
+    "num_hidden_layers": 2,
+    "layer_types": ["conv", "full_attention"],
+    "num_dense_layers": 1,
+    "num_experts": 3,
+    "num_experts_per_tok": 2,
+    "moe_intermediate_size": 32,
+}
 
 
 def nearness(got, want):
@@ -39,16 +49,13 @@ def write_case(path, case):
     np.savez(path.with_suffix(".npz"), least_db=least_db, **arrays)
 
 
-def write_language_model(path, quantize):
+def write_language_model(path, quantize, kind="llama", **changes):
+    sizes = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
     with tempfile.TemporaryDirectory() as folder:
-        sizes = {
-            "hidden_size": 32,
-            "intermediate_size": 32,
-            "num_attention_heads": 2,
-            "num_key_value_heads": 1,
-        }
-        model = saved_model(folder, "llama", num_hidden_layers=1, tie_word_embeddings=True, **sizes)
-        rushlight.llm.compile(folder, quantize, context=64).save(path)
+        model = saved_model(
+            folder, kind, **sizes | {"num_hidden_layers": 1, "tie_word_embeddings": True} | changes
+        )
+        rushlight.llm.compile(folder, quantize, context=600 if changes else 64).save(path)
     tokens, position = torch.tensor([[5, 300, 71, 9]]), torch.tensor([0])
     got, want = rushlight.load(path)(tokens, position), model(tokens).logits[:, -1].detach()
     np.savez(
@@ -56,7 +63,19 @@ def write_language_model(path, quantize):
     )
     chat = rushlight.llm.load(path).chat("Be brief.")
     str(chat.send("Hello", max_tokens=3))
-    chat.save(path.with_suffix(".chat"))
+    chat.save(path.with_suffix(".chat"), cache=path.stem == "hybrid")
+    return model
+
+
+def write_adapter(path, model):
+    """Its `.npy` file has PEFT's logits after two tokens."""
+    tuned = peft.get_peft_model(
+        model, peft.LoraConfig(r=2, target_modules=["q_proj", "in_proj"], init_lora_weights=False)
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        tuned.save_pretrained(folder, save_embedding_layers=False)
+        rushlight.llm.compile_adapter(folder).save(path)
+    np.save(path.with_suffix(".npy"), tuned(torch.tensor([[5, 300]])).logits[0, -1].detach())
 
 
 def main():
@@ -79,6 +98,11 @@ def main():
     }.items():
         if not (path := folder / f"{name}.pte").exists():
             write_language_model(path, quantize)
+    for name, quantize in {"hybrid": None, "hybrid_da8w8": "da8w8"}.items():
+        if not (path := folder / f"{name}.pte").exists():
+            model = write_language_model(path, quantize, "lfm2_moe", template=ASSISTANT, **HYBRID)
+            if quantize is None:
+                write_adapter(path.with_suffix(".lora"), model)
 
 
 if __name__ == "__main__":

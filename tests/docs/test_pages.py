@@ -1,6 +1,7 @@
 """Each page's code blocks run, in order and in one folder, and its links lead somewhere.
 
-A comment before a block says that it is `slow`, and so only for the sweep, or is `the tests themselves`.
+A comment before a block says that it is `slow`, and so only for the sweep, or is `the tests themselves`,
+or runs `until it is stopped`.
 """
 
 import json
@@ -16,6 +17,7 @@ import pytest
 import rushlight
 import torch
 from checks import Function
+from tiny_models import scripted_program
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
@@ -87,6 +89,23 @@ def for_debugging(folder, text):
     torch.export.save(torch.export.export(model, (torch.randn(1, 3, 224, 224),)), folder / "dino.pt2")
 
 
+def for_language_models(folder, text):
+    import peft
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(re.search(r'compile\("(.*?)"', text)[1])
+    peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear")).save_pretrained(
+        folder / "legal-lora", save_embedding_layers=False
+    )
+
+
+def for_chats(folder, text):
+    call = '{"name": "weather", "arguments": {"city": "Oslo"}}'
+    scripted_program(folder, "<think>", "Hm.", "</think>", "Wait.", "<call>", call, "</call>").save(
+        folder / "chat.pte"
+    )
+
+
 def in_shell(code, folder):
     settings = os.environ | {"RUSHLIGHT_TOOLS": f"{folder}:{ROOT}/build/develop/bin", "TMPDIR": str(folder)}
     subprocess.run(["sh", "-ec", code], cwd=folder, env=settings, stdin=subprocess.DEVNULL, check=True)
@@ -114,10 +133,11 @@ def runs():
 
 
 @pytest.mark.parametrize(("page", "wanted"), list(runs()))
-def test_its_code_runs(page, wanted, tmp_path, monkeypatch):
+def test_its_code_runs(page, wanted, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     names, text = what_readers_have(tmp_path), page.read_text()
     extras = {"shaders": for_shaders, "from-executorch": for_executorch, "devicesslow": for_devices}
+    extras |= {"language-models": for_language_models, "generating": for_chats, "serving": for_chats}
     if prepare := (extras | {"debuggingslow": for_debugging}).get(page.stem + wanted):
         names |= prepare(tmp_path, text) or {}
     languages = {
@@ -129,7 +149,11 @@ def test_its_code_runs(page, wanted, tmp_path, monkeypatch):
         "text": str,
     }
     for mark, language, code in BLOCK.findall(text):
-        assert mark in ("", "slow", "the tests themselves")
+        assert mark in ("", "slow", "the tests themselves", "until it is stopped")
+        if mark == "until it is stopped":
+            server = subprocess.Popen(code.split(), stdout=subprocess.PIPE)
+            request.addfinalizer(server.communicate), request.addfinalizer(server.kill)
+            assert server.stdout.readline()
         if mark == wanted:
             languages[language](code)
 

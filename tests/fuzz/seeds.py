@@ -5,6 +5,7 @@ import json
 import tempfile
 import zipfile
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import rushlight
@@ -12,8 +13,12 @@ import shader_ops
 import tokenizers
 import torch
 from compatibility.models import cases, exported
+from rushlight.llm._jinja import tree_of
+from text.test_templates import CONVERSATIONS, SOURCES, USER, VARIABLES, real_template
 from their_files import in_int8, lowered
-from tiny_models import byte_level, trained
+from tiny_models import WEATHER, byte_level, trained
+
+from bench.language.schemas import random_schema
 
 RELEASED = Path(__file__).parents[1] / "compatibility"
 
@@ -31,9 +36,8 @@ def in_ethos_u(runtime):
 
 def plans():
     """A checksum stops most changes at the door, so only one new plan has it."""
-    released = [path.read_bytes() for path in sorted(RELEASED.glob("version_*/*.pte"))]
     sealed = bytes(rushlight.compile(torch.nn.Linear(3, 2), (torch.ones(1, 3),)))
-    return [*released, sealed, in_ethos_u("rushlight")]
+    return [*released("*.pte"), sealed, in_ethos_u("rushlight")]
 
 
 def programs():
@@ -122,6 +126,46 @@ def shaders():
     return [*map(shader_ops.spirv_of, [shader_ops.SCALE_ADD, shader_ops.RGBA_BIAS, sized]), payload]
 
 
+def templates():
+    """In the form that `fuzz_template` takes."""
+    messages = json.dumps(CONVERSATIONS[-1][0])
+    for name in ("gemma4", "gptoss", "lfm2_2_5", "llama3_1", "qwen3", "qwen3_coder"):
+        tokenizer, _, stored = real_template(name)
+        reply = tokenizer.apply_chat_template(CONVERSATIONS[-2][0][:2], tokenize=False)[-300:]
+        yield "\n=====".join([json.dumps(stored), messages, json.dumps([WEATHER]), reply]).encode()
+    for source in SOURCES:
+        parts = [{"tree": tree_of(source), "variables": VARIABLES}, [USER], []]
+        yield "\n=====".join(map(json.dumps, parts)).encode()
+
+
+def requests():
+    call = {"id": "a", "function": {"name": "f", "arguments": '{"x": 1}'}}
+    tool = {"type": "function", "function": {"name": "f", "parameters": {"properties": {"x": {"enum": [1]}}}}}
+    messages = [
+        USER,
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "content": [{"type": "text", "text": "b"}]},
+    ]
+    bodies = [
+        {
+            "prompt": [3, 4],
+            "logprobs": 2,
+            "stop": ["a"],
+            "temperature": 0.5,
+            "top_p": 0.5,
+            "min_p": 0.1,
+            "seed": 1,
+        },
+        {"messages": messages, "tools": [tool], "tool_choice": "required", "reasoning_effort": "none"},
+        {"messages": [USER], "response_format": {"type": "json_object"}, "logprobs": True, "top_logprobs": 1},
+    ]
+    return [json.dumps(each).encode() for each in bodies]
+
+
+def released(pattern):
+    return [path.read_bytes() for path in sorted(RELEASED.glob(f"version_*/{pattern}"))]
+
+
 SEEDS = {
     "plan": plans,
     "executorch": executorch_files,
@@ -130,4 +174,9 @@ SEEDS = {
     "arrays": arrays,
     "tokenizer": tokenizer_files,
     "spirv": shaders,
+    "template": templates,
+    "schema": lambda: [json.dumps(random_schema(Random(seed))).encode() for seed in range(30)],
+    "request": requests,
+    "adapter": lambda: released("*.lora"),
+    "chat": lambda: released("*.chat"),
 }

@@ -1,5 +1,7 @@
 // libFuzzer's targets, of which FUZZ_TARGET chooses one. Any failure but a `rushlight::Error` is a finding.
 
+#include "fuzz/targets.h"
+
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,22 +12,14 @@
 #include "base/throw.h"
 #include "debug/inspect.h"
 #include "debug/sketch.h"
-#include "import/language.h"
 #include "io/archives/npz.h"
 #include "io/archives/zip.h"
 #include "os/files.h"
 #include "os/heap.h"
 #include "process/tools.h"
 #include "rushlight/compiler.h"
-#include "text/engine.h"
-#include "text/sampler.h"
 
 namespace rushlight {
-namespace {
-
-/// Small, so that whatever a model can make of it is quick even under the sanitizers.
-constexpr int64_t kModelBytes = 256 << 10;
-constexpr size_t kLargestAllocation = 32 << 20;
 
 Bytes bytes_of(std::string_view content) { return os::aligned(Bytes::holding(std::string(content))); }
 
@@ -36,10 +30,13 @@ std::string file_with(std::string_view content) {
   return fmt::format("/proc/self/fd/{}", kDescriptor);
 }
 
-/// A refusal of one use leaves the others to try.
 void attempt(FunctionRef<void()> use) try { use(); } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
 } catch (const std::bad_alloc&) {                                            // NOLINT(bugprone-empty-catch)
 }
+
+namespace {
+
+constexpr size_t kLargestAllocation = 32 << 20;
 
 /// Every element is 0 or 1, and sizes that vary are `size`.
 void run_with(Method& method, int64_t size) {
@@ -64,21 +61,11 @@ void load_and_run(const Program& program) {
   model.check();
 }
 
-void use_tokenizer(std::span<const std::byte> language) {
-  const text::Tokenizer tokenizer(*text::open_language(language).tokenizer());
-  text::Tokens tokens;
-  tokenizer.encode(text::MarkedText().add(" The <|end|>naïve  café's 12 世界\n", true), true, tokens);
-  tokenizer.decode(tokens);
-  std::array logits{1.f, 3.f, 2.f};
-  text::Sampler({.seed = 0}, text::open_language(language).generation()).choose(logits, tokens);
-}
-
 void fuzz_plan(std::string_view content) {
   const Program program(bytes_of(content));
   const plan::Plan& plan = program.contents().container.plan(0);
   attempt([&] { load_and_run(program); });
-  if (const auto* language = plan.language())
-    attempt([&] { use_tokenizer(std::as_bytes(std::span(language->data(), language->size()))); });
+  use_language_model(program);
   debug::summarize(program);
   debug::draw_arena(plan);
   as_svg(debug::Sketch(program, 0, {}));
@@ -93,7 +80,7 @@ void fuzz_executorch(std::string_view content) {
 /// The input is the archive's names and contents between marks, so that a mutation may change a length.
 void fuzz_pt2(std::string_view content) {
   std::vector<io::ZipEntry> entries;
-  for (const std::string_view entry : split(content, "\n=====")) {
+  for (const std::string_view entry : split(content, kMark)) {
     const size_t end = std::min(entry.find('\n'), entry.size() - 1);
     entries.push_back(
         {std::string(entry.substr(0, std::min<size_t>(end, 99))), bytes_of(entry.substr(end + 1))});
@@ -106,7 +93,7 @@ void fuzz_pt2(std::string_view content) {
 /// The input is a program, ours or ExecuTorch's, a mark, and its `.ptd` file.
 void fuzz_data(std::string_view content) {
   static const process::Workspace kFolder;
-  const auto parts = split(content, "\n=====");
+  const auto parts = split(content, kMark);
   if (parts.empty()) return;
   const std::filesystem::path data = kFolder / "weights.ptd";
   std::ofstream(data, std::ios::binary) << parts.back();
@@ -119,11 +106,6 @@ void fuzz_arrays(std::string_view content) {
   for (const io::Array& array : io::read_arrays(file_with(content))) io::write_npy(array.tensor);
 }
 
-void fuzz_tokenizer(std::string_view content) {
-  if (!content.starts_with('{')) return use_tokenizer(bytes_of(content).span);
-  use_tokenizer(import::convert_language({.tokenizer = std::string(content), .context = 9, .chunk = 1}).span);
-}
-
 void fuzz_spirv(std::string_view content) {
   attempt([&] { vulkan::read_shaders(bytes_of(content).span).check(); });
   vulkan::Spirv shader(content);
@@ -132,9 +114,9 @@ void fuzz_spirv(std::string_view content) {
 }
 
 auto* chosen_target() {
-  const std::map<std::string_view, void (*)(std::string_view)> targets{
-      {"plan", fuzz_plan},     {"executorch", fuzz_executorch}, {"pt2", fuzz_pt2},    {"data", fuzz_data},
-      {"arrays", fuzz_arrays}, {"tokenizer", fuzz_tokenizer},   {"spirv", fuzz_spirv}};
+  Targets targets{{"plan", fuzz_plan}, {"executorch", fuzz_executorch}, {"pt2", fuzz_pt2},
+                  {"data", fuzz_data}, {"arrays", fuzz_arrays},         {"spirv", fuzz_spirv}};
+  targets.merge(text_targets());
   const char* name = std::getenv("FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe)
   return targets.at(name != nullptr ? name : "");
 }

@@ -1,10 +1,12 @@
 #include "rushlight/c_text.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <filesystem>
 
 namespace {
+
+using testing::HasSubstr;
 
 TEST(CText, RefusesTheSamplingOptionsOfALaterRelease) {
   const auto path = std::filesystem::path(RUSHLIGHT_RELEASED_FILES) / "version_1/llama.pte";
@@ -36,6 +38,45 @@ TEST(CText, ATopKOfOneTakesTheLikeliestToken) {
   const std::string likeliest = answer({.max_tokens = 12});
   EXPECT_EQ(answer({.temperature = 9, .top_k = 1, .seed = 1, .max_tokens = 12}), likeliest);
   EXPECT_NE(answer({.temperature = 9, .top_k = INT64_MAX, .seed = 1, .max_tokens = 12}), likeliest);
+  rushlight_language_free(model);
+}
+
+TEST(CText, TakesMessagesAndSettingsAsJson) {
+  const auto path = std::filesystem::path(RUSHLIGHT_RELEASED_FILES) / "version_1/hybrid.pte";
+  const std::string saved = testing::TempDir() + "with_cache.chat";
+  constexpr const char* kMessages = R"([{"role": "user", "content": "Hi"}])";
+  rushlight_language_model* model = nullptr;
+  ASSERT_EQ(rushlight_language_load_with_draft(path.c_str(), path.c_str(), nullptr, &model, nullptr),
+            RUSHLIGHT_OK);
+  rushlight_reply* reply = nullptr;
+  const auto finish = [&] {
+    for (const char* text = "";
+         text != nullptr && rushlight_reply_next(reply, &text, nullptr, nullptr) == RUSHLIGHT_OK;) {
+    }
+    const char* json = "";
+    EXPECT_EQ(rushlight_reply_json(reply, &json, nullptr), RUSHLIGHT_OK);
+    const std::string whole = json;
+    rushlight_reply_free(reply);
+    return whole;
+  };
+  rushlight_sampling sampling{.json = R"({"choices": ["né"], "enable_thinking": false})"};
+  ASSERT_EQ(rushlight_generate_messages(model, kMessages, &sampling, &reply, nullptr), RUSHLIGHT_OK);
+  EXPECT_THAT(finish(), AllOf(HasSubstr(R"("content": "né")"), HasSubstr(R"("end": "stop_token")")));
+  ASSERT_EQ(rushlight_complete(model, "Hi", &sampling, &reply, nullptr), RUSHLIGHT_OK);
+  EXPECT_THAT(finish(), HasSubstr(R"("content": "né")"));
+
+  rushlight_chat* chat = nullptr;
+  ASSERT_EQ(rushlight_chat_start(model, nullptr, 0, &chat, nullptr), RUSHLIGHT_OK);
+  sampling.json = R"({"tools": [{"function": {"name": "ring"}}], "tool_choice": "ring", "enable_thinking": false})";
+  ASSERT_EQ(rushlight_chat_send_messages(chat, kMessages, &sampling, &reply, nullptr), RUSHLIGHT_OK);
+  EXPECT_THAT(finish(), HasSubstr(R"({"name": "ring", "arguments": {}})"));
+  EXPECT_EQ(rushlight_chat_save_with_cache(chat, saved.c_str(), nullptr), RUSHLIGHT_OK);
+  EXPECT_EQ(rushlight_chat_restore(chat, saved.c_str(), nullptr), RUSHLIGHT_OK);
+  rushlight_error error;
+  sampling.json = R"({"stops": "a"})";
+  EXPECT_NE(rushlight_chat_send(chat, "Hi", &sampling, &reply, &error), RUSHLIGHT_OK);
+  EXPECT_THAT(error.message, HasSubstr("no setting 'stops'"));
+  rushlight_chat_free(chat);
   rushlight_language_free(model);
 }
 

@@ -29,6 +29,7 @@ FAMILIES = {
     "phi3": {"sliding_window": 100, "original_max_position_embeddings": 512, "rope_parameters": LONG},
 }
 EXPERTS = {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 16}
+SMALL_EXPERTS = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32}
 LATENT = {
     "kv_lora_rank": 32,
     "q_lora_rank": 32,
@@ -50,6 +51,17 @@ MIXTURES = {
     "gpt_oss": EXPERTS | WINDOWS,
     "llama4_text": EXPERTS | {"attention_chunk_size": 48, "intermediate_size_mlp": 96},
     "mixtral": EXPERTS,
+    "qwen3_moe": SMALL_EXPERTS,
+}
+MAMBA = {"mamba_d_state": 8, "mamba_n_heads": 8, "mamba_d_head": 16, "mamba_chunk_size": 16}
+DELTA = {"linear_key_head_dim": 16, "linear_value_head_dim": 16, "linear_num_key_heads": 2, "head_dim": 16}
+HYBRIDS = {
+    "bamba": MAMBA | {"attn_layer_indices": [1]},
+    "falcon_h1": MAMBA | {"mamba_d_ssm": 128, "head_dim": 16},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {},
+    "mamba2": {"num_heads": 8, "head_dim": 16, "state_size": 8, "n_groups": 2, "chunk_size": 16},
+    "qwen3_5_text": DELTA | {"layer_types": ["linear_attention", "full_attention"]},
 }
 OTHERS = {
     "bloom": {},
@@ -60,6 +72,7 @@ OTHERS = {
     # Its default leaves the scores unscaled, as no trained one does.
     "granite": {"attention_multiplier": 0.2},
     "mistral": {"sliding_window": 33},
+    "mpt": {"max_seq_len": 1024},
     "olmo2": {},
     "opt": {"ffn_dim": 96, "word_embed_proj_dim": 64},
     "phi": {},
@@ -90,20 +103,41 @@ def test_logits_in_float(kind, tmp_path):
     assert not {"attention", "scatter", "reduce"} & set(steps)
 
 
+@pytest.mark.parametrize(
+    ("kind", "changes", "step"),
+    [
+        ("falcon", {"alibi": True, "num_hidden_layers": 1}, "cached_attention"),
+        ("lfm2_moe", SMALL_EXPERTS | HYBRIDS["lfm2"] | {"num_dense_layers": 1}, "expert_matmul"),
+        ("mamba", {"num_hidden_layers": 1}, "state_write"),
+    ],
+)
+def test_a_loaded_model_with_other_layers(kind, changes, step, tmp_path):
+    reference = saved_model(tmp_path, kind, **changes).train()
+    before = reference.config.to_dict()
+    program = rushlight.llm.compile(reference, None, CONTEXT, tokenizer=chat_tokenizer())
+    assert reference.training and reference.config.to_dict() == before
+    assert_matches(*both_logits(program, reference.eval()))
+    assert {"wanted_rows", step} <= set(steps_of(program))
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize("kind", FAMILIES | OTHERS)
+@pytest.mark.parametrize("kind", FAMILIES | OTHERS | HYBRIDS)
 def test_more_families_and_formats(kind, tmp_path):
-    reference = saved_model(tmp_path, kind, torch.bfloat16, **(FAMILIES | OTHERS)[kind])
-    assert_matches(*both_logits(rushlight.llm.compile(tmp_path, None, CONTEXT), reference))
+    reference = saved_model(tmp_path, kind, torch.bfloat16, **(FAMILIES | OTHERS | HYBRIDS)[kind])
+    assert_matches(*both_logits(program := rushlight.llm.compile(tmp_path, None, CONTEXT), reference))
+    assert "wanted_rows" in steps_of(program)
     assert decibels(*both_logits(rushlight.llm.compile(tmp_path, "da8w8", CONTEXT), reference)) > 28
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("kind", MIXTURES)
 def test_mixtures_of_experts(kind, tmp_path):
-    """Only in float, since rounding may choose another expert."""
     reference = saved_model(tmp_path, kind, torch.bfloat16, **MIXTURES[kind])
     assert_matches(*both_logits(rushlight.llm.compile(tmp_path, None, CONTEXT), reference))
+    program = rushlight.llm.compile(tmp_path, "da8w8", CONTEXT)
+    # Rounding may choose another expert for some tokens.
+    assert sorted(map(decibels, *both_logits(program, reference)))[2] > 25
+    assert "expert_block_matmul" in steps_of(program)
 
 
 @pytest.mark.parametrize(
@@ -157,8 +191,8 @@ def test_what_cannot_be_compiled_says_why(tmp_path):
     refused(rushlight.InputError, "config.json")
     transformers.ViTConfig().save_pretrained(tmp_path)
     refused(rushlight.UnsupportedError, "is vit, which transformers has no causal model for")
-    saved_model(tmp_path, "mamba")
-    refused(rushlight.UnsupportedError, "only attention with a cache")
+    saved_model(tmp_path, "rwkv")
+    refused(rushlight.UnsupportedError, "cache")
     saved_model(tmp_path, "phi3", **FAMILIES["phi3"])
     refused(rushlight.InputError, "the context is 600, but .* change beyond 512", tmp_path, None, 600)
     refused(rushlight.InputError, "must be at least 3", context=0)

@@ -16,7 +16,7 @@ from checks import compiled
 from rushlight import InputError
 from rushlight.llm._compile import compile_exported
 from rushlight.llm._language import describe
-from tiny_models import bigram_program, byte_level, chat_tokenizer, saved_model
+from tiny_models import bigram_program, byte_level, chat_tokenizer, saved_model, tokens_of
 
 LOGITS = torch.cat([torch.tensor([-20, -20, 2.0, 1.5, 1.4, 1.0, 0.2, -0.5, -0.6]), torch.full((391,), -20.0)])
 # The model has more logits than the tokenizer has tokens.
@@ -84,11 +84,6 @@ def configured(tmp_path_factory):
         return rushlight.llm.load(compile_exported(str(folder / "bigram.pt2"), language))
 
     return load
-
-
-def tokens_of(reply):
-    str(reply)
-    return reply.tokens
 
 
 def test_the_models_settings_are_defaults_and_arguments_win(configured, steady):

@@ -41,7 +41,7 @@ def test_a_model_that_looks_ahead_is_refused(tmp_path):
 
 def test_a_fault_that_shows_only_past_a_long_window_is_found(tmp_path, monkeypatch):
     """The context is too long to be tried whole."""
-    saved_model(tmp_path, "mistral", sliding_window=700, max_position_embeddings=8192, **ONE_LAYER)
+    saved_model(tmp_path, "mistral", sliding_window=2100, max_position_embeddings=8192, **ONE_LAYER)
     module = transformers.models.mistral.modeling_mistral
     windowed = module.create_sliding_window_causal_mask
 
@@ -50,7 +50,7 @@ def test_a_fault_that_shows_only_past_a_long_window_is_found(tmp_path, monkeypat
         return mask(*arguments, **keywords)
 
     monkeypatch.setattr(module, "create_sliding_window_causal_mask", forgetful)
-    expect_refusal(tmp_path, rf"{DIFFERS} [78]\d\d tokens", "da8w4", 8192)
+    expect_refusal(tmp_path, rf"{DIFFERS} 23\d\d tokens", "da8w4")
 
 
 def test_a_fault_of_export_far_under_the_rounding_is_found(tmp_path, monkeypatch):
@@ -62,12 +62,6 @@ def test_a_fault_of_export_far_under_the_rounding_is_found(tmp_path, monkeypatch
         lambda self, x: plain(self, x) * (1.01 if torch.compiler.is_exporting() else 1),
     )
     expect_refusal(tmp_path, DIFFERS, "da8w4", 64)
-
-
-@pytest.mark.parametrize(("kind", "changes"), [("mpt", {}), ("falcon", {"alibi": True})])
-def test_alibi_is_named(kind, changes, tmp_path):
-    saved_model(tmp_path, kind, **changes | ONE_LAYER)
-    expect_refusal(tmp_path, "ALiBi", None, 64)
 
 
 @pytest.mark.parametrize("kind", ["BartForConditionalGeneration", "BartForCausalLM"])

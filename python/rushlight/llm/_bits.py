@@ -67,7 +67,7 @@ def routers(model: Any) -> list[str]:
     for path, experts in _experts(model).items():
         outer, count = path.rpartition(".")[0], len(next(experts.parameters()))
         for name, module in model.get_submodule(outer).named_modules(prefix=outer):
-            weight = getattr(module, "weight", None)
+            weight: Any = getattr(module, "weight", None)
             if torch.is_tensor(weight) and weight.ndim == 2 and len(weight) == count and "shared" not in name:
                 found.append(name)
     return found

@@ -26,7 +26,8 @@ _PASSAGE = (
     "captain. By midnight the wind had risen, and rain was beating against the windows of the tower."
 )
 # Settings that may count the positions after which attention changes.
-_REACH = re.compile("window|chunk|block|span|local|position|length|_len$|floor_scale|topk")
+_WINDOW = "window|chunk|span|local|topk"
+_REACH = f"{_WINDOW}|block|position|length|_len$|floor_scale"
 _PROMPT = 17
 # Multiplications that a pass may take before it is cut short, with the real weights and in attention.
 _WEIGHTS_BUDGET = 4e10
@@ -175,16 +176,24 @@ def _telling_length(model: Any, language: Language) -> int:
     per_token = config.num_hidden_layers * language.context * width + count * min(width, _FOLDED_DEPTH)
     if language.context * per_token <= _ATTENTION_BUDGET:
         return language.context
-    reach = max((each for each in _reaches(config.to_dict()) if each < language.context), default=0)
-    return min(language.context, max(language.chunk, reach * 9 // 8) + 2 * _PROMPT)
+    reach = max((each for each in _reaches(config.to_dict(), _REACH) if each < language.context), default=0)
+    return min(language.context, max(language.chunk + 2 * _PROMPT, past(reach)))
 
 
-def _reaches(settings: Mapping[Any, Any]) -> Iterator[int]:
+def past(window: int) -> int:
+    return window * 9 // 8 + 2 * _PROMPT
+
+
+def windows_of(model: Any) -> list[int]:
+    return list(_reaches(model.config.get_text_config().to_dict(), _WINDOW))
+
+
+def _reaches(settings: Mapping[Any, Any], names: str) -> Iterator[int]:
     for name, value in settings.items():
         for each in value if isinstance(value, list | tuple) else [value]:
             if isinstance(each, Mapping):
-                yield from _reaches(each)
-            elif isinstance(each, int) and _REACH.search(str(name)):
+                yield from _reaches(each, names)
+            elif isinstance(each, int) and re.search(names, str(name)):
                 yield each
 
 

@@ -25,6 +25,8 @@ _BLOCK = 32
 _EXPORTED_CONTEXT = 2048
 # For a model that states no limit, or a far larger one.
 _LONGEST_CONTEXT = 1 << 20
+# Checking beyond a longer window takes minutes, so by default the context ends there.
+_LONGEST_WINDOW = 8192
 # Calibration holds the model in float32, so beyond this many weights it is done only on request.
 _MOST_CALIBRATED = 650e6
 # How many tokens a model writes for calibration, and on how many the harm is measured. A large model gets
@@ -200,6 +202,7 @@ def _has_fixed_sizes(devices: list[tuple[str, dict[str, str]]]) -> bool:
 def _describe(
     model: Any, tokenizer: Any, context: int | None, most_exported: int, is_fixed: bool
 ) -> _language.Language:
+    from rushlight.llm._check import past, windows_of
     from rushlight.llm._decoder import longest_context
 
     limit, changing = longest_context(model)
@@ -208,7 +211,11 @@ def _describe(
             f"the context is {context}, but this model's {changing} positions change beyond {limit}"
         )
     longest = min(context or _LONGEST_CONTEXT, limit or context or _LONGEST_CONTEXT)
-    exported = min(longest, most_exported)
+    windows = [each for each in windows_of(model) if each < longest]
+    if not context:
+        longest = min([longest, *(each for each in windows if each > _LONGEST_WINDOW)])
+    # The check must see what happens beyond each window.
+    exported = min(longest, max([most_exported, *(past(each) for each in windows if each < longest)]))
     chunk = min(_FIXED_CHUNK if is_fixed else _CHUNK, exported)
     language = _language.describe(tokenizer, model.generation_config, exported, chunk)
     return dataclasses.replace(language, has_fixed_chunks=is_fixed, longest_context=longest)
@@ -294,7 +301,9 @@ def _for_language(quantization: Quantization, model: Any) -> Quantization:
     }
     # Rounding would make a router choose other experts.
     overrides |= {
-        f"module:model.{name}": None for name in _bits.routers(model) if quantization.format.startswith("da8")
+        f"module:model.{name}": Quantization("float")
+        for name in _bits.routers(model)
+        if quantization.format.startswith("da8")
     }
     overrides |= {name: each and in_blocks(each) for name, each in quantization.overrides.items()}
     adapted: Quantization = in_blocks(quantization)

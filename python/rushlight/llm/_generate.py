@@ -159,8 +159,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     # Those of pydantic, such as the messages of OpenAI's client.
-    if hasattr(value, "model_json_schema"):
-        return value.model_json_schema() if isinstance(value, type) else value.model_dump()
+    if schema := getattr(value, "model_json_schema", None):
+        return schema() if isinstance(value, type) else value.model_dump()
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return dict(value) if isinstance(value, Mapping) else list(value)
     raise TypeError(f"a {type(value).__name__} is no value of JSON")

@@ -98,11 +98,12 @@ class _Writer:
             raise self._lack(f"the format {text!r}")
 
     def _arguments(self, node: Any) -> list[Tree]:
-        if node.dyn_args or node.dyn_kwargs:
-            raise self._lack("a call with * or **")
+        if node.dyn_args:
+            raise self._lack("a call with *")
         return [
             *map(self._write, node.args),
             *(self._of("keyword", each.key, each.value) for each in node.kwargs),
+            *([self._of("keyword", "**", node.dyn_kwargs)] if node.dyn_kwargs else []),
         ]
 
     def _of_output(self, node: Any) -> Tree:
@@ -148,7 +149,9 @@ class _Writer:
         return self._make("filter", last.name, self._filtered(last.node, body), *self._arguments(last))
 
     def _of_macro(self, node: Any) -> Tree:
-        defaults = [[]] * (len(node.args) - len(node.defaults)) + [[each] for each in node.defaults]
+        defaults: list[Any] = [[]] * (len(node.args) - len(node.defaults)) + [
+            [each] for each in node.defaults
+        ]
         parameters = [
             self._of("keyword", name.name, *given) for name, given in zip(node.args, defaults, strict=True)
         ]

@@ -72,7 +72,7 @@ def _check_loaded(model: Any, tokenizer: Any) -> None:
         raise InputError(f"a {name} gives no logits; load the model with AutoModelForCausalLM")
     if getattr(model.config, "quantization_config", None):
         raise UnsupportedError(f"the weights of this {name} are quantized already; give the model in float")
-    if any(each.device.type != "cpu" for each in model.parameters()):
+    if not all(each.is_cpu for each in model.parameters()):
         raise InputError(f"this {name} is not on the CPU; give model.cpu()")
     if tokenizer is None:
         raise InputError("a loaded model needs its tokenizer: compile(model, tokenizer=tokenizer)")

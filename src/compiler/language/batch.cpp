@@ -1,3 +1,6 @@
+#include <ranges>
+#include <set>
+
 #include "compiler/language/language.h"
 #include "compiler/language/rows.h"
 #include "ir/ops.h"
@@ -81,8 +84,7 @@ bool is_recurrence(const Node& node) {
 
 /// Whether the node is right when its rows are of several conversations.
 bool can_batch(const Node& node, const Size& rows) {
-  if (node.is_static || node.primitive->role == Role::kSource || node.is(kCheck) || node.is(kKeep) ||
-      node.is(kRowPositions))
+  if (node.is_static || node.primitive->role == Role::kSource || node.is(kKeep) || node.is(kRowPositions))
     return true;
   // Whatever reads the numbers of the rows is refused, but for the body of a recurrence.
   if (node.is(kIota)) return varies(node.outputs[0].shape);
@@ -96,6 +98,25 @@ bool can_batch(const Node& node, const Size& rows) {
   };
   return is_recurrence(node) ||
          (keeps_rows_apart(node, rows) && std::ranges::none_of(node.inputs, is_of_one_conversation));
+}
+
+/// Those of the body that its results depend on. A size that is read reaches them only as a symbol, which
+/// `can_batch` refuses.
+std::set<const Node*> used_nodes(const Graph& method) {
+  std::set<const Node*> wanted{&method.body.nodes.back()};
+  std::set<const Node*> used;
+  const auto want_inputs = [&](const Node& node) {
+    for (const Value input : node.inputs) {
+      if (input) wanted.insert(&input.node());
+    }
+  };
+  for (const Node& node : std::views::reverse(method.body.nodes)) {
+    if (!wanted.contains(&node)) continue;
+    used.insert(&node);
+    want_inputs(node);
+    for (const Block& block : node.blocks) for_each_node(block, want_inputs);
+  }
+  return used;
 }
 
 /// Tells each cache how far back it is read.
@@ -136,8 +157,9 @@ std::optional<int64_t> batch_conversations(Graph& method, int64_t longest) {
   if (!logits || row_axis(logits.shape(), rows) != logits.rank() - 2) return std::nullopt;
   std::vector<const Node*> ending{&yield};
   for (Value x = yield.inputs[0]; x != logits; x = x.node().inputs[0]) ending.push_back(&x.node());
-  for (const Node& node : method.body.nodes) {
-    if (std::ranges::count(ending, &node) == 0 && !can_batch(node, rows)) return std::nullopt;
+  const std::set<const Node*> used = used_nodes(method);
+  for (const Node* node : used) {
+    if (std::ranges::count(ending, node) == 0 && !can_batch(*node, rows)) return std::nullopt;
   }
   for (int64_t i = method.output_count + 1; i < yield.inputs.size(); i += 2) {
     if (!yield.inputs[i].node().is(kKvWrite) && !is_recurrence(yield.inputs[i].node())) return std::nullopt;

@@ -119,9 +119,10 @@ void CacheLayout::for_filled(size_t pool, int64_t positions,
   if (pools_[pool].kind != Kind::kKeysAndValues || positions >= kPagePositions)
     return visit(0, pools_[pool].bytes);
   for (const Part& part : parts_) {
+    if (part.pool != pool) continue;
     const int64_t position_bytes = part.width * part.element_bytes;
     const int64_t rest = positions % part.panel;
-    for (int64_t head = 0; part.pool == pool && head < part.heads; ++head) {
+    for (int64_t head = 0; head < part.heads; ++head) {
       const int64_t start = part.offset + head * kPagePositions * position_bytes;
       const int64_t whole = (positions - rest) * position_bytes;
       visit(start, whole);

@@ -25,6 +25,14 @@ double weight_bytes(const Decoder& decoder) {
   return static_cast<double>(decoder.model().program.contents().weights.size());
 }
 
+/// The models of one family may differ in their special tokens, which a draft then only guesses wrongly.
+bool are_alike(const Tokenizer& own, const Tokenizer& other) {
+  int32_t same = 0;
+  for (int32_t token = 0; token < std::min(own.size(), other.size()); ++token)
+    same += own.bytes_of(token, false) == other.bytes_of(token, false) ? 1 : 0;
+  return same >= own.size() - own.size() / 20;
+}
+
 }  // namespace
 
 Engine::Engine(Program program, const ModelOptions& options, std::optional<Program> draft)
@@ -33,8 +41,7 @@ Engine::Engine(Program program, const ModelOptions& options, std::optional<Progr
   const language::Language& own = decoder_.language();
   const language::Language& other =
       draft_.emplace(*std::move(draft), options, &decoder_.model().pool).language();
-  if (!std::ranges::equal(*own.tokenizer()->ends(), *other.tokenizer()->ends()) ||
-      !std::ranges::equal(*own.tokenizer()->spellings(), *other.tokenizer()->spellings()))
+  if (!are_alike(Tokenizer(*own.tokenizer()), Tokenizer(*other.tokenizer())))
     fail(ErrorKind::kInput,
          "the draft model has another vocabulary; choose a smaller model of the same family");
   if (!own.is_batched() || !other.is_batched())

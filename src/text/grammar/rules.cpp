@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 #include "base/text.h"
 #include "base/throw.h"
@@ -211,12 +212,7 @@ std::vector<Rules> SchemaReader::alternatives_of(const Value& schema, int depth)
         for (Rules each : all) {
           spend(8 + each.schemas.size() + more.schemas.size());
           each.schemas.insert(each.schemas.end(), more.schemas.begin(), more.schemas.end());
-          for (size_t i = 0; keyword == "oneOf" && i < earlier; ++i) {
-            if (!are_disjoint(combined[i], each, depth + 1))
-              unsupported(
-                  "the schema has a 'oneOf' whose choices may overlap, which is not supported; use anyOf, or "
-                  "give each another type or a property with a const");
-          }
+          if (keyword == "oneOf") expect_disjoint(std::span(combined).first(earlier), each);
           combined.push_back(std::move(each));
         }
       }
@@ -224,6 +220,18 @@ std::vector<Rules> SchemaReader::alternatives_of(const Value& schema, int depth)
     all = std::move(combined);
   }
   return all;
+}
+
+void SchemaReader::expect_disjoint(std::span<const Rules> earlier, const Rules& later) {
+  // A 'oneOf' inside what is being compared is checked when its own turn comes.
+  if (std::exchange(is_comparing_, true)) return;
+  for (const Rules& each : earlier) {
+    if (!are_disjoint(each, later, 0))
+      unsupported(
+          "the schema has a 'oneOf' whose choices may overlap, which is not supported; use anyOf, or give "
+          "each another type or a property with a const");
+  }
+  is_comparing_ = false;
 }
 
 const Value& SchemaReader::resolve(const std::string& reference) const {
@@ -268,13 +276,13 @@ bool SchemaReader::are_disjoint(const Rules& a, const Rules& b, int depth) {
 
 /// Whether `a` requires one in which no value satisfies both.
 bool SchemaReader::differ_in_a_property(const Rules& a, const Rules& b, int depth) {
-  constexpr int kDeeper = kMostDepth / 4;
-  if (depth + 2 * kDeeper > kMostDepth) return false;
+  constexpr int kMostLevels = 2;
+  if (depth == kMostLevels) return false;
   return std::ranges::any_of(a.required(), [&](std::string_view name) {
-    const std::vector<Rules> others = alternatives(b.of_property(name), depth + kDeeper);
-    return std::ranges::all_of(alternatives(a.of_property(name), depth + kDeeper), [&](const Rules& own) {
-      return std::ranges::all_of(
-          others, [&](const Rules& other) { return are_disjoint(own, other, depth + kDeeper); });
+    const std::vector<Rules> others = alternatives(b.of_property(name));
+    return std::ranges::all_of(alternatives(a.of_property(name)), [&](const Rules& own) {
+      return std::ranges::all_of(others,
+                                 [&](const Rules& other) { return are_disjoint(own, other, depth + 1); });
     });
   });
 }

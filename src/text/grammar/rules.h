@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 // A JSON Schema's references and combinations, reduced to plain lists of schemas that must all hold.
 
 #include "text/value.h"
@@ -50,12 +52,14 @@ class SchemaReader {
  private:
   std::vector<Rules> alternatives_of(const Value& schema, int depth);
   const Value& resolve(const std::string& reference) const;
+  void expect_disjoint(std::span<const Rules> earlier, const Rules& later);
   bool are_disjoint(const Rules& a, const Rules& b, int depth);
   bool differ_in_a_property(const Rules& a, const Rules& b, int depth);
   void spend(size_t steps);
 
   const Value& root_;
   size_t spent_ = 0;
+  bool is_comparing_ = false;
 };
 
 }  // namespace rushlight::text

@@ -210,10 +210,13 @@ class Evaluator {
     List values;
     Dict keywords;
     for (const Node& part : node.parts) {
-      if (part.kind == Kind::kKeyword && !part.parts.empty()) {
-        keywords.set(part.value, evaluate(part.parts[0]));
-      } else {
+      if (part.kind != Kind::kKeyword || part.parts.empty()) {
         values.push_back(evaluate(part));
+      } else if (const Value given = evaluate(part.parts[0]); part.value != "**") {
+        keywords.set(part.value, given);
+      } else {
+        budget_.spend_on(given);
+        for (const auto& [name, value] : given.dict("what follows **")) keywords.set(name.text(), value);
       }
     }
     line_ = node.line;

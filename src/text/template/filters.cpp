@@ -9,6 +9,7 @@
 #include "base/throw.h"
 #include "os/platform.h"
 #include "text/template/builtins.h"
+#include "text/unicode.h"
 
 namespace rushlight::text {
 namespace {
@@ -196,7 +197,9 @@ Value title(A a) {
   for (size_t at = 0, end = 0; at < text.size(); at = end) {
     end = std::min(text.text.find_first_of(kGaps, at), text.size() - 1) + 1;
     a.budget.spend(32);
-    out.add(call_method("capitalize", {text.part(at, end)}, a.budget).marked());
+    const size_t rest = at + character_bytes(std::string_view(text.text).substr(at));
+    out.add(call_method("upper", {text.part(at, rest)}, a.budget).marked());
+    out.add(call_method("lower", {text.part(rest, std::max(rest, end))}, a.budget).marked());
   }
   return out;
 }

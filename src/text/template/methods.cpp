@@ -134,7 +134,8 @@ Value change_case(A a, bool (*is_upper)(bool starts_text, bool starts_word)) {
   for (size_t at = 0; at < text.size(); at += letter_at(text.text, at).size()) {
     const char32_t letter = decode_utf8(letter_at(text.text, at)).code;
     const bool raises = is_upper(at == 0, starts_word);
-    out.add(raises && letter == U'ß' ? "SS" : utf8_of(raises ? to_upper(letter) : to_lower(letter)),
+    out.add(raises && letter == U'ß' ? (is_upper(false, false) ? "SS" : "Ss")
+                                     : utf8_of(raises ? to_upper(letter) : to_lower(letter)),
             text.mark(at));
     starts_word = to_upper(letter) == to_lower(letter);
   }

@@ -183,8 +183,8 @@ constexpr Builtin kTests[] = {
     {"iterable", "", is_iterable},
     {"sequence", "",
      [](A a) -> Value { return is_iterable(a).is_true() && a[0].flavour() != Flavour::kGenerator; }},
-    {"odd", "", [](A a) -> Value { return a[0].integer() % 2 != 0; }},
-    {"even", "", [](A a) -> Value { return a[0].integer() % 2 == 0; }},
+    {"odd", "", [](A a) -> Value { return std::abs(std::fmod(a[0].real(), 2)) == 1; }},
+    {"even", "", [](A a) -> Value { return std::fmod(a[0].real(), 2) == 0; }},
     {"divisibleby", "num", [](A a) -> Value { return !remainder(a).is_true(); }},
     {"sameas", "", [](A a) -> Value {
        return a[0].kind() == a[1].kind() && a[0].identity() == a[1].identity() &&

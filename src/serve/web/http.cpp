@@ -1,4 +1,4 @@
-#include "serve/http.h"
+#include "serve/web/http.h"
 
 // Boost 1.81's Asio uses this without including it.
 #include <utility>

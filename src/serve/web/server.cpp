@@ -1,4 +1,4 @@
-#include "serve/server.h"
+#include "serve/web/server.h"
 
 #include <algorithm>
 #include <condition_variable>
@@ -7,8 +7,8 @@
 #include "base/letter_case.h"
 #include "base/text.h"
 #include "base/throw.h"
-#include "serve/http.h"
-#include "serve/page_generated.h"
+#include "serve/web/http.h"
+#include "serve/web/page_generated.h"
 
 namespace rushlight::serve {
 namespace {

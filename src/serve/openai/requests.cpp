@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/throw.h"
-#include "serve/openai.h"
+#include "serve/openai/openai.h"
 
 namespace rushlight::serve {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "serve/openai.h"
+#include "serve/openai/openai.h"
 
 namespace rushlight::serve {
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/throw.h"
-#include "serve/openai.h"
+#include "serve/openai/openai.h"
 #include "text/template/builtins.h"
 #include "text/unicode.h"
 
