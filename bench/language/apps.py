@@ -59,7 +59,7 @@ def _rate(replies: Iterable[Reply]) -> float:
     return count / (time.perf_counter() - start)
 
 
-def _in_turns(plain: Callable[[], float], other: Callable[[], float], rounds: int = 5) -> Rates:
+def _in_turns(plain: Callable[[], float], other: Callable[[], float], rounds: int = 11) -> Rates:
     pairs = [(plain(), other()) for _ in range(rounds + 1)][1:]
     return statistics.median(each[0] for each in pairs), statistics.median(each[1] for each in pairs)
 
@@ -113,7 +113,7 @@ def _with_guesses(model: LanguageModel, prompts: list[str]) -> Rates:
         replies = []
 
         def reply_to(prompt: str) -> Reply:
-            replies.append(model.generate(prompt, max_tokens=160, speculate=speculate))
+            replies.append(model.generate(prompt, max_tokens=160, stop="\n```\n", speculate=speculate))
             return replies[-1]
 
         result = _rate(map(reply_to, prompts))
@@ -132,7 +132,8 @@ TASKS: dict[str, tuple[Callable[[LanguageModel], Rates], bool]] = {
     "four replies at once": (four_replies, False),
     "200 random schemas, greedy": (lambda model: _with_schemas(model, 0), True),
     "200 random schemas, sampled": (lambda model: _with_schemas(model, 0.8), True),
-    "speculation, editing": (lambda model: _with_guesses(model, EDITS), True),
+    "speculation, editing a letter": (lambda model: _with_guesses(model, EDITS[:1]), True),
+    "speculation, editing code": (lambda model: _with_guesses(model, EDITS[1:]), True),
     "speculation, free writing": (lambda model: _with_guesses(model, STORIES), True),
 }
 

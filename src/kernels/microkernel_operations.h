@@ -208,12 +208,16 @@ struct InputBlock {
   int8_t levels[kBlockDepth];
   float scale;
   int32_t offset;  ///< Makes up for multiplying by weights that were made unsigned.
+  /// The same in 16 bits, for the first and for the second pairs of the quads. It is odd if either are
+  /// too large for sums in 16 bits.
+  uint32_t pair_offsets;
 };
 
 /// One block of one panel, with a byte for each weight.
 struct OpenBlock {
   float scales[kBlockPanel];
   uint8_t quads[kBlockQuads][kPlaneBytes];
+  alignas(64) bool is_small;  ///< Whether its products with most inputs add up within 16 bits.
 };
 
 /// Some blocks of one panel, times some tiles of rows. The sums are [row][kBlockPanel].

@@ -667,11 +667,19 @@ TEST(Microkernels, BlockLayers) {
     const int64_t blocks = e.random.between(1, e.random.one_of({3, 45}));
     const int64_t depth = blocks * steps::kBlockDepth;
     const int64_t columns = e.random.between(1, 100);
+    // Numbers of one sign, near their block's largest, give the largest sums.
+    const bool is_flat = round % 4 == 1;
+    const auto numbers = [&](int64_t count) {
+      List<float> all = e.random.floats(count);
+      const auto level = static_cast<float>(e.random.between(55, 85)) / 100;
+      for (int64_t i = 0; is_flat && i < count; ++i) all[i] = i % 31 == 0 ? 1 : level;
+      return all;
+    };
     const auto weights = [&] {
       const int64_t panels = ceil_div(columns, steps::kBlockPanel);
       List<uint8_t> bytes(panels * blocks * rounder.block_bytes());
       for (int64_t panel = 0; panel < panels; ++panel)
-        rounder.round_panel(e.random.floats(depth * steps::kBlockPanel), depth, nullptr,
+        rounder.round_panel(numbers(depth * steps::kBlockPanel), depth, nullptr,
                             &bytes[panel * blocks * rounder.block_bytes()]);
       return constant(bytes, kUint8, {panels, blocks, rounder.block_bytes()});
     };
@@ -683,6 +691,7 @@ TEST(Microkernels, BlockLayers) {
     const int64_t rows =
         round % 2 == 0 ? e.random.between(1, 2) : e.random.between(3, e.random.one_of({20, 300}));
     Values inputs{e.input({rows, depth}), weights()};
+    if (is_flat) inputs[0] = inputs[0] * 0.001 + constant(numbers(rows * depth), kFloat32, {rows, depth});
     inputs.push_back(e.random.flip() ? e.weight({columns}) : Value());
     inputs.push_back(e.random.flip() ? e.input({rows, columns}) : Value());
     inputs.push_back(e.random.flip() ? weights() : Value());

@@ -160,7 +160,7 @@ class BlockProducts {
   }
 
  private:
-  static constexpr int64_t kFewRows = 8;
+  static constexpr int64_t kFewRows = 16;
   /// A multiple of each tile's rows.
   static constexpr int64_t kMostTaskRows = 264;
   /// They fill most of the smallest first-level cache.

@@ -23,6 +23,44 @@ inline constexpr uint8_t kZeroCode = kBits == 8 ? 128 : -kLeastTableLevel;
 /// The same in each lane.
 inline Sums quad_of(const int8_t* levels) { return Sums{} + load_as<uint32_t>(levels); }
 
+/// Without an exact product of quads, widening the sums takes a fifth of the time. But 16 products nearly
+/// always add up in 16 bits, and by the Cauchy-Schwarz inequality they must if the norms are within these.
+inline constexpr bool kAddsInWords = kHasByteInstructions && !kQuadsAreExact && !kWeightsAreSigned;
+inline constexpr int kMostWeightNorm = 96;
+inline constexpr int kMostInputNorm = INT16_MAX / kMostWeightNorm;
+
+/// Sums lanes 0, 1, 4, 5 and so on, and then the others.
+inline std::array<int32_t, 2> sums_by_pair(Vec x) {
+  const auto lanes = std::make_integer_sequence<int, kLanes>();
+  if constexpr (kLanes > 8) x += swap_lanes<8 % kLanes>(x, lanes);
+  x += swap_lanes<4 % kLanes>(x, lanes);
+  x += swap_lanes<1>(x, lanes);
+  return {static_cast<int32_t>(x[0]), static_cast<int32_t>(x[2])};
+}
+
+inline uint32_t pair_offsets(Vec sums, Vec squares) {
+  const auto [first, second] = sums_by_pair(sums * -float{kZeroCode<4>});
+  const auto norms = sums_by_pair(squares);
+  const bool is_small = (norms[0] > norms[1] ? norms[0] : norms[1]) <= kMostInputNorm * kMostInputNorm;
+  return is_small ? (first & 0xffff) | static_cast<uint32_t>(second) << 16 : 1;
+}
+
+template <class S = Sums>
+inline bool has_small_weights(const OpenBlock& block) {
+  // A code times itself less 64 is its level's square less 1024.
+  constexpr int16_t kMost = kMostWeightNorm * kMostWeightNorm - kBlockDepth / 2 * 1024;
+  SignedWords is_large{};
+  for (int64_t column = 0; column < kBlockPanel; column += kLanes) {
+    SignedWords squares{};
+    RL_UNROLL for (const auto& quad : block.quads) {
+      const S codes = load_as<S>(quad + 4 * column);
+      squares += reinterpret_cast<SignedWords>(multiply_pairs(codes, codes | 0xc0c0c0c0));
+    }
+    is_large |= squares > kMost;
+  }
+  return sum_of_lanes(to_floats(reinterpret_cast<IntVec>(is_large) != 0)) == 0;
+}
+
 inline void round_blocks(const float* x, int64_t blocks, int bits, InputBlock* out, int64_t stride) {
   constexpr int kVectors = kBlockDepth / kLanes;
   const float zero_code = kWeightsAreSigned ? 0 : bits == 8 ? kZeroCode<8> : kZeroCode<4>;
@@ -37,13 +75,16 @@ inline void round_blocks(const float* x, int64_t blocks, int bits, InputBlock* o
     const float largest = fold_lanes(top, larger);
     const bool is_usual = largest > 0x1p-120f && largest < kInfinity;
     IntVec sum{};
+    Vec squares{};
     RL_UNROLL for (int64_t v = 0; v < kVectors; ++v) {
       const IntVec levels = is_usual ? round_to_integers(load(x + v * kLanes) * (127 / largest)) : IntVec{};
       store_bytes(reinterpret_cast<uint8_t*>(out->levels) + v * kLanes, levels & 255);
       sum += levels;
+      squares += to_floats(levels) * to_floats(levels);
     }
     out->scale = largest * (1.f / 127);
     out->offset = static_cast<int32_t>(-zero_code * sum_of_lanes(to_floats(sum)));
+    if constexpr (kAddsInWords) out->pair_offsets = pair_offsets(to_floats(sum), squares);
   }
 }
 
@@ -197,6 +238,31 @@ template <bool kHasEightBits, class S = Sums>
   }
 }
 
+/// As `add_block`, where the norms are small.
+template <class S = Sums>
+[[gnu::always_inline]] inline void add_in_words(Vec (&totals)[kBlockTileRows][kBlockTileVectors],
+                                                const OpenBlock& block, int64_t column,
+                                                const InputBlock* inputs) {
+  S sums[kBlockTileRows][kBlockTileVectors];
+  RL_UNROLL for (int64_t q = 0; q < kBlockQuads; ++q) {
+    RL_UNROLL for (int r = 0; r < kBlockTileRows; ++r) {
+      const S x = quad_of(inputs[r].levels + 4 * q);
+      RL_UNROLL for (int v = 0; v < kBlockTileVectors; ++v) {
+        const S pairs = multiply_pairs(load_as<S>(block.quads[q] + 4 * (column + v * kLanes)), x);
+        S sum = q == 0 ? S{} + inputs[r].pair_offsets : sums[r][v];
+        sum = reinterpret_cast<S>(reinterpret_cast<Words>(sum) + reinterpret_cast<Words>(pairs));
+        keep_in_register(sum);
+        sums[r][v] = sum;
+      }
+    }
+  }
+  RL_UNROLL for (int r = 0; r < kBlockTileRows; ++r) {
+    RL_UNROLL for (int v = 0; v < kBlockTileVectors; ++v) totals[r][v] =
+        add_scaled_sums(totals[r][v], dot_pairs(sums[r][v], S{} + 0x10001),
+                        load(block.scales + column + v * kLanes), inputs[r]);
+  }
+}
+
 template <bool kHasEightBits>
 [[gnu::noinline]] void block_tile(const BlockProduct& product, const InputBlock* inputs, int64_t column,
                                   float* out, uintptr_t upcoming) {
@@ -211,6 +277,14 @@ template <bool kHasEightBits>
   for (const OpenBlock *block = product.opened, *end = block + product.blocks; block != end;
        ++block, inputs += kBlockTileRows, upcoming += kCacheLine) {
     prefetch<2>(upcoming);
+    if constexpr (kAddsInWords && !kHasEightBits) {
+      uint32_t offsets = 0;
+      RL_UNROLL for (int r = 0; r < kBlockTileRows; ++r) offsets |= inputs[r].pair_offsets;
+      if (block->is_small && offsets % 2 == 0) [[likely]] {
+        add_in_words(totals, *block, column, inputs);
+        continue;
+      }
+    }
     Sums sums[kBlockTileRows][kBlockTileVectors];
     for_sums([&](int64_t r, int64_t v) { sums[r][v] = Sums{} + (kWeightsAreSigned ? 0 : inputs[r].offset); });
     add_block<kHasEightBits>(sums, *block, column, inputs);
@@ -246,6 +320,7 @@ inline void block_gemm(const BlockProduct& product) {
       RL_UNROLL for (int q = 0; q < kBlockQuads; q += 2)
           Tiles::open(opened, q, column, reader.quad(block, q, column), reader.quad(block, q + 1, column));
     }
+    if constexpr (kAddsInWords && kBits < 8) opened.is_small = has_small_weights(opened);
   }
   // Each tile fetches a line of the next weights for each of its blocks.
   const uintptr_t upcoming = address_of(product.weights) + product.blocks * kBlockBytes<kBits>;

@@ -92,6 +92,11 @@ inline Sums add_quads(Sums sums, Sums x, Sums weights) {
   return sums + reinterpret_cast<Sums>(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 
+inline Sums multiply_pairs(Sums x, Sums weights) {
+  return reinterpret_cast<Sums>(
+      _mm256_maddubs_epi16(reinterpret_cast<__m256i>(x), reinterpret_cast<__m256i>(weights)));
+}
+
 inline Sums add_small_quads(Sums sums, Sums x, Sums weights, Sums y, Sums more_weights) {
   const __m256i pairs = _mm256_add_epi16(
       _mm256_maddubs_epi16(reinterpret_cast<__m256i>(x), reinterpret_cast<__m256i>(weights)),

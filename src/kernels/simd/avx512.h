@@ -115,6 +115,11 @@ inline Sums add_quads(Sums sums, Sums x, Sums weights) {
   return sums + reinterpret_cast<Sums>(_mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
 }
 
+inline Sums multiply_pairs(Sums x, Sums weights) {
+  return reinterpret_cast<Sums>(
+      _mm512_maddubs_epi16(reinterpret_cast<__m512i>(x), reinterpret_cast<__m512i>(weights)));
+}
+
 inline Sums add_small_quads(Sums sums, Sums x, Sums weights, Sums y, Sums more_weights) {
   const __m512i pairs = _mm512_add_epi16(
       _mm512_maddubs_epi16(reinterpret_cast<__m512i>(x), reinterpret_cast<__m512i>(weights)),

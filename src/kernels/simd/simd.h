@@ -25,6 +25,7 @@
 //                              Or `look_up_bytes`, for a table of 256
 //   add_signed_quads           with `kByLane`: as `add_quads`, of signed bytes on both sides
 //   add_small_quads            else, unless `kQuadsAreExact`: two `add_quads` whose sum fits in 16 bits
+//   multiply_pairs             likewise: the sums of each quad's two pairs of products, in 16 bits each
 //
 // and, with `kQuadsAreExact`:
 //

@@ -6,6 +6,17 @@
 
 namespace rushlight::text {
 
+void RowCost::add(int64_t rows, double seconds) {
+  if (rows == 1) {
+    // A run is often delayed, and never hastened.
+    single_seconds_ = single_seconds_ > 0 ? std::min(seconds, single_seconds_ * 1.1) : seconds;
+  } else if (single_seconds_ > 0) {
+    const double seen = (seconds / single_seconds_ - 1) / static_cast<double>(rows - 1);
+    // Below the upper bound, the likeliest guesses are still made, and so still timed.
+    share_ += (std::clamp(seen, 0.02, 0.75) - share_) / 16;
+  }
+}
+
 void Drafter::Record::add(bool is_hit) {
   constexpr double kKept = 0.95;
   hits = hits * kKept + (is_hit ? 1 : 0);

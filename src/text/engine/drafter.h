@@ -6,6 +6,18 @@
 
 namespace rushlight::text {
 
+/// What one more row costs, as a share of a run for one. It is timed, since it is far less where memory is
+/// slow beside the CPU.
+class RowCost {
+ public:
+  double share() const { return share_; }
+  void add(int64_t rows, double seconds);
+
+ private:
+  double share_ = 0.25;
+  double single_seconds_ = 0;
+};
+
 /// Each reply has its own, since it learns how often its guesses are right.
 class Drafter {
  public:

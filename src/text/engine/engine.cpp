@@ -14,8 +14,6 @@ using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMostShares = 16;
 constexpr int64_t kMostGuesses = 15;
-/// What one more row costs, as a share of a run for one. It is less where memory is slow beside the CPU.
-constexpr double kRowCost = 0.33;
 
 bool is_decoding(const Job& job) {
   return job.counts[0] > 0 && job.cache.size() + 1 == std::ssize(job.sequence);
@@ -182,7 +180,8 @@ void Engine::add_guesses(std::vector<Share>& shares) {
     return;
   // The more replies share a run, the less each of its tokens costs, and so the less a right guess saves.
   const auto replies = static_cast<double>(shares.size());
-  const double token_cost = (1 + kRowCost * (replies - 1)) / replies;
+  const double row_cost = row_cost_.share();
+  const double token_cost = (1 + row_cost * (replies - 1)) / replies;
   int64_t room = std::min(steps::kMostWantedRows, language.chunk()) - std::ssize(shares);
   for (Share& share : shares) {
     Job& job = *share.job;
@@ -193,7 +192,7 @@ void Engine::add_guesses(std::vector<Share>& shares) {
     // A draft model that fails only makes no guess.
     std::ignore = without_throwing([&] {
       guesses = job.drafter.draft(
-          job.sequence, most, kRowCost / token_cost, draft_ ? &*draft_ : nullptr,
+          job.sequence, most, row_cost / token_cost, draft_ ? &*draft_ : nullptr,
           draft_ ? weight_bytes(*draft_) / std::max(weight_bytes(decoder_), 1.0) / token_cost : 0);
     });
     share.tokens.insert(share.tokens.end(), guesses.begin(), guesses.end());
@@ -236,7 +235,12 @@ void Engine::run(std::vector<Share>& shares) {
   std::vector<Decoder::Work> works;
   works.reserve(shares.size());
   for (const Share& share : shares) works.push_back({&share.job->cache, share.tokens, share.wanted});
+  const Clock::time_point drafted = Clock::now();
   std::span<float> logits = decoder_.run(works, shares[0].job->adapter.get());
+  if (std::ranges::all_of(shares,
+                          [](const Share& share) { return std::ssize(share.tokens) == share.wanted; }))
+    row_cost_.add(std::ssize(logits) / decoder_.logit_count(),
+                  std::chrono::duration<double>(Clock::now() - drafted).count());
   for (Share& share : shares) {
     Job& job = *share.job;
     const size_t phase = job.writer && job.writer->has_written() ? 1 : 0;

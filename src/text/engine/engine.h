@@ -61,6 +61,7 @@ class Engine {
   // These belong to the runner.
   Jobs jobs_;
   int64_t runs_ = 0;
+  RowCost row_cost_;
 };
 
 }  // namespace rushlight::text
