@@ -47,10 +47,12 @@ target_compile_options(rushlight_kernels PRIVATE ${kernel_flags})
 # These are rare, or no run of a model waits for them.
 file(GLOB_RECURSE cold_text CONFIGURE_DEPENDS serve/*.cpp text/*.cpp)
 list(FILTER cold_text EXCLUDE REGEX "/(constraint|drafter|grammar|sampler|tokenizer|unicode)\\.cpp$")
-set_source_files_properties(host/checks.cpp host/data_file.cpp host/footprint.cpp host/model.cpp host/partitions.cpp
-                            host/program.cpp host/report.cpp io/arrays/npy.cpp kernels/special.cpp os/console.cpp
-                            os/files.cpp os/inputs.cpp os/platform.cpp ${cold_text}
-                            PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os> SKIP_PRECOMPILE_HEADERS ON)
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  set_source_files_properties(host/checks.cpp host/data_file.cpp host/footprint.cpp host/model.cpp host/partitions.cpp
+                              host/program.cpp host/report.cpp io/arrays/npy.cpp kernels/special.cpp os/console.cpp
+                              os/files.cpp os/inputs.cpp os/platform.cpp ${cold_text}
+                              PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
+endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/microkernels.cmake)
 

@@ -1,12 +1,13 @@
-# The develop preset includes this after `project`. Parsing the standard headers takes about a third of the time
-# that a source of the compiler takes, so the layers share one precompiled header of them. The sanitize preset
-# has none, and so finds a missing include.
+# The presets for testing include this after `project`. Parsing the standard headers takes about a third of the time
+# that a source of the compiler takes, so the layers share one precompiled header of them. The sweep's build
+# with Clang 14 has none, and so finds a missing include.
 function(rushlight_precompile_headers)
   file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
   add_library(precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
   # Its macros must be those of its users.
   find_package(fmt REQUIRED)
   target_link_libraries(precompiled PRIVATE rushlight_base fmt::fmt)
+  target_compile_options(precompiled PRIVATE $<$<BOOL:${RUSHLIGHT_FUZZER}>:-fsanitize=fuzzer-no-link>)
   target_precompile_headers(
     precompiled PRIVATE <algorithm> <chrono> <cmath> <filesystem> <functional> <list> <map> <memory> <mutex> <numeric>
     <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector> <flatbuffers/flatbuffers.h> <fmt/core.h>)

@@ -155,7 +155,7 @@ std::string generate_command(const Request& given) {
   request.sampling.schema = read_json(request.schema);
   request.sampling.tools = read_json(request.tools);
   request.sampling.adapter = request.adapter;
-  request.sampling.template_options = options_from(request.template_options);
+  const std::string options = options_from(request.template_options);
   std::vector<std::filesystem::path> inputs = request.data;
   inputs.insert(inputs.end(), {request.model, request.draft, request.adapter, request.schema, request.tools,
                                request.messages});
@@ -166,6 +166,7 @@ std::string generate_command(const Request& given) {
   const LanguageModel model(
       Program(request.model, request.data), request.running,
       request.draft.empty() ? std::nullopt : std::optional(Program(request.draft, request.data)));
+  request.sampling.template_options = model.read_settings(options).template_options;
   if (request.prompt && !request.chat.system && request.chat_file.empty()) {
     print(request.is_raw ? model.complete(*request.prompt, request.sampling)
                          : model.generate(*request.prompt, request.sampling),

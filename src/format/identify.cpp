@@ -57,12 +57,15 @@ Identity identify(std::string_view content) {
   if (content.empty()) return other("empty");
   if (has_at(4, "ET12"))
     return {FileKind::kPte, "a compiled .pte program; run it with `rushlight run` or rushlight.load"};
+  if (has_at(4, "RLlo")) return other("a LoRA adapter; give it as the adapter of its model");
+  if (has_at(4, "RLch")) return other("a saved chat");
   if (has_at(0, "PK")) return identify_zip(content);
   if (has_at(0, "\x80\x02\x8a\x0a")) return other("a torch.save checkpoint" RL_EXPORT_ADVICE);
   if (has_at(0, "\x93NUMPY")) return other("a NumPy array");
   if (has_at(4, "TFL3")) return other("a LiteRT model" RL_EXPORT_ADVICE);
   if (has_at(0, "GGUF")) return other("a GGUF model" RL_EXPORT_ADVICE);
-  if (has_at(8, "{\"") && content[7] == 0) return other("a safetensors checkpoint" RL_EXPORT_ADVICE);
+  if (has_at(8, "{\"") && content[7] == 0)
+    return other("a safetensors checkpoint; of a language model, compile the whole folder" RL_EXPORT_ADVICE);
   if (has_at(0, "version https://git-lfs"))
     return other("a Git LFS pointer; fetch the real file with `git lfs pull`");
   // ONNX has no magic number, but starts with its version and then the producer or the graph.

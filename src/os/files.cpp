@@ -86,7 +86,7 @@ std::string read_text(const fs::path& path) {
   constexpr std::string_view kMark = "\uFEFF";
   const Bytes file = map_file(path);
   if (file.text().starts_with("\xFF\xFE") || file.text().starts_with("\xFE\xFF"))
-    malformed("it is in UTF-16; save it as UTF-8");
+    malformed("{} is in UTF-16; save it as UTF-8", path.filename().string());
   std::string text(file.text().substr(file.text().starts_with(kMark) ? kMark.size() : 0));
   throw_if_changed(file);
   return text;

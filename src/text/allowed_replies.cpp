@@ -17,6 +17,10 @@ std::string_view stripped(std::string_view marker) {
 
 Id any_bytes(Grammar& grammar) { return grammar.repeat(grammar.byte_range(0, 255)); }
 
+Id gap(Grammar& grammar) {
+  return grammar.repeat(grammar.either({grammar.literal("\n"), grammar.literal(" ")}), 0, 4);
+}
+
 Id one_of(Grammar& grammar, const std::vector<std::string>& choices, bool drops_first_space) {
   std::vector<Id> all;
   for (const std::string& choice : choices) {
@@ -26,10 +30,36 @@ Id one_of(Grammar& grammar, const std::vector<std::string>& choices, bool drops_
   return grammar.either(all);
 }
 
+/// Up to the first place where the marker stands.
+Id until(Grammar& grammar, std::string_view marker) {
+  const Id ending = grammar.then(any_bytes(grammar), grammar.literal(marker));
+  return grammar.without(ending, grammar.then(ending, grammar.repeat(grammar.byte_range(0, 255), 1)));
+}
+
+/// What follows a tool's name in another syntax than JSON's, which is not known well enough to hold the
+/// values to their schema. Between tags, the required arguments come first.
+Id any_arguments(Grammar& grammar, const CallFormat& format, const Value& required) {
+  const auto marker = [&](std::string_view text) { return grammar.literal(stripped(text)); };
+  std::string_view last = stripped(format.end);
+  last.remove_prefix(last.find_last_of(" \n") + 1);
+  const Id rest = last.empty() ? any_bytes(grammar) : until(grammar, last);
+  if (format.value_close.empty()) return grammar.then(grammar.either({marker("("), marker("{")}), rest);
+  const Id key_open = grammar.then(gap(grammar), marker(format.key_open));
+  const Id value = grammar.then(grammar.either({marker(format.key_close), marker(format.text_key_close)}),
+                                until(grammar, stripped(format.value_close)));
+  std::vector<Id> parts;
+  for (const Value& name : required.is_given() ? required.list("a tool's required") : List())
+    parts.push_back(grammar.sequence({key_open, grammar.literal(name.text("a required name")), value}));
+  parts.push_back(
+      grammar.either({grammar.then(key_open, rest), grammar.then(gap(grammar), marker(format.end))}));
+  return grammar.sequence(parts);
+}
+
 Id call_of(Grammar& grammar, const CallFormat& format, const std::string& name, const Value& parameters) {
   const auto literal = [&](const std::string& text) { return grammar.literal(text); };
-  // Only JSON's syntax is known well enough to hold the arguments to their schema.
-  if (!format.is_json) return grammar.then(literal(format.first + name + format.middle), any_bytes(grammar));
+  if (!format.is_json)
+    return grammar.then(literal(format.first + name + format.middle),
+                        any_arguments(grammar, format, parameters["required"]));
   Dict schema = parameters.is_given() ? parameters.dict("a tool's parameters") : Dict();
   schema.set("type", "object");
   if (!parameters["properties"].is_true() && !parameters["additionalProperties"].is_defined())
@@ -49,12 +79,6 @@ Id calls_of(Grammar& grammar, const Expectation& expected, const Tools& tools, c
       all.push_back(call_of(grammar, *expected.format.calls, name, parameters));
   }
   return grammar.either(all);
-}
-
-/// Up to the first place where the marker stands.
-Id until(Grammar& grammar, std::string_view marker) {
-  const Id ending = grammar.then(any_bytes(grammar), grammar.literal(marker));
-  return grammar.without(ending, grammar.then(ending, grammar.repeat(grammar.byte_range(0, 255), 1)));
 }
 
 }  // namespace
@@ -82,8 +106,7 @@ std::optional<Id> allowed_replies(Grammar& grammar, const Sampling& sampling, co
       grammar.either({grammar.then(grammar.optional(grammar.literal(reasoning.answer)), answer),
                       calls_of(grammar, expected, tools, must_call && choice != "required" ? choice : "")});
   if (!reasoning.close.empty() && expected.start != Start::kInAnswer) {
-    const Id gap = grammar.repeat(grammar.either({grammar.literal("\n"), grammar.literal(" ")}), 0, 4);
-    const Id reasoned = grammar.sequence({until(grammar, stripped(reasoning.close)), gap, reply});
+    const Id reasoned = grammar.sequence({until(grammar, stripped(reasoning.close)), gap(grammar), reply});
     reply = expected.start == Start::kInReasoning
                 ? reasoned
                 : grammar.either({reply, grammar.then(grammar.literal(stripped(reasoning.open)), reasoned)});

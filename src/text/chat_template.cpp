@@ -146,8 +146,7 @@ MarkedText ChatTemplate::render(const List& messages, const Sampling& sampling) 
   if (tools.is_given() && !format_.calls)
     unsupported(
         "this model's chat template has no way to show it tools, or none to read its calls; describe them in "
-        "the "
-        "system prompt, and ask for the call with a schema");
+        "the system prompt, and ask for the call with a schema");
   Dict variables = stored_["variables"].is_given() ? stored_["variables"].dict() : Dict();
   variables.set("documents", nullptr);
   variables.set("add_generation_prompt", true);
@@ -155,6 +154,10 @@ MarkedText ChatTemplate::render(const List& messages, const Sampling& sampling) 
     const Value options = parse_json(sampling.template_options, "template_options");
     for (const auto& [name, value] : options.dict("template_options")) variables.set(name, value);
   }
+  if (const Value* continues = variables.find("continue_final_message");
+      continues != nullptr && continues->is_true())
+    unsupported(
+        "continue_final_message is not supported; add the start of the reply to the tokens of `prompt_of`");
   List all;
   for (const Value& message : messages) all.push_back(prepared(message));
   variables.set("messages", all);

@@ -21,6 +21,10 @@ ReplyParser::ReplyParser(ReplyFormat format, Start start, Tools tools, std::vect
                                             : State::kOpening),
       has_reasoned_(start == Start::kInReasoning) {
   if (tools_.empty()) format_.calls.reset();
+  const std::string& answer = format_.reasoning.answer;
+  if (const size_t last = answer.rfind(Tokenizer::kTagStart);
+      answer.ends_with(Tokenizer::kTagEnd) && last > 0 && last != std::string::npos)
+    header_end_ = answer.substr(last);
 }
 
 ReplyParser::Parts ReplyParser::read(std::string_view more, bool is_last) {
@@ -57,6 +61,10 @@ bool ReplyParser::read_reasoning(bool is_last) {
   const std::string text = take_before(format_.reasoning.close, is_last);
   has_reasoning_text_ |= !text.empty();
   parts_.reasoning += text;
+  return take_closing();
+}
+
+bool ReplyParser::take_closing() {
   const size_t length = match_marker(format_.reasoning.close, pending_).length;
   if (length == 0) return false;
   pending_.erase(0, length);
@@ -66,6 +74,12 @@ bool ReplyParser::read_reasoning(bool is_last) {
 
 bool ReplyParser::read_opening(bool is_last) {
   if (has_reasoned_) drop_leading_blanks(pending_);
+  if (!header_end_.empty()) {
+    constexpr size_t kLongestHeader = 200;
+    const size_t end = pending_.find(header_end_);
+    if (end != std::string::npos) return read_header(end + header_end_.size());
+    if (!is_last && pending_.size() < kLongestHeader) return false;
+  }
   const MarkerMatch answer = match_marker(format_.reasoning.answer, pending_);
   const MarkerMatch bare_call =
       format_.calls && format_.calls->first.empty() ? match_marker("{", pending_) : MarkerMatch();
@@ -75,7 +89,21 @@ bool ReplyParser::read_opening(bool is_last) {
   return true;
 }
 
+bool ReplyParser::read_header(size_t end) {
+  const std::string_view header = std::string_view(pending_).substr(0, end);
+  const size_t call = format_.calls ? find_marker(format_.calls->first, header, true) : end;
+  state_ = call < end                                                ? State::kCalls
+           : match_marker(format_.reasoning.open, header).length > 0 ? State::kReasoning
+                                                                     : State::kAnswer;
+  pending_.erase(0, call);
+  return true;
+}
+
 bool ReplyParser::read_answer(bool is_last) {
+  if (!header_end_.empty()) {
+    add_text(take_before(format_.reasoning.close, is_last), false);
+    return take_closing();
+  }
   if (!format_.calls || format_.calls->first.empty()) {
     add_text(without_tags(std::exchange(pending_, {})), false);
     return false;
@@ -93,6 +121,7 @@ bool ReplyParser::read_calls(bool is_last) {
   parts_.calls.insert(parts_.calls.end(), calls.begin(), calls.end());
   // What is no call is text.
   const size_t marker = calls.empty() ? match_marker(format_.calls->first, rest).length : 0;
+  has_broken_call_ |= marker > 0;
   add_text(without_tags(rest.substr(0, marker)), false);
   const bool is_blank = without_tags(rest).find_first_not_of(kBlanks) == std::string::npos;
   pending_ = is_blank ? "" : std::string(rest.substr(marker));

@@ -88,8 +88,8 @@ void Chat::save(const std::filesystem::path& path, bool cache) const {
   const text::Decoder& decoder = chat.loaded->engine.decoder();
   if (cache && !decoder.language().is_batched())
     unsupported(
-        "this file's cache cannot be saved, since it is not in pages; compile the model again for the CPU, "
-        "or save the chat without it");
+        "this model's cache is not in pages, so it cannot be saved; save the chat without it, and see "
+        "docs/language-models.md for which models have pages");
   FlatBufferBuilder builder;
   std::vector<Offset<language::Turn>> turns;
   turns.reserve(chat.turns.size());

@@ -80,7 +80,7 @@ constexpr Setting kSettings[] = {
 Sampling LanguageModel::read_settings(std::string_view json) const {
   Sampling sampling;
   text::Dict variables;
-  const Value settings = text::parse_json(json, "the settings");
+  const Value settings = text::parse_json(json, "the JSON of the settings");
   for (const auto& [key, value] : settings.dict("the settings")) {
     const std::string& name = key.text();
     const Setting* setting = std::ranges::find(kSettings, name, &Setting::name);

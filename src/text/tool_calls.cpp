@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/text.h"
 #include "base/throw.h"
+#include "text/grammar/rules.h"
 #include "text/reply_format.h"
 
 namespace rushlight::text {
@@ -38,7 +40,10 @@ class CallReader {
   std::optional<ToolCall> read_call(const Tools& tools) {
     Value name;
     Value arguments;
+    skip_blanks();
     if (!format_.name_key.empty()) {
+      // Some models put a special token before a call that their template leaves out.
+      if (rest.starts_with(Tokenizer::kTagStart)) take_bytes(rest.find(Tokenizer::kTagEnd) + 1);
       const Value call = read_literal();
       name = call[format_.name_key];
       arguments = Dict();
@@ -48,8 +53,7 @@ class CallReader {
       }
       if (arguments.is(Kind::kText)) arguments = parsed(arguments.text());
     } else {
-      skip_blanks();
-      name = take_word();
+      name = take_name(tools);
       const auto tool = tools.find(name.text());
       arguments = format_.value_close.empty() ? read_bracketed()
                                               : read_tagged(tool != tools.end() ? tool->second : Value());
@@ -69,8 +73,17 @@ class CallReader {
     return taken;
   }
   void skip_blanks() { take_bytes(rest.find_first_not_of(" \t\r\n")); }
+  std::string_view take_name(const Tools& tools) {
+    size_t length = std::ranges::find_if_not(rest, is_word_byte) - rest.begin();
+    for (const auto& [name, parameters] : tools)
+      length = std::max(length, rest.starts_with(name) ? name.size() : 0);
+    return take_bytes(length);
+  }
+  /// A bare key may have spaces.
   std::string_view take_word() {
-    return take_bytes(std::ranges::find_if_not(rest, is_word_byte) - rest.begin());
+    return trim_back(take_bytes(
+        std::ranges::find_if_not(rest, [](char byte) { return byte == ' ' || is_word_byte(byte); }) -
+        rest.begin()));
   }
 
   /// As JSON. Python's may have other quotes, and a model may leave a line break as it is.
@@ -80,7 +93,10 @@ class CallReader {
     while (!rest.empty() && rest[0] != quote) {
       const std::string_view item = take_bytes(rest[0] == '\\' ? 2 : 1);
       const bool needs_escape = item == "\"" || static_cast<unsigned char>(item[0]) < ' ';
-      json += item == "\\'" ? "'" : needs_escape ? fmt::format("\\u{:04x}", +item[0]) : std::string(item);
+      json += item == "\\'"   ? "'"
+              : item == "\\x" ? "\\u00"
+              : needs_escape  ? fmt::format("\\u{:04x}", +item[0])
+                              : std::string(item);
     }
     return take_bytes(1).empty() ? json : without_tags(json) + '"';
   }
@@ -134,16 +150,6 @@ class CallReader {
     return read_literal();
   }
 
-  static bool takes_text(const Value& schema) {
-    const Value& type = schema["type"];
-    const auto any_of = [](const Value& list, auto holds) {
-      return list.is(Kind::kList) && std::ranges::any_of(list.list(), holds);
-    };
-    return type == "string" || any_of(type, [](const Value& each) { return each == "string"; }) ||
-           any_of(schema["anyOf"], takes_text) ||
-           any_of(schema["enum"], [](const Value& each) { return each.is(Kind::kText); });
-  }
-
   Value read_tagged(const Value& schema) {
     take(format_.middle);
     Dict arguments;
@@ -153,8 +159,10 @@ class CallReader {
       const std::string key(trim_front(trim_back(without_tags(take_bytes(end)))));
       // Few formats say whether a value is text. With the others, the tool's schema does.
       const bool is_marked = format_.text_key_close != format_.key_close;
-      const bool is_text = take(format_.text_key_close) ? is_marked || takes_text(schema["properties"][key])
-                                                        : !take(format_.key_close);
+      const bool may_be_text = take(format_.text_key_close) || !take(format_.key_close);
+      const unsigned types = !may_be_text ? kAnyType & ~kString
+                             : is_marked  ? unsigned{kString}
+                                          : SchemaReader(schema).possible_types(schema["properties"][key]);
       std::string value = without_tags(take_bytes(find_marker(format_.value_close, rest, true)));
       if (!take(format_.value_close)) return {};
       if (format_.key_close.ends_with('\n') && value.starts_with('\n')) value.erase(0, 1);
@@ -162,9 +170,10 @@ class CallReader {
       if (value.starts_with(kRawOpen) && value.ends_with(kRawClose))
         value = value.substr(kRawOpen.size(), value.size() - kRawOpen.size() - kRawClose.size());
       CallReader inner(value, format_);
-      const Value literal = is_text ? Value() : inner.read_literal();
+      const Value literal = inner.read_literal();
       inner.skip_blanks();
-      arguments.set(key, literal.is_defined() && inner.rest.empty() ? literal : Value(value));
+      const bool is_text = (types & kString) != 0 && (types & ~kString & type_of(literal)) == 0;
+      arguments.set(key, literal.is_defined() && inner.rest.empty() && !is_text ? literal : Value(value));
     }
     return arguments;
   }
@@ -185,6 +194,9 @@ std::vector<ToolCall> take_calls(std::string_view& text, const CallFormat& forma
   while (const std::optional<ToolCall> call = reader.read_call(tools)) {
     const std::string_view after = reader.rest;
     const bool has_more = reader.take(format.next);
+    // Where the template shows no second call, a model may write one all the same.
+    const bool may_have_more = format.next.empty() && format.value_close.empty();
+    if (may_have_more) std::ignore = reader.take(";") || reader.take(",");
     const std::string_view next = std::exchange(reader.rest, after);
     const MarkerMatch ending = match_marker(format.end, after);
     // Tags may have been cut off after any argument, so only the end shows that none is missing.
@@ -192,7 +204,7 @@ std::vector<ToolCall> take_calls(std::string_view& text, const CallFormat& forma
     if (!is_closed) break;
     calls.push_back(*call);
     text = ending.may_follow ? "" : after.substr(ending.length);
-    if (!has_more) break;
+    if (!has_more && (!may_have_more || ending.length > 0)) break;
     reader.rest = next;
   }
   return calls;

@@ -29,6 +29,7 @@ Value from_element(simdjson::dom::element element, Mark mark) {
     }
     case element_type::STRING: return MarkedText(element.get_string().value(), mark);
     case element_type::INT64: return element.get_int64().value();
+    case element_type::UINT64: return Value::large(element.get_uint64().value());
     case element_type::BOOL: return element.get_bool().value();
     case element_type::NULL_VALUE: return nullptr;
     default: return element.get_double().value();
@@ -60,6 +61,12 @@ void Value::hold(const Value& part) {
   if (part.depth_ >= kMostDepth) fail(ErrorKind::kInput, "values are nested more than {} deep", kMostDepth);
   depth_ = std::max<uint8_t>(depth_, part.depth_ + 1);
   weight_ = static_cast<int32_t>(std::min<int64_t>(int64_t{weight_} + part.weight_, INT32_MAX));
+}
+
+Value Value::large(uint64_t number) {
+  Value value(static_cast<double>(number));
+  value.data_ = std::make_shared<std::string>(std::to_string(number));
+  return value;
 }
 
 Value Value::handle(Kind kind, int64_t number) {
@@ -175,6 +182,8 @@ Value parse_json(std::string_view json, std::string_view role, Mark mark) {
   simdjson::dom::element root;
   simdjson::error_code error = parser.allocate(json.size(), Value::kMostDepth);
   if (error == simdjson::SUCCESS) error = parser.parse(simdjson::padded_string(json)).get(root);
+  if (error == simdjson::NUMBER_ERROR)
+    fail(ErrorKind::kInput, "{} has a number that is no JSON, or that takes more than 64 bits", role);
   if (error != simdjson::SUCCESS)
     fail(ErrorKind::kInput, "{} is not valid JSON: {}", role, simdjson::error_message(error));
   return from_element(root, mark);

@@ -51,6 +51,8 @@ class Value {
   Value(List items, Flavour flavour = Flavour::kPlain);
   Value(Dict entries);
   // NOLINTEND(google-explicit-constructor)
+  /// An integer beyond int64. It computes as a real number, and is written as it came.
+  static Value large(uint64_t number);
   /// A namespace or a function. What the number means is up to the template's evaluator.
   static Value handle(Kind kind, int64_t number);
 
@@ -73,6 +75,10 @@ class Value {
   const std::string& text(std::string_view role = "a value") const { return marked(role).text; }
   const List& list(std::string_view role = "a value") const;
   const Dict& dict(std::string_view role = "a value") const;
+  /// Of a `large` number, or else null.
+  const std::string* digits() const {
+    return is(Kind::kReal) ? static_cast<const std::string*>(data_.get()) : nullptr;
+  }
   int64_t handle() const { return integer_; }
 
   /// Undefined, unless this is a dict with that key.

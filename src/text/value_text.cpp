@@ -17,6 +17,7 @@ using Kind = Value::Kind;
 
 std::string number_text(const Value& number) {
   if (number.is_whole()) return std::to_string(number.integer());
+  if (number.digits() != nullptr) return *number.digits();
   const std::string text = fmt::format("{}", number.real());
   return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fingerprint.h"
+#include "base/text.h"
 #include "base/throw.h"
 
 namespace rushlight::text {
@@ -96,6 +97,9 @@ Piece Writer::write(std::span<float> logits, std::span<const int32_t> earlier) {
     if (constraint_ && constraint_->accept(token)) piece.end = Reply::End::kStopToken;
   }
   piece.parts = parser_.read(take_characters(unfinished_bytes_, piece.is_last()) + tag, piece.is_last());
+  if (constraint_ && piece.end == Reply::End::kStopToken && parser_.has_broken_call())
+    fail(ErrorKind::kFailure, "the model has written a tool call that cannot be read: {:.200}",
+         printable(piece.parts.text));
   if (parser_.has_stopped()) piece.end = Reply::End::kStopString;
   for (size_t i = 0; i < piece.parts.calls.size(); ++i) piece.parts.calls[i].id = call_id(earlier, i);
   return piece;

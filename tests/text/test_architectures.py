@@ -137,7 +137,7 @@ def test_mixtures_of_experts(kind, tmp_path):
     program = rushlight.llm.compile(tmp_path, "da8w8", CONTEXT)
     # Rounding may choose another expert for some tokens.
     assert sorted(map(decibels, *both_logits(program, reference)))[2] > 25
-    assert "expert_block_matmul" in steps_of(program)
+    assert ("expert_block_matmul" in steps_of(program)) == (kind != "llama4_text")
 
 
 @pytest.mark.parametrize(

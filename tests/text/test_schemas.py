@@ -3,6 +3,7 @@
 import enum
 import json
 import random
+from typing import Literal
 
 import jsonschema
 import pydantic
@@ -41,6 +42,8 @@ def test_random_schemas(model, seeds):
         ({"type": "integer", "exclusiveMinimum": -3, "maximum": 11.5}, range(-2, 12)),
         ({"type": "integer", "minimum": 95, "maximum": 112, "multipleOf": 7}, [98, 105, 112]),
         ({"type": "string", "enum": ["a", "ab", 1, "abc"], "maxLength": 2}, ["a", "ab"]),
+        ({"enum": [2**64 - 1, -(2**63)]}, [2**64 - 1, -(2**63)]),
+        ({"type": "integer", "minimum": 2**63 - 1, "maximum": 2**63 + 1}, [2**63 - 1, 2**63, 2**63 + 1]),
         ({"type": "array", "items": {"const": 1}, "maxItems": 2}, [[], [1], [1, 1]]),
         ({"type": "object", "properties": {"a": {"const": 1}, "b": False}}, [{}, {"a": 1}]),
     ],
@@ -69,6 +72,23 @@ def test_a_class_of_pydantic_that_holds_itself(model):
         for i in range(40)
     ]
     assert any(node.next and node.next.next for node in nodes)
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+class Home(pydantic.BaseModel):
+    pet: Cat | Dog = pydantic.Field(discriminator="kind")
+
+
+def test_the_tag_of_a_union_is_never_left_out(model):
+    replies = [str(model.complete([2], schema=Home, temperature=2, seed=seed)) for seed in range(30)]
+    assert {Home.model_validate_json(each).pet.kind for each in replies} == {"cat", "dog"}
 
 
 def test_choices(model):

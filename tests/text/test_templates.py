@@ -9,11 +9,13 @@ from pathlib import Path
 
 import pytest
 import rushlight
+import torch
 import transformers
 from rushlight import InputError, UnsupportedError, _native
+from rushlight.llm._compile import compile_exported
 from rushlight.llm._jinja import tree_of
 from rushlight.llm._language import describe
-from tiny_models import ASSISTANT, WEATHER, byte_level, chat_tokenizer, scripted_program
+from tiny_models import ASSISTANT, WEATHER, bigram_program, byte_level, chat_tokenizer, scripted_program
 
 # The package trl holds the templates of real models.
 REAL = Path(importlib.util.find_spec("trl").origin).parent / "chat_templates"
@@ -111,6 +113,93 @@ def test_a_real_template(name):
 def test_all_other_real_templates(name):
     tokenizer, ours, stored = real_template(name)
     assert compare_conversations(tokenizer, ours, stored["calls"] is not None) > 0
+
+
+TEXT = {"type": "string"}
+FIND = {
+    "name": "web:find",
+    "parameters": {
+        "properties": {
+            "maybe": {"type": ["string", "null"]},
+            "some": {"anyOf": [TEXT, {"type": "array", "items": TEXT, "uniqueItems": True}]},
+            "level": {"$ref": "#/$defs/level"},
+            "code": TEXT,
+        },
+        "$defs": {"level": {"enum": ["1", "2"]}},
+    },
+}
+ARGUMENTS = {
+    "maybe": None,
+    "some": ["a\xa0b"],
+    "level": "1",
+    "code": "[1]",
+    "id": 2**64 - 1,
+    "by": {"a b": 1},
+}
+
+
+@pytest.mark.parametrize("name", ["gemma4", "glm4moe", "olmo3_instruct", "qwen3", "qwen3_coder"])
+def test_arguments_come_back_with_their_types(name):
+    tokenizer, ours, stored = real_template(name)
+    function = {"name": FIND["name"], "arguments": ARGUMENTS}
+    calling = CALLING | {"tool_calls": [CALLS[0] | {"function": function}] * 2}
+    whole = tokenizer.apply_chat_template([USER, calling], tokenize=False)
+    message = ours.parse("", whole[whole.index(stored["calls"]["first"].strip()) :], json.dumps([FIND]))
+    assert [each["function"] for each in json.loads(message)["tool_calls"]] == [function] * 2
+
+
+THINKS = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+CALLS_IN_HEADER = '<|channel|>commentary to=functions.weather json<|message|>{"city": "a"}'
+BARE_CALL = '{"name": "weather", "parameters": {"city": "a"}}'
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "reasoning", "content", "calls"),
+    [
+        ("gptoss", THINKS + CALLS_IN_HEADER, "Hm.", "", 1),
+        ("gptoss", THINKS.replace("analysis", "commentary") + CALLS_IN_HEADER, None, "Hm.", 1),
+        ("gptoss", THINKS * 2 + "<|channel|>final json<|message|>[1]", "Hm.Hm.", "[1]", 0),
+        ("llama3_1", f"<|python_tag|>{BARE_CALL}; {BARE_CALL}", None, "", 2),
+        ("llama3_1", '{"name": "Oslo"}', None, '{"name": "Oslo"}', 0),
+    ],
+)
+def test_what_models_write_and_their_templates_do_not(name, reply, reasoning, content, calls):
+    message = json.loads(real_template(name)[1].parse("", reply, json.dumps([WEATHER])))
+    assert (message.get("reasoning_content"), message["content"]) == (reasoning, content)
+    assert [each["function"]["arguments"] for each in message.get("tool_calls", [])] == [
+        {"city": "a"}
+    ] * calls
+
+
+@pytest.mark.parametrize("name", ["glm5", "lfm2_2_5"])
+def test_a_forced_call_in_another_syntax_is_of_its_tool_or_fails(name, tmp_path):
+    """The model likes one token best, which would make the name longer."""
+    tokenizer = real_template(name)[0]
+    tokenizer.add_tokens(["_all", "<arg_key>", "</arg_value>", "</tool_call>", ")]", "()]"])
+    table = torch.full((1, len(tokenizer)), -30.0)
+    liked = ["_all", "<arg_key>", "</arg_value>", "</tool_call>", ")]", "()]", "(", "<|tool_call_end|>"]
+    table[0, [tokenizer.encode(each)[0] for each in liked]] = torch.tensor([1.0] + [0] * 7)
+    bigram_program(tmp_path, tokenizer.backend_tokenizer, table)
+    model = rushlight.llm.load(
+        compile_exported(str(tmp_path / "bigram.pt2"), describe(tokenizer, None, 9999, 16))
+    )
+    tools, outcomes = [WEATHER, {"function": WEATHER["function"] | {"name": "weather_all"}}], set()
+    for seed in range(40):
+        reply = model.generate(
+            "Hi",
+            tools=tools,
+            tool_choice="weather",
+            temperature=1,
+            seed=seed,
+            max_tokens=200,
+            enable_thinking=False,
+        )
+        try:
+            outcomes.update(each["function"]["name"] for each in reply.tool_calls)
+            assert reply.tool_calls or reply.end == "max_tokens"
+        except rushlight.Error as error:
+            outcomes.add(str(error).partition(":")[0])
+    assert outcomes == {"weather", "the model has written a tool call that cannot be read"}
 
 
 @cache

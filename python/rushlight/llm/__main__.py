@@ -31,6 +31,8 @@ def main(program_name: str = "python -m rushlight.llm") -> None:
     model = Path(given.model).expanduser()
     is_lora = is_adapter(model) or (given.output or "").lower().endswith(".lora")
     output = Path(given.output or f"{model.resolve().name}.{'lora' if is_lora else 'pte'}").expanduser()
+    if is_lora and output.suffix.lower() == ".pte":
+        parser.error(f"{model} is a LoRA adapter and no whole model, so name a .lora file to write")
     if not output.parent.is_dir():
         parser.error(f"there is no folder {output.parent} to write {output.name} in")
     quantize = (

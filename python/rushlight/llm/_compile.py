@@ -222,7 +222,7 @@ def _describe(
 
 
 def _asked_format(quantize: Any, is_fixed: bool) -> Quantization | None:
-    if quantize is None or (isinstance(quantize, str) and quantize.lower() == "float"):
+    if quantize is None or (isinstance(quantize, str) and quantize.lower() in ("float", "none")):
         return None
     asked = _quantization.in_plain_form(quantize)
     asked = dataclasses.replace(asked, format=asked.format.lower(), cache=asked.cache.lower())

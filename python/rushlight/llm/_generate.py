@@ -3,7 +3,7 @@ import numbers
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -161,7 +161,7 @@ def _plain(value: Any) -> Any:
     # Those of pydantic, such as the messages of OpenAI's client.
     if schema := getattr(value, "model_json_schema", None):
         return schema() if isinstance(value, type) else value.model_dump()
-    if isinstance(value, Iterable) and not isinstance(value, bytes):
+    if isinstance(value, Iterable) and not isinstance(value, bytes) and not get_origin(value):
         return dict(value) if isinstance(value, Mapping) else list(value)
     raise TypeError(f"a {type(value).__name__} is no value of JSON")
 

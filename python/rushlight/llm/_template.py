@@ -81,7 +81,8 @@ def _reads_calls(
     native: _native.Tokenizer, stored: dict[str, Any], calls: dict[str, Any], prober: Prober
 ) -> bool:
     """Whether the calls that the template writes come back as they were."""
-    names = calls.pop("names")
+    # With other names, since a format that repeats the name holds the one that it was found with.
+    names = [f"other_{name}" for name in calls.pop("names")]
     tools = json.dumps([tool(name, _ARGUMENTS) for name in names])
     ours = _native.ChatTemplate(native, json.dumps(stored | {"calls": calls}))
     try:

@@ -16,7 +16,9 @@ using Kind = Value::Kind;
 /// Each would change the reply, so it is not passed over as other unknown fields are.
 void refuse_what_we_lack(const Value& request) {
   for (const std::string_view name :
-       {"logit_bias", "functions", "audio", "web_search_options", "echo", "suffix", "grammar"}) {
+       {"logit_bias", "functions", "audio", "web_search_options", "echo", "suffix", "grammar", "min_tokens",
+        "ignore_eos", "continue_final_message", "guided_json", "guided_choice", "guided_regex",
+        "json_schema"}) {
     if (request[name].is_true()) unsupported("'{}' is not supported", name);
   }
   for (const std::string_view name : {"n", "best_of"}) {

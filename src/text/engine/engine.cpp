@@ -44,8 +44,8 @@ Engine::Engine(Program program, const ModelOptions& options, std::optional<Progr
          "the draft model has another vocabulary; choose a smaller model of the same family");
   if (!own.is_batched() || !other.is_batched())
     unsupported(
-        "a model and its draft must both be able to decode in batches, and the {} cannot; compile it again, "
-        "for the CPU",
+        "a model and its draft must both be able to decode in batches, and the {} cannot, since its cache is "
+        "not in pages; see docs/language-models.md",
         own.is_batched() ? "draft" : "model");
 }
 

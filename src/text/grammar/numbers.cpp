@@ -12,8 +12,8 @@ using Id = Grammar::Id;
 
 /// Two decimals of so many digits are never the same double, so a validator orders them as we do.
 constexpr int32_t kMostDigits = 15;
-/// They fit 64 bits.
-constexpr int32_t kMostIntegerDigits = 18;
+/// Enough for any int64.
+constexpr int32_t kMostIntegerDigits = 19;
 
 /// Without its sign and without an exponent.
 std::string magnitude_of(const Value& number) {

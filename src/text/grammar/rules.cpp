@@ -20,16 +20,17 @@ constexpr std::string_view kKeywords[] = {
     "type", "enum", "const", "$ref", "allOf", "anyOf", "oneOf", "properties", "required",
     "additionalProperties", "items", "prefixItems", "additionalItems", "minItems", "maxItems", "minLength",
     "maxLength", "pattern", "format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum",
-    "multipleOf",
+    "multipleOf", "discriminator",
     // These ask nothing of a value.
     "$schema", "$id", "$comment", "$defs", "definitions", "title", "description", "default", "examples",
-    "example", "deprecated", "readOnly", "writeOnly", "discriminator", "nullable"};
+    "example", "deprecated", "readOnly", "writeOnly", "nullable"};
 
 void check_keywords(const Dict& schema) {
   for (const auto& [key, value] : schema) {
     const std::string& name = key.text();
     if (std::ranges::count(kKeywords, name) == 0 && !name.starts_with("x-") &&
-        !(name == "uniqueItems" && !value.is_true()))
+        !(name == "uniqueItems" && !value.is_true()) &&
+        !(name == "propertyNames" && value == Dict{{"type", "string"}}))
       unsupported("the schema has the keyword '{:.80}', which is not supported", name);
   }
 }
@@ -43,18 +44,6 @@ unsigned type_named(const Value& name) {
   if (found == std::end(kNames))
     fail(ErrorKind::kInput, "the schema has the type '{:.80}', which JSON lacks", name.text());
   return found->second;
-}
-
-unsigned type_of(const Value& value) {
-  switch (value.kind()) {
-    case Kind::kBool: return kBoolean;
-    case Kind::kInteger:
-    case Kind::kReal: return value.real() == std::floor(value.real()) ? kInteger : kFraction;
-    case Kind::kText: return kString;
-    case Kind::kList: return kArray;
-    case Kind::kDict: return kObject;
-    default: return kNull;
-  }
 }
 
 /// Unlike Python's, JSON's true is not 1.
@@ -76,6 +65,18 @@ const Value& tuple_of(const Value& schema) {
 }
 
 }  // namespace
+
+unsigned type_of(const Value& value) {
+  switch (value.kind()) {
+    case Kind::kBool: return kBoolean;
+    case Kind::kInteger:
+    case Kind::kReal: return value.real() == std::floor(value.real()) ? kInteger : kFraction;
+    case Kind::kText: return kString;
+    case Kind::kList: return kArray;
+    case Kind::kDict: return kObject;
+    default: return kNull;
+  }
+}
 
 std::vector<const Value*> Rules::all(std::string_view keyword) const {
   std::vector<const Value*> found;
@@ -128,6 +129,10 @@ std::vector<std::string_view> Rules::required() const {
   for (const Value* list : all("required")) {
     for (const Value& name : list->list("the schema's required"))
       names.push_back(name.text("a required name"));
+  }
+  // A reader of such a union needs it, even where it has a default.
+  for (const Value* tag : all("discriminator")) {
+    if ((*tag)["propertyName"].is(Kind::kText)) names.push_back((*tag)["propertyName"].text());
   }
   return names;
 }
@@ -222,6 +227,29 @@ std::vector<Rules> SchemaReader::alternatives_of(const Value& schema, int depth)
   return all;
 }
 
+unsigned SchemaReader::possible_types(const Value& schema, int depth) {
+  unsigned types = kAnyType;
+  std::ignore = without_throwing([&] {
+    // Each step is dear, since a call has many arguments.
+    spend(kMostSteps / 1000);
+    if (depth > kMostDepth) return;
+    const Rules own{{&schema}};
+    types = own.types();
+    const auto keep_any = [&](const List& choices, auto types_of) {
+      unsigned any = 0;
+      for (const Value& choice : choices) any |= types_of(choice);
+      types &= any;
+    };
+    const auto inner = [&](const Value& part) { return possible_types(part, depth + 1); };
+    if (const std::optional<List> listed = own.listed_values()) keep_any(*listed, type_of);
+    for (const std::string_view keyword : {"anyOf", "oneOf", "allOf"}) {
+      if (schema[keyword].is_true()) keep_any(schema[keyword].list(), inner);
+    }
+    if (schema["$ref"].is_given()) types &= inner(resolve(schema["$ref"].text()));
+  });
+  return types;
+}
+
 void SchemaReader::expect_disjoint(std::span<const Rules> earlier, const Rules& later) {
   // A 'oneOf' inside what is being compared is checked when its own turn comes.
   if (std::exchange(is_comparing_, true)) return;
@@ -229,7 +257,7 @@ void SchemaReader::expect_disjoint(std::span<const Rules> earlier, const Rules& 
     if (!are_disjoint(each, later, 0))
       unsupported(
           "the schema has a 'oneOf' whose choices may overlap, which is not supported; use anyOf, or give "
-          "each another type or a property with a const");
+          "each another type or a required property with a const");
   }
   is_comparing_ = false;
 }

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <span>
-
 // A JSON Schema's references and combinations, reduced to plain lists of schemas that must all hold.
+
+#include <span>
 
 #include "text/value.h"
 
@@ -19,6 +19,8 @@ enum Types : uint8_t {
   kObject = 64,
   kAnyType = 127,
 };
+
+unsigned type_of(const Value& value);
 
 /// Schemas that one value must satisfy.
 struct Rules {
@@ -48,6 +50,8 @@ class SchemaReader {
   /// A value satisfies the rules if it satisfies any of these, in which `$ref`, `allOf`, `anyOf` and `oneOf`
   /// need no further look. Throws for a keyword that is not supported.
   std::vector<Rules> alternatives(const Rules& rules, int depth = 0);
+  /// Those of the values that satisfy a schema, and maybe more. It refuses no schema.
+  unsigned possible_types(const Value& schema, int depth = 0);
 
  private:
   std::vector<Rules> alternatives_of(const Value& schema, int depth);

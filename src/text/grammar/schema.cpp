@@ -31,6 +31,7 @@ std::string pattern_of_format(const std::string& format) {
       {"time", time},
       {"date-time", "(" + date + ")T" + time},
       {"uuid", "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"},
+      {"uuid4", "[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}"},
       {"ipv4", byte + "(\\." + byte + "){3}"},
       {"hostname", host},
       {"email", "[\\w+-]{1,20}(\\.[\\w+-]{1,20}){0,2}@" + host},
@@ -245,7 +246,9 @@ class Translator {
 Id json_schema(Grammar& grammar, const Value& schema) {
   const Id language = Translator(grammar, schema).translate({{&schema}});
   if (language == Grammar::kNothing)
-    fail(ErrorKind::kInput, "no value that can be generated satisfies the schema");
+    fail(ErrorKind::kInput,
+         "no value satisfies the schema, of those that can be generated; integers have up to 19 digits, and "
+         "other numbers 15");
   return language;
 }
 
