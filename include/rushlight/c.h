@@ -12,7 +12,19 @@
 extern "C" {
 #endif
 
-#pragma GCC visibility push(default)
+/* On Windows, define RUSHLIGHT_STATIC if you link a static library. */
+#if !defined(_WIN32)
+#define RUSHLIGHT_API __attribute__((visibility("default")))
+#elif defined(RUSHLIGHT_EXPORTS)
+#define RUSHLIGHT_API __declspec(dllexport)
+#elif defined(RUSHLIGHT_STATIC)
+#define RUSHLIGHT_API
+#else
+#define RUSHLIGHT_API __declspec(dllimport)
+#endif
+
+/* That of the library in use, such as "0.1.0". */
+RUSHLIGHT_API const char* rushlight_version(void);
 
 typedef enum {
   RUSHLIGHT_OK,
@@ -77,59 +89,92 @@ typedef struct {
   int64_t memory_limit;
   /* How many times one run may go round its loops, all counted together. By default ten million. */
   int64_t loop_budget;
+  /* Custom kernels and delegates, as rushlight/c_extensions.h describes them. */
+  const struct rushlight_extensions* extensions;
   /* For later options. They must be zero. */
-  int64_t reserved[6];
+  int64_t reserved[5];
 } rushlight_options;
 
 /* A program with its own working memory and state. */
 typedef struct rushlight_model rushlight_model;
 
-/* These three need an operating system. Calls of such a model from several threads take turns. */
+/* All but `rushlight_load_static` need an operating system. Calls of such a model from several threads take
+ * turns. */
 
-rushlight_status rushlight_load(const char* path, const rushlight_options* options, rushlight_model** model,
-                                rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_load(const char* path, const rushlight_options* options,
+                                              rushlight_model** model, rushlight_error* error);
 /* The bytes must outlive the model. They are copied if they are not aligned to 64. */
-rushlight_status rushlight_load_memory(const void* program, size_t size, const rushlight_options* options,
-                                       rushlight_model** model, rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_load_memory(const void* program, size_t size,
+                                                     const rushlight_options* options,
+                                                     rushlight_model** model, rushlight_error* error);
 /* Part of an open file, such as an app's asset, which may be closed afterwards. */
-rushlight_status rushlight_load_descriptor(int descriptor, int64_t offset, int64_t size,
-                                           const rushlight_options* options, rushlight_model** model,
-                                           rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_load_descriptor(int descriptor, int64_t offset, int64_t size,
+                                                         const rushlight_options* options,
+                                                         rushlight_model** model, rushlight_error* error);
+
+/* Where a file is: at the `path` if that is set, else in `memory`, else in an open file. Memory must outlive
+ * all that is loaded from it, and a descriptor may be closed at once. */
+typedef struct {
+  const char* path;
+  const void* memory;
+  int32_t descriptor;
+  /* Within the open file. */
+  int64_t offset;
+  /* Of the memory, or of the part of the open file. */
+  int64_t size;
+} rushlight_source;
+
+/* A checked file, which any number of models and threads may share. It may be freed before those. */
+typedef struct rushlight_program rushlight_program;
+
+/* `data` are the .ptd files to look in, if its weights were saved apart. */
+RUSHLIGHT_API rushlight_status rushlight_open(const rushlight_source* file, const rushlight_source* data,
+                                              size_t data_count, rushlight_program** program,
+                                              rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_load_program(const rushlight_program* program,
+                                                      const rushlight_options* options,
+                                                      rushlight_model** model, rushlight_error* error);
+RUSHLIGHT_API void rushlight_program_free(rushlight_program* program);
 
 /* For a microcontroller: the program is read where it is, and must be aligned to 64. All memory comes from
  * the arena, whose size `rushlight inspect` gives. Such a model takes only row-major tensors that do not
  * overlap, and one call at a time. */
-rushlight_status rushlight_load_static(const void* program, size_t size, void* arena, size_t arena_size,
-                                       rushlight_model** model, rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_load_static(const void* program, size_t size, void* arena,
+                                                     size_t arena_size, rushlight_model** model,
+                                                     rushlight_error* error);
 
 /* This, `rushlight_reset`, `rushlight_seed` and `rushlight_cancel` do nothing with NULL. */
-void rushlight_free(rushlight_model* model);
+RUSHLIGHT_API void rushlight_free(rushlight_model* model);
+
+/* The name of a method, which lasts as long as the model; or NULL beyond the last. */
+RUSHLIGHT_API const char* rushlight_method_name(const rushlight_model* model, size_t index);
 
 /* In these, a `method` of NULL means "forward", or else the only one. */
 
-rushlight_status rushlight_count_ports(const rushlight_model* model, const char* method, size_t* inputs,
-                                       size_t* outputs, rushlight_error* error);
-rushlight_status rushlight_input(const rushlight_model* model, const char* method, size_t index,
-                                 rushlight_port* port, rushlight_error* error);
-rushlight_status rushlight_output(const rushlight_model* model, const char* method, size_t index,
-                                  rushlight_port* port, rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_count_ports(const rushlight_model* model, const char* method,
+                                                     size_t* inputs, size_t* outputs, rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_input(const rushlight_model* model, const char* method, size_t index,
+                                               rushlight_port* port, rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_output(const rushlight_model* model, const char* method,
+                                                size_t index, rushlight_port* port, rushlight_error* error);
 
 /* Writes the results to `outputs`, which have their types and shapes. One whose data is NULL is instead set
  * to view memory of the model's, which lasts until its next run; a static model has that only for a result
  * whose shape depends on data. After a failure the model is still usable. */
-rushlight_status rushlight_run(rushlight_model* model, const char* method, const rushlight_tensor* inputs,
-                               size_t input_count, rushlight_tensor* outputs, size_t output_count,
-                               rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_run(rushlight_model* model, const char* method,
+                                             const rushlight_tensor* inputs, size_t input_count,
+                                             rushlight_tensor* outputs, size_t output_count,
+                                             rushlight_error* error);
 
 /* Puts the state back to its exported values, and starts the random numbers again from their seed. */
-void rushlight_reset(rushlight_model* model);
+RUSHLIGHT_API void rushlight_reset(rushlight_model* model);
 
 /* Starts the model's random numbers from this seed. No run may be in progress. Until then, a static model has
  * the seed 0, and any other one a seed of its own. */
-void rushlight_seed(rushlight_model* model, uint64_t seed);
+RUSHLIGHT_API void rushlight_seed(rushlight_model* model, uint64_t seed);
 
 /* Makes the run in progress, on another thread or under an interrupt, fail before its next step. */
-void rushlight_cancel(rushlight_model* model);
+RUSHLIGHT_API void rushlight_cancel(rushlight_model* model);
 
 /* Where and how to record the time of each step, for `rushlight profile --recording`. */
 typedef struct {
@@ -142,15 +187,15 @@ typedef struct {
 } rushlight_recorder;
 
 /* Records each later run that fits. Neither of these two may be called during a run. */
-rushlight_status rushlight_start_recording(rushlight_model* model, const rushlight_recorder* recorder,
-                                           rushlight_error* error);
+RUSHLIGHT_API rushlight_status rushlight_start_recording(rushlight_model* model,
+                                                         const rushlight_recorder* recorder,
+                                                         rushlight_error* error);
 /* Returns how many bytes, from the start of the memory, are the recording. */
-size_t rushlight_stop_recording(rushlight_model* model);
+RUSHLIGHT_API size_t rushlight_stop_recording(rushlight_model* model);
 
 /* A row-major view. */
-rushlight_tensor rushlight_contiguous(void* data, int32_t dtype, int32_t rank, const int64_t* sizes);
-
-#pragma GCC visibility pop
+RUSHLIGHT_API rushlight_tensor rushlight_contiguous(void* data, int32_t dtype, int32_t rank,
+                                                    const int64_t* sizes);
 
 #ifdef __cplusplus
 }

@@ -5,6 +5,7 @@
 #include "base/throw.h"
 #include "host/c_interface.h"
 #include "host/model.h"
+#include "os/files.h"
 #include "os/heap.h"
 
 namespace rushlight::host {
@@ -18,6 +19,7 @@ LoadOptions::LoadOptions(const rushlight_options* given) {
   if (given == nullptr) return;
   check_reserved(given->reserved);
   if (given->data != nullptr) data.emplace_back(given->data);
+  if (given->extensions != nullptr) add_extensions(*given->extensions, *this);
   model.threads = given->threads;
   model.memory_limit = given->memory_limit;
   if (given->loop_budget != 0) model.loop_budget = given->loop_budget;
@@ -40,7 +42,8 @@ namespace {
 
 class HostedModel final : public rushlight_model {
  public:
-  HostedModel(Program program, const ModelOptions& options) : model_(std::move(program), options) {}
+  HostedModel(Program program, const LoadOptions& options)
+      : options_(options), model_(std::move(program), options.model) {}
 
   const format::Container& container() const override { return model_.program.contents().container; }
   runtime::Environment& environment() override { return model_.environment; }
@@ -73,6 +76,7 @@ class HostedModel final : public rushlight_model {
   void destroy() override { delete this; }
 
  private:
+  LoadOptions options_;
   Model::Instance model_;
   ModelMutex mutex_;
   std::vector<Tensor> inputs_;
@@ -84,25 +88,54 @@ using Paths = std::vector<std::filesystem::path>;
 
 rushlight_status load(FunctionRef<Program(const Paths& data)> open, const rushlight_options* given,
                       rushlight_model** model, rushlight_error* error) {
-  *model = nullptr;
-  return guarded(error, [&] {
+  return create(model, error, [&] {
     const LoadOptions options(given);
-    *model = new HostedModel(open(options.data), options.model);
+    return new HostedModel(open(options.data), options);
   });
+}
+
+DataSource source_of(const rushlight_source& source) {
+  if (source.path != nullptr) return {std::filesystem::path(source.path)};
+  if (source.size < 0) fail(ErrorKind::kInput, "a file's size is {}, but cannot be negative", source.size);
+  if (source.memory != nullptr)
+    return {"the memory",
+            Bytes{{static_cast<const std::byte*>(source.memory), static_cast<size_t>(source.size)}}};
+  return {fmt::format("descriptor {}", source.descriptor),
+          os::map_part(source.descriptor, source.offset, source.size)};
 }
 
 }  // namespace
 }  // namespace rushlight::host
 
 using rushlight::Program;
+using rushlight::host::given;
 using rushlight::host::load;
+
+const char* rushlight_version() { return RUSHLIGHT_VERSION; }
+
+rushlight_status rushlight_open(const rushlight_source* file, const rushlight_source* data, size_t data_count,
+                                rushlight_program** program, rushlight_error* error) {
+  using namespace rushlight::host;  // NOLINT(google-build-using-namespace)
+  return create(program, error, [&] {
+    std::vector<DataSource> sources;
+    for (const rushlight_source& each : given(data, data_count, "list of .ptd files"))
+      sources.push_back(source_of(each));
+    const DataSource own = source_of(*given(file, "file"));
+    return new rushlight_program{open_program(own.open(), own.path.string(), sources)};
+  });
+}
+
+rushlight_status rushlight_load_program(const rushlight_program* program, const rushlight_options* options,
+                                        rushlight_model** model, rushlight_error* error) {
+  return load([&](const auto& /*data*/) { return given(program, "program")->program; }, options, model,
+              error);
+}
+
+void rushlight_program_free(rushlight_program* program) { delete program; }
 
 rushlight_status rushlight_load(const char* path, const rushlight_options* options, rushlight_model** model,
                                 rushlight_error* error) {
-  *model = nullptr;
-  if (path == nullptr)
-    return rushlight::runtime::report(rushlight::ErrorKind::kInput, "the path is NULL", error);
-  return load([&](const auto& data) { return Program(path, data); }, options, model, error);
+  return load([&](const auto& data) { return Program(given(path, "path"), data); }, options, model, error);
 }
 
 rushlight_status rushlight_load_memory(const void* program, size_t size, const rushlight_options* options,

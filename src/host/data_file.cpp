@@ -133,10 +133,10 @@ void move_weights(plan::Plan& plan, const Bytes& weights, DataWriter& writer) {
 
 std::string weights_name(uint64_t id) { return fmt::format("{}/{:016x}", format::kWeightsName, id); }
 
-Bytes find_weights(uint64_t id, const std::vector<std::filesystem::path>& data) {
-  for (const std::filesystem::path& path : data) {
-    const Bytes file = os::aligned(os::map_file(path));
-    const format::DataFile opened = open_data(file, path);
+Bytes find_weights(uint64_t id, const std::vector<DataSource>& data) {
+  for (const DataSource& source : data) {
+    const Bytes file = os::aligned(source.open());
+    const format::DataFile opened = open_data(file, source.path);
     for (uint32_t i = 0; i < length_of(opened.table().named_segments()); ++i) {
       const pte::NamedSegment& named = *opened.table().named_segments()->Get(i);
       if (text_of(named.name()) == weights_name(id))

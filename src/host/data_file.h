@@ -10,7 +10,7 @@ namespace rushlight::host {
 std::string weights_name(uint64_t id);
 
 /// Throws unless one of the files has them.
-Bytes find_weights(uint64_t id, const std::vector<std::filesystem::path>& data);
+Bytes find_weights(uint64_t id, const std::vector<DataSource>& data);
 
 /// Adds the weights that `data` lacks to it, and writes the program without them to `path`.
 void save_apart(const Program& program, const std::filesystem::path& path, const std::filesystem::path& data);

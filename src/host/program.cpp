@@ -28,7 +28,7 @@ std::vector<Port> read_ports(const plan::Plan& plan,
 }
 
 std::shared_ptr<const Program::Contents> open(const Bytes& bytes, std::string_view name,
-                                              const std::vector<std::filesystem::path>& data) {
+                                              const std::vector<host::DataSource>& data) {
   const format::Identity identity = format::identify(bytes.text());
   if (identity.kind != format::FileKind::kPte)
     malformed("cannot load {}: it is no .pte file; it is {}", name, identity.description);
@@ -64,10 +64,10 @@ std::shared_ptr<const Program::Contents> open(const Bytes& bytes, std::string_vi
 }  // namespace
 
 Program::Program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data)
-    : contents_(open(os::map_file(path), path.string(), data)) {}
+    : Program(host::open_program(os::map_file(path), path.string(), data)) {}
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is released.
 Program::Program(Bytes bytes, const std::vector<std::filesystem::path>& data)
-    : contents_(open(bytes, "the program", data)) {}
+    : Program(host::open_program(bytes, "the program", data)) {}
 
 Program Program::from_descriptor(int descriptor, int64_t offset, int64_t size,
                                  const std::vector<std::filesystem::path>& data) {
@@ -109,8 +109,17 @@ std::vector<int64_t> host::shape_of(const plan::Plan& plan, const plan::View& vi
 
 Program host::open_program(const Bytes& bytes, std::string_view name,
                            const std::vector<std::filesystem::path>& data) {
+  std::vector<DataSource> sources;
+  sources.reserve(data.size());
+  for (const std::filesystem::path& path : data) sources.push_back({path});
+  return open_program(bytes, name, sources);
+}
+
+Program host::open_program(const Bytes& bytes, std::string_view name, const std::vector<DataSource>& data) {
   return Program(open(bytes, name, data));
 }
+
+Bytes host::DataSource::open() const { return bytes ? *bytes : os::map_file(path); }
 
 size_t host::find_method(const Program& program, std::string_view name) {
   const std::vector<Signature>& methods = program.methods();

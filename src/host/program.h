@@ -50,7 +50,16 @@ namespace host {
 /// A size that varies is -1.
 std::vector<int64_t> shape_of(const plan::Plan& plan, const plan::View& view);
 
+/// A file that is opened when it is needed, or else its bytes with a name for errors.
+struct DataSource {
+  std::filesystem::path path;
+  std::optional<Bytes> bytes;
+
+  Bytes open() const;
+};
+
 /// `name` is for errors.
+Program open_program(const Bytes& bytes, std::string_view name, const std::vector<DataSource>& data);
 Program open_program(const Bytes& bytes, std::string_view name,
                      const std::vector<std::filesystem::path>& data);
 

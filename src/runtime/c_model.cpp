@@ -90,6 +90,13 @@ rushlight_tensor rushlight_contiguous(void* data, int32_t dtype, int32_t rank, c
   return x;
 }
 
+const char* rushlight_method_name(const rushlight_model* model, size_t index) {
+  // A zero follows each string of a file.
+  return model != nullptr && index < model->container().method_count()
+             ? model->container().method_name(index).data()
+             : nullptr;
+}
+
 rushlight_status rushlight_count_ports(const rushlight_model* model, const char* method, size_t* inputs,
                                        size_t* outputs, rushlight_error* error) {
   size_t number = 0;

@@ -1,51 +1,59 @@
 #include "rushlight/c_text.h"
 
-#include "base/throw.h"
+#include <utility>
+
 #include "host/c_interface.h"
 #include "rushlight/text.h"
+#include "text/value.h"
 
 using namespace rushlight;  // NOLINT(google-build-using-namespace)
+using host::create;
+using host::given;
 using host::guarded;
 
+/// Each keeps the delegates that its model uses.
+using Delegates = std::vector<std::shared_ptr<const Delegate>>;
+
 struct rushlight_language_model {
+  Delegates delegates;
   LanguageModel model;
 };
 
-struct rushlight_chat {
-  LanguageModel model;
+struct rushlight_chat : rushlight_language_model {
   Chat chat;
 };
 
 struct rushlight_reply {
+  Delegates delegates;
   Reply reply;
   std::optional<std::string> piece;
-  std::string json;
 };
 
 namespace {
 
-template <class T>
-T* given(T* pointer, std::string_view name) {
-  if (pointer == nullptr) fail(ErrorKind::kInput, "the {} is NULL", name);
-  return pointer;
-}
-
-template <class Handle, class Make>
-rushlight_status create(Handle** handle, rushlight_error* error, Make make) {
-  return guarded(error, [&] {
-    *given(handle, "place for the result") = nullptr;
-    *handle = new Handle(make());
-  });
-}
+static_assert(RUSHLIGHT_END_STOP_STRING == static_cast<int>(Reply::End::kStopString));
 
 template <class Open>
 rushlight_status load(const rushlight_options* wanted, rushlight_language_model** model,
-                      rushlight_error* error, Open open, const char* draft = nullptr) {
+                      rushlight_error* error, Open open, const rushlight_program* draft = nullptr) {
   return create(model, error, [&] {
     const host::LoadOptions options(wanted);
-    return rushlight_language_model{
-        LanguageModel(open(options.data), options.model,
-                      draft != nullptr ? std::optional(Program(draft, options.data)) : std::nullopt)};
+    return new rushlight_language_model{
+        options.delegates, LanguageModel(open(options.data), options.model,
+                                         draft != nullptr ? std::optional(draft->program) : std::nullopt)};
+  });
+}
+
+/// `make` returns a string or a vector.
+template <class Make>
+rushlight_status fill(rushlight_buffer* buffer, rushlight_error* error, Make make) {
+  return guarded(error, [&] {
+    *given(buffer, "place for the result") = {};
+    const auto items = make();
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(items));
+    auto* data = new std::byte[bytes.size() + 1]();
+    std::ranges::copy(bytes, data);
+    *buffer = {data, items.size()};
   });
 }
 
@@ -70,9 +78,9 @@ template <class Handle, class Make>
 rushlight_status start(Handle* handle, const rushlight_sampling* sampling, rushlight_reply** reply,
                        rushlight_error* error, Make make) {
   return create(reply, error, [&] {
-    const LanguageModel& model =
-        given(handle, std::is_same_v<Handle, rushlight_chat> ? "chat" : "model")->model;
-    return rushlight_reply{make(from_c(sampling, model))};
+    const rushlight_language_model& owner =
+        *given(handle, std::is_same_v<Handle, rushlight_chat> ? "chat" : "model");
+    return new rushlight_reply{owner.delegates, make(from_c(sampling, owner.model))};
   });
 }
 
@@ -93,12 +101,56 @@ rushlight_status rushlight_language_load_descriptor(int descriptor, int64_t offs
               [&](const auto& data) { return Program::from_descriptor(descriptor, offset, size, data); });
 }
 
-rushlight_status rushlight_language_load_with_draft(const char* path, const char* draft,
-                                                    const rushlight_options* options,
-                                                    rushlight_language_model** model,
-                                                    rushlight_error* error) {
+rushlight_status rushlight_language_load_program(const rushlight_program* program,
+                                                 const rushlight_program* draft,
+                                                 const rushlight_options* options,
+                                                 rushlight_language_model** model, rushlight_error* error) {
   return load(
-      options, model, error, [&](const auto& data) { return Program(given(path, "path"), data); }, draft);
+      options, model, error, [&](const auto& /*data*/) { return given(program, "program")->program; }, draft);
+}
+
+int64_t rushlight_language_context(const rushlight_language_model* model) {
+  return model != nullptr ? model->model.context() : 0;
+}
+
+int rushlight_language_has_chat_format(const rushlight_language_model* model) {
+  return model != nullptr && model->model.has_chat_format() ? 1 : 0;
+}
+
+rushlight_status rushlight_encode(const rushlight_language_model* model, const char* text, size_t size,
+                                  int special, rushlight_buffer* tokens, rushlight_error* error) {
+  return fill(tokens, error, [&] {
+    return given(model, "model")->model.encode({given(text, size, "text").data(), size}, special != 0);
+  });
+}
+
+rushlight_status rushlight_decode(const rushlight_language_model* model, const int32_t* tokens, size_t count,
+                                  rushlight_buffer* text, rushlight_error* error) {
+  return fill(text, error,
+              [&] { return given(model, "model")->model.decode(given(tokens, count, "list of tokens")); });
+}
+
+rushlight_status rushlight_prompt_of(const rushlight_language_model* model, const char* messages,
+                                     const rushlight_sampling* sampling, rushlight_buffer* tokens,
+                                     rushlight_error* error) {
+  return fill(tokens, error, [&] {
+    const LanguageModel& own = given(model, "model")->model;
+    return own.prompt_of(messages_of(messages), from_c(sampling, own));
+  });
+}
+
+rushlight_status rushlight_logits(const rushlight_language_model* model, const int32_t* tokens, size_t count,
+                                  rushlight_buffer* logits, rushlight_error* error) {
+  return fill(logits, error,
+              [&] { return given(model, "model")->model.logits(given(tokens, count, "list of tokens")); });
+}
+
+rushlight_status rushlight_complete_tokens(const rushlight_language_model* model, const int32_t* tokens,
+                                           size_t count, const rushlight_sampling* sampling,
+                                           rushlight_reply** reply, rushlight_error* error) {
+  return start(model, sampling, reply, error, [&](const Sampling& settings) {
+    return model->model.complete(given(tokens, count, "list of tokens"), settings);
+  });
 }
 
 rushlight_status rushlight_generate(const rushlight_language_model* model, const char* prompt,
@@ -130,7 +182,7 @@ rushlight_status rushlight_chat_start(const rushlight_language_model* model, con
   return create(chat, error, [&] {
     const ChatOptions options{system != nullptr ? std::optional<std::string>(system) : std::nullopt,
                               drop_oldest != 0};
-    return rushlight_chat{given(model, "model")->model, Chat(model->model, options)};
+    return new rushlight_chat{*given(model, "model"), Chat(model->model, options)};
   });
 }
 
@@ -147,6 +199,18 @@ rushlight_status rushlight_chat_send_messages(rushlight_chat* chat, const char* 
                                               rushlight_error* error) {
   return start(chat, sampling, reply, error,
                [&](const Sampling& settings) { return chat->chat.send(messages_of(messages), settings); });
+}
+
+rushlight_status rushlight_chat_json(const rushlight_chat* chat, rushlight_buffer* json,
+                                     rushlight_error* error) {
+  return fill(json, error, [&] {
+    const Chat& own = given(chat, "chat")->chat;
+    text::List turns;
+    for (const auto& [message, reply] : own.turns()) turns.emplace_back(text::List{message, reply});
+    return to_json(text::Dict{{"system", own.system() ? text::Value(*own.system()) : nullptr},
+                              {"turns", turns},
+                              {"dropped", own.dropped()}});
+  });
 }
 
 rushlight_status rushlight_chat_save_with_cache(const rushlight_chat* chat, const char* path,
@@ -172,12 +236,18 @@ rushlight_status rushlight_reply_next(rushlight_reply* reply, const char** text,
   });
 }
 
-rushlight_status rushlight_reply_json(rushlight_reply* reply, const char** json, rushlight_error* error) {
-  return guarded(error, [&] {
-    *given(json, "place for the JSON") = nullptr;
-    reply->json = given(reply, "reply")->reply.json();
-    *json = reply->json.c_str();
-  });
+rushlight_status rushlight_reply_json(const rushlight_reply* reply, rushlight_buffer* json,
+                                      rushlight_error* error) {
+  return fill(json, error, [&] { return given(reply, "reply")->reply.json(); });
+}
+
+const char* rushlight_reply_reasoning(const rushlight_reply* reply, size_t* size) {
+  if (size != nullptr) *size = reply != nullptr ? reply->reply.reasoning().size() : 0;
+  return reply != nullptr ? reply->reply.reasoning().c_str() : "";
+}
+
+rushlight_end rushlight_reply_end(const rushlight_reply* reply) {
+  return reply != nullptr ? static_cast<rushlight_end>(reply->reply.end()) : RUSHLIGHT_END_FAILED;
 }
 
 rushlight_speed rushlight_reply_speed(const rushlight_reply* reply) {
@@ -189,6 +259,10 @@ rushlight_speed rushlight_reply_speed(const rushlight_reply* reply) {
 
 void rushlight_reply_cancel(rushlight_reply* reply) {
   if (reply != nullptr) reply->reply.cancel();
+}
+
+void rushlight_buffer_free(rushlight_buffer* buffer) {
+  if (buffer != nullptr) delete[] static_cast<std::byte*>(std::exchange(*buffer, {}).data);
 }
 
 void rushlight_reply_free(rushlight_reply* reply) { delete reply; }

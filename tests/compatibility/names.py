@@ -45,7 +45,7 @@ def c_names():
     for header in sorted((ROOT / "include/rushlight").glob("c*.h")):
         text = header.read_text()
         if 'extern "C" {' in text:
-            text = re.sub(r'/\*.*?\*/|^#.*?$|extern "C" {', "", text, flags=re.DOTALL | re.MULTILINE)
+            text = re.sub(r'/\*.*?\*/|^#.*?$|extern "C" {|RUSHLIGHT_API', "", text, flags=re.DOTALL | re.MULTILINE)
             for declaration in re.findall(r"(?:[^;{}]|{[^}]*})+;", text):
                 yield f"{header.name}: {' '.join(declaration.split())}"
 

@@ -4,6 +4,8 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <utility>
+
 #include "harness.h"
 #include "host/footprint.h"
 #include "os/files.h"
@@ -53,6 +55,33 @@ TEST_F(CInterface, HeedsItsOptionsAndRefusesLaterOnes) {
   options = {.reserved = {0, 1}};
   EXPECT_EQ(rushlight_load_memory(bytes.data(), bytes.size(), &options, &model, &error),
             RUSHLIGHT_UNSUPPORTED);
+}
+
+TEST_F(CInterface, OpensWeightsApartFromAPathMemoryOrADescriptor) {
+  const process::Workspace folder;
+  const std::string path = folder / "model.pte";
+  const std::string data = folder / "weights.ptd";
+  example.program().save(path, data);
+  const Bytes weights = os::map_file(data);
+  const int descriptor = open(data.c_str(), O_RDONLY);
+  const rushlight_source file{.path = path.c_str()};
+  const int64_t size = std::ssize(weights.span);
+  rushlight_program* program = nullptr;
+  EXPECT_EQ(rushlight_open(&file, nullptr, 0, &program, &error), RUSHLIGHT_INPUT_ERROR);
+  for (const rushlight_source& source :
+       std::initializer_list<rushlight_source>{{.path = data.c_str()},
+                                               {.memory = weights.data(), .size = size},
+                                               {.descriptor = descriptor, .size = size}}) {
+    ASSERT_EQ(rushlight_open(&file, &source, 1, &program, &error), RUSHLIGHT_OK) << error.message;
+    ASSERT_EQ(rushlight_load_program(program, nullptr, &model, &error), RUSHLIGHT_OK);
+    rushlight_program_free(program);
+    expect_right_results();
+    EXPECT_STREQ(rushlight_method_name(model, 0), "forward");
+    EXPECT_EQ(rushlight_method_name(model, 1), nullptr);
+    rushlight_free(std::exchange(model, nullptr));
+  }
+  close(descriptor);
+  EXPECT_STREQ(rushlight_version(), RUSHLIGHT_VERSION);
 }
 
 TEST_F(CInterface, ASeedRepeatsTheDraws) {
