@@ -1,7 +1,7 @@
 # Each target installs what it needs: Debian packages, and a virtual environment in .venv.
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
-CXX_FILES = $(shell find bench examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp')
+CXX_FILES = $(shell find bench bindings examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.java')
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile
 JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance

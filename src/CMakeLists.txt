@@ -65,7 +65,7 @@ target_link_options(rushlight_c PRIVATE LINKER:--gc-sections LINKER:-z,nodelete)
 set_target_properties(rushlight_c PROPERTIES OUTPUT_NAME rushlight SOVERSION 1)
 add_library(rushlight::c ALIAS rushlight_c)
 
-if(RUSHLIGHT_COMPILER OR RUSHLIGHT_TEXT)
+if(RUSHLIGHT_COMPILER OR RUSHLIGHT_TEXT OR RUSHLIGHT_JVM)
   find_package(PkgConfig REQUIRED)
   pkg_check_modules(unicode REQUIRED IMPORTED_TARGET oniguruma libutf8proc)
   find_package(simdjson REQUIRED)

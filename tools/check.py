@@ -21,6 +21,7 @@ CXX_SUFFIXES = (".c", ".cpp", ".h")
 # tests/ mirrors src/ and python/: a source is tested in the folder that has the name of its own folder, or of
 # the nearest one above it. These folders have their tests, or more of them, under other names.
 ELSEWHERE = {
+    "bindings": ["bindings"],
     "src/backends/cpu": ["compiler", "import/test_operators.py"],
     "src/backends/cpu/integer": ["quantize/test_kernels.py", "quantize/test_blocks.py"],
     "src/backends/executorch": ["writing"],

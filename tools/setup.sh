@@ -8,8 +8,8 @@ packages="ca-certificates ccache cmake flatbuffers-compiler g++ libboost1.81-dev
   python3-dev python3-venv spirv-headers zlib1g-dev"
 python_packages="--group demo"
 if [ "${1-}" != demo ]; then
-  packages="$packages chromium chromium-driver clang clang-22 clang-format clang-tidy-22 dataset-fashion-mnist espeak-ng
-    fonts-dejavu-core g++-aarch64-linux-gnu gcc-arm-none-eabi git glslc graphviz libclang-rt-22-dev
+  packages="$packages chromium chromium-driver clang clang-22 clang-format clang-tidy-22 dataset-fashion-mnist
+    default-jdk-headless espeak-ng fonts-dejavu-core g++-aarch64-linux-gnu gcc-arm-none-eabi git glslc graphviz libclang-rt-22-dev
     libgmock-dev libgtest-dev libnewlib-arm-none-eabi libsimde-dev libstdc++-arm-none-eabi-dev llvm-19
     mesa-vulkan-drivers openssh-client openssh-server qemu-system-arm qemu-user spirv-tools time
     vulkan-validationlayers"

@@ -193,6 +193,9 @@ RUSHLIGHT_API rushlight_status rushlight_start_recording(rushlight_model* model,
 /* Returns how many bytes, from the start of the memory, are the recording. */
 RUSHLIGHT_API size_t rushlight_stop_recording(rushlight_model* model);
 
+/* Of its elements, if they lie without gaps. It is 0 if the type or the shape is not valid. */
+RUSHLIGHT_API size_t rushlight_byte_count(const rushlight_tensor* tensor);
+
 /* A row-major view. */
 RUSHLIGHT_API rushlight_tensor rushlight_contiguous(void* data, int32_t dtype, int32_t rank,
                                                     const int64_t* sizes);

@@ -90,6 +90,11 @@ rushlight_tensor rushlight_contiguous(void* data, int32_t dtype, int32_t rank, c
   return x;
 }
 
+size_t rushlight_byte_count(const rushlight_tensor* tensor) {
+  const Tensor x = from_c(*tensor);
+  return 0 <= x.rank && x.rank <= kMaxRank && is_valid_shape(x.shape()) ? x.byte_count() : 0;
+}
+
 const char* rushlight_method_name(const rushlight_model* model, size_t index) {
   // A zero follows each string of a file.
   return model != nullptr && index < model->container().method_count()

@@ -5,6 +5,7 @@ import inspect
 import re
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import rushlight
@@ -45,9 +46,23 @@ def c_names():
     for header in sorted((ROOT / "include/rushlight").glob("c*.h")):
         text = header.read_text()
         if 'extern "C" {' in text:
-            text = re.sub(r'/\*.*?\*/|^#.*?$|extern "C" {|RUSHLIGHT_API', "", text, flags=re.DOTALL | re.MULTILINE)
+            text = re.sub(
+                r'/\*.*?\*/|^#.*?$|extern "C" {|RUSHLIGHT_API', "", text, flags=re.DOTALL | re.MULTILINE
+            )
             for declaration in re.findall(r"(?:[^;{}]|{[^}]*})+;", text):
                 yield f"{header.name}: {' '.join(declaration.split())}"
+
+
+def java_names():
+    jar = ROOT / "build/develop/bindings/jvm/rushlight.jar"
+    classes = [
+        name.removesuffix(".class") for name in zipfile.ZipFile(jar).namelist() if name.endswith(".class")
+    ]
+    listing = subprocess.check_output(["javap", "-public", "-cp", jar, *classes], text=True)
+    for name, members in re.findall(
+        r"^public \w+ class (\S+).*?{$(.*?)^}", listing, re.DOTALL | re.MULTILINE
+    ):
+        yield from (f"{name}: {member.strip()}" for member in members.strip().splitlines())
 
 
 def command_names():
@@ -69,6 +84,7 @@ def public_names():
             *python_names("rushlight", rushlight),
             *(f"sampling({each}, optional)" for each in settings),
             *c_names(),
+            *java_names(),
             *command_names(),
         }
     )

@@ -111,6 +111,12 @@ def in_shell(code, folder):
     subprocess.run(["sh", "-ec", code], cwd=folder, env=settings, stdin=subprocess.DEVNULL, check=True)
 
 
+def in_java(code, folder):
+    (folder / "Example.java").write_text(code)
+    build = ROOT / "build/develop/bindings/jvm"
+    in_shell(f"java -cp {build}/rushlight.jar -Djava.library.path={build} Example.java", folder)
+
+
 def configure(code, folder):
     (folder / "project").mkdir()
     (folder / "project/rushlight").symlink_to(ROOT)
@@ -145,6 +151,7 @@ def test_its_code_runs(page, wanted, tmp_path, monkeypatch, request):
         "sh": lambda code: in_shell(code, tmp_path),
         "console": lambda code: in_shell("\n".join(re.findall(r"^\$ (.*)", code, re.MULTILINE)), tmp_path),
         "cmake": lambda code: configure(code, tmp_path),
+        "java": lambda code: in_java(code, tmp_path),
         "json": json.loads,
         "text": str,
     }
