@@ -2,7 +2,7 @@
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench bindings examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.java')
-PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile
+PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder
 JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 

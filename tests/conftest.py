@@ -3,6 +3,9 @@ import os
 import pytest
 import torch
 
+# They start first, so that no worker is left alone with one at the end.
+LONGEST = {"test_emulated.py", "test_examples.py", "test_microcontrollers.py", "test_pretrained.py"}
+
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -10,6 +13,7 @@ def seeded():
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name not in LONGEST)
     if os.environ.get("QNN") != "1":
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("qnn")])
         items[:] = [item for item in items if not item.get_closest_marker("qnn")]

@@ -86,7 +86,7 @@ std::string inspect_command(const Request& request);
 std::string profile_command(const Request& request);
 std::string compare_command(const Request& request);
 /// It prints its text as it comes.
-std::string generate_command(const Request& request);
+std::string generate_command(const Request& given);
 /// It ends only by throwing.
 std::string serve_command(const Request& request);
 

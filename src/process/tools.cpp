@@ -15,8 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string search_path() {
-  if (const auto given = os::environment_variable("RUSHLIGHT_TOOLS")) return *given;
+std::string usual_folders() {
   return os::program_path().parent_path().string() + ":" + os::environment_variable("PATH").value_or("");
 }
 
@@ -24,6 +23,14 @@ std::string advice_for(const Tool& tool) {
   if (!tool.extra.empty()) return fmt::format("; run: pip install 'rushlight[{}]'", tool.extra);
   return tool.debian_package.empty() ? ""
                                      : fmt::format("; on Debian, run: apt install {}", tool.debian_package);
+}
+
+fs::path find_in(std::string_view folders, const Tool& tool) {
+  for (const std::string_view folder : split(folders, ":")) {
+    const fs::path file = fs::path(folder) / tool.name;
+    if (access(file.c_str(), X_OK) == 0) return fs::absolute(file);
+  }
+  unsupported("the program '{}' is not installed, or not on the PATH{}", tool.name, advice_for(tool));
 }
 
 /// As `exec` takes them. They point into the arguments.
@@ -37,19 +44,14 @@ std::vector<char*> words_of(std::string& program, std::vector<std::string>& argu
 }  // namespace
 
 void become(const Tool& tool, std::vector<std::string> arguments) {
-  std::string program = tool.find().string();
+  std::string program = find_in(usual_folders(), tool).string();
   os::release_standard_output();
   execv(program.c_str(), words_of(program, arguments).data());
   os::fail_to("start", program, errno);
 }
 
 fs::path Tool::find() const {
-  const std::string folders = search_path();
-  for (const std::string_view folder : split(folders, ":")) {
-    const fs::path file = fs::path(folder) / name;
-    if (access(file.c_str(), X_OK) == 0) return fs::absolute(file);
-  }
-  unsupported("the program '{}' is not installed, or not on the PATH{}", name, advice_for(*this));
+  return find_in(os::environment_variable("RUSHLIGHT_TOOLS").value_or(usual_folders()), *this);
 }
 
 fs::path Tool::find_in_package(const fs::path& file) const {

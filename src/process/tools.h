@@ -21,7 +21,7 @@ struct Tool {
   std::filesystem::path find_in_package(const std::filesystem::path& file) const;
 };
 
-/// Replaces this process by the tool. No shell sees the arguments.
+/// Replaces this process by the tool, which `RUSHLIGHT_TOOLS` does not hide. No shell sees the arguments.
 [[noreturn]] void become(const Tool& tool, std::vector<std::string> arguments);
 
 /// The files of a tool's standard input and output. Without the second, it goes with the errors.

@@ -155,8 +155,9 @@ def replay_through_simde(isa, cases, folder, monkeypatch):
     replay([folder / "replay"], cases, "portable")
 
 
-@pytest.mark.parametrize("isa", X86_WRAPPERS)
+@pytest.mark.parametrize("isa", [each for each in X86_WRAPPERS if each != "avx512vnni"])
 def test_what_this_cpu_lacks_through_simde(isa, kernel_cases, tmp_path, monkeypatch):
+    """The build with BF16 has the rows of AVX-512 VNNI too."""
     monkeypatch.setenv("RUSHLIGHT_ISA", isa)
     native = subprocess.run([BUILD / "develop/bin/replay"], capture_output=True, text=True)
     if native.stdout.strip() == isa:

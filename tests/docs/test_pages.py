@@ -143,7 +143,7 @@ def test_its_code_runs(page, wanted, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     names, text = what_readers_have(tmp_path), page.read_text()
     extras = {"shaders": for_shaders, "from-executorch": for_executorch, "devicesslow": for_devices}
-    extras |= {"language-models": for_language_models, "generating": for_chats, "serving": for_chats}
+    extras |= {"language-modelsslow": for_language_models, "generating": for_chats, "serving": for_chats}
     if prepare := (extras | {"debuggingslow": for_debugging}).get(page.stem + wanted):
         names |= prepare(tmp_path, text) or {}
     languages = {

@@ -63,7 +63,7 @@ Reach reach_of(Value x) {
                          : Reach{std::min(a.before, b.before), std::max(a.after, b.after)};
   }
   const std::optional<double> literal = literal_of(node.inputs[1]);
-  if (!literal || std::abs(*literal) >= kUnbounded / 2) return {};
+  if (!literal || std::abs(*literal) >= kUnbounded / 2.0) return {};
   const auto number = static_cast<int64_t>(*literal);
   const auto moved = [](Reach reach, int64_t back, int64_t on) {
     return Reach{reach.before == kUnbounded ? kUnbounded : reach.before + back,

@@ -183,6 +183,7 @@ Id Grammar::derive(Id language, uint8_t byte) {
     }
     case Kind::kEither: {
       std::vector<Id> rests;
+      rests.reserve(nodes_[language].parts.size());
       for (size_t i = 0; i < nodes_[language].parts.size(); ++i) rests.push_back(after(part(i), byte));
       return either(rests);
     }

@@ -210,6 +210,7 @@ class Translator {
     Id other = Grammar::kNothing;
     if (!lists_any || !others.schemas.empty()) {
       std::vector<Id> keys;
+      keys.reserve(names.size());
       for (const std::string_view name : names) keys.push_back(literal(to_json(name)));
       other = grammar_.sequence({grammar_.without(quoted(grammar_.repeat(character_)), grammar_.either(keys)),
                                  colon_, translate(others)});

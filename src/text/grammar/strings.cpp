@@ -30,6 +30,7 @@ void add_utf8(Grammar& grammar, char32_t first, char32_t last, std::vector<Id>& 
   const std::string low = utf8_of(first);
   const std::string high = utf8_of(last);
   std::vector<Id> bytes;
+  bytes.reserve(low.size());
   for (size_t i = 0; i < low.size(); ++i) bytes.push_back(grammar.byte_range(low[i], high[i]));
   choices.push_back(grammar.sequence(bytes));
 }
