@@ -8,8 +8,10 @@ LONGEST = {"test_emulated.py", "test_examples.py", "test_microcontrollers.py", "
 
 
 @pytest.fixture(autouse=True)
-def seeded():
+def fresh_torch():
     torch.manual_seed(0)
+    # PyTorch turns these checks off for the whole process when it first traces a branch or a loop.
+    torch.distributions.Distribution.set_default_validate_args(True)
 
 
 def pytest_collection_modifyitems(config, items):
