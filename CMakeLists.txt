@@ -7,9 +7,10 @@ if(CMAKE_SYSTEM_NAME STREQUAL Generic)
   return()
 endif()
 
+enable_language(C)
 string(COMPARE NOTEQUAL "${CMAKE_CROSSCOMPILING}" TRUE is_native)
 option(RUSHLIGHT_COMPILER "Build the compiler and the command, and not only the runtime" ${is_native})
-option(RUSHLIGHT_TEXT "Generate text, which needs Oniguruma, utf8proc and simdjson. The compiler always has it" OFF)
+option(RUSHLIGHT_TEXT "Generate text. The compiler always has it" OFF)
 option(RUSHLIGHT_VULKAN "Run shaders and VGF files, which needs Vulkan's headers. The compiler always does" OFF)
 option(RUSHLIGHT_QNN "Run Qualcomm's context binaries, which needs protozero. The compiler always does" OFF)
 option(RUSHLIGHT_PYTHON "Build the Python package's native module" OFF)
@@ -32,6 +33,13 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 # Sizes, axes and positions are signed, and designated initializers leave fields at their defaults.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare)
 
+if(EMSCRIPTEN)
+  # Every object of a module must agree on these.
+  add_compile_options(-msimd128 -pthread -fwasm-exceptions -sSUPPORT_LONGJMP=0)
+  add_link_options(-msimd128 -pthread -fwasm-exceptions -sSUPPORT_LONGJMP=0)
+  set(CMAKE_POSITION_INDEPENDENT_CODE OFF)
+endif()
+
 if(RUSHLIGHT_TESTS AND RUSHLIGHT_PYTHON)
   # ExecuTorch's wheel has its headers and library.
   execute_process(COMMAND ${Python_EXECUTABLE} -c "import executorch; print(executorch.__path__[0], end='')"
@@ -47,7 +55,11 @@ if(executorch_FOUND AND NOT TARGET executorch::runtime AND EXISTS ${executorch_D
 endif()
 
 add_subdirectory(src)
-include(cmake/install.cmake)
+if(EMSCRIPTEN)
+  add_subdirectory(bindings/js)
+else()
+  include(cmake/install.cmake)
+endif()
 if(RUSHLIGHT_PYTHON)
   add_subdirectory(python)
 endif()
@@ -57,5 +69,7 @@ endif()
 if(RUSHLIGHT_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+if(RUSHLIGHT_TESTS AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   add_subdirectory(examples)
 endif()

@@ -6,7 +6,7 @@ PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder
 JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
-.PHONY: aarch64 architectures build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench operators wheel
+.PHONY: aarch64 web port-slices ports architectures build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench operators wheel
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -24,7 +24,7 @@ check: build
 
 test: lint test-cpp test-python
 
-test-all: test conformance
+test-all: test conformance ports
 	$(PYTEST) -m sweep
 
 test-cpp: .venv/installed
@@ -33,10 +33,29 @@ test-cpp: .venv/installed
 	ctest --preset sanitize --parallel 2
 
 aarch64: .venv/installed
-	cmake --preset aarch64 --log-level=WARNING -DRUSHLIGHT_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
+	cmake --preset aarch64 --log-level=WARNING -DRUSHLIGHT_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+	  -DCMAKE_PROJECT_rushlight_INCLUDE=$(CURDIR)/tools/precompile.cmake
 	cmake --build --preset aarch64
 
-test-python: build aarch64 build/qemu/installed test-cpp $(if $(filter 1,$(QNN)),.venv/qnn-installed)
+web: .venv/installed build/emscripten/installed build/sources/installed
+	cmake --preset web --log-level=WARNING
+	cmake --build --preset web
+
+# The library for Windows, and the code that only Apple's systems have. It lints what no other build compiles.
+port-slices: web
+	echo windows macos | xargs -n 1 -P 2 cmake --log-level=WARNING --preset
+	cmake --build --preset windows --target c_driver rushlight_process
+	cmake --build --preset macos --target rushlight_os rushlight_process
+	python tools/tidy.py build/windows src/*/windows/*.cpp
+	python tools/tidy.py build/macos src/os/apple/*.cpp
+	python tools/tidy.py build/web src/os/web/*.cpp src/kernels/microkernels/table.cpp bindings/js/layout.c
+
+ports: port-slices
+	cmake --preset linux --log-level=WARNING
+	for port in linux macos windows; do cmake --build --preset $$port || exit; done
+	python tools/pack.py
+
+test-python: build aarch64 port-slices build/qemu/installed test-cpp $(if $(filter 1,$(QNN)),.venv/qnn-installed)
 	$(PYTEST)
 
 conformance: build
@@ -61,6 +80,8 @@ lint: build build/javascript/installed
 	mypy
 	$(JAVASCRIPT) biome ci --error-on-warnings
 	$(JAVASCRIPT) tsc --noEmit --allowJs --checkJs --target es2022 src/debug/page.js src/serve/web/page.js
+	$(JAVASCRIPT) tsc
+	$(JAVASCRIPT) actionlint
 	python tools/tidy.py build/develop
 
 format: .venv/installed build/javascript/installed
@@ -96,7 +117,17 @@ build/qemu/installed:
 	touch $@
 
 build/javascript/installed:
-	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge biome=2.4.10 typescript=5.9.3
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge actionlint=1.7 biome=2.4.10 typescript=5.9.3
+	touch $@
+
+# Emscripten's own Binaryen is too old for it.
+build/emscripten/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge emscripten=4.0.9 nodejs=26
+	micromamba create --quiet --yes --prefix $(CURDIR)/build/binaryen --channel conda-forge binaryen=121
+	touch $@
+
+build/sources/installed: tools/sources.sh
+	tools/sources.sh
 	touch $@
 
 # Installing Qualcomm's libraries accepts their licence, so it takes QNN=1.

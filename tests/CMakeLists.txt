@@ -3,9 +3,24 @@ target_link_libraries(replay PRIVATE rushlight::runtime)
 target_include_directories(replay PRIVATE .)
 add_executable(microkernel_bench ../bench/microkernels.cpp)
 target_link_libraries(microkernel_bench PRIVATE rushlight::runtime)
-if(NOT RUSHLIGHT_COMPILER)
+if(EMSCRIPTEN)
+  add_executable(replay-relaxed $<TARGET_OBJECTS:replay>)
+  target_link_libraries(replay-relaxed PRIVATE rushlight::runtime rushlight_relaxed)
+  target_link_libraries(microkernel_bench PRIVATE rushlight_relaxed)
+  # -O1 spares the link its slow part.
+  set_property(TARGET replay replay-relaxed microkernel_bench APPEND PROPERTY LINK_OPTIONS -O1 -sNODERAWFS -sEXIT_RUNTIME
+               -sPTHREAD_POOL_SIZE=1 -sINITIAL_MEMORY=1GB -sSTACK_SIZE=8MB -sDEFAULT_PTHREAD_STACK_SIZE=1MB -Wno-version-check)
+  return()
+endif()
+if(TARGET rushlight_text)
+  add_executable(c_driver bindings/driver.c)
+  target_link_libraries(c_driver PRIVATE rushlight::c)
+endif()
+if(NOT RUSHLIGHT_COMPILER AND CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(replay PRIVATE -static)
   target_link_options(microkernel_bench PRIVATE -static)
+endif()
+if(NOT RUSHLIGHT_COMPILER OR CMAKE_CROSSCOMPILING)
   return()
 endif()
 
@@ -37,6 +52,7 @@ if(RUSHLIGHT_FUZZER)
 
   # The thread sanitizer cannot share a program with the others, so this has its own copy of the pool.
   add_executable(thread_pool_races runtime/thread_pool_races.cpp ../src/host/thread_pool.cpp ../src/os/platform.cpp
+                                   ../src/os/linux/platform.cpp ../src/os/posix/descriptor.cpp ../src/os/posix/platform.cpp
                                    ../src/host/model_mutex.cpp)
   target_include_directories(thread_pool_races PRIVATE ../src ../include)
   find_package(fmt REQUIRED)

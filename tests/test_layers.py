@@ -54,9 +54,12 @@ def test_the_layers_stand_as_the_architecture_says():
     assert not any(reachable_from(layer) & workstation for layer in LAYERS if layer.endswith("runtime"))
 
 
-def test_only_os_and_process_call_the_system():
-    system = re.compile(r"#include <(unistd|fcntl|dlfcn|pthread|sched|spawn|sys/\w+)\.h>")
-    assert [name for name, text in sources("os/", "process/", "python/") if system.search(text)] == []
+def test_only_a_systems_own_folder_calls_it():
+    system = re.compile(r"#include <(unistd|fcntl|dlfcn|pthread|sched|spawn|windows|sys/\w+)\.h>")
+    folders = [
+        f"{layer}/{name}/" for layer in ("os", "process") for name in ("apple", "linux", "posix", "windows")
+    ]
+    assert [name for name, text in sources(*folders, "python/") if system.search(text)] == []
 
 
 def test_only_back_ends_know_their_names():

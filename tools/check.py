@@ -36,7 +36,7 @@ ELSEWHERE = {
     "src/kernels": ["import/test_operators.py"],
     "src/kernels/integer": ["quantize/test_kernels.py", "quantize/test_blocks.py"],
     "src/measure": ["cli/test_command.py"],
-    "src/os": ["python/test_faults.py"],
+    "src/os": ["python/test_faults.py", "bindings/test_c.py"],
     "src/runner": ["devices/test_remote.py"],
     "src/runtime": ["python/test_damaged_files.py"],
     "src/steps": ["compiler", "import/test_operators.py", "debug/test_profile.py"],
@@ -48,8 +48,12 @@ ALWAYS = ["test_layers.py", "compatibility"]
 PRODUCT = ("include", "python", "src")
 # The tests that need another build, and the target of the Makefile that makes it.
 OTHER_BUILDS = {
-    "tests/devices/test_emulated.py": "aarch64",
+    "tests/bindings/test_c.py": "port-slices",
+    "tests/bindings/test_javascript.py": "web",
+    "tests/bindings/test_page.py": "web",
+    "tests/devices/test_emulated.py": "aarch64 web",
     "tests/devices/test_remote.py": "aarch64",
+    "tests/docs/test_pages.py": "web",
     "tests/fuzz/test_fuzz.py": "test-cpp",
 }
 
@@ -133,7 +137,7 @@ def commands(changed: list[str], seconds: float, root: Path = ROOT) -> dict[str,
         lines["C++ tests"] = [f"{BUILD}/bin/rushlight_tests", "--gtest_brief=1"]
     if tests := python_tests(changed, root):
         for target in filter(None, map(OTHER_BUILDS.get, tests)):
-            lines[f"make {target}"] = ["make", target]
+            lines[f"make {target}"] = ["make", *target.split()]
         in_parallel = ["-n", "2", "--dist", "loadfile", "--no-loadscope-reorder"] if len(tests) > 1 else []
         whole = [f"--in-full={path}" for path in tests if path in changed]
         budget = ["-p", "tools.check", f"--budget={seconds}", *whole]

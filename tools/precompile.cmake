@@ -5,8 +5,8 @@ function(rushlight_precompile_headers)
   file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
   add_library(precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
   # Its macros must be those of its users.
-  find_package(fmt REQUIRED)
-  target_link_libraries(precompiled PRIVATE rushlight_base fmt::fmt)
+  target_include_directories(precompiled SYSTEM PRIVATE $<TARGET_PROPERTY:rushlight_os,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(precompiled PRIVATE $<TARGET_PROPERTY:rushlight_os,INTERFACE_COMPILE_DEFINITIONS>)
   target_compile_options(precompiled PRIVATE $<$<BOOL:${RUSHLIGHT_FUZZER}>:-fsanitize=fuzzer-no-link>)
   target_precompile_headers(
     precompiled PRIVATE <algorithm> <chrono> <cmath> <filesystem> <functional> <list> <map> <memory> <mutex> <numeric>
@@ -17,7 +17,7 @@ function(rushlight_precompile_headers)
     get_target_property(type ${target} TYPE)
     get_target_property(options ${target} COMPILE_OPTIONS)
     # The core has other options, and few standard headers.
-    if(type STREQUAL STATIC_LIBRARY AND NOT -fno-exceptions IN_LIST options)
+    if(type STREQUAL STATIC_LIBRARY AND NOT options MATCHES "-fno-exceptions|^-w|;-w$")
       target_precompile_headers(${target} REUSE_FROM precompiled)
     endif()
   endforeach()

@@ -6,6 +6,8 @@ tidy.py BUILD [SOURCE ...] looks only at those of the sources that the build com
 import hashlib
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +16,9 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 # Earlier versions also search the standard headers, which takes four times as long.
 TIDY = "clang-tidy-22"
-# GCC 12's own stable_sort calls a deprecated function, and Clang cannot read GCC's precompiled header.
-OPTIONS = ["--quiet", "--extra-arg=-Wno-deprecated-declarations", "--extra-arg=-Wno-ignored-gch"]
+CLANG = "clang++-22"
+# GCC 12's own stable_sort calls a deprecated function.
+FLAGS = ["-Wno-deprecated-declarations", "-Wno-pragma-system-header-outside-header"]
 
 
 def dependencies(build: Path) -> dict[str, list[Path]]:
@@ -37,10 +40,37 @@ def fingerprint(entry: dict[str, str], included: dict[str, list[Path]]) -> str:
     return digest.hexdigest()
 
 
+def words_for_clang(entry: dict[str, str]) -> list[str]:
+    """Zig and Emscripten add the target and its headers themselves, and tell which when they are verbose."""
+    compiler, *words = shlex.split(entry["command"])
+    if not re.search(r"/(zig|emscripten)/", compiler):
+        return [*words, *FLAGS]
+    language = "-xc" if entry["file"].endswith(".c") else "-xc++"
+    told = subprocess.run([compiler, "-E", "-v", language, os.devnull], capture_output=True, text=True).stderr
+    own = [word for word in words if re.match(r"-[DIm]|-std|-pthread|-f.*exceptions", word)]
+    folders = [words[at + 1] for at, word in enumerate(words) if word == "-isystem"]
+    folders += re.findall(r"^ (\S+)$", told.partition("<...> search starts")[2], re.MULTILINE)
+    return [
+        "--target=" + re.findall(r"-triple (\S+)", told)[0],
+        *(f"-D{macro}" for macro in re.findall(r" -D (\S+)", told)),
+        *(f"-isystem{folder}" for folder in folders),
+        *own,
+    ]
+
+
+def precompile(entry: dict[str, str]) -> None:
+    """Clang cannot read GCC's precompiled header, and prefers one of its own beside that."""
+    words = [re.sub(r"\.gch$", ".pch", word) for word in words_for_clang(entry)]
+    subprocess.run([CLANG, *words, "-fpch-instantiate-templates"], cwd=entry["directory"], check=True)
+
+
 def passes(build: Path, entry: dict[str, str], included: dict[str, list[Path]]) -> bool:
     stamp = build / "tidy" / fingerprint(entry, included)
     if not stamp.exists():
-        result = subprocess.run([TIDY, *OPTIONS, "-p", build, entry["file"]], capture_output=True, text=True)
+        words = [word for word in words_for_clang(entry) if word != entry["file"]]
+        result = subprocess.run(
+            [TIDY, "--quiet", entry["file"], "--", *words], capture_output=True, text=True
+        )
         if result.returncode != 0:
             print(result.stdout or result.stderr, flush=True)
             return False
@@ -60,6 +90,9 @@ def main() -> None:
         and (not wanted or Path(file) in wanted)
     ]
     included = dependencies(build)
+    for entry in entries.values():
+        if ".gch " in entry["command"]:
+            precompile(entry)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         results = list(pool.map(lambda entry: passes(build, entry, included), ours))
     print(f"clang-tidy: {sum(results)} of {len(results)} files pass")

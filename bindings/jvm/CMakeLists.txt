@@ -1,10 +1,25 @@
+# It has the runtime inside, so that a jar or an AAR needs one file for each system.
 add_library(rushlight_jni SHARED jni.cpp)
-find_package(JNI REQUIRED OPTIONAL_COMPONENTS JVM)
-target_link_libraries(rushlight_jni PRIVATE rushlight::c JNI::JNI)
-set_target_properties(rushlight_jni PROPERTIES INSTALL_RPATH $ORIGIN)
+target_link_libraries(rushlight_jni PRIVATE rushlight::text)
+rushlight_link_shared(rushlight_jni)
 install(TARGETS rushlight_jni)
+# The NDK has jni.h, and Gradle compiles the classes.
+if(ANDROID)
+  return()
+endif()
 
 find_package(Java REQUIRED COMPONENTS Development)
+# This machine's headers suit any other system, but for how it exports.
+file(REAL_PATH ${Java_JAVAC_EXECUTABLE} javac)
+cmake_path(GET javac PARENT_PATH tools)
+file(GLOB header $ENV{JAVA_HOME}/include/*/jni_md.h ${tools}/../include/*/jni_md.h)
+list(GET header 0 header)
+cmake_path(GET header PARENT_PATH folder)
+target_include_directories(rushlight_jni SYSTEM PRIVATE ${folder} ${folder}/..)
+if(WIN32 AND CMAKE_CROSSCOMPILING)
+  target_compile_definitions(rushlight_jni PRIVATE "JNIEXPORT=__declspec(dllexport)")
+endif()
+
 include(UseJava)
 file(GLOB sources CONFIGURE_DEPENDS java/rushlight/*.java)
 set(CMAKE_JAVA_COMPILE_FLAGS --release 8 -encoding UTF-8 -Xlint:all,-options)

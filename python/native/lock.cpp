@@ -1,19 +1,18 @@
 #include "lock.h"
 
-#include <pthread.h>
-#include <unistd.h>
-
 #include <atomic>
 #include <exception>
 #include <thread>
 #include <utility>
+
+#include "os/platform.h"
 
 namespace rushlight::python {
 namespace {
 
 namespace nb = nanobind;
 
-pthread_t main_thread;
+unsigned long main_thread;
 /// How many threads are in native work, and whether this one is.
 std::atomic<int> working_threads = 0;
 thread_local bool is_working = false;
@@ -24,7 +23,7 @@ void set_working(bool value) {
 
 [[noreturn]] void sleep_until_exit() {
   set_working(false);
-  while (true) pause();
+  while (true) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
 /// Static objects are destroyed next, which the compiler's work reads. One that is still at work after a
@@ -76,15 +75,16 @@ AcquireGil::~AcquireGil() {
   PyGILState_Release(state_);
 }
 
-bool is_main_thread() { return pthread_equal(pthread_self(), main_thread) != 0; }
+bool is_main_thread() { return PyThread_get_thread_ident() == main_thread; }
 
 // Python stops counting as initialized at the moment from which it ends other threads.
 bool must_stop_for_exit() { return Py_IsInitialized() == 0 && !is_main_thread(); }
 
 void watch_for_exit() {
-  main_thread = nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  pthread_atfork(nullptr, nullptr, [] {
-    main_thread = pthread_self();
+  main_thread =
+      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  os::after_each_fork([] {
+    main_thread = PyThread_get_thread_ident();
     working_threads = is_working ? 1 : 0;
   });
   earlier_handler = std::set_terminate(on_terminate);

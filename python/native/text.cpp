@@ -8,6 +8,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/paths.h"
 #include "base/throw.h"
 #include "format/identify.h"
 #include "import/language.h"
@@ -115,7 +116,7 @@ void bind_adapters(nb::module_& module) {
     std::error_code absent;
     if (is_regular_file(path, absent) &&
         format::identify(os::map_file(path).text()).kind == format::FileKind::kPte)
-      fail(ErrorKind::kInput, "{} is a model; name another file for the adapter", path.string());
+      fail(ErrorKind::kInput, "{} is a model; name another file for the adapter", to_utf8(path));
     os::write_file(path, {content.c_str(), content.size()});
   });
 }

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <string>
 
+#include "base/paths.h"
+
 namespace rushlight {
 
 inline std::string lower_case(std::string_view text) {
@@ -25,7 +27,7 @@ inline std::string upper_case(std::string_view text) {
 
 /// Such as ".npy", in lower case.
 inline std::string ending_of(const std::filesystem::path& path) {
-  return lower_case(path.extension().native());
+  return lower_case(to_utf8(path.extension()));
 }
 
 }  // namespace rushlight

@@ -4,6 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/throw.h"
 #include "debug/compare.h"
 #include "debug/inspect.h"
@@ -50,7 +51,7 @@ io::Arrays inputs_to_time(const Request& request, const Signature& signature) {
 
 debug::Options options_of(const Request& request) {
   refuse_overwriting(request);
-  return {std::filesystem::path(request.model).filename(),
+  return {to_utf8(to_path(request.model).filename()),
           request.method,
           request.running.threads,
           request.seconds,
@@ -79,7 +80,7 @@ std::string describe(const Array& array) {
 std::string compile_command(const Request& request) {
   std::filesystem::path beside = request.model;
   beside.replace_extension(ending_of(beside) == ".pte" ? ".rushlight.pte" : ".pte");
-  const std::string output = request.output.empty() ? beside.string() : request.output;
+  const std::string output = request.output.empty() ? to_utf8(beside) : request.output;
   refuse_overwriting(request, output);
   CompileOptions options = request.compiling;
   options.custom_ops = {request.custom_ops.begin(), request.custom_ops.end()};

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "cli/commands.h"
@@ -48,7 +49,7 @@ class RemoteFolder {
 
   void send(const fs::path& file, const std::string& name) const {
     const std::string there = folder_ + "/" + name;
-    if (is_adb_) return call({"push", fs::absolute(file), there});
+    if (is_adb_) return call({"push", to_utf8(fs::absolute(file)), there});
     call({"cat > " + shell_word(there)}, {.in = fs::absolute(file)});
   }
 
@@ -60,7 +61,7 @@ class RemoteFolder {
   Bytes fetch(const std::string& name) const {
     const std::string there = folder_ + "/" + name;
     if (!is_adb_) return Bytes::holding(shell("cat " + shell_word(there)));
-    call({"pull", there, here_ / name});
+    call({"pull", there, to_utf8(here_ / name)});
     return os::map_file(here_ / name);
   }
 
@@ -109,7 +110,7 @@ fs::path find_runner(const Request& request, const std::string& machine) {
       fail(ErrorKind::kInput, "there is no runner {}", request.runner);
     return request.runner;
   }
-  const std::string name = "rushlight-runner-" + fs::path(machine).filename().string();
+  const std::string name = "rushlight-runner-" + to_utf8(fs::path(machine).filename());
   try {
     return process::Tool{name}.find();
   } catch (const Error&) {

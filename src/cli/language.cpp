@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "cli/commands.h"
@@ -35,7 +36,7 @@ void compile_language_model(std::vector<std::string> arguments) {
       "'rushlight[llm]'\")\n"
       "main('rushlight compile')";
   arguments.insert(arguments.begin(), {"-c", kStart});
-  process::become({.name = "python3", .debian_package = "python3"}, std::move(arguments));
+  process::become({.name = process::kPython, .debian_package = "python3"}, std::move(arguments));
 }
 
 std::string serve_command(const Request& request) {
@@ -46,7 +47,7 @@ std::string serve_command(const Request& request) {
   files.insert(files.begin(), request.model);
   std::vector<serve::Offer> offers;
   for (const std::filesystem::path& file : files) {
-    const std::string name = printable(file.stem().string());
+    const std::string name = printable(to_utf8(file.stem()));
     if (std::ranges::count(offers, name, &serve::Offer::name) > 0)
       fail(ErrorKind::kInput, "two files are named '{}', and clients choose by that name; rename one", name);
     if (ending_of(file) == ".lora" && !offers.empty()) {

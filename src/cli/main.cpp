@@ -2,6 +2,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "base/paths.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "driver/spelling.h"
@@ -338,7 +339,7 @@ void expand_home(Request& request) {
         &request.messages,      &request.adapter,     &request.draft})
     *path = driver::with_home(*path);
   for (auto* paths : {&request.inputs, &request.data, &request.others}) {
-    for (std::filesystem::path& path : *paths) path = driver::with_home(path);
+    for (std::filesystem::path& path : *paths) path = driver::with_home(to_utf8(path));
   }
 }
 

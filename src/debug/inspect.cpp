@@ -1,6 +1,7 @@
 #include "debug/inspect.h"
 
 #include "backends/payload_files.h"
+#include "base/paths.h"
 #include "base/throw.h"
 #include "debug/sizes.h"
 #include "driver/sources.h"
@@ -109,9 +110,9 @@ void extract(const std::vector<Payload>& payloads, const std::filesystem::path& 
   std::vector<std::string> written;
   for (const Payload& payload : payloads) {
     const std::string method = plain(payload.method);
-    written.push_back(folder / fmt::format("{}-{}-{}{}", method, counts[method]++, plain(payload.backend),
-                                           ending_for(payload.backend)));
-    os::write_bytes(written.back(), payload.bytes);
+    written.push_back(to_utf8(folder / fmt::format("{}-{}-{}{}", method, counts[method]++,
+                                                   plain(payload.backend), ending_for(payload.backend))));
+    os::write_bytes(to_path(written.back()), payload.bytes);
     report.summary += fmt::format("wrote {}\n", written.back());
   }
   report.json = std::move(report.json).with({{"extracted", Json::list(written)}});
@@ -181,7 +182,7 @@ Report inspect(const std::filesystem::path& path, const std::vector<std::filesys
   const bool is_exported = format::identify(file.text()).kind == format::FileKind::kPt2;
   if (driver::names_parts(path)) return inspect(open_any(path, data), options);
   if (!is_exported && !driver::is_executorchs(file))
-    return inspect(host::open_program(file, path.string(), data), options);
+    return inspect(host::open_program(file, to_utf8(path), data), options);
   std::vector<Payload> payloads;
   Report report = is_exported ? describe_exported(file) : describe_executorchs(file, data, payloads);
   extract(payloads, options.extract, report);

@@ -1,4 +1,5 @@
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/throw.h"
 #include "debug/inspect.h"
 #include "debug/page_generated.h"
@@ -55,7 +56,7 @@ void write_pictures(const Program& program, const Options& options,
     const bool is_dot = ending_of(options.graph) == ".dot";
     if (!is_dot && ending_of(options.graph) != ".svg")
       fail(ErrorKind::kInput, "a graph goes to a .svg or .dot file, and {} is neither",
-           options.graph.string());
+           to_utf8(options.graph));
     if (is_stripped(program.contents().container.plan(method)))
       fail(ErrorKind::kInput, "the file was stripped of its graph; compile it again without stripping");
     const Sketch sketch(program, method, reports);

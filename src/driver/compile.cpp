@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backends/vulkan/compile/shaders.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "compiler/language/language.h"
 #include "compiler/passes/outline.h"
@@ -314,7 +315,7 @@ Program open_program(const std::filesystem::path& path, const std::vector<std::f
   const Bytes file = os::map_file(path);
   return driver::is_executorchs(file) || driver::names_parts(path)
              ? compile(path, {.data = data})
-             : host::open_program(file, path.string(), data);
+             : host::open_program(file, to_utf8(path), data);
 }
 
 }  // namespace rushlight

@@ -1,3 +1,4 @@
+#include "base/paths.h"
 #include "driver/sources.h"
 
 #include "base/arithmetic.h"
@@ -89,14 +90,14 @@ void read_parts(const fs::path& path, bool may_list, List<Part>& parts) try {
         path.parent_path() /
         (part.is_string() ? std::string_view(part) : field<std::string_view>(part, "payload"));
     if (part.is_string()) {
-      read_parts(payload.string() + ".json", false, parts);
+      read_parts(fs::path(payload) += ".json", false, parts);
     } else {
       add(part, payload);
     }
   }
   if (parts.empty()) malformed("it lists no parts");
 } catch (const Error& error) {
-  fail(error.kind(), "{}: {}", path.string(), error.what());
+  fail(error.kind(), "{}: {}", to_utf8(path), error.what());
 }
 
 /// Floats go between the parts, and in and out, wherever a port has a scale.
@@ -115,7 +116,7 @@ class Chain {
     const compiler::Payload payload = opened[0].backend->adopt(
         os::map_file(part.path), part.inputs.map(name_of), part.outputs.map(name_of));
     cursor_.origin =
-        std::make_shared<Origin>(Origin{.node = part.path.filename().string(), .op = opened[0].name});
+        std::make_shared<Origin>(Origin{.node = to_utf8(part.path.filename()), .op = opened[0].name});
     const Values inputs = Values{constant(payload.bytes, {DType::kUint8, {payload.bytes.size()}})} +
                           part.inputs.map([&](const Port& port) { return feed(port, part); });
     const auto link = [](const Port& port) {
@@ -157,7 +158,7 @@ class Chain {
     const Type type{port.affine.scale != 0 ? DType::kFloat32 : port.type.dtype, port.type.shape};
     if (!named_.contains(port.source)) {
       if (port.source != port.name)
-        malformed("'{}' of {} is to come from '{}', which no earlier part has", port.name, part.path.string(),
+        malformed("'{}' of {} is to come from '{}', which no earlier part has", port.name, to_utf8(part.path),
                   port.source);
       named_[port.name] = emit(kInput, {}, type, {{Source::kIndex, graph_.input_names.size()}});
       graph_.input_names.push_back(port.name);
@@ -165,7 +166,7 @@ class Chain {
     }
     const Value x = named_.at(port.source);
     if (x.type() != type)
-      malformed("'{}' of {} is {}, but '{}' is {}", port.name, part.path.string(), text_of(type), port.source,
+      malformed("'{}' of {} is {}, but '{}' is {}", port.name, to_utf8(part.path), text_of(type), port.source,
                 text_of(x.type()));
     std::erase(unread_, x);
     if (port.index_limit > 0) return convert(checked_index(to_index(x), port.index_limit), x.dtype());
@@ -182,7 +183,7 @@ class Chain {
 }  // namespace
 
 bool names_parts(const fs::path& path) {
-  return ending_of(path) == ".json" || (host::is_bare(path) && fs::exists(path.string() + ".json"));
+  return ending_of(path) == ".json" || (host::is_bare(path) && fs::exists(fs::path(path) += ".json"));
 }
 
 void import_parts(const fs::path& path, const CompileOptions& options, Graph& graph) {
@@ -190,7 +191,7 @@ void import_parts(const fs::path& path, const CompileOptions& options, Graph& gr
   if (!open_runtime(options, none)->abilities().is_loadable)
     unsupported("parts that are compiled already are only for Rushlight's own runtime");
   List<Part> parts;
-  read_parts(ending_of(path) == ".json" ? path : fs::path(path.string() + ".json"), true, parts);
+  read_parts(ending_of(path) == ".json" ? path : fs::path(path) += ".json", true, parts);
   Chain chain(graph, options);
   for (const Part& part : parts) chain.add(part);
   chain.finish();

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "io/archives/npz.h"
 #include "os/files.h"
@@ -57,7 +58,7 @@ void run_files(const std::vector<Path>& paths, Method& method) {
   try {
     run_arrays(arrays, method);
   } catch (const Error& error) {
-    fail(error.kind(), "{}: {}", join(paths, " ", [](const Path& path) { return path.string(); }),
+    fail(error.kind(), "{}: {}", join(paths, " ", [](const Path& path) { return to_utf8(path); }),
          error.what());
   }
 }
@@ -66,8 +67,8 @@ void run_files(const std::vector<Path>& paths, Method& method) {
 bool is_litter(const Path& path, bool is_folder) {
   constexpr std::string_view kStems[] = {"thumbs", "desktop", "readme", "license", "licence"};
   constexpr std::string_view kEndings[] = {".md", ".pt2", ".pte", ".ptd"};
-  if (path.filename().native().starts_with('.') || path.filename() == "__MACOSX") return true;
-  return !is_folder && (std::ranges::count(kStems, lower_case(path.stem().native())) > 0 ||
+  if (to_utf8(path.filename()).starts_with('.') || path.filename() == "__MACOSX") return true;
+  return !is_folder && (std::ranges::count(kStems, lower_case(to_utf8(path.stem()))) > 0 ||
                         std::ranges::count(kEndings, ending_of(path)) > 0);
 }
 
@@ -80,17 +81,17 @@ void find_samples(const Path& folder, std::set<Path>& visited, std::set<Path>& f
     const bool is_folder = is_directory(path, reported_by_the_read);
     if (!is_folder && (ending_of(path) == ".npy" || ending_of(path) == ".npz")) {
       // macOS keeps each file's attributes under such a name.
-      if (!path.filename().native().starts_with("._")) files.insert(path);
+      if (!to_utf8(path.filename()).starts_with("._")) files.insert(path);
     } else if (!is_litter(path, is_folder)) {
       if (!is_folder)
         fail(ErrorKind::kInput,
              "{} is no .npy or .npz file, so it would be left out of the samples; convert it, or move it out "
              "of the folder",
-             path.string());
+             to_utf8(path));
       find_samples(path, visited, files);
     }
   }
-  if (error) fail(ErrorKind::kFailure, "cannot read {}: {}", folder.string(), error.message());
+  if (error) fail(ErrorKind::kFailure, "cannot read {}: {}", to_utf8(folder), error.message());
 }
 
 compiler::Statistics statistics_at(const Path& path, const std::string& method) try {
@@ -98,7 +99,7 @@ compiler::Statistics statistics_at(const Path& path, const std::string& method) 
   if (!methods.contains(method)) fail(ErrorKind::kInput, "they have no method '{}'", method);
   return methods.at(method);
 } catch (const Error& error) {
-  fail(error.kind(), "cannot use the statistics in {}: {}", path.string(), error.what());
+  fail(error.kind(), "cannot use the statistics in {}: {}", to_utf8(path), error.what());
 }
 
 }  // namespace
@@ -122,7 +123,7 @@ std::vector<Path> files_at(const std::vector<Path>& paths) {
     } else {
       files.insert(path);
     }
-    if (files.empty()) fail(ErrorKind::kInput, "the folder {} holds no .npy or .npz files", path.string());
+    if (files.empty()) fail(ErrorKind::kInput, "the folder {} holds no .npy or .npz files", to_utf8(path));
     all.insert(all.end(), files.begin(), files.end());
   }
   return all;

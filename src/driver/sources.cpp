@@ -1,6 +1,7 @@
 #include "driver/sources.h"
 
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "driver/custom.h"
 #include "format/identify.h"
@@ -75,7 +76,7 @@ void import_method(const MethodSource& source, const CompileOptions& options, ir
     import::pt2::import_program(file, kernel_names(options), graph);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kFormat && identity.kind != format::FileKind::kPte) throw;
-    fail(error.kind(), "cannot compile {}: {}", source.path.string(), error.what());
+    fail(error.kind(), "cannot compile {}: {}", to_utf8(source.path), error.what());
   }
   for (ir::Node& node : graph.body.nodes) {
     const auto renamed = node.is(ir::kConstant) ? source.state_names.find(node.get(ir::Source::kName))

@@ -55,7 +55,8 @@ CompileOptions in_usual_spelling(CompileOptions options) {
 }
 
 std::string with_home(const std::string& path) {
-  const std::optional<std::string> home = os::environment_variable("HOME");
+  std::optional<std::string> home = os::environment_variable("HOME");
+  if (!home) home = os::environment_variable("USERPROFILE");
   return home && path.starts_with("~/") ? *home + path.substr(1) : path;
 }
 

@@ -3,6 +3,7 @@
 // What the C functions for models and for text share.
 
 #include "base/function_ref.h"
+#include "base/paths.h"
 #include "base/throw.h"
 #include "rushlight/c.h"
 #include "rushlight/runtime.h"
@@ -24,6 +25,8 @@ T* given(T* pointer, std::string_view name) {
   if (pointer == nullptr) fail(ErrorKind::kInput, "the {} is NULL", name);
   return pointer;
 }
+
+inline std::filesystem::path given_path(const char* path) { return to_path(given(path, "path")); }
 
 /// It may be null if it is empty.
 template <class T>

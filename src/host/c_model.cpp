@@ -2,6 +2,7 @@
 
 #include "runtime/c_model.h"
 
+#include "base/paths.h"
 #include "base/throw.h"
 #include "host/c_interface.h"
 #include "host/model.h"
@@ -18,7 +19,7 @@ void check_reserved(std::span<const int64_t> fields) {
 LoadOptions::LoadOptions(const rushlight_options* given) {
   if (given == nullptr) return;
   check_reserved(given->reserved);
-  if (given->data != nullptr) data.emplace_back(given->data);
+  if (given->data != nullptr) data.push_back(to_path(given->data));
   if (given->extensions != nullptr) add_extensions(*given->extensions, *this);
   model.threads = given->threads;
   model.memory_limit = given->memory_limit;
@@ -95,7 +96,7 @@ rushlight_status load(FunctionRef<Program(const Paths& data)> open, const rushli
 }
 
 DataSource source_of(const rushlight_source& source) {
-  if (source.path != nullptr) return {std::filesystem::path(source.path)};
+  if (source.path != nullptr) return {to_path(source.path)};
   if (source.size < 0) fail(ErrorKind::kInput, "a file's size is {}, but cannot be negative", source.size);
   if (source.memory != nullptr)
     return {"the memory",
@@ -109,6 +110,7 @@ DataSource source_of(const rushlight_source& source) {
 
 using rushlight::Program;
 using rushlight::host::given;
+using rushlight::host::given_path;
 using rushlight::host::load;
 
 const char* rushlight_version() { return RUSHLIGHT_VERSION; }
@@ -121,7 +123,7 @@ rushlight_status rushlight_open(const rushlight_source* file, const rushlight_so
     for (const rushlight_source& each : given(data, data_count, "list of .ptd files"))
       sources.push_back(source_of(each));
     const DataSource own = source_of(*given(file, "file"));
-    return new rushlight_program{open_program(own.open(), own.path.string(), sources)};
+    return new rushlight_program{open_program(own.open(), rushlight::to_utf8(own.path), sources)};
   });
 }
 
@@ -135,7 +137,7 @@ void rushlight_program_free(rushlight_program* program) { delete program; }
 
 rushlight_status rushlight_load(const char* path, const rushlight_options* options, rushlight_model** model,
                                 rushlight_error* error) {
-  return load([&](const auto& data) { return Program(given(path, "path"), data); }, options, model, error);
+  return load([&](const auto& data) { return Program(given_path(path), data); }, options, model, error);
 }
 
 rushlight_status rushlight_load_memory(const void* program, size_t size, const rushlight_options* options,

@@ -7,6 +7,7 @@
 #include <unordered_map>
 
 #include "base/fingerprint.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "format/data_file.h"
@@ -27,7 +28,7 @@ using Extent = std::pair<int64_t, int64_t>;
 format::DataFile open_data(const Bytes& file, const std::filesystem::path& path) {
   format::DataFile data;
   if (const Status status = data.open(file.span); !status.ok())
-    fail(status.kind(), "cannot use {}: {}", path.string(), status.message());
+    fail(status.kind(), "cannot use {}: {}", to_utf8(path), status.message());
   return data;
 }
 
@@ -41,7 +42,7 @@ class DataWriter {
       const pte::NamedSegment& named = *data.table().named_segments()->Get(i);
       if (!text_of(named.name()).starts_with(format::kWeightsName))
         fail(ErrorKind::kInput, "{} holds data that Rushlight did not write; name another file",
-             path.string());
+             to_utf8(path));
       names_.emplace(text_of(named.name()), named.segment());
     }
     content_ = Bytes{data.segments()}.text();
@@ -155,7 +156,7 @@ void save_apart(const Program& program, const std::filesystem::path& path,
     unsupported("only a program for Rushlight's own runtime can have its weights in a .ptd file");
   os::Inputs::refuse_replacing(path);
   if (weakly_canonical(absolute(path)) == weakly_canonical(absolute(data)))
-    fail(ErrorKind::kInput, "the program and its weights cannot both be {}", path.string());
+    fail(ErrorKind::kInput, "the program and its weights cannot both be {}", to_utf8(path));
 
   // The head is changed in place, since its length depends on no offset.
   const size_t head_bytes = contents.container.weights().data() - contents.bytes.data();

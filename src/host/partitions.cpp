@@ -112,12 +112,12 @@ void save_bare_graph(const Program& program, const std::filesystem::path& path) 
         reasons.empty() ? ", with every output computed from the inputs" : "; these are not in one:\n",
         reasons);
   }
-  os::Inputs::refuse_replacing(path.string() + ".json");
+  os::Inputs::refuse_replacing(std::filesystem::path(path) += ".json");
   os::write_bytes(path, method.partitions[0].payload);
   Json described = json_of(method.partitions[0]);
   if (const auto limits = index_limits(plan); !limits.empty())
     described = std::move(described).with({{"index_limits", Json::map(limits)}});
-  os::write_file(path.string() + ".json", described.text() + "\n");
+  os::write_file(std::filesystem::path(path) += ".json", described.text() + "\n");
 }
 
 }  // namespace rushlight::host

@@ -1,6 +1,7 @@
 #include "host/program.h"
 
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/size_op.h"
 #include "base/text.h"
 #include "base/throw.h"
@@ -47,7 +48,7 @@ std::shared_ptr<const Program::Contents> open(const Bytes& bytes, std::string_vi
   contents->inputs = data_files.unchanged();
   if (!status.ok()) {
     fail(status.kind(), "cannot load {}{}: {}", name,
-         contents->inputs.empty() ? "" : " with " + contents->inputs.back().path.string(), status.message());
+         contents->inputs.empty() ? "" : " with " + to_utf8(contents->inputs.back().path), status.message());
   }
   if (os::Mapping* mapping = os::Mapping::of(weights); mapping != nullptr && first.weights_checksum() != 0)
     mapping->confirm_with(
@@ -64,7 +65,7 @@ std::shared_ptr<const Program::Contents> open(const Bytes& bytes, std::string_vi
 }  // namespace
 
 Program::Program(const std::filesystem::path& path, const std::vector<std::filesystem::path>& data)
-    : Program(host::open_program(os::map_file(path), path.string(), data)) {}
+    : Program(host::open_program(os::map_file(path), to_utf8(path), data)) {}
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the signature is released.
 Program::Program(Bytes bytes, const std::vector<std::filesystem::path>& data)
     : Program(host::open_program(bytes, "the program", data)) {}
@@ -93,7 +94,7 @@ void Program::save_statistics(const std::filesystem::path& path) const {
     fail(ErrorKind::kInput,
          "this program has no statistics; they come with compiling a model that Rushlight quantizes");
   if (ending_of(path) != ".json")
-    fail(ErrorKind::kInput, "statistics are known by the ending .json, and {} lacks it", path.string());
+    fail(ErrorKind::kInput, "statistics are known by the ending .json, and {} lacks it", to_utf8(path));
   const os::Inputs inputs(contents_->inputs);
   os::write_file(path, contents_->findings.statistics);
 }

@@ -46,7 +46,7 @@ ThreadPool::~ThreadPool() { stop(); }
 void ThreadPool::stop() {
   stopping_ = true;
   job_ += kNextJob;
-  job_.notify_all();
+  os::wake_all(job_);
   for (std::thread& worker : workers_) {
     if (os::fork_count() == forks_) {
       worker.join();
@@ -65,7 +65,7 @@ void ThreadPool::run(int64_t tasks, Task task) {
   }
   task_ = &task;
   job_ += kNextJob + kOpen;
-  if (sleepers_ > 0) job_.notify_all();
+  if (sleepers_ > 0) os::wake_all(job_);
   work(0);
   job_ -= kOpen;
   for (int spins = 0; (job_.load(std::memory_order_acquire) & kWorkers) != 0; ++spins) {
@@ -93,7 +93,7 @@ uint32_t ThreadPool::wait_for_job_after(uint32_t last) {
     if ((is_oversubscribed_ || spins % kSpinsPerClockRead == 0) &&
         std::chrono::steady_clock::now() > deadline) {
       ++sleepers_;
-      job_.wait(job);
+      os::wait_while(job_, job);
       --sleepers_;
     }
   }

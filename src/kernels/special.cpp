@@ -53,10 +53,14 @@ double digamma(double x) {
   return std::log(x) - 0.5 / x - y * (1. / 12 - y * (1. / 120 - y * (1. / 252 - y / 240))) - shift;
 }
 
-/// `std::lgamma` writes a global, on which threads would race.
+/// On POSIX, `std::lgamma` writes a global, on which threads would race.
 double log_gamma(double x) {
+#ifdef _WIN32
+  return std::lgamma(x);
+#else
   int sign = 0;
   return lgamma_r(x, &sign);
+#endif
 }
 
 double erfcx(double x) {

@@ -1,63 +1,57 @@
 #pragma once
 
-// POSIX's files. Only the sources of `os` and `process` include this.
+// Open files, as each system's folder implements them. After a failure, `errno` says why.
 
-#include <sys/stat.h>
-#include <unistd.h>
+#include <optional>
+#include <span>
 
+#include "base/function_ref.h"
+#include "base/paths.h"
 #include "base/throw.h"
 #include "os/inputs.h"
 
 namespace rushlight::os {
 
+/// `kWrite` needs the file to be there, and `kCreate` not to be.
+enum class Access : uint8_t { kRead, kWrite, kCreate };
+
 struct Descriptor {
+  /// Negative if it could not be opened.
   const int number;
 
   explicit Descriptor(int number) : number(number) {}
+  Descriptor(const std::filesystem::path& path, Access access);
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
-  ~Descriptor() {
-    if (number >= 0) close(number);
-  }
+  ~Descriptor();
 };
 
 [[noreturn]] inline void fail_to(std::string_view verb, const std::filesystem::path& path, int code = errno) {
-  fail(ErrorKind::kFailure, "cannot {} {}: {}", verb, path.string(), std::generic_category().message(code));
+  fail(ErrorKind::kFailure, "cannot {} {}: {}", verb, to_utf8(path), std::generic_category().message(code));
 }
 
-inline int64_t nanoseconds(const timespec& time) {
-  return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
-}
+std::optional<FileFacts> facts_of(int descriptor);
+std::optional<FileFacts> facts_of(const std::filesystem::path& path);
 
-inline InputFile describe(const std::filesystem::path& path, const struct stat& facts) {
-  return {path,
-          facts.st_dev,
-          facts.st_ino,
-          facts.st_size,
-          nanoseconds(facts.st_mtim),
-          nanoseconds(facts.st_ctim)};
-}
+/// The copy is none of the standard streams, and child processes do not get it.
+int duplicate(int descriptor);
 
-/// Returns whether all of it was written. If not, `errno` says why.
-inline bool write_all(int descriptor, std::string_view content) {
-  while (!content.empty()) {
-    const ssize_t count = write(descriptor, content.data(), content.size());
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) content.remove_prefix(count);
-  }
-  return true;
-}
+/// Windows and macOS refuse a single read or write of some gigabytes.
+inline constexpr size_t kMostAtOnce = size_t{1} << 30;
 
+/// Returns how many bytes came, which is zero at the end and negative after a failure.
+int64_t read_some(int descriptor, std::span<char> bytes);
 /// Returns whether all of the bytes were there.
-inline bool read_at(int descriptor, int64_t offset, std::span<std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = pread(descriptor, bytes.data(), bytes.size(), offset);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return false;
-    offset += count;
-    bytes = bytes.subspan(count);
-  }
-  return true;
-}
+bool read_at(int descriptor, int64_t offset, std::span<std::byte> bytes);
+/// Returns whether all of it was written.
+bool write_all(int descriptor, std::string_view content);
+/// Returns whether what was written has reached the file system, or with `to_disk` the disk.
+bool flush(int descriptor, bool to_disk);
+
+/// Runs `change` while no other thread or process holds the lock file, which is there only meanwhile.
+/// `target` is for messages.
+void hold_lock_file(const std::filesystem::path& lock, const std::filesystem::path& target,
+                    FunctionRef<void()> change);
+void hold_folder(const std::filesystem::path& folder, FunctionRef<void()> change);
 
 }  // namespace rushlight::os

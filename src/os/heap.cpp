@@ -27,7 +27,7 @@ class Heap final : public runtime::Memory {
 
  private:
   static std::align_val_t alignment(size_t bytes) {
-    return std::align_val_t{bytes >= kHugePage ? kHugePage : kAlignment};
+    return std::align_val_t{bytes >= kHugePage ? kHugePage : size_t{kAlignment}};
   }
 };
 

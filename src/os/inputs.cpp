@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "base/paths.h"
 #include "os/descriptor.h"
 
 namespace rushlight::os {
@@ -13,16 +14,16 @@ namespace fs = std::filesystem;
 
 thread_local Inputs* innermost = nullptr;
 
-bool is_same_file(const InputFile& file, const struct stat& facts) {
-  return file.device == facts.st_dev && file.inode == facts.st_ino;
+bool is_same_file(const FileFacts& a, const FileFacts& b) {
+  return a.device == b.device && a.inode == b.inode;
 }
 
-bool is_unmodified(const InputFile& file, const struct stat& facts) {
-  return file.modified == nanoseconds(facts.st_mtim) && file.bytes == facts.st_size;
+bool is_unmodified(const FileFacts& a, const FileFacts& b) {
+  return a.modified == b.modified && a.bytes == b.bytes;
 }
 
 [[noreturn]] void refuse(const fs::path& path) {
-  fail(ErrorKind::kInput, "{} is also an input; name another output file", path.string());
+  fail(ErrorKind::kInput, "{} is also an input; name another output file", to_utf8(path));
 }
 
 }  // namespace
@@ -34,10 +35,10 @@ Inputs::~Inputs() { innermost = outer_; }
 
 std::vector<InputFile> Inputs::unchanged() const {
   for (const InputFile& file : files_) {
-    struct stat now {};
-    if (stat(file.path.c_str(), &now) == 0 && is_same_file(file, now) && !is_unmodified(file, now))
+    const std::optional<FileFacts> now = facts_of(file.path);
+    if (now && is_same_file(file, *now) && !is_unmodified(file, *now))
       fail(ErrorKind::kFailure, "{} changed while it was read; try again once it is whole",
-           file.path.string());
+           to_utf8(file.path));
   }
   return files_;
 }
@@ -47,11 +48,11 @@ void Inputs::note(const InputFile& file) {
 }
 
 void Inputs::refuse_replacing(const fs::path& path) {
-  struct stat facts {};
-  if (innermost == nullptr || stat(path.c_str(), &facts) != 0) return;
+  const std::optional<FileFacts> facts = innermost != nullptr ? facts_of(path) : std::nullopt;
+  if (!facts) return;
   for (const Inputs* each = innermost; each != nullptr; each = each->outer_) {
     for (const InputFile& file : each->files_) {
-      if (is_same_file(file, facts) && is_unmodified(file, facts)) refuse(path);
+      if (is_same_file(file, *facts) && is_unmodified(file, *facts)) refuse(path);
     }
   }
 }
@@ -63,7 +64,7 @@ void refuse_overwriting(const std::vector<fs::path>& written, const std::vector<
     if (path.empty() || is_other(status(path, absent))) continue;
     const fs::path place = weakly_canonical(absolute(path, absent), absent);
     if (!place.empty() && !places.insert(place).second)
-      fail(ErrorKind::kInput, "{} is named for two outputs", path.string());
+      fail(ErrorKind::kInput, "{} is named for two outputs", to_utf8(path));
     if (std::ranges::any_of(read, [&](const fs::path& input) { return equivalent(path, input, absent); }))
       refuse(path);
   }

@@ -7,15 +7,20 @@
 
 namespace rushlight::os {
 
-/// A file as it was when it was read.
-struct InputFile {
-  std::filesystem::path path;
+struct FileFacts {
+  std::filesystem::file_type type;
   uint64_t device;
   uint64_t inode;
   /// A later file may reuse the inode of a deleted one, but not with the same size and mtime.
   int64_t bytes;
   int64_t modified;  ///< The mtime, in nanoseconds.
   int64_t changed;   ///< The ctime.
+  int64_t accessed;
+};
+
+/// A file as it was when it was read.
+struct InputFile : FileFacts {
+  std::filesystem::path path;
 };
 
 /// While it lives, it notes each file that its thread reads, and `write_file` refuses to replace those.

@@ -3,7 +3,8 @@
 #include <atomic>
 #include <functional>
 
-#include "os/inputs.h"
+#include "os/descriptor.h"
+#include "os/pages.h"
 #include "rushlight/bytes.h"
 
 namespace rushlight::os {
@@ -26,23 +27,21 @@ class Mapping {
   /// It takes one system call. Once it has thrown, it always does.
   void throw_if_changed() const;
 
-  void release_pages(std::span<const std::byte> bytes) const;
+  void release_pages(std::span<const std::byte> bytes) const { pages_.release(bytes); }
 
  private:
   struct Unmap {
     void operator()(Mapping* mapping) const { delete mapping; }
   };
 
-  Mapping(int descriptor, const InputFile& file);
-  ~Mapping();
+  Mapping(int descriptor, const InputFile& file, int64_t offset, size_t size);
+  ~Mapping() = default;
 
   bool is_intact() const;
 
   InputFile file_;
-  int descriptor_;
-  std::span<std::byte> pages_;
-  size_t private_bytes_ = 0;
-  struct GuardedRange* guard_ = nullptr;
+  Descriptor descriptor_;
+  Pages pages_;
   std::function<bool()> has_its_content_;
   /// The mtime and ctime when the file was last found intact.
   mutable std::atomic<int64_t> modified_;

@@ -1,182 +1,72 @@
+// What all systems answer in the same way.
+
 #include "os/platform.h"
 
-#include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/auxv.h>
-#include <sys/mman.h>
-#include <sys/prctl.h>
 #ifdef __x86_64__
 #include <cpuid.h>
 #endif
 
-#include <algorithm>
-#include <charconv>
-#include <thread>
-#include <vector>
-
-#include "base/arithmetic.h"
-#include "base/text.h"
-#include "os/descriptor.h"
+#include <cstdlib>
 
 namespace rushlight::os {
 namespace {
 
-namespace fs = std::filesystem;
+#ifdef __x86_64__
+struct Leaf {
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
 
-CpuFeatures read_features() {
+  explicit Leaf(unsigned number, unsigned part = 0) {
+    __get_cpuid_count(number, part, &eax, &ebx, &ecx, &edx);
+  }
+};
+
+template <class... Bits>
+bool has(unsigned word, Bits... bits) {
+  return ((word >> bits & 1) && ...);
+}
+
+CpuFeatures x86_features() {
+  enum : uint8_t { kFma = 12, kSavesState = 27, kAvx = 28, kF16c = 29 };
+  enum : uint8_t { kAvx2 = 5, kAvx512 = 16, kBytesAndWords = 30, kLengths = 31, kAvx512Vnni = 11 };
+  enum : uint8_t { kAvxVnni = 4, kBfloat16 = 5 };
   CpuFeatures cpu;
-#if defined(__x86_64__)
-  // Older compilers have no names for these.
-  constexpr unsigned kF16c = 1U << 29;
-  constexpr unsigned kAvxVnni = 1U << 4;
-  unsigned eax = 0;
-  unsigned others[3]{};
-  cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-             __get_cpuid(1, &eax, &others[0], &others[1], &others[2]) != 0 && (others[1] & kF16c) != 0;
-  cpu.avx512 = __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
-  cpu.avx512_vnni = cpu.avx512 && __builtin_cpu_supports("avx512vnni");
+  if (!has(Leaf(1).ecx, kFma, kSavesState, kAvx, kF16c)) return cpu;
+  // Which registers the system saves when it changes threads.
+  unsigned saved = 0;
+  asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  const Leaf extended(7);
+  const Leaf newer(7, 1);
+  cpu.avx2 = has(saved, 1, 2) && has(extended.ebx, kAvx2);
+  cpu.avx_vnni = cpu.avx2 && has(newer.eax, kAvxVnni);
+  cpu.avx512 = cpu.avx2 && has(saved, 5, 6, 7) && has(extended.ebx, kAvx512, kBytesAndWords, kLengths);
+  cpu.avx512_vnni = cpu.avx512 && has(extended.ecx, kAvx512Vnni);
   // On Intel's cores the instruction takes as long as the two of float32 that it stands for, or longer.
-  cpu.bfloat16 = cpu.avx512_vnni && __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
-  cpu.avx_vnni = cpu.avx2 && __get_cpuid_count(7, 1, &eax, &others[0], &others[1], &others[2]) != 0 &&
-                 (eax & kAvxVnni) != 0;
-#elif defined(__aarch64__)
-  const auto has = [](unsigned long all, unsigned long wanted) { return (all & wanted) == wanted; };
-  cpu.dot_products = has(getauxval(AT_HWCAP), HWCAP_ASIMDDP | HWCAP_ASIMDHP | HWCAP_ASIMDRDM | HWCAP_ATOMICS);
-  cpu.byte_matrices = cpu.dot_products && has(getauxval(AT_HWCAP2), HWCAP2_I8MM);
-  cpu.bfloat16 = cpu.byte_matrices && has(getauxval(AT_HWCAP2), HWCAP2_BF16);
-  // Older headers have no names for these.
-  constexpr unsigned long kSme2 = 1UL << 37;
-  constexpr int kGetSmeLength = 64;
-  constexpr int kLengthMask = 0xffff;
-  cpu.matrix_unit = cpu.bfloat16 && has(getauxval(AT_HWCAP2), kSme2) &&
-                    (prctl(kGetSmeLength, 0, 0, 0, 0) & kLengthMask) == 64;
-#endif
+  cpu.bfloat16 = cpu.avx512_vnni && has(newer.eax, kBfloat16) && Leaf(0).ebx == signature_AMD_ebx;
   return cpu;
 }
-
-/// Reads a short file of /proc or /sys. Every load does, and a process's first iostream is slow to start.
-std::string text_in(const fs::path& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::array<char, 8192> text;
-  const ssize_t count = file.number < 0 ? 0 : read(file.number, text.data(), text.size());
-  return {text.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
-}
-
-/// Zero if it starts with none.
-int64_t number_of(std::string_view text) {
-  int64_t number = 0;
-  std::from_chars(text.begin(), text.end(), number);
-  return number;
-}
-
-int64_t first_number(const fs::path& file) { return number_of(text_in(file)); }
-
-/// A thread on a core of less than half the best one's capacity holds the others up more than it helps.
-int fast_cores(const fs::path& root) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-    return static_cast<int>(std::thread::hardware_concurrency());
-  std::vector<int64_t> capacities;
-  for (int core = 0; core < CPU_SETSIZE; ++core) {
-    if (CPU_ISSET(core, &allowed))
-      capacities.push_back(
-          first_number(root / ("sys/devices/system/cpu/cpu" + std::to_string(core)) / "cpu_capacity"));
-  }
-  const int64_t best = *std::ranges::max_element(capacities);
-  return static_cast<int>(
-      std::ranges::count_if(capacities, [&](int64_t capacity) { return 2 * capacity >= best; }));
-}
-
-/// In whole cores, since threads that spin past a quota are all stopped.
-int64_t quota_in(const fs::path& folder, bool is_version_1) {
-  const std::string text = text_in(folder / (is_version_1 ? "cpu.cfs_quota_us" : "cpu.max"));
-  const int64_t quota = number_of(text);
-  if (quota <= 0) return kInt64Max;
-  const int64_t period =
-      is_version_1 ? first_number(folder / "cpu.cfs_period_us") : number_of(text.substr(text.find(' ') + 1));
-  return period > 0 ? quota / period : kInt64Max;
-}
-
-int64_t memory_in(const fs::path& folder, bool is_version_1) {
-  const int64_t limit = first_number(folder / (is_version_1 ? "memory.limit_in_bytes" : "memory.max"));
-  return limit > 0 ? limit : kInt64Max;
-}
-
-/// The least limit of the cgroups that hold this process, from the top of their tree down to its own.
-int64_t least_limit(const fs::path& root, std::string_view controller, decltype(memory_in)* limit_in) {
-  int64_t least = kInt64Max;
-  const std::string groups = text_in(root / "proc/self/cgroup");
-  // Each line is NUMBER:CONTROLLERS:PATH. That of version 2 names no controllers.
-  for (std::string_view line : split(groups, "\n")) {
-    line.remove_prefix(line.find(':') + 1);
-    const std::string_view controllers = line.substr(0, line.find(':'));
-    const bool is_version_1 = !controllers.empty();
-    if (is_version_1 && std::ranges::count(split(controllers, ","), controller) == 0) continue;
-    fs::path folder = root / "sys/fs/cgroup" / controllers;
-    least = std::min(least, limit_in(folder, is_version_1));
-    for (const std::string_view name : split(line.substr(line.find(':') + 1), "/"))
-      least = std::min(least, limit_in(folder /= name, is_version_1));
-  }
-  return least;
-}
+#endif
 
 }  // namespace
 
 const CpuFeatures& cpu_features() {
-  static const CpuFeatures kFeatures = read_features();
+#if defined(__x86_64__)
+  static const CpuFeatures kFeatures = x86_features();
+#elif defined(__aarch64__)
+  static const CpuFeatures kFeatures = arm_features();
+#else
+  static const CpuFeatures kFeatures;
+#endif
   return kFeatures;
 }
 
-int usable_cores(const fs::path& root) {
-  return static_cast<int>(
-      std::max<int64_t>(std::min<int64_t>(fast_cores(root), least_limit(root, "cpu", quota_in)), 1));
-}
-
-int64_t usable_memory(const fs::path& root) {
-  return std::min(int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE),
-                  least_limit(root, "memory", memory_in));
-}
-
 int64_t machine_memory() {
-  static const int64_t kBytes = usable_memory("/");
+  static const int64_t kBytes = usable_memory();
   return kBytes;
-}
-
-int64_t file_clock() {
-  timespec now{};
-  clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return nanoseconds(now);
-}
-
-std::tm local_time() {
-  const std::time_t now = std::time(nullptr);
-  std::tm parts{};
-  localtime_r(&now, &parts);
-  return parts;
-}
-
-void prefer_huge_pages(void* data, size_t bytes) { madvise(data, bytes, MADV_HUGEPAGE); }
-
-fs::path program_path() {
-  const auto* path =
-      reinterpret_cast<const char*>(getauxval(AT_EXECFN));  // NOLINT(performance-no-int-to-ptr)
-  return path != nullptr ? path : "";
-}
-
-int fork_count() {
-  static int forks = 0;
-  [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  return forks;
 }
 
 std::optional<std::string> environment_variable(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe)
   return value != nullptr ? std::optional<std::string>(value) : std::nullopt;
-}
-
-void set_environment_variable(const char* name, const std::string& value) {
-  setenv(name, value.c_str(), 1);  // NOLINT(concurrency-mt-unsafe)
 }
 
 }  // namespace rushlight::os

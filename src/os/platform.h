@@ -1,8 +1,8 @@
 #pragma once
 
-// Facts about the machine and this process. It is written for Linux, and the rest of this layer for POSIX.
+// Facts about the machine and this process.
 
-#include <ctime>
+#include <atomic>
 #include <filesystem>
 #include <optional>
 
@@ -21,19 +21,22 @@ struct CpuFeatures {
 };
 
 const CpuFeatures& cpu_features();
+/// On AArch64, only the system can tell.
+CpuFeatures arm_features();
 
-/// How many of the fast cores this process may use, within its cgroup's quota. `root` holds `sys` and `proc`.
-int usable_cores(const std::filesystem::path& root = "/");
+/// How many of the fast cores this process may use, within its cgroup's quota.
+int usable_cores();
 
 /// In bytes, within the limit of each cgroup that holds this process.
-int64_t usable_memory(const std::filesystem::path& root);
-/// The same for this machine, as of the first call.
+int64_t usable_memory();
+/// The same, as of the first call.
 int64_t machine_memory();
 
 /// In nanoseconds, the time that a file gets if it changes now. It moves in ticks of some milliseconds.
 int64_t file_clock();
 
-std::tm local_time();
+/// Now, by a format of `strftime`.
+std::string local_time(const std::string& format);
 
 void prefer_huge_pages(void* data, size_t bytes);
 
@@ -42,6 +45,12 @@ std::filesystem::path program_path();
 
 /// It is larger in a forked child than in its parent, whose other threads the child lacks.
 int fork_count();
+/// From now on, each forked child calls this first.
+void after_each_fork(void (*function)());
+
+/// Sleeps while the word has this value, until another thread wakes it. It may also wake by itself.
+void wait_while(std::atomic<uint32_t>& word, uint32_t value);
+void wake_all(std::atomic<uint32_t>& word);
 
 std::optional<std::string> environment_variable(const char* name);
 /// Not safe while other threads read the environment, so only for a library that has no other setting.

@@ -8,6 +8,9 @@
 
 namespace rushlight::process {
 
+/// The name of its program, which depends on the system.
+extern const std::string_view kPython;
+
 struct Tool {
   std::string_view name;
   /// The extra of our Python package that installs it, if one does.
@@ -24,9 +27,10 @@ struct Tool {
 /// Replaces this process by the tool, which `RUSHLIGHT_TOOLS` does not hide. No shell sees the arguments.
 [[noreturn]] void become(const Tool& tool, std::vector<std::string> arguments);
 
-/// The files of a tool's standard input and output. Without the second, it goes with the errors.
+/// The files of a tool's standard input and output. Without the first it has none, and without the
+/// second that goes with the errors.
 struct Streams {
-  std::filesystem::path in = "/dev/null";
+  std::filesystem::path in;
   std::filesystem::path out;
 };
 

@@ -3,6 +3,7 @@
 
 #include <iostream>
 
+#include "base/paths.h"
 #include "base/throw.h"
 #include "host/program.h"
 #include "io/arrays/npy.h"
@@ -23,7 +24,7 @@ std::vector<std::filesystem::path> numbered(std::string_view stem, std::string_v
 void run(std::string_view action, std::string_view name, int threads, double seconds) {
   std::vector<io::Array> arrays;
   for (const std::filesystem::path& path : numbered("input", ".npy"))
-    arrays.push_back(io::read_npy(path, os::map_file(path).text()));
+    arrays.push_back(io::read_npy(to_utf8(path), os::map_file(path).text()));
   const std::vector<Tensor> inputs = io::tensors_of(arrays);
   const measure::Stopwatch loading;
   const Program program("model.pte", numbered("data", ".ptd"));

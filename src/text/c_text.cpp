@@ -9,6 +9,7 @@
 using namespace rushlight;  // NOLINT(google-build-using-namespace)
 using host::create;
 using host::given;
+using host::given_path;
 using host::guarded;
 
 /// Each keeps the delegates that its model uses.
@@ -90,7 +91,7 @@ Messages messages_of(const char* json) { return Messages::from_json(given(json, 
 
 rushlight_status rushlight_language_load(const char* path, const rushlight_options* options,
                                          rushlight_language_model** model, rushlight_error* error) {
-  return load(options, model, error, [&](const auto& data) { return Program(given(path, "path"), data); });
+  return load(options, model, error, [&](const auto& data) { return Program(given_path(path), data); });
 }
 
 rushlight_status rushlight_language_load_descriptor(int descriptor, int64_t offset, int64_t size,
@@ -215,15 +216,15 @@ rushlight_status rushlight_chat_json(const rushlight_chat* chat, rushlight_buffe
 
 rushlight_status rushlight_chat_save_with_cache(const rushlight_chat* chat, const char* path,
                                                 rushlight_error* error) {
-  return guarded(error, [&] { given(chat, "chat")->chat.save(given(path, "path"), true); });
+  return guarded(error, [&] { given(chat, "chat")->chat.save(given_path(path), true); });
 }
 
 rushlight_status rushlight_chat_save(const rushlight_chat* chat, const char* path, rushlight_error* error) {
-  return guarded(error, [&] { given(chat, "chat")->chat.save(given(path, "path")); });
+  return guarded(error, [&] { given(chat, "chat")->chat.save(given_path(path)); });
 }
 
 rushlight_status rushlight_chat_restore(rushlight_chat* chat, const char* path, rushlight_error* error) {
-  return guarded(error, [&] { given(chat, "chat")->chat.restore(given(path, "path")); });
+  return guarded(error, [&] { given(chat, "chat")->chat.restore(given_path(path)); });
 }
 
 rushlight_status rushlight_reply_next(rushlight_reply* reply, const char** text, size_t* size,

@@ -1,5 +1,6 @@
 #include "text/loaded.h"
 
+#include "base/paths.h"
 #include "base/throw.h"
 #include "os/files.h"
 
@@ -43,7 +44,7 @@ std::shared_ptr<const Adapter> Loaded::adapter(const std::filesystem::path& path
   if (is_directory(path, reported_when_opened))
     fail(ErrorKind::kInput,
          "the adapter {0} is a folder; make a file of it with: rushlight compile {0} -o NAME.lora",
-         path.string());
+         to_utf8(path));
   OpenAdapter wanted{absolute(path, reported_when_opened),
                      {last_write_time(path, reported_when_opened), file_size(path, reported_when_opened)}};
   const std::lock_guard lock(mutex_);
@@ -55,7 +56,7 @@ std::shared_ptr<const Adapter> Loaded::adapter(const std::filesystem::path& path
     const Model::Instance& model = engine.decoder().model();
     const Bytes bytes = Bytes::holding(std::string(os::map_file(path).text()));
     wanted.adapter = std::make_shared<Adapter>(
-        bytes, path.string(), model.program.contents().container.plan(0), model.environment.microkernels);
+        bytes, to_utf8(path), model.program.contents().container.plan(0), model.environment.microkernels);
   }
   if (adapters_.size() == kMostOpen) adapters_.erase(adapters_.begin());
   return adapters_.emplace_back(std::move(wanted)).adapter;

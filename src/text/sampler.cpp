@@ -74,7 +74,7 @@ Logprob logprob_of(int32_t token, std::span<const float> logits, int64_t top) {
   const auto of = [&](int32_t each) { return static_cast<float>(logits[each] - largest - std::log(total)); };
   std::vector<int32_t> order(logits.size());
   std::iota(order.begin(), order.end(), 0);
-  const auto end = order.begin() + std::min(top, std::ssize(order));
+  const auto end = order.begin() + std::min<int64_t>(top, std::ssize(order));
   std::partial_sort(order.begin(), end, order.end(),
                     [&](int32_t a, int32_t b) { return std::tie(logits[b], a) < std::tie(logits[a], b); });
   Logprob found{token, of(token)};

@@ -1,6 +1,7 @@
 // A saved chat is a `SavedChat`, and then the bytes of its cache if it has one.
 
 #include "base/fingerprint.h"
+#include "base/paths.h"
 #include "base/throw.h"
 #include "format/identify.h"
 #include "host/checksum.h"
@@ -112,12 +113,12 @@ void Chat::save(const std::filesystem::path& path, bool cache) const {
     std::error_code absent;
     const Bytes old = is_regular_file(path, absent) ? os::map_file(path) : Bytes{};
     if (format::identify(old.text()).kind == format::FileKind::kPte)
-      fail(ErrorKind::kInput, "{} is a model; name another file for the chat", path.string());
+      fail(ErrorKind::kInput, "{} is a model; name another file for the chat", to_utf8(path));
     if (resolved(path) == chat.file && old.size() > 0 && checksum_of(old.text()) != chat.filed)
       fail(ErrorKind::kFailure,
            "{} has changed since this chat last restored or saved it, and saving would lose that; restore it "
            "first, or name another file",
-           path.string());
+           to_utf8(path));
     os::write_file(path, content);
   });
   chat.file = resolved(path);
@@ -129,7 +130,7 @@ void Chat::restore(const std::filesystem::path& path) {
   const size_t size = std::min<size_t>(file.size(), FLATBUFFERS_MAX_BUFFER_SIZE - 1);
   if (!flatbuffers::Verifier(reinterpret_cast<const uint8_t*>(file.data()), size)
            .VerifyBuffer<language::SavedChat>(kChatIdentifier))
-    malformed("{} is not a saved chat, or it is damaged", path.string());
+    malformed("{} is not a saved chat, or it is damaged", to_utf8(path));
   const language::SavedChat& saved = *flatbuffers::GetRoot<language::SavedChat>(file.data());
   text::Conversation chat{conversation_->loaded, {std::nullopt, conversation_->options.drop_oldest}};
   if (saved.system() != nullptr) chat.options.system = saved.system()->str();

@@ -1,5 +1,6 @@
 // The one reader of settings, for Python, C and the server.
 
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "text/loaded.h"
@@ -70,7 +71,8 @@ constexpr Setting kSettings[] = {
     {"tools", json<&Sampling::tools>},
     {"tool_choice", word<&Sampling::tool_choice>},
     {"template_options", json<&Sampling::template_options>},
-    {"adapter", word<&Sampling::adapter>},
+    {"adapter", [](Sampling& sampling, const Value& value,
+                   std::string_view name) { sampling.adapter = to_path(value.text(name)); }},
     {"speculate", [](Sampling& sampling, const Value& value, std::string_view name) {
        sampling.speculate = value.integer(name) != 0;
      }}};

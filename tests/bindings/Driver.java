@@ -65,9 +65,9 @@ public final class Driver {
         inputs.add(new Tensor(
             port.getDtype(), direct(Files.readAllBytes(folder.resolve(parts[0] + inputs.size()))), shape));
       }
-      List<Tensor> outputs = model.run(null, inputs);
+      List<Tensor> outputs = new ArrayList<>(model.run(null, inputs));
       // A second run would overwrite a result that was only a view.
-      model.run(null, inputs);
+      outputs.addAll(model.run(null, inputs));
       model.close();
       for (Tensor output : outputs) {
         byte[] bytes = new byte[output.getBytes().remaining()];
@@ -79,7 +79,7 @@ public final class Driver {
   }
 
   static void replies(Path folder) {
-    try (Program program = open(folder, "chät.pte");
+    try (Program program = open(folder, "模型 chät.pte");
          LanguageModel model = new LanguageModel(program, new Options().threads(1), program);
          Chat chat = model.chat("Größe 🎈", false)) {
       String settings = "{\"max_tokens\": 9, \"temperature\": 1, \"seed\": 3}";
@@ -113,7 +113,7 @@ public final class Driver {
     show(() -> Tensor.of(new float[] {1}, 3));
     show(() -> Tensor.zeros(DType.INT8, 1L << 32, 1L << 32));
     show(() -> new Tensor(DType.INT8, ByteBuffer.allocate(1), 1));
-    LanguageModel language = new LanguageModel(open(folder, "chät.pte"));
+    LanguageModel language = new LanguageModel(open(folder, "模型 chät.pte"));
     show(() -> language.generate("a", "{\"stops\": 1}"));
     show(() -> language.generate("a\0b", null));
     show(() -> language.generate("\ud800", null));
@@ -153,7 +153,7 @@ public final class Driver {
         model.run(null, List.of(x), List.of(x));
       }
       if (round % 20 == 0) {
-        try (Program program = open(folder, "chät.pte");
+        try (Program program = open(folder, "模型 chät.pte");
              LanguageModel model = new LanguageModel(program, new Options().threads(1));
              Chat chat = model.chat(null, false); Reply reply = chat.send("a", "{\"max_tokens\": 1}")) {
           reply.finish();

@@ -1,42 +1,29 @@
 """The library for Java and Kotlin, on this machine's JVM."""
 
-import json
 import os
-import shutil
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
 import rushlight
-import torch
-from checks import Function, compiled, decibels
-from their_files import flat
-from tiny_models import bigram_program, byte_level, tokens_of
+from bindings.files import CHAT, check_faults
 
 HERE = Path(__file__).parent
 BUILD = HERE.parents[1] / "build/develop/bindings/jvm"
-RELEASED = HERE.parent / "compatibility/version_1"
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder, x = tmp_path_factory.mktemp("jvm"), torch.ones(1)
-    options = ["-Xlint:all", "-Werror", "-encoding", "UTF-8", "-cp", BUILD / "rushlight.jar", "-d", folder]
-    subprocess.run(["javac", *options, HERE / "Driver.java"], check=True)
-    compiled(Function(lambda m, x: m.total.add_(x) + 0, total=torch.zeros(1)), x).save(folder / "counter.pte")
-    loop = Function(lambda x: torch.while_loop(lambda x: x.sum() > 0, lambda x: (x + 1,), (x,))[0])
-    rushlight.compile(loop, (-x,), verify=False).save(folder / "loop.pte")
-    bigram_program(folder, byte_level(), context=2**30).save(folder / "endless.pte")
-    shutil.copy(RELEASED / "hybrid.pte", folder / "chät.pte")
-    (folder / "cut.pte").write_bytes((RELEASED / "cnn.pte").read_bytes()[:999])
-    return folder
+def folder(files):
+    options = ["-Xlint:all", "-Werror", "-encoding", "UTF-8", "-cp", BUILD / "rushlight.jar"]
+    subprocess.run(["javac", *options, "-d", files.folder, HERE / "Driver.java"], check=True)
+    return files.folder
 
 
 def driven(task, folder, *options):
     line = [
         "java",
         "-Xcheck:jni",
+        "-XX:+AllowUserSignalHandlers",
         "--add-opens=java.base/java.io=ALL-UNNAMED",
         f"-Djava.library.path={BUILD}",
     ]
@@ -45,43 +32,20 @@ def driven(task, folder, *options):
     return printed.removesuffix("\n").split("\n")
 
 
-def test_the_released_files_give_their_results(folder):
-    cases, wanted = [], []
-    for path in sorted(RELEASED.glob("*.pte")):
-        data = list(RELEASED.glob(f"{path.stem}.ptd"))
-        if rushlight.inspect(path, data=data)["methods"][0]["partitions"]:
-            continue
-        for each in (path, *data):
-            shutil.copy(each, folder)
-        arrays = np.load(path.with_suffix(".npz"))
-        inputs, outputs = (
-            [arrays[name] for name in arrays if name.startswith(kind)] for kind in ("in", "out")
-        )
-        for number, x in enumerate(inputs):
-            x.tofile(folder / f"{path.stem}{number}")
-        cases.append(";".join([path.stem, *(" ".join(map(str, x.shape)) for x in inputs)]))
-        wanted += zip(
-            outputs, flat(rushlight.load(path, data=data)(*inputs)), arrays["least_db"], strict=True
-        )
-    (folder / "cases.txt").write_text("\n".join(cases))
-    for line, (eager, own, least) in zip(driven("results", folder), wanted, strict=True):
-        dtype, shape, content = line.split(";")
-        got = np.frombuffer(bytes.fromhex(content), dtype.lower()).reshape(json.loads(shape))
-        np.testing.assert_array_equal(got, own, strict=True)
-        assert decibels(got.copy(), eager) >= least
+def test_the_files_give_their_results(files, folder):
+    files.check_results(driven("results", folder))
 
 
-def test_replies_are_those_of_python(folder):
-    model, settings = rushlight.llm.load(folder / "chät.pte"), {"max_tokens": 9, "temperature": 1, "seed": 3}
-    tokens, chat = model.encode("a🎈\0"), model.chat("Größe 🎈")
-    starts = [model.generate, model.generate, model.complete, model.complete, chat.send]
+def test_replies_are_those_of_python(files, folder):
+    model = rushlight.llm.load(folder / CHAT)
+    tokens = model.encode("a🎈\0")
     first, *lines, last = driven("replies", folder)
     assert first == f"{tokens} true {model.context}"
-    for line, start, prompt in zip(lines, starts, ["🎈", "🎈", "🎈", tokens, "🎈"], strict=True):
-        reply, (is_whole, end, got) = start(prompt, **settings), line.split(" ", 2)
-        assert (json.loads(got)["tokens"], json.loads(got)["message"]) == (tokens_of(reply), reply.message)
-        assert (is_whole, end) == ("true", reply.end.upper())
-    assert json.loads(last) == {"system": chat.system, "turns": [list(chat.turns[0])], "dropped": 0}
+    whole, ends, replies = zip(*(line.split(" ", 2) for line in lines), strict=True)
+    assert set(whole) == {"true"} and all(
+        end.lower() in each for end, each in zip(ends, replies, strict=True)
+    )
+    files.check_replies([*replies, last])
 
 
 def test_a_fault_is_an_exception_with_our_message(folder):
@@ -102,8 +66,7 @@ def test_a_fault_is_an_exception_with_our_message(folder):
         ("2.0 1.0", ""),
         ("it is closed", ""),
     ]
-    for line, (start, part) in zip(driven("faults", folder), wanted, strict=True):
-        assert line.startswith(start) and part in line
+    check_faults(driven("faults", folder), wanted)
 
 
 def test_closing_ends_work_in_progress(folder):

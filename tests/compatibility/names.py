@@ -65,6 +65,13 @@ def java_names():
         yield from (f"{name}: {member.strip()}" for member in members.strip().splitlines())
 
 
+def javascript_names():
+    """Each line of a declaration, under that declaration's name."""
+    text = re.sub(r"/\*.*?\*/", "", (ROOT / "bindings/js/index.d.ts").read_text(), flags=re.DOTALL)
+    for name, rest in re.findall(r"^export \w+ (\w+)(.*?)(?=^export|\Z)", text, re.DOTALL | re.MULTILINE):
+        yield from (f"js {name}: {line.strip()}" for line in rest.splitlines() if line.strip(" {}="))
+
+
 def command_names():
     def help_of(*words):
         return subprocess.check_output(["rushlight", *words, "--help"], text=True).partition("Examples:")[0]
@@ -85,6 +92,7 @@ def public_names():
             *(f"sampling({each}, optional)" for each in settings),
             *c_names(),
             *java_names(),
+            *javascript_names(),
             *command_names(),
         }
     )

@@ -10,6 +10,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "base/paths.h"
 #include "base/throw.h"
 #include "host/model.h"
 #include "io/arrays/npy.h"
@@ -22,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-io::Array read(const fs::path& path) { return io::read_npy(path, os::map_file(path).text()); }
+io::Array read(const fs::path& path) { return io::read_npy(to_utf8(path), os::map_file(path).text()); }
 
 std::vector<float> run(const fs::path& folder, int threads) {
   Model model(Program(folder / "model.pte"), {.threads = threads});

@@ -10,6 +10,7 @@ import rushlight
 import torch
 import torchvision
 from checks import assert_matches
+from ports import NODE
 from torch import nn
 
 from bench.weights import image_model, images
@@ -68,6 +69,12 @@ def first_seeds(cases, seeds):
 @pytest.mark.parametrize("isa", CPUS)
 def test_kernels(isa, seeds, kernel_cases):
     replay(CPUS[isa], first_seeds(kernel_cases, seeds), isa)
+
+
+@pytest.mark.parametrize("seeds", [8, pytest.param(1000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("program", ["replay.js", "replay-relaxed.js"])
+def test_webassembly(program, seeds, kernel_cases, model_cases):
+    replay([NODE, BUILD / "web/bin" / program], first_seeds(kernel_cases, seeds) + model_cases, "portable")
 
 
 def small_cnn():

@@ -1,7 +1,8 @@
 """Each page's code blocks run, in order and in one folder, and its links lead somewhere.
 
 A comment before a block says that it is `slow`, and so only for the sweep, or is `the tests themselves`,
-or runs `until it is stopped`.
+or runs `until it is stopped`. A block that is for a machine `with only a compiler` has a test of its own,
+and one that needs a phone's or Apple's tools is `never built`.
 """
 
 import json
@@ -17,12 +18,15 @@ import pytest
 import rushlight
 import torch
 from checks import Function
+from ports import NODE, install_package
 from tiny_models import scripted_program
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+ELSEWHERE = "with only a compiler", "never built"
 
 # The device is this machine.
 TOOLS = {
@@ -117,6 +121,20 @@ def in_java(code, folder):
     in_shell(f"java -cp {build}/rushlight.jar -Djava.library.path={build} Example.java", folder)
 
 
+def in_node(code, folder):
+    install_package(folder)
+    (folder / "example.js").write_text(code)
+    in_shell(f"{NODE} example.js", folder)
+
+
+def in_c(code, folder):
+    (folder / "app.c").write_text(code)
+    library = ROOT / "build/develop/src"
+    in_shell(
+        f"cc app.c -I{ROOT}/include -L{library} -lrushlight && LD_LIBRARY_PATH={library} ./a.out", folder
+    )
+
+
 def configure(code, folder):
     (folder / "project").mkdir()
     (folder / "project/rushlight").symlink_to(ROOT)
@@ -144,6 +162,7 @@ def test_its_code_runs(page, wanted, tmp_path, monkeypatch, request):
     names, text = what_readers_have(tmp_path), page.read_text()
     extras = {"shaders": for_shaders, "from-executorch": for_executorch, "devicesslow": for_devices}
     extras |= {"language-modelsslow": for_language_models, "generating": for_chats, "serving": for_chats}
+    extras |= {"devices": for_chats}
     if prepare := (extras | {"debuggingslow": for_debugging}).get(page.stem + wanted):
         names |= prepare(tmp_path, text) or {}
     languages = {
@@ -152,11 +171,13 @@ def test_its_code_runs(page, wanted, tmp_path, monkeypatch, request):
         "console": lambda code: in_shell("\n".join(re.findall(r"^\$ (.*)", code, re.MULTILINE)), tmp_path),
         "cmake": lambda code: configure(code, tmp_path),
         "java": lambda code: in_java(code, tmp_path),
+        "js": lambda code: in_node(code, tmp_path),
+        "c": lambda code: in_c(code, tmp_path),
         "json": json.loads,
         "text": str,
     }
     for mark, language, code in BLOCK.findall(text):
-        assert mark in ("", "slow", "the tests themselves", "until it is stopped")
+        assert mark in ("", "slow", "the tests themselves", "until it is stopped", *ELSEWHERE)
         if mark == "until it is stopped":
             server = subprocess.Popen(code.split(), stdout=subprocess.PIPE)
             request.addfinalizer(server.communicate), request.addfinalizer(server.kill)

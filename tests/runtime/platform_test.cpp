@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "os/files.h"
+#include "os/linux/limits.h"
 #include "process/tools.h"
 
 namespace rushlight::os {

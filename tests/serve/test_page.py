@@ -2,17 +2,14 @@
 
 import pytest
 import rushlight
-from selenium import webdriver
+from ports import chromium
 from selenium.webdriver import Keys
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
 
 @pytest.fixture
 def browser():
-    options = webdriver.ChromeOptions()
-    for argument in ("--headless", "--no-sandbox", "--disable-background-networking", "--no-proxy-server"):
-        options.add_argument(argument)
-    with webdriver.Chrome(options, webdriver.ChromeService("/usr/bin/chromedriver")) as browser:
+    with chromium() as browser:
         yield browser
 
 

@@ -134,8 +134,8 @@ class Streamer {
         const std::span<const float> rest = weights.subspan(task * kBlockPanel * depth);
         const int64_t panel = first / kBlockPanel + task;
         powers[panel] =
-            rounder.round_panel(rest.first(std::min(std::ssize(rest), kBlockPanel * depth)), depth, feedback,
-                                reinterpret_cast<uint8_t*>(memory.data()) + panel * panel_bytes);
+            rounder.round_panel(rest.first(std::min<int64_t>(std::ssize(rest), kBlockPanel * depth)), depth,
+                                feedback, reinterpret_cast<uint8_t*>(memory.data()) + panel * panel_bytes);
       });
       done_ += static_cast<double>(weights.size());
     }

@@ -1,4 +1,4 @@
-#include <cfloat>
+#include <limits>
 #include <numbers>
 
 #include "import/aten/common.h"
@@ -25,7 +25,7 @@ Value divide(Value a, Value b, std::string_view rounding) {
 double largest_finite(DType dtype) {
   if (dtype == DType::kFloat16) return 65504;
   if (dtype == DType::kBfloat16) return 0x1.fep127;
-  return dtype == DType::kFloat32 ? FLT_MAX : DBL_MAX;
+  return dtype == DType::kFloat32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
 }
 
 Value nan_to_num(Value x, Value nan, Value positive, Value negative) {

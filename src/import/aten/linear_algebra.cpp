@@ -1,4 +1,4 @@
-#include <cfloat>
+#include <limits>
 
 #include "import/aten/common.h"
 #include "ir/matrices.h"
@@ -95,7 +95,8 @@ Values qr(Value a, std::string_view mode) {
 /// The pseudo-inverse, the rank and the singular values. Those under either tolerance count as zero.
 Values pseudo_inverse(Value a, Value absolute, Value relative) {
   const Values parts = svd(a, false);
-  const double epsilon = a.dtype() == DType::kFloat64 ? DBL_EPSILON : FLT_EPSILON;
+  const double epsilon = a.dtype() == DType::kFloat64 ? std::numeric_limits<double>::epsilon()
+                                                      : std::numeric_limits<float>::epsilon();
   if (!absolute) absolute = 0;
   if (!relative) relative = where(absolute > 0, 0, Value(max(a.size(-2), a.size(-1))) * epsilon);
   const Value largest = fit(parts[1], -1, 1);

@@ -1,8 +1,7 @@
 #include "import/aten/table.h"
 
-#include <charconv>
-
 #include "base/text.h"
+#include "import/read_real.h"
 
 namespace rushlight::import::aten {
 namespace {
@@ -20,7 +19,7 @@ Argument parse_default(std::string_view text) {
   if (text == "True" || text == "False") return {.number = Number::of_bool(text == "True")};
   if (text.starts_with('\'')) return {.text = std::string(text.substr(1, text.size() - 2))};
   double number = 0;
-  std::from_chars(text.begin(), text.end(), number);
+  read_real(text, number);
   return {.number = text.find_first_of(".e") == std::string_view::npos
                         ? Number::of_integer(static_cast<int64_t>(number))
                         : Number::of_real(number)};

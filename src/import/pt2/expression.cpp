@@ -1,7 +1,7 @@
-#include <charconv>
 
 #include "base/text.h"
 #include "import/pt2/symbols.h"
+#include "import/read_real.h"
 
 namespace rushlight::import::pt2 {
 namespace {
@@ -110,12 +110,11 @@ class Parser {
   Number literal() {
     int64_t integer = 0;
     double real = 0;
-    const auto as_integer = std::from_chars(rest_.begin(), rest_.end(), integer);
-    const auto as_real = std::from_chars(rest_.begin(), rest_.end(), real);
-    take_first(as_real.ptr - rest_.begin());
-    expect(as_real.ec == std::errc());
-    return as_integer.ptr == as_real.ptr && as_integer.ec == std::errc() ? Number::of_integer(integer)
-                                                                         : Number::of_real(real);
+    const size_t length = read_real(rest_, real);
+    const bool is_integer = read_number(rest_, integer) == length;
+    expect(length > 0);
+    take_first(length);
+    return is_integer ? Number::of_integer(integer) : Number::of_real(real);
   }
 
   Number reference() {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "format/identify.h"
@@ -53,7 +54,7 @@ void refuse_misleading_names(const std::vector<Port>& ports,
   std::vector<std::string> stems(paths.size());
   std::vector<std::string> names(ports.size());
   std::ranges::transform(paths, stems.begin(),
-                         [](const auto& path) { return lower_case(path.stem().native()); });
+                         [](const auto& path) { return lower_case(to_utf8(path.stem())); });
   std::ranges::transform(ports, names.begin(), [](const Port& port) { return lower_case(port.name); });
   std::set<std::string> misplaced;
   for (size_t i = 0; i < std::min(stems.size(), names.size()); ++i) {
@@ -76,7 +77,7 @@ std::vector<Array> read_arrays(const std::filesystem::path& path) {
     os::throw_if_changed(file);
     return arrays;
   } catch (const Error& error) {
-    fail(error.kind(), "cannot read {}: {}", path.string(), error.what());
+    fail(error.kind(), "cannot read {}: {}", to_utf8(path), error.what());
   }
 }
 

@@ -43,13 +43,17 @@ std::string inflated(std::string_view packed, uint64_t size, uint64_t checksum) 
   z_stream stream{.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(packed.data())),
                   .next_out = reinterpret_cast<Bytef*>(content.data())};
   int status = inflateInit2(&stream, -MAX_WBITS);
+  // zlib's own totals have 32 bits on Windows.
+  const auto rest_of = [](std::string_view all, const Bytef* next) {
+    return std::min<uint64_t>(kLargestPiece, all.size() - (reinterpret_cast<const char*>(next) - all.data()));
+  };
   while (status == Z_OK) {
-    stream.avail_in = std::min(kLargestPiece, packed.size() - stream.total_in);
-    stream.avail_out = std::min(kLargestPiece, size - stream.total_out);
+    stream.avail_in = rest_of(packed, stream.next_in);
+    stream.avail_out = rest_of(content, stream.next_out);
     status = inflate(&stream, Z_NO_FLUSH);
   }
   inflateEnd(&stream);
-  expect(status == Z_STREAM_END && stream.total_out == size && crc_of(content) == checksum);
+  expect(status == Z_STREAM_END && rest_of(content, stream.next_out) == 0 && crc_of(content) == checksum);
   return content;
 }
 

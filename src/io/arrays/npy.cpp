@@ -1,12 +1,12 @@
 #include "io/arrays/npy.h"
 
-#include <charconv>
 #include <cstring>
 #include <map>
 
 #include "base/arithmetic.h"
 #include "base/dtype.h"
 #include "base/letter_case.h"
+#include "base/read_number.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "format/identify.h"
@@ -112,8 +112,8 @@ std::vector<int64_t> read_shape(const std::vector<std::string_view>& items) {
   std::vector<int64_t> shape;
   for (std::string_view item : items) {
     if (item.ends_with('L')) item.remove_suffix(1);  // As Python 2 wrote it.
-    const auto [end, error] = std::from_chars(item.begin(), item.end(), shape.emplace_back());
-    if (error != std::errc() || end != item.end()) malformed("its shape is damaged");
+    if (item.empty() || read_number(item, shape.emplace_back()) != item.size())
+      malformed("its shape is damaged");
   }
   if (shape.size() > kMaxRank || !is_valid_shape(shape))
     malformed("it has the shape ({}), which no tensor can have", join(shape));

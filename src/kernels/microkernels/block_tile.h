@@ -33,7 +33,7 @@ inline constexpr int kMostInputNorm = INT16_MAX / kMostWeightNorm;
 inline std::array<int32_t, 2> sums_by_pair(Vec x) {
   const auto lanes = std::make_integer_sequence<int, kLanes>();
   if constexpr (kLanes > 8) x += swap_lanes<8 % kLanes>(x, lanes);
-  x += swap_lanes<4 % kLanes>(x, lanes);
+  if constexpr (kLanes > 4) x += swap_lanes<4 % kLanes>(x, lanes);
   x += swap_lanes<1>(x, lanes);
   return {static_cast<int32_t>(x[0]), static_cast<int32_t>(x[2])};
 }

@@ -116,6 +116,28 @@ inline bool all_point_to(const void* const* pointers, const void* target) {
   return do_all;
 }
 
+#ifdef __wasm__
+inline constexpr int kStepsAtOnce = 4;
+
+/// An address in WebAssembly is one register and a constant, so each row's is made once for several steps.
+template <int kRows, int kVectors>
+[[gnu::always_inline]] inline void add_steps(Vec (&sums)[kRows][kVectors], const float* const (&rows)[kRows],
+                                             int64_t k, PanelWalk& walk) {
+  const float* weights = in_order(walk.weights);
+  const float* starts[kRows];
+  RL_UNROLL for (int r = 0; r < kRows; ++r) starts[r] = in_order(rows[r] + k);
+  RL_UNROLL for (int step = 0; step < kStepsAtOnce; ++step) {
+    Vec columns[kVectors];
+    RL_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load(weights + step * kPanel + v * kLanes);
+    RL_UNROLL for (int r = 0; r < kRows; ++r) {
+      const Vec x = splat(starts[r][step]);
+      RL_UNROLL for (int v = 0; v < kVectors; ++v) sums[r][v] = fma(x, columns[v], sums[r][v]);
+    }
+  }
+  walk.weights += kStepsAtOnce * kPanel;
+}
+#endif
+
 template <int kRows, int kVectors, class Products = FloatProducts>
 void gemm_tile(const GemmTile& tile) {
   Vec sums[kRows][kVectors]{};
@@ -142,6 +164,10 @@ void gemm_tile(const GemmTile& tile) {
       walk.weights += (tile.depth + k) * kPanel;
       if (k == 0) continue;
     }
+#ifdef __wasm__
+    for (; k <= -kStepsAtOnce; k += kStepsAtOnce) add_steps(sums, rows, k, walk);
+    if (k == 0) continue;
+#endif
     do {
       Vec columns[kVectors];
       RL_UNROLL for (int v = 0; v < kVectors; ++v) columns[v] = load(walk.vector(v));

@@ -153,11 +153,11 @@ constexpr void list_integer_gemms(Rows& rows) {
   constexpr bool kCanSaturate = !kQuadsAreExact && kMultiplier != Multiplier::kByColumn;
   using Quads = std::conditional_t<kCanSaturate, WideQuads, SafeQuads>;
   rows.add<integer_gemm_of_any_width<Quads>>(micro::kIntegerGemm, micro::kBytes, kTile, {kPanel, kQuad});
-  if constexpr (kCanSaturate && kHasByteInstructions) {
+  if constexpr (kCanSaturate && kMultipliesWholeBytes) {
     // Inputs that are shifted to be signed are at most 128 in magnitude.
     constexpr uint8_t kPairSum = kInputShift == 0 ? kSafePairSum : 2 * kSafePairSum - 1;
     // Outside a template, Clang compiles even a discarded branch, and `SafeQuads` needs byte instructions.
-    using Safe = std::conditional_t<kHasByteInstructions, SafeQuads, Quads>;
+    using Safe = std::conditional_t<kMultipliesWholeBytes, SafeQuads, Quads>;
     rows.add<integer_gemm_of_any_width<Safe>>(micro::kSafePairGemm, micro::kBytes, kTile,
                                               {kPanel, kQuad, kPairSum});
     // Few CPUs have AVX-512 without VNNI.

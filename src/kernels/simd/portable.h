@@ -4,6 +4,12 @@
 
 #include <cstdint>
 
+// The compiler's default CPU may have these, as Apple's does. Their rows need other wrappers.
+#undef __ARM_FEATURE_BF16_VECTOR_ARITHMETIC
+#undef __ARM_FEATURE_FP16_VECTOR_ARITHMETIC
+#undef __ARM_FEATURE_MATMUL_INT8
+#undef __AVX512BF16__
+
 #ifdef __ARM_FEATURE_DSP
 #include "kernels/simd/cortex_m.h"
 #endif
@@ -64,16 +70,6 @@ inline Sums load_halves(const void* from) {
   return Sums{halves[0], halves[1], halves[2], halves[3]};
 }
 
-/// As `Float16::widen`.
-inline Vec load_float16(const void* from) {
-  const Sums half = load_halves(from);
-  const Sums size = half & 0x7fff;
-  const Vec subnormal = __builtin_convertvector(reinterpret_cast<IntVec>(size), Vec) * 0x1p-24f;
-  const Sums others = (size << 13) + (size >= 0x7c00 ? Sums{} + 0x70000000 : Sums{} + 0x38000000);
-  return reinterpret_cast<Vec>((size < 0x400 ? reinterpret_cast<Sums>(subnormal) : others) | (half & 0x8000)
-                                                                                                 << 16);
-}
-
 [[gnu::noinline]] inline Bytes look_up_nibbles(Bytes table, Bytes index) {
   for (int i = 0; i < 4 * kLanes; ++i) index[i] = table[index[i]];
   return index;
@@ -97,3 +93,5 @@ inline Sums dot_pairs(Sums a, Sums b) {
 
 }  // namespace
 }  // namespace rushlight::kernels
+
+#include "kernels/simd/widen_float16.h"

@@ -65,6 +65,13 @@ enum class Multiplier : unsigned char {
 namespace rushlight::kernels {
 namespace {
 
+/// WebAssembly multiplies bytes only if the unsigned ones are below 128, and so it has no `add_quads`.
+#ifdef __wasm__
+inline constexpr bool kMultipliesWholeBytes = false;
+#else
+inline constexpr bool kMultipliesWholeBytes = kHasByteInstructions;
+#endif
+
 using Words = uint16_t __attribute__((vector_size(sizeof(Sums))));
 using SignedWords = int16_t __attribute__((vector_size(sizeof(Sums))));
 

@@ -84,7 +84,8 @@ std::span<float> Decoder::run(std::span<const Work> works, const Adapter* adapte
 int64_t Decoder::end_of_conversation(int64_t row) const {
   int64_t end = row + 1;
   // A kernel's tile has no more rows than this, so looking further would only take time.
-  while (end < std::min(std::ssize(caches_), row + steps::kPanel) && caches_[end] == caches_[row]) ++end;
+  while (end < std::min<int64_t>(std::ssize(caches_), row + steps::kPanel) && caches_[end] == caches_[row])
+    ++end;
   return end;
 }
 

@@ -290,12 +290,7 @@ Value make_dict(A a) {
   return entries;
 }
 
-Value strftime_now(A a) {
-  const std::tm now = os::local_time();
-  std::array<char, 1024> text{};
-  const std::string& format = a[0].text("a format of dates");
-  return std::string_view(text.data(), std::strftime(text.data(), text.size(), format.c_str(), &now));
-}
+Value strftime_now(A a) { return os::local_time(a[0].text("a format of dates")); }
 
 constexpr Builtin kFunctions[] = {
     {"dict", "*", make_dict},

@@ -6,7 +6,7 @@ import java.nio.charset.StandardCharsets;
 /** The C interface. Text crosses as UTF-8, since JNI's own encoding is another. */
 final class Native {
   static {
-    System.loadLibrary("rushlight_jni");
+    Loader.load("rushlight_jni");
   }
 
   // The kinds of handle, and the ways to start a reply. jni.cpp has the same numbers.

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "backends/tosa/compile/backend.h"
+#include "base/paths.h"
 #include "base/text.h"
 
 namespace rushlight::ethos_u {
@@ -67,7 +68,7 @@ std::shared_ptr<const compiler::Backend> open(const std::string& name, compiler:
   std::vector<std::string> arguments{
       "--accelerator-config=" + name,
       "--config=" +
-          (config && !config->empty() ? std::filesystem::absolute(*config).string() : "Arm/vela.ini"),
+          (config && !config->empty() ? to_utf8(std::filesystem::absolute(*config)) : "Arm/vela.ini"),
       "--system-config=" + options.text("system_config").value_or(std::string(npu.system_config)),
       "--memory-mode=" + options.text("memory_mode").value_or(std::string(npu.memory_mode)),
       "--optimise=" + goal};

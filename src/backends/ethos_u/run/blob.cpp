@@ -1,10 +1,10 @@
 #include "backends/ethos_u/run/blob.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstring>
 
 #include "base/arithmetic.h"
+#include "base/read_number.h"
 #include "base/status.h"
 
 namespace rushlight::ethos_u {
@@ -68,8 +68,8 @@ bool writes_fast_scratch(Span stream, bool has_chains) {
 Status Blob::open(const DelegateCall& call) {
   RL_TRY(read_blocks(call.payload));
   int64_t& fast_bytes = region_bytes[kFastScratch];
-  const std::from_chars_result parsed = std::from_chars(call.options.begin(), call.options.end(), fast_bytes);
-  RL_VERIFY(parsed.ptr == call.options.end() && 0 <= fast_bytes && fast_bytes <= UINT32_MAX);
+  const size_t length = read_number(call.options, fast_bytes);
+  RL_VERIFY(length == call.options.size() && 0 <= fast_bytes && fast_bytes <= UINT32_MAX);
   RL_TRY(check_ports(inputs_, call.inputs, kInputs));
   return check_ports(outputs_, call.outputs, kOutputs);
 }

@@ -8,14 +8,19 @@
 #include "base/arithmetic.h"
 #include "base/status.h"
 
-// Weak, so that a program without the driver still links, and can say what it lacks.
-#define RL_DRIVER extern "C" [[gnu::weak, gnu::visibility("default")]]
+// Weak, so that a program without the driver still links, and can say what it lacks. Only ELF has such
+// references.
+#ifdef __ELF__
+#define RL_DRIVER(Result, name) extern "C" [[gnu::weak, gnu::visibility("default")]] Result name
+#else
+#define RL_DRIVER(Result, name) static Result(*name)
+#endif
 struct ethosu_driver;
-RL_DRIVER ethosu_driver* ethosu_reserve_driver();
-RL_DRIVER void ethosu_release_driver(ethosu_driver* driver);
-RL_DRIVER int ethosu_invoke_v3(ethosu_driver* driver, const void* commands, int command_bytes,
-                               uint64_t* bases, const size_t* base_bytes, int base_count,
-                               void* user_argument);
+RL_DRIVER(ethosu_driver*, ethosu_reserve_driver)();
+RL_DRIVER(void, ethosu_release_driver)(ethosu_driver* driver);
+RL_DRIVER(int, ethosu_invoke_v3)
+(ethosu_driver* driver, const void* commands, int command_bytes, uint64_t* bases, const size_t* base_bytes,
+ int base_count, void* user_argument);
 
 namespace rushlight {
 namespace ethos_u {

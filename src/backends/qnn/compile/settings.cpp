@@ -1,7 +1,7 @@
-#include <charconv>
 
 #include "backends/qnn/compile/soc.h"
 #include "base/letter_case.h"
+#include "base/read_number.h"
 #include "base/text.h"
 
 namespace rushlight::qnn {
@@ -36,7 +36,7 @@ constexpr std::pair<std::string_view, std::string_view> kOptions[] = {
 /// The number that `text` spells, or -1.
 int64_t count_in(std::string_view text) {
   int32_t count = -1;
-  return std::from_chars(text.begin(), text.end(), count).ptr == text.end() ? count : -1;
+  return read_number(text, count) == text.size() ? count : -1;
 }
 
 bool is_among(std::string_view word, std::string_view words) {

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "backends/qnn/run/manifest.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "os/files.h"
@@ -105,8 +106,8 @@ class Partition {
     if (manifest_.shares_buffers) settings["enable_htp_shared_memory_allocator"] = "1";
     if (!manifest_.graph.empty()) settings["ep.share_ep_contexts"] = "1";
     if (call.tracer != nullptr)
-      settings.insert(
-          {{"profiling_level", "detailed"}, {"profiling_file_path", workspace_.emplace() / "profile.csv"}});
+      settings.insert({{"profiling_level", "detailed"},
+                       {"profiling_file_path", to_utf8(workspace_.emplace() / "profile.csv")}});
 
     if (!manifest_.is_source) wrap(payload, manifest_, model);
     try {

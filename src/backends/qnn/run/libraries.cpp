@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "os/library.h"
@@ -31,12 +32,12 @@ Paths find_paths() {
   std::error_code absent;
   for (const fs::directory_entry& file :
        fs::directory_iterator(given ? theirs : theirs / "../onnxruntime/capi", absent)) {
-    if (file.path().filename().string().starts_with("libonnxruntime.so")) paths.runtime = file;
+    if (to_utf8(file.path().filename()).starts_with("libonnxruntime.so")) paths.runtime = file;
   }
   std::vector<std::string> missing;
   if (paths.runtime.empty()) missing.emplace_back("libonnxruntime.so");
   for (const fs::path& file : {paths.plug_in, paths.htp}) {
-    if (!fs::exists(file, absent)) missing.push_back(file.filename());
+    if (!fs::exists(file, absent)) missing.push_back(to_utf8(file.filename()));
   }
   if (!missing.empty())
     unsupported("{} lacks {}; for a workstation, run: pip install 'rushlight[qnn]'",
@@ -87,10 +88,10 @@ class Runtime {
   Runtime() {
     // It reads this as it loads, and has no other way to be told before it starts reporting.
     os::set_environment_variable("ORT_DISABLE_TELEMETRY", "1");
-    add_to_dsp_path(paths.htp.parent_path());
+    add_to_dsp_path(to_utf8(paths.htp.parent_path()));
     void* entry = os::Library(paths.runtime).expect_loaded("ONNX Runtime").function("OrtGetApiBase");
     if (entry == nullptr)
-      unsupported("cannot load ONNX Runtime: {} has no OrtGetApiBase", paths.runtime.string());
+      unsupported("cannot load ONNX Runtime: {} has no OrtGetApiBase", to_utf8(paths.runtime));
     struct Base {
       void* const* (*table_of)(uint32_t version);
     };
@@ -138,7 +139,7 @@ std::vector<std::string> absent_libraries(const Settings& settings, bool compile
   }
   const std::string dsp_path = os::environment_variable("ADSP_LIBRARY_PATH").value_or("");
   std::vector<std::string_view> folders = split(dsp_path, ";");
-  const std::string ours = htp.parent_path();
+  const std::string ours = to_utf8(htp.parent_path());
   folders.push_back(ours);
   std::erase_if(names, [&](const std::string& name) {
     std::error_code absent;
@@ -157,7 +158,8 @@ Network::Network(std::string_view model, const Settings& settings) {
   // It would merge two conversions in a row into one with another scale.
   runtime.check(kAddSessionConfigEntry, options.get(), "session.disable_double_qdq_remover", "1");
   std::vector<const char*> keys{"backend_path", "offload_graph_io_quantization"};
-  std::vector<const char*> values{runtime.paths.htp.c_str(), "0"};
+  const std::string htp = to_utf8(runtime.paths.htp);
+  std::vector<const char*> values{htp.c_str(), "0"};
   for (const auto& [key, value] : settings) {
     if (key.starts_with("ep.")) {
       runtime.check(kAddSessionConfigEntry, options.get(), key.c_str(), value.c_str());

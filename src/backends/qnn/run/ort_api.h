@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 
 struct OrtAllocator;
 struct OrtEnv;
@@ -51,7 +52,8 @@ constexpr Function<void(OrtSessionOptions*)> kReleaseSessionOptions{100};
 constexpr Fallible<OrtSessionOptions*, const char*, const char*> kAddSessionConfigEntry{130};
 constexpr Fallible<const OrtSession*, const OrtMemoryInfo*, OrtAllocator**> kCreateAllocator{131};
 constexpr Function<void(OrtAllocator*)> kReleaseAllocator{132};
-constexpr Fallible<OrtEnv*, const char*, const char*> kRegisterExecutionProviderLibrary{301};
+constexpr Fallible<OrtEnv*, const char*, const std::filesystem::path::value_type*>
+    kRegisterExecutionProviderLibrary{301};
 constexpr Fallible<const OrtEnv*, const OrtEpDevice* const**, size_t*> kGetEpDevices{303};
 constexpr Fallible<OrtSessionOptions*, OrtEnv*, const OrtEpDevice* const*, size_t, Names, Names, size_t>
     kSessionOptionsAppendExecutionProviderV2{304};

@@ -1,6 +1,7 @@
 #include "backends/vulkan/compile/shaders.h"
 
 #include "backends/vulkan/compile/dispatch.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "ir/call.h"
 #include "ir/ops.h"
@@ -41,8 +42,8 @@ std::string to_spirv(const Shader& shader) {
   if (!is_a_file) os::write_file(workspace / "shader", code);
   const auto [status, output] =
       workspace.run(kGlslc, {"-fshader-stage=compute", "--target-env=vulkan1.1", "-o", "shader.spv", "-I",
-                             (std::filesystem::current_path() / shader.path).parent_path().string(),
-                             is_a_file ? std::filesystem::absolute(shader.path).string() : "shader"});
+                             to_utf8((std::filesystem::current_path() / shader.path).parent_path()),
+                             is_a_file ? to_utf8(std::filesystem::absolute(shader.path)) : "shader"});
   if (status != 0) fail(ErrorKind::kInput, "the GLSL does not compile:\n{}", trimmed(output));
   return std::string(os::map_file(workspace / "shader.spv").text());
 }

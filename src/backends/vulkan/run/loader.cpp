@@ -18,7 +18,7 @@ using os::Library;
 
 const Library& system_library() {
   static const Library kLibrary = [] {
-    for (const char* name : {"libvulkan.so.1", "libvulkan.so"}) {
+    for (const char* name : {"libvulkan.so.1", "libvulkan.so", "vulkan-1.dll", "libvulkan.1.dylib"}) {
       if (Library library(name); library.is_loaded()) return library;
     }
     unsupported(

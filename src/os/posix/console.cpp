@@ -1,11 +1,9 @@
 #include "os/console.h"
 
-#include <fcntl.h>
+#include <unistd.h>
 
 #include <csignal>
-#include <cstdio>
 
-#include "base/text.h"
 #include "os/descriptor.h"
 
 namespace rushlight::os {
@@ -20,7 +18,7 @@ bool is_terminal(Stream stream) {
 }
 
 void reserve_standard_output() {
-  output = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  output = duplicate(STDOUT_FILENO);
   dup2(STDERR_FILENO, STDOUT_FILENO);
 }
 
@@ -37,21 +35,5 @@ void print(std::string_view text) {
 
 void survive_file_size_limit() { std::ignore = std::signal(SIGXFSZ, SIG_IGN); }
 void survive_closed_pipe() { std::ignore = std::signal(SIGPIPE, SIG_IGN); }
-
-Progress::~Progress() {
-  if (is_shown_) std::fputs("\r\033[K", stderr);
-}
-
-void Progress::show(const std::string& text) {
-  throw_if_interrupted();
-  is_shown_ = is_terminal(Stream::kError) && std::fprintf(stderr, "\r%s\033[K", printable(text).c_str()) > 0;
-}
-
-void Progress::show_bar(const std::string& text, double share) {
-  constexpr int kWidth = 30;
-  std::string bar(static_cast<size_t>(share * kWidth), '#');
-  bar.resize(kWidth, ' ');
-  show(text + " [" + bar + "] " + std::to_string(static_cast<int>(share * 100)) + "%");
-}
 
 }  // namespace rushlight::os

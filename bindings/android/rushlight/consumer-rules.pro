@@ -1,0 +1,3 @@
+# The native library finds these by name.
+-keep class rushlight.Native { *; }
+-keep class rushlight.RushlightException { *; }

@@ -1,0 +1,2 @@
+// The modules that Emscripten builds.
+declare module "*.mjs";

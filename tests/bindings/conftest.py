@@ -1,0 +1,7 @@
+import pytest
+from bindings.files import Files
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    return Files(tmp_path_factory.mktemp("bindings"))
