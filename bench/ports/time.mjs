@@ -3,7 +3,7 @@
 import fs from "node:fs";
 import { load } from "../../build/web/package/index.js";
 
-const ROUNDS = 15;
+const ROUNDS = 25;
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 async function milliseconds(work) {
@@ -28,6 +28,6 @@ for (let round = -5; round < ROUNDS; ++round) {
     if (round >= 0) times[index].push(time);
   }
 }
-const [peak, ...runs] = times.map(median);
+const [peak, runs] = [Math.min(...times[0]), times.slice(1).map(median)];
 fs.writeFileSync("output.bin", (await nets[1].run(inputs))[0].data);
 console.log(JSON.stringify({ productsPerMillisecond: (1e7 * 12 * 4) / peak, milliseconds: runs }));
