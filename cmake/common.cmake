@@ -38,6 +38,7 @@ function(rushlight_link_shared target)
     # The names that MSVC and the JVM look for.
     set_target_properties(${target} PROPERTIES PREFIX "" IMPORT_PREFIX "" IMPORT_SUFFIX .lib)
   elseif(APPLE)
+    set_target_properties(${target} PROPERTIES INSTALL_NAME_DIR @rpath BUILD_WITH_INSTALL_NAME_DIR ON)
     target_link_options(${target} PRIVATE LINKER:-dead_strip)
   else()
     # It stays loaded, since it may hold the handler of SIGBUS. Newer phones have pages of 16 KB.

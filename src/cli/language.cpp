@@ -36,7 +36,7 @@ void compile_language_model(std::vector<std::string> arguments) {
       "'rushlight[llm]'\")\n"
       "main('rushlight compile')";
   arguments.insert(arguments.begin(), {"-c", kStart});
-  process::become({.name = process::kPython, .debian_package = "python3"}, std::move(arguments));
+  process::become({.name = process::kPython, .debian_package = "python3"}, arguments);
 }
 
 std::string serve_command(const Request& request) {

@@ -1,5 +1,7 @@
 #include "rushlight/c_extensions.h"
 
+#include <algorithm>
+
 #include "host/c_interface.h"
 #include "runtime/c_model.h"
 

@@ -77,8 +77,11 @@ class DataWriter {
     return id;
   }
 
-  Bytes file() const {
+  /// It lets go of the old file, which Windows would not replace while it is mapped.
+  Bytes finish() {
     os::throw_if_changed(old_);
+    offsets_.clear();
+    old_ = {};
     flatbuffers::FlatBufferBuilder builder;
     std::vector<flatbuffers::Offset<pte::Segment>> segments;
     std::vector<flatbuffers::Offset<pte::NamedSegment>> names;
@@ -183,7 +186,7 @@ void save_apart(const Program& program, const std::filesystem::path& path,
     }
     if (plan(0).plan_checksum() != 0) seal(container, writer.added());
     os::throw_if_changed(contents.weights);
-    os::update_file(data, writer.file());
+    os::update_file(data, writer.finish());
   });
   os::write_file(path, head.first(head_bytes).text());
 }

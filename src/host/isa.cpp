@@ -1,8 +1,8 @@
 #include "host/isa.h"
 
 #include <algorithm>
-#include <ranges>
 
+#include "base/reversed.h"
 #include "os/platform.h"
 
 // cmake/microkernels.cmake defines RUSHLIGHT_INSTRUCTION_SETS as RL_ISA(name, base) for each.
@@ -51,7 +51,7 @@ std::span<const Isa> all_isas() {
   static const auto* const kIsas = [] {
     const std::array builds{RUSHLIGHT_INSTRUCTION_SETS};
     auto* isas = new std::vector<Isa>{{"generic", {}, 0}};
-    for (const Build& build : std::views::reverse(builds)) {
+    for (const Build& build : reversed(builds)) {
       const auto base = std::ranges::find(*isas, build.base, &Isa::name);
       Isa isa(build.name, build.table, features_of(os::cpu_features()),
               base != isas->end() ? kernels::MicrokernelTable{base->built} : kernels::MicrokernelTable{});

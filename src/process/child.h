@@ -12,10 +12,11 @@ extern const std::string_view kProgramEnding;
 
 bool is_program(const std::filesystem::path& file);
 
-[[noreturn]] void replace_process(const std::filesystem::path& program, std::vector<std::string> arguments);
+[[noreturn]] void replace_process(const std::filesystem::path& program,
+                                  const std::vector<std::string>& arguments);
 
 /// Runs it in the folder, with its errors going to `log`, and returns its status.
-int run_child(const std::filesystem::path& program, std::vector<std::string> arguments,
+int run_child(const std::filesystem::path& program, const std::vector<std::string>& arguments,
               const std::filesystem::path& folder, const Streams& streams, const std::filesystem::path& log);
 
 /// A new folder in this one, which only its owner may read.

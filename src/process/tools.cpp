@@ -34,10 +34,10 @@ fs::path find_in(std::string_view folders, const Tool& tool) {
 
 }  // namespace
 
-void become(const Tool& tool, std::vector<std::string> arguments) {
+void become(const Tool& tool, const std::vector<std::string>& arguments) {
   const fs::path program = find_in(usual_folders(), tool);
   os::release_standard_output();
-  replace_process(program, std::move(arguments));
+  replace_process(program, arguments);
 }
 
 fs::path Tool::find() const {
@@ -67,10 +67,10 @@ Workspace::~Workspace() {
   fs::remove_all(path_, ignored);
 }
 
-Workspace::Outcome Workspace::run(const Tool& tool, std::vector<std::string> arguments,
+Workspace::Outcome Workspace::run(const Tool& tool, const std::vector<std::string>& arguments,
                                   const Streams& streams) const {
   const fs::path log = path_ / "log";
-  const int status = run_child(tool.find(), std::move(arguments), path_, streams, log);
+  const int status = run_child(tool.find(), arguments, path_, streams, log);
   return {status, std::string(os::map_file(log).text())};
 }
 

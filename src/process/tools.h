@@ -25,7 +25,7 @@ struct Tool {
 };
 
 /// Replaces this process by the tool, which `RUSHLIGHT_TOOLS` does not hide. No shell sees the arguments.
-[[noreturn]] void become(const Tool& tool, std::vector<std::string> arguments);
+[[noreturn]] void become(const Tool& tool, const std::vector<std::string>& arguments);
 
 /// The files of a tool's standard input and output. Without the first it has none, and without the
 /// second that goes with the errors.
@@ -50,7 +50,7 @@ class Workspace {
   };
 
   /// Runs the tool in this folder. No shell sees the arguments.
-  Outcome run(const Tool& tool, std::vector<std::string> arguments, const Streams& streams = {}) const;
+  Outcome run(const Tool& tool, const std::vector<std::string>& arguments, const Streams& streams = {}) const;
 
  private:
   std::filesystem::path path_;

@@ -111,7 +111,7 @@ void Chat::save(const std::filesystem::path& path, bool cache) const {
   content.insert(0, reinterpret_cast<const char*>(builder.GetBufferPointer()), builder.GetSize());
   os::while_locked(path, [&] {
     std::error_code absent;
-    const Bytes old = is_regular_file(path, absent) ? os::map_file(path) : Bytes{};
+    Bytes old = is_regular_file(path, absent) ? os::map_file(path) : Bytes{};
     if (format::identify(old.text()).kind == format::FileKind::kPte)
       fail(ErrorKind::kInput, "{} is a model; name another file for the chat", to_utf8(path));
     if (resolved(path) == chat.file && old.size() > 0 && checksum_of(old.text()) != chat.filed)
@@ -119,6 +119,8 @@ void Chat::save(const std::filesystem::path& path, bool cache) const {
            "{} has changed since this chat last restored or saved it, and saving would lose that; restore it "
            "first, or name another file",
            to_utf8(path));
+    // Windows would not replace it while it is mapped.
+    old = {};
     os::write_file(path, content);
   });
   chat.file = resolved(path);

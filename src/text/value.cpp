@@ -125,7 +125,7 @@ const Dict& Value::dict(std::string_view role) const {
 }
 
 const Value& Value::operator[](std::string_view key) const {
-  static const Value kUndefined;
+  static const Value kUndefined{};
   const Value* found = is(Kind::kDict) ? dict().find(key) : nullptr;
   return found != nullptr ? *found : kUndefined;
 }

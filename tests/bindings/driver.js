@@ -152,11 +152,11 @@ export function tasks({ load, loadLanguageModel }, read, options) {
       yield await outcomeOf(cut.finish);
     },
 
-    /** For Node, with --expose-gc. Gives the bytes that it holds before and after. */
+    /** For Node, with --expose-gc. Gives the bytes that it holds after each quarter of the work. */
     async *leaks() {
       const [net, model] = [await load("mapped.pte"), await loadLanguageModel("endless.pte")];
       const input = { data: new Float32Array(512), shape: [512] };
-      for (const count of [options.loads / 4, options.loads]) {
+      for (const count of Array(4).fill(options.loads / 4)) {
         for (let round = 0; round < count; ++round) {
           const other = await load("counter.pte", { threads: round % 10 === 0 ? 2 : 1 });
           await other.run([one()]);

@@ -72,13 +72,13 @@ class Files:
         """A run that PyTorch's results are not known for is held against this machine's."""
         if program:
             program.save(self.folder / f"{name}.pte")
-        inputs = [np.array(x) for x in inputs]
+        inputs = [np.asarray(x).copy() for x in inputs]
         for number, x in enumerate(inputs):
             x.tofile(self.folder / f"{name}{number}")
         self.lines.append(";".join([name, *(" ".join(map(str, x.shape)) for x in inputs)]))
         net = rushlight.load(self.folder / f"{name}.pte", data=self.data_of(name))
         for eager in runs:
-            own = [np.array(y) for y in flat(net(*inputs))]
+            own = [np.asarray(y).copy() for y in flat(net(*inputs))]
             self.wanted += [(name, *each) for each in zip(eager or own, own, least, strict=True)]
 
     def check_results(self, lines):
@@ -87,7 +87,7 @@ class Files:
             got = np.frombuffer(bytes.fromhex(content), C_TYPES.get(dtype, dtype.lower()))
             got = got.reshape(json.loads(shape)).copy()
             assert (got.dtype, got.shape) == (own.dtype, own.shape), name
-            assert decibels(got, np.array(eager)) >= least, name
+            assert decibels(got, np.asarray(eager).copy()) >= least, name
             if IN_INTEGERS.fullmatch(name) or got.dtype.kind in "biu":
                 np.testing.assert_array_equal(got, own, name)
 

@@ -1,6 +1,7 @@
 """The npm package, packed and installed into an empty project, in Node and in Chromium."""
 
 import gzip
+import itertools
 import json
 import os
 import shutil
@@ -137,9 +138,9 @@ def test_closing_ends_work_in_progress(driven):
 
 @pytest.mark.parametrize("loads", [12, pytest.param(10_000, marks=pytest.mark.sweep)])
 def test_loads_and_runs_leak_nothing(folder, loads):
-    """A worker takes over 5 MB, and a run's input 2 KB. The engine's own memory wavers by some megabytes."""
-    before, after = map(int, in_node(folder, "leaks", loads=loads))
-    assert after - before < 15_000_000
+    """Lost workers or inputs would add 15 MB in every quarter. The engine's heaps may grow so in one."""
+    held = [int(each) for each in in_node(folder, "leaks", loads=loads)]
+    assert min(after - before for before, after in itertools.pairwise(held)) < 10_000_000
 
 
 def test_the_module_for_tensors_is_small():

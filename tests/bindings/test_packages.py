@@ -73,7 +73,7 @@ def test_windows_with_the_conventions_of_msvc(printed, tmp_path):
     (tmp_path / "stdio.h").write_text("""#include <rushlight/c_extensions.h>
     #include <rushlight/c_text.h>
     #define puts(text) 0
-    #define printf(format, number) return (int)(number * 100)
+    #define printf(format, number) { int status = (int)(number * 100); rushlight_free(model); return status; }
     int _fltused;
     void* memset(void* to, int byte, size_t count) {
       while (count > 0) ((char*)to)[--count] = (char)byte;
@@ -84,7 +84,7 @@ def test_windows_with_the_conventions_of_msvc(printed, tmp_path):
     printed(LLVM / "clang-cl", "--target=x86_64-pc-windows-msvc", *flags, "/I.", f"/I{TOP}/include", "app.c")
     line = ["app.obj", f"{TOP}/lib/rushlight.lib", "/entry:main", "/subsystem:console", "/nodefaultlib"]
     printed(LLVM / "lld-link", *line, f"/out:{TOP}/bin/app.exe")
-    assert subprocess.run([*wine(), f"{TOP}/bin/app.exe"], cwd=tmp_path).returncode == 25
+    assert subprocess.run([*wine(), f"{TOP}/bin/app.exe"], cwd=tmp_path, timeout=60).returncode == 25
 
 
 def test_macos_is_linked_against(printed, tmp_path):

@@ -1,6 +1,6 @@
-#include <ranges>
 #include <set>
 
+#include "base/reversed.h"
 #include "compiler/language/language.h"
 #include "compiler/language/rows.h"
 #include "ir/ops.h"
@@ -110,7 +110,7 @@ std::set<const Node*> used_nodes(const Graph& method) {
       if (input) wanted.insert(&input.node());
     }
   };
-  for (const Node& node : std::views::reverse(method.body.nodes)) {
+  for (const Node& node : reversed(method.body.nodes)) {
     if (!wanted.contains(&node)) continue;
     used.insert(&node);
     want_inputs(node);

@@ -1,9 +1,9 @@
 // A recurrent layer comes with its tokens as a batch, all of which start from the same state. That is right
 // for one token. Here the nodes on the way from the old state to the new become a loop over the tokens.
 
-#include <ranges>
 #include <unordered_set>
 
+#include "base/reversed.h"
 #include "compiler/language/language.h"
 #include "compiler/language/rows.h"
 #include "compiler/passes/specializer.h"
@@ -75,7 +75,7 @@ class Recurrence {
 
   void find_cycle() {
     Nodes ancestors{&last_.node()};
-    for (const Node& node : std::views::reverse(method_.body.nodes)) {
+    for (const Node& node : reversed(method_.body.nodes)) {
       if (!ancestors.contains(&node)) continue;
       for (const Value x : all_inputs(node)) ancestors.insert(&x.node());
     }
@@ -113,7 +113,7 @@ class Recurrence {
   }
 
   void add_earlier_nodes() {
-    for (Node& node : std::views::reverse(method_.body.nodes)) {
+    for (Node& node : reversed(method_.body.nodes)) {
       const List<const Node*>& users = users_[&node];
       const auto is_member = [&](const Node* user) { return members_.contains(user); };
       if (!users.empty() && std::ranges::all_of(users, is_member) && may_join(node) && is_large({node, 0}))

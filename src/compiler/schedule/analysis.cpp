@@ -1,8 +1,8 @@
 #include "compiler/schedule/analysis.h"
 
-#include <ranges>
 #include <unordered_set>
 
+#include "base/reversed.h"
 #include "compiler/schedule/layout.h"
 #include "ir/ops.h"
 
@@ -58,7 +58,7 @@ class Analyser {
 
   /// Wishes travel back through views, and through steps that take any layout. The first user's counts.
   void find_wanted_orders(const ir::Block& block) {
-    for (const ir::Node& node : std::views::reverse(block.nodes)) {
+    for (const ir::Node& node : reversed(block.nodes)) {
       for (const ir::Block& inner : node.blocks) find_wanted_orders(inner);
       const ir::Ints& own = facts_.at(&node).wanted_order;
       for (int64_t i = 0; i < node.inputs.size(); ++i) {
@@ -102,7 +102,7 @@ class Analyser {
   }
 
   void skip_what_only_folded_nodes_read(const ir::Block& block) {
-    for (const ir::Node& node : std::views::reverse(block.nodes)) {
+    for (const ir::Node& node : reversed(block.nodes)) {
       for (const ir::Block& inner : node.blocks) skip_what_only_folded_nodes_read(inner);
       NodeFacts& facts = facts_.at(&node);
       if (node.is_static && !facts.is_folded && !read_by_steps_.contains(&node)) facts.is_folded = true;

@@ -14,12 +14,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// As `exec` takes them. They point into the arguments.
-std::vector<char*> words_of(const fs::path& program, std::vector<std::string>& arguments) {
-  arguments.insert(arguments.begin(), program.string());
-  std::vector<char*> words;
-  words.reserve(arguments.size() + 1);
-  for (std::string& argument : arguments) words.push_back(argument.data());
+/// As `exec` takes them, which writes to none.
+std::vector<char*> words_of(const fs::path& program, const std::vector<std::string>& arguments) {
+  std::vector<char*> words{const_cast<char*>(program.c_str())};
+  for (const std::string& argument : arguments) words.push_back(const_cast<char*>(argument.c_str()));
   words.push_back(nullptr);
   return words;
 }
@@ -32,12 +30,12 @@ constexpr std::string_view kProgramEnding;
 
 bool is_program(const fs::path& file) { return access(file.c_str(), X_OK) == 0; }
 
-void replace_process(const fs::path& program, std::vector<std::string> arguments) {
+void replace_process(const fs::path& program, const std::vector<std::string>& arguments) {
   execv(program.c_str(), words_of(program, arguments).data());
   os::fail_to("start", program);
 }
 
-int run_child(const fs::path& program, std::vector<std::string> arguments, const fs::path& folder,
+int run_child(const fs::path& program, const std::vector<std::string>& arguments, const fs::path& folder,
               const Streams& streams, const fs::path& log) {
   const std::vector<char*> words = words_of(program, arguments);
   posix_spawn_file_actions_t actions;

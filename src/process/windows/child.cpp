@@ -67,12 +67,13 @@ constexpr std::string_view kProgramEnding = ".exe";
 bool is_program(const fs::path& file) { return GetFileAttributesW(file.c_str()) != INVALID_FILE_ATTRIBUTES; }
 
 // Windows has no `exec`. This process waits instead, and leaves Ctrl+C to the child.
-void replace_process(const fs::path& program, std::vector<std::string> arguments) {
+void replace_process(const fs::path& program, const std::vector<std::string>& arguments) {
   SetConsoleCtrlHandler([](DWORD /*event*/) { return TRUE; }, TRUE);
+  // NOLINTNEXTLINE(concurrency-mt-unsafe): the command has one thread here.
   std::exit(run(program, arguments, nullptr, {os::handle_of(0), os::handle_of(1), os::handle_of(2)}));
 }
 
-int run_child(const fs::path& program, std::vector<std::string> arguments, const fs::path& folder,
+int run_child(const fs::path& program, const std::vector<std::string>& arguments, const fs::path& folder,
               const Streams& streams, const fs::path& log) {
   const Handle in = open_stream(streams.in.empty() ? "NUL" : folder / streams.in, false);
   const Handle errors = open_stream(log, true);

@@ -1,9 +1,9 @@
 #include "text/grammar/grammar.h"
 
 #include <algorithm>
-#include <ranges>
 #include <unordered_set>
 
+#include "base/reversed.h"
 #include "base/throw.h"
 
 namespace rushlight::text {
@@ -43,7 +43,7 @@ Id Grammar::byte_range(uint8_t first, uint8_t last) {
 
 Id Grammar::literal(std::string_view text) {
   Id rest = kEmpty;
-  for (const char byte : std::views::reverse(text)) rest = then(byte_range(byte, byte), rest);
+  for (const char byte : reversed(text)) rest = then(byte_range(byte, byte), rest);
   return rest;
 }
 
@@ -61,7 +61,7 @@ Id Grammar::then(Id first, Id second) {
 
 Id Grammar::sequence(const std::vector<Id>& parts) {
   Id rest = kEmpty;
-  for (const Id part : std::views::reverse(parts)) rest = then(part, rest);
+  for (const Id part : reversed(parts)) rest = then(part, rest);
   return rest;
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
+#include "base/reversed.h"
 #include "base/throw.h"
 #include "text/grammar/json.h"
 #include "text/grammar/rules.h"
@@ -218,7 +218,7 @@ class Translator {
     // From the end: the members that are left, if some came before them, and if none did.
     Id later = grammar_.repeat(grammar_.then(comma_, other));
     Id first = list_of(other);
-    for (const std::string_view name : std::views::reverse(names)) {
+    for (const std::string_view name : reversed(names)) {
       const Id member =
           grammar_.sequence({literal(to_json(name)), colon_, translate(rules.of_property(name))});
       const bool is_required = std::ranges::count(required, name) > 0;

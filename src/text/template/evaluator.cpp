@@ -313,7 +313,7 @@ void Budget::spend(int64_t steps) {
 }
 
 const Value& Arguments::operator[](size_t index) const {
-  static const Value kUndefined;
+  static const Value kUndefined{};
   return index < values.size() ? values[index] : kUndefined;
 }
 
