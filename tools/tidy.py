@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 TIDY = "clang-tidy-22"
 CLANG = "clang++-22"
 # GCC 12's own stable_sort calls a deprecated function.
-FLAGS = ["-Wno-deprecated-declarations", "-Wno-pragma-system-header-outside-header"]
+FLAGS = ["-Wno-deprecated-declarations", "-Wno-ignored-gch", "-Wno-pragma-system-header-outside-header"]
 
 
 def dependencies(build: Path) -> dict[str, list[Path]]:
@@ -61,6 +61,7 @@ def words_for_clang(entry: dict[str, str]) -> list[str]:
 def precompile(entry: dict[str, str]) -> None:
     """Clang cannot read GCC's precompiled header, and prefers one of its own beside that."""
     words = [re.sub(r"\.gch$", ".pch", word) for word in words_for_clang(entry)]
+    Path(entry["directory"], words[words.index("-o") + 1]).unlink(missing_ok=True)
     subprocess.run([CLANG, *words, "-fpch-instantiate-templates"], cwd=entry["directory"], check=True)
 
 
