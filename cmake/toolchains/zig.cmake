@@ -11,8 +11,9 @@ if(ZIG_TARGET MATCHES windows)
   set(CMAKE_SYSTEM_NAME Windows)
 else()
   set(CMAKE_SYSTEM_NAME Darwin)
-  # CMake would ask this machine whether its macOS has that.
-  set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)
+  # CMake would ask this machine whether its macOS has @rpath.
+  set(CMAKE_USER_MAKE_RULES_OVERRIDE ${CMAKE_BINARY_DIR}/zig/rules.cmake)
+  file(CONFIGURE OUTPUT ${CMAKE_USER_MAKE_RULES_OVERRIDE} CONTENT "set(CMAKE_SHARED_LIBRARY_RUNTIME_C_FLAG -Wl,-rpath,)")
 endif()
 
 # CMake wants each tool to be one program. Zig has its own names for Arm's architectures.
