@@ -77,7 +77,7 @@ def test_the_table_names_only_what_exists():
 
 
 def test_each_language_gets_its_own_linters():
-    assert list(check.commands(["README.md"], 1)) == ["Python tests"]
+    assert list(check.commands(["README.md"], 1)) == ["make web", "Python tests"]
     assert list(check.commands(["tools/tidy.py"], 1)) == ["ruff format", "ruff", "mypy", "Python tests"]
     assert list(check.commands(["tests/fuzz/findings/new"], 1)) == ["make test-cpp", "Python tests"]
     lines = check.commands(["src/ir/graph.h", "src/ir/deleted.cpp"], 1)
