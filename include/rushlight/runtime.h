@@ -142,7 +142,14 @@ struct ModelOptions {
   int64_t memory_limit = 0;
   /// For the model's random operators. Without one, each model draws other numbers.
   std::optional<uint64_t> seed;
+  /// Which of `gpus()` runs the partitions for a GPU: its number, or a part of its name. Empty means the
+  /// best.
+  std::string gpu;
 };
+
+/// The names of this machine's GPUs, the best first. Throws, saying what to install, if it has none. Link
+/// `rushlight::vulkan_runtime`.
+std::vector<std::string> gpus();
 
 /// One entry point of a model. Inputs may have any strides. After a failure the model is still usable.
 class Method {

@@ -77,6 +77,10 @@ class Vgf(Target):
 
 @dataclass(frozen=True)
 class Vulkan(Target):
+    _: KW_ONLY
+    only_shaders: bool | None = None
+    """Whether the GPU runs only the calls that have a shader of yours, and the CPU all the rest."""
+
     def _name(self) -> str:
         return "vulkan"
 

@@ -2,12 +2,16 @@
 
 // The compile half of a back end. See docs/back-ends.md.
 //
-// It is shown graphs whose sizes are all fixed. Their inputs and results have names that are safe anywhere.
+// The inputs and results of the graphs that it is shown have names that are safe anywhere.
 
 #include <functional>
 
 #include "compiler/options.h"
 #include "compiler/quantize/rules.h"
+
+namespace rushlight {
+struct CompileOptions;
+}
 
 namespace rushlight::compiler {
 
@@ -31,6 +35,10 @@ class Backend {
   virtual std::string_view executorch_delegate() const { return {}; }
   /// A back end like this one, if ExecuTorch's delegate reads other payloads than ours does.
   virtual std::shared_ptr<const Backend> for_executorch() const { return nullptr; }
+  /// Likewise, if it has a use for options that are not its target's.
+  virtual std::shared_ptr<const Backend> for_options(const CompileOptions& /*options*/) const {
+    return nullptr;
+  }
   virtual TargetRules quantization() const { return TargetRules::of_cpu(); }
   virtual bool has_floats() const { return true; }
   /// Whether one partition may compute both in floats and in integers.
@@ -38,6 +46,12 @@ class Backend {
   /// Whether its floats are float16.
   virtual bool computes_in_halves() const { return false; }
 
+  /// Whether it takes each call's `Origin::precision`, and keeps float32 between calls, as the CPU does.
+  virtual bool has_precisions() const { return false; }
+
+  /// Whether it is shown sizes that vary, and the state that only its partition uses. That state comes as the
+  /// last inputs, which the graph writes to. Its delegate must say the same.
+  virtual bool has_sizes_and_state() const { return false; }
   /// Whether it is shown the primitives of `ir/attention.h`. If not, it sees the calls that spell them out.
   virtual bool has_rope_and_kv_cache() const { return false; }
   /// Whether a language model is compiled for it once for each of a few numbers of tokens.

@@ -3,10 +3,10 @@
 #include "backends/payload_files.h"
 #include "base/paths.h"
 #include "base/throw.h"
-#include "debug/sizes.h"
 #include "driver/sources.h"
 #include "format/identify.h"
 #include "host/report.h"
+#include "host/sizes.h"
 #include "os/files.h"
 #include "steps/external.h"
 
@@ -22,7 +22,7 @@ struct Constant {
 
 /// By offset.
 void find_constants(const plan::Plan& plan, std::map<int64_t, Constant>& constants) {
-  const Sizes sizes = Sizes::at_most(plan);
+  const host::Sizes sizes = host::Sizes::at_most(plan);
   for (uint32_t step = 0; step < plan.steps()->size(); ++step) {
     const plan::Kernel* kernel = plan.steps()->Get(step)->action_as_Kernel();
     if (kernel == nullptr) continue;

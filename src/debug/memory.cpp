@@ -1,6 +1,6 @@
-#include "debug/sizes.h"
 #include "debug/sketch.h"
 #include "host/report.h"
+#include "host/sizes.h"
 
 namespace rushlight::debug {
 namespace {
@@ -33,7 +33,7 @@ std::map<uint32_t, LiveRange> live_ranges(const plan::Plan& plan) {
 
 std::string draw_arena(const plan::Plan& plan) {
   if (plan.arena_bytes() == 0) return {};
-  const Sizes sizes = Sizes::at_most(plan);
+  const host::Sizes sizes = host::Sizes::at_most(plan);
   const double across = static_cast<double>(kWidth) / plan.steps()->size();
   const double up = kHeight / static_cast<double>(plan.arena_bytes());
   std::string boxes;

@@ -48,7 +48,7 @@ struct Step : StepName {
   std::string shapes;
 };
 
-std::string shapes_of(const plan::Plan& plan, const plan::Kernel& kernel, const Sizes& sizes) {
+std::string shapes_of(const plan::Plan& plan, const plan::Kernel& kernel, const host::Sizes& sizes) {
   std::vector<std::string> taken;
   for (const int32_t view : *kernel.inputs()) {
     if (view >= 0 && taken.size() < 2 && format::buffer_of(plan, view).region() != plan::Region::Constant)
@@ -59,7 +59,7 @@ std::string shapes_of(const plan::Plan& plan, const plan::Kernel& kernel, const 
 }
 
 /// The slowest first.
-std::vector<Step> steps_in(const Timeline& timeline, const Sizes& sizes, double& run_milliseconds) {
+std::vector<Step> steps_in(const Timeline& timeline, const host::Sizes& sizes, double& run_milliseconds) {
   const plan::Plan& plan = timeline.plan;
   const std::vector<const Timeline::Run*> runs = timeline.faster_half();
   const auto count = static_cast<double>(runs.size());
@@ -203,7 +203,7 @@ Report profile(const Program& program, const io::Arrays& inputs, const ProfileOp
   const std::vector<Tensor> tensors = io::tensors_of(inputs);
   const Timeline timeline = timeline_of(program, method, tensors, options);
   double whole = 0;
-  const std::vector<Step> steps = steps_in(timeline, Sizes::for_inputs(timeline.plan, tensors), whole);
+  const std::vector<Step> steps = steps_in(timeline, host::Sizes::for_inputs(timeline.plan, tensors), whole);
   Cost all;
   std::map<std::string, Cost> operators;
   std::map<std::string, Cost> modules;

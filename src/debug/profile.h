@@ -1,8 +1,8 @@
 #pragma once
 
 #include "debug/report.h"
-#include "debug/sizes.h"
 #include "format/recording.h"
+#include "host/sizes.h"
 #include "io/arrays/array.h"
 
 namespace rushlight::debug {
@@ -18,8 +18,8 @@ struct Roofline {
 };
 
 /// `extent` is that of `steps::Shapes`.
-Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes, int64_t extent,
-                     const format::MachineLimits& limits);
+Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const host::Sizes& sizes,
+                     int64_t extent, const format::MachineLimits& limits);
 
 struct ProfileOptions : Options {
   /// Made elsewhere. Without one, the method runs here.

@@ -15,8 +15,8 @@ double bytes_of(const Tensor& x) {
 
 }  // namespace
 
-Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const Sizes& sizes, int64_t extent,
-                     const format::MachineLimits& limits) {
+Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const host::Sizes& sizes,
+                     int64_t extent, const format::MachineLimits& limits) {
   const std::string_view name = format::text_of(step.name());
   const steps::Definition* definition =
       name.starts_with(steps::Custom::kStep.name) ? &steps::Custom::kStep : steps::find_step(name);

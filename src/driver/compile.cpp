@@ -43,11 +43,12 @@ void check_request(const std::vector<MethodSource>& methods, const CompileOption
   // A mistyped name is refused even where no cache is made.
   if (options.quantize) compiler::cache_type(options.quantize->cache);
   const auto has_halves = [](const compiler::Accelerator& each) {
-    return each.backend->computes_in_halves();
+    return each.backend->computes_in_halves() || each.backend->has_precisions();
   };
   if (compiler::precision_type(options.precision) == DType::kFloat16 &&
       (!runtime.computes_in_halves || !std::ranges::all_of(accelerators, has_halves)))
-    unsupported("the precision fp16 is only for the CPU and Qualcomm's HTP, in Rushlight's own runtime");
+    unsupported(
+        "the precision fp16 is only for the CPU, vulkan and Qualcomm's HTP, in Rushlight's own runtime");
   if (compiler::precision_type(options.precision) == DType::kBfloat16 &&
       (!runtime.computes_in_halves || !accelerators.empty()))
     unsupported("the precision bf16 is only for the CPU, in Rushlight's own runtime");
@@ -92,10 +93,10 @@ void finish_stage(std::string_view stage, ir::Graph& graph, const CompileOptions
          text_of(graph), options);
 }
 
-/// Of the CPU's layers. What an accelerator leaves to the CPU stays in float32.
-ir::Precision precision_of(const CompileOptions& options, bool is_only_for_cpu) {
+/// What other accelerators leave to the CPU stays in float32.
+ir::Precision precision_of(const CompileOptions& options, bool has_precisions) {
   const DType dtype = compiler::precision_type(options.precision);
-  if (!is_only_for_cpu || dtype == DType::kFloat32) return ir::Precision::kFloat32;
+  if (!has_precisions || dtype == DType::kFloat32) return ir::Precision::kFloat32;
   return dtype == DType::kFloat16 ? ir::Precision::kFloat16 : ir::Precision::kBfloat16;
 }
 
@@ -107,7 +108,7 @@ void prepare_language_model(ir::Graph& method, const Language& language, bool is
 }
 
 std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, const CompileOptions& options,
-                                    bool is_only_for_cpu) {
+                                    bool is_only_for_cpu, bool has_precisions) {
   const vulkan::Shaders shaders(options.shaders);
   std::list<ir::Graph> graphs;
   for (const MethodSource& source : methods) driver::import_method(source, options, graphs.emplace_back());
@@ -118,7 +119,7 @@ std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, co
     compiler::label_calls(graph);
     if (options.language) prepare_language_model(graph, *options.language, is_only_for_cpu);
     finish_stage("imported", graph, options);
-    if (is_only_for_cpu || options.quantize) compiler::widen_activations(graph, options.quantize.has_value());
+    if (has_precisions || options.quantize) compiler::widen_activations(graph, options.quantize.has_value());
   }
   compiler::hold_on_cpu(graphs, options.keep_on_cpu);
   return graphs;
@@ -199,7 +200,7 @@ std::optional<int64_t> partition(std::list<ir::Graph>& graphs,
   if (may_recognise_early(graphs, accelerators, runtime)) {
     const Language* language = options.language && accelerators.empty() ? &*options.language : nullptr;
     if (language != nullptr) compiler::mark_adaptable(graphs.front());
-    compiler::recognise_kv_caches(graphs, language != nullptr);
+    compiler::recognise_kv_caches(graphs, options.language.has_value());
     for (ir::Graph& graph : graphs) rewrite(graph, {compiler::rope_recognition()}, ir::Merge::kWithinCalls);
     if (language != nullptr && !language->has_fixed_chunks)
       context = compiler::batch_conversations(graphs.front(),
@@ -231,6 +232,7 @@ class IdleDelegate final : public Delegate {
   std::string_view name() const override { return name_; }
   Status init(DelegateCall& /*call*/) const override { return {}; }
   Status run(const DelegateCall& /*call*/) const override { return {}; }
+  bool has_sizes_and_state() const override { return true; }
 
  private:
   std::string_view name_;
@@ -258,21 +260,26 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
   const os::Inputs inputs;
   const std::vector<MethodSource> named = driver::name_methods(methods);
   ir::List<compiler::Accelerator> accelerators = driver::open_targets(options.targets);
-  for (compiler::Accelerator& accelerator : accelerators)
+  for (compiler::Accelerator& accelerator : accelerators) {
     accelerator.after_cut = [&](ir::Graph& graph) { run_passes(kCutStage, graph, options); };
+    if (auto adapted = accelerator.backend->for_options(options)) accelerator.backend = std::move(adapted);
+  }
   const std::unique_ptr<compiler::Runtime> runtime = driver::open_runtime(options, accelerators);
   const Abilities abilities = runtime->abilities();
   check_request(named, options, accelerators, abilities);
   Bytes language = checked_language(options);
   const bool is_only_for_cpu = accelerators.empty() && abilities.computes_in_halves;
+  const bool has_precisions =
+      abilities.computes_in_halves &&
+      std::ranges::all_of(accelerators, [](const auto& each) { return each.backend->has_precisions(); });
   os::Progress progress;
   progress.show("importing");
-  std::list<ir::Graph> graphs = import_methods(named, options, is_only_for_cpu);
+  std::list<ir::Graph> graphs = import_methods(named, options, is_only_for_cpu, has_precisions);
   std::optional<driver::CheckMaker> checks;
   if (options.checks) checks.emplace(graphs, options);
   compiler::TargetRules rules = driver::quantization_of(options.targets, accelerators);
   rules.has_block_kernels &= abilities.has_block_kernels;
-  rules.precision = precision_of(options, is_only_for_cpu);
+  rules.precision = precision_of(options, has_precisions);
   host::Findings findings = quantize(graphs, named, rules, options);
   if (!options.quantize) refuse_floats(graphs, accelerators);
   if (checks) checks->set_limits(graphs, accelerators);

@@ -67,7 +67,9 @@ void driver::refuse_unused_overrides(const std::list<ir::Graph>& methods, const 
 compiler::StandIns driver::stand_ins() {
   const auto place = [](ir::Graph& method) {
     if (find_custom(method) == nullptr) return;
-    compiler::partition(method, open_targets({{std::string(vulkan::kTargets.prefix)}}), [](auto...) {});
+    compiler::partition(method,
+                        open_targets({{std::string(vulkan::kTargets.prefix), {{"only_shaders", "true"}}}}),
+                        [](auto...) {});
     refuse_unplaced(method);
   };
   return {place, [](std::list<ir::Graph>& methods) { cpu::lower(methods); }, {&vulkan_delegate()}};

@@ -68,6 +68,11 @@ LoadedMethod::LoadedMethod(const Program& program, size_t index, std::span<std::
                   executor_);
 }
 
+void LoadedMethod::store_kept_state() {
+  const std::lock_guard lock(mutex_);
+  rushlight::throw_if_failed(executor_.store_kept_state());
+}
+
 std::span<const Tensor> LoadedMethod::run(std::span<const Tensor> inputs) {
   run(inputs, [this](size_t index, const Tensor& wanted) {
     // The last result may be coming back as an input, so a block that is too small is not freed yet.

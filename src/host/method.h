@@ -21,6 +21,7 @@ class LoadedMethod final : public Method {
   void run(std::span<const Tensor> inputs, const OutputProvider& provide) override;
 
   void set_state(std::byte* state) { executor_.set_state(state); }
+  void store_kept_state();
   void write_initial_state() { executor_.write_initial_state(); }
 
  private:

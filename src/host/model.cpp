@@ -71,6 +71,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const hos
       isa(host::isa_from_environment()),
       operators(runtime::all_operators().begin(), runtime::all_operators().end()),
       delegates(options.delegates),
+      gpu(options.gpu),
       memory(options.memory_limit != 0 ? options.memory_limit : os::machine_memory()),
       own_pool(extras.pool != nullptr
                    ? nullptr
@@ -88,6 +89,7 @@ Model::Instance::Instance(Program loaded, const ModelOptions& options, const hos
   if (!extras.microkernels.rows.empty()) environment.microkernels = extras.microkernels;
   environment.operators = operators;
   environment.delegates = delegates;
+  environment.gpu = gpu;
   environment.memory = &memory;
   if (options.tracer != nullptr) label_hook = std::make_shared<LabelHook>(*options.tracer);
   environment.hook = label_hook.get();

@@ -42,6 +42,7 @@ struct Model::Instance {
   std::deque<host::CustomOperator> custom_operators;
   std::vector<const kernels::Kernel*> operators;
   std::vector<const Delegate*> delegates;
+  std::string gpu;
   os::LimitedMemory memory;
   std::shared_ptr<runtime::StepHook> label_hook;
   runtime::Environment environment;

@@ -56,14 +56,15 @@ Values decompose_kv_attention(const Node& node) {
   using enum steps::CachedAttention::Input;
   if (node.has(steps::CachedAttention::kCap) || node.optional(kBias)) return {};
   const Value query = transpose(node.inputs[kQuery], 0, 1);
-  const Value keys = node.inputs[kKeys];
+  const Value keys = convert(node.inputs[kKeys], query.dtype());
+  const Value values = convert(node.inputs[kValues], query.dtype());
   const Size group = floor_div(query.size(0), keys.size(0));
   const Value positions = iota(keys.size(1));
   const Value is_seen =
       (unsqueeze(node.inputs[kBegin], 1) <= positions) & (positions < unsqueeze(node.inputs[kEnd], 1));
   const Value mask = where(is_seen, full({}, 0, query.dtype()), -kInfinity);
-  return {transpose(attention(query, repeat_each(keys, 0, group), repeat_each(node.inputs[kValues], 0, group),
-                              mask, node.get(steps::CachedAttention::kScale), false),
+  return {transpose(attention(query, repeat_each(keys, 0, group), repeat_each(values, 0, group), mask,
+                              node.get(steps::CachedAttention::kScale), false),
                     0, 1)};
 }
 

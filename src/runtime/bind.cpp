@@ -67,6 +67,14 @@ Status Executor::bind(const plan::View& entry, Operand& operand) const {
   return {};
 }
 
+Status Executor::bind_attribute(const plan::Kernel& action, const Step& step, uint32_t attribute) const {
+  const std::span<const int64_t> integers = step.attributes[attribute].integers;
+  for (uint32_t k = 0; k < integers.size(); ++k)
+    RL_TRY(
+        value_of(action.attributes()->Get(attribute)->integers()->Get(k), const_cast<int64_t&>(integers[k])));
+  return {};
+}
+
 Status Executor::bind_step(uint32_t index) {
   const plan::Kernel& action = *plan_->steps()->Get(index)->action_as_Kernel();
   Step& step = steps_[index];
@@ -75,12 +83,7 @@ Status Executor::bind_step(uint32_t index) {
       if (view >= 0) RL_TRY(bind_view(view));
     }
   }
-  for (uint32_t i = 0; i < step.attributes.size(); ++i) {
-    const std::span<const int64_t> integers = step.attributes[i].integers;
-    for (uint32_t k = 0; k < integers.size(); ++k) {
-      RL_TRY(value_of(action.attributes()->Get(i)->integers()->Get(k), const_cast<int64_t&>(integers[k])));
-    }
-  }
+  for (uint32_t i = 0; i < step.attributes.size(); ++i) RL_TRY(bind_attribute(action, step, i));
 
   const kernels::Threads* threads = environment_->threads;
   kernels::Binding binding{step.operands, step.attributes, environment_->microkernels,

@@ -35,7 +35,10 @@ struct Environment {
   kernels::Threads* threads = nullptr;
   bool saves_memory = false;  ///< See `kernels::Binding`.
   StepHook* hook = nullptr;
-  Tracer* tracer = nullptr;  ///< For delegates.
+  Tracer* tracer = nullptr;  ///< For delegates, as is the next.
+  std::string_view gpu;
+  /// The method whose delegates have newer state than the model's memory, or null.
+  mutable Executor* state_keeper = nullptr;
   /// How many times one run may go round its loops, all counted together.
   int64_t loop_budget = 0;
   mutable kernels::Generator generator;
@@ -73,7 +76,12 @@ class Executor {
               const Environment& environment);
 
   /// Later runs have this state, which is as long as the one that `load` got.
-  void set_state(std::byte* state) { state_.borrow(state, state_.bytes()); }
+  void set_state(std::byte* state) {
+    forget_kept_state();
+    state_.borrow(state, state_.bytes());
+  }
+  /// Has the delegates write the state that they keep on their devices to memory.
+  Status store_kept_state();
 
   /// Copies in the parts of the state that do not start as zeros.
   void write_initial_state();
@@ -146,13 +154,17 @@ class Executor {
   Status value_of(uint32_t size, int64_t& value) const;
   Status bind_view(uint32_t view) { return bind(*plan_->views()->Get(view), views_[view]); }
   Status bind(const plan::View& entry, Operand& operand) const;
+  Status bind_attribute(const plan::Kernel& action, const Step& step, uint32_t attribute) const;
   Status bind_step(uint32_t index);
   Status take_symbol(uint32_t index, const Tensor& given);
   Status take_input(uint32_t index, const Tensor& given);
 
   // delegate.cpp
-  Status start_delegate(Step& step);
+  Status start_delegate(uint32_t index);
+  template <class Visit>
+  Status for_delegates(Visit visit);
   void stop_delegates();
+  void forget_kept_state();
 
   // run.cpp
   Status locate(Operand& operand) const;

@@ -62,8 +62,11 @@ Status Executor::load(const plan::Plan& plan, std::span<const std::byte> weights
   for (uint32_t index = 0; index < steps_.size(); ++index) {
     Step& step = steps_[index];
     current_step_ = index;
-    if (step.kernel != nullptr && step.symbols == 0) RL_TRY(bind_step(index));
-    if (step.kernel == &kDelegateKernel) RL_TRY(start_delegate(step));
+    if (step.kernel == &kDelegateKernel) {
+      RL_TRY(start_delegate(index));
+    } else if (step.kernel != nullptr && step.symbols == 0) {
+      RL_TRY(bind_step(index));
+    }
     if (step.has_work) scratch_bytes = std::max(scratch_bytes, step.scratch_bytes);
   }
   current_step_ = -1;
@@ -167,6 +170,7 @@ Executor::SymbolSet Executor::symbols_of_view(uint32_t view) const {
 }
 
 void Executor::write_initial_state() {
+  forget_kept_state();
   for (const plan::InitialState* part : *plan_->initial_state()) {
     std::copy_n(weights_.data() + part->weights_offset(), part->bytes(),
                 state_.data() + part->state_offset());

@@ -23,6 +23,11 @@ Status Executor::run() {
   RL_REQUIRE(inputs_set_, kInput, "the inputs have not been set");
   inputs_set_ = false;
   loop_rounds_ = 0;
+  // Methods share their state, but not their delegates' memory.
+  if (Executor* keeper = environment_->state_keeper; keeper != nullptr && keeper != this) {
+    RL_TRY(keeper->store_kept_state());
+    keeper->forget_kept_state();
+  }
   StepHook* hook = environment_->hook;
   if (hook != nullptr) hook->before(*this, StepHook::kWholeRun);
   RL_TRY(run_steps(0, steps_.size()));

@@ -11,6 +11,9 @@ struct Delegation {
   enum Input : uint8_t { kPayload, kFirstInput };
   static constexpr Text kBackend{"backend"};  ///< The delegate's name.
   static constexpr Text kOptions{"options"};  ///< Reaches the delegate beside the payload.
+  static constexpr Integers kSizes{"sizes"};  ///< The values of the partition's symbols.
+  /// So many of the last inputs are state, and the last results are the same, updated in place.
+  static constexpr Integer kStateCount{"state_count"};
   static constexpr Definition kStep{
       .name = "delegate",
       .inputs = {{"payload", Need::kRowMajor}, {"input", Need::kRowMajor, kOptional | kRepeated}},

@@ -6,8 +6,6 @@
 namespace rushlight::cpu {
 namespace {
 
-using steps::StagedLayer;
-
 struct Group {
   Node* root;
   std::optional<DType> compute;
@@ -61,7 +59,7 @@ bool try_to_join(Group& group, const Node& node, const StageForm& form) {
 
 class Fuser {
  public:
-  explicit Fuser(Graph& graph) : graph_(graph) {}
+  Fuser(Graph& graph, const Epilogues& epilogues) : graph_(graph), epilogues_(epilogues) {}
 
   void run() {
     find_groups(graph_.body);
@@ -151,22 +149,24 @@ class Fuser {
 
   bool takes_epilogue(Value x, const Group& group) const {
     const Node& layer = x.node();
-    return (layer.is(kConv) || layer.is(kPackedConv) || layer.is(kMatmul) || layer.is(kPackedMatmul)) &&
-           !layer.is_static && !is_adapted_last(layer) && sole_reader(layer) == &group &&
-           x.type() == group.root->outputs[0] && x.dtype() == DType::kFloat32 &&
-           group.compute == DType::kFloat32 && group.operands.size() <= 1 + StagedLayer::kMostSides;
+    const Type& result = group.root->outputs[0];
+    return epilogues_.layers.contains(layer.primitive) && !layer.is_static && !is_adapted_last(layer) &&
+           sole_reader(layer) == &group && x.shape() == result.shape &&
+           (epilogues_.convert || x.dtype() == result.dtype) && x.dtype() == DType::kFloat32 &&
+           group.compute == DType::kFloat32 && group.operands.size() <= 1 + epilogues_.most_sides;
   }
 
-  static Value into_layer(Value x, const Group& group) {
+  Value into_layer(Value x, const Group& group) const {
     const Node& layer = x.node();
     const StageBuilder stages = stages_of(group, x);
-    const int64_t first_side =
-        layer.primitive->step == &steps::Conv::kStep ? steps::Conv::kFirstSide : steps::Matmul::kFirstSide;
-    const Values own = range(0, first_side).map([&](int64_t i) { return layer.optional(i); });
-    return remake(layer, own + stages.operands().from(1), stages.attributes());
+    const Values own =
+        range(0, epilogues_.layers.at(layer.primitive)).map([&](int64_t i) { return layer.optional(i); });
+    return emit_for(layer, *layer.primitive, own + stages.operands().from(1), group.root->outputs[0],
+                    layer.attributes + stages.attributes());
   }
 
   Graph& graph_;
+  const Epilogues& epilogues_;
   std::unordered_map<const Node*, Group> groups_;  ///< By their roots.
   /// The group that all the readers of a node are in, or null.
   std::unordered_map<const Node*, Group*> readers_;
@@ -215,9 +215,9 @@ Values join_across_view(const Node& node) {
 
 }  // namespace
 
-void fuse_elementwise(Graph& graph) {
+void fuse_elementwise(Graph& graph, const Epilogues& epilogues) {
   rewrite(graph, {{"join functions across a view", nullptr, join_across_view}});
-  Fuser(graph).run();
+  Fuser(graph, epilogues).run();
 }
 
 }  // namespace rushlight::cpu

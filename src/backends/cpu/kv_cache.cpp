@@ -49,7 +49,8 @@ void lower_kv_caches(Graph& graph, DType dtype) {
     Node& node = *position;
     const Cursor cursor(graph, graph.body, position, node.origin);
     if (node.is(kKvWrite)) writes[{node, 0}] = write_cache(node, dtype);
-    if (!node.is(kKvAttention)) continue;
+    // An accelerator may have made plain tensors of the caches. Then this is decomposed.
+    if (!node.is(kKvAttention) || !writes.contains(node.inputs[kKeys])) continue;
     const Values& keys = writes.at(node.inputs[kKeys]).after;
     const Values& values = writes.at(node.inputs[kValues]).after;
     Values inputs = node.inputs.before(kKeyScales).with(kKeys, keys[0]).with(kValues, values[0]) +

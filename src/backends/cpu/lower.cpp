@@ -58,7 +58,10 @@ void lower_method(Graph& graph, DType cache, const compiler::FinishStage& finish
   rewrite(graph, decompose + normalization_fusions());
   rewrite(graph, {narrow_image_turning(), compiler::permute_merging()});
   rewrite(graph, inverted_residual_fusions());
-  fuse_elementwise(graph);
+  fuse_elementwise(graph, {{{&kConv, steps::Conv::kFirstSide},
+                            {&kPackedConv, steps::Conv::kFirstSide},
+                            {&kMatmul, steps::Matmul::kFirstSide},
+                            {&kPackedMatmul, steps::Matmul::kFirstSide}}});
   cut_into_strips(graph);
   nest_concatenations(graph);
   // Native kernels take their arguments by name.

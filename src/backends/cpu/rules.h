@@ -75,8 +75,17 @@ List<Rule> normalization_fusions();
 /// Joins the layers of an inverted residual block, and its squeeze-and-excite.
 List<Rule> inverted_residual_fusions();
 
+/// The steps that can end in stages.
+struct Epilogues {
+  /// Each with the place of its first side.
+  std::map<const Primitive*, int64_t> layers;
+  int64_t most_sides = steps::StagedLayer::kMostSides;
+  /// Whether their stages may end in another type than float32.
+  bool convert = false;
+};
+
 /// Joins elementwise functions to each other, to the reduction after them, or to the layer before them.
-void fuse_elementwise(Graph& graph);
+void fuse_elementwise(Graph& graph, const Epilogues& epilogues);
 
 /// Runs chains of steps whose results outgrow the cache a strip of rows at a time.
 void cut_into_strips(Graph& graph);

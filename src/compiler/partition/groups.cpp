@@ -147,6 +147,14 @@ Values sources_of(const Node& node) {
   return sources;
 }
 
+Shape sizes_in(const Node& node) {
+  Shape sizes;
+  for (const Type& type : node.outputs) sizes = std::move(sizes) + type.shape;
+  for (const Value x : sources_of(node)) sizes = std::move(sizes) + x.shape();
+  for (const auto& [name, attribute] : node.attributes.by_name) sizes = std::move(sizes) + attribute.integers;
+  return sizes;
+}
+
 Readers find_readers(const Graph& graph) {
   Readers readers;
   for_each_node(graph.body, [&](const Node& node) {

@@ -24,6 +24,9 @@ struct Group {
 /// are left out.
 ir::Values sources_of(const ir::Node& node);
 
+/// Those of its results, of its `sources_of`, and among its attributes.
+ir::Shape sizes_in(const ir::Node& node);
+
 /// For each value, the nodes that have it among their `sources_of`.
 using Readers = ir::ValueMap<List<const ir::Node*>>;
 Readers find_readers(const ir::Graph& graph);

@@ -16,7 +16,7 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 using Groups = List<const Group*>;
 
 /// Why no back end could take it, or empty.
-std::string general_obstacle(const Group& group) {
+std::string general_obstacle(const Group& group, bool may_vary) {
   for (const Node* node : group.nodes) {
     if (node->origin && !node->origin->held_because.empty() && !node->is(kQuantize))
       return node->origin->held_because;
@@ -24,14 +24,14 @@ std::string general_obstacle(const Group& group) {
     if (!node->blocks.empty()) return "the CPU steers branches and loops";
     if (node->primitive->role == Role::kEffect) return "it checks or reads a size at run time";
 
-    const auto varies = [](const Shape& sizes) { return !std::ranges::all_of(sizes, &Size::is_constant); };
+    const auto varies = [&](const Shape& sizes) {
+      return !may_vary && !std::ranges::all_of(sizes, &Size::is_constant);
+    };
     for (const Type& type : node->outputs + sources_of(*node).map([](Value x) { return x.type(); })) {
       if (varies(type.shape)) return fmt::format("the shape {} varies", text_of(type.shape));
       if (type.shape.contains(0)) return "it has an empty tensor";
     }
-    if (std::ranges::any_of(node->attributes.by_name,
-                            [&](const auto& entry) { return varies(entry.second.integers); }))
-      return "it depends on a size that varies";
+    if (varies(sizes_in(*node))) return "it depends on a size that varies";
   }
   return {};
 }
@@ -51,7 +51,7 @@ double weight_of(const Group& group) {
   constexpr double kShareOfResults = 1e-3;
   double count = 0;
   for (const Node* node : group.nodes) {
-    count += kShareOfResults * static_cast<double>(product(node->outputs[0].shape).constant());
+    count += kShareOfResults * static_cast<double>(product(node->outputs[0].shape).example());
     for (const Value x : node->inputs) {
       if (x && x.node().is_static) count += static_cast<double>(unexpanded(x).count().constant());
     }
@@ -146,8 +146,11 @@ class Partitioner {
   void place(const Group& group) {
     throw_if_interrupted();
     for (Node* node : group.nodes) node->is_in_integers = group.is_in_integers;
-    if (const std::string obstacle = general_obstacle(group); !obstacle.empty())
+    if (const std::string obstacle = general_obstacle(group, may_vary_); !obstacle.empty()) {
+      // Such a check is no work of the model's.
+      if (may_vary_ && group.nodes.size() == 1 && group.nodes[0]->is(kCheck)) return;
       return leave(group, obstacle);
+    }
     List<std::string> reasons;
     for (int64_t device = 0; device < accelerators_.size(); ++device) {
       // Converting on an accelerator pays only where the floats are there already.
@@ -172,6 +175,9 @@ class Partitioner {
       if (node->is(kCustom) && !accelerator.accepts.contains(node->get(kKernelName)))
         return "it is a native kernel";
     }
+    if (std::string obstacle = general_obstacle(group, accelerator.backend->has_sizes_and_state());
+        !obstacle.empty())
+      return obstacle;
     return refusal_of(
         [&] { accelerator.backend->check(Region(graph_, readers_, {&group}, accelerator).graph); });
   }
@@ -231,14 +237,18 @@ class Partitioner {
       }
       const bool feeds_delegates =
           first.is(kQuantize) && std::ranges::all_of(first.outputs[0].shape, &Size::is_constant);
-      if (task.device == kCpu && !feeds_delegates) task.after = task.after + last_effect;
+      const bool needs_read = std::ranges::any_of(work[index].nodes, [](const auto& node) {
+        return std::ranges::any_of(sizes_in(*node), &Size::depends_on_data);
+      });
+      if ((task.device == kCpu && !feeds_delegates) || needs_read) task.after = task.after + last_effect;
       if (first.primitive->role == Role::kEffect || !first.blocks.empty()) last_effect = {index};
       return task;
     });
   }
 
   void delegate(const Groups& groups, const Accelerator& accelerator, int64_t shard) {
-    Region region(graph_, readers_, groups, accelerator);
+    Region region(graph_, readers_, groups, accelerator,
+                  accelerator.backend->has_sizes_and_state() && &Cursor::current().block == &graph_.body);
     const int64_t number = graph_.partitions.size();
     const Dump numbered = [&](std::string_view extension, std::string_view content) {
       dump_(fmt::format("{}.{}", number, extension), content);
@@ -283,6 +293,8 @@ class Partitioner {
   const Dump& dump_;
   Readers readers_;
   bool is_quantized_ = has_conversions(graph_);
+  bool may_vary_ = std::ranges::any_of(
+      accelerators_, [](const Accelerator& each) { return each.backend->has_sizes_and_state(); });
   std::unordered_map<const Node*, int64_t> devices_;
   ValueMap<Value> replacements_;
 };

@@ -33,12 +33,23 @@ Affine find_affine(Value x, const Readers& readers) {
   return affine.value_or(Affine{.scale = 0});
 }
 
+void add_symbols(const Size& size, std::set<std::string>& names) {
+  for (const Size::Term& term : size.terms()) {
+    for (const auto& factor : term.factors) {
+      if (factor->op == SizeOp::kSymbol) names.insert(factor->symbol.name);
+      add_symbols(factor->a, names);
+      add_symbols(factor->b, names);
+    }
+  }
+}
+
 }  // namespace
 
 Region::Region(const Graph& method, const Readers& readers, const List<const Group*>& groups,
-               const Accelerator& accelerator)
+               const Accelerator& accelerator, bool may_keep_state)
     : graph{.name = method.name}, channels_last_(accelerator.channels_last) {
   find_ports(method, readers, groups);
+  if (may_keep_state && !channels_last_) keep_state(method, readers, groups);
   name_ports(method, readers);
   const Cursor cursor(graph, graph.body, graph.body.nodes.end(), nullptr);
   ValueMap<Value> given;
@@ -48,9 +59,48 @@ Region::Region(const Graph& method, const Readers& readers, const List<const Gro
     given[x] = from_delegate(
         emit(kInput, {}, graph.input_types.back(), {{Source::kIndex, graph.input_types.size() - 1}}));
   }
-  add_node(kYield, copy_with_ancestors(outputs, given).map([this](Value x) { return to_delegate(x); }), {});
-  graph.output_count = outputs.size();
+  const Values results = copy_with_ancestors(outputs, given).map([this](Value x) { return to_delegate(x); });
+  graph.output_count = outputs.size() - state_count;
+  Values yielded = results.before(graph.output_count);
+  for (int64_t i = -state_count; i < 0; ++i) yielded = yielded + Values{given.at(inputs[i]), results[i]};
+  add_node(kYield, yielded, {});
+  find_symbols(method);
   accelerator.after_cut(graph);
+}
+
+void Region::keep_state(const Graph& method, const Readers& readers, const List<const Group*>& groups) {
+  std::unordered_set<const Node*> inside;
+  for (const Group* group : groups) inside.insert(group->nodes.begin(), group->nodes.end());
+  const Node* yield = &method.body.nodes.back();
+  const Values& results = yield->inputs;
+  // Its one place among the results is the update itself.
+  const auto is_private = [&](Value x) {
+    return std::ranges::count(results, x) == 1 && std::ranges::all_of(readers.at(x), [&](const Node* reader) {
+             return reader == yield || inside.contains(reader);
+           });
+  };
+  for (int64_t i = method.output_count; i < results.size(); i += 2) {
+    const Value state = results[i];
+    const Value next = results[i + 1];
+    if (!state.node().is(kState) || !inputs.contains(state) || !outputs.contains(next) ||
+        !is_private(state) || !is_private(next))
+      continue;
+    const auto move_last = [](Value x, Values& ports, List<Partition::Link>& links) {
+      links = links.without(ports.index_of(x)) + List<Partition::Link>(1);
+      ports = ports.without(ports.index_of(x)) + Values{x};
+    };
+    move_last(state, inputs, partition.inputs);
+    move_last(next, outputs, partition.outputs);
+    ++state_count;
+  }
+}
+
+void Region::find_symbols(const Graph& method) {
+  std::set<std::string> names;
+  for (const Node& node : graph.body.nodes) {
+    for (const Size& size : sizes_in(node)) add_symbols(size, names);
+  }
+  graph.symbols = method.symbols.filter([&](const Symbol& symbol) { return names.contains(symbol.name); });
 }
 
 void Region::find_ports(const Graph& method, const Readers& readers, const List<const Group*>& groups) {
@@ -109,8 +159,14 @@ Value Region::from_delegate(Value x) const {
 }
 
 Values Region::call(Value payload, Attributes attributes) const {
+  if (!graph.symbols.empty())
+    attributes.set(
+        {steps::Delegation::kSizes, graph.symbols.map([](const Symbol& each) { return Size(each); })});
+  if (state_count > 0) attributes.set({steps::Delegation::kStateCount, state_count});
+  const Values results =
+      graph.body.results().before(graph.output_count) + inputs.from(inputs.size() - state_count);
   return add_node(kDelegate, Values{payload} + inputs.map([this](Value x) { return to_delegate(x); }),
-                  graph.body.results().map([](Value x) { return x.type(); }), std::move(attributes))
+                  results.map([](Value x) { return x.type(); }), std::move(attributes))
       .results()
       .map([this](Value x) { return from_delegate(x); });
 }

@@ -179,11 +179,12 @@ void Bufferizer::add_computation(const Node& node) {
       return operand(node.inputs[i], {Need::Kind::kUnitStride, order});
     return node.inputs[i] ? operand(node.inputs[i], need_of(node, i, order)) : View();
   });
-  // A delegate is bound at load, so neither its buffers nor even the stride of an axis of size 1 may vary.
+  // A delegate of fixed sizes is bound at load, so neither its buffers nor even the stride of an axis of size
+  // 1 may vary.
   const auto varies = [this](const View& view) {
     return !view.offset.is_constant() || !schedule_.buffers[view.buffer].bytes.is_constant();
   };
-  if (node.is(kDelegate)) {
+  if (node.is(kDelegate) && !node.has(steps::Delegation::kSizes)) {
     for (View& input : inputs) {
       if (varies(input)) input = copy_to_meet(input, {Need::Kind::kDense, range(0, input.shape.size())});
       input.strides = dense_strides(input.shape);
@@ -192,7 +193,9 @@ void Bufferizer::add_computation(const Node& node) {
   std::optional<View> given =
       wholes_.contains(&node) ? wholes_.at(&node).first : part_of_concatenation(node, order);
   if (!given) given = overwritable(node, inputs, order);
+  const int64_t kept = node.is(kDelegate) ? node.get(steps::Delegation::kStateCount) : 0;
   const List<View> outputs = range(0, node.outputs.size()).map([&](int64_t i) {
+    if (i >= node.outputs.size() - kept) return inputs[i - node.outputs.size()];
     if (i == 0 && given) return *given;
     return node.outputs[i].shape.size() == order.size() ? allocate(node.outputs[i], order)
                                                         : allocate(node.outputs[i]);

@@ -149,7 +149,10 @@ void CacheLayout::prepare(Cache& cache, int64_t end, int64_t least_end) {
         const auto copy = [&](int64_t offset, int64_t bytes) {
           std::copy_n(page->data() + offset, bytes, own->data() + offset);
         };
-        if (page) for_filled(i, start % kPagePositions, copy);
+        if (page) {
+          before_reading();
+          for_filled(i, start % kPagePositions, copy);
+        }
         page = own;
       }
     }
@@ -193,6 +196,7 @@ void CacheLayout::for_saved(const Cache& cache,
 std::string CacheLayout::save(Cache& cache) const {
   for (int64_t& length : cache.checkpoints)
     length = length <= cache.size() && has_needed(cache, length) ? length : 0;
+  before_reading();
   std::string all;
   for_saved(cache, [&](size_t pool, int64_t page, int64_t offset, int64_t bytes) {
     all.append(reinterpret_cast<const char*>(cache.pages[pool][page]->data()) + offset, bytes);

@@ -3,6 +3,8 @@
 // What a model keeps of a conversation. It lies in pages, which are taken as the context fills. Copies of a
 // cache share them, and a shared page is copied before it is written to.
 
+#include <functional>
+
 #include "base/function_ref.h"
 #include "format/plan.h"
 #include "os/heap.h"
@@ -58,6 +60,9 @@ class CacheLayout {
   };
 
   CacheLayout(const plan::Plan& plan, const language::Language& language, os::LimitedMemory& memory);
+
+  /// Called before a page is copied or saved, since a device may hold what it lacks.
+  std::function<void()> before_reading = [] {};
 
   const std::vector<Pool>& pools() const { return pools_; }
   const Part& part(int64_t number) const { return parts_[number]; }

@@ -21,6 +21,21 @@ Decoder::Decoder(Program program, const ModelOptions& options, host::ThreadPool*
       model_(std::move(program), options, {.pool = pool, .is_state_lent = true}),
       layout_(model_.program.contents().container.plan(0), language_, model_.memory) {
   model_.environment.batch = this;
+  layout_.before_reading = [this] { settle_lent_page(); };
+}
+
+void Decoder::lend(const Page& page) {
+  if (lent_page_.lock() != page) {
+    settle_lent_page();
+    model_.methods[0].set_state(page->data());
+    lent_page_ = page;
+  }
+  is_lent_page_behind_ = true;
+}
+
+void Decoder::settle_lent_page() {
+  if (const Page page = lent_page_.lock(); page && is_lent_page_behind_) model_.methods[0].store_kept_state();
+  is_lent_page_behind_ = false;
 }
 
 int64_t Decoder::chunk_length(const Cache& cache, int64_t lacking, int64_t room) const {
@@ -58,7 +73,7 @@ std::span<float> Decoder::run(std::span<const Work> works, const Adapter* adapte
       positions = positions_;
       wanted_rows = wanted_;
     } else {
-      method.set_state(works[0].cache->pages[0][0]->data());
+      lend(works[0].cache->pages[0][0]);
       if (works[0].cache->size() == 0) method.write_initial_state();
     }
     const int64_t rows = language_.is_batched() ? std::ssize(wanted_) : 1;

@@ -51,6 +51,10 @@ class Decoder final : kernels::Batch {
   const float* adapt(const kernels::Modules& modules, const Tensor& x, int64_t columns,
                      kernels::Call& call) override;
 
+  /// For a model that is not batched: makes the page its state.
+  void lend(const Page& page);
+  /// Brings that page up to date, if a delegate keeps the state on its device.
+  void settle_lent_page();
   void lay_out_rows(std::span<const Work> works);
   int64_t bytes_of_recent() const;
 
@@ -61,6 +65,9 @@ class Decoder final : kernels::Batch {
   /// The latest is last.
   std::deque<std::shared_ptr<const Cache>> recent_;
   std::vector<std::weak_ptr<const Cache>> known_;
+
+  std::weak_ptr<runtime::Block> lent_page_;
+  bool is_lent_page_behind_ = false;
 
   // Of the run in progress.
   std::vector<int64_t> tokens_;

@@ -1,12 +1,36 @@
 #pragma once
 
-// Vulkan's header, and what we use of Arm's two extensions where it lacks them, as Debian's does.
+// Vulkan's header, and what we use of three extensions where it lacks them, as Debian's does.
 // tests/backends/test_declarations.py holds those against a newer header.
 
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
 
 // NOLINTBEGIN(readability-identifier-naming, modernize-use-using): the names are Vulkan's.
+
+#ifndef VK_KHR_cooperative_matrix
+constexpr auto VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR = static_cast<VkStructureType>(1000506001);
+constexpr uint32_t VK_COMPONENT_TYPE_FLOAT16_KHR = 0;
+constexpr uint32_t VK_COMPONENT_TYPE_FLOAT32_KHR = 1;
+constexpr uint32_t VK_SCOPE_SUBGROUP_KHR = 3;
+
+struct VkCooperativeMatrixPropertiesKHR {
+  VkStructureType sType;
+  void* pNext;
+  uint32_t MSize;
+  uint32_t NSize;
+  uint32_t KSize;
+  uint32_t AType;
+  uint32_t BType;
+  uint32_t CType;
+  uint32_t ResultType;
+  VkBool32 saturatingAccumulation;
+  uint32_t scope;
+};
+
+using PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR =
+    VkResult(VKAPI_PTR*)(VkPhysicalDevice, uint32_t*, VkCooperativeMatrixPropertiesKHR*);
+#endif
 
 #ifndef VK_ARM_tensors
 VK_DEFINE_NON_DISPATCHABLE_HANDLE(VkTensorARM)

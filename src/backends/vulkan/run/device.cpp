@@ -2,12 +2,19 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <optional>
+#include <map>
+#include <utility>
 
+#include "base/function_ref.h"
+#include "base/letter_case.h"
+#include "base/read_number.h"
+#include "base/text.h"
 #include "base/throw.h"
 #include "os/platform.h"
+#include "rushlight/runtime.h"
 
-namespace rushlight::vulkan {
+namespace rushlight {
+namespace vulkan {
 namespace {
 
 constexpr std::string_view kNoDriver =
@@ -19,6 +26,17 @@ struct Choice {
   uint32_t family;
   VkPhysicalDeviceProperties properties;
 
+  std::string name() const { return properties.deviceName; }
+
+  bool find_family(const Instance& instance, VkQueueFlags wanted) {
+    const auto families = enumerate<VkQueueFamilyProperties>(
+        RL_VK(instance, vkGetPhysicalDeviceQueueFamilyProperties), physical);
+    family = std::ranges::find_if(families,
+                                  [&](const auto& each) { return (each.queueFlags & wanted) == wanted; }) -
+             families.begin();
+    return family < families.size();
+  }
+
   int rank() const {
     return properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU ? 2
            : properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU        ? 0
@@ -26,46 +44,74 @@ struct Choice {
   }
 };
 
-std::optional<Choice> choose(const Instance& instance, uint32_t version, bool with_own_graphs) {
-  std::optional<Choice> best;
-  const VkQueueFlags wanted =
-      VK_QUEUE_COMPUTE_BIT | (with_own_graphs ? VkQueueFlags{VK_QUEUE_DATA_GRAPH_BIT_ARM} : 0);
+/// The best first.
+std::vector<Choice> choices(const Instance& instance) {
+  std::vector<Choice> all;
   for (VkPhysicalDevice physical :
        enumerate<VkPhysicalDevice>(RL_VK(instance, vkEnumeratePhysicalDevices), instance.handle)) {
-    const auto families = enumerate<VkQueueFamilyProperties>(
-        RL_VK(instance, vkGetPhysicalDeviceQueueFamilyProperties), physical);
-    const auto family = std::ranges::find_if(
-        families, [&](const auto& each) { return (each.queueFlags & wanted) == wanted; });
-    Choice choice{physical, static_cast<uint32_t>(family - families.begin())};
+    Choice choice{physical};
     RL_VK(instance, vkGetPhysicalDeviceProperties)(physical, &choice.properties);
-    const bool fits = family != families.end() && choice.properties.apiVersion >= version &&
-                      (!with_own_graphs || has_own_graphs(instance, physical));
-    if (fits && (!best || choice.rank() > best->rank())) best = choice;
+    if (choice.find_family(instance, VK_QUEUE_COMPUTE_BIT) &&
+        choice.properties.apiVersion >= VK_API_VERSION_1_1)
+      all.push_back(choice);
   }
-  return best;
+  if (all.empty()) unsupported("{}", kNoDriver);
+  std::ranges::stable_sort(all, std::greater(), &Choice::rank);
+  return all;
 }
 
-std::shared_ptr<Device> open_anew(bool with_graphs) {
+/// Those that are `wanted`.
+std::vector<Choice> choices(const Instance& instance, std::string_view wanted) {
+  const std::vector<Choice> all = choices(instance);
+  size_t number = 0;
+  // A longer number, such as 4090, is part of a name.
+  const bool is_number = !wanted.empty() && wanted.size() < 3 && read_number(wanted, number) == wanted.size();
+  if (is_number && number < all.size()) return {all[number]};
+  std::vector<Choice> named = all;
+  std::erase_if(named, [&](const Choice& each) {
+    return is_number || lower_case(each.name()).find(lower_case(wanted)) == std::string::npos;
+  });
+  if (named.empty())
+    fail(ErrorKind::kInput, "there is no GPU '{}'; give a number from 0, or a part of one of these names: {}",
+         wanted, join(all, "; ", [](const Choice& each) { return each.name(); }));
+  return named;
+}
+
+std::shared_ptr<Device> open_with_graphs(std::string_view wanted, const Loader& (*emulation)()) {
   auto instance = std::make_unique<Instance>(Loader::of_system());
-  const std::optional<Choice> any = choose(*instance, VK_API_VERSION_1_1, false);
-  if (!any) unsupported("{}", kNoDriver);
-  std::optional<Choice> choice = with_graphs ? choose(*instance, VK_API_VERSION_1_3, true) : any;
-  if (!choice) {
-    const std::string_view lack = "the Vulkan driver lacks VK_ARM_data_graph";
-    try {
-      instance = std::make_unique<Instance>(Loader::with_emulation());
-    } catch (const Error& error) {
-      unsupported("{}, and it cannot be emulated: {}", lack, error.what());
-    }
-    choice = choose(*instance, VK_API_VERSION_1_3, false);
-    if (!choice) unsupported("{}, and Arm's emulation layer needs Vulkan 1.3; update the driver", lack);
+  for (Choice choice : choices(*instance, wanted)) {
+    if (choice.properties.apiVersion >= VK_API_VERSION_1_3 && has_own_graphs(*instance, choice.physical) &&
+        choice.find_family(*instance, VK_QUEUE_COMPUTE_BIT | VK_QUEUE_DATA_GRAPH_BIT_ARM))
+      return std::make_shared<Device>(std::move(instance), choice.physical, choice.family, true);
+  }
+  const std::string_view lack = "the Vulkan driver lacks VK_ARM_data_graph";
+  try {
+    instance = std::make_unique<Instance>(emulation());
+  } catch (const Error& error) {
+    unsupported("{}, and it cannot be emulated: {}", lack, error.what());
+  }
+  for (const Choice& choice : choices(*instance, wanted)) {
+    if (choice.properties.apiVersion < VK_API_VERSION_1_3) continue;
     static std::once_flag said;
     std::call_once(said, [&] {
       fmt::print(stderr, "rushlight: {}, so graphs run in Arm's emulation layer, on {}\n", lack,
-                 std::string_view(choice->properties.deviceName));
+                 choice.name());
     });
+    return std::make_shared<Device>(std::move(instance), choice.physical, choice.family, true);
   }
-  return std::make_shared<Device>(std::move(instance), choice->physical, choice->family, with_graphs);
+  unsupported("{}, and Arm's emulation layer needs Vulkan 1.3; update the driver", lack);
+}
+
+std::shared_ptr<Device> share(std::string_view wanted, bool with_graphs,
+                              FunctionRef<std::shared_ptr<Device>()> open) {
+  static std::mutex guard;
+  static std::map<std::pair<std::string, bool>, std::weak_ptr<Device>> known;
+  const std::lock_guard lock(guard);
+  std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+  std::weak_ptr<Device>& entry = known[{std::string(wanted), with_graphs}];
+  std::shared_ptr<Device> device = entry.lock();
+  if (!device || device->is_inherited() || device->is_lost) entry = device = open();
+  return device;
 }
 
 }  // namespace
@@ -74,8 +120,8 @@ void check(VkResult result, std::string_view doing) {
   if (result == VK_SUCCESS) return;
   const bool is_full = result == VK_ERROR_OUT_OF_HOST_MEMORY || result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
   fail(ErrorKind::kFailure, "{} failed with Vulkan's error {}{}", doing, static_cast<int>(result),
-       is_full                          ? ": out of memory"
-       : result == VK_ERROR_DEVICE_LOST ? ": the device was lost"
+       is_full ? ": out of memory; free the GPU of other work, or use a smaller model or input"
+       : result == VK_ERROR_DEVICE_LOST ? ": the device was lost; load the model again"
                                         : "");
 }
 
@@ -92,13 +138,16 @@ Instance::Instance(const Loader& loader) : loader(loader) {
 
 Instance::~Instance() { RL_VK(*this, vkDestroyInstance)(handle, nullptr); }
 
-std::shared_ptr<Device> Device::open(bool with_graphs) {
-  static std::mutex guard;
-  static std::weak_ptr<Device> known[2];
-  const std::lock_guard lock(guard);
-  std::shared_ptr<Device> device = known[with_graphs].lock();
-  if (!device || device->is_inherited()) known[with_graphs] = device = open_anew(with_graphs);
-  return device;
+std::shared_ptr<Device> Device::open(std::string_view wanted) {
+  return share(wanted, false, [&] {
+    auto instance = std::make_unique<Instance>(Loader::of_system());
+    const Choice choice = choices(*instance, wanted)[0];
+    return std::make_shared<Device>(std::move(instance), choice.physical, choice.family, false);
+  });
+}
+
+std::shared_ptr<Device> Device::open_for_graphs(std::string_view wanted, const Loader& (*emulation)()) {
+  return share(wanted, true, [&] { return open_with_graphs(wanted, emulation); });
 }
 
 Device::Device(std::unique_ptr<Instance> instance, VkPhysicalDevice physical, uint32_t family,
@@ -154,17 +203,29 @@ VkFormatProperties Device::support_of(VkFormat format) const {
 
 bool Device::is_inherited() const { return os::fork_count() != forks_; }
 
-void Device::run(VkCommandBuffer commands, VkFence fence) {
+void Device::refuse_if_inherited() const {
   if (is_inherited())
     fail(ErrorKind::kFailure, "a forked process cannot use its parent's GPU; load the model again in it");
-  const VkSubmitInfo info{
-      .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands};
+}
+
+void Device::run(std::span<const VkCommandBuffer> commands, VkFence fence) {
+  refuse_if_inherited();
+  if (commands.empty()) return;
+  VkResult result = is_lost ? VK_ERROR_DEVICE_LOST : VK_SUCCESS;
   {
     const std::lock_guard lock(mutex);
-    check(submit_(queue_, 1, &info, fence), "vkQueueSubmit");
+    for (size_t i = 0; i < commands.size() && result == VK_SUCCESS; ++i) {
+      const VkSubmitInfo info{
+          .sType = VK_STRUCTURE_TYPE_SUBMIT_INFO, .commandBufferCount = 1, .pCommandBuffers = &commands[i]};
+      result = submit_(queue_, 1, &info, i + 1 == commands.size() ? fence : VK_NULL_HANDLE);
+    }
+    // What was submitted must not outlive its buffers.
+    if (result != VK_SUCCESS) RL_VK(*this, vkQueueWaitIdle)(queue_);
   }
-  check(wait_(handle, 1, &fence, VK_TRUE, UINT64_MAX), "vkWaitForFences");
-  check(reset_(handle, 1, &fence), "vkResetFences");
+  if (result == VK_SUCCESS) result = wait_(handle, 1, &fence, VK_TRUE, UINT64_MAX);
+  if (result == VK_SUCCESS) result = reset_(handle, 1, &fence);
+  if (result == VK_ERROR_DEVICE_LOST) is_lost = true;
+  check(result, "running on the GPU");
 }
 
 Objects::~Objects() {
@@ -173,23 +234,77 @@ Objects::~Objects() {
   std::for_each(undo_.rbegin(), undo_.rend(), [](const auto& undo) { undo(); });
 }
 
-VkDeviceMemory Objects::allocate(const VkMemoryRequirements& needs, bool for_host) {
+VkBuffer Objects::make_buffer(VkDeviceSize bytes) {
+  return make<VkBuffer>("Buffer", VkBufferCreateInfo{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+                                                     .size = bytes,
+                                                     .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
+                                                              VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
+                                                              VK_BUFFER_USAGE_TRANSFER_DST_BIT});
+}
+
+VkDeviceMemory Objects::allocate(const VkMemoryRequirements& needs, Memory use) {
   const VkMemoryPropertyFlags needed =
-      for_host ? VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT : 0;
+      use != Memory::kDevice ? VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT : 0;
   const VkMemoryPropertyFlags liked =
-      for_host ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+      use == Memory::kHost ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  bool is_too_large = false;
   for (const VkMemoryPropertyFlags flags : {needed | liked, needed}) {
     for (uint32_t type = 0; type < device.memory.memoryTypeCount; ++type) {
       if ((needs.memoryTypeBits >> type & 1) == 0 ||
           (device.memory.memoryTypes[type].propertyFlags & flags) != flags)
         continue;
+      is_too_large = needs.size > device.memory.memoryHeaps[device.memory.memoryTypes[type].heapIndex].size;
+      if (is_too_large) continue;
       const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, type};
       VkDeviceMemory memory{};
       RL_VK_CHECKED(device, vkAllocateMemory, &info, nullptr, &memory);
       return adopt("vkFreeMemory", memory);
     }
   }
+  if (is_too_large) check(VK_ERROR_OUT_OF_DEVICE_MEMORY, fmt::format("taking {} bytes", needs.size));
   unsupported("the Vulkan device has no memory that suits all the uses of a resource");
 }
 
-}  // namespace rushlight::vulkan
+Commands::Commands(Device& device)
+    : objects_(device),
+      pool_(objects_.make<VkCommandPool>(
+          "CommandPool", VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                                 .queueFamilyIndex = device.family})),
+      fence_(objects_.make<VkFence>("Fence", VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO})) {}
+
+VkCommandBuffer Commands::current() {
+  if (current_ != nullptr) return current_;
+  const VkCommandBufferAllocateInfo info{
+      .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, .commandPool = pool_, .commandBufferCount = 1};
+  RL_VK_CHECKED(objects_.device, vkAllocateCommandBuffers, &info, &current_);
+  const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+  check(RL_VK(objects_.device, vkBeginCommandBuffer)(current_, &begin), "vkBeginCommandBuffer");
+  return current_;
+}
+
+void Commands::cut() {
+  if (current_ == nullptr) return;
+  check(RL_VK(objects_.device, vkEndCommandBuffer)(current_), "vkEndCommandBuffer");
+  pieces_.push_back(std::exchange(current_, nullptr));
+}
+
+void record_barrier(const Device& device, VkCommandBuffer commands) {
+  const VkMemoryBarrier barrier{
+      VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
+      VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT | VK_ACCESS_HOST_READ_BIT};
+  const auto record = RL_VK(device, vkCmdPipelineBarrier);
+  record(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
+         VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, nullptr, 0,
+         nullptr);
+}
+
+}  // namespace vulkan
+
+std::vector<std::string> gpus() {
+  std::vector<std::string> names;
+  for (const vulkan::Choice& choice : vulkan::choices(vulkan::Instance(vulkan::Loader::of_system())))
+    names.push_back(choice.name());
+  return names;
+}
+
+}  // namespace rushlight

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 
 #include "backends/vulkan/run/device_features.h"
@@ -31,8 +33,10 @@ class Instance {
 /// A GPU with one queue, which the models of a process share.
 class Device {
  public:
-  /// The best that the machine has. Throws, saying what to do, if it has none.
-  static std::shared_ptr<Device> open(bool with_graphs);
+  /// `wanted` is as `ModelOptions::gpu`. Throws, saying what to do, if the machine has no such GPU.
+  static std::shared_ptr<Device> open(std::string_view wanted);
+  /// The same for one that runs graphs, if need be under the layers that `emulation` loads.
+  static std::shared_ptr<Device> open_for_graphs(std::string_view wanted, const Loader& (*emulation)());
 
   Device(std::unique_ptr<Instance> instance, VkPhysicalDevice physical, uint32_t family, bool with_graphs);
   Device(const Device&) = delete;
@@ -44,8 +48,11 @@ class Device {
   VkFormatProperties support_of(VkFormat format) const;
   /// A driver's threads do not survive a fork.
   bool is_inherited() const;
-  /// Runs the commands, and waits for them.
-  void run(VkCommandBuffer commands, VkFence fence);
+  void refuse_if_inherited() const;
+  /// Whether the host's memory is as near to it as any.
+  bool shares_memory() const { return properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU; }
+  /// Submits each on its own, and waits for all.
+  void run(std::span<const VkCommandBuffer> commands, VkFence fence);
 
   VkDevice handle = nullptr;
   uint32_t family;
@@ -54,6 +61,7 @@ class Device {
   VkPhysicalDeviceMemoryProperties memory{};
   /// For making and destroying objects, which the emulation layer cannot do in two threads at once.
   std::mutex mutex;
+  std::atomic<bool> is_lost = false;
 
  private:
   std::unique_ptr<Instance> instance_;
@@ -63,6 +71,12 @@ class Device {
   PFN_vkWaitForFences wait_;
   PFN_vkResetFences reset_;
   int forks_;
+};
+
+enum class Memory : uint8_t {
+  kDevice,
+  kShared,  ///< Near the device, and mapped.
+  kHost,    ///< Quick for the host to read.
 };
 
 /// Makes a device's objects, and destroys them in reverse order when it goes.
@@ -92,12 +106,42 @@ class Objects {
     return made;
   }
 
-  VkDeviceMemory allocate(const VkMemoryRequirements& needs, bool for_host);
+  /// For shaders and copies. It has no memory yet.
+  VkBuffer make_buffer(VkDeviceSize bytes);
+  VkDeviceMemory allocate(const VkMemoryRequirements& needs, Memory use);
 
   Device& device;
 
  private:
   std::vector<std::function<void()>> undo_;
 };
+
+/// Commands that are recorded once, in pieces that are submitted apart.
+class Commands {
+ public:
+  explicit Commands(Device& device);
+
+  /// The piece that is being recorded.
+  VkCommandBuffer current();
+  /// Ends that piece, if there is one.
+  void cut();
+  size_t count() const { return pieces_.size(); }
+
+  /// Waits until they have run.
+  void run(size_t begin, size_t end) {
+    objects_.device.run(std::span(pieces_).subspan(begin, end - begin), fence_);
+  }
+  void run() { run(0, count()); }
+
+ private:
+  Objects objects_;
+  VkCommandPool pool_;
+  VkFence fence_;
+  VkCommandBuffer current_ = nullptr;
+  std::vector<VkCommandBuffer> pieces_;
+};
+
+/// Makes all that was written so far visible to what follows, the host included.
+void record_barrier(const Device& device, VkCommandBuffer commands);
 
 }  // namespace rushlight::vulkan

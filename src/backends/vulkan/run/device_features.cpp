@@ -156,7 +156,7 @@ constexpr Need kNeeds[] = {
     RL_SUBGROUP(ShuffleRelative, SHUFFLE_RELATIVE),
     RL_SUBGROUP(Clustered, CLUSTERED),
     RL_SUBGROUP(Quad, QUAD),
-    {6022, "cooperativeMatrix", &kCooperativeMatrix, 0, 1},
+    {kCapabilityCooperativeMatrix, "cooperativeMatrix", &kCooperativeMatrix, 0, 1},
     {6024, "shaderReplicatedComposites", &kReplicated, 0, 1},
     {4174, "VK_ARM_tensors", &kTensors}};
 
@@ -217,6 +217,26 @@ Features::Features(const Instance& instance, VkPhysicalDevice physical, bool wit
   // Among them is robust access, so a shader that strays past a buffer harms nothing else.
   ask_for(kFeatures.type);
   get_features(physical, reinterpret_cast<VkPhysicalDeviceFeatures2*>(&chain_.front()));
+  if (capabilities_.contains(kCapabilityCooperativeMatrix)) find_matrices(instance, physical);
+}
+
+void Features::find_matrices(const Instance& instance, VkPhysicalDevice physical) {
+  VkPhysicalDeviceSubgroupProperties subgroups{RL_TYPE(SUBGROUP_PROPERTIES)};
+  VkPhysicalDeviceProperties2 properties{RL_TYPE(PROPERTIES_2), &subgroups};
+  RL_VK(instance, vkGetPhysicalDeviceProperties2)(physical, &properties);
+  subgroup_size_ = subgroups.subgroupSize;
+  const auto list = RL_VK(instance, vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR);
+  uint32_t count = 0;
+  if (list == nullptr || list(physical, &count, nullptr) != VK_SUCCESS) return;
+  std::vector<VkCooperativeMatrixPropertiesKHR> kinds(count,
+                                                      {VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
+  list(physical, &count, kinds.data());
+  for (const VkCooperativeMatrixPropertiesKHR& kind : kinds) {
+    if (kind.MSize == kind.NSize && kind.MSize == kind.KSize && kind.scope == VK_SCOPE_SUBGROUP_KHR &&
+        kind.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && kind.BType == kind.AType &&
+        kind.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && kind.ResultType == kind.CType)
+      matrix_sides_.insert(kind.MSize);
+  }
 }
 
 void Features::ask_for(int type) {

@@ -13,6 +13,9 @@ namespace rushlight::vulkan {
 
 class Instance;
 
+/// Debian's header for SPIR-V lacks it.
+inline constexpr uint32_t kCapabilityCooperativeMatrix = 6022;
+
 /// Whether the driver runs graphs without Arm's emulation layer.
 bool has_own_graphs(const Instance& instance, VkPhysicalDevice physical);
 
@@ -31,6 +34,10 @@ class Features {
   uint32_t spirv_version() const;
   /// Throws, naming the feature that is missing, unless a shader may declare this capability of SPIR-V's.
   void require(uint32_t capability) const;
+  /// Whether subgroups of this size multiply square matrices of this side, from float16 into float32.
+  bool has_matrices(int64_t side, int64_t subgroup_size) const {
+    return subgroup_size == subgroup_size_ && matrix_sides_.contains(side);
+  }
 
  private:
   /// Every structure of features is a header and some flags, so all that a device reports can be asked back
@@ -42,11 +49,14 @@ class Features {
   };
 
   void ask_for(int type);
+  void find_matrices(const Instance& instance, VkPhysicalDevice physical);
 
   uint32_t version_;
   std::list<Flags> chain_;
   std::vector<const char*> extensions_;
   std::set<uint32_t> capabilities_;
+  int64_t subgroup_size_ = 0;
+  std::set<int64_t> matrix_sides_;
 };
 
 }  // namespace rushlight::vulkan

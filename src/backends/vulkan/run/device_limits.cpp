@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "backends/vulkan/run/executor.h"
-#include "backends/vulkan/run/spirv_module.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "rushlight/bytes.h"
@@ -35,9 +34,10 @@ void check_bindings(const VkPhysicalDeviceLimits& limits, const Workload& worklo
   require_at_most(buffers + images + samplers, limits.maxPerStageResources, "bindings");
 }
 
-void check_shader(const Device& device, const Segment& segment) {
+}  // namespace
+
+void check_limits(const Device& device, const SpirvModule& code, std::string_view entry_point) {
   const VkPhysicalDeviceLimits& limits = device.properties.limits;
-  const SpirvModule code(Bytes{segment.code}.text());
   if (code.version() > device.features.spirv_version())
     unsupported(
         "a shader is in SPIR-V 1.{}, and this GPU reads up to 1.{}; give it as GLSL, or compile it with "
@@ -45,7 +45,7 @@ void check_shader(const Device& device, const Segment& segment) {
         code.version(), device.features.spirv_version());
   for (const uint32_t capability : code.capabilities()) device.features.require(capability);
 
-  const std::array<int64_t, 3> size = code.local_size(segment.entry_point);
+  const std::array<int64_t, 3> size = code.local_size(entry_point);
   const double invocations =
       static_cast<double>(size[0]) * static_cast<double>(size[1]) * static_cast<double>(size[2]);
   if (!std::ranges::equal(size, limits.maxComputeWorkGroupSize, std::less_equal()) ||
@@ -53,18 +53,18 @@ void check_shader(const Device& device, const Segment& segment) {
     unsupported("a shader has a local size of {}, and this GPU allows {}, with {} invocations in all",
                 join(size, " x "), join(limits.maxComputeWorkGroupSize, " x "),
                 limits.maxComputeWorkGroupInvocations);
-  if (!std::ranges::equal(segment.groups, limits.maxComputeWorkGroupCount, std::less_equal()))
-    unsupported("a shader needs {} groups, and this GPU allows {}; give it a larger local size",
-                join(segment.groups, " x "), join(limits.maxComputeWorkGroupCount, " x "));
   require_at_most(code.shared_bytes(), limits.maxComputeSharedMemorySize, "bytes of shared memory");
 }
 
-}  // namespace
-
 void check_limits(const Device& device, const Workload& workload) {
+  const VkPhysicalDeviceLimits& limits = device.properties.limits;
   for (const Segment& segment : workload.segments) {
-    check_bindings(device.properties.limits, workload, segment);
-    if (!segment.is_graph) check_shader(device, segment);
+    check_bindings(limits, workload, segment);
+    if (segment.is_graph) continue;
+    check_limits(device, SpirvModule(Bytes{segment.code}.text()), segment.entry_point);
+    if (!std::ranges::equal(segment.groups, limits.maxComputeWorkGroupCount, std::less_equal()))
+      unsupported("a shader needs {} groups, and this GPU allows {}; give it a larger local size",
+                  join(segment.groups, " x "), join(limits.maxComputeWorkGroupCount, " x "));
   }
 }
 

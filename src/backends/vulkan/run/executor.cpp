@@ -1,7 +1,6 @@
 #include "backends/vulkan/run/executor.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "base/dtype.h"
@@ -34,40 +33,26 @@ uint32_t count_of(const auto& items) { return static_cast<uint32_t>(items.size()
 
 }  // namespace
 
-Executor::Executor(std::shared_ptr<Device> device, Workload workload, const DelegateCall& call)
-    : device_(std::move(device)), workload_(std::move(workload)), objects_(*device_) {
+Executor::Executor(Device& device, Workload workload, std::span<const Tensor* const> inputs,
+                   std::span<const Tensor* const> outputs, bool maps_ports)
+    : device_(device), workload_(std::move(workload)), objects_(device) {
   workload_.check();
-  check_ports("input", workload_, workload_.inputs, call.inputs);
-  check_ports("output", workload_, workload_.outputs, call.outputs);
-  check_limits(*device_, workload_);
-  const std::lock_guard lock(device_->mutex);
-  make_storages();
-  fence_ = objects_.make<VkFence>("Fence", VkFenceCreateInfo{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO});
-  const VkCommandBufferAllocateInfo info{
-      .sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-      .commandPool = objects_.make<VkCommandPool>(
-          "CommandPool", VkCommandPoolCreateInfo{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                                 .queueFamilyIndex = device_->family}),
-      .commandBufferCount = 1};
-  RL_VK_CHECKED(*device_, vkAllocateCommandBuffers, &info, &commands_);
-  const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-  check(RL_VK(*device_, vkBeginCommandBuffer)(commands_, &begin), "vkBeginCommandBuffer");
+  check_ports("input", workload_, workload_.inputs, inputs);
+  check_ports("output", workload_, workload_.outputs, outputs);
+  check_limits(device, workload_);
+  const std::lock_guard lock(device.mutex);
+  make_storages(maps_ports);
+}
+
+void Executor::record(VkCommandBuffer commands) {
+  const std::lock_guard lock(device_.mutex);
+  commands_ = commands;
   for (const auto& [number, storage] : storages_) storage.record_start(commands_);
   for (const Segment& segment : workload_.segments) record(segment);
   for (const uint32_t output : workload_.outputs) storage_of(output).record_packing(commands_);
-  check(RL_VK(*device_, vkEndCommandBuffer)(commands_), "vkEndCommandBuffer");
 }
 
-void Executor::run(const DelegateCall& call) {
-  for (size_t i = 0; i < call.inputs.size(); ++i)
-    std::memcpy(storage_of(workload_.inputs[i]).mapped(), call.inputs[i]->data, call.inputs[i]->byte_count());
-  device_->run(commands_, fence_);
-  for (size_t i = 0; i < call.outputs.size(); ++i)
-    std::memcpy(call.outputs[i]->data, storage_of(workload_.outputs[i]).mapped(),
-                call.outputs[i]->byte_count());
-}
-
-void Executor::make_storages() {
+void Executor::make_storages(bool maps_ports) {
   std::set<uint32_t> used(workload_.inputs.begin(), workload_.inputs.end());
   used.insert(workload_.outputs.begin(), workload_.outputs.end());
   std::set<int64_t> ports;
@@ -79,7 +64,7 @@ void Executor::make_storages() {
   for (const uint32_t resource : used)
     members[workload_.resources[resource].storage].push_back(&workload_.resources[resource]);
   for (const auto& [number, resources] : members)
-    storages_.try_emplace(number, objects_, resources, ports.contains(number));
+    storages_.try_emplace(number, objects_, resources, maps_ports && ports.contains(number));
 }
 
 void Executor::record(const Segment& segment) {
@@ -97,7 +82,7 @@ void Executor::record(const Segment& segment) {
   } else {
     record_shader(segment, code, layout);
   }
-  record_barrier(*device_, commands_);
+  record_barrier(device_, commands_);
   for (const Binding& binding : segment.bindings) {
     if (binding.is_written) storage_of(binding.resource).note_write(workload_.resources[binding.resource]);
   }
@@ -128,7 +113,7 @@ VkPipelineLayout Executor::record_bindings(const Segment& segment) {
   const VkDescriptorSetAllocateInfo info{VK_STRUCTURE_TYPE_DESCRIPTOR_SET_ALLOCATE_INFO, nullptr, pool,
                                          count_of(layouts), layouts.data()};
   std::vector<VkDescriptorSet> sets(layouts.size());
-  RL_VK_CHECKED(*device_, vkAllocateDescriptorSets, &info, sets.data());
+  RL_VK_CHECKED(device_, vkAllocateDescriptorSets, &info, sets.data());
 
   for (const Binding& binding : segment.bindings) {
     const Storage::View& view = view_of(binding.resource);
@@ -142,13 +127,13 @@ VkPipelineLayout Executor::record_bindings(const Segment& segment) {
                                      .descriptorType = view.resource->type,
                                      .pImageInfo = &view.image,
                                      .pBufferInfo = &view.buffer};
-    RL_VK(*device_, vkUpdateDescriptorSets)(device_->handle, 1, &write, 0, nullptr);
+    RL_VK(device_, vkUpdateDescriptorSets)(device_.handle, 1, &write, 0, nullptr);
   }
   auto* const layout = objects_.make<VkPipelineLayout>(
       "PipelineLayout", VkPipelineLayoutCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                                    .setLayoutCount = count_of(layouts),
                                                    .pSetLayouts = layouts.data()});
-  const auto bind = RL_VK(*device_, vkCmdBindDescriptorSets);
+  const auto bind = RL_VK(device_, vkCmdBindDescriptorSets);
   bind(commands_, bind_point_of(segment), layout, 0, count_of(sets), sets.data(), 0, nullptr);
   return layout;
 }
@@ -162,10 +147,10 @@ void Executor::record_shader(const Segment& segment, VkShaderModule code, VkPipe
                 .pName = segment.entry_point.c_str()},
       .layout = layout};
   VkPipeline pipeline{};
-  RL_VK_CHECKED(*device_, vkCreateComputePipelines, {}, 1, &info, nullptr, &pipeline);
+  RL_VK_CHECKED(device_, vkCreateComputePipelines, {}, 1, &info, nullptr, &pipeline);
   objects_.adopt("vkDestroyPipeline", pipeline);
-  RL_VK(*device_, vkCmdBindPipeline)(commands_, bind_point_of(segment), pipeline);
-  RL_VK(*device_, vkCmdDispatch)(commands_, segment.groups[0], segment.groups[1], segment.groups[2]);
+  RL_VK(device_, vkCmdBindPipeline)(commands_, bind_point_of(segment), pipeline);
+  RL_VK(device_, vkCmdDispatch)(commands_, segment.groups[0], segment.groups[1], segment.groups[2]);
 }
 
 void Executor::record_graph(const Segment& segment, VkShaderModule code, VkPipelineLayout layout) {
@@ -193,10 +178,10 @@ void Executor::record_graph(const Segment& segment, VkShaderModule code, VkPipel
                                               count_of(resources),
                                               resources.data()};
   VkPipeline pipeline{};
-  RL_VK_CHECKED(*device_, vkCreateDataGraphPipelinesARM, {}, {}, 1, &info, nullptr, &pipeline);
+  RL_VK_CHECKED(device_, vkCreateDataGraphPipelinesARM, {}, {}, 1, &info, nullptr, &pipeline);
   auto* const state = make_graph_state(objects_.adopt("vkDestroyPipeline", pipeline));
-  RL_VK(*device_, vkCmdBindPipeline)(commands_, bind_point_of(segment), pipeline);
-  RL_VK(*device_, vkCmdDispatchDataGraphARM)(commands_, state, nullptr);
+  RL_VK(device_, vkCmdBindPipeline)(commands_, bind_point_of(segment), pipeline);
+  RL_VK(device_, vkCmdDispatchDataGraphARM)(commands_, state, nullptr);
 }
 
 VkDataGraphPipelineSessionARM Executor::make_graph_state(VkPipeline pipeline) {
@@ -207,19 +192,19 @@ VkDataGraphPipelineSessionARM Executor::make_graph_state(VkPipeline pipeline) {
           .dataGraphPipeline = pipeline});
   const VkDataGraphPipelineSessionBindPointRequirementsInfoARM question{
       VK_STRUCTURE_TYPE_DATA_GRAPH_PIPELINE_SESSION_BIND_POINT_REQUIREMENTS_INFO_ARM, nullptr, state};
-  const auto ask = RL_VK(*device_, vkGetDataGraphPipelineSessionBindPointRequirementsARM);
+  const auto ask = RL_VK(device_, vkGetDataGraphPipelineSessionBindPointRequirementsARM);
   uint32_t count = 0;
-  check(ask(device_->handle, &question, &count, nullptr), "asking for a graph's memory");
+  check(ask(device_.handle, &question, &count, nullptr), "asking for a graph's memory");
   std::vector<VkDataGraphPipelineSessionBindPointRequirementARM> points(
       count, {VK_STRUCTURE_TYPE_DATA_GRAPH_PIPELINE_SESSION_BIND_POINT_REQUIREMENT_ARM});
-  check(ask(device_->handle, &question, &count, points.data()), "asking for a graph's memory");
+  check(ask(device_.handle, &question, &count, points.data()), "asking for a graph's memory");
   for (const auto& point : points) {
     for (uint32_t index = 0; index < point.numObjects; ++index) {
       const VkDataGraphPipelineSessionMemoryRequirementsInfoARM object{
           VK_STRUCTURE_TYPE_DATA_GRAPH_PIPELINE_SESSION_MEMORY_REQUIREMENTS_INFO_ARM, nullptr, state,
           point.bindPoint, index};
       VkMemoryRequirements2 needs{VK_STRUCTURE_TYPE_MEMORY_REQUIREMENTS_2};
-      RL_VK(*device_, vkGetDataGraphPipelineSessionMemoryRequirementsARM)(device_->handle, &object, &needs);
+      RL_VK(device_, vkGetDataGraphPipelineSessionMemoryRequirementsARM)(device_.handle, &object, &needs);
       if (needs.memoryRequirements.size == 0) continue;
       const VkBindDataGraphPipelineSessionMemoryInfoARM info{
           VK_STRUCTURE_TYPE_BIND_DATA_GRAPH_PIPELINE_SESSION_MEMORY_INFO_ARM,
@@ -227,8 +212,8 @@ VkDataGraphPipelineSessionARM Executor::make_graph_state(VkPipeline pipeline) {
           state,
           point.bindPoint,
           index,
-          objects_.allocate(needs.memoryRequirements, false)};
-      check(RL_VK(*device_, vkBindDataGraphPipelineSessionMemoryARM)(device_->handle, 1, &info),
+          objects_.allocate(needs.memoryRequirements, Memory::kDevice)};
+      check(RL_VK(device_, vkBindDataGraphPipelineSessionMemoryARM)(device_.handle, 1, &info),
             "binding a graph's memory");
     }
   }

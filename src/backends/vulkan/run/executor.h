@@ -2,21 +2,27 @@
 
 #include <map>
 
+#include "backends/vulkan/run/spirv_module.h"
 #include "backends/vulkan/run/storage.h"
-#include "rushlight/delegate.h"
+#include "rushlight/tensor.h"
 
 namespace rushlight::vulkan {
 
-/// Throws if a segment exceeds the limits of the device, which a driver need not check.
+/// These throw if the device's limits are exceeded, which a driver need not check.
 void check_limits(const Device& device, const Workload& workload);
+void check_limits(const Device& device, const SpirvModule& code, std::string_view entry_point);
 
-/// A workload on a device, with its commands recorded once.
+/// Records a workload once, and owns what those commands use.
 class Executor {
  public:
-  /// Throws unless the workload's inputs and outputs are those of the call.
-  Executor(std::shared_ptr<Device> device, Workload workload, const DelegateCall& call);
+  /// Throws unless the workload's inputs and outputs are like these tensors.
+  Executor(Device& device, Workload workload, std::span<const Tensor* const> inputs,
+           std::span<const Tensor* const> outputs, bool maps_ports);
 
-  void run(const DelegateCall& call);
+  void record(VkCommandBuffer commands);
+
+  const Storage& input(size_t index) { return storage_of(workload_.inputs[index]); }
+  const Storage& output(size_t index) { return storage_of(workload_.outputs[index]); }
 
  private:
   Storage& storage_of(uint32_t resource) { return storages_.at(workload_.resources[resource].storage); }
@@ -24,19 +30,18 @@ class Executor {
     return storage_of(resource).view_of(workload_.resources[resource]);
   }
 
-  void make_storages();
+  void make_storages(bool maps_ports);
   void record(const Segment& segment);
   VkPipelineLayout record_bindings(const Segment& segment);
   void record_shader(const Segment& segment, VkShaderModule code, VkPipelineLayout layout);
   void record_graph(const Segment& segment, VkShaderModule code, VkPipelineLayout layout);
   VkDataGraphPipelineSessionARM make_graph_state(VkPipeline pipeline);
 
-  std::shared_ptr<Device> device_;
+  Device& device_;
   Workload workload_;
   std::map<int64_t, Storage> storages_;
   Objects objects_;
   VkCommandBuffer commands_ = nullptr;
-  VkFence fence_{};
 };
 
 }  // namespace rushlight::vulkan

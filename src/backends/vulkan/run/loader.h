@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/vulkan/run/api.h"
+#include "os/library.h"
 
 namespace rushlight::vulkan {
 
@@ -15,11 +16,11 @@ struct Loader {
   PFN_vkCreateInstance create_instance;
   PFN_vkCreateDevice create_device;
 
-  /// Each throws, with the install command, if its libraries are missing.
   static const Loader& of_system();
-  /// Arm's layers that add tensors and graphs, over the system's loader.
-  static const Loader& with_emulation();
 };
+
+/// Throws, with the install command, if it is missing.
+const os::Library& system_library();
 
 /// Calls one of Vulkan's functions that give a count and then the items.
 template <class Item, class Function, class... Arguments>

@@ -26,15 +26,6 @@ VkFormatFeatureFlags features_for(const Resource& image) {
 
 }  // namespace
 
-void record_barrier(const Device& device, VkCommandBuffer commands) {
-  const VkMemoryBarrier barrier{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
-                                kAnyAccess | VK_ACCESS_HOST_READ_BIT};
-  const auto record = RL_VK(device, vkCmdPipelineBarrier);
-  record(commands, VK_PIPELINE_STAGE_ALL_COMMANDS_BIT,
-         VK_PIPELINE_STAGE_ALL_COMMANDS_BIT | VK_PIPELINE_STAGE_HOST_BIT, 0, 1, &barrier, 0, nullptr, 0,
-         nullptr);
-}
-
 VkTensorDescriptionARM describe_tensor(const Resource& resource) {
   return {.sType = VK_STRUCTURE_TYPE_TENSOR_DESCRIPTION_ARM,
           .tiling = VK_TENSOR_TILING_LINEAR_ARM,
@@ -72,18 +63,13 @@ Storage::Storage(Objects& objects, const std::vector<const Resource*>& resources
     if (has_tensors) take_rows_of(images_[0]);
     make_memory(needs, false);
   } else {
-    buffer_ =
-        objects.make<VkBuffer>("Buffer", VkBufferCreateInfo{.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-                                                            .size = bytes,
-                                                            .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT |
-                                                                     VK_BUFFER_USAGE_TRANSFER_SRC_BIT |
-                                                                     VK_BUFFER_USAGE_TRANSFER_DST_BIT});
+    buffer_ = objects.make_buffer(bytes);
     VkMemoryRequirements needs;
     RL_VK(device_, vkGetBufferMemoryRequirements)(device_.handle, buffer_, &needs);
     make_memory(needs, for_host);
     if (for_host) std::fill(std::ranges::copy(data, mapped_).out, mapped_ + bytes, std::byte{0});
     for (Image& image : images_) {
-      VkDeviceMemory memory = objects.allocate(make_image(image, VK_IMAGE_TILING_OPTIMAL), false);
+      VkDeviceMemory memory = objects.allocate(make_image(image, VK_IMAGE_TILING_OPTIMAL), Memory::kDevice);
       RL_VK_CHECKED(device_, vkBindImageMemory, image.handle, memory, 0);
     }
   }
@@ -171,7 +157,7 @@ void Storage::make_memory(VkMemoryRequirements needs, bool for_host) {
     needs.memoryTypeBits &= more.memoryRequirements.memoryTypeBits;
     tensors.emplace_back(&view, info.tensor);
   }
-  VkDeviceMemory memory = objects_.allocate(needs, for_host);
+  VkDeviceMemory memory = objects_.allocate(needs, for_host ? Memory::kHost : Memory::kDevice);
   check(buffer_ != VK_NULL_HANDLE
             ? RL_VK(device_, vkBindBufferMemory)(device_.handle, buffer_, memory, 0)
             : RL_VK(device_, vkBindImageMemory)(device_.handle, images_[0].handle, memory, 0),

@@ -7,9 +7,6 @@
 
 namespace rushlight::vulkan {
 
-/// Makes all that was written so far visible to what follows, the host included.
-void record_barrier(const Device& device, VkCommandBuffer commands);
-
 VkTensorDescriptionARM describe_tensor(const Resource& resource);
 
 /// The device's objects for resources that hold the same elements.
@@ -33,6 +30,7 @@ class Storage {
   const View& view_of(const Resource& resource) const;
   /// The packed elements of a port.
   std::byte* mapped() const { return mapped_; }
+  const VkDescriptorBufferInfo& packed() const { return views_[0].buffer; }
 
   /// These follow the order of the commands.
   void record_start(VkCommandBuffer commands) const;

@@ -1,9 +1,9 @@
-#include "debug/sizes.h"
+#include "host/sizes.h"
 
 #include "base/size_op.h"
 #include "base/text.h"
 
-namespace rushlight::debug {
+namespace rushlight::host {
 
 Sizes::Sizes(const plan::Plan& plan, const std::vector<std::optional<int64_t>>& symbols) {
   for (const plan::Size* size : *plan.sizes()) {
@@ -58,4 +58,4 @@ std::string Sizes::text_of(const plan::View& view) const {
   });
 }
 
-}  // namespace rushlight::debug
+}  // namespace rushlight::host

@@ -7,11 +7,12 @@
 #include "format/plan.h"
 #include "rushlight/tensor.h"
 
-namespace rushlight::debug {
+namespace rushlight::host {
 
 /// The values of a plan's sizes, as far as they can be known without a run.
 class Sizes {
  public:
+  Sizes(const plan::Plan& plan, const std::vector<std::optional<int64_t>>& symbols);
   /// Those for these inputs. With none, only the fixed sizes are known.
   static Sizes for_inputs(const plan::Plan& plan, std::span<const Tensor> inputs);
   static Sizes at_most(const plan::Plan& plan);
@@ -24,9 +25,7 @@ class Sizes {
   std::string text_of(const plan::View& view) const;
 
  private:
-  Sizes(const plan::Plan& plan, const std::vector<std::optional<int64_t>>& symbols);
-
   std::vector<std::optional<int64_t>> values_;
 };
 
-}  // namespace rushlight::debug
+}  // namespace rushlight::host
