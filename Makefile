@@ -24,7 +24,7 @@ check: build
 
 test: lint test-cpp test-python
 
-test-all: test conformance ports
+test-all: test conformance ports build/mesa/installed
 	$(PYTEST) -m sweep
 
 test-cpp: .venv/installed
@@ -114,6 +114,11 @@ operators: build
 # Debian's qemu lacks SME2.
 build/qemu/installed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge qemu-execve-aarch64=10.2.2
+	touch $@
+
+# Debian's lavapipe lacks cooperative matrices.
+build/mesa/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge mesa-lavapipe=26 vulkan-validation-layers
 	touch $@
 
 build/javascript/installed:

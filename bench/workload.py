@@ -15,9 +15,9 @@ Array = NDArray[Any]
 
 CACHE = Path(__file__).resolve().parents[1] / "build" / "bench"
 # These end the name of a model that is to be in another form than float32.
-INT8, DA8W8, BF16 = "_int8", "_da8w8", "_bf16"
+INT8, DA8W8, BF16, FP16 = "_int8", "_da8w8", "_bf16", "_fp16"
 # For `error_of`. That of da8w8 is a cosine of 0.99.
-TOLERANCES = {"": 1e-4, INT8: 0.1, DA8W8: 0.141, BF16: 0.1}
+TOLERANCES = {"": 1e-4, INT8: 0.1, DA8W8: 0.141, BF16: 0.1, FP16: 0.02}
 CALIBRATION_SAMPLES = 32
 
 

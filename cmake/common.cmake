@@ -33,6 +33,14 @@ function(rushlight_add_schemas target folder)
   target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${folder}>)
 endfunction()
 
+# Lets the C interface in a shared library run programs for a GPU, if this build has that delegate.
+function(rushlight_link_gpu target)
+  if(TARGET rushlight_vulkan_link)
+    target_sources(${target} PRIVATE $<TARGET_OBJECTS:rushlight_vulkan_link>)
+    target_link_libraries(${target} PRIVATE rushlight_vulkan_link)
+  endif()
+endfunction()
+
 function(rushlight_link_shared target)
   if(WIN32)
     # The names that MSVC and the JVM look for.

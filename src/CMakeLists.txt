@@ -69,12 +69,12 @@ target_compile_options(rushlight_kernels PRIVATE ${kernel_flags})
 set_source_files_properties(kernels/special.cpp kernels/unary_kinds.cpp PROPERTIES COMPILE_DEFINITIONS
                             "$<$<PLATFORM_ID:Windows>:_POSIX_SOURCE>;$<$<PLATFORM_ID:Darwin,iOS>:_REENTRANT>")
 # These are rare, or no run of a model waits for them.
-file(GLOB_RECURSE cold_text CONFIGURE_DEPENDS serve/*.cpp text/*.cpp)
-list(FILTER cold_text EXCLUDE REGEX "/(constraint|drafter|grammar|sampler|tokenizer|unicode)\\.cpp$")
+file(GLOB_RECURSE cold CONFIGURE_DEPENDS backends/vulkan/run/*.cpp serve/*.cpp text/*.cpp)
+list(FILTER cold EXCLUDE REGEX "/(constraint|drafter|grammar|sampler|tokenizer|unicode)\\.cpp$")
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   set_source_files_properties(host/checks.cpp host/data_file.cpp host/footprint.cpp host/model.cpp host/partitions.cpp
                               host/program.cpp host/report.cpp io/arrays/npy.cpp kernels/special.cpp os/posix/console.cpp
-                              os/files.cpp os/inputs.cpp os/linux/platform.cpp os/platform.cpp ${cold_text}
+                              os/files.cpp os/inputs.cpp os/linux/platform.cpp os/platform.cpp ${cold}
                               PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
@@ -110,13 +110,18 @@ endif()
 
 if(RUSHLIGHT_COMPILER OR RUSHLIGHT_VULKAN)
   layer(vulkan_runtime FOLDER backends/vulkan/run USES host)
-  layer(vgf_runtime FOLDER backends/vgf/run USES vulkan_runtime process)
+  layer(vulkan_link FOLDER backends/vulkan/link USES vulkan_runtime)
   rushlight_borrow_headers(rushlight_vulkan_runtime vulkan/vulkan_core.h)
   rushlight_borrow_headers(rushlight_vulkan_runtime vk_video/vulkan_video_codecs_common.h)
   rushlight_borrow_headers(rushlight_vulkan_runtime spirv/unified1/spirv.hpp)
+  add_library(rushlight::vulkan_runtime ALIAS rushlight_vulkan_runtime)
+  rushlight_link_gpu(rushlight_c)
+endif()
+
+if(TARGET rushlight_vulkan_runtime AND TARGET rushlight_process)
+  layer(vgf_runtime FOLDER backends/vgf/run USES vulkan_runtime process)
   include(${PROJECT_SOURCE_DIR}/cmake/vgf_decoder.cmake)
   rushlight_add_vgf_decoder(rushlight_vgf_runtime)
-  add_library(rushlight::vulkan_runtime ALIAS rushlight_vulkan_runtime)
   add_library(rushlight::vgf_runtime ALIAS rushlight_vgf_runtime)
 endif()
 

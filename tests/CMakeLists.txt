@@ -38,8 +38,8 @@ gtest_discover_tests(rushlight_tests DISCOVERY_MODE PRE_TEST)
 add_executable(declining_backend backends/declining_backend.cpp)
 target_link_libraries(declining_backend PRIVATE rushlight::compiler)
 add_library(recording_driver MODULE backends/recording_driver.cpp)
-add_library(older_gpu MODULE backends/older_gpu.cpp)
-target_link_libraries(older_gpu PRIVATE ${CMAKE_DL_LIBS})
+add_library(other_gpu MODULE backends/other_gpu.cpp)
+target_link_libraries(other_gpu PRIVATE ${CMAKE_DL_LIBS})
 
 # Every build compiles it, so that the linter sees it.
 add_library(fuzz_targets OBJECT fuzz/targets.cpp fuzz/text_targets.cpp)

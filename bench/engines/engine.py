@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.workload import BF16, Array, Workload, versions_key
+from bench.workload import BF16, FP16, Array, Workload, versions_key
 
 Run = Callable[[list[Any]], Any]
 
@@ -25,7 +25,7 @@ class Engine(ABC):
     runtime_module: str  # Imported before time and memory start to count.
 
     def suits(self, workload: Workload) -> bool:
-        return workload.form != BF16
+        return workload.form not in (BF16, FP16)
 
     def file(self, workload: Workload) -> Path:
         return workload.folder / (versions_key(*self.packages) or self.name) / (self.setting + self.suffix)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bench import wide
 from bench.engines.engine import CompileCost, Engine, Run
-from bench.workload import BF16, Workload
+from bench.workload import BF16, FP16, Workload
 
 
 class Rushlight(Engine):
@@ -17,7 +17,7 @@ class Rushlight(Engine):
         return True
 
     def arguments(self, workload: Workload) -> list[str]:
-        options = ["--precision", "bf16"] if workload.form == BF16 else []
+        options = ["--precision", workload.form[1:]] if workload.form in (BF16, FP16) else []
         if workload.is_quantized:
             options = ["--quantize", workload.form[1:], "--calibration", str(workload.calibration)]
         if options and workload.model in wide.NAMES:

@@ -188,10 +188,10 @@ NATIVE(jlong, open, jobjectArray paths, jobjectArray buffers, jlongArray numbers
 }
 
 NATIVE(jlong, load, jint kind, jlong program, jlong draft, jint threads, jlong memory_limit,
-       jlong loop_budget) {
+       jlong loop_budget, jint gpu) {
   return guarded(env, [&](Call call) {
     const rushlight_options options{
-        .threads = threads, .memory_limit = memory_limit, .loop_budget = loop_budget};
+        .threads = threads, .memory_limit = memory_limit, .loop_budget = loop_budget, .gpu = gpu};
     if (kind == kModel) {
       rushlight_model* model = nullptr;
       call.check(rushlight_load_program, Handle{program}, &options, &model);

@@ -91,8 +91,10 @@ typedef struct {
   int64_t loop_budget;
   /* Custom kernels and delegates, as rushlight/c_extensions.h describes them. */
   const struct rushlight_extensions* extensions;
+  /* Which GPU runs a program for the target vulkan. They count from 0, with the best first. */
+  int64_t gpu;
   /* For later options. They must be zero. */
-  int64_t reserved[5];
+  int64_t reserved[4];
 } rushlight_options;
 
 /* A program with its own working memory and state. */

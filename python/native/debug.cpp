@@ -73,7 +73,7 @@ void bind_debugging(nb::module_& module) {
   nb::class_<debug::Options>(module, "DebugOptions")
       .def("__init__", [](debug::Options* options, const std::string& name, const std::string& method,
                           int threads, double seconds, const Path& html, const Path& graph) {
-        new (options) debug::Options{name, method, threads, seconds, html, graph};
+        new (options) debug::Options{name, method, threads, "", seconds, html, graph};
       });
   nb::class_<debug::Report>(module, "Report")
       .def("text", &debug::Report::text)

@@ -70,6 +70,8 @@ nb::dict backends() {
     const Status status = delegate->availability();
     described[nb::cast(delegate->name())] = status.ok() ? nb::none() : nb::cast(status.message());
   }
+  if (!vulkan_delegate().availability().ok()) return described;
+  for (const std::string& name : gpus()) described[nb::cast("vulkan:" + name)] = nb::none();
   return described;
 }
 
@@ -128,10 +130,10 @@ void bind_runtime(nb::module_& module) {
       .def(
           "__init__",
           [](Model* model, const Program& program, int threads, int64_t loop_budget, int64_t memory_limit,
-             std::optional<uint64_t> seed) {
-            new (model) Model(program, model_options(threads, loop_budget, memory_limit, seed));
+             const std::string& gpu, std::optional<uint64_t> seed) {
+            new (model) Model(program, model_options(threads, loop_budget, memory_limit, gpu, seed));
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), WithoutGil())
       .def("method", &Model::method, nb::rv_policy::reference_internal)
       .def("check", &Model::check, WithoutGil())
       .def("reset", &Model::reset, WithoutGil())

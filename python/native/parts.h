@@ -34,12 +34,13 @@ Language read_language(nanobind::handle given);
 experimental::Pass make_pass(nanobind::handle rewrite);
 
 inline ModelOptions model_options(int threads, int64_t loop_budget, int64_t memory_limit,
-                                  std::optional<uint64_t> seed = {}) {
+                                  const std::string& gpu, std::optional<uint64_t> seed = {}) {
   return {.threads = threads,
           .loop_budget = loop_budget,
           .delegates = builtin_delegates(),
           .memory_limit = memory_limit,
-          .seed = seed};
+          .seed = seed,
+          .gpu = gpu};
 }
 
 /// The caller includes nanobind's header for the type.

@@ -130,10 +130,10 @@ void bind_model(nb::module_& module) {
       .def(
           "__init__",
           [](LanguageModel* model, const Program& program, int threads, int64_t loop_budget,
-             int64_t memory_limit, const std::optional<Program>& draft) {
-            new (model) LanguageModel(program, model_options(threads, loop_budget, memory_limit), draft);
+             int64_t memory_limit, const std::string& gpu, const std::optional<Program>& draft) {
+            new (model) LanguageModel(program, model_options(threads, loop_budget, memory_limit, gpu), draft);
           },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def_prop_ro("context", &LanguageModel::context)
       .def_prop_ro("has_chat_format", &LanguageModel::has_chat_format)
       .def("encode", &LanguageModel::encode)

@@ -93,9 +93,10 @@ class Model:
         threads: int,
         loop_budget: int,
         memory_limit: int = 0,
+        gpu: str = "",
         seed: int | None = None,
     ) -> None:
-        self._native = _native.Model(program, threads, loop_budget, memory_limit, seed)
+        self._native = _native.Model(program, threads, loop_budget, memory_limit, gpu, seed)
         self._methods: dict[str, LoadedMethod] = {}
         self._program = Program(program)
 
@@ -152,6 +153,7 @@ def load(
     memory_limit: int | None = None,
     data: Path | Sequence[Path] | None = None,
     seed: int | None = None,
+    gpu: int | str | None = None,
 ) -> Model:
     """Makes a program ready to run. One for ExecuTorch's runtime is compiled first.
 
@@ -163,17 +165,22 @@ def load(
         memory_limit: The most bytes of state and working memory to take. By default the machine's memory.
         data: The `.ptd` files that hold its weights, if they were saved apart.
         seed: For the model's random operators. Without one, each load draws other numbers.
+        gpu: For the target vulkan: its number among those in `backends()`, or a part of its name. By default the
+            first, which is the best.
     """
     if seed is not None and not (hasattr(seed, "__index__") and 0 <= (seed := operator.index(seed)) < 2**64):
         raise InputError(f"seed is {seed!r}, but must be an integer from 0 to 2**64 - 1")
-    return Model(open_program(program, data), *checked_limits(threads, loop_budget, memory_limit), seed)
+    return Model(open_program(program, data), *checked_options(threads, loop_budget, memory_limit, gpu), seed)
 
 
-def checked_limits(threads: Any, loop_budget: Any, memory_limit: Any) -> tuple[int, int, int]:
+def checked_options(threads: Any, loop_budget: Any, memory_limit: Any, gpu: Any) -> tuple[int, int, int, str]:
+    if gpu is not None and not isinstance(gpu, str):
+        gpu = str(checked_integer("gpu", gpu, 32))
     return (
         checked_integer("threads", 0 if threads is None else threads, 32),
         checked_integer("loop_budget", loop_budget, 64),
         checked_integer("memory_limit", 0 if memory_limit is None else memory_limit, 64),
+        (gpu or "").removeprefix("vulkan:"),
     )
 
 
@@ -201,7 +208,10 @@ def in_a_file(content: bytes | bytearray | memoryview) -> Iterator[str]:
 
 
 def backends() -> dict[str, str | None]:
-    """The back ends that can be in a program, each with the reason why it cannot run here, or None."""
+    """The back ends that can be in a program, each with the reason why it cannot run here, or None.
+
+    After them come this machine's GPUs, as "vulkan:NAME", with the best first.
+    """
     return _native.backends()
 
 

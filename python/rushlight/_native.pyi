@@ -66,7 +66,14 @@ class Model:
     threads: int
     isa: str
     def __init__(
-        self, program: Program, threads: int, loop_budget: int, memory_limit: int, seed: int | None, /
+        self,
+        program: Program,
+        threads: int,
+        loop_budget: int,
+        memory_limit: int,
+        gpu: str,
+        seed: int | None,
+        /,
     ) -> None: ...
     def check(self) -> str: ...
     def method(self, name: str, /) -> Method: ...
@@ -102,7 +109,14 @@ class LanguageModel:
     context: int
     has_chat_format: bool
     def __init__(
-        self, program: Program, threads: int, loop_budget: int, memory_limit: int, draft: Program | None, /
+        self,
+        program: Program,
+        threads: int,
+        loop_budget: int,
+        memory_limit: int,
+        gpu: str,
+        draft: Program | None,
+        /,
     ) -> None: ...
     def read_settings(self, json: str, /) -> Sampling: ...
     def prompt_of(self, messages: Messages, sampling: Sampling, /) -> list[int]: ...

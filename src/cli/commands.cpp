@@ -54,6 +54,7 @@ debug::Options options_of(const Request& request) {
   return {to_utf8(to_path(request.model).filename()),
           request.method,
           request.running.threads,
+          request.running.gpu,
           request.seconds,
           request.html,
           request.graph};

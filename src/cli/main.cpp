@@ -84,7 +84,9 @@ void add_shipping_options(CLI::App& compile, Request& request) {
   group->add_option("--dump", request.dump, "A folder for the graph after each stage");
 }
 
-void add_threads(CLI::App& runs, ModelOptions& options) {
+void add_processors(CLI::App& runs, ModelOptions& options) {
+  runs.add_option("--gpu", options.gpu,
+                  "For the target vulkan: a number from 0, or a part of a name; by default the best");
   runs.add_option("--threads", options.threads, "By default one for each fast core, up to 8")
       ->check(CLI::NonNegativeNumber);
 }
@@ -93,11 +95,12 @@ void add_running_options(CLI::App& runs, Request& request) {
   runs.add_option("inputs", request.inputs,
                   ".npy or .npz files, by the names of the model's inputs or in their order");
   runs.add_option("--method", request.method, "By default forward, or the only one");
-  add_threads(runs, request.running);
+  add_processors(runs, request.running);
 }
 
 void add_device_options(CLI::App& runs, Request& request) {
-  CLI::Option* device = runs.add_option("--device", request.device, "ssh:HOST or adb:SERIAL, to run there");
+  CLI::Option* device =
+      runs.add_option("--device", request.device, "ssh:HOST or adb:SERIAL, to run there")->excludes("--gpu");
   runs.add_option("--runner", request.runner,
                   "A rushlight-runner built for the device; by default rushlight-runner-MACHINE on the PATH")
       ->needs(device);
@@ -295,7 +298,7 @@ void add_options(CLI::App& app, Request& request) {
   add_generation_options(command("generate"), request);
   add_serving_options(command("serve"), request);
   for (const char* name : {"generate", "serve"}) {
-    add_threads(command(name), request.running);
+    add_processors(command(name), request.running);
     command(name).add_option("--draft", request.draft,
                              "A smaller model with the same tokenizer, which guesses tokens ahead");
   }

@@ -48,8 +48,11 @@ struct Side {
   Side(const Program& program, std::string_view name, const Options& options)
       : index(host::find_method(program, name)),
         plan(program.contents().container.plan(index)),
-        model(program,
-              {.threads = options.threads, .delegates = builtin_delegates(), .tracer = &keeper, .seed = 0}),
+        model(program, {.threads = options.threads,
+                        .delegates = builtin_delegates(),
+                        .tracer = &keeper,
+                        .seed = 0,
+                        .gpu = options.gpu}),
         method(model.method(program.methods()[index].name)) {
     for (const plan::Label* label : *plan.labels())
       labels.emplace(label->name()->str(), plan.origins()->Get(label->origin()));
@@ -335,8 +338,9 @@ Report compare(const Program& program, const Program& reference, const compiler:
   std::optional<Report> times;
   std::vector<const Report*> shown{&report};
   if (!options.html.empty())
-    shown.push_back(&times.emplace(profile(program, comparison.first_inputs(),
-                                           {{"", options.method, options.threads, options.seconds}})));
+    shown.push_back(
+        &times.emplace(profile(program, comparison.first_inputs(),
+                               {{"", options.method, options.threads, options.gpu, options.seconds}})));
   write_pictures(program, options, shown);
   return report;
 }

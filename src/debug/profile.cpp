@@ -134,7 +134,10 @@ Json add_events(Report& report, const Program& program, size_t method, const io:
                 const ProfileOptions& options) {
   EventCounter counter;
   if (!options.recording && !program.methods()[method].partitions.empty()) {
-    Model model(program, {.threads = options.threads, .delegates = builtin_delegates(), .tracer = &counter});
+    Model model(program, {.threads = options.threads,
+                          .delegates = builtin_delegates(),
+                          .tracer = &counter,
+                          .gpu = options.gpu});
     model.method(options.method).run(io::tensors_of(inputs));
   }
   std::map<std::string, std::string> modules;
@@ -180,7 +183,7 @@ Timeline timeline_of(const Program& program, size_t method, std::span<const Tens
   if (options.recording) return {options.recording->text(), program, method};
   os::Progress progress;
   progress.show("profiling");
-  const ModelOptions model{.threads = options.threads, .delegates = builtin_delegates()};
+  const ModelOptions model{.threads = options.threads, .delegates = builtin_delegates(), .gpu = options.gpu};
   return {measure::record_runs(program, model, method, inputs, options.seconds), program, method};
 }
 

@@ -48,6 +48,7 @@ struct Options {
   std::string name;
   std::string method;
   int threads = 0;
+  std::string gpu;
   /// How long to profile.
   double seconds = 1;
   /// Files to write, unless empty. The graph's is `.svg` or `.dot`.

@@ -17,6 +17,9 @@ namespace rushlight::host {
 /// Turns what `body` throws into a status and a message.
 rushlight_status guarded(rushlight_error* error, FunctionRef<void()> body);
 
+/// The delegate for a GPU, in a shared library that has it.
+extern const Delegate* linked_delegate;
+
 /// Throws unless they are all zero.
 void check_reserved(std::span<const int64_t> fields);
 

@@ -11,16 +11,22 @@
 
 namespace rushlight::host {
 
+const Delegate* linked_delegate = nullptr;
+
 void check_reserved(std::span<const int64_t> fields) {
   if (std::ranges::any_of(fields, std::identity()))
     unsupported("an option is set that this release lacks; start the options as zeros, or upgrade Rushlight");
 }
 
 LoadOptions::LoadOptions(const rushlight_options* given) {
-  if (given == nullptr) return;
+  const rushlight_options defaults{};
+  if (given == nullptr) given = &defaults;
   check_reserved(given->reserved);
   if (given->data != nullptr) data.push_back(to_path(given->data));
   if (given->extensions != nullptr) add_extensions(*given->extensions, *this);
+  // After the user's, which may have its name.
+  if (linked_delegate != nullptr) model.delegates.push_back(linked_delegate);
+  if (given->gpu != 0) model.gpu = std::to_string(given->gpu);
   model.threads = given->threads;
   model.memory_limit = given->memory_limit;
   if (given->loop_budget != 0) model.loop_budget = given->loop_budget;

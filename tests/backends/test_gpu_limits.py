@@ -1,10 +1,6 @@
 """A shader that asks more than the GPU has is refused, and what the GPU has is enabled."""
 
-import json
-import os
 import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,11 +8,11 @@ import rushlight
 import shader_ops as ops
 import torch
 from checks import assert_matches, compiled
+from gpus import IS_VALIDATED, run_on
 from rushlight import Shader
 from shader_ops import EACH_ELEMENT, buffer, glsl, on_buffers
 from torch import randn
 
-OLDER_GPU = Path(__file__).parents[2] / "build" / "develop" / "tests" / "libolder_gpu.so"
 SCALE_ADD = f"{EACH_ELEMENT} y[i] = x[i] * 2 + 5;"
 
 
@@ -107,23 +103,11 @@ def test_too_many_buffers():
         rushlight.load(program)
 
 
-def on_vulkan_1_1(program, x, folder, **environment):
-    """Under the validation layer."""
+def on_vulkan_1_1(program, x, folder, more=""):
     program.save(folder / "model.pte")
     np.save(folder / "x.npy", x)
-    driver = {"library_path": str(OLDER_GPU), "api_version": "1.1.0"}
-    (folder / "driver.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
-    environment |= {
-        "VK_ICD_FILENAMES": str(folder / "driver.json"),
-        "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-    }
-    code = """import numpy, rushlight
-net = rushlight.load("model.pte")
-assert "libVkLayer_khronos_validation" in open("/proc/self/maps").read()
-numpy.save("y.npy", net(numpy.load("x.npy")))"""
-    line = [sys.executable, "-c", code]
-    result = subprocess.run(line, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
-    assert "VUID" not in result.stdout + result.stderr, result.stdout + result.stderr
+    code = f'net = rushlight.load("model.pte"); {IS_VALIDATED}; np.save("y.npy", net(np.load("x.npy")))'
+    result = run_on(f"old {more}", code, folder, check=False)
     return result.stderr if result.returncode != 0 else np.load(folder / "y.npy")
 
 
@@ -143,7 +127,7 @@ def test_small_types_on_vulkan_1_1(item, dtype, tmp_path):
 
 def test_a_feature_that_the_gpu_lacks(tmp_path):
     x = randn(8).half()
-    said = on_vulkan_1_1(with_shader(in_type("float16_t"), x), x, tmp_path, WITHOUT_HALVES="1")
+    said = on_vulkan_1_1(with_shader(in_type("float16_t"), x), x, tmp_path, "no_halves")
     assert "needs the feature shaderFloat16, which this GPU lacks" in said
 
 

@@ -12,7 +12,7 @@ android {
         externalNativeBuild {
             cmake {
                 // An app that is being debugged still needs fast kernels.
-                arguments += listOf("-DRUSHLIGHT_JVM=ON", "-DCMAKE_BUILD_TYPE=Release")
+                arguments += listOf("-DRUSHLIGHT_JVM=ON", "-DRUSHLIGHT_VULKAN=ON", "-DCMAKE_BUILD_TYPE=Release")
                 targets += "rushlight_jni"
             }
         }

@@ -151,9 +151,7 @@ class _Job:
             notes: list[str] = []
             quantization = self.asked
             if quantization and quantization.format == "auto":
-                quantization, texts = _by_harm(
-                    quantization, model, tokenizer, path, language, self.target, texts, notes
-                )
+                quantization, texts = _by_harm(quantization, model, tokenizer, path, language, texts, notes)
             elif quantization and is_fixed and texts is None:
                 texts = _own_texts(model, tokenizer, path, language, "cpu", _measured_tokens(model))
             quantization = None if quantization is None else _for_language(quantization, model)
@@ -243,7 +241,6 @@ def _by_harm(
     tokenizer: Any,
     path: str,
     language: _language.Language,
-    target: Any,
     given: list[list[int]] | None,
     notes: list[str],
 ) -> tuple[Quantization, list[list[int]] | None]:
@@ -252,7 +249,7 @@ def _by_harm(
 
     is_calibrated = given is not None or model.num_parameters() <= _MOST_CALIBRATED
     count = _CALIBRATED_TOKENS if is_calibrated else _measured_tokens(model)
-    texts = given or _own_texts(model, tokenizer, path, language, target, count)
+    texts = given or _own_texts(model, tokenizer, path, language, count)
     choice = _bits.choose(model, _texts.spread(texts, _measured_tokens(model)), is_calibrated)
     total = choice.weights.total()
     shares = ", ".join(f"{size / total:.0%} in {bits}" for bits, size in sorted(choice.weights.items()))
@@ -273,14 +270,14 @@ def _measured_tokens(model: Any) -> int:
 
 
 def _own_texts(
-    model: Any, tokenizer: Any, path: str, language: _language.Language, target: Any, tokens: int
+    model: Any, tokenizer: Any, path: str, language: _language.Language, tokens: int
 ) -> list[list[int]]:
     """A draft writes them. It is faster than PyTorch, and the same on any number of threads."""
     language = dataclasses.replace(language, has_fixed_chunks=False)
     # That of a large model must take no more memory than its file will.
     bits = 8 if model.num_parameters() <= _MOST_CALIBRATED else 4
     formats = Quantization(f"da8w{bits}", block_size=_BLOCK, cache="float32")
-    draft = compile_exported(path, language, target, formats)
+    draft = compile_exported(path, language, "cpu", formats)
     vocabulary = min(len(tokenizer), model.config.get_text_config().vocab_size)
     return _texts.written_by(_generate.load(draft), language, vocabulary, tokens // _texts.OWN_LENGTH)
 

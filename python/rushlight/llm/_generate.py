@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rushlight import _native
 from rushlight._errors import InputError
-from rushlight._model import checked_integer, checked_limits, open_program
+from rushlight._model import checked_integer, checked_options, open_program
 from rushlight._program import Path, Program, path_text
 from rushlight.llm._reply import Reply
 
@@ -141,15 +141,16 @@ def load(
     loop_budget: int = _native.default_loop_budget,
     memory_limit: int | None = None,
     data: Path | Sequence[Path] | None = None,
+    gpu: int | str | None = None,
 ) -> LanguageModel:
     """Makes what `llm.compile` wrote ready to generate.
 
     A `draft` is a smaller model with the same tokenizer, which guesses tokens ahead. The other arguments are
     those of `rushlight.load`.
     """
-    limits = checked_limits(threads, loop_budget, memory_limit)
+    options = checked_options(threads, loop_budget, memory_limit, gpu)
     smaller = None if draft is None else open_program(draft, data)
-    return LanguageModel(_native.LanguageModel(open_program(program, data), *limits, smaller))
+    return LanguageModel(_native.LanguageModel(open_program(program, data), *options, smaller))
 
 
 def _plain(value: Any) -> Any:

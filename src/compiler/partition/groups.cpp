@@ -47,7 +47,8 @@ class GroupFinder {
       if (node.is_static || node.primitive->role == Role::kSource || node.is(kDequantize) || node.is(kYield))
         continue;
       int64_t index = groups_.size();
-      if (node.origin && !node.is(kQuantize))
+      // A call that chooses its own scales has work both before and after its `quantize`.
+      if (node.origin && (!node.is(kQuantize) || !node.inputs[steps::Conversion::kScale].node().is_static))
         index = by_origin.try_emplace(node.origin.get(), index).first->second;
       groups_.resize(std::max(groups_.size(), index + 1));
       groups_[group_of_[&node] = index].nodes.push_back(&node);

@@ -5,6 +5,7 @@ public final class Options {
   private int threads;
   private long memoryLimit;
   private long loopBudget;
+  private int gpu;
 
   /** By default one for each fast core, up to 8. */
   public Options threads(int count) {
@@ -24,7 +25,13 @@ public final class Options {
     return this;
   }
 
+  /** Which GPU runs a program for the target vulkan. They count from 0, with the best first. */
+  public Options gpu(int number) {
+    gpu = number;
+    return this;
+  }
+
   long load(int kind, long program, long draft) {
-    return Native.load(kind, program, draft, threads, memoryLimit, loopBudget);
+    return Native.load(kind, program, draft, threads, memoryLimit, loopBudget, gpu);
   }
 }

@@ -60,6 +60,11 @@ class Scheduled {
       if (!node.is_static && !node.blocks.empty()) unsupported("the CPU steers branches and loops");
     }
     schedule_ = compiler::schedule_method(graph, true);
+    // Even a size that depends on data is known before the partition runs.
+    for (int64_t i = 0; i < schedule_.outputs.size(); ++i) {
+      compiler::Buffer& buffer = schedule_.buffers[schedule_.outputs[i].view.buffer];
+      buffer = {plan::Region::Output, buffer.bytes, i};
+    }
     const ir::Cursor cursor(graph, graph.body, std::prev(graph.body.nodes.end()), nullptr);
     for (const compiler::Weight& weight : schedule_.weights) {
       const ir::Value x = weight.value;
