@@ -6,7 +6,7 @@ PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder
 JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
-.PHONY: aarch64 web port-slices ports architectures build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench operators wheel
+.PHONY: aarch64 web port-slices ports architectures build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench gpu-bundle operators wheel
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -93,6 +93,9 @@ format: .venv/installed build/javascript/installed
 bench: build build/bench/litert-torch/installed
 	python -m bench
 
+gpu-bundle: build .venv/peers-installed
+	PYTHONPATH=$(CURDIR):$(CURDIR)/tests python -m gpu_bundle
+
 # auditwheel copies in the libraries that a machine without Debian's packages lacks.
 wheel: .venv/installed
 	UV_SYSTEM_CERTS=1 uv build --quiet --clear --python .venv/bin/python --out-dir build/wheel
@@ -140,10 +143,13 @@ build/sources/installed: tools/sources.sh
 	UV_SYSTEM_CERTS=1 uv pip install --quiet --python .venv/bin/python --group dev --group qnn
 	touch $@
 
+.venv/peers-installed: .venv/installed
+	UV_SYSTEM_CERTS=1 uv pip install --quiet --python .venv/bin/python --compile-bytecode --group dev --group peers
+	touch $@
+
 # LiteRT's converter wants an older PyTorch, so it gets an environment of its own.
 build/bench/litert-torch/installed: export UV_SYSTEM_CERTS = 1
-build/bench/litert-torch/installed: .venv/installed
-	uv pip install --quiet --python .venv/bin/python --compile-bytecode --group dev --group peers
+build/bench/litert-torch/installed: .venv/peers-installed
 	uv venv --quiet --clear --python .venv/bin/python $(@D)
 	uv pip install --quiet --no-config --python $(@D)/bin/python --compile-bytecode litert-torch==0.10.0
 	touch $@

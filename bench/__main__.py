@@ -13,7 +13,7 @@ from bench import wide
 from bench.contest import Result, contest
 from bench.engines import ENGINES
 from bench.engines.rushlight import Rushlight
-from bench.engines.vulkan import ON_VULKAN
+from bench.engines.vulkan import ON_VULKAN, best_gpu
 from bench.models import MODELS
 from bench.report import contests, describe_machine, markdown
 from bench.workload import BF16, DA8W8, FP16, INT8, TOLERANCES, Workload
@@ -76,15 +76,6 @@ def wrong_models(results: list[Result]) -> list[str]:
             limits[ours.model] = min(errors)
     own = [result for result in results if result.engine == Rushlight.name]
     return sorted({result.model for result in own if not result.run.error <= limits[result.model]})
-
-
-def best_gpu() -> str:
-    import rushlight
-
-    found = rushlight.backends()
-    if found["vulkan"]:
-        sys.exit(found["vulkan"])
-    return next(name for name in found if name.startswith("vulkan:")).removeprefix("vulkan:")
 
 
 def main() -> None:

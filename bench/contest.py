@@ -40,17 +40,19 @@ def contest(workload: Workload, engines: list[Engine], thread_counts: list[int],
     for engine in engines:
         if engine.suits(workload) and (cost := compile_once(engine, workload)):
             costs[engine] = cost
+    return [result for threads in thread_counts for result in race(workload, costs, threads, rounds)]
+
+
+def race(workload: Workload, costs: dict[Engine, CompileCost], threads: int, rounds: int) -> list[Result]:
+    """The same for engines whose files are ready."""
+    print(f"{workload.name}: timing with threads={threads}", file=sys.stderr)
+    runs = _take_turns(list(costs), workload, threads, rounds)
     results = []
-    for threads in thread_counts:
-        print(f"{workload.name}: timing with threads={threads}", file=sys.stderr)
-        runs = _take_turns(list(costs), workload, threads, rounds)
-        for name in dict.fromkeys(engine.name for engine in runs):
-            settings = [engine for engine in runs if engine.name == name]
-            best = min(settings, key=lambda engine: runs[engine].latency_seconds)
-            weight_bytes = workload.weight_bytes()
-            results.append(
-                Result(workload.name, weight_bytes, threads, name, best.setting, costs[best], runs[best])
-            )
+    for name in dict.fromkeys(engine.name for engine in runs):
+        settings = [engine for engine in runs if engine.name == name]
+        best = min(settings, key=lambda engine: runs[engine].latency_seconds)
+        weight_bytes = workload.weight_bytes()
+        results.append(Result(workload.name, weight_bytes, threads, name, best.setting, costs[best], runs[best]))
     return results
 
 
@@ -70,7 +72,11 @@ def compile_once(engine: Engine, workload: Workload) -> CompileCost | None:
     if refusal.exists():
         print(f"{workload.name}: {engine.name} cannot compile it; see {refusal}", file=sys.stderr)
         return None
-    return CompileCost(**json.loads(record.read_text()))
+    return recorded_cost(engine, workload)
+
+
+def recorded_cost(engine: Engine, workload: Workload) -> CompileCost:
+    return CompileCost(**json.loads(engine.file(workload).with_suffix(".json").read_text()))
 
 
 def _take_turns(engines: list[Engine], workload: Workload, threads: int, rounds: int) -> dict[Engine, Trial]:

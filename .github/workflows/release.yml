@@ -72,6 +72,7 @@ jobs:
       - uses: gradle/actions/setup-gradle@v4
         with:
           gradle-version: "8.11.1"
+      - run: sudo apt-get update -qq && sudo apt-get install -y -qq libvulkan-dev spirv-headers
       - run: gradle --project-dir bindings/android :rushlight:assembleRelease :example:assembleDebug
       - uses: actions/upload-artifact@v4
         with:

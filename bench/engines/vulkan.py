@@ -1,6 +1,7 @@
 """The engines that run on a GPU, with whatever driver the machine has."""
 
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,15 @@ from bench.engines.engine import Run
 from bench.engines.ncnn import Ncnn
 from bench.engines.rushlight import Rushlight
 from bench.workload import FP16, Workload
+
+
+def best_gpu() -> str:
+    import rushlight
+
+    found = rushlight.backends()
+    if found["vulkan"]:
+        sys.exit(found["vulkan"])
+    return next(name for name in found if name.startswith("vulkan:")).removeprefix("vulkan:")
 
 
 def limit_software_driver(threads: int) -> None:

@@ -39,11 +39,11 @@ def speed(path: Path, threads: int, depth: int, prompt: int, generated: int) -> 
     return rates[1:]
 
 
-def perplexity(path: Path) -> float:
+def perplexity(path: Path, chunks: int = CHUNKS) -> float:
     """As llama.cpp's: the second half of each chunk is scored."""
     model = rushlight.llm.load(path)
     losses = []
-    for chunk in np.reshape(model.encode(scored_text())[: CHUNKS * CHUNK_LENGTH], (CHUNKS, -1)).tolist():
+    for chunk in np.reshape(model.encode(scored_text())[: chunks * CHUNK_LENGTH], (chunks, -1)).tolist():
         for known in range(CHUNK_LENGTH // 2 + 1, CHUNK_LENGTH):
             logits = model.logits(chunk[:known])
             losses.append(logits.max() + np.log(np.exp(logits - logits.max()).sum()) - logits[chunk[known]])

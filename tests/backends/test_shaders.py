@@ -172,9 +172,10 @@ def test_a_shader_between_convolutions_is_one_partition(op, width):
     assert_matches(rushlight.load(program)(x), model(x), 1e-5)
 
 
-def test_on_plain_vulkan_shaders_in_a_row_are_one_partition():
+def test_with_only_shaders_those_in_a_row_are_one_partition():
     model, x = conv_shader_conv(lambda x: ops.rgba_bias(ops.rgba_bias(x))), randn(1, 3, 6, 5)
-    program = compiled(model, x, target="vulkan", custom_ops=shaders_for(ops.rgba_bias))
+    target = targets.Vulkan(only_shaders=True)
+    program = compiled(model, x, target=target, custom_ops=shaders_for(ops.rgba_bias))
     assert len(program.partitions) == 1 and steps_of(program)["conv"] == 2
     assert_matches(rushlight.load(program)(x), model(x), 1e-5)
 

@@ -126,6 +126,13 @@ def shaders():
     return [*map(shader_ops.spirv_of, [shader_ops.SCALE_ADD, shader_ops.RGBA_BIAS, sized]), payload]
 
 
+def gpu_partitions():
+    model = torch.nn.Sequential(torch.nn.Embedding(5, 4), torch.nn.Linear(4, 3), torch.nn.Softmax(1))
+    for shapes in (None, [{0: torch.export.Dim("length")}]):
+        options = {"dynamic_shapes": shapes, "target": "vulkan", "intermediates": True}
+        yield rushlight.compile(model, (torch.arange(3),), **options).partitions[0].payload
+
+
 def templates():
     """In the form that `fuzz_template` takes."""
     messages = json.dumps(CONVERSATIONS[-1][0])
@@ -174,6 +181,7 @@ SEEDS = {
     "arrays": arrays,
     "tokenizer": tokenizer_files,
     "spirv": shaders,
+    "gpu": gpu_partitions,
     "template": templates,
     "schema": lambda: [json.dumps(random_schema(Random(seed))).encode() for seed in range(30)],
     "request": requests,

@@ -8,6 +8,7 @@
 #include <fstream>
 
 #include "backends/vulkan/compile/spirv.h"
+#include "backends/vulkan/run/tasks.h"
 #include "base/dtype.h"
 #include "base/throw.h"
 #include "debug/inspect.h"
@@ -113,9 +114,25 @@ void fuzz_spirv(std::string_view content) {
   shader.reflect("main");
 }
 
+/// All that happens to a partition before the driver sees it.
+void fuzz_gpu(std::string_view content) {
+  const Bytes bytes = bytes_of(content);
+  format::Container payload;
+  throw_if_failed(payload.open(bytes.span));
+  if (payload.method_count() == 0) return;
+  for (const int64_t size : {0, 5}) {
+    attempt([&] {
+      vulkan::Tasks tasks(payload, std::vector<int64_t>(payload.plan(0).symbols()->size(), size),
+                          [](const vulkan::Task& form) { return form.is_large ? "it is large" : ""; });
+      tasks.plan_arena(kAlignment, [](const vulkan::Place& place) { return !place.is_fault; });
+    });
+  }
+}
+
 auto* chosen_target() {
   Targets targets{{"plan", fuzz_plan}, {"executorch", fuzz_executorch}, {"pt2", fuzz_pt2},
-                  {"data", fuzz_data}, {"arrays", fuzz_arrays},         {"spirv", fuzz_spirv}};
+                  {"data", fuzz_data}, {"arrays", fuzz_arrays},         {"spirv", fuzz_spirv},
+                  {"gpu", fuzz_gpu}};
   targets.merge(text_targets());
   const char* name = std::getenv("FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe)
   return targets.at(name != nullptr ? name : "");
