@@ -61,7 +61,8 @@ ON_VULKAN = [
         for form in ("", FP16)
         for setting, without in {
             "vulkan": [],
-            "vulkan without shared memory": ["use_shader_local_memory"],
+            "vulkan without subgroups": ["use_subgroup_ops"],
+            "vulkan without large Winograd": ["use_winograd43_convolution", "use_winograd63_convolution"],
             "vulkan without Winograd": ["use_winograd_convolution"],
         }.items()
     ),

@@ -63,23 +63,19 @@ def test_state_lasts_until_a_reset():
 
 
 def test_methods_share_state_between_the_gpu_and_the_cpu():
-    class Totals(nn.Module):
+    class Total(nn.Module):
         def __init__(self):
             super().__init__()
             self.register_buffer("total", torch.zeros(5))
 
-        def add(self, x):
-            return self.total.add_(x.exp()).sum()
+        def forward(self, x, sorts):
+            return self.total.copy_(self.total.sort().values * x if sorts else self.total + x.exp()).sum()
 
-        def order(self, x):
-            self.total.copy_(self.total.sort().values * x)
-            return self.total.sum()
-
-    model, x = Totals(), randn(5)
-    methods = {name: rushlight.Method(model, (x,), call=name) for name in ("add", "order")}
+    model, x = Total(), randn(5)
+    methods = {str(sorts): rushlight.Method(model, (x, sorts)) for sorts in (False, True)}
     net = rushlight.load(rushlight.compile(methods, target="vulkan"))
-    for name in ("add", "add", "order", "add", "order", "order", "add"):
-        assert_matches(net.method(name)(x), getattr(model, name)(x))
+    for sorts in (False, False, True, False, True, True, False):
+        assert_matches(net.method(str(sorts))(x, sorts), model(x, sorts))
 
 
 def test_what_the_gpu_lacks_stays_on_the_cpu_with_its_reason():
@@ -173,7 +169,7 @@ def test_compare_sees_inside_the_partition():
     with torch.no_grad():
         model[5].weight[:16] *= -1
     report = rushlight.compare(program, model, (x,))
-    assert is_whole(program) and report["first_divergence"]["module"] == "5"
+    assert is_whole(program) and report["first_diverging"]["module"] == "5"
 
 
 def test_load_chooses_a_gpu():

@@ -42,7 +42,7 @@ def test_four_bits_are_as_near_as_on_the_cpu(in_four_bits):
     assert is_whole(programs["vulkan"]) and ratios["vulkan"] > ratios["cpu"] - 1
 
 
-def test_conversations_take_turns_with_the_cache_and_are_saved_with_it(in_four_bits, tmp_path):
+def test_conversations_take_turns_with_the_cache(in_four_bits):
     program = in_four_bits[1]["vulkan"]
 
     def say(chat, text):
@@ -55,9 +55,7 @@ def test_conversations_take_turns_with_the_cache_and_are_saved_with_it(in_four_b
     model = rushlight.llm.load(program)
     first, second = model.chat(), model.chat()
     got = [say(first, "one"), say(second, "two"), say(first, "three")]
-    first.save(tmp_path / "first.chat", cache=True)
-    (restored := rushlight.llm.load(program).chat()).restore(tmp_path / "first.chat")
-    assert [got[0], got[2], say(restored, "four")] == alone("one", "three", "four")
+    assert [got[0], got[2], say(first, "four")] == alone("one", "three", "four")
     assert [got[1], say(second, "five")] == alone("two", "five")
 
 

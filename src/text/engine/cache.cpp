@@ -150,7 +150,7 @@ void CacheLayout::prepare(Cache& cache, int64_t end, int64_t least_end) {
           std::copy_n(page->data() + offset, bytes, own->data() + offset);
         };
         if (page) {
-          before_reading();
+          before_copying();
           for_filled(i, start % kPagePositions, copy);
         }
         page = own;
@@ -196,7 +196,6 @@ void CacheLayout::for_saved(const Cache& cache,
 std::string CacheLayout::save(Cache& cache) const {
   for (int64_t& length : cache.checkpoints)
     length = length <= cache.size() && has_needed(cache, length) ? length : 0;
-  before_reading();
   std::string all;
   for_saved(cache, [&](size_t pool, int64_t page, int64_t offset, int64_t bytes) {
     all.append(reinterpret_cast<const char*>(cache.pages[pool][page]->data()) + offset, bytes);

@@ -61,8 +61,8 @@ class CacheLayout {
 
   CacheLayout(const plan::Plan& plan, const language::Language& language, os::LimitedMemory& memory);
 
-  /// Called before a page is copied or saved, since a device may hold what it lacks.
-  std::function<void()> before_reading = [] {};
+  /// Called before a page is copied, since a device may hold what it lacks.
+  std::function<void()> before_copying = [] {};
 
   const std::vector<Pool>& pools() const { return pools_; }
   const Part& part(int64_t number) const { return parts_[number]; }

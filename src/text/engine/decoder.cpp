@@ -21,7 +21,7 @@ Decoder::Decoder(Program program, const ModelOptions& options, host::ThreadPool*
       model_(std::move(program), options, {.pool = pool, .is_state_lent = true}),
       layout_(model_.program.contents().container.plan(0), language_, model_.memory) {
   model_.environment.batch = this;
-  layout_.before_reading = [this] { settle_lent_page(); };
+  layout_.before_copying = [this] { settle_lent_page(); };
 }
 
 void Decoder::lend(const Page& page) {

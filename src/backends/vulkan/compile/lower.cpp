@@ -9,6 +9,9 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
+/// As an effect it is never folded, which the CPU would have to do.
+constexpr Primitive kShader{"shader", Role::kEffect, &ShaderStep::kStep};
+
 /// A conversion keeps its compact scales until the layers have seen it.
 Values decompose_others(const Node& node) {
   return !is_conversion(node) && node.primitive->decompose != nullptr ? node.primitive->decompose(node)
@@ -17,8 +20,8 @@ Values decompose_others(const Node& node) {
 
 Values use_shader_step(const Node& node) {
   const Bytes workload = write_workload(node);
-  return add_node(kPrimitive<ShaderStep>,
-                  Values{constant(workload, {DType::kUint8, {workload.size()}})} + node.inputs, node.outputs)
+  return add_node(kShader, Values{constant(workload, {DType::kUint8, {workload.size()}})} + node.inputs,
+                  node.outputs)
       .results();
 }
 
