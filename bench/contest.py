@@ -52,7 +52,9 @@ def race(workload: Workload, costs: dict[Engine, CompileCost], threads: int, rou
         settings = [engine for engine in runs if engine.name == name]
         best = min(settings, key=lambda engine: runs[engine].latency_seconds)
         weight_bytes = workload.weight_bytes()
-        results.append(Result(workload.name, weight_bytes, threads, name, best.setting, costs[best], runs[best]))
+        results.append(
+            Result(workload.name, weight_bytes, threads, name, best.setting, costs[best], runs[best])
+        )
     return results
 
 

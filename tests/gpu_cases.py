@@ -11,8 +11,8 @@ from torch.export import Dim
 from torch.nn import functional as F
 
 ACTIVATIONS = [lambda x: x, F.relu, F.gelu, F.silu, F.hardswish, torch.tanh, F.mish, F.elu]
-UNARY = "abs neg exp expm1 sin cos tan atan sinh cosh asinh tanh sigmoid erf erfc floor ceil round trunc sign log log1p"
-UNARY += " log2 sqrt rsqrt reciprocal asin acos atanh acosh"
+UNARY = "abs neg exp expm1 sin cos tan atan sinh cosh asinh tanh sigmoid erf erfc floor ceil round trunc"
+UNARY += " sign log log1p log2 sqrt rsqrt reciprocal asin acos atanh acosh"
 BINARY = "add sub mul div maximum minimum atan2 pow copysign logaddexp lt ge eq ne"
 OF_INTEGERS = "add sub mul maximum floor_divide remainder fmod bitwise_and bitwise_xor le"
 
@@ -218,7 +218,7 @@ def pooling(draw):
 
 def matmul(draw):
     batch, (rows, depth, columns) = draw.shape(2, 3), draw.shape(3, 70)
-    a, b = randn(*batch, rows, depth), randn(draw.choice([batch, batch[1:], []]) + [depth, columns])
+    a, b = randn(*batch, rows, depth), randn(*draw.choice([batch, batch[1:], []]), depth, columns)
     return Case(lambda a, b, c: (a @ b, a @ c.mT), (a, b, b.mT.contiguous()))
 
 

@@ -7,28 +7,30 @@ import sys
 from pathlib import Path
 
 BUILD = Path(__file__).parents[1] / "build"
-VALIDATION = {
-    "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
-    "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
-}
+VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
 IS_VALIDATED = 'assert "libVkLayer_khronos_validation" in open("/proc/self/maps").read()'
 
 
 def environment_of(gpu, folder):
-    """`gpu` has the words of backends/other_gpu.cpp, or is "recent", for a lavapipe with cooperative matrices."""
+    """`gpu` has the words of backends/other_gpu.cpp, or is "recent", which has cooperative matrices."""
     if gpu == "recent":
         mesa = BUILD / "mesa"
         return {
             "VK_ICD_FILENAMES": str(next(mesa.glob("share/vulkan/icd.d/lvp*.json"))),
             "VK_LAYER_PATH": str(mesa / "share/vulkan/explicit_layer.d"),
             "LD_LIBRARY_PATH": str(mesa / "lib"),
+            "VK_LAYER_VALIDATE_SYNC": "1",
         }
     driver = {
         "library_path": str(BUILD / "develop/tests/libother_gpu.so"),
         "api_version": "1.1.0" if "old" in gpu else "1.3.0",
     }
     (folder / "driver.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
-    return {"VK_ICD_FILENAMES": str(folder / "driver.json"), "OTHER_GPU": gpu}
+    return {
+        "VK_ICD_FILENAMES": str(folder / "driver.json"),
+        "OTHER_GPU": gpu,
+        "VK_LAYER_ENABLES": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    }
 
 
 def run_on(gpu, code, folder, check=True):

@@ -165,8 +165,8 @@ def load(
         memory_limit: The most bytes of state and working memory to take. By default the machine's memory.
         data: The `.ptd` files that hold its weights, if they were saved apart.
         seed: For the model's random operators. Without one, each load draws other numbers.
-        gpu: For the target vulkan: its number among those in `backends()`, or a part of its name. By default the
-            first, which is the best.
+        gpu: For the target vulkan: its number among those in `backends()`, or a part of its name.
+            By default the first, which is the best.
     """
     if seed is not None and not (hasattr(seed, "__index__") and 0 <= (seed := operator.index(seed)) < 2**64):
         raise InputError(f"seed is {seed!r}, but must be an integer from 0 to 2**64 - 1")

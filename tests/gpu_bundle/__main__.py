@@ -24,7 +24,8 @@ ROOT = Path(__file__).resolve().parents[2]
 NAME = "rushlight-gpu-check"
 LAUNCHER = """#!/bin/sh
 cd "$(dirname "$0")"
-PYTHONHOME=$PWD PYTHONPATH=$PWD/site LD_LIBRARY_PATH=$PWD/lib:$LD_LIBRARY_PATH exec ./python -s -m gpu_bundle.check
+export PYTHONHOME="$PWD" PYTHONPATH="$PWD/site" LD_LIBRARY_PATH="$PWD/lib:$LD_LIBRARY_PATH"
+exec ./python -s -m gpu_bundle.check
 """
 # The driver may need newer ones than ours.
 SYSTEMS_OWN = re.compile(r"lib(c|m|dl|rt|pthread|z|gcc_s|stdc\+\+|expat)\.so")

@@ -1,4 +1,4 @@
-"""Checks the kernels on this machine's GPU, and times CNNs beside ncnn. It runs in the bundle, without PyTorch."""
+"""Checks the kernels on this machine's GPU, and times CNNs beside ncnn. It runs without PyTorch."""
 
 import pickle
 import sys

@@ -3,11 +3,11 @@
 import pytest
 import rushlight
 from checks import assert_matches, decibels
+from text.test_architectures import CONTEXT, FAMILIES, HYBRIDS, MIXTURES, OTHERS, both_logits
 from tiny_models import saved_model, tokens_of
 
 from bench.language import ours
 from bench.language.models import SMOLLM2
-from text.test_architectures import CONTEXT, FAMILIES, HYBRIDS, MIXTURES, OTHERS, both_logits
 
 KINDS = FAMILIES | OTHERS | HYBRIDS | MIXTURES
 QUICK = ["gemma3_text"]

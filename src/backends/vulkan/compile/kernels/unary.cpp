@@ -122,6 +122,18 @@ Scalar atan(Scalar x) {
 // Halving afterwards would overflow too soon.
 Scalar cosh(Scalar x) { return exp(x - ln2) + exp(-x - ln2); }
 
+// Beyond this a square would overflow, and the 1 beside it no longer counts.
+constexpr double kHuge = 0x1p30;
+
+Scalar asinh(Scalar x) {
+  const Scalar a = abs(x);
+  return with_sign(where(a < kHuge, log1p(a + a * a / (1 + sqrt(1 + a * a))), log(a) + ln2), x);
+}
+
+Scalar acosh(Scalar x) {
+  return where(x < 1, NAN, where(x < kHuge, log1p(x - 1 + sqrt((x - 1) * (x + 1))), log(x) + ln2));
+}
+
 Scalar gelu_tanh(Scalar x) {
   return x * sigmoid(2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi * (x + 0.044715 * x * x * x));
 }
@@ -155,6 +167,8 @@ constexpr Function kFunctions[] = {
     {"sinh", [](Scalar x) { return tanh(x) * cosh(x); }},
     {"cosh", [](Scalar x) { return keeping_nan(x, cosh(x)); }},
     {"tanh", tanh},
+    {"asinh", asinh},
+    {"acosh", acosh},
     {"atanh", [](Scalar x) { return with_sign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x); }},
     {"erf", erf},
     {"erfc", erfc},
