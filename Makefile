@@ -25,6 +25,7 @@ check: build
 test: lint test-cpp test-python
 
 test-all: test conformance ports build/mesa/installed
+	$(CONFORMANCE) --runtime vulkan
 	$(PYTEST) -m sweep
 
 test-cpp: .venv/installed

@@ -13,8 +13,9 @@ endif()
 
 # One library for each folder. A layer may include only the layers that it USES, and those that they use.
 # A CORE layer has no exceptions or RTTI, so that it can run on a microcontroller.
+# A COLD layer is optimized for size, since no run of a model waits for it.
 function(layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer CORE "FOLDER" "USES;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "CORE;COLD" "FOLDER" "USES;LINKS")
   if(NOT layer_FOLDER)
     set(layer_FOLDER ${name})
   endif()
@@ -26,6 +27,9 @@ function(layer name)
   target_link_libraries(rushlight_${name} PUBLIC ${layer_USES} ${layer_LINKS})
   if(layer_CORE)
     target_compile_options(rushlight_${name} PRIVATE -fno-exceptions -fno-rtti)
+  endif()
+  if(layer_COLD)
+    target_compile_options(rushlight_${name} PRIVATE $<$<CONFIG:Release>:-Os>)
   endif()
   if(RUSHLIGHT_FUZZER)
     target_compile_options(rushlight_${name} PRIVATE -fsanitize=fuzzer-no-link)
@@ -68,13 +72,14 @@ target_compile_options(rushlight_kernels PRIVATE ${kernel_flags})
 # For the Bessel functions and `lgamma_r`.
 set_source_files_properties(kernels/special.cpp kernels/unary_kinds.cpp PROPERTIES COMPILE_DEFINITIONS
                             "$<$<PLATFORM_ID:Windows>:_POSIX_SOURCE>;$<$<PLATFORM_ID:Darwin,iOS>:_REENTRANT>")
-# These are rare, or no run of a model waits for them.
-file(GLOB_RECURSE cold CONFIGURE_DEPENDS backends/vulkan/run/*.cpp serve/*.cpp text/*.cpp)
-list(FILTER cold EXCLUDE REGEX "/(constraint|drafter|grammar|sampler|tokenizer|unicode)\\.cpp$")
+# The cold files of hot layers, and the hot files of cold ones.
+file(GLOB_RECURSE hot CONFIGURE_DEPENDS text/*.cpp)
+list(FILTER hot INCLUDE REGEX "/(constraint|drafter|grammar|sampler|tokenizer|unicode)\\.cpp$")
 if(CMAKE_BUILD_TYPE STREQUAL Release)
+  set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
   set_source_files_properties(host/checks.cpp host/data_file.cpp host/footprint.cpp host/model.cpp host/partitions.cpp
                               host/program.cpp host/report.cpp io/arrays/npy.cpp kernels/special.cpp os/posix/console.cpp
-                              os/files.cpp os/inputs.cpp os/linux/platform.cpp os/platform.cpp ${cold}
+                              os/files.cpp os/inputs.cpp os/linux/platform.cpp os/platform.cpp
                               PROPERTIES COMPILE_OPTIONS -Os SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
@@ -84,7 +89,7 @@ if(RUSHLIGHT_COMPILER OR RUSHLIGHT_TEXT OR RUSHLIGHT_JVM)
   rushlight_find_simdjson()
   set(simdjson ${found})
   rushlight_find_unicode()
-  layer(text USES host LINKS ${found} ${simdjson})
+  layer(text COLD USES host LINKS ${found} ${simdjson})
   add_library(rushlight::text ALIAS rushlight_text)
 endif()
 if(EMSCRIPTEN)
@@ -109,7 +114,7 @@ else()
 endif()
 
 if(RUSHLIGHT_COMPILER OR RUSHLIGHT_VULKAN)
-  layer(vulkan_runtime FOLDER backends/vulkan/run USES host)
+  layer(vulkan_runtime COLD FOLDER backends/vulkan/run USES host)
   layer(vulkan_link FOLDER backends/vulkan/link USES vulkan_runtime)
   rushlight_borrow_headers(rushlight_vulkan_runtime vulkan/vulkan_core.h)
   rushlight_borrow_headers(rushlight_vulkan_runtime vk_video/vulkan_video_codecs_common.h)
@@ -152,8 +157,8 @@ if(RUSHLIGHT_COMPILER)
   layer(executorch_writer FOLDER backends/executorch/compile USES compiler import)
   layer(driver USES import compiler text cpu executorch_writer tosa tosa_runtime ethos_u ethos_u_runtime vgf qnn)
   layer(debug USES driver measure)
-  layer(openai FOLDER serve/openai USES text)
-  layer(serve FOLDER serve/web USES openai LINKS $<$<PLATFORM_ID:Windows>:ws2_32$<SEMICOLON>mswsock>)
+  layer(openai COLD FOLDER serve/openai USES text)
+  layer(serve COLD FOLDER serve/web USES openai LINKS $<$<PLATFORM_ID:Windows>:ws2_32$<SEMICOLON>mswsock>)
   layer(cli USES debug serve)
   rushlight_borrow_headers(rushlight_serve boost/beast.hpp)
   rushlight_borrow_headers(rushlight_cli CLI/CLI.hpp)

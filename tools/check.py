@@ -26,7 +26,11 @@ ELSEWHERE = {
     "src/backends/cpu/integer": ["quantize/test_kernels.py", "quantize/test_blocks.py"],
     "src/backends/executorch": ["writing"],
     "src/backends/tosa": ["backends/test_lowering.py"],
-    "src/backends/vulkan": ["backends/test_shaders.py", "backends/test_gpu_limits.py"],
+    "src/backends/vulkan": [
+        *(f"backends/test_gpu_{part}.py" for part in ("models", "kernels", "devices", "limits")),
+        "backends/test_shaders.py",
+        "text/test_on_gpu.py",
+    ],
     "src/compiler/partition": ["backends/test_partitions.py"],
     "src/driver": ["cli"],
     "src/format": ["python/test_damaged_files.py"],

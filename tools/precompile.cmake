@@ -1,25 +1,51 @@
-# The presets for testing include this after `project`. Parsing the standard headers takes about a third of the time
-# that a source of the compiler takes, so the layers share one precompiled header of them. The sweep's build
-# with Clang 14 has none, and so finds a missing include.
-function(rushlight_precompile_headers)
-  file(CONFIGURE OUTPUT precompiled.cpp CONTENT "")
-  add_library(precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
+# The presets for testing include this after `project`. Parsing headers takes about half of the time that a source
+# takes, so layers that are compiled alike share a precompiled header. The sweep's build with Clang 14 has none, and
+# so finds a missing include.
+function(rushlight_precompile name options)
+  if(TARGET ${name})
+    return()
+  endif()
+  file(CONFIGURE OUTPUT ${name}.cpp CONTENT "")
+  add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/${name}.cpp)
+  target_link_libraries(${name} PRIVATE rushlight_format)
   # Its macros must be those of its users.
-  target_include_directories(precompiled SYSTEM PRIVATE $<TARGET_PROPERTY:rushlight_os,INTERFACE_INCLUDE_DIRECTORIES>)
-  target_compile_definitions(precompiled PRIVATE $<TARGET_PROPERTY:rushlight_os,INTERFACE_COMPILE_DEFINITIONS>)
-  target_compile_options(precompiled PRIVATE $<$<BOOL:${RUSHLIGHT_FUZZER}>:-fsanitize=fuzzer-no-link>)
+  target_include_directories(${name} SYSTEM PRIVATE $<TARGET_PROPERTY:rushlight_os,INTERFACE_SYSTEM_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(${name} PRIVATE $<TARGET_PROPERTY:rushlight_os,INTERFACE_COMPILE_DEFINITIONS>)
+  target_compile_options(${name} PRIVATE $<$<BOOL:${RUSHLIGHT_FUZZER}>:-fsanitize=fuzzer-no-link> ${options})
   target_precompile_headers(
-    precompiled PRIVATE <algorithm> <chrono> <cmath> <filesystem> <functional> <list> <map> <memory> <mutex> <numeric>
-    <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector> <flatbuffers/flatbuffers.h> <fmt/core.h>)
+    ${name} PRIVATE <algorithm> <chrono> <cmath> <filesystem> <functional> <list> <map> <memory> <mutex> <numeric>
+    <optional> <set> <span> <string> <unordered_map> <unordered_set> <vector> <flatbuffers/flatbuffers.h> <fmt/core.h>
+    <format/plan_generated.h> ${ARGN})
+endfunction()
 
+function(rushlight_precompile_headers)
+  # Our own headers would otherwise count as the system's, and get no warnings.
+  set(CMAKE_PCH_PROLOGUE "" PARENT_SCOPE)
   get_directory_property(targets DIRECTORY src BUILDSYSTEM_TARGETS)
+  set(with_graphs rushlight_ir)
   foreach(target IN LISTS targets)
     get_target_property(type ${target} TYPE)
     get_target_property(options ${target} COMPILE_OPTIONS)
+    get_target_property(used ${target} LINK_LIBRARIES)
+    list(JOIN with_graphs | any)
     # The core has other options, and few standard headers.
-    if(type STREQUAL STATIC_LIBRARY AND NOT options MATCHES "-fno-exceptions|^-w|;-w$")
-      target_precompile_headers(${target} REUSE_FROM precompiled)
+    if(NOT type STREQUAL STATIC_LIBRARY OR options MATCHES "-fno-exceptions|^-w|;-w$")
+      continue()
+    elseif("${target};${used};" MATCHES "(${any});")
+      list(APPEND with_graphs ${target})
+      set(name precompiled_graphs)
+      # Optimizing the compiler's own code takes far longer than the sanitized tests spend in it.
+      set(level $<$<CONFIG:Sanitize>:-O0>)
+      target_compile_options(${target} PRIVATE ${level})
+      rushlight_precompile(${name} ${level} ${PROJECT_SOURCE_DIR}/src/ir/ops.h ${PROJECT_SOURCE_DIR}/src/ir/rewrite.h)
+    elseif(options MATCHES "-Os")
+      set(name precompiled_small)
+      rushlight_precompile(${name} $<$<CONFIG:Release>:-Os>)
+    else()
+      set(name precompiled)
+      rushlight_precompile(${name} "")
     endif()
+    target_precompile_headers(${target} REUSE_FROM ${name})
   endforeach()
 endfunction()
 

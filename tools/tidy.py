@@ -35,7 +35,9 @@ def dependencies(build: Path) -> dict[str, list[Path]]:
 def fingerprint(entry: dict[str, str], included: dict[str, list[Path]]) -> str:
     words = entry["command"].split()
     digest = hashlib.sha256(entry["command"].encode())
-    for path in [ROOT / ".clang-tidy", *included[words[words.index("-o") + 1]]]:
+    shared = re.findall(r"CMakeFiles/precompiled\S*\.hxx", entry["command"])[:1]
+    outputs = [words[words.index("-o") + 1], *(f"{header}.gch" for header in shared)]
+    for path in [ROOT / ".clang-tidy", *(path for output in outputs for path in included.get(output, []))]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 

@@ -119,7 +119,18 @@ def test_numbers_that_are_not_finite_pass_through():
 
     def model(x):
         pooled = F.max_pool1d(x[None], 2)
-        return x.relu(), x.clamp(-1, 1), x.amax(1), x.argmax(1), x.softmax(1), x.tanh(), x.sigmoid(), pooled
+        return (
+            x * 0,
+            x - x,
+            x.relu(),
+            x.clamp(-1, 1),
+            x.amax(1),
+            x.argmax(1),
+            x.softmax(1),
+            x.tanh(),
+            x.sigmoid(),
+            pooled,
+        )
 
     on_gpu(model, randn(6, 8), then=[(x,)])
 
@@ -139,6 +150,18 @@ def test_bad_data_is_an_error_and_the_model_lives(model, good, bad, message):
     with pytest.raises(rushlight.InputError, match=message):
         net(torch.tensor(bad))
     assert_matches(net(good), model(good))
+
+
+def test_a_driver_may_not_reorder_the_models_sums():
+    on_gpu(lambda x, y: ((x + 12582912) - 12582912, (x + y) - y), 9 * randn(8), 1e7 * randn(8), tolerance=0)
+
+
+def test_hashes_sentinels_and_integer_products_stay_on_the_cpu():
+    def model(own, x):
+        least = torch.where(x > 5, x, torch.iinfo(torch.int64).min).amax(-1)
+        return own.table(x * 1_000_003 % 7), least, F.conv1d(x, x[:, None, :2], groups=2)
+
+    on_gpu(Function(model, table=nn.Embedding(7, 4)), torch.tensor([[1, 2, 3], [50_000, 4, 9]]))
 
 
 @pytest.mark.parametrize("options", [{"precision": "fp16"}, {"quantize": "int8"}, {"quantize": "da8w8"}])

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
-from conformance.judge import RUNTIMES, Verdict
+from conformance.judge import ON_GPU, RUNTIMES, Verdict
 from conformance.operators import OPERATORS, group_of
 from conformance.sweep import DEFAULT_SAMPLES, sweep
 from conformance.verdicts import differences, read_verdicts, write_verdicts
@@ -28,7 +28,7 @@ def parse_arguments():
         "With another number than the default, only a wrong result or a failure counts",
     )
     parser.add_argument("--jobs", type=int, default=2, metavar="N")
-    parser.add_argument("--runtime", choices=RUNTIMES, help="default: both")
+    parser.add_argument("--runtime", choices=[*RUNTIMES, ON_GPU], help="default: the first two")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every finding here")
     parser.add_argument("--record", action="store_true", help="rewrite these operators' verdicts")
     options = parser.parse_args()

@@ -10,7 +10,7 @@ from torch.testing._internal import common_methods_invocations
 
 from conformance.compare import assert_same_distribution
 from conformance.export import SampleModule, describe, stretches_of
-from conformance.judge import Finding, Verdict, load
+from conformance.judge import Finding, Verdict, load, options_for
 from conformance.operators import OPERATORS
 
 DRAWS = 2000
@@ -38,7 +38,7 @@ def _judge(module, sample, runtime):
     except Exception:
         return None
     try:
-        program = rushlight.compile(module, module.fresh_inputs(), runtime=runtime)
+        program = rushlight.compile(module, module.fresh_inputs(), **options_for(runtime))
     except rushlight.UnsupportedError as error:
         return Finding(Verdict.REFUSED, str(error), sample)
     try:

@@ -10,6 +10,8 @@ from their_files import their_method
 from conformance.compare import assert_same_outputs
 
 RUNTIMES = ("rushlight", "executorch")
+# What the GPU lacks stays on the CPU, so it must repeat the verdicts of "rushlight".
+ON_GPU = "vulkan"
 
 
 class Verdict(IntEnum):
@@ -43,14 +45,25 @@ def judge(case, runtime):
     except Exception as error:
         if stage == "compile" and isinstance(error, rushlight.UnsupportedError):
             return Finding(Verdict.REFUSED, str(error))
+        if runtime == ON_GPU and _has_wide_integers(inputs) and "32 bits" in str(error):
+            return Finding(Verdict.UNEXPORTABLE, str(error))
         if stage == "compare":
             return Finding(Verdict.WRONG, str(error))
         return Finding(Verdict.FAILED, f"{type(error).__name__} at {stage}: {error}")
     return Finding(Verdict.RIGHT)
 
 
+def _has_wide_integers(inputs):
+    """The GPU refuses such a sample when it runs, so it does not count there."""
+    return any(x.dtype == torch.int64 and (x != x.int()).any() for x in inputs)
+
+
+def options_for(runtime):
+    return {"target": runtime} if runtime == ON_GPU else {"runtime": runtime}
+
+
 def load(program, runtime):
-    if runtime == "rushlight":
+    if runtime != "executorch":
         return rushlight.load(program, threads=2, seed=0)
     method = their_method(bytes(program))
     # It wants contiguous inputs, and first gives back those that it writes to.
@@ -59,7 +72,7 @@ def load(program, runtime):
 
 def _compile(path, runtime):
     try:
-        return rushlight.compile(path, runtime=runtime)
+        return rushlight.compile(path, **options_for(runtime))
     except rushlight.UnsupportedError:
         # Slower, but given the program itself the package can apply PyTorch's decompositions.
-        return rushlight.compile(torch.export.load(path), runtime=runtime)
+        return rushlight.compile(torch.export.load(path), **options_for(runtime))

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from conformance.judge import RUNTIMES, Verdict
+from conformance.judge import ON_GPU, RUNTIMES, Verdict
 
 FILE = Path(__file__).with_name("verdicts.txt")
 HEADER = """\
@@ -30,7 +30,7 @@ def write_verdicts(verdicts, path=FILE):
 def differences(operator, findings, recorded):
     """A line for each runtime in which the operator's verdict is not the recorded one."""
     for runtime, finding in findings.items():
-        verdict = recorded.get(operator, {}).get(runtime)
+        verdict = recorded.get(operator, {}).get("rushlight" if runtime == ON_GPU else runtime)
         if finding.verdict is not verdict:
             was = "not recorded" if verdict is None else f"recorded as {verdict.name.lower()}"
             line = f"{operator} in {runtime} is {finding.verdict.name.lower()}, but {was}"

@@ -32,6 +32,7 @@ class Backend final : public compiler::Backend {
 
   void prepare(ir::Graph& method) const override {
     open_kv_caches(method, cache_);
+    hold_wide_integers(method);
     // The CPU checks sizes, and that should not hold the rest of the call there.
     for_each_node(method.body, [](ir::Node& node) {
       if (node.is(ir::kCheck) && node.origin) node.origin = std::make_shared<ir::Origin>(*node.origin);

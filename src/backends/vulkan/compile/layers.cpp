@@ -78,6 +78,7 @@ const Node* integer_source(const Node& layer) {
 Values lower_layer(const Node& node) {
   if (node.is_static || !(is_conv(node) || is_matmul(node))) return {};
   const Type& type = node.outputs[0];
+  if (!is_float(type.dtype)) unsupported("the GPU has no product of integers");
   Values inputs = node.inputs.before(kBias);
   Attributes attributes = node.attributes;
   const Primitive* primitive = is_conv(node) ? &kGpuConv : &kGpuMatmul;

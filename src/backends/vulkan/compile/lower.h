@@ -23,4 +23,7 @@ ir::List<ir::Rule> sequence_lowering();
 /// Makes each KV cache of a method plain state of this type.
 void open_kv_caches(ir::Graph& method, DType dtype);
 
+/// Keeps on the CPU the calls whose integers are likely to outgrow the GPU's.
+void hold_wide_integers(ir::Graph& method);
+
 }  // namespace rushlight::vulkan

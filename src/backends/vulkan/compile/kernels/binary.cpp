@@ -24,9 +24,9 @@ Scalar angle(Scalar y, Scalar x) {
 }
 
 Scalar of_floats(std::string_view kind, Scalar a, Scalar b) {
-  if (kind == "add") return a + b;
-  if (kind == "sub") return a - b;
-  if (kind == "mul") return a * b;
+  if (kind == "add") return exact(a + b);
+  if (kind == "sub") return exact(a - b);
+  if (kind == "mul") return times(a, b);
   if (kind == "div") return a / b;
   if (kind == "pow") return power(a, b);
   if (kind == "prelu") return where(a > 0, a, a * b);

@@ -122,6 +122,11 @@ Id Module::impure(uint32_t op, Id type, const Words& operands) {
   return id;
 }
 
+void Module::keep_exact(Id result) {
+  if (exact_.insert(result).second)
+    append(decorations_, spv::OpDecorate, {result, spv::DecorationNoContraction});
+}
+
 Id Module::glsl(uint32_t function, Id type, Words operands) {
   operands.insert(operands.begin(), {glsl_, function});
   return pure(spv::OpExtInst, type, operands);

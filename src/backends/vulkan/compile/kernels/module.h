@@ -52,6 +52,8 @@ class Module {
   /// An instruction whose result depends only on its operands. An equal one that has run already is reused.
   Id pure(uint32_t op, Id type, const Words& operands);
   Id impure(uint32_t op, Id type, const Words& operands);
+  /// Stops the driver from rewriting the instruction as if all numbers were real and finite.
+  void keep_exact(Id result);
   Id glsl(uint32_t function, Id type, Words operands);
   void emit(uint32_t op, const Words& operands);
   Id new_id() { return next_id_++; }
@@ -85,6 +87,7 @@ class Module {
   std::set<std::string_view> extensions_;
   std::map<Words, Id> declared_;
   std::map<Id, spv::StorageClass> globals_;
+  std::set<Id> exact_;
   Words decorations_;
   Words declarations_;
   Words variables_;

@@ -33,10 +33,7 @@ Product::Product(Kernel& kernel)
       rows(product(out_.shape.take(row_axes_))),
       columns(out_.shape[axis_]),
       taps(product(taps_)),
-      weights(kernel, kernel.input(LayerStep::kWeight), {x_.shape[axis_], columns, taps}) {
-  if (!is_float(x_.dtype) && !kernel.has_input(LayerStep::kZeroPoint))
-    unsupported("the GPU has no product of integers");
-}
+      weights(kernel, kernel.input(LayerStep::kWeight), {x_.shape[axis_], columns, taps}) {}
 
 Accessor Product::grouped(const Accessor& x) const {
   return taps_.empty() ? x : x.split(1, kernel_.step.attributes.size(steps::Conv::kGroups));

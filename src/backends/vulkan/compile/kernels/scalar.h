@@ -79,8 +79,18 @@ Scalar greatest(Scalar a, Scalar b);
 Scalar abs(Scalar x);
 /// a * b + c, of floats of one kind.
 inline Scalar multiply_add(Scalar a, Scalar b, Scalar c) { return call(GLSLstd450Fma, {a, b, c}); }
+/// For the result of `+`, `-` or `*` on floats. Without it, a driver may take x * 0 and x - x to be 0.
+inline Scalar exact(Scalar result) {
+  Module::current().keep_exact(result.id);
+  return result;
+}
 Scalar is_nan(Scalar x);
 Scalar is_finite(Scalar x);
+/// The exact product of floats. Mesa folds one with a constant zero all the same.
+inline Scalar times(Scalar a, Scalar b) {
+  const Id zero = Scalar(0.0).id;
+  return a.id == zero || b.id == zero ? where(is_finite(a) & is_finite(b), exact(a * b), NAN) : exact(a * b);
+}
 /// `count` bits from bit `first` on.
 Scalar field(Scalar word, Scalar first, int count, bool is_signed = false);
 

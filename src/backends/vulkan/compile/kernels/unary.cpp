@@ -187,8 +187,8 @@ Scalar unary_function(std::string_view kind, Scalar x, double alpha, double beta
   if (kind == "clamp") return clamp(x, alpha, beta);
   if (kind == "leaky_relu") return where(x > 0, x, x * alpha);
   if (kind == "affine") {
-    const Scalar scaled = alpha == 1 ? x : x * alpha;
-    return beta == 0 && std::signbit(beta) ? scaled : scaled + beta;
+    const Scalar scaled = alpha == 1 ? x : times(x, alpha);
+    return beta == 0 && std::signbit(beta) ? scaled : exact(scaled + beta);
   }
   const Function* found = std::ranges::find(kFunctions, kind, &Function::kind);
   if (found == std::end(kFunctions)) unsupported("the GPU has no {}", kind);
