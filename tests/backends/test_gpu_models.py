@@ -120,7 +120,7 @@ def test_numbers_that_are_not_finite_pass_through():
     def model(x):
         pooled = F.max_pool1d(x[None], 2)
         return (
-            x * 0,
+            x * x * 0,
             x - x,
             x.relu(),
             x.clamp(-1, 1),

@@ -33,19 +33,23 @@ C_TYPES |= {"7": "float64", "9": "complex64", "11": "bool"}
 
 
 class Files:
-    def __init__(self, folder):
+    def __init__(self, folder, target="cpu"):
         self.folder, self.lines, self.wanted = folder, [], []
-        self.add_released()
+        if target == "cpu":
+            self.add_released()
+            self.write_others()
         torch.manual_seed(0)
         x = torch.ones(1)
         counter = Function(lambda m, x: m.total.add_(x) + 0, total=torch.zeros(1))
-        self.add("counter", compiled(counter, x), [x], [[x], [2 * x]])
+        self.add("counter", compiled(counter, x, target=target), [x], [[x], [2 * x]])
         layer, batch = torch.nn.Linear(512, 600).requires_grad_(False), torch.randn(5, 512)
-        self.add("mapped", compiled(layer, batch[0]), [batch[0]], [[layer(batch[0])]] * 2)
-        varying = rushlight.compile(layer, (batch[:2],), dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}])
+        self.add("mapped", compiled(layer, batch[0], target=target), [batch[0]], [[layer(batch[0])]] * 2)
+        varying = compiled(layer, batch[:2], shapes=[{0: torch.export.Dim.DYNAMIC}], target=target)
         self.add("varying", varying, [batch], [[layer(batch)]] * 2)
         (folder / "cases.txt").write_text("\n".join(self.lines))
 
+    def write_others(self):
+        folder, x = self.folder, torch.ones(1)
         loop = Function(lambda x: torch.while_loop(lambda x: x.sum() > 0, lambda x: (x + 1,), (x,))[0])
         rushlight.compile(loop, (-x,), verify=False).save(folder / "loop.pte")
         compiled(lambda x: x.mul_(2) + 1, x.clone()).save(folder / "doubles.pte")

@@ -24,6 +24,10 @@ def test_the_files_give_their_results(driver, files):
     files.check_results(driven(driver, "results", files))
 
 
+def test_files_for_a_gpu(files_for_gpu):
+    files_for_gpu.check_results(driven([BUILD / "develop/bin/c_driver"], "results", files_for_gpu))
+
+
 def test_replies_are_those_of_python(driver, files):
     files.check_replies(driven(driver, "replies", files))
     assert (files.folder / "Ελληνικά").exists() and not list(files.folder.glob(".*"))

@@ -19,7 +19,7 @@ def folder(files):
     return files.folder
 
 
-def driven(task, folder, *options):
+def driven(task, folder, *options, data=None):
     line = [
         "java",
         "-Xcheck:jni",
@@ -27,13 +27,17 @@ def driven(task, folder, *options):
         "--add-opens=java.base/java.io=ALL-UNNAMED",
         f"-Djava.library.path={BUILD}",
     ]
-    line += [*options, "-cp", f"{BUILD}/rushlight.jar:{folder}", "Driver", task, folder]
+    line += [*options, "-cp", f"{BUILD}/rushlight.jar:{folder}", "Driver", task, data or folder]
     printed = subprocess.check_output(line, env=os.environ | {"LC_ALL": "C.UTF-8"}, timeout=120).decode()
     return printed.removesuffix("\n").split("\n")
 
 
 def test_the_files_give_their_results(files, folder):
     files.check_results(driven("results", folder))
+
+
+def test_files_for_a_gpu(files_for_gpu, folder):
+    files_for_gpu.check_results(driven("results", folder, data=files_for_gpu.folder))
 
 
 def test_replies_are_those_of_python(files, folder):

@@ -153,7 +153,7 @@ class _Job:
             if quantization and quantization.format == "auto":
                 quantization, texts = _by_harm(quantization, model, tokenizer, path, language, texts, notes)
             elif quantization and is_fixed and texts is None:
-                texts = _own_texts(model, tokenizer, path, language, "cpu", _measured_tokens(model))
+                texts = _own_texts(model, tokenizer, path, language, _measured_tokens(model))
             quantization = None if quantization is None else _for_language(quantization, model)
             # The compiler reads the weights from the file, a few at a time.
             del model

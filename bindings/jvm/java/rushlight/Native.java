@@ -33,7 +33,8 @@ final class Native {
 
   /** Each source has a path, a buffer or neither, and three numbers. The first is the program. */
   static native long open(byte[][] paths, ByteBuffer[] buffers, long[] numbers);
-  static native long load(int kind, long program, long draft, int threads, long memoryLimit, long loopBudget, int gpu);
+  static native long load(
+      int kind, long program, long draft, int threads, long memoryLimit, long loopBudget, int gpu);
 
   static native byte[] methodName(long model, int index);
   static native int countPorts(long model, byte[] method, boolean isInput);
