@@ -39,6 +39,20 @@ def test_more_sets_of_sizes_than_recordings_are_kept():
     on_gpu(lambda x: x.cumsum(0).tanh(), randn(5, 3), shapes=[{0: Dim("length")}], then=later)
 
 
+def test_a_size_may_come_from_an_input_that_the_gpu_does_not_read():
+    shapes, then = [None, {0: Dim("length")}], [(randn(1, 2, 41), randn(length)) for length in (41, 82)]
+    on_gpu(lambda x, like: F.interpolate(x, like.shape), randn(1, 2, 41), randn(5), shapes=shapes, then=then)
+
+
+def test_whole_results_are_whole():
+    def model(x, powers):
+        roots, quotients = (x * x).sqrt(), x * x[:, None] / x
+        logarithms = (2**powers).log2(), (10 ** powers[30:40]).log10()
+        return roots, quotients, x / x[:, None], x[:, None] ** powers[30:34], *logarithms
+
+    on_gpu(model, torch.arange(1.0, 200), torch.arange(-30.0, 60), tolerance=0)
+
+
 def test_empty_tensors():
     later = [(randn(0, 4),), (randn(3, 4),)]
     model = Function(lambda m, x: (m.layer(x).relu(), x.sum(0)), layer=nn.Linear(4, 4))
@@ -60,6 +74,18 @@ def test_state_lasts_until_a_reset():
     assert_matches([net(x), net(x), other(x), net(x)], [wanted[i] for i in (0, 1, 0, 2)])
     net.reset()
     assert_matches(net(x), wanted[0])
+
+
+@pytest.mark.parametrize(
+    "update", [lambda m, i, x: m.rows.index_copy_(0, i, x), lambda m, i, x: m.rows.add_(m.table[i] * x)]
+)
+def test_a_bad_index_leaves_the_state_as_it_was(update):
+    model = Function(lambda *args: update(*args) + 0, rows=torch.zeros(4), table=randn(4))
+    net = on_gpu(model, torch.tensor([0]), randn(1))
+    with pytest.raises(rushlight.InputError, match="index 9"):
+        net(torch.tensor([9]), randn(1))
+    args = torch.tensor([1]), randn(1)
+    assert_matches(net(*args), model(*args))
 
 
 def test_methods_share_state_between_the_gpu_and_the_cpu():
@@ -217,3 +243,4 @@ def test_weights_beyond_the_largest_binding():
     tokens = torch.tensor([0, 34_999, 35_000, 69_999])
     assert is_whole(compiled(model, tokens, target="vulkan"))
     on_gpu(model, tokens)
+    on_gpu(nn.Conv2d(512, 1400, 7), randn(1, 512, 7, 7))

@@ -124,7 +124,8 @@ void fuzz_gpu(std::string_view content) {
     attempt([&] {
       vulkan::Tasks tasks(payload, std::vector<int64_t>(payload.plan(0).symbols()->size(), size),
                           [](const vulkan::Task& form) { return form.is_large ? "it is large" : ""; });
-      tasks.plan_arena(kAlignment, [](const vulkan::Place& place) { return !place.is_fault; });
+      tasks.plan_arena(kAlignment,
+                       [](const vulkan::Place& place) { return place.region != plan::Region::Constant; });
     });
   }
 }

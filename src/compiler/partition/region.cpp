@@ -101,6 +101,8 @@ void Region::find_symbols(const Graph& method) {
     for (const Size& size : sizes_in(node)) add_symbols(size, names);
   }
   graph.symbols = method.symbols.filter([&](const Symbol& symbol) { return names.contains(symbol.name); });
+  // The delegate is given their values, since the input that sets one may not be among its own.
+  for (Symbol& symbol : graph.symbols) symbol.input = -1;
 }
 
 void Region::find_ports(const Graph& method, const Readers& readers, const List<const Group*>& groups) {

@@ -68,6 +68,8 @@ class Scheduled {
     const ir::Cursor cursor(graph, graph.body, std::prev(graph.body.nodes.end()), nullptr);
     for (const compiler::Weight& weight : schedule_.weights) {
       const ir::Value x = weight.value;
+      if (x.type().bytes().constant() > kLargestBuffer)
+        unsupported("it has a weight of over {} MiB, which not every GPU can bind", kLargestBuffer >> 20);
       if (x.dtype() == DType::kInt64 && !compiler::holds_everywhere((x >= INT32_MIN) & (x <= INT32_MAX)))
         unsupported("it has an int64 that does not fit the GPU's 32 bits");
     }

@@ -16,7 +16,6 @@ class Buffer {
   Buffer(Device& device, int64_t bytes, bool for_host);
 
   int64_t bytes() const { return bytes_; }
-  std::byte* mapped() const { return mapped_; }
   Range range(int64_t offset, int64_t bytes) const {
     return {handle_, static_cast<VkDeviceSize>(offset), static_cast<VkDeviceSize>(bytes)};
   }

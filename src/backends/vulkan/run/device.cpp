@@ -139,7 +139,7 @@ Instance::Instance(const Loader& loader) : loader(loader) {
 Instance::~Instance() { RL_VK(*this, vkDestroyInstance)(handle, nullptr); }
 
 std::shared_ptr<Device> Device::open(std::string_view wanted) {
-  return share(wanted, false, [&] {
+  return share(wanted.empty() ? "0" : wanted, false, [&] {
     auto instance = std::make_unique<Instance>(Loader::of_system());
     const Choice choice = choices(*instance, wanted)[0];
     return std::make_shared<Device>(std::move(instance), choice.physical, choice.family, false);
@@ -257,7 +257,11 @@ VkDeviceMemory Objects::allocate(const VkMemoryRequirements& needs, Memory use) 
       if (is_too_large) continue;
       const VkMemoryAllocateInfo info{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, nullptr, needs.size, type};
       VkDeviceMemory memory{};
-      RL_VK_CHECKED(device, vkAllocateMemory, &info, nullptr, &memory);
+      const VkResult result = RL_VK(device, vkAllocateMemory)(device.handle, &info, nullptr, &memory);
+      // An integrated GPU's own heap may be a small part of what it can use.
+      is_too_large = result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
+      if (is_too_large) continue;
+      check(result, "vkAllocateMemory");
       return adopt("vkFreeMemory", memory);
     }
   }

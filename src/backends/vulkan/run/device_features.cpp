@@ -214,6 +214,13 @@ Features::Features(const Instance& instance, VkPhysicalDevice physical, bool wit
     if (has(*need.group) && (need.bits == 0 || (flags_of(*need.group).words[need.word] & need.bits) != 0))
       capabilities_.insert(need.capability);
   }
+  if (has(kFloatControlsProperties)) {
+    VkPhysicalDeviceFloatControlsProperties own{RL_TYPE(FLOAT_CONTROLS_PROPERTIES)};
+    VkPhysicalDeviceProperties2 all{RL_TYPE(PROPERTIES_2), &own};
+    RL_VK(instance, vkGetPhysicalDeviceProperties2)(physical, &all);
+    float_controls = {own.shaderSignedZeroInfNanPreserveFloat32 == VK_TRUE,
+                      (own.shaderRoundingModeRTEFloat16 & own.shaderRoundingModeRTEFloat32) == VK_TRUE};
+  }
   // Among them is robust access, so a shader that strays past a buffer harms nothing else.
   ask_for(kFeatures.type);
   get_features(physical, reinterpret_cast<VkPhysicalDeviceFeatures2*>(&chain_.front()));

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "backends/vulkan/run/loader.h"
+#include "backends/vulkan/run/spirv_module.h"
 
 namespace rushlight::vulkan {
 
@@ -38,6 +39,8 @@ class Features {
   bool has_matrices(int64_t side, int64_t subgroup_size) const {
     return subgroup_size == subgroup_size_ && matrix_sides_.contains(side);
   }
+
+  FloatControls float_controls;
 
  private:
   /// Every structure of features is a header and some flags, so all that a device reports can be asked back

@@ -2,7 +2,6 @@
 
 #include "backends/vulkan/run/partition.h"
 
-#include <cstring>
 #include <list>
 
 #include "backends/vulkan/run/recording.h"
@@ -67,19 +66,19 @@ class LoadedPartition final : public Loaded {
       const Spot& spot = port(sized, *plan_.inputs()->Get(i), *call.inputs[i]);
       if (i < inputs || call.is_state_new) spot.buffer->write(spot.offset, bytes_of(*call.inputs[i]));
     }
-    for (const Task* task : sized.faulting)
-      std::memset(sized.outside[task->fault_buffer].data(), 0, sizeof(Fault));
+    Fault fault{};
+    const std::span<std::byte> fault_bytes = std::as_writable_bytes(std::span(&fault, 1));
+    const Spot& faults = sized.outside[sized.tasks.fault];
+    if (faults.buffer != nullptr) faults.buffer->write(faults.offset, fault_bytes);
     if (call.tracer == nullptr) {
       sized.recording->run();
     } else {
       sized.recording->run_timed(
           [&](const Task& task, int64_t time) { trace(sized, task, time, *call.tracer); });
     }
-    for (const Task* task : sized.faulting) {
-      Fault fault;
-      std::memcpy(&fault, sized.outside[task->fault_buffer].data(), sizeof fault);
-      if (fault.kind != Fault::kNone) report(fault, origin_of(*task));
-    }
+    if (faults.buffer != nullptr) faults.buffer->read(faults.offset, fault_bytes);
+    if (fault.kind != Fault::kNone)
+      report(fault, fault.task < sized.tasks.all.size() ? origin_of(sized.tasks.all[fault.task]) : nullptr);
     for (size_t i = 0; i < call.outputs.size() - call.state_count; ++i) {
       const Spot& spot = port(sized, *plan_.outputs()->Get(i), *call.outputs[i]);
       spot.buffer->read(spot.offset, bytes_of(*call.outputs[i]));
@@ -100,8 +99,6 @@ class LoadedPartition final : public Loaded {
   struct Spot {
     const Buffer* buffer = nullptr;
     int64_t offset = 0;
-
-    std::byte* data() const { return buffer->mapped() + offset; }
   };
 
   struct Sized {
@@ -110,7 +107,6 @@ class LoadedPartition final : public Loaded {
     /// For each place, where shaders have it, and where the host has it.
     std::vector<Spot> inside;
     std::vector<Spot> outside;
-    std::vector<const Task*> faulting;
     std::unique_ptr<Recording> recording;
   };
 
@@ -208,7 +204,7 @@ class LoadedPartition final : public Loaded {
     };
     // A card reads the host's memory slowly, so it works on copies.
     const auto is_in_arena = [&](const Place& place) {
-      return is_waiting(place) && !place.is_fault && !(is_port(place) && device_->shares_memory());
+      return is_waiting(place) && !(is_port(place) && device_->shares_memory());
     };
     int64_t port_bytes = 0;
     for (const Place& place : places)
@@ -250,12 +246,10 @@ class LoadedPartition final : public Loaded {
     }
     sized.recording->add_tasks();
     for (size_t i = 0; i < places.size(); ++i) {
-      if (is_copied(i, Region::Output)) sized.recording->copy(ranges[i], range(sized.outside, i));
+      if (is_copied(i, i == sized.tasks.fault ? Region::Input : Region::Output))
+        sized.recording->copy(ranges[i], range(sized.outside, i));
     }
     sized.recording->finish();
-    for (const Task& task : sized.tasks.all) {
-      if (task.fault_buffer >= 0) sized.faulting.push_back(&task);
-    }
   }
 
   void trace(const Sized& sized, const Task& task, int64_t nanoseconds, Tracer& tracer) const {

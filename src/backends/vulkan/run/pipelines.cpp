@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kMostFiles = 64;
+constexpr size_t kMostFiles = 256;
 constexpr std::string_view kEnding = ".pipelines";
 
 /// Empty if there is none.
@@ -61,6 +61,8 @@ Pipelines::Pipelines(Device& device, uint64_t identity) : objects_(device) {
     path_ = folder / fmt::format("{:016x}{}", print.value(), kEnding);
   const std::string content = path_.empty() ? "" : read_cache(path_);
   saved_bytes_ = content.size();
+  std::error_code ignored;
+  if (!content.empty()) fs::last_write_time(path_, fs::file_time_type::clock::now(), ignored);
   cache_ = objects_.make<VkPipelineCache>(
       "PipelineCache", VkPipelineCacheCreateInfo{.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO,
                                                  .initialDataSize = content.size(),
@@ -122,9 +124,11 @@ const Pipelines::Pipeline& Pipelines::get(std::span<const std::byte> code, int64
   throw_if_interrupted();
   Objects passing(objects_.device);
   Pipeline made = layouts_for(bindings);
+  const std::vector<uint32_t> strict =
+      SpirvModule(Bytes{code}.text()).with_float_controls(objects_.device.features.float_controls);
   const VkShaderModuleCreateInfo words{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                       .codeSize = code.size(),
-                                       .pCode = reinterpret_cast<const uint32_t*>(code.data())};
+                                       .codeSize = strict.size() * sizeof(uint32_t),
+                                       .pCode = strict.data()};
   const VkComputePipelineCreateInfo info{
       .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
       .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,

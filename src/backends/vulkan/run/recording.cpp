@@ -122,7 +122,7 @@ std::vector<Range> Recording::bind(const Task& task) {
     bound[task.bindings[i]] = ranges_[task.operands[i].buffer];
     if (task.bindings[i] == task.shared_binding) sharing.insert(task.operands[i].buffer);
   }
-  if (task.fault_buffer >= 0) bound[task.fault_binding] = ranges_[task.fault_buffer];
+  if (task.fault_binding >= 0) bound[task.fault_binding] = ranges_[tasks_.fault];
   if (task.shared_buffer >= 0) {
     Range next = bound[task.shared_binding] = ranges_[task.shared_buffer];
     for (const uint32_t buffer : sharing) {
@@ -154,7 +154,9 @@ void Recording::add_dispatch(const Task& task) {
   std::vector<Range> written;
   for (size_t i = task.first_written; i < task.operands.size(); ++i)
     written.push_back(bound[task.bindings[i]]);
+  if (task.fault_binding >= 0) written.push_back(bound[task.fault_binding]);
   std::array<int32_t, kPushWords> constants{};
+  constants.back() = static_cast<int32_t>(&task - tasks_.all.data());
   std::ranges::transform(task.constants, constants.begin() + 1,
                          [](int64_t each) { return static_cast<int32_t>(each); });
   const int64_t budget = device_.shares_memory() ? kWorkOfPiece : kWorkOfPieceOnCard;

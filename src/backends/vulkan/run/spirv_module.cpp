@@ -143,6 +143,33 @@ std::optional<uint32_t> SpirvModule::folded(const Instruction& operation) const 
   return apply(op, *a, *b);
 }
 
+std::vector<uint32_t> SpirvModule::with_float_controls(FloatControls controls) const {
+  const auto mode = std::ranges::find(instructions_, spv::OpExecutionMode, &Instruction::op);
+  const auto other = std::ranges::find_if(
+      instructions_, [](const Instruction& each) { return each.op != spv::OpCapability; });
+  if (mode == instructions_.end() || other > mode) invalid("it has no execution mode");
+  std::vector<uint32_t> declared;
+  std::vector<uint32_t> modes;
+  const auto ask = [&](uint32_t capability, uint32_t kind, std::initializer_list<uint32_t> widths) {
+    declared.insert(declared.end(), {2 << 16 | spv::OpCapability, capability});
+    for (const uint32_t width : widths)
+      modes.insert(modes.end(), {4 << 16 | spv::OpExecutionMode, operand(*mode, 0), kind, width});
+  };
+  if (controls.keeps_infinities)
+    ask(spv::CapabilitySignedZeroInfNanPreserve, spv::ExecutionModeSignedZeroInfNanPreserve, {32});
+  // Some devices need one way of rounding for all widths.
+  if (controls.rounds_to_nearest && std::ranges::count(capabilities(), spv::CapabilityFloat16) > 0)
+    ask(spv::CapabilityRoundingModeRTE, spv::ExecutionModeRoundingModeRTE, {16, 32});
+  if (declared.empty()) return words_;
+  const auto name = std::bit_cast<std::array<uint32_t, 6>>(std::array<char, 24>{"SPV_KHR_float_controls"});
+  declared.push_back(7 << 16 | spv::OpExtension);
+  declared.insert(declared.end(), name.begin(), name.end());
+  std::vector<uint32_t> all = words_;
+  all.insert(all.begin() + mode->start, modes.begin(), modes.end());
+  all.insert(all.begin() + other->start, declared.begin(), declared.end());
+  return all;
+}
+
 std::vector<uint32_t> SpirvModule::capabilities() const {
   std::vector<uint32_t> declared;
   for (const Instruction& each : instructions_) {

@@ -11,6 +11,12 @@
 
 namespace rushlight::vulkan {
 
+/// What a device can promise beyond Vulkan's minimum.
+struct FloatControls {
+  bool keeps_infinities = false;
+  bool rounds_to_nearest = false;
+};
+
 /// Its functions throw `ErrorKind::kInput` on what is no SPIR-V.
 class SpirvModule {
  public:
@@ -23,6 +29,9 @@ class SpirvModule {
   std::array<int64_t, 3> local_size(std::string_view entry_point) const;
   /// Of the variables that a group shares, each aligned as in a storage buffer.
   int64_t shared_bytes() const;
+  /// The words of a module that asks for these, for its one entry point. It asks for rounding only if it has
+  /// float16.
+  std::vector<uint32_t> with_float_controls(FloatControls controls) const;
 
  protected:
   /// A place among the words.

@@ -23,9 +23,10 @@ struct DispatchStep {
   static constexpr steps::Integers kBindings{"bindings"};
   /// The buffers at this binding are first copied side by side, each padded to `kBufferUnit`.
   static constexpr steps::Integer kSharedBinding{"shared_binding", -1};
-  /// That of its `Fault`.
+  /// That of the run's `Fault`.
   static constexpr steps::Integer kFaultBinding{"fault_binding", -1};
-  /// The push constants after the first, which is added to the number of the work group.
+  /// The push constants after the first, which is added to the number of the work group. The last is for
+  /// `Fault`.
   static constexpr steps::Integers kConstants{"constants"};
   static constexpr steps::Integer kGroups{"groups"};
   /// About how many instructions a group runs.
@@ -52,13 +53,16 @@ inline constexpr int64_t kBufferUnit = 16;
 /// The words of push constants that every device has.
 inline constexpr int64_t kPushWords = 32;
 
-/// What a shader leaves when it meets data that it cannot take.
+/// What a shader leaves when it meets data that it cannot take. A run has one, which holds the first. From
+/// then on, no shader writes state.
 struct Fault {
   enum Kind : uint8_t { kNone, kIndex, kWideInteger, kDivision, kNan, kCache };
 
   uint32_t kind;
   int32_t value;
   int32_t limit;
+  /// The last push constant of that dispatch.
+  uint32_t task;
 };
 
 }  // namespace rushlight::vulkan

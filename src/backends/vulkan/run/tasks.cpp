@@ -33,6 +33,9 @@ Tasks::Tasks(const format::Container& payload, std::span<const int64_t> symbols,
     places.push_back({buffer->region(), bytes});
   }
 
+  fault = places.size();
+  places.push_back({plan::Region::Input, sizeof(Fault)});
+
   std::optional<Task> chosen;
   std::string refusal;
   for (uint32_t index = 0; index < plan.steps()->size(); ++index) {
@@ -130,7 +133,7 @@ Task Tasks::read(uint32_t index) const {
   if (task.fault_binding >= 0) used.insert(task.fault_binding);
   task.binding_count = std::ssize(used);
   expect(!used.empty() && *used.begin() == 0 && *used.rbegin() == task.binding_count - 1 &&
-         task.binding_count <= kMostBindings && std::ssize(task.constants) < kPushWords &&
+         task.binding_count <= kMostBindings && std::ssize(task.constants) + 2 <= kPushWords &&
          (task.matrices.empty() || task.matrices.size() == 2));
   for (const int64_t number : task.constants) {
     if (number != static_cast<int32_t>(number))
@@ -156,8 +159,8 @@ void Tasks::add(Task task) {
     places.push_back(shared);
   }
   if (task.fault_binding >= 0) {
-    task.fault_buffer = std::ssize(places);
-    places.push_back({plan::Region::Output, sizeof(Fault), true, now, now});
+    places[fault].first = 0;
+    places[fault].last = INT64_MAX;
   }
   all.push_back(std::move(task));
 }

@@ -33,16 +33,14 @@ struct Task {
   std::vector<int64_t> constants;
   int64_t groups = 0;
   int64_t work = 1;
-  /// The buffers that its shared binding and its fault have, or -1.
+  /// The buffer of its shared binding, or -1.
   int64_t shared_buffer = -1;
-  int64_t fault_buffer = -1;
 };
 
 /// One of the plan's buffers, or one that a task adds.
 struct Place {
   plan::Region region;
   int64_t bytes = 0;
-  bool is_fault = false;
   /// The first and last task that needs it.
   int64_t first = INT64_MAX;
   int64_t last = -1;
@@ -66,6 +64,8 @@ class Tasks {
   const plan::Plan& plan;
   std::vector<Task> all;
   std::vector<Place> places;
+  /// The place of the `Fault`, which is both an input and an output. It is unused if no task binds it.
+  size_t fault = 0;
 
  private:
   int64_t size(uint32_t number) const;

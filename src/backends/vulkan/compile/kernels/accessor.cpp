@@ -24,7 +24,8 @@ Scalar bfloat16_bits(Scalar x) {
 
 }  // namespace
 
-Accessor::Accessor(Kernel& kernel, compiler::View view, uint32_t binding, bool is_written, bool is_constant)
+Accessor::Accessor(Kernel& kernel, compiler::View view, uint32_t binding, bool is_written,
+                   plan::Region region)
     : dtype(view.dtype),
       shape(std::move(view.shape)),
       strides(std::move(view.strides)),
@@ -32,7 +33,7 @@ Accessor::Accessor(Kernel& kernel, compiler::View view, uint32_t binding, bool i
       offset_(view.offset),
       binding_(binding),
       is_written_(is_written),
-      is_constant_(is_constant) {}
+      region_(region) {}
 
 Accessor Accessor::viewed(Shape new_shape, Shape new_strides, const Size& own_stride) const {
   Accessor other = *this;
@@ -102,7 +103,12 @@ void Accessor::write(Scalar index, const Scalars& words) const {
   const Id whole = lanes == 1 ? words[0].id
                               : code.pure(spv::OpCompositeConstruct, code.vector_of(code.word_type(), lanes),
                                           words.map([](const Scalar& x) { return x.id; }));
-  code.emit(spv::OpStore, {pointer(index, lanes), whole});
+  when(may_write(), [&] { code.emit(spv::OpStore, {pointer(index, lanes), whole}); });
+}
+
+/// An input that is written to is state, which must not take in what follows from a fault.
+Scalar Accessor::may_write() const {
+  return region_ == plan::Region::Input ? !kernel_->has_failed() : Scalar(true);
 }
 
 Scalar Accessor::decode(Scalar word, Scalar first_bit) const {
@@ -125,7 +131,7 @@ Scalar Accessor::encode(Scalar x) const {
 Scalar Accessor::load(Scalar place) const {
   place = start() + place;
   if (dtype == DType::kInt64) {
-    if (is_constant_) return read(place * 2, 1)[0];
+    if (is_constant()) return read(place * 2, 1)[0];
     const Scalars words = read(place, 2);
     kernel_->fail_if(!equal(words[1], where(words[0] < 0, -1, 0)), Fault::kWideInteger);
     return words[0];
@@ -181,8 +187,10 @@ void Accessor::store(Scalar place, Scalar x) const {
   const Id word = pointer(place / per_word, 1);
   const Id scope =
       code.word(code.has(kCapabilityCooperativeMatrix) ? spv::ScopeQueueFamily : spv::ScopeDevice);
-  code.impure(spv::OpAtomicAnd, code.word_type(), {word, scope, code.word(0), others.id});
-  code.impure(spv::OpAtomicOr, code.word_type(), {word, scope, code.word(0), (bits << first_bit).id});
+  when(may_write(), [&] {
+    code.impure(spv::OpAtomicAnd, code.word_type(), {word, scope, code.word(0), others.id});
+    code.impure(spv::OpAtomicOr, code.word_type(), {word, scope, code.word(0), (bits << first_bit).id});
+  });
 }
 
 void Accessor::store(Scalar base, int64_t axis, Scalar first, const Scalars& values) const {

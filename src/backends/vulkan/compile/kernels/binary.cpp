@@ -10,8 +10,18 @@ Scalar is_negative(Scalar x) { return bits_of(x) < 0; }
 Scalar power(Scalar base, Scalar exponent) {
   const Scalar is_whole = equal(unary_function("floor", exponent), exponent);
   const Scalar is_odd = is_whole & !equal(unary_function("floor", exponent * 0.5), exponent * 0.5);
+  // By squaring, so that a whole result is exact.
+  constexpr int kBits = 5;
+  const Scalar count = to_int(least(abs(exponent), 1 << kBits));
+  Scalar product = 1.0;
+  Scalar square = abs(base);
+  for (int bit = 0; bit < kBits; ++bit, square = square * square)
+    product = where(equal(count & 1 << bit, 0), product, product * square);
+  const Scalar general = call(GLSLstd450Exp2, {exponent * unary_function("log2", abs(base))});
   const Scalar magnitude =
-      where(equal(abs(base), 1), 1.0, unary_function("exp", exponent * unary_function("log", abs(base))));
+      where(equal(abs(base), 1), 1.0,
+            where(is_whole & (count < 1 << kBits), where(exponent < 0, quotient(1.0, product), product),
+                  where(is_nan(base) | is_nan(exponent), NAN, general)));
   const Scalar is_complex = (base < 0) & is_finite(base) & !is_whole;
   return where(equal(exponent, 0), 1.0,
                where(is_complex, NAN, where(is_odd, with_sign(magnitude, base), magnitude)));
@@ -27,7 +37,7 @@ Scalar of_floats(std::string_view kind, Scalar a, Scalar b) {
   if (kind == "add") return exact(a + b);
   if (kind == "sub") return exact(a - b);
   if (kind == "mul") return times(a, b);
-  if (kind == "div") return a / b;
+  if (kind == "div") return quotient(a, b);
   if (kind == "pow") return power(a, b);
   if (kind == "prelu") return where(a > 0, a, a * b);
   if (kind == "copysign") return with_sign(a, b);

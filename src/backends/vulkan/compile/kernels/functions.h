@@ -6,6 +6,9 @@
 
 namespace rushlight::vulkan {
 
+/// Vulkan's own division may be off by 2.5 in the last place, which a `floor` after it would show.
+Scalar quotient(Scalar a, Scalar b);
+
 Scalar unary_function(std::string_view kind, Scalar x, double alpha = 0, double beta = 0);
 
 /// An int64 is held in 32 bits, and one that outgrows them fails the run. Unless it `wraps`, as narrower

@@ -41,7 +41,7 @@ Accessor Kernel::accessor_of(const View& view) {
   moved.offset = view.offset + floor_div(bytes_before, size_of(view.dtype));
   return {*this, moved, static_cast<uint32_t>(binding),
           std::ranges::count(step.outputs, view.buffer, &View::buffer) > 0,
-          schedule_.buffers[view.buffer].region == plan::Region::Constant};
+          schedule_.buffers[view.buffer].region};
 }
 
 List<Accessor> Kernel::inputs(int64_t first) {
@@ -77,6 +77,15 @@ bool Kernel::may_assume(const Size& condition) {
 Kernel::Invocation Kernel::launch(const Size& groups, int64_t local_size) {
   attributes_.set({DispatchStep::kGroups, groups});
   local_size_ = local_size;
+  const auto is_state = [this](const View& view) {
+    return schedule_.buffers[view.buffer].region == plan::Region::Input;
+  };
+  if (std::ranges::any_of(step.outputs, is_state)) {
+    has_fault_ = true;
+    const Id kind = module_.impure(spv::OpAtomicLoad, module_.word_type(),
+                                   {fault_word(0), scope_of_fault(), module_.word(0)});
+    has_failed_before_ = !equal(Scalar(Scalar::kInt, kind), 0);
+  }
   const Scalar first(Scalar::kInt, module_.first_group());
   return {first + Scalar(Scalar::kInt, module_.built_in(spv::BuiltInWorkgroupId, 3)),
           Scalar(Scalar::kInt, module_.built_in(spv::BuiltInLocalInvocationIndex, 1))};
@@ -113,22 +122,26 @@ Scalar Kernel::convert(Scalar x, DType dtype) {
   return to_int(x);
 }
 
+Id Kernel::fault_word(uint32_t index) {
+  return module_.pure(spv::OpAccessChain,
+                      module_.pointer_to(module_.word_type(), spv::StorageClassStorageBuffer),
+                      {module_.buffer(binding_count_, 1, true), module_.word(0), module_.word(index)});
+}
+
+/// That of a queue is enough, where the memory model has one.
+Id Kernel::scope_of_fault() {
+  return module_.word(attributes_.has(DispatchStep::kMatrices) ? spv::ScopeQueueFamily : spv::ScopeDevice);
+}
+
 void Kernel::report_fault() {
-  const Id buffer = module_.buffer(binding_count_, 1, true);
-  const Id type = module_.pointer_to(module_.word_type(), spv::StorageClassStorageBuffer);
-  const auto word = [&](uint32_t i) {
-    return module_.pure(spv::OpAccessChain, type, {buffer, module_.word(0), module_.word(i)});
-  };
   const Scalar kind = fault_[0].get();
   when(kind > 0, [&] {
     const Id zero = module_.word(0);
-    // Only this dispatch writes the fault, so the scope of a queue is enough, where the memory model has one.
-    const Id scope =
-        module_.word(attributes_.has(DispatchStep::kMatrices) ? spv::ScopeQueueFamily : spv::ScopeDevice);
     const Id earlier = module_.impure(spv::OpAtomicCompareExchange, module_.word_type(),
-                                      {word(0), scope, zero, zero, kind.id, zero});
+                                      {fault_word(0), scope_of_fault(), zero, zero, kind.id, zero});
     when(equal(Scalar(Scalar::kInt, earlier), 0), [&] {
-      for (const uint32_t i : {1, 2}) module_.emit(spv::OpStore, {word(i), fault_[i].get().id});
+      for (const uint32_t i : {1, 2}) module_.emit(spv::OpStore, {fault_word(i), fault_[i].get().id});
+      module_.emit(spv::OpStore, {fault_word(3), module_.task_number()});
     });
   });
   attributes_.set({DispatchStep::kFaultBinding, binding_count_++});

@@ -31,9 +31,9 @@ inline int64_t even_tile(const Size& size, int64_t most) {
 /// integers. Places count elements from its first.
 class Accessor {
  public:
-  Accessor(Kernel& kernel, compiler::View view, uint32_t binding, bool is_written, bool is_constant);
+  Accessor(Kernel& kernel, compiler::View view, uint32_t binding, bool is_written, plan::Region region);
 
-  bool is_constant() const { return is_constant_; }
+  bool is_constant() const { return region_ == plan::Region::Constant; }
 
   /// The place of element number `index` of these axes, which start with the outermost.
   Scalar place(const Ints& axes, Scalar index) const;
@@ -67,6 +67,7 @@ class Accessor {
   Id pointer(Scalar index, uint32_t lanes) const;
   Scalars read(Scalar index, uint32_t lanes) const;
   void write(Scalar index, const Scalars& words) const;
+  Scalar may_write() const;
   Scalar decode(Scalar word, Scalar first_bit) const;
   Scalar encode(Scalar x) const;
 
@@ -75,7 +76,7 @@ class Accessor {
   Shape own_strides_;
   uint32_t binding_;
   bool is_written_;
-  bool is_constant_;
+  plan::Region region_;
 };
 
 /// What a device may lack.
@@ -118,6 +119,8 @@ class Kernel {
 
   /// Fails the run, once it has ended, if the condition holds.
   void fail_if(Scalar condition, Fault::Kind kind, Scalar value = 0, Scalar limit = 0);
+  /// Whether this invocation or an earlier dispatch has failed the run.
+  Scalar has_failed() const { return has_failed_before_ | !equal(fault_[0].get(), 0); }
   /// The index, or 0 if it fails the run.
   Scalar checked_index(Scalar index, const Size& size);
   /// To the kind of scalar that holds the type.
@@ -140,6 +143,8 @@ class Kernel {
   bool ask();
   void assign_bindings(std::optional<int64_t> most);
   Accessor accessor_of(const compiler::View& view);
+  Id fault_word(uint32_t index);
+  Id scope_of_fault();
   void report_fault();
 
   Module module_;
@@ -156,6 +161,7 @@ class Kernel {
   /// The words of a `Fault`.
   std::array<Variable, 3> fault_{Variable(0), Variable(0), Variable(0)};
   bool has_fault_ = false;
+  Scalar has_failed_before_ = false;
 };
 
 }  // namespace rushlight::vulkan

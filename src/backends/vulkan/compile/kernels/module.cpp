@@ -95,9 +95,11 @@ Id Module::built_in(spv::BuiltIn which, uint32_t lanes) {
 
 Id Module::push_constant(const ir::Size& size) {
   if (!pushed_.contains(size)) pushed_.push_back(size);
-  if (pushed_.size() >= kPushWords) unsupported("it has too many sizes that vary");
+  if (pushed_.size() + 2 > kPushWords) unsupported("it has too many sizes that vary");
   return pushed(1 + pushed_.index_of(size));
 }
+
+Id Module::task_number() { return pushed(kPushWords - 1); }
 
 Id Module::pushed(uint32_t index) {
   if (push_block_ == 0)

@@ -47,6 +47,7 @@ class Module {
   /// A word that the host gives. The first is the number of the first work group.
   Id push_constant(const ir::Size& size);
   Id first_group() { return pushed(0); }
+  Id task_number();
   const ir::Shape& push_constants() const { return pushed_; }
 
   /// An instruction whose result depends only on its operands. An equal one that has run already is reused.

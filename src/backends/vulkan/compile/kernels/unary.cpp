@@ -24,8 +24,53 @@ Scalar keeping_nan(Scalar x, Scalar result) { return where(is_nan(x), x, result)
 Scalar exp(Scalar x) { return call(GLSLstd450Exp, {x}); }
 Scalar sqrt(Scalar x) { return where(x < 0, NAN, call(GLSLstd450Sqrt, {x})); }
 
-Scalar log(Scalar x) {
-  return where(x < 0, NAN, where(equal(x, 0), -kInfinity, where(is_finite(x), call(GLSLstd450Log, {x}), x)));
+/// a - b * c, where that is near 0. The products of halves of mantissas are exact.
+Scalar residual(Scalar a, Scalar b, Scalar c) {
+  const auto halves = [](Scalar x) {
+    const Scalar high = from_bits(bits_of(x) & ~0xFFF);
+    return std::array{high, exact(x - high)};
+  };
+  for (const Scalar& left : halves(b)) {
+    for (const Scalar& right : halves(c)) a = exact(a - exact(left * right));
+  }
+  return a;
+}
+
+/// A step of Newton's method, for a result that came from `x`, unless that is too small to leave a residual.
+Scalar refined(Scalar x, Scalar result, Scalar step) {
+  return where((abs(x) > 0x1p-90) & is_finite(step), exact(result + step), result);
+}
+
+/// So that the root of a square is whole.
+Scalar nearest_sqrt(Scalar x) {
+  const Scalar root = sqrt(x);
+  return refined(x, root, residual(x, root, root) / (2 * root));
+}
+
+/// For |x| below 0.5.
+Scalar log1p_of_small(Scalar x) {
+  const Scalar s = x / (2 + x);
+  return 2 * s * polynomial(s * s, {1.0 / 13, 1.0 / 11, 1.0 / 9, 1.0 / 7, 0.2, 1.0 / 3, 1});
+}
+
+/// It is exact for powers of 2.
+Scalar log2(Scalar x) {
+  constexpr int32_t kHalfRootOfTwo = 0x3F3504F3;
+  const Scalar is_tiny = x < 0x1p-100;
+  const Scalar above = bits_of(where(is_tiny, x * 0x1p32, x)) - kHalfRootOfTwo;
+  const Scalar exponent = field(above, 23, 9, true) - where(is_tiny, 32, 0);
+  const Scalar mantissa = from_bits(field(above, 0, 23) + kHalfRootOfTwo);
+  const Scalar result = to_float(exponent) + log1p_of_small(mantissa - 1) * std::numbers::log2e;
+  return where(x < 0, NAN, where(equal(x, 0), -kInfinity, where(is_finite(x), result, x)));
+}
+
+Scalar log(Scalar x) { return log2(x) * ln2; }
+
+/// A result within its error of a whole number is taken to be that.
+Scalar log10(Scalar x) {
+  const Scalar result = log2(x) * (ln2 * std::numbers::log10e);
+  const Scalar whole = call(GLSLstd450RoundEven, {result});
+  return where(abs(result - whole) < abs(whole) * 0x1.8p-23, whole, result);
 }
 
 Scalar clamp(Scalar x, double low, double high) {
@@ -43,12 +88,7 @@ Scalar expm1(Scalar x) {
                exp(x) - 1);
 }
 
-Scalar log1p(Scalar x) {
-  const Scalar s = x / (2 + x);
-  return where(abs(x) < 0.5,
-               2 * s * polynomial(s * s, {1.0 / 13, 1.0 / 11, 1.0 / 9, 1.0 / 7, 0.2, 1.0 / 3, 1}),
-               log(1 + x));
-}
+Scalar log1p(Scalar x) { return where(abs(x) < 0.5, log1p_of_small(x), log(1 + x)); }
 
 Scalar tanh(Scalar x) {
   const Scalar less_one = expm1(-2 * abs(x));
@@ -150,13 +190,13 @@ constexpr Function kFunctions[] = {
     {"ceil", [](Scalar x) { return call(GLSLstd450Ceil, {x}); }},
     {"trunc", [](Scalar x) { return call(GLSLstd450Trunc, {x}); }},
     {"round", [](Scalar x) { return call(GLSLstd450RoundEven, {x}); }},
-    {"sqrt", sqrt},
+    {"sqrt", nearest_sqrt},
     {"rsqrt", [](Scalar x) { return 1 / sqrt(x); }},
     {"exp", [](Scalar x) { return keeping_nan(x, exp(x)); }},
     {"expm1", [](Scalar x) { return keeping_nan(x, expm1(x)); }},
     {"log", log},
-    {"log2", [](Scalar x) { return log(x) * std::numbers::log2e; }},
-    {"log10", [](Scalar x) { return log(x) * std::numbers::log10e; }},
+    {"log2", log2},
+    {"log10", log10},
     {"log1p", log1p},
     {"sin", sin},
     {"cos", [](Scalar x) { return sine(x, 1); }},
@@ -181,6 +221,11 @@ constexpr Function kFunctions[] = {
 };
 
 }  // namespace
+
+Scalar quotient(Scalar a, Scalar b) {
+  const Scalar rough = a / b;
+  return refined(a, rough, residual(a, rough, b) / b);
+}
 
 Scalar unary_function(std::string_view kind, Scalar x, double alpha, double beta) {
   x = to_float(x);
