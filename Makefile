@@ -3,6 +3,8 @@
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench bindings examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.java')
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder
+# All the code passed clang-tidy at this commit, so `make lint` looks only at what has changed since.
+TIDIED = 35188cf
 JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
@@ -25,6 +27,7 @@ check: build
 test: lint test-cpp test-python
 
 test-all: test conformance ports build/mesa/installed
+	python -m tools.tidy build/develop
 	$(CONFORMANCE) --runtime vulkan
 	$(PYTEST) -m sweep
 
@@ -47,9 +50,9 @@ port-slices: web
 	echo windows macos | xargs -n 1 -P 2 cmake --log-level=WARNING --preset
 	cmake --build --preset windows --target c_driver rushlight_process
 	cmake --build --preset macos --target rushlight_os rushlight_process
-	python tools/tidy.py build/windows src/*/windows/*.cpp
-	python tools/tidy.py build/macos src/os/apple/*.cpp
-	python tools/tidy.py build/web src/os/web/*.cpp src/kernels/microkernels/table.cpp bindings/js/layout.c
+	python -m tools.tidy build/windows src/*/windows/*.cpp
+	python -m tools.tidy build/macos src/os/apple/*.cpp
+	python -m tools.tidy build/web src/os/web/*.cpp src/kernels/microkernels/table.cpp bindings/js/layout.c
 
 ports: port-slices
 	cmake --preset linux --log-level=WARNING
@@ -83,7 +86,7 @@ lint: build build/javascript/installed
 	$(JAVASCRIPT) tsc --noEmit --allowJs --checkJs --target es2022 src/debug/page.js src/serve/web/page.js
 	$(JAVASCRIPT) tsc
 	$(JAVASCRIPT) actionlint
-	python tools/tidy.py build/develop
+	python -m tools.tidy build/develop --since $(TIDIED)
 
 format: .venv/installed build/javascript/installed
 	@clang-format -i $(CXX_FILES)

@@ -70,7 +70,7 @@ rushlight_add_schemas(rushlight_format ${CMAKE_CURRENT_BINARY_DIR})
 set(kernel_flags ${rushlight_kernel_flags} $<$<CONFIG:Release>:-O3>)
 target_compile_options(rushlight_kernels PRIVATE ${kernel_flags})
 # For the Bessel functions and `lgamma_r`.
-set_source_files_properties(kernels/special.cpp kernels/unary_kinds.cpp PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(kernels/special.cpp kernels/unary_kinds.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_DEFINITIONS
                             "$<$<PLATFORM_ID:Windows>:_POSIX_SOURCE>;$<$<PLATFORM_ID:Darwin,iOS>:_REENTRANT>")
 # The cold files of hot layers, and the hot files of cold ones.
 file(GLOB_RECURSE hot CONFIGURE_DEPENDS text/*.cpp)

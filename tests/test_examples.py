@@ -51,6 +51,7 @@ def test_embed_sentences(capsys):
         assert_matches(example.net(**tokens), example.model(**tokens))
 
 
+@pytest.mark.sweep
 def test_chat():
     example = run("chat")
     assert example.megabytes <= 112
@@ -74,6 +75,7 @@ def test_custom_operator(tmp_path, monkeypatch):
     assert_matches(torch.tensor([float(line) for line in printed.split()]), expected)
 
 
+@pytest.mark.sweep
 def test_train_quantized():
     percent = run("train_quantized").accuracies
     assert percent["float"] > 85

@@ -134,7 +134,7 @@ def commands(changed: list[str], seconds: float, root: Path = ROOT) -> dict[str,
     if cxx:
         lines["clang-format"] = ["clang-format", "--dry-run", "--Werror", *cxx]
     if sources := files_to_tidy(cxx, root):
-        lines["clang-tidy"] = [sys.executable, "tools/tidy.py", BUILD, *sources]
+        lines["clang-tidy"] = [sys.executable, "-m", "tools.tidy", BUILD, *sources]
     if python or "pyproject.toml" in changed:
         lines |= {"ruff format": ["ruff", "format", "--check"], "ruff": ["ruff", "check"], "mypy": ["mypy"]}
     if any(path.endswith((*CXX_SUFFIXES, ".fbs", ".cmake", "CMakeLists.txt")) for path in changed):
@@ -199,7 +199,7 @@ def main() -> None:
     print(f"\nChanged since {options.base}: {len(changed)} files. Ran: {', '.join(lines) or 'the build'}.")
     print(
         f"Left to `make test`: {len(tests_in(ROOT / 'tests')) - len(tests)} files of Python tests, any that "
-        "went over the budget, the sanitizers, and clang-tidy on all that includes a changed header."
+        "went over the budget, and the sanitizers."
     )
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}")

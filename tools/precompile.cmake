@@ -28,7 +28,7 @@ function(rushlight_precompile_headers)
     get_target_property(options ${target} COMPILE_OPTIONS)
     get_target_property(used ${target} LINK_LIBRARIES)
     list(JOIN with_graphs | any)
-    # The core has other options, and few standard headers.
+    # The core has other options.
     if(NOT type STREQUAL STATIC_LIBRARY OR options MATCHES "-fno-exceptions|^-w|;-w$")
       continue()
     elseif("${target};${used};" MATCHES "(${any});")
@@ -47,6 +47,7 @@ function(rushlight_precompile_headers)
     endif()
     target_precompile_headers(${target} REUSE_FROM ${name})
   endforeach()
+  target_precompile_headers(rushlight_kernels PRIVATE <cmath> ${PROJECT_SOURCE_DIR}/src/kernels/kernel.h)
 endfunction()
 
 cmake_language(DEFER CALL rushlight_precompile_headers)

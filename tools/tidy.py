@@ -1,8 +1,9 @@
 """Runs clang-tidy on each file of a build that has changed, headers included, since it last passed.
 
-tidy.py BUILD [SOURCE ...] looks only at those of the sources that the build compiles.
+Given sources, or a commit, it looks only at those, or at what has changed since.
 """
 
+import argparse
 import hashlib
 import json
 import os
@@ -12,6 +13,8 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from tools.check import CXX_SUFFIXES, changed_files, files_to_tidy
 
 ROOT = Path(__file__).resolve().parents[1]
 # Earlier versions also search the standard headers, which takes four times as long.
@@ -35,9 +38,9 @@ def dependencies(build: Path) -> dict[str, list[Path]]:
 def fingerprint(entry: dict[str, str], included: dict[str, list[Path]]) -> str:
     words = entry["command"].split()
     digest = hashlib.sha256(entry["command"].encode())
-    shared = re.findall(r"CMakeFiles/precompiled\S*\.hxx", entry["command"])[:1]
-    outputs = [words[words.index("-o") + 1], *(f"{header}.gch" for header in shared)]
-    for path in [ROOT / ".clang-tidy", *(path for output in outputs for path in included.get(output, []))]:
+    shared = [name for name in included if name.endswith(".gch") and name[:-4] in entry["command"]]
+    outputs = [words[words.index("-o") + 1], *shared]
+    for path in [ROOT / ".clang-tidy", *(path for output in outputs for path in included[output])]:
         digest.update(path.read_bytes())
     return digest.hexdigest()
 
@@ -82,15 +85,31 @@ def passes(build: Path, entry: dict[str, str], included: dict[str, list[Path]]) 
     return True
 
 
+def sources_since(commit: str) -> list[str] | None:
+    """None stands for all: the checks have changed, or a shallow clone lacks the commit."""
+    try:
+        changed = changed_files(commit)
+    except subprocess.CalledProcessError:
+        return None
+    cxx = [name for name in changed if name.endswith(CXX_SUFFIXES) and (ROOT / name).exists()]
+    return None if ".clang-tidy" in changed else files_to_tidy(cxx)
+
+
 def main() -> None:
-    build = Path(sys.argv[1]).resolve()
+    parser = argparse.ArgumentParser(prog="python -m tools.tidy", description=__doc__)
+    parser.add_argument("build", type=Path)
+    parser.add_argument("sources", nargs="*")
+    parser.add_argument("--since", metavar="COMMIT")
+    options = parser.parse_args()
+    build = options.build.resolve()
+    sources = sources_since(options.since) if options.since else options.sources or None
     entries = {entry["file"]: entry for entry in json.loads((build / "compile_commands.json").read_text())}
-    wanted = {Path(name).resolve() for name in sys.argv[2:]}
+    wanted = {Path(name).resolve() for name in sources or []}
     ours = [
         entry
         for file, entry in entries.items()
         if not any(Path(file).is_relative_to(folder) for folder in (ROOT / ".venv", build))
-        and (not wanted or Path(file) in wanted)
+        and (sources is None or Path(file) in wanted)
     ]
     included = dependencies(build)
     for entry in entries.values():

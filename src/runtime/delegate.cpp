@@ -90,7 +90,7 @@ template <class Visit>
 Status Executor::for_delegates(Visit visit) {
   for (const Step& step : steps_) {
     const auto* state = static_cast<const DelegateStep*>(step.state);
-    if (step.kernel == &kDelegateKernel && state != nullptr && state->delegate != nullptr)
+    if (kHasDelegates && step.kernel == &kDelegateKernel && state != nullptr && state->delegate != nullptr)
       RL_TRY(visit(*state->delegate, state->call));
   }
   return {};

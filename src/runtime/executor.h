@@ -5,9 +5,11 @@
 
 #include "base/interrupt.h"
 #include "format/plan.h"
+#include "kernels/selection.h"
 #include "runtime/memory.h"
 #include "runtime/operators.h"
 #include "rushlight/delegate.h"
+#include "steps/external.h"
 
 namespace rushlight::runtime {
 
@@ -51,6 +53,7 @@ struct Environment {
 
 /// It needs no place in the operator table.
 extern const kernels::Kernel kDelegateKernel;
+inline constexpr bool kHasDelegates = kernels::is_selected<steps::Delegation>();
 
 inline bool is_aligned(const Tensor& x) {
   return reinterpret_cast<uintptr_t>(x.data) % size_of(x.dtype) == 0;

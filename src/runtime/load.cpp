@@ -62,7 +62,7 @@ Status Executor::load(const plan::Plan& plan, std::span<const std::byte> weights
   for (uint32_t index = 0; index < steps_.size(); ++index) {
     Step& step = steps_[index];
     current_step_ = index;
-    if (step.kernel == &kDelegateKernel) {
+    if (kHasDelegates && step.kernel == &kDelegateKernel) {
       RL_TRY(start_delegate(index));
     } else if (step.kernel != nullptr && step.symbols == 0) {
       RL_TRY(bind_step(index));
@@ -99,8 +99,8 @@ Status Executor::lay_out(Carver& carver) {
 
 Status Executor::lay_out_step(Carver& carver, const plan::Kernel& action, Step& step) {
   const std::string_view name = text_of(action.name());
-  step.kernel =
-      name == kDelegateKernel.name ? &kDelegateKernel : find_operator(environment_->operators, name);
+  step.kernel = kHasDelegates && name == kDelegateKernel.name ? &kDelegateKernel
+                                                              : find_operator(environment_->operators, name);
   RL_REQUIRE(step.kernel != nullptr || kernels::kSelected.empty(), kUnsupported,
              "this build leaves out the kernel '{}'; add the model to the MODELS of rushlight_add_runtime",
              name);

@@ -24,7 +24,7 @@ Status Executor::run() {
   inputs_set_ = false;
   loop_rounds_ = 0;
   // Methods share their state, but not their delegates' memory.
-  if (Executor* keeper = environment_->state_keeper; keeper != nullptr && keeper != this) {
+  if (Executor* keeper = environment_->state_keeper; kHasDelegates && keeper != nullptr && keeper != this) {
     RL_TRY(keeper->store_kept_state());
     keeper->forget_kept_state();
   }

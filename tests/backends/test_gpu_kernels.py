@@ -58,12 +58,12 @@ class Cases:
 
 @pytest.fixture(scope="module")
 def few(tmp_path_factory):
-    return Cases(tmp_path_factory.mktemp("few"), range(2))
+    return Cases(tmp_path_factory.mktemp("few"), range(1))
 
 
 @pytest.fixture(scope="module")
 def many(tmp_path_factory):
-    return Cases(tmp_path_factory.mktemp("many"), range(2, 14))
+    return Cases(tmp_path_factory.mktemp("many"), range(1, 14))
 
 
 @pytest.mark.parametrize("gpu", ["discrete", LEAST])

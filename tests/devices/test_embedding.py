@@ -142,6 +142,7 @@ def test_fp16_halves_the_weights_that_it_can_hold():
         compiled(module, x, precision="fp16", runtime="executorch")
 
 
+@pytest.mark.sweep
 def test_a_kernel_that_is_left_out_is_named(linear, tmp_path):
     source = (ROOT / "examples/run_from_c.c").read_text()
     load = """

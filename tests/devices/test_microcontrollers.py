@@ -75,7 +75,10 @@ def keywords():
     ]
 
 
-@pytest.mark.parametrize(("core", "multiply"), [("cortex-m4", "smlad"), ("cortex-m55", "vml[a-z]+v")])
+@pytest.mark.parametrize(
+    ("core", "multiply"),
+    [("cortex-m4", "smlad"), pytest.param("cortex-m55", "vml[a-z]+v", marks=pytest.mark.sweep)],
+)
 def test_keyword_spotting(core, multiply, keywords):
     firmware = run_firmware(core, "keywords", *keywords) / "firmware"
     symbols = subprocess.check_output(["arm-none-eabi-nm", firmware], text=True)

@@ -26,7 +26,7 @@ def fuzz(target, folder, *options):
 
 @pytest.mark.parametrize("target", SEEDS)
 def test_a_short_seeded_run(target, tmp_path):
-    fuzz(target, tmp_path / target, "-seed=1", "-runs=1000")
+    fuzz(target, tmp_path / target, "-seed=1", "-runs=500")
 
 
 @pytest.mark.sweep

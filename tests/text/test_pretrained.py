@@ -9,7 +9,7 @@ from bench.language import ours
 from bench.language.models import SMOLLM2, calibration_text
 
 
-@pytest.mark.parametrize("name", [SMOLLM2, "openai-community/gpt2"])
+@pytest.mark.parametrize("name", [SMOLLM2, pytest.param("openai-community/gpt2", marks=pytest.mark.sweep)])
 def test_greedy_tokens_in_float(name):
     prompt = "Explain, in detail, how a lighthouse works and why ships need one."
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)

@@ -83,7 +83,7 @@ def test_each_language_gets_its_own_linters():
     lines = check.commands(["src/ir/graph.h", "src/ir/deleted.cpp"], 1)
     assert list(lines) == ["clang-format", "clang-tidy", "C++ tests", "Python tests"]
     assert lines["clang-format"][3:] == ["src/ir/graph.h"]
-    assert lines["clang-tidy"][3:] == ["src/ir/graph.cpp"]
+    assert lines["clang-tidy"][4:] == ["src/ir/graph.cpp"]
 
 
 def test_the_budget_cuts_all_but_changed_tests_and_says_so(tmp_path):

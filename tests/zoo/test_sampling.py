@@ -1,6 +1,7 @@
 """Whole models that draw noise, each as one file. Given the same noise, they equal eager PyTorch."""
 
 import diffusers
+import pytest
 import rushlight
 import torch
 import transformers
@@ -11,6 +12,7 @@ from torch.export import Dim
 from zoo.models import redrawn
 
 
+@pytest.mark.sweep
 def test_vits_speaks_texts_of_any_length():
     sizes = {"hidden_size": 32, "ffn_dim": 32, "flow_size": 16, "upsample_initial_channel": 32}
     model = transformers.VitsModel(transformers.VitsConfig(num_hidden_layers=2, **sizes)).eval()
