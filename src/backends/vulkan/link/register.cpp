@@ -5,6 +5,7 @@
 namespace rushlight {
 namespace {
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only stores a pointer.
 [[maybe_unused]] const bool kIsRegistered = (host::linked_delegate = &vulkan_delegate()) != nullptr;
 
 }  // namespace

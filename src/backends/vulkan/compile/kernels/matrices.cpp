@@ -52,6 +52,20 @@ class Staged {
   int64_t width_;
 };
 
+/// `sums` are the variables of the tile's matrices, row by row.
+void add_products(const Staged& left, const Staged& right, Id type, const List<Id>& sums) {
+  Module& code = Module::current();
+  const List<Id> lefts = range(0, kDown).map([&](int64_t i) { return left.load(i, 0); });
+  for (int64_t j = 0; j < kAcross; ++j) {
+    const Id factor = right.load(0, j);
+    for (int64_t i = 0; i < kDown; ++i) {
+      const Id sum = sums[i * kAcross + j];
+      const Id before = code.impure(spv::OpLoad, type, {sum});
+      code.emit(spv::OpStore, {sum, code.impure(kMultiplyAdd, type, {lefts[i], factor, before})});
+    }
+  }
+}
+
 }  // namespace
 
 void write_with_matrices(Kernel& kernel, const Product& product, int64_t side, int64_t subgroup_size) {
@@ -112,15 +126,7 @@ void write_with_matrices(Kernel& kernel, const Product& product, int64_t side, i
         }
       }
       barrier();
-      const List<Id> lefts = range(0, kDown).map([&](int64_t i) { return left.load(i, 0); });
-      for (int64_t j = 0; j < kAcross; ++j) {
-        const Id factor = right.load(0, j);
-        for (int64_t i = 0; i < kDown; ++i) {
-          const Id before = code.impure(spv::OpLoad, results.type, {sums[i * kAcross + j]});
-          code.emit(spv::OpStore, {sums[i * kAcross + j],
-                                   code.impure(kMultiplyAdd, results.type, {lefts[i], factor, before})});
-        }
-      }
+      add_products(left, right, results.type, sums);
       barrier();
     });
   });
