@@ -95,6 +95,7 @@ def main():
     archive = ROOT / "dist" / f"{NAME}.tar.xz"
     subprocess.run(["tar", "-c", "-I", "xz -T0", "-f", archive, "-C", folder.parent, NAME], check=True)
     print(f"{archive}: {archive.stat().st_size / 1e6:.0f} MB")
+    assert archive.stat().st_size < 60e6
 
 
 if __name__ == "__main__":

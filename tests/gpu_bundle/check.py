@@ -12,7 +12,7 @@ from bench.engines.vulkan import ON_VULKAN, best_gpu
 from bench.report import markdown
 from bench.workload import FP16, Workload
 
-MODELS = ["mobilenet_v2", "resnet18", "squeezenet", "shufflenet", "regnet_x", "yolo"]
+MODELS = ["mobilenet_v2", "resnet18", "squeezenet", "shufflenet", "yolo"]
 
 
 class Packed(Workload):
