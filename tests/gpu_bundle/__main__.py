@@ -93,7 +93,7 @@ def main():
         Path("check").chmod(0o755)
     (ROOT / "dist").mkdir(exist_ok=True)
     archive = ROOT / "dist" / f"{NAME}.tar.xz"
-    subprocess.run(["tar", "-c", "-I", "xz -T0", "-f", archive, "-C", folder.parent, NAME], check=True)
+    subprocess.run(["tar", "-cJf", archive, "-C", folder.parent, NAME], check=True)
     print(f"{archive}: {archive.stat().st_size / 1e6:.0f} MB")
     assert archive.stat().st_size < 60e6
 
