@@ -57,6 +57,11 @@ def steps_of(program):
     return {name: int(count) for count, name in re.findall(r"(\d+) (\w+)", listed)}
 
 
+def is_whole(program):
+    """Whether it is one partition, and leaves no call to the CPU."""
+    return len(program.partitions) == 1 and "  CPU  " not in program.report
+
+
 def decibels(got, want):
     """The signal-to-noise ratio of `got`."""
     got, want = torch.as_tensor(got).detach().double(), torch.as_tensor(want).detach().double()

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from checks import assert_matches
+from checks import assert_matches, is_whole
 from gpu_cases import FAMILIES, make
 from gpus import IS_VALIDATED, run_on
 
@@ -33,7 +33,7 @@ class Cases:
                 name, case = f"{family.__name__}-{seed}", make(family, seed)
                 for target in ("cpu", "vulkan"):
                     (program := case.compile(target=target)).save(folder / f"{name}.{target}.pte")
-                assert len(program.partitions) == 1 and "  CPU  " not in program.report, program.report
+                assert is_whole(program), program.report
                 self.tolerances[name] = case.tolerance
                 calls[name] = torch.utils._pytree.tree_map(torch.Tensor.numpy, [case.args, *case.then])
         (folder / "calls").write_bytes(pickle.dumps(calls))

@@ -3,7 +3,7 @@
 import pytest
 import rushlight
 import torch
-from checks import Function, assert_matches, check, compiled, decibels, steps_of
+from checks import Function, assert_matches, check, compiled, decibels, is_whole, steps_of
 from shader_ops import SHADERS, rgba_bias
 from torch import nn, randint, randn
 from torch.export import Dim
@@ -20,10 +20,6 @@ def cnn():
         *(nn.Conv2d(16, 16, 3, padding=1, groups=16), nn.ReLU(), nn.Conv2d(16, 32, 1)),
         *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 10)),
     ).eval()
-
-
-def is_whole(program):
-    return len(program.partitions) == 1 and "  CPU  " not in program.report
 
 
 def test_a_transformer_with_varying_sizes_is_one_partition():

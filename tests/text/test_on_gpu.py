@@ -2,7 +2,7 @@
 
 import pytest
 import rushlight
-from checks import assert_matches, decibels
+from checks import assert_matches, decibels, is_whole
 from text.test_architectures import CONTEXT, FAMILIES, HYBRIDS, MIXTURES, OTHERS, both_logits
 from tiny_models import saved_model, tokens_of
 
@@ -11,10 +11,6 @@ from bench.language.models import SMOLLM2
 
 KINDS = FAMILIES | OTHERS | HYBRIDS | MIXTURES
 QUICK = ["gemma3_text"]
-
-
-def is_whole(program):
-    return len(program.partitions) == 1 and "  CPU  " not in program.report
 
 
 @pytest.mark.parametrize(

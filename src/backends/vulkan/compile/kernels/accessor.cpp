@@ -1,7 +1,6 @@
 // All memory is read and written as words, so a device needs no storage of 8, 16 or 64 bits.
 
 #include "backends/vulkan/compile/kernels/kernel.h"
-#include "backends/vulkan/run/device_features.h"
 
 namespace rushlight::vulkan {
 namespace {
@@ -185,8 +184,7 @@ void Accessor::store(Scalar place, Scalar x) const {
   const Scalar first_bit = place % per_word * (8 * size_of(dtype));
   const Scalar others = (Scalar((1 << 8 * size_of(dtype)) - 1) << first_bit) ^ -1;
   const Id word = pointer(place / per_word, 1);
-  const Id scope =
-      code.word(code.has(kCapabilityCooperativeMatrix) ? spv::ScopeQueueFamily : spv::ScopeDevice);
+  const Id scope = code.atomic_scope();
   when(may_write(), [&] {
     code.impure(spv::OpAtomicAnd, code.word_type(), {word, scope, code.word(0), others.id});
     code.impure(spv::OpAtomicOr, code.word_type(), {word, scope, code.word(0), (bits << first_bit).id});

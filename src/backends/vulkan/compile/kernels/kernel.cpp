@@ -83,7 +83,7 @@ Kernel::Invocation Kernel::launch(const Size& groups, int64_t local_size) {
   if (std::ranges::any_of(step.outputs, is_state)) {
     has_fault_ = true;
     const Id kind = module_.impure(spv::OpAtomicLoad, module_.word_type(),
-                                   {fault_word(0), scope_of_fault(), module_.word(0)});
+                                   {fault_word(0), module_.atomic_scope(), module_.word(0)});
     has_failed_before_ = !equal(Scalar(Scalar::kInt, kind), 0);
   }
   const Scalar first(Scalar::kInt, module_.first_group());
@@ -128,17 +128,12 @@ Id Kernel::fault_word(uint32_t index) {
                       {module_.buffer(binding_count_, 1, true), module_.word(0), module_.word(index)});
 }
 
-/// That of a queue is enough, where the memory model has one.
-Id Kernel::scope_of_fault() {
-  return module_.word(attributes_.has(DispatchStep::kMatrices) ? spv::ScopeQueueFamily : spv::ScopeDevice);
-}
-
 void Kernel::report_fault() {
   const Scalar kind = fault_[0].get();
   when(kind > 0, [&] {
     const Id zero = module_.word(0);
     const Id earlier = module_.impure(spv::OpAtomicCompareExchange, module_.word_type(),
-                                      {fault_word(0), scope_of_fault(), zero, zero, kind.id, zero});
+                                      {fault_word(0), module_.atomic_scope(), zero, zero, kind.id, zero});
     when(equal(Scalar(Scalar::kInt, earlier), 0), [&] {
       for (const uint32_t i : {1, 2}) module_.emit(spv::OpStore, {fault_word(i), fault_[i].get().id});
       module_.emit(spv::OpStore, {fault_word(3), module_.task_number()});

@@ -144,7 +144,6 @@ class Kernel {
   void assign_bindings(std::optional<int64_t> most);
   Accessor accessor_of(const compiler::View& view);
   Id fault_word(uint32_t index);
-  Id scope_of_fault();
   void report_fault();
 
   Module module_;

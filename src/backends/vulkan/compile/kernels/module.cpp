@@ -101,6 +101,10 @@ Id Module::push_constant(const ir::Size& size) {
 
 Id Module::task_number() { return pushed(kPushWords - 1); }
 
+Id Module::atomic_scope() {
+  return word(has(kCapabilityCooperativeMatrix) ? spv::ScopeQueueFamily : spv::ScopeDevice);
+}
+
 Id Module::pushed(uint32_t index) {
   if (push_block_ == 0)
     push_block_ = variable(block_of(word_type(), sizeof(uint32_t), word(kPushWords), true),

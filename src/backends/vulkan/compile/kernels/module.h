@@ -48,6 +48,8 @@ class Module {
   Id push_constant(const ir::Size& size);
   Id first_group() { return pushed(0); }
   Id task_number();
+  /// That of a queue is enough, where the memory model has one.
+  Id atomic_scope();
   const ir::Shape& push_constants() const { return pushed_; }
 
   /// An instruction whose result depends only on its operands. An equal one that has run already is reused.
