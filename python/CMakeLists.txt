@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native NB_SUPPRESS_WARNINGS native/module.cpp native/arrays.cpp native/compile.cpp native/debug.cpp native/errors.cpp
-                    native/graph.cpp native/lock.cpp native/quantization.cpp native/text.cpp)
-target_link_libraries(_native PRIVATE rushlight_debug)
+                    native/graph.cpp native/lock.cpp native/quantization.cpp native/tasks.cpp native/text.cpp)
+target_link_libraries(_native PRIVATE rushlight_debug rushlight_tasks)
 if(SKBUILD)
   install(TARGETS _native DESTINATION .)
 else()

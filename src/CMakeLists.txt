@@ -11,6 +11,13 @@ else()
   set(foreign "(apple|web|windows)/")
 endif()
 
+rushlight_find_codecs()
+set(codecs ${found})
+set(other_codecs codecs)
+if(codecs)
+  set(other_codecs no_codecs)
+endif()
+
 # One library for each folder. A layer may include only the layers that it USES, and those that they use.
 # A CORE layer has no exceptions or RTTI, so that it can run on a microcontroller.
 # A COLD layer is optimized for size, since no run of a model waits for it.
@@ -22,6 +29,7 @@ function(layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer_FOLDER}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/microkernels/[^/]*$")
   list(FILTER sources EXCLUDE REGEX "/src/(os|process)/${foreign}")
+  list(FILTER sources EXCLUDE REGEX "/src/media/${other_codecs}/")
   list(TRANSFORM layer_USES PREPEND rushlight_)
   add_library(rushlight_${name} STATIC ${sources})
   target_link_libraries(rushlight_${name} PUBLIC ${layer_USES} ${layer_LINKS})
@@ -74,9 +82,10 @@ set_source_files_properties(kernels/special.cpp kernels/unary_kinds.cpp PROPERTI
                             "$<$<PLATFORM_ID:Windows>:_POSIX_SOURCE>;$<$<PLATFORM_ID:Darwin,iOS>:_REENTRANT>")
 # The cold files of hot layers, and the hot files of cold ones.
 file(GLOB_RECURSE hot CONFIGURE_DEPENDS text/*.cpp)
-list(FILTER hot INCLUDE REGEX "/(constraint|drafter|grammar|sampler|tokenizer|unicode)\\.cpp$")
+list(FILTER hot INCLUDE REGEX "/(beams|constraint|drafter|grammar|lexicon|sampler|step|tokenizer|unicode)\\.cpp$")
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O2 SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(media/resize.cpp PROPERTIES COMPILE_OPTIONS -O3 SKIP_PRECOMPILE_HEADERS ON)
   set_source_files_properties(host/checks.cpp host/data_file.cpp host/footprint.cpp host/model.cpp host/partitions.cpp
                               host/program.cpp host/report.cpp io/arrays/npy.cpp kernels/special.cpp os/posix/console.cpp
                               os/files.cpp os/inputs.cpp os/linux/platform.cpp os/platform.cpp
@@ -90,7 +99,10 @@ if(RUSHLIGHT_COMPILER OR RUSHLIGHT_TEXT OR RUSHLIGHT_JVM)
   set(simdjson ${found})
   rushlight_find_unicode()
   layer(text COLD USES host LINKS ${found} ${simdjson})
+  layer(media USES os LINKS ${codecs})
+  layer(tasks COLD USES text media)
   add_library(rushlight::text ALIAS rushlight_text)
+  add_library(rushlight::tasks ALIAS rushlight_tasks)
 endif()
 if(EMSCRIPTEN)
   return()
@@ -157,7 +169,7 @@ if(RUSHLIGHT_COMPILER)
   layer(executorch_writer FOLDER backends/executorch/compile USES compiler import)
   layer(driver USES import compiler text cpu executorch_writer tosa tosa_runtime ethos_u ethos_u_runtime vgf qnn)
   layer(debug USES driver measure)
-  layer(openai COLD FOLDER serve/openai USES text)
+  layer(openai COLD FOLDER serve/openai USES tasks)
   layer(serve COLD FOLDER serve/web USES openai LINKS $<$<PLATFORM_ID:Windows>:ws2_32$<SEMICOLON>mswsock>)
   layer(cli USES debug serve)
   rushlight_borrow_headers(rushlight_serve boost/beast.hpp)

@@ -5,8 +5,8 @@
 set -eu
 
 packages="ca-certificates ccache cmake flatbuffers-compiler g++ libboost1.81-dev libcli11-dev
-  libflatbuffers-dev libfmt-dev libonig-dev libprotozero-dev libsimdjson-dev libutf8proc-dev libvulkan-dev ninja-build pkg-config
-  python3-dev python3-venv spirv-headers zlib1g-dev"
+  libflatbuffers-dev libfmt-dev libonig-dev libprotozero-dev libsimdjson-dev libsndfile1-dev libsoxr-dev libspng-dev
+  libturbojpeg0-dev libutf8proc-dev libvulkan-dev ninja-build pkg-config python3-dev python3-venv spirv-headers zlib1g-dev"
 python_packages="--group demo"
 if [ -z "${1-}" ]; then
   packages="$packages chromium chromium-driver clang clang-22 clang-format clang-tidy-22 dataset-fashion-mnist

@@ -97,6 +97,7 @@ struct CompileOptions {
   bool strip = false;
   /// Whether damaged weights are refused. By default they are, in Rushlight's own runtime.
   std::optional<bool> checksum;
+  std::optional<TaskDescription> task;
 };
 
 /// A `.pt2` file from `torch.export.save`, or a `.pte` file that ExecuTorch wrote, and the name of the method

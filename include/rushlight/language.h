@@ -38,14 +38,31 @@ struct Generation {
   int64_t no_repeat_ngram_size = 0;
   /// Runs of tokens that a reply never completes.
   std::vector<std::vector<int32_t>> banned;
+  /// No stop token comes before so many others.
+  int64_t min_tokens = 0;
+  /// Unless they are -1, a reply starts with the one, and has the other as the last that `max_tokens` allows.
+  int32_t first_token = -1;
+  int32_t last_token = -1;
+  int64_t num_beams = 1;
+  double length_penalty = 1;
+  /// A beam search ends once it has `num_beams` replies (1), once a better one is unlikely (0), or once there
+  /// can be none (-1).
+  int8_t early_stopping = 0;
 };
 
-/// The program has one method. It takes up to `chunk` tokens as int64 [1, count] and the first one's position
+/// The first method takes up to `chunk` tokens as int64 [1, count] and the first one's position
 /// as int64 [1], and gives the logits after the last as float32 [1, vocabulary]. What it keeps of a position
 /// must depend only on the tokens up to there, so that a call may start again at any earlier one.
 ///
 /// If tokens meet only through KV caches and recurrent state, and the logits are the last row of those of all
 /// tokens, the compiler lets one run serve several conversations.
+///
+/// A second method is an encoder, with one input. The first then has a third input, with a row for each
+/// token:
+/// - An encoder-decoder's encoder writes the caches of cross-attention, and each row is the number of
+/// positions
+///   in those, as int64.
+/// - Any other encoder gives float32 rows, which are the embeddings of the tokens that are -1.
 struct Language {
   /// The content of a `tokenizer.json`.
   std::string tokenizer;
@@ -60,8 +77,8 @@ struct Language {
   Generation generation;
   /// Patterns that list the characters of a class, so that it does not depend on the device's release of
   /// Unicode. A class is named as in a pattern, such as `\p{L}` or `[:alpha:]`, and may have another list for
-  /// use in brackets, as `[\w]`. "Digits" are those of that pre-tokenizer, and "Normalized" the characters
-  /// that normalizing can change or join.
+  /// use in brackets, as `[\w]`. Those that normalizers and pre-tokenizers have built in go by the names in
+  /// python/rushlight/llm/_classes.py.
   std::map<std::string, std::string> classes;
   /// In place of `chat`: a parsed Jinja template, as the JSON that docs/format.md describes.
   std::string chat_template;
@@ -72,6 +89,20 @@ struct Language {
   /// last row of what it makes of those. The compiler then lets each token start from the state of the one
   /// before.
   bool is_recurrent = false;
+  /// If not 0, it is an encoder-decoder, whose encoder gives at most so many positions. A text reaches the
+  /// encoder between `prefix` and `suffix`, and the decoder begins with `start`.
+  int64_t source_length = 0;
+  std::vector<int32_t> suffix;
+  std::vector<int32_t> start;
+};
+
+/// What makes a program one that `rushlight/tasks.h` loads. `rushlight.tasks.compile` works it out.
+struct TaskDescription {
+  /// The JSON that docs/format.md describes.
+  std::string settings;
+  /// As in a `Language`, for a model that reads text and writes none.
+  std::string tokenizer;
+  std::map<std::string, std::string> classes;
 };
 
 }  // namespace rushlight

@@ -47,6 +47,13 @@ struct Sampling {
   std::filesystem::path adapter;
   /// Whether to guess tokens ahead, which changes only the speed.
   bool speculate = true;
+
+  /// The model does not stop before it has written so many tokens.
+  std::optional<int64_t> min_tokens;
+  /// Above 1, so many replies are followed at once, and the likeliest comes whole at the end. Its
+  /// log-probability is divided by its length to the power of `length_penalty`.
+  std::optional<int64_t> num_beams;
+  std::optional<double> length_penalty;
 };
 
 struct Message {
@@ -164,7 +171,8 @@ class LanguageModel {
 
   /// Gives the assistant's next message.
   Reply generate(const Messages& messages, const Sampling& sampling = {}) const;
-  /// Answers one message in the model's chat format. A model that has none continues the text.
+  /// Answers one message in the model's chat format. A model that has none continues the text. An
+  /// encoder-decoder answers it, as it does the text or the tokens of `complete`.
   Reply generate(std::string_view prompt, const Sampling& sampling = {}) const;
   /// Continues the text, in no format.
   Reply complete(std::string_view text, const Sampling& sampling = {}) const;
@@ -176,6 +184,7 @@ class LanguageModel {
 
  private:
   friend class Chat;
+  friend class Task;
   std::shared_ptr<text::Loaded> loaded_;
 };
 

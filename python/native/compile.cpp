@@ -63,6 +63,12 @@ Program compile_methods(const std::vector<Source>& files, nb::handle given) {
   for (const nb::handle rewrite : given.attr("passes")) options.passes.push_back(make_pass(rewrite));
   if (!given.attr("quantize").is_none()) options.quantize = read_quantization(given.attr("quantize"));
   if (!given.attr("language").is_none()) options.language = read_language(given.attr("language"));
+  if (const nb::object task = given.attr("task"); !task.is_none()) {
+    TaskDescription& own = options.task.emplace();
+    read(task, "settings", own.settings);
+    read(task, "tokenizer", own.tokenizer);
+    read(task, "classes", own.classes);
+  }
   if (!given.attr("checks").is_none()) options.checks = read_checks(given.attr("checks"));
   const ReleaseGil release;
   return compile(methods, options);

@@ -173,4 +173,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   python::bind_graph(module);
   python::bind_annotation(module);
   python::bind_text(module);
+  python::bind_tasks(module);
 }

@@ -13,6 +13,7 @@ void bind_errors();
 void bind_compiler(nanobind::module_& module);
 void bind_debugging(nanobind::module_& module);
 void bind_text(nanobind::module_& module);
+void bind_tasks(nanobind::module_& module);
 /// Adds what `rushlight.experimental` shows of the graph.
 void bind_graph(nanobind::module_& module);
 /// Adds `annotate`, which applies our rules to a graph of PyTorch's.

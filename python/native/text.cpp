@@ -36,6 +36,12 @@ Generation read_generation(nb::handle given) {
   read(given, "min_p", own.min_p);
   read(given, "no_repeat_ngram_size", own.no_repeat_ngram_size);
   read(given, "banned", own.banned);
+  read(given, "min_tokens", own.min_tokens);
+  read(given, "first_token", own.first_token);
+  read(given, "last_token", own.last_token);
+  read(given, "num_beams", own.num_beams);
+  read(given, "length_penalty", own.length_penalty);
+  read(given, "early_stopping", own.early_stopping);
   return own;
 }
 
@@ -174,6 +180,9 @@ Language read_language(nb::handle given) {
   read(given, "chat_template", language.chat_template);
   read(given, "longest_context", language.longest_context);
   read(given, "is_recurrent", language.is_recurrent);
+  read(given, "source_length", language.source_length);
+  read(given, "suffix", language.suffix);
+  read(given, "start", language.start);
   return language;
 }
 

@@ -1,6 +1,6 @@
 """Compiles a PyTorch model into one file, and runs it. PyTorch is needed only to export."""
 
-from rushlight import _native, experimental, llm, runtime, targets
+from rushlight import _native, experimental, llm, runtime, targets, tasks
 from rushlight._compile import Checks, Method, compile
 from rushlight._debug import Report, compare, inspect, profile
 from rushlight._errors import Error, FormatError, InputError, UnsupportedError
@@ -40,4 +40,5 @@ __all__ = [
     "quantizer",
     "runtime",
     "targets",
+    "tasks",
 ]

@@ -60,6 +60,7 @@ class Options:
     quantize: Quantization | None = None
     quantized_io: Sequence[str] = ()
     language: object = None
+    task: object = None
     checks: Checks | None = None
     intermediates: bool = False
     strip: bool = False
@@ -146,7 +147,19 @@ def compile(
         strip=bool(strip),
         checksum=None if checksum is None else bool(checksum),
     )
+    return compile_sources(sources, options, calibration, verify, decompositions)
+
+
+def compile_sources(
+    sources: Mapping[Any, Any],
+    options: Options,
+    calibration: Any,
+    verify: bool,
+    decompositions: _export.Decompositions,
+) -> Program:
+    """`sources` are the models by the names of their methods."""
     capabilities = _native.capabilities(options.targets, options.runtime)
+    custom = [*options.custom_ops, *options.shaders]
     if isinstance(calibration, Iterator) and len(sources) > 1:
         calibration = list(calibration)
     own_samples = {str(name): getattr(source, "calibration", None) for name, source in sources.items()}
@@ -161,13 +174,18 @@ def compile(
         from rushlight._verify import Check
 
         check = Check(
-            modules, exported, capabilities.runs_anywhere and _is_literal(options) and not custom_ops
+            modules,
+            exported,
+            capabilities.runs_anywhere and _is_literal(options) and not (custom or decompositions),
         )
     programs = {name: _with_users_operators(program, decompositions) for name, program in exported.items()}
-    examples = {name: _samples.example_sampler(program) for name, program in programs.items()}
+    # A language model's examples are zeros, which say nothing of its accuracy.
+    examples = {
+        name: None if options.language else _samples.example_sampler(program)
+        for name, program in programs.items()
+    }
     state_names = _export.name_state(programs, set(modules))
 
-    custom = [*kernels, *shaders]
     tried: set[str] = set()
     while True:
         # The compiler would find these too, but only after all weights are saved. A decomposition may itself

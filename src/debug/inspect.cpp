@@ -148,7 +148,7 @@ Report summarize(const Program& program) {
     find_constants(plan, constants);
     spending["names and source lines"] += bytes_of_names(plan);
     spending["samples for checks"] += bytes_of_samples(plan);
-    spending["the tokenizer"] += format::length_of(plan.language());
+    spending["the tokenizer"] += format::length_of(plan.language()) + format::length_of(plan.task());
   }
   if (contents.container.plan(0).weights_id() == 0) {
     for (const auto& [offset, constant] : constants)

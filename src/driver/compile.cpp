@@ -26,7 +26,7 @@
 #include "rushlight/compiler.h"
 #include "rushlight/text.h"
 #include "text/language.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace rushlight {
 namespace {
@@ -101,7 +101,7 @@ ir::Precision precision_of(const CompileOptions& options, bool has_precisions) {
 }
 
 void prepare_language_model(ir::Graph& method, const Language& language, bool is_only_for_cpu) {
-  if (method.input_types.size() != 2 || method.input_types[0].shape.size() != 2 || method.output_count != 1)
+  if (method.input_types.size() < 2 || method.input_types[0].shape.size() != 2 || method.output_count != 1)
     text::refuse_signature();
   if (is_only_for_cpu) rewrite(method, {compiler::expert_recognition()}, ir::Merge::kWithinCalls);
   if (language.is_recurrent) compiler::scan_recurrent_state(method);
@@ -117,7 +117,8 @@ std::list<ir::Graph> import_methods(const std::vector<MethodSource>& methods, co
   for (ir::Graph& graph : graphs) {
     shaders.bind(graph);
     compiler::label_calls(graph);
-    if (options.language) prepare_language_model(graph, *options.language, is_only_for_cpu);
+    if (options.language && &graph == &graphs.front())
+      prepare_language_model(graph, *options.language, is_only_for_cpu);
     finish_stage("imported", graph, options);
     if (has_precisions || options.quantize) compiler::widen_activations(graph, options.quantize.has_value());
   }
@@ -268,6 +269,7 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
   const Abilities abilities = runtime->abilities();
   check_request(named, options, accelerators, abilities);
   Bytes language = checked_language(options);
+  const Bytes task = options.task ? import::convert_task(*options.task) : Bytes();
   const bool is_only_for_cpu = accelerators.empty() && abilities.computes_in_halves;
   const bool has_precisions =
       abilities.computes_in_halves &&
@@ -299,6 +301,7 @@ Program run_pipeline(const std::vector<MethodSource>& methods, const CompileOpti
     if (options.strip) strip(schedules.back());
   }
   schedules[0].language = language;
+  schedules[0].task = task;
   if (checks) checks->store(schedules);
   Program::Contents contents = runtime->write(graphs, schedules);
   contents.findings = std::move(findings);

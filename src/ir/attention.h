@@ -28,7 +28,7 @@ inline constexpr Primitive kKvWrite{.name = "kv_write", .decompose = decompose_k
 inline constexpr steps::Flag kHoldsKeys{"holds_keys"};
 
 /// Has the meaning and the inputs of `steps::CachedAttention`, but no scales. Its caches come from
-/// `kv_write`s.
+/// `kv_write`s, or are state that another method writes.
 Values decompose_kv_attention(const Node& node);
 inline constexpr Primitive kKvAttention{.name = "kv_attention", .decompose = decompose_kv_attention};
 

@@ -146,8 +146,11 @@ class CachedAttention : public steps::CachedAttention {
       RL_EXPECT(!has_sink_);
       return {};
     }
-    RL_EXPECT(bias->dtype == DType::kFloat32 && bias->rank == 2 && bias->is_contiguous() &&
-              bias->sizes[0] == heads_ * group_ && bias->sizes[1] == (has_sink_ ? 1 : context_));
+    const bool is_by_query =
+        bias->rank == 3 && !has_sink_ && bias->sizes[0] == binding.input(kQuery).sizes[0];
+    RL_EXPECT(bias->dtype == DType::kFloat32 && (bias->rank == 2 || is_by_query) && bias->is_contiguous());
+    RL_EXPECT(bias->sizes[bias->rank - 2] == heads_ * group_ &&
+              bias->sizes[bias->rank - 1] == (has_sink_ ? 1 : context_));
     return has_sink_ ? Status() : add_.bind_binary(binding, "add", DType::kFloat32);
   }
 
@@ -235,9 +238,11 @@ class CachedAttention : public steps::CachedAttention {
         tanh_.apply_to_arrays(row, nullptr, row, count);
         scale_row_(row, cap_, row, count);
       }
-      if (add_.bound())
-        add_.apply_to_arrays(row, call.input(kBias).as<float>() + query_head(tile, r) * context_ + start, row,
-                             count);
+      if (const Tensor* bias = add_.bound() ? &call.input(kBias) : nullptr) {
+        const float* terms =
+            bias->rank == 3 ? row_of(*bias, tile, r) : bias->as<float>() + query_head(tile, r) * context_;
+        add_.apply_to_arrays(row, terms + start, row, count);
+      }
       std::fill_n(row, std::clamp<int64_t>(tile.seen[r].begin - start, 0, count), -HUGE_VALF);
       std::fill(row + std::clamp<int64_t>(tile.seen[r].end - start, 0, count), row + round_up(count, kPanel),
                 -HUGE_VALF);

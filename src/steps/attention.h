@@ -75,8 +75,8 @@ struct CachedAttention {
   enum Input : uint8_t { kQuery, kKeys, kValues, kBegin, kEnd, kKeyScales, kValueScales, kBias };
   static constexpr Real kScale{"scale", 1};
   static constexpr Real kCap{"cap"};  ///< If not 0, each score becomes cap * tanh(score).
-  /// The bias is [heads, length], and is added to the scores last. With this it is [heads, 1], and is one
-  /// more score, whose value is zero.
+  /// The bias is [heads, length] or [count, heads, length], and is added to the scores last. With this it is
+  /// [heads, 1], and is one more score, whose value is zero.
   static constexpr Flag kBiasIsSink{"bias_is_sink"};
   static constexpr Integer kContext{"context"};  ///< If not 0, the length of the caches of a batch.
   static Cost cost(const Shapes& shapes) {

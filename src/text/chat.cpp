@@ -16,7 +16,7 @@ bool is_spelled(const Generated& reply, const Tokenizer& tokenizer) {
   return take_characters(bytes, true) == reply.text && reply.tool_calls.empty() && reply.reasoning.empty();
 }
 
-MarkedText render_from(const Conversation& chat, size_t first, const Sampling& sampling) {
+List messages_from(const Conversation& chat, size_t first) {
   List messages;
   if (chat.options.system) messages.emplace_back(Dict{{"role", "system"}, {"content", *chat.options.system}});
   for (const Conversation::Turn& turn : std::span(chat.turns).subspan(first)) {
@@ -28,11 +28,15 @@ MarkedText render_from(const Conversation& chat, size_t first, const Sampling& s
       messages.push_back(
           assistant_message(MarkedText(reply.text, Mark::kReply), reply.reasoning, reply.tool_calls));
   }
-  return chat.loaded->chat_template().render(messages, sampling);
+  return messages;
+}
+
+MarkedText render_from(const Conversation& chat, size_t first, const Sampling& sampling) {
+  return chat.loaded->chat_template().render(messages_from(chat, first), sampling);
 }
 
 /// A reply that the template leaves whole keeps the tokens that it was made of, which the cache holds.
-Tokens encode_from(const Conversation& chat, size_t first, const MarkedText& prompt) {
+Prompt encode_from(const Conversation& chat, size_t first, const MarkedText& prompt) {
   const Tokenizer& tokenizer = chat.loaded->tokenizer;
   constexpr auto kReply = static_cast<char>(Mark::kReply);
   Tokens tokens;
@@ -51,16 +55,17 @@ Tokens encode_from(const Conversation& chat, size_t first, const MarkedText& pro
   }
   tokenizer.encode(prompt.part(done), done == 0, tokens);
   const Tokens& so_far = chat.turns.back().reply->tokens;
-  tokens.insert(tokens.end(), so_far.begin(), so_far.end());
-  return tokens;
+  Prompt whole = chat.loaded->with_pictures(std::move(tokens), messages_from(chat, first));
+  whole.tokens.insert(whole.tokens.end(), so_far.begin(), so_far.end());
+  return whole;
 }
 
-/// What the model is to see, which leaves room for another token. `tokens` are those of all that it has not
+/// What the model is to see, which leaves room for another token. `prompt` is of all that it has not
 /// dropped.
-Tokens fit(Conversation& chat, Tokens tokens, const Sampling& sampling) {
+Prompt fit(Conversation& chat, Prompt prompt, const Sampling& sampling) {
   const int64_t context = chat.loaded->language.context();
-  if (std::ssize(tokens) < context) return tokens;
-  const auto tokens_from = [&](size_t first) {
+  if (std::ssize(prompt.tokens) < context) return prompt;
+  const auto prompt_from = [&](size_t first) {
     return encode_from(chat, first, render_from(chat, first, sampling));
   };
   // The results of tools make no sense without the turn that called them.
@@ -69,31 +74,31 @@ Tokens fit(Conversation& chat, Tokens tokens, const Sampling& sampling) {
   };
   size_t last = chat.turns.size() - 1;
   while (last > chat.dropped && !can_start(last)) --last;
-  const Tokens least = tokens_from(last);
+  const Tokens least = prompt_from(last).tokens;
   if (chat.turns.back().reply->tokens.empty()) chat.loaded->check_prompt(least, 1);
   if (!chat.options.drop_oldest || std::ssize(least) >= context)
     fail(ErrorKind::kInput, "the context of {} tokens is full; {}, or compile with a larger context", context,
          std::ssize(least) >= context ? "ask for fewer with max_tokens"
                                       : "let the chat drop its oldest turns, start another");
   // Dropping a turn invalidates the KV cache, so free a quarter of the context at once.
-  while (chat.dropped < last && std::ssize(tokens) > context - 1 - context / 4) {
-    if (can_start(++chat.dropped)) tokens = tokens_from(chat.dropped);
+  while (chat.dropped < last && std::ssize(prompt.tokens) > context - 1 - context / 4) {
+    if (can_start(++chat.dropped)) prompt = prompt_from(chat.dropped);
   }
-  return tokens;
+  return prompt;
 }
 
 Reply take_turn(const std::shared_ptr<Conversation>& conversation, std::string message, bool is_json,
                 const Sampling& sampling) {
   Conversation& chat = *conversation;
   std::shared_ptr<Reply::State> state;
-  Tokens tokens;
+  Prompt fitted;
   chat.turns.push_back({std::move(message), is_json, std::make_shared<Generated>()});
   try {
     const MarkedText prompt = render_from(chat, chat.dropped, sampling);
     state = std::make_shared<Reply::State>(chat.loaded, sampling,
                                            chat.loaded->chat_template().expectation(prompt));
-    tokens = fit(chat, encode_from(chat, chat.dropped, prompt), sampling);
-    chat.loaded->check_prompt(tokens, 1);
+    fitted = fit(chat, encode_from(chat, chat.dropped, prompt), sampling);
+    chat.loaded->check_prompt(fitted.tokens, 1);
     if (chat.job) chat.job->is_cancelled = true;
     chat.latest_cache();
   } catch (...) {
@@ -106,7 +111,7 @@ Reply take_turn(const std::shared_ptr<Conversation>& conversation, std::string m
     Conversation& full = *conversation;
     return fit(full, encode_from(full, full.dropped, render_from(full, full.dropped, sampling)), sampling);
   };
-  state->start(std::move(tokens));
+  state->start(std::move(fitted));
   return Reply(std::move(state));
 }
 

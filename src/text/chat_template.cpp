@@ -132,6 +132,11 @@ Value ChatTemplate::prepared(const Value& message) const {
   for (const auto& [key, value] : message.dict()) {
     if (value.is_given()) fields.set(key, value);
   }
+  if (message["content"].is(Kind::kList)) {
+    List parts = message["content"].list();
+    std::ranges::replace_if(parts, is_picture, Value(Dict{{"type", "image"}}));
+    fields.set("content", parts);
+  }
   if (reasoning.is_defined()) fields.set("reasoning_content", reasoning);
   if (const std::string& role = message["role"].text(); std::ranges::count(kRoles, role) > 0)
     fields.set("role", MarkedText(role, Mark::kSpecial));

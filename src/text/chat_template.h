@@ -31,6 +31,9 @@ class ChatTemplate {
   ReplyFormat format_;
 };
 
+/// Whether a part of a message is one, as transformers or OpenAI writes it.
+inline bool is_picture(const Value& part) { return part["type"] == "image" || part["type"] == "image_url"; }
+
 /// Checks that they are a list of messages.
 List read_messages(const Messages& messages);
 

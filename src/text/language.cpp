@@ -2,7 +2,7 @@
 
 #include "base/throw.h"
 #include "host/program.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace rushlight::text {
 
@@ -15,20 +15,33 @@ const language::Language& language_of(const Program& program) {
 }
 
 int64_t logit_count(const Program& program) {
-  const Signature& method = program.methods()[0];
+  const std::vector<Signature>& methods = program.methods();
+  const Signature& method = methods[0];
   const auto is = [](const Port& port, DType dtype, size_t rank) {
     return port.dtype == dtype && port.shape.size() == rank;
   };
-  if (program.methods().size() != 1 || method.inputs.size() != 2 || method.outputs.size() != 1 ||
+  if (methods.size() > 2 || method.inputs.size() != 1 + methods.size() || method.outputs.size() != 1 ||
       !is(method.inputs[0], DType::kInt64, 2) || !is(method.inputs[1], DType::kInt64, 1) ||
       !is(method.outputs[0], DType::kFloat32, 2) || method.outputs[0].shape[1] < 1)
     refuse_signature();
+  const language::Language& language = language_of(program);
+  const bool has_source = language.source_length() != 0;
+  if (methods.size() == 1 && !has_source) return method.outputs[0].shape[1];
+  const Signature& encoder = methods.back();
+  const bool gives_rows = encoder.outputs.size() == 1 && is(encoder.outputs[0], DType::kFloat32, 2) &&
+                          std::ranges::min(encoder.outputs[0].shape) > 0;
+  constexpr int64_t kLongestSource = 1 << 20;
+  const bool has_frame = language.suffix() != nullptr && language.start() != nullptr &&
+                         language.source_length() > 0 && language.source_length() <= kLongestSource;
+  if (encoder.inputs.size() != 1 || !(has_source ? has_frame : gives_rows))
+    malformed("the encoder of its language model is not as rushlight/language.h says");
   return method.outputs[0].shape[1];
 }
 
 void refuse_signature() {
   malformed(
-      "a language model has one method, from int64 [1, count] and int64 [1] to float32 [1, vocabulary]");
+      "a language model has one method, from int64 [1, count] and int64 [1] to float32 [1, vocabulary]; or "
+      "also an encoder, as rushlight/language.h says");
 }
 
 const language::Language& open_language(std::span<const std::byte> bytes) {

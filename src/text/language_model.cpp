@@ -6,14 +6,6 @@ namespace {
 using text::Mark;
 using text::MarkedText;
 
-Reply start(const std::shared_ptr<text::Loaded>& loaded, text::Tokens prompt, const Sampling& sampling,
-            const text::Expectation& expected) {
-  loaded->check_prompt(prompt, 1);
-  auto state = std::make_shared<Reply::State>(loaded, sampling, expected);
-  state->start(std::move(prompt));
-  return Reply(std::move(state));
-}
-
 text::Tokens tokens_of(const text::Loaded& loaded, const MarkedText& text) {
   text::Tokens tokens;
   loaded.tokenizer.encode(text, true, tokens);
@@ -39,13 +31,17 @@ std::string LanguageModel::decode(std::span<const int32_t> tokens) const {
 std::string LanguageModel::bytes_of(int32_t token) const { return loaded_->tokenizer.bytes_of(token, false); }
 
 std::vector<int32_t> LanguageModel::prompt_of(const Messages& messages, const Sampling& sampling) const {
-  return tokens_of(*loaded_, loaded_->chat_template().render(text::read_messages(messages), sampling));
+  const text::List all = text::read_messages(messages);
+  return loaded_->with_pictures(tokens_of(*loaded_, loaded_->chat_template().render(all, sampling)), all)
+      .tokens;
 }
 
 Reply LanguageModel::generate(const Messages& messages, const Sampling& sampling) const {
   const text::ChatTemplate& format = loaded_->chat_template();
-  const MarkedText prompt = format.render(text::read_messages(messages), sampling);
-  return start(loaded_, tokens_of(*loaded_, prompt), sampling, format.expectation(prompt));
+  const text::List all = text::read_messages(messages);
+  const MarkedText prompt = format.render(all, sampling);
+  return start_reply(loaded_, loaded_->with_pictures(tokens_of(*loaded_, prompt), all), sampling,
+                     format.expectation(prompt));
 }
 
 Reply LanguageModel::generate(std::string_view prompt, const Sampling& sampling) const {
@@ -56,17 +52,21 @@ Reply LanguageModel::generate(std::string_view prompt, const Sampling& sampling)
 Reply LanguageModel::complete(std::string_view text, const Sampling& sampling) const {
   text::Tokens tokens = encode(text);
   tokens.insert(tokens.begin(), loaded_->language.prefix()->begin(), loaded_->language.prefix()->end());
+  if (const auto* suffix = loaded_->language.suffix())
+    tokens.insert(tokens.end(), suffix->begin(), suffix->end());
   return complete(tokens, sampling);
 }
 
 Reply LanguageModel::complete(std::span<const int32_t> tokens, const Sampling& sampling) const {
-  return start(loaded_, {tokens.begin(), tokens.end()}, sampling, {});
+  return start_reply(loaded_, loaded_->plain_prompt(tokens), sampling,
+                     {.starts_text = loaded_->language.source_length() > 0});
 }
 
 std::vector<float> LanguageModel::logits(std::span<const int32_t> tokens) const {
-  loaded_->check_prompt(tokens, 0);
+  text::Prompt prompt = loaded_->plain_prompt(tokens);
+  loaded_->check_prompt(prompt.tokens, 0);
   const auto state = std::make_shared<Reply::State>(loaded_);
-  state->start({tokens.begin(), tokens.end()});
+  state->start(std::move(prompt));
   Reply(state).finish();
   return std::move(state->job->logits);
 }

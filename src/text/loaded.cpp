@@ -17,6 +17,42 @@ const ChatTemplate& Loaded::chat_template() const {
   return *chat;
 }
 
+Prompt Loaded::with_pictures(Tokens tokens, const List& messages) const {
+  std::vector<std::string_view> pictures;
+  for (const Value& message : messages) {
+    if (!message["content"].is(Value::Kind::kList)) continue;
+    for (const Value& part : message["content"].list()) {
+      if (is_picture(part))
+        pictures.push_back(
+            (part["type"] == "image" ? part : part["image_url"])["url"].text("a picture's url"));
+    }
+  }
+  if (pictures.empty()) return {std::move(tokens)};
+  if (!illustrate)
+    unsupported("a message has a picture, and {}",
+                engine.decoder().source_port() != nullptr
+                    ? "the model reads those only if it is loaded as a task"
+                    : "this model reads only text");
+  return illustrate(tokens, pictures);
+}
+
+Prompt Loaded::plain_prompt(std::span<const int32_t> tokens) const {
+  if (language.source_length() == 0) return {{tokens.begin(), tokens.end()}};
+  if (engine.decoder().source_port()->dtype != DType::kInt64)
+    unsupported("this model's input is not text; load it as a task, to transcribe speech or read a picture");
+  if (tokens.empty() || std::ssize(tokens) > language.source_length())
+    fail(ErrorKind::kInput,
+         "the prompt has {} tokens, and the model's encoder takes from 1 to {}; give it in parts",
+         tokens.size(), language.source_length());
+  io::Array source = io::new_array("", DType::kInt64, std::array<int64_t, 2>{1, std::ssize(tokens)});
+  std::ranges::copy(tokens, source.tensor.as<int64_t>());
+  return with_source(std::move(source));
+}
+
+Prompt Loaded::with_source(io::Array source) const {
+  return {{language.start()->begin(), language.start()->end()}, {{0, std::move(source)}}};
+}
+
 void Loaded::check_prompt(std::span<const int32_t> tokens, int64_t room) const {
   if (tokens.empty())
     fail(ErrorKind::kInput, "the prompt is empty, and the model needs a token to go on from");

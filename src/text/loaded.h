@@ -7,12 +7,23 @@
 
 namespace rushlight::text {
 
+struct Prompt {
+  Tokens tokens;
+  Sources sources;
+};
+
 /// What the copies of a `LanguageModel`, and its chats and replies, share. Any thread may use it.
 struct Loaded {
   Loaded(Program program, const ModelOptions& options, std::optional<Program> draft);
 
   /// Throws if the model has none.
   const ChatTemplate& chat_template() const;
+  /// For the tokens that the template has made of the messages, in which one token stands for each picture.
+  Prompt with_pictures(Tokens tokens, const List& messages) const;
+  /// For tokens in no format. An encoder-decoder takes them as its source.
+  Prompt plain_prompt(std::span<const int32_t> tokens) const;
+  /// For an encoder-decoder.
+  Prompt with_source(io::Array source) const;
   /// Throws unless there are tokens, all are in the vocabulary, and they leave `room` in the context.
   void check_prompt(std::span<const int32_t> tokens, int64_t room) const;
   /// It is made when a reply is first constrained.
@@ -24,6 +35,8 @@ struct Loaded {
   const language::Language& language;
   const Tokenizer tokenizer;
   const std::optional<ChatTemplate> chat;
+  /// A `Task` sets it. It takes the addresses of the pictures.
+  std::function<Prompt(const Tokens&, const std::vector<std::string_view>&)> illustrate;
 
  private:
   struct OpenAdapter {

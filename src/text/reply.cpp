@@ -17,12 +17,30 @@ Reply::State::State(std::shared_ptr<text::Loaded> loaded, const Sampling& sampli
   job->adapter = model.adapter(sampling.adapter);
   job->speculates = sampling.speculate;
   wants_tokens = job->writer->tokens_left() > 0;
+  beams = text::BeamSearch::of(sampling, model.language, *job);
 }
 
-void Reply::State::start(text::Tokens prompt) {
-  prompt_length = std::ssize(prompt) - std::ssize(generated->tokens);
-  job->sequence = std::move(prompt);
-  if (wants_tokens) loaded->engine.submit(job);
+Reply text::start_reply(const std::shared_ptr<Loaded>& loaded, Prompt prompt, const Sampling& sampling,
+                        const Expectation& expected) {
+  loaded->check_prompt(prompt.tokens, 1);
+  auto state = std::make_shared<Reply::State>(loaded, sampling, expected);
+  state->start(std::move(prompt));
+  return Reply(std::move(state));
+}
+
+void Reply::State::start(text::Prompt prompt) {
+  prompt_length = std::ssize(prompt.tokens) - std::ssize(generated->tokens);
+  job->sequence = std::move(prompt.tokens);
+  job->sources = std::move(prompt.sources);
+  if (beams) beams->restart();
+  if (wants_tokens && !beams) loaded->engine.submit(job);
+}
+
+std::optional<text::Piece> Reply::State::next_piece() {
+  if (!beams) return loaded->engine.next(*job);
+  if (beams->is_over()) return beams->next();
+  loaded->engine.with_decoder([&](text::Decoder& decoder) { beams->step(decoder); });
+  return std::nullopt;
 }
 
 std::string Reply::State::add(text::ReplyParser::Parts parts) {
@@ -50,7 +68,7 @@ std::string Reply::State::step() {
       throw;
     }
   }
-  std::optional<text::Piece> piece = loaded->engine.next(*job);
+  std::optional<text::Piece> piece = next_piece();
   if (!piece) return {};
   if (piece->error) std::rethrow_exception(piece->error);
   if (piece->token >= 0) generated->tokens.push_back(piece->token);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "text/engine/beams.h"
 #include "text/loaded.h"
 
 namespace rushlight {
@@ -13,6 +14,10 @@ struct Generated {
   Tokens tokens;
 };
 
+/// Throws if the prompt or a setting is wrong.
+Reply start_reply(const std::shared_ptr<Loaded>& loaded, Prompt prompt, const Sampling& sampling,
+                  const Expectation& expected);
+
 }  // namespace text
 
 struct Reply::State {
@@ -24,14 +29,17 @@ struct Reply::State {
   State& operator=(const State&) = delete;
   ~State() { job->is_cancelled = true; }
 
-  void start(text::Tokens prompt);
+  void start(text::Prompt prompt);
+  std::optional<text::Piece> next_piece();
   std::string step();
   std::string add(text::ReplyParser::Parts parts);
 
   std::shared_ptr<text::Loaded> loaded;
   std::shared_ptr<text::Job> job = std::make_shared<text::Job>();
+  /// If set, it takes the place of the engine.
+  std::unique_ptr<text::BeamSearch> beams;
   /// If set, it gives a shorter sequence when the context is full, or throws.
-  std::function<text::Tokens()> make_room;
+  std::function<text::Prompt()> make_room;
   std::shared_ptr<text::Generated> generated = std::make_shared<text::Generated>();
 
   End end = End::kNotYet;

@@ -4,7 +4,7 @@
 // docs/format.md describes the fields. In each of them, special tokens have their tags.
 
 #include "rushlight/text.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 #include "text/value.h"
 
 namespace rushlight::text {

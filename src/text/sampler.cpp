@@ -5,6 +5,8 @@
 #include <numeric>
 
 #include "base/throw.h"
+#include "host/model.h"
+#include "kernels/microkernel_operations.h"
 
 namespace rushlight::text {
 namespace {
@@ -14,7 +16,9 @@ void expect(bool is_in_range, std::string_view name, T value, std::string_view r
   if (!is_in_range) fail(ErrorKind::kInput, "{} is {}, but must be {}", name, value, range);
 }
 
-/// The largest, or NaN if any is. Separate lanes let the compiler use vectors.
+}  // namespace
+
+/// Separate lanes let the compiler use vectors.
 float largest_of(std::span<const float> numbers) {
   constexpr size_t kLanes = 16;
   std::array<float, kLanes> tops;
@@ -31,7 +35,18 @@ float largest_of(std::span<const float> numbers) {
   return std::ranges::max(nans) != 0 ? NAN : std::ranges::max(tops);
 }
 
-}  // namespace
+float log_sum_exp(std::span<const float> logits) {
+  static const auto kExpAndSum =
+      host::isa_from_environment().microkernels().or_portable().function(kernels::micro::kExpAndSum);
+  const float top = largest_of(logits);
+  if (!std::isfinite(top)) return top;
+  std::array<float, 1024> powers;
+  double total = 0;
+  for (size_t at = 0; at < logits.size(); at += powers.size())
+    total +=
+        kExpAndSum(&logits[at], top, powers.data(), std::min<int64_t>(powers.size(), logits.size() - at));
+  return top + static_cast<float>(std::log(total));
+}
 
 Sampler::Sampler(const Sampling& sampling, const language::Generation* own)
     : own_(own),

@@ -8,8 +8,14 @@
 
 namespace rushlight::text {
 
+/// The largest, or NaN if any is.
+float largest_of(std::span<const float> numbers);
+
 /// The first of the largest. Throws unless that is finite.
 int32_t likeliest_of(std::span<const float> logits);
+
+/// The logarithm of the sum of their exponentials.
+float log_sum_exp(std::span<const float> logits);
 
 /// With so many of the likeliest tokens.
 Logprob logprob_of(int32_t token, std::span<const float> logits, int64_t top);

@@ -68,8 +68,9 @@ text::Conversation::Turn read_turn(const language::Turn& turn) {
 /// Null unless it is whole, and of this model. The chat is then read again, so nothing is lost.
 std::shared_ptr<const text::Cache> read_cache(const language::SavedCache* saved, std::string_view file,
                                               const text::Decoder& decoder) {
-  if (saved == nullptr || !decoder.language().is_batched() || saved->bytes() > file.size() ||
-      saved->tokens()->size() > decoder.language().context() || saved->maker() != maker_of(decoder.model()))
+  if (saved == nullptr || !decoder.language().is_batched() || decoder.language().source_length() > 0 ||
+      saved->bytes() > file.size() || saved->tokens()->size() > decoder.language().context() ||
+      saved->maker() != maker_of(decoder.model()))
     return nullptr;
   const std::string_view bytes = file.substr(file.size() - saved->bytes());
   text::Cache cache = decoder.layout().empty(saved->adapter());

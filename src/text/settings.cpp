@@ -52,6 +52,9 @@ void json(Sampling& sampling, const Value& value, std::string_view /*name*/) {
 
 constexpr Setting kSettings[] = {
     {"max_tokens", integer<&Sampling::max_tokens>},
+    {"min_tokens", integer<&Sampling::min_tokens>},
+    {"num_beams", integer<&Sampling::num_beams>},
+    {"length_penalty", real<&Sampling::length_penalty>},
     {"temperature", real<&Sampling::temperature>},
     {"top_k", integer<&Sampling::top_k>},
     {"top_p", real<&Sampling::top_p>},

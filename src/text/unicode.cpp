@@ -33,6 +33,10 @@ std::string oniguruma_message(int code, OnigErrorInfo details = {}) {
 
 size_t character_bytes(std::string_view text) { return std::min(decode_utf8(text).needed, text.size()); }
 
+size_t character_count(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
 void expect_utf8(std::string_view text, std::string_view role) {
   for (size_t at = 0; at < text.size(); at += character_bytes(text.substr(at))) {
     if (!decode_utf8(text.substr(at)).is_whole())

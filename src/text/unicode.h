@@ -11,6 +11,7 @@ void expect_utf8(std::string_view text, std::string_view role);
 
 /// Of the character at the start of valid text.
 size_t character_bytes(std::string_view text);
+size_t character_count(std::string_view text);
 
 /// Takes the whole characters from the front of `bytes`. What can never become one gives U+FFFD, and so does
 /// an unfinished one if `is_last`.

@@ -1,6 +1,7 @@
 #include "text/writer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/fingerprint.h"
 #include "base/text.h"
@@ -51,12 +52,15 @@ std::string call_id(std::span<const int32_t> earlier, size_t index) {
 Writer::Writer(const Sampling& sampling, const Expectation& expected, const language::Language& language,
                const Tokenizer& tokenizer, FunctionRef<const Vocabulary&()> vocabulary)
     : tokenizer_(tokenizer),
+      own_(language.generation()),
+      min_tokens_(sampling.min_tokens.value_or(own_ != nullptr ? own_->min_tokens() : 0)),
       stop_tokens_(language.stop_tokens()->begin(), language.stop_tokens()->end()),
       sampler_(sampling, language.generation()),
       tools_(tools_of(sampling, expected)),
       parser_(expected.format, expected.start, tools_, checked_stops(sampling)),
       logprobs_(sampling.logprobs),
       starts_text_(expected.starts_text) {
+  if (min_tokens_ < 0) fail(ErrorKind::kInput, "min_tokens is {}, but must be 0 or more", min_tokens_);
   Grammar grammar;
   if (const auto allowed =
           allowed_replies(grammar, sampling, expected, tools_, starts_text_ && tokenizer.drops_first_space()))
@@ -73,20 +77,42 @@ int32_t Writer::choose(std::span<float> logits) {
   return sampler_.choose(logits);
 }
 
+void Writer::adjust(std::span<float> logits, std::span<const int32_t> earlier, int64_t written) const {
+  sampler_.adjust(logits, earlier);
+  if (constraint_) return;
+  const auto has = [&](int32_t token) { return 0 <= token && token < std::ssize(logits); };
+  for (const int32_t token : stop_tokens_) {
+    if (written < min_tokens_ && has(token)) logits[token] = -HUGE_VALF;
+  }
+  const auto force = [&](int32_t token) {
+    if (!has(token)) return;
+    std::ranges::fill(logits, -HUGE_VALF);
+    logits[token] = 0;
+  };
+  if (own_ != nullptr && written == 0) force(own_->first_token());
+  if (own_ != nullptr && written + 1 == sampler_.max_tokens()) force(own_->last_token());
+}
+
 Piece Writer::write(std::span<float> logits, std::span<const int32_t> earlier) {
   // A model may have more logits than the tokenizer has tokens.
   logits = logits.first(std::min<size_t>(logits.size(), tokenizer_.size()));
   const std::vector<float> unchanged =
       logprobs_ ? std::vector(logits.begin(), logits.end()) : std::vector<float>();
-  sampler_.adjust(logits, earlier);
-  const int32_t token = choose(logits);
+  adjust(logits, earlier, count_);
+  Piece piece = add(choose(logits), earlier);
+  if (logprobs_ && piece.token >= 0) piece.logprob = logprob_of(piece.token, unchanged, *logprobs_);
+  return piece;
+}
+
+Piece Writer::add(int32_t token, std::span<const int32_t> earlier) {
   Piece piece;
   std::string tag;
-  if (std::ranges::count(stop_tokens_, token) > 0) {
-    piece.end = Reply::End::kStopToken;
+  if (is_stop(token)) {
+    const bool was_forced =
+        own_ != nullptr && own_->last_token() == token && !constraint_ && tokens_left() == 1;
+    piece.end = was_forced ? Reply::End::kMaxTokens : Reply::End::kStopToken;
   } else {
     piece.token = token;
-    if (logprobs_) piece.logprob = logprob_of(token, unchanged, *logprobs_);
     if (tokenizer_.is_special(token)) {
       tag = tokenizer_.tag_of(token);
     } else {

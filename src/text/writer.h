@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <exception>
 
 #include "base/function_ref.h"
@@ -42,6 +43,14 @@ class Writer {
   int64_t tokens_left() const { return sampler_.max_tokens() - count_; }
   bool has_written() const { return count_ > 0; }
 
+  /// Whether it would only take the likeliest token, and say nothing of the odds.
+  bool is_plain() const { return sampler_.is_greedy() && !constraint_ && !logprobs_; }
+  bool is_stop(int32_t token) const { return std::ranges::count(stop_tokens_, token) > 0; }
+
+  /// Applies the penalties and the bans, for a reply that has so many tokens.
+  void adjust(std::span<float> logits, std::span<const int32_t> earlier, int64_t written) const;
+  /// Takes a token that was chosen elsewhere.
+  Piece add(int32_t token, std::span<const int32_t> earlier);
   /// It changes the logits. `earlier` are the tokens of the prompt and of the reply so far.
   Piece write(std::span<float> logits, std::span<const int32_t> earlier);
   /// What it has held back, for a reply that ends in another way.
@@ -51,6 +60,8 @@ class Writer {
   int32_t choose(std::span<float> logits);
 
   const Tokenizer& tokenizer_;
+  const language::Generation* own_;
+  int64_t min_tokens_;
   Tokens stop_tokens_;
   Sampler sampler_;
   Tools tools_;

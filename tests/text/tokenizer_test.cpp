@@ -4,7 +4,7 @@
 #include "import/language.h"
 #include "os/heap.h"
 #include "text/language.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace rushlight::testing {
 namespace {

@@ -4,8 +4,9 @@ Its patterns, its digits and its normalizing each follow another release of Unic
 follow yet others. So a file lists the characters.
 """
 
+import base64
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any
 
@@ -14,6 +15,15 @@ import numpy as np
 _ITEM = re.compile(r"\\[pP]\{[^}]*\}|\[:\^?\w+:\]|\\.", re.DOTALL)
 # Only these planes have characters that decompose or combine.
 _NORMALIZED_END = 0x30000
+_BUILT_IN = {
+    "BertNormalizer": ["Controls", "Chinese", "Normalized", "Accents", "Lowercase"],
+    "BertPreTokenizer": ["Punctuation"],
+    "Digits": ["Digits"],
+    "Lowercase": ["Lowercase"],
+    "Punctuation": ["Punctuation"],
+    "StripAccents": ["Marks"],
+    "Whitespace": ["Word"],
+} | {form: ["Normalized"] for form in ("NFC", "NFD", "NFKC", "NFKD")}
 
 
 def classes_of(stage: Any) -> dict[str, str]:
@@ -23,10 +33,10 @@ def classes_of(stage: Any) -> dict[str, str]:
     kind = stage["type"] if stage else None
     if kind == "Sequence":
         return classes_of(stage.get("normalizers") or stage.get("pretokenizers"))
-    if kind == "Digits":
-        return {"Digits": _digits()}
-    if kind in ("NFC", "NFD", "NFKC", "NFKD"):
-        return {"Normalized": _normalized() + "+"}
+    if kind in _BUILT_IN:
+        return {name: _built_in(name) for name in _BUILT_IN[kind]}
+    if kind == "Precompiled":
+        return {"Clusters": _clusters(stage["precompiled_charsmap"] or "")}
     if kind == "ByteLevel" and stage.get("use_regex", True):
         return _classes_in(r"\p{L}\p{N}")
     return _classes_in(stage["pattern"].get("Regex", "")) if kind in ("Split", "Replace") else {}
@@ -56,13 +66,99 @@ def _listed(ranges: Iterable[tuple[int, int]]) -> str:
     return listed and f"[{listed}]"
 
 
-def _pieces(splitter: Any) -> list[tuple[int, int]]:
-    """The ranges into which it splits all characters. One stands for each empty or private stretch."""
+@cache
+def _codes() -> Any:
+    """All characters, and one beyond them. One stands for each empty or private stretch."""
     planes = np.arange(4, 17) << 16
-    dense = np.r_[:0xD800, 0xE000:0x40000, 0xE0001:0xE1001]
-    codes = np.sort(np.r_[dense, planes, planes + 0xFFFE, 0x110000])
-    pieces = splitter.pre_tokenize_str(codes[:-1].astype("<u4").tobytes().decode("utf-32-le"))
-    return [(codes[begin], 0xD7FF if codes[end] == 0xE000 else codes[end] - 1) for _, (begin, end) in pieces]
+    return np.sort(np.r_[:0xD800, 0xE000:0x40000, 0xE0001:0xE1001, planes, planes + 0xFFFE, 0x110000])
+
+
+def _characters() -> str:
+    return str(_codes()[:-1].astype("<u4").tobytes().decode("utf-32-le"))
+
+
+def _ranges(places: Iterable[tuple[int, int]]) -> list[tuple[int, int]]:
+    codes = _codes()
+    return [(codes[begin], 0xD7FF if codes[end] == 0xE000 else codes[end] - 1) for begin, end in places]
+
+
+def _pieces(splitter: Any) -> list[tuple[int, int]]:
+    """The ranges into which it splits all characters."""
+    return _ranges(place for _, place in splitter.pre_tokenize_str(_characters()))
+
+
+def _chosen(flags: Any) -> str:
+    return _listed(_ranges(np.flatnonzero(np.diff(np.r_[0, flags, 0])).reshape(-1, 2)))
+
+
+def _results(normalizer: Any, form: str = "{}") -> list[str]:
+    """What it makes of each character, in some text."""
+    # No normalizer changes this one, or makes it of another.
+    mark = "\u2603"
+    results: list[str] = normalizer.normalize_str(
+        mark.join(map(form.format, _characters().replace(mark, "a")))
+    ).split(mark)
+    results[ord(mark)] = normalizer.normalize_str(form.format(mark))
+    return results
+
+
+def _changed(normalizer: Any, test: Callable[[str], bool]) -> str:
+    return _chosen([test(result) for result in _results(normalizer)])
+
+
+def _joining(splitter: Any, neighbour: str) -> Any:
+    """For each character, whether it is in one piece with its neighbours."""
+    text = neighbour + neighbour.join(_characters()) + neighbour
+    flags = np.zeros(len(text), bool)
+    for _, (begin, end) in splitter.pre_tokenize_str(text):
+        flags[begin:end] = end - begin > 1
+    return flags[1::2]
+
+
+@cache
+def _built_in(name: str) -> str:
+    from tokenizers import normalizers, pre_tokenizers
+
+    def bert(option: str) -> Any:
+        options = ("clean_text", "handle_chinese_chars", "strip_accents", "lowercase")
+        return normalizers.BertNormalizer(**{each: each == option for each in options})
+
+    def lowercase() -> str:
+        pairs = zip(_characters(), _results(normalizers.Lowercase()), strict=True)
+        return "".join(f"{given}\0{got}\0" for given, got in pairs if given != got)
+
+    return {
+        "Accents": lambda: _changed(bert("strip_accents"), lambda result: not result),
+        "Chinese": lambda: _changed(bert("handle_chinese_chars"), lambda result: len(result) > 1),
+        "Controls": lambda: _changed(bert("clean_text"), lambda result: not result),
+        "Digits": lambda: _listed(_pieces(pre_tokenizers.Digits())[1::2]),
+        # It is no pattern, but the text of a `Map` step.
+        "Lowercase": lowercase,
+        "Marks": lambda: _changed(normalizers.StripAccents(), lambda result: not result),
+        "Normalized": lambda: _normalized() + "+",
+        "Punctuation": lambda: _chosen(~_joining(pre_tokenizers.Punctuation(), "a")),
+        "Word": lambda: _chosen(_joining(pre_tokenizers.Whitespace(), "a")),
+    }[name]()
+
+
+@cache
+def _clusters(charsmap: str) -> str:
+    """A pattern for the grapheme clusters that have several characters, as far as it matters to short ones.
+
+    Where a cluster has under six bytes, the library replaces all of it as it would its first character. So the
+    accent in the probes stays only if their cluster is longer.
+    """
+    from tokenizers import normalizers
+
+    if not charsmap:
+        return r"\r\n"
+    normalizer, probe, kept = normalizers.Precompiled(base64.b64decode(charsmap)), "\xaa\u0301", "a\u0301"
+    after = _chosen([result.startswith(kept) for result in _results(normalizer, probe + "{}\u0301\n")])
+    before = _chosen([result[:-1].endswith(kept) for result in _results(normalizer, "\n{}" + probe + "\n")])
+    if not after or not before:
+        return r"\r\n"
+    base = rf"[[^\p{{Cc}}\p{{Cf}}\p{{Zl}}\p{{Zp}}]{after}{before}]"
+    return rf"\r\n|{before}+{base}{after}*|{base}{after}+"
 
 
 @cache
@@ -77,14 +173,6 @@ def _matching(regex: str) -> str:
     return _listed(_pieces(splitter))
 
 
-@cache
-def _digits() -> str:
-    from tokenizers import pre_tokenizers
-
-    return _listed(_pieces(pre_tokenizers.Digits())[1::2])
-
-
-@cache
 def _normalized() -> str:
     """The library changes no others, and Unicode promises that later releases treat these alike."""
     from tokenizers import normalizers

@@ -15,14 +15,24 @@ from rushlight.llm._recurrence import Recurrences, RecurrentCache
 _CACHED_LAYERS = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
-def export(model: Any, context: int, chunk: int, picks_experts: bool) -> tuple[Any, bool]:
+def export(model: Any, context: int, chunk: int, picks_experts: bool, *rows: Any) -> tuple[Any, bool]:
     """The program, and whether it has recurrent state. It leaves the model as it was."""
-    example = torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64)
-    shapes = {1: torch.export.Dim("count", min=1, max=chunk)}, None
+    with exporting(model), _fixed_frequencies(model), _picked_experts(model, picks_experts):
+        decoder = Decoder(model, context)
+        return export_by_token(decoder, chunk, *rows), bool(decoder.recurrences.shapes)
+
+
+def export_by_token(decoder: Any, chunk: int, *rows: Any) -> Any:
+    """`rows` are examples for two tokens of its inputs after the tokens and the position."""
+    example = torch.zeros(1, 2, dtype=torch.int64), torch.zeros(1, dtype=torch.int64), *rows
+    count = torch.export.Dim("count", min=1, max=chunk)
+    return _export.export(decoder, example, None, ({1: count}, None, *[{0: count}] * len(rows)))
+
+
+@contextmanager
+def exporting(model: Any) -> Iterator[None]:
     try:
-        with _fixed_frequencies(model), _picked_experts(model, picks_experts):
-            decoder = Decoder(model, context)
-            return _export.export(decoder, example, None, shapes), bool(decoder.recurrences.shapes)
+        yield
     except (InputError, UnsupportedError):
         raise
     except Exception as error:
@@ -48,7 +58,9 @@ def longest_context(model: Any) -> tuple[int | None, str | None]:
 class _Cache(RecurrentCache):
     def __init__(self, decoder: "Decoder", positions: Any) -> None:
         super().__init__(
-            [_Layer(decoder, i, positions) for i in range(decoder.layer_count)], decoder, positions.shape[0]
+            [CacheLayer(decoder, i, positions) for i in range(decoder.layer_count)],
+            decoder,
+            positions.shape[0],
         )
         self._positions = positions
 
@@ -56,12 +68,12 @@ class _Cache(RecurrentCache):
         return self._positions[0]
 
 
-class _Layer(CacheLayerMixin):  # type: ignore[misc]
+class CacheLayer(CacheLayerMixin):  # type: ignore[misc]
     """Every position has its own place, so a sliding window is only a mask."""
 
     is_compileable = True
 
-    def __init__(self, decoder: "Decoder", index: int, positions: Any) -> None:
+    def __init__(self, decoder: Any, index: int, positions: Any) -> None:
         super().__init__()
         self.decoder, self.index, self.positions = decoder, index, positions
 
@@ -117,12 +129,11 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
         if not list(self.buffers(recurse=False)):
             raise UnsupportedError(f"the architecture {config.model_type} keeps no cache of keys and values")
 
-    def forward(self, tokens: Any, position: Any) -> Any:
-        return self._run(
-            {name: each.float() for name, each in self.model.named_parameters()}, tokens, position
-        )
+    def forward(self, tokens: Any, position: Any, embeddings: Any = None) -> Any:
+        weights = {name: each.float() for name, each in self.model.named_parameters()}
+        return self._run(weights, tokens, position, embeddings)
 
-    def _run(self, weights: dict[str, Any], tokens: Any, position: Any) -> Any:
+    def _run(self, weights: dict[str, Any], tokens: Any, position: Any, embeddings: Any = None) -> Any:
         positions = position + torch.arange(tokens.shape[1])
         cache = _Cache(self, positions)
         keywords = {
@@ -131,6 +142,9 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
             self.cache_keyword: cache,
             "use_cache": True,
         }
+        if embeddings is not None:
+            own = self.model.get_input_embeddings()(keywords.pop("input_ids").clamp(min=0))
+            keywords["inputs_embeds"] = torch.where(tokens[..., None] < 0, embeddings, own)
         with self.recurrences.tokens_as_batch():
             logits = torch.func.functional_call(self.model, weights, (), keywords).logits
         if torch.compiler.is_exporting():

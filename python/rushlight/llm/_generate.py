@@ -83,7 +83,9 @@ class LanguageModel:
         the likeliest token is taken until the model stops.
 
         Keyword Args:
-            max_tokens: The most that the reply may have.
+            max_tokens, min_tokens: The most that the reply may have, and the fewest before it may stop.
+            num_beams: Above 1, so many replies are followed at once, and the likeliest comes at the end.
+            length_penalty: A beam's log-probability is divided by its length to this power.
             temperature: 0 always takes the likeliest token.
             top_k: Only so many of the likeliest tokens are drawn from. 0 means all.
             top_p: Only the fewest likeliest tokens that together have this probability are drawn from.

@@ -8,12 +8,10 @@ from rushlight._errors import UnsupportedError
 # Settings that we lack, each with the value at which it changes no reply. `max_length` is not among them,
 # since the context takes its place.
 _LACKED = {
-    "num_beams": 1,
     "guidance_scale": 1,
     "encoder_repetition_penalty": 1,
     "encoder_no_repeat_ngram_size": 0,
     "min_length": 0,
-    "min_new_tokens": 0,
     "penalty_alpha": 0,
     "token_healing": False,
     "begin_suppress_tokens": [],
@@ -26,7 +24,7 @@ _LACKED = {
     "dola_layers": None,
     "watermarking_config": None,
 }
-_LACKED_IN_DRAWS = {"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None}
+_LACKED_IN_DRAWS = {"num_beams": 1, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None}
 _THEIR_TOP_K = 50
 
 
@@ -42,6 +40,12 @@ class Generation:
     min_p: float = 0
     no_repeat_ngram_size: int = 0
     banned: list[list[int]] = field(default_factory=list)
+    min_tokens: int = 0
+    first_token: int = -1
+    last_token: int = -1
+    num_beams: int = 1
+    length_penalty: float = 1
+    early_stopping: int = 0
 
 
 def generation_of(config: Any, stops: list[int]) -> Generation:
@@ -66,4 +70,8 @@ def generation_of(config: Any, stops: list[int]) -> Generation:
         min_p=float(setting("min_p", 0)),
         no_repeat_ngram_size=int(setting("no_repeat_ngram_size", 0)),
         banned=bad_words + [[token] for token in setting("suppress_tokens", [])],
+        min_tokens=int(setting("min_new_tokens", 0)),
+        num_beams=int(setting("num_beams", 1)),
+        length_penalty=float(setting("length_penalty", 1)),
+        early_stopping=-1 if (early := setting("early_stopping", False)) == "never" else int(early),
     )

@@ -29,13 +29,20 @@ class Language:
     longest_context: int = 0
     is_recurrent: bool = False
     turns: Turns | None = None
+    source_length: int = 0
+    suffix: list[int] = field(default_factory=list)
+    start: list[int] = field(default_factory=list)
+
+
+def backend_of(tokenizer: Any) -> Any:
+    if not hasattr(tokenizer, "backend_tokenizer"):
+        raise UnsupportedError(f"the tokenizer {type(tokenizer).__name__} has no tokenizer.json form")
+    return tokenizer.backend_tokenizer
 
 
 def describe(tokenizer: Any, generation_config: Any, context: int, chunk: int) -> Language:
     """Refuses a tokenizer, a template or a way of choosing tokens that would not work as in transformers."""
-    if not hasattr(tokenizer, "backend_tokenizer"):
-        raise UnsupportedError(f"the tokenizer {type(tokenizer).__name__} has no tokenizer.json form")
-    backend, turns = tokenizer.backend_tokenizer, turns_of(tokenizer)
+    backend, turns = backend_of(tokenizer), turns_of(tokenizer)
     stops = _stops(tokenizer, generation_config, turns)
     plain, framed = (tokenizer.encode("a", add_special_tokens=adds) for adds in (False, True))
     language = Language(

@@ -95,5 +95,5 @@ def borrowed(model: Any, tokenizer: Any) -> Iterator[None]:
 def _half(name: str, kind: str) -> UnsupportedError:
     return UnsupportedError(
         f"'{name}' is an encoder-decoder ({kind}) or half of one, and its decoder is of no use without the "
-        "encoder's output; export the two with rushlight.compile"
+        "encoder's output; compile the whole model with rushlight.tasks.compile"
     )

@@ -23,7 +23,7 @@ _MIXTURES = 300
 _MOST_ADDED = 100
 
 
-def check_tokens(native: _native.Tokenizer, tokenizer: Any) -> None:
+def check_tokens(native: _native.Tokenizer, tokenizer: Any, decodes: bool = True) -> None:
     backend = tokenizer.backend_tokenizer
     plain = list(_texts(tokenizer))
     added = [entry.content for entry in tokenizer.added_tokens_decoder.values()]
@@ -35,7 +35,11 @@ def check_tokens(native: _native.Tokenizer, tokenizer: Any) -> None:
         _expect_tokens(tokens, wanted, text, backend)
         shown = backend.decode(tokens, skip_special_tokens=False)
         # The library garbles some added tokens, and its decoders differ in how many first spaces they drop.
-        if backend.decoder is not None and decoded.lstrip() not in (shown.lstrip(), text.lstrip()):
+        if (
+            decodes
+            and backend.decoder is not None
+            and decoded.lstrip() not in (shown.lstrip(), text.lstrip())
+        ):
             raise UnsupportedError(
                 f"the tokenizer's decoder is not supported: for the tokens of {text!r}, "
                 f"Rushlight has {decoded!r} and transformers {shown!r}"

@@ -1,5 +1,7 @@
 // Gives KV caches the type and the layout that the CPU's steps read.
 
+#include <set>
+
 #include "backends/cpu/rules.h"
 
 namespace rushlight::cpu {
@@ -11,37 +13,39 @@ struct Written {
   Values after;
 };
 
+/// The state that stands for a cache, and with bytes that for its scales.
+Values stored(Value cache, bool holds_keys, DType dtype) {
+  const auto state = [&](std::string_view part, DType type, const Size& width, int64_t panel) {
+    return emit(kState, {}, {type, {cache.size(0), ceil_div(cache.size(1), panel), width, panel}},
+                {{Source::kName, fmt::format("{} as {}", cache.node().get(Source::kName), part)}});
+  };
+  Values parts{holds_keys
+                   ? state("keys", dtype, cache.size(2), steps::kPanel)
+                   : state("values", dtype, ceil_div(cache.size(2), steps::kPanel) * steps::kPanel, 1)};
+  if (dtype == DType::kUint8) parts.push_back(state("scales", DType::kFloat32, 1, 1));
+  return parts;
+}
+
 Written write_cache(const Node& node, DType dtype) {
   using enum steps::CacheWrite::Input;
-  const Value cache = node.inputs[kCache];
-  const Size& length = cache.size(1);
-  Written written;
-  const auto write = [&](std::string_view part, DType type, Value rows, const Size& width, int64_t panel) {
-    const Type whole{type, {rows.size(1), ceil_div(length, panel), width, panel}};
-    const std::string name = fmt::format("{} as {}", cache.node().get(Source::kName), part);
-    written.before.push_back(emit(kState, {}, whole, {{Source::kName, name}}));
-    Attributes attributes = node.attributes + Attributes{{steps::CacheWrite::kLength, length}};
-    attributes.erase(kHoldsKeys);
-    written.after.push_back(emit(kPrimitive<steps::CacheWrite>,
-                                 {written.before[-1], rows, node.inputs[kIndex]}, whole, attributes));
-  };
   constexpr double kLeastScale = 0x1p-100;
-  Value x = node.inputs[kX];
-  const Value scales =
-      dtype == DType::kUint8 ? maximum(reduce("max", abs(x), {2}, true) / 127, kLeastScale) : Value();
-  if (scales) x = x / scales;
-  if (node.get(kHoldsKeys)) {
-    write("keys", dtype, x, x.size(2), steps::kPanel);
-  } else {
-    write("values", dtype, x, ceil_div(x.size(2), steps::kPanel) * steps::kPanel, 1);
+  Values rows{node.inputs[kX]};
+  if (dtype == DType::kUint8) {
+    const Value scales = maximum(reduce("max", abs(rows[0]), {2}, true) / 127, kLeastScale);
+    rows = {rows[0] / scales, scales};
   }
-  if (scales) write("scales", DType::kFloat32, scales, 1, 1);
+  Attributes attributes =
+      node.attributes + Attributes{{steps::CacheWrite::kLength, node.inputs[kCache].size(1)}};
+  attributes.erase(kHoldsKeys);
+  Written written{stored(node.inputs[kCache], node.get(kHoldsKeys), dtype)};
+  for (const Value state : written.before)
+    written.after.push_back(emit(kPrimitive<steps::CacheWrite>,
+                                 {state, rows[written.after.size()], node.inputs[kIndex]}, state.type(),
+                                 attributes));
   return written;
 }
 
-}  // namespace
-
-void lower_kv_caches(Graph& graph, DType dtype) {
+void lower_method(Graph& graph, DType dtype, const std::set<std::string>& caches) {
   using enum steps::CachedAttention::Input;
   ValueMap<Written> writes;
   ValueMap<Value> replacements;
@@ -49,10 +53,17 @@ void lower_kv_caches(Graph& graph, DType dtype) {
     Node& node = *position;
     const Cursor cursor(graph, graph.body, position, node.origin);
     if (node.is(kKvWrite)) writes[{node, 0}] = write_cache(node, dtype);
+    const auto parts_of = [&](int64_t input) {
+      const Value cache = node.inputs[input];
+      if (writes.contains(cache)) return writes.at(cache).after;
+      return cache.node().is(kState) && caches.contains(cache.node().get(Source::kName))
+                 ? stored(cache, input == kKeys, dtype)
+                 : Values();
+    };
     // An accelerator may have made plain tensors of the caches. Then this is decomposed.
-    if (!node.is(kKvAttention) || !writes.contains(node.inputs[kKeys])) continue;
-    const Values& keys = writes.at(node.inputs[kKeys]).after;
-    const Values& values = writes.at(node.inputs[kValues]).after;
+    const Values keys = node.is(kKvAttention) ? parts_of(kKeys) : Values();
+    if (keys.empty()) continue;
+    const Values values = parts_of(kValues);
     Values inputs = node.inputs.before(kKeyScales).with(kKeys, keys[0]).with(kValues, values[0]) +
                     keys.from(1) + values.from(1);
     if (node.optional(kBias)) {
@@ -62,7 +73,7 @@ void lower_kv_caches(Graph& graph, DType dtype) {
     replacements[{node, 0}] =
         emit(kPrimitive<steps::CachedAttention>, inputs, node.outputs[0], node.attributes);
   }
-  if (writes.empty()) return;
+  if (writes.empty() && replacements.empty()) return;
   Values& results = graph.body.nodes.back().inputs;
   const Values updates = results.from(graph.output_count);
   results.resize(graph.output_count);
@@ -73,6 +84,18 @@ void lower_kv_caches(Graph& graph, DType dtype) {
       results = results + Values{written.before[part], written.after[part]};
   }
   replace_uses(graph, replacements);
+}
+
+}  // namespace
+
+void lower_kv_caches(std::list<Graph>& methods, DType dtype) {
+  std::set<std::string> caches;
+  for (const Graph& graph : methods) {
+    for (const Node& node : graph.body.nodes) {
+      if (node.is(kKvWrite)) caches.insert(node.inputs[steps::CacheWrite::kCache].node().get(Source::kName));
+    }
+  }
+  for (Graph& graph : methods) lower_method(graph, dtype, caches);
 }
 
 }  // namespace rushlight::cpu

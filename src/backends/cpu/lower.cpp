@@ -34,11 +34,10 @@ Values use_grid_sample_step(const Node& node) {
   return {emit(kPrimitive<steps::GridSample>, node.inputs, node.outputs[0], node.attributes)};
 }
 
-void lower_method(Graph& graph, DType cache, const compiler::FinishStage& finish_stage) {
+void lower_method(Graph& graph, const compiler::FinishStage& finish_stage) {
   using compiler::simplifications;
   using Rules = List<Rule>;
   const Rules decompose{{"use the RoPE step", &kRope, use_rope_step}, compiler::decomposition()};
-  lower_kv_caches(graph, cache);
   rewrite(graph, compiler::recognitions() + simplifications());
   finish_stage("simplified", graph);
   rewrite(graph, {dead_tap_removal(), projection_before_upsampling()});
@@ -73,7 +72,8 @@ void lower_method(Graph& graph, DType cache, const compiler::FinishStage& finish
 void lower(std::list<Graph>& methods, DType cache, const compiler::FinishStage& finish_stage) {
   // An accelerator that lacks KV caches has left them spelled out.
   compiler::recognise_kv_caches(methods);
-  for (Graph& graph : methods) lower_method(graph, cache, finish_stage);
+  lower_kv_caches(methods, cache);
+  for (Graph& graph : methods) lower_method(graph, finish_stage);
 }
 
 }  // namespace rushlight::cpu

@@ -25,7 +25,7 @@ inline bool is_adapted_last(const Node& layer) {
 }
 
 /// The caches get this type.
-void lower_kv_caches(Graph& graph, DType dtype);
+void lower_kv_caches(std::list<Graph>& methods, DType dtype);
 
 List<Rule> last_token_slicing();
 

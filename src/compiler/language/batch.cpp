@@ -82,6 +82,11 @@ bool is_recurrence(const Node& node) {
   return node.is(kWhile) && node.blocks.back().results()[0].node().is(kPrimitive<steps::StateWrite>);
 }
 
+/// Whether it is cross-attention, whose caches the encoder writes.
+bool reads_source(const Node& attention) {
+  return attention.inputs[CachedAttention::kKeys].node().is(kState);
+}
+
 /// Whether the node is right when its rows are of several conversations.
 bool can_batch(const Node& node, const Size& rows) {
   if (node.is_static || node.primitive->role == Role::kSource || node.is(kKeep) || node.is(kRowPositions))
@@ -92,7 +97,8 @@ bool can_batch(const Node& node, const Size& rows) {
     const Reach place = reach_of(node.inputs[CacheWrite::kIndex]);
     return place.before == 0 && place.after == 0;
   }
-  if (node.is(kKvAttention)) return reach_of(node.inputs[CachedAttention::kEnd]).after <= 1;
+  if (node.is(kKvAttention))
+    return reads_source(node) || reach_of(node.inputs[CachedAttention::kEnd]).after <= 1;
   const auto is_of_one_conversation = [](Value x) {
     return x && (is_first_position(x) || x.node().is(kState));
   };
@@ -123,7 +129,7 @@ std::set<const Node*> used_nodes(const Graph& method) {
 void set_windows(Graph& method) {
   std::map<Node*, int64_t> reaches;
   for (const Node& node : method.body.nodes) {
-    if (!node.is(kKvAttention)) continue;
+    if (!node.is(kKvAttention) || reads_source(node)) continue;
     for (const auto cache : {CachedAttention::kKeys, CachedAttention::kValues}) {
       int64_t& reach = reaches[&node.inputs[cache].node()];
       reach = std::max(reach, reach_of(node.inputs[CachedAttention::kBegin]).before);
@@ -138,10 +144,11 @@ int64_t set_context(Graph& method, int64_t context) {
   for (const Node& node : method.body.nodes) {
     if (node.is(kKvAttention) && node.optional(CachedAttention::kBias) &&
         !node.get(CachedAttention::kBiasIsSink))
-      context = std::min(context, node.inputs[CachedAttention::kBias].size(1).constant());
+      context = std::min(context, node.inputs[CachedAttention::kBias].size(-1).constant());
   }
   for (Node& node : method.body.nodes) {
-    if (node.is(kKvAttention)) node.attributes.set({CachedAttention::kContext, context});
+    if (node.is(kKvAttention) && !reads_source(node))
+      node.attributes.set({CachedAttention::kContext, context});
   }
   return context;
 }

@@ -1,5 +1,6 @@
 // A model's KV cache is state that starts as zeros, is written at some positions by a `scatter`, and is read
-// by attention under a mask that shows each query one range of positions.
+// by attention under a mask that shows each query one range of positions. That of cross-attention is written
+// by one method, and read by another.
 
 #include <set>
 #include <utility>
@@ -94,36 +95,61 @@ std::string state_written_by(const Node& write) {
              : "";
 }
 
-int64_t heads_of(const Node& write) {
-  return product(write.outputs[0].shape.without(-1).without(write.axis())).constant();
+/// How a cache lies in its state, which is flat.
+struct Form {
+  Factors heads;
+  Factors positions;
+  Factors depth;
+
+  bool operator==(const Form&) const = default;
+  Shape shape() const {
+    return List<Factors>{heads, positions, depth}.map([](const Factors& axis) {
+      return product(axis.map([](const Factor& factor) { return Size(factor.size); }));
+    });
+  }
+};
+
+Form form_written_by(Node& write) {
+  const List<Factors> own =
+      factors_of(Value(write, 0)).value_or(List<Factors>(write.outputs[0].shape.size()));
+  return {joined(own.without(-1).without(write.axis())), joined({own[write.axis()]}), joined({own[-1]})};
 }
 
-/// Whether `x` is the written cache as [heads..., positions, depth], where each head may be repeated.
-/// If it `is_transposed`, the depth comes before the positions.
-bool shows_cache(Value x, bool is_transposed = false) {
-  Node& write = behind_views(x);
-  std::optional<List<Factors>> axes = state_written_by(write).empty() ? std::nullopt : factors_of(x);
-  if (!axes || axes->size() < 2) return false;
+/// `x` is to be the state, before or after a write, as [heads..., positions, depth], where each head may be
+/// repeated. If it `is_transposed`, the depth comes before the positions.
+std::optional<Form> form_shown_by(Value x, bool is_transposed = false) {
+  const Node& source = behind_views(x);
+  const bool is_state = source.is(kState) ? x.dtype() == DType::kFloat32 : !state_written_by(source).empty();
+  std::optional<List<Factors>> axes = is_state ? factors_of(x) : std::nullopt;
+  if (!axes || axes->size() < 2) return std::nullopt;
   if (is_transposed) std::swap((*axes)[-2], (*axes)[-1]);
-  const int64_t axis = write.axis();
-  const List<Factors> own = *factors_of(Value(write, 0));
   Factors heads = joined(axes->before(-2));
   if (!heads.empty() && heads[-1].stride == 0) heads.pop_back();
-  return heads == joined(own.without(-1).without(axis)) && joined({(*axes)[-2]}) == joined({own[axis]}) &&
-         joined({(*axes)[-1]}) == joined({own[-1]});
+  return Form{heads, joined({(*axes)[-2]}), joined({(*axes)[-1]})};
 }
 
+struct CacheReader : MaskedAttention {
+  Form key_form;
+  Form value_form;
+};
+
 /// Nothing, unless the node is attention over two caches.
-std::optional<MaskedAttention> attention_over_caches(const Node& node, bool is_language_model) {
+std::optional<CacheReader> attention_over_caches(const Node& node, bool is_language_model) {
   if (!node.is(kAttention) && !node.is(kMatmul)) return std::nullopt;
-  const Value values =
-      node.inputs[node.is(kMatmul) ? int{steps::Layer::kWeight} : int{steps::Attention::kValue}];
-  std::optional<MaskedAttention> found =
-      shows_cache(values) ? read_attention(node, is_language_model) : std::nullopt;
-  if (!found || !shows_cache(found->keys(), found->has_transposed_keys()) ||
-      heads_of(behind_views(found->keys())) != heads_of(behind_views(values)))
-    return std::nullopt;
-  return found;
+  const std::optional<Form> values = form_shown_by(
+      node.inputs[node.is(kMatmul) ? int{steps::Layer::kWeight} : int{steps::Attention::kValue}]);
+  const std::optional<MaskedAttention> found =
+      values ? read_attention(node, is_language_model) : std::nullopt;
+  const std::optional<Form> keys =
+      found ? form_shown_by(found->keys(), found->has_transposed_keys()) : std::nullopt;
+  if (!found || !keys || !values || keys->shape()[0] != values->shape()[0]) return std::nullopt;
+  return CacheReader{*found, *keys, *values};
+}
+
+std::string state_behind(Value x) {
+  const Node& node = behind_views(x);
+  const Node& source = node.is(kScatter) ? behind_views(node.inputs[0]) : node;
+  return source.is(kState) ? source.get(Source::kName) : "";
 }
 
 enum class Use : uint8_t { kKeys, kValues, kOther };
@@ -134,16 +160,19 @@ class Survey {
   Survey(std::list<Graph>& methods, bool is_language_model) {
     for (const Graph& graph : methods) {
       for (const Node& node : graph.body.nodes) {
-        const std::optional<MaskedAttention> found = attention_over_caches(node, is_language_model);
+        const std::optional<CacheReader> found = attention_over_caches(node, is_language_model);
         if (!found) continue;
         attentions.emplace(&node, *found);
         readers_[{found->scoring, 1}] = Use::kKeys;
         readers_[{&node, found->values_input()}] = Use::kValues;
+        forms_[state_behind(found->keys())].push_back(found->key_form);
+        forms_[state_behind(found->values())].push_back(found->value_form);
       }
     }
-    for (Graph& graph : methods) for_each_node(graph.body, [&](const Node& node) { visit(graph, node); });
+    for (Graph& graph : methods) for_each_node(graph.body, [&](Node& node) { visit(graph, node); });
     for (const auto& [state, forms] : forms_) {
-      if (forms.size() > 1) uses_[state].insert(Use::kOther);
+      if (std::ranges::count(forms, forms[0]) != forms.size() || !written_.contains(state))
+        uses_[state].insert(Use::kOther);
     }
     // Keys and values become caches together or not at all.
     for (bool changed = true; std::exchange(changed, false);) {
@@ -162,15 +191,9 @@ class Survey {
     return found != uses_.end() && found->second.size() == 1 ? *found->second.begin() : Use::kOther;
   }
 
-  std::map<const Node*, MaskedAttention> attentions;
+  std::map<const Node*, CacheReader> attentions;
 
  private:
-  static std::string state_behind(Value x) {
-    const Node& node = behind_views(x);
-    const Node& source = node.is(kScatter) ? behind_views(node.inputs[0]) : node;
-    return source.is(kState) ? source.get(Source::kName) : "";
-  }
-
   /// Whether this input of the last node is state, and the next is that state after a `scatter`.
   static bool stores_write(const Graph& graph, const Node& node, int64_t input) {
     if (!graph.is_destination(node, input)) return false;
@@ -178,7 +201,7 @@ class Survey {
     return write.is(kScatter) && &behind_reshapes(write.inputs[0]) == &node.inputs[input].node();
   }
 
-  void visit(const Graph& graph, const Node& node) {
+  void visit(const Graph& graph, Node& node) {
     if (node.is(kState) && node.data.text().find_first_not_of('\0') != std::string_view::npos)
       uses_[node.get(Source::kName)].insert(Use::kOther);
     if (rearranges(node)) return;
@@ -186,7 +209,10 @@ class Survey {
       const std::string state = node.inputs[i] ? state_behind(node.inputs[i]) : "";
       const bool is_written =
           i == 0 && node.parent == &graph.body && !state.empty() && !state_written_by(node).empty();
-      if (is_written) forms_[state].insert(fmt::format("{} {}", text_of(node.outputs[0]), node.axis()));
+      if (is_written) {
+        forms_[state].push_back(form_written_by(node));
+        written_.insert(state);
+      }
       if (state.empty() || is_written || stores_write(graph, node, i) || stores_write(graph, node, i - 1))
         continue;
       const auto reader = readers_.find({&node, i});
@@ -197,8 +223,9 @@ class Survey {
   /// The inputs through which attention reads caches.
   std::map<std::pair<const Node*, int64_t>, Use> readers_;
   std::map<std::string, std::set<Use>> uses_;
-  /// The shapes and axes that each is written in.
-  std::map<std::string, std::set<std::string>> forms_;
+  /// Those that each is written and read in.
+  std::map<std::string, List<Form>> forms_;
+  std::set<std::string> written_;
 };
 
 Value write_cache(const Node& scatter, Use use) {
@@ -206,14 +233,18 @@ Value write_cache(const Node& scatter, Use use) {
   const Value index = flatten(unexpanded(scatter.inputs[steps::Scatter::kIndex]));
   const Value values = scatter.inputs[steps::Scatter::kValues];
   const Value x =
-      reshape(move_axis(values, axis, 0), {values.size(axis), heads_of(scatter), values.size(-1)});
+      reshape(move_axis(values, axis, 0),
+              {values.size(axis), product(values.shape().without(-1).without(axis)), values.size(-1)});
   const Type type{x.dtype(), {x.size(1), scatter.outputs[0].shape[axis], x.size(2)}};
   const Value cache = emit(kState, {}, type, {{Source::kName, state_written_by(scatter)}});
   return emit(kKvWrite, {cache, x, index}, type, {{kHoldsKeys, use == Use::kKeys}});
 }
 
-/// A constant that broadcasts to the scores, with a row for each head.
+/// What broadcasts to the scores, with a row for each head; and for each query, if it varies with those.
 Value by_head(Value x, const Size& heads, const Size& width) {
+  if (const Size& count = x.size(-2); count != 1)
+    return expand(reshape(move_axis(x, -2, 0), {count, product(x.shape().before(-2)), x.size(-1)}),
+                  {count, heads, width});
   return expand(reshape(x, {product(x.shape().before(-1)), x.size(-1)}), {heads, width});
 }
 
@@ -260,10 +291,16 @@ void convert_method(Graph& graph, const Survey& survey) {
       writes[&node] = write_cache(node, use);
     const auto found = survey.attentions.find(&node);
     if (found == survey.attentions.end()) continue;
-    const auto keys = writes.find(&behind_views(found->second.keys()));
-    if (keys == writes.end()) continue;
+    const auto cache_of = [&](Value x, const Form& form) {
+      const Node& cache = behind_views(x);
+      return cache.is(kState)
+                 ? emit(kState, {}, {DType::kFloat32, form.shape()}, {{Source::kName, state_behind(x)}})
+                 : writes.at(&cache);
+    };
+    if (survey.use_of(state_behind(found->second.keys())) != Use::kKeys) continue;
+    const Value keys = cache_of(found->second.keys(), found->second.key_form);
     replacements[{node, 0}] =
-        attend(found->second, keys->second, writes.at(&behind_views(found->second.values())));
+        attend(found->second, keys, cache_of(found->second.values(), found->second.value_form));
   }
   Values& results = graph.body.nodes.back().inputs;
   for (int64_t i = graph.output_count; i < results.size(); i += 2) {

@@ -97,7 +97,13 @@ class ScoreReader {
     x = plain(x);
     if (const Value shown = unmasked(x)) return read_term(shown);
     if (literal_of(x) == 0) return true;
-    if (!sees_a_key_ || !x.node().is_static || x.rank() < 2 || x.size(-2) != 1) return false;
+    if (const Node* sum = x.node().is_static ? nullptr : of_kind(kBinary, "add", x)) {
+      const int64_t mask = made_by(kSelect, plain(sum->inputs[0])) != nullptr ? 0 : 1;
+      return read_term(sum->inputs[mask]) && read_term(sum->inputs[1 - mask]);
+    }
+    if (!sees_a_key_ || x.rank() < 2) return false;
+    // What varies may be a mask in a form that we do not know, unless another has been found.
+    if ((!x.node().is_static || x.size(-2) != 1) && found_.bounds.empty()) return false;
     found_.biases.push_back({x, found_.scale});
     return true;
   }
@@ -191,8 +197,8 @@ std::optional<MaskedAttention> read_attention(const Node& node, bool sees_a_key)
     return is_read ? std::optional(found) : std::nullopt;
   }
   const Value mask = node.optional(steps::Attention::kMask);
-  if (!mask || node.get(steps::Attention::kCausal) ||
-      !ScoreReader(found, found.keys().size(-2), sees_a_key).read_term(mask))
+  if (node.get(steps::Attention::kCausal) ||
+      (mask && !ScoreReader(found, found.keys().size(-2), sees_a_key).read_term(mask)))
     return std::nullopt;
   found.scale = node.get(steps::Attention::kScale);
   return found;

@@ -14,7 +14,7 @@ struct MaskedAttention {
     bool is_end;
     int64_t factor = 1;
   };
-  /// A constant that is added to the scores, and varies only with the head and the key.
+  /// A term that is added to the scores.
   struct Bias {
     ir::Value value;
     double factor;

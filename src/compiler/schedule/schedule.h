@@ -88,6 +88,7 @@ struct Schedule {
   List<ir::Note> cpu_calls;
   List<ir::Partition> partitions;
   Bytes language;
+  Bytes task;
   ir::Outline outline;
   List<LabelLocation> label_locations;
   List<Sample> samples;

@@ -39,19 +39,15 @@ class PlanWriter {
     const auto views = builder_.CreateVector(views_);
     const auto origins = builder_.CreateVector(origins_);
     const auto initial_state = structs(schedule_.initial_state);
-    const Bytes& words = schedule_.language;
-    builder_.ForceVectorAlignment(words.size(), 1, sizeof(int64_t));
-    const auto language =
-        words.size() == 0
-            ? 0
-            : builder_.CreateVector(reinterpret_cast<const uint8_t*>(words.data()), words.size());
+    const auto language = nested(schedule_.language);
+    const auto task = nested(schedule_.task);
     // So that `weights_id` and the checksums can be set in place.
     builder_.ForceDefaults(true);
     plan::FinishPlanBuffer(
         builder_, CreatePlan(builder_, format::kPlanVersion, symbols, sizes, buffers, views, steps, origins,
                              inputs, outputs, schedule_.arena_bytes, schedule_.heap_slots,
                              schedule_.state_bytes, initial_state, text(schedule_.structure), float_calls,
-                             partitions, cpu_calls, 0, language, outline, labels, samples));
+                             partitions, cpu_calls, 0, language, outline, labels, samples, 0, 0, 0, task));
     return Bytes::holding(
         std::vector<uint8_t>(builder_.GetBufferPointer(), builder_.GetBufferPointer() + builder_.GetSize()));
   }
@@ -60,6 +56,12 @@ class PlanWriter {
   // Each of these is called in a statement of its own, so that the bytes do not depend on the order in which
   // a C++ compiler evaluates arguments.
   Offset<flatbuffers::String> text(const std::string& text) { return builder_.CreateSharedString(text); }
+
+  Offset<flatbuffers::Vector<uint8_t>> nested(const Bytes& buffer) {
+    if (buffer.size() == 0) return 0;
+    builder_.ForceVectorAlignment(buffer.size(), 1, sizeof(int64_t));
+    return builder_.CreateVector(reinterpret_cast<const uint8_t*>(buffer.data()), buffer.size());
+  }
 
   template <class T>
   Offset<flatbuffers::Vector<const T*>> structs(const List<T>& items) {

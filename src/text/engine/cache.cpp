@@ -12,7 +12,7 @@ namespace {
 using Kind = CacheLayout::Pool::Kind;
 using steps::kPagePositions;
 
-constexpr size_t kMostSpares = 4;
+constexpr size_t kMostSpares = 6;
 
 int64_t window_of(const plan::Plan& plan, const plan::Kernel& step) {
   for (const plan::Attribute* attribute : *step.attributes()) {
@@ -29,18 +29,20 @@ int64_t CacheLayout::Pool::page_of(int64_t position) const {
   return kind == Kind::kWhole ? 0 : kind == Kind::kRecurrent ? position : position / kPagePositions;
 }
 
-CacheLayout::CacheLayout(const plan::Plan& plan, const language::Language& language,
+CacheLayout::CacheLayout(const format::Container& container, const language::Language& language,
                          os::LimitedMemory& memory)
     : memory_(memory), is_recurrent_(language.is_recurrent()) {
-  if (!language.is_batched()) pools_.push_back({Kind::kWhole, 0, plan.state_bytes()});
-  for (const plan::Step* step : *plan.steps()) {
-    if (language.is_batched() && step->action_as_Kernel() != nullptr)
-      add_part(plan, *step->action_as_Kernel());
+  if (!language.is_batched()) pools_.push_back({Kind::kWhole, 0, container.plan(0).state_bytes()});
+  for (size_t method = 0; language.is_batched() && method < container.method_count(); ++method) {
+    for (const plan::Step* step : *container.plan(method).steps()) {
+      if (step->action_as_Kernel() != nullptr)
+        add_part(container.plan(method), *step->action_as_Kernel(), method > 0);
+    }
   }
   for (const Pool& pool : pools_) memory.admit(pool.bytes, "a page of the cache");
 }
 
-void CacheLayout::add_part(const plan::Plan& plan, const plan::Kernel& step) {
+void CacheLayout::add_part(const plan::Plan& plan, const plan::Kernel& step, bool is_of_encoder) {
   const std::string_view name = format::text_of(step.name());
   const bool is_recurrent = name == steps::StateWrite::kStep.name;
   if (!is_recurrent && name != steps::CacheWrite::kStep.name) return;
@@ -52,7 +54,9 @@ void CacheLayout::add_part(const plan::Plan& plan, const plan::Kernel& step) {
       (!is_recurrent && (shape.size() != 4 || shape[3] < 1 || kPagePositions % shape[3] != 0)))
     malformed("a cache of the language model is damaged");
 
-  const Pool wanted{is_recurrent ? Kind::kRecurrent : Kind::kKeysAndValues,
+  const Pool wanted{is_recurrent    ? Kind::kRecurrent
+                    : is_of_encoder ? Kind::kSource
+                                    : Kind::kKeysAndValues,
                     is_recurrent ? 2 : window_of(plan, step)};
   auto pool = std::ranges::find_if(
       pools_, [&](const Pool& each) { return each.kind == wanted.kind && each.window == wanted.window; });
@@ -76,7 +80,7 @@ int64_t CacheLayout::find_part(int64_t state_offset) const {
 }
 
 CacheLayout::Pages CacheLayout::needed(const Pool& pool, int64_t length) {
-  if (length == 0) return {0, 0};
+  if (length == 0 || pool.kind == Kind::kSource) return {0, 0};
   const int64_t first = pool.window > 0 ? std::clamp<int64_t>(length - pool.window + 1, 0, length - 1) : 0;
   return {pool.page_of(first), pool.page_of(length - 1) + 1};
 }
@@ -137,6 +141,7 @@ void CacheLayout::prepare(Cache& cache, int64_t end, int64_t least_end) {
   for (size_t i = 0; i < pools_.size(); ++i) {
     Pool& pool = pools_[i];
     std::vector<Page>& pages = cache.pages[i];
+    if (pool.kind == Kind::kSource) continue;
     pages.resize(pool.page_of(end - 1) + 1);
     for (int64_t index = std::ssize(pages); index-- > pool.page_of(start);) {
       Page& page = pages[index];
@@ -159,6 +164,14 @@ void CacheLayout::prepare(Cache& cache, int64_t end, int64_t least_end) {
   }
 }
 
+void CacheLayout::prepare_source(Cache& cache, int64_t length) {
+  for (size_t i = 0; i < pools_.size(); ++i) {
+    if (pools_[i].kind != Kind::kSource) continue;
+    cache.pages[i].resize(ceil_div(length, kPagePositions));
+    for (Page& page : cache.pages[i]) page = new_page(pools_[i]);
+  }
+}
+
 bool CacheLayout::is_kept(const Cache& cache, const Pool& pool, int64_t page) {
   return std::ranges::any_of(std::array{cache.size(), cache.checkpoints[0], cache.checkpoints[1]},
                              [&](int64_t length) {
@@ -172,10 +185,11 @@ void CacheLayout::cut(Cache& cache, int64_t length) {
   for (size_t i = 0; i < pools_.size(); ++i) {
     Pool& pool = pools_[i];
     std::vector<Page>& pages = cache.pages[i];
+    if (pool.kind == Kind::kSource && length > 0) continue;
     for (int64_t index = 0; index < std::ssize(pages); ++index) {
       if (!pages[index] || is_kept(cache, pool, index)) continue;
       Page page = std::move(pages[index]);
-      if (pool.kind == Kind::kRecurrent && page.use_count() == 1 && pool.spares.size() < kMostSpares)
+      if (pool.kind != Kind::kWhole && page.use_count() == 1 && pool.spares.size() < kMostSpares)
         pool.spares.push_back(std::move(page));
     }
     pages.resize(needed(pool, length).end);

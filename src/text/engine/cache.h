@@ -6,13 +6,23 @@
 #include <functional>
 
 #include "base/function_ref.h"
-#include "format/plan.h"
+#include "format/container.h"
+#include "io/arrays/array.h"
 #include "os/heap.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace rushlight::text {
 
 using Page = std::shared_ptr<runtime::Block>;
+
+/// An input for the model's encoder: all that an encoder-decoder answers, or one tile of a picture.
+struct Source {
+  /// That of the first token which depends on it.
+  int64_t position;
+  io::Array input;
+};
+/// In the order of their positions.
+using Sources = std::vector<Source>;
 
 struct Cache {
   Tokens tokens;
@@ -23,6 +33,8 @@ struct Cache {
   /// Two lengths to which it can be cut back, even where a window has moved on or state is recurrent: where
   /// another prompt parted from it, and shortly before the end of its own.
   std::array<int64_t, 2> checkpoints{};
+  /// Also those of tokens that it is still to get.
+  Sources sources;
 
   int64_t size() const { return std::ssize(tokens); }
 };
@@ -35,13 +47,14 @@ class CacheLayout {
     enum class Kind : uint8_t {
       kKeysAndValues,
       kRecurrent,  ///< A page is the state after one token.
+      kSource,     ///< The keys and values of cross-attention, which stay while there is any token.
       kWhole,      ///< Its one page is the method's own state, of which nothing more is known.
     };
     Kind kind;
     /// How many positions a token sees, its own included; or 0 for all.
     int64_t window = 0;
     int64_t bytes = 0;
-    /// Recurrent state changes pages at each run, so a few are kept.
+    /// Recurrent state and beams change pages at each run, so a few are kept.
     std::vector<Page> spares;
 
     int64_t page_of(int64_t position) const;
@@ -59,7 +72,8 @@ class CacheLayout {
     int64_t element_bytes;
   };
 
-  CacheLayout(const plan::Plan& plan, const language::Language& language, os::LimitedMemory& memory);
+  CacheLayout(const format::Container& container, const language::Language& language,
+              os::LimitedMemory& memory);
 
   /// Called before a page is copied, since a device may hold what it lacks.
   std::function<void()> before_copying = [] {};
@@ -75,6 +89,8 @@ class CacheLayout {
   /// Gives the positions up to `end` pages that can be written. After the run, the cache can be cut back as
   /// far as `least_end`.
   void prepare(Cache& cache, int64_t end, int64_t least_end);
+  /// Gives so many positions of cross-attention new pages.
+  void prepare_source(Cache& cache, int64_t length);
   /// Cuts it to a usable length, and lets go of the pages that are no longer needed.
   void cut(Cache& cache, int64_t length);
 
@@ -90,7 +106,7 @@ class CacheLayout {
     int64_t end;
   };
 
-  void add_part(const plan::Plan& plan, const plan::Kernel& step);
+  void add_part(const plan::Plan& plan, const plan::Kernel& step, bool is_of_encoder);
   /// Those that the token after so many reads.
   static Pages needed(const Pool& pool, int64_t length);
   bool has_needed(const Cache& cache, int64_t length) const;

@@ -1,5 +1,6 @@
 #include "text/engine/decoder.h"
 
+#include <numeric>
 #include <set>
 #include <utility>
 
@@ -13,21 +14,36 @@ constexpr size_t kMostRecent = 16;
 /// The share of the memory limit that recent caches may hold.
 constexpr int64_t kRecentShare = 8;
 
+/// How many tokens come before the first that depends on a source which the two do not share.
+int64_t shared_length(const Sources& own, const Sources& other) {
+  const auto [ours, theirs] = std::ranges::mismatch(own, other, [](const Source& a, const Source& b) {
+    const Bytes& bytes = a.input.memory;
+    return a.position == b.position &&
+           (bytes.data() == b.input.memory.data() || bytes.text() == b.input.memory.text());
+  });
+  return std::min(ours != own.end() ? ours->position : kInt64Max,
+                  theirs != other.end() ? theirs->position : kInt64Max);
+}
+
 }  // namespace
 
 Decoder::Decoder(Program program, const ModelOptions& options, host::ThreadPool* pool)
     : language_(language_of(program)),
       logit_count_(text::logit_count(program)),
       model_(std::move(program), options, {.pool = pool, .is_state_lent = true}),
-      layout_(model_.program.contents().container.plan(0), language_, model_.memory) {
+      layout_(model_.program.contents().container, language_, model_.memory) {
   model_.environment.batch = this;
   layout_.before_copying = [this] { settle_lent_page(); };
+}
+
+const Port* Decoder::source_port() const {
+  return model_.methods.size() > 1 ? model_.methods[1].signature().inputs.data() : nullptr;
 }
 
 void Decoder::lend(const Page& page) {
   if (lent_page_.lock() != page) {
     settle_lent_page();
-    model_.methods[0].set_state(page->data());
+    for (host::LoadedMethod& method : model_.methods) method.set_state(page->data());
     lent_page_ = page;
   }
   is_lent_page_behind_ = true;
@@ -64,10 +80,63 @@ void Decoder::lay_out_rows(std::span<const Work> works) {
   if (language_.has_fixed_chunks() && tokens_.size() > 1) tokens_.resize(language_.chunk(), tokens_.back());
 }
 
+int64_t Decoder::source_length(const Cache& cache) const {
+  if (cache.sources.size() != 1)
+    fail(ErrorKind::kInput, "an encoder-decoder needs one input for its encoder");
+  const Tensor& input = cache.sources[0].input.tensor;
+  return input.dtype == DType::kInt64 ? input.element_count() : language_.source_length();
+}
+
+void Decoder::encode(Cache& cache) {
+  const int64_t length = source_length(cache);
+  if (language_.is_batched()) {
+    layout_.prepare_source(cache, length);
+    caches_.assign(length, &cache);
+    positions_.resize(length);
+    std::iota(positions_.begin(), positions_.end(), 0);
+    positions = positions_;
+  }
+  model_.methods[1].run({&cache.sources[0].input.tensor, 1});
+}
+
+void Decoder::embed_row(size_t row, const Source& source) {
+  const std::vector<int64_t>& shape = model_.methods[1].signature().outputs[0].shape;
+  const int64_t own_row = positions_[row] - source.position;
+  if (own_row < 0 || own_row >= shape[0]) return;
+  if (embedded_.data() != source.input.memory.data()) {
+    embedded_ = {};
+    embedded_rows_ = model_.methods[1].run({&source.input.tensor, 1})[0];
+    embedded_ = source.input.memory;
+  }
+  std::copy_n(embedded_rows_.as<float>() + own_row * shape[1], shape[1], &embeddings_[row * shape[1]]);
+  tokens_[row] = -1;
+}
+
+Tensor Decoder::from_sources() {
+  const int64_t rows = std::ssize(tokens_);
+  if (language_.source_length() > 0) {
+    source_lengths_.clear();
+    for (const Cache* cache : caches_) source_lengths_.push_back(source_length(*cache));
+    source_lengths_.resize(rows, 1);
+    return Tensor::contiguous(source_lengths_.data(), DType::kInt64, std::array{rows});
+  }
+  const int64_t width = model_.methods[1].signature().outputs[0].shape[1];
+  model_.memory.admit(rows * width * static_cast<int64_t>(sizeof(float)), "the embeddings");
+  embeddings_.resize(rows * width);
+  for (size_t row = 0; row < caches_.size(); ++row) {
+    for (const Source& source : caches_[row]->sources) embed_row(row, source);
+  }
+  return Tensor::contiguous(embeddings_.data(), DType::kFloat32, std::array{rows, width});
+}
+
 std::span<float> Decoder::run(std::span<const Work> works, const Adapter* adapter) {
   host::LoadedMethod& method = model_.methods[0];
   adapter_ = adapter;
   try {
+    const bool has_source = language_.source_length() > 0;
+    for (const Work& work : works) {
+      if (has_source && language_.is_batched() && work.cache->size() == 0) encode(*work.cache);
+    }
     lay_out_rows(works);
     if (language_.is_batched()) {
       positions = positions_;
@@ -75,16 +144,18 @@ std::span<float> Decoder::run(std::span<const Work> works, const Adapter* adapte
     } else {
       lend(works[0].cache->pages[0][0]);
       if (works[0].cache->size() == 0) method.write_initial_state();
+      if (works[0].cache->size() == 0 && has_source) encode(*works[0].cache);
     }
     const int64_t rows = language_.is_batched() ? std::ssize(wanted_) : 1;
     model_.memory.admit(logit_count_ * static_cast<int64_t>(sizeof(float)), "the logits");
     logits_.resize(rows * logit_count_);
     const std::array inputs{
         Tensor::contiguous(tokens_.data(), DType::kInt64, std::array<int64_t, 2>{1, std::ssize(tokens_)}),
-        Tensor::contiguous(positions_.data(), DType::kInt64, std::array<int64_t, 1>{1})};
+        Tensor::contiguous(positions_.data(), DType::kInt64, std::array<int64_t, 1>{1}),
+        source_port() != nullptr ? from_sources() : Tensor()};
     const std::array outputs{
         Tensor::contiguous(logits_.data(), DType::kFloat32, std::array{rows, logit_count_})};
-    method.run(inputs, outputs);
+    method.run(std::span(inputs).first(method.signature().inputs.size()), outputs);
   } catch (...) {
     // The method's own recurrent state may be half updated.
     const bool is_lost = language_.is_recurrent() && !language_.is_batched();
@@ -137,7 +208,8 @@ void Decoder::reuse(Cache& cache, std::span<const int32_t> tokens, std::span<con
   int64_t parting = 0;
   const auto consider = [&](const Cache& other) {
     if (other.adapter != cache.adapter || other.size() < length) return;
-    const int64_t common = std::ranges::mismatch(tokens, other.tokens).in1 - tokens.begin();
+    const int64_t common = std::min<int64_t>(std::ranges::mismatch(tokens, other.tokens).in1 - tokens.begin(),
+                                             shared_length(cache.sources, other.sources));
     parting = std::max(parting, common);
     if (const int64_t usable = layout_.usable_length(other, common); usable > length)
       std::tie(best, length) = std::pair(&other, usable);
@@ -150,7 +222,9 @@ void Decoder::reuse(Cache& cache, std::span<const int32_t> tokens, std::span<con
   for (const Cache* other : others) consider(*other);
 
   if (best != &cache) {
-    cache = *best;
+    cache.tokens = best->tokens;
+    cache.pages = best->pages;
+    cache.checkpoints = best->checkpoints;
     // What the new cache will hold all of need not be kept, and its last page is then written in place.
     if (length + 1 >= best->size())
       std::erase_if(recent_, [&](const auto& each) { return each.get() == best; });
@@ -180,7 +254,8 @@ void Decoder::remember(const std::shared_ptr<const Cache>& cache) {
   // Of a model that is not batched, each holds memory for a whole context.
   const size_t most = language_.is_batched() ? kMostRecent : 2;
   std::erase_if(recent_, [&](const auto& each) {
-    return each->adapter == cache->adapter && each->tokens == cache->tokens;
+    return each->adapter == cache->adapter && each->tokens == cache->tokens &&
+           shared_length(each->sources, cache->sources) >= cache->size();
   });
   recent_.push_back(cache);
   while (recent_.size() > most ||

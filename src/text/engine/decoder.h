@@ -29,6 +29,9 @@ class Decoder final : kernels::Batch {
   const CacheLayout& layout() const { return layout_; }
   int64_t logit_count() const { return logit_count_; }
 
+  /// The input of the model's encoder, or null.
+  const Port* source_port() const;
+
   /// How many of the tokens that a cache lacks one run takes, if it has room for so many.
   int64_t chunk_length(const Cache& cache, int64_t lacking, int64_t room) const;
 
@@ -56,6 +59,12 @@ class Decoder final : kernels::Batch {
   /// Brings that page up to date, if a delegate keeps the state on its device.
   void settle_lent_page();
   void lay_out_rows(std::span<const Work> works);
+  int64_t source_length(const Cache& cache) const;
+  /// Has the encoder write the caches of cross-attention.
+  void encode(Cache& cache);
+  /// The third input of a model that has an encoder.
+  Tensor from_sources();
+  void embed_row(size_t row, const Source& source);
   int64_t bytes_of_recent() const;
 
   const language::Language& language_;
@@ -75,6 +84,11 @@ class Decoder final : kernels::Batch {
   std::vector<int64_t> wanted_;
   std::vector<const Cache*> caches_;
   const Adapter* adapter_ = nullptr;
+  std::vector<int64_t> source_lengths_;
+  std::vector<float> embeddings_;
+  /// The input that the encoder last had, and what it gave.
+  Bytes embedded_;
+  Tensor embedded_rows_;
   std::vector<float> adapted_;
   std::vector<float> logits_;
 };

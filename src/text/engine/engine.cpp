@@ -51,6 +51,7 @@ Engine::Engine(Program program, const ModelOptions& options, std::optional<Progr
 
 void Engine::submit(const std::shared_ptr<Job>& job) {
   job->cache = decoder_.layout().empty(job->adapter ? job->adapter->checksum() : 0);
+  job->cache.sources = std::move(job->sources);
   const std::lock_guard lock(mutex_);
   std::erase_if(submitted_, [](const auto& each) { return each->is_cancelled.load(); });
   submitted_.push_back(job);
@@ -111,6 +112,11 @@ std::shared_ptr<const Cache> Engine::cache_of(Job& job) {
   return job.kept;
 }
 
+void Engine::with_decoder(FunctionRef<void(Decoder&)> work) {
+  while (!take_turn([] { return true; }, [&] { work(decoder_); })) {
+  }
+}
+
 void Engine::gather() {
   std::unique_lock lock(mutex_);
   for (std::shared_ptr<Job>& job : std::exchange(submitted_, {})) jobs_.push_back(std::move(job));
@@ -124,6 +130,8 @@ void Engine::gather() {
 
 void Engine::retire(Job& job) {
   job.drafter.finish(draft_ ? &*draft_ : nullptr);
+  // Nothing goes on from an encoder-decoder's reply, so its pages serve the next.
+  if (decoder_.language().source_length() > 0) decoder_.layout().cut(job.cache, 0);
   const auto cache = std::make_shared<const Cache>(std::exchange(job.cache, {}));
   decoder_.remember(cache);
   {

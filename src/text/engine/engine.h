@@ -21,6 +21,8 @@ class Engine {
   std::optional<Piece> next(Job& job);
   /// The cache of a job that has ended or was cancelled, or null.
   std::shared_ptr<const Cache> cache_of(Job& job);
+  /// Lends the decoder between two runs, for work that is no job.
+  void with_decoder(FunctionRef<void(Decoder&)> work);
   /// Lets later jobs reuse a cache from elsewhere.
   void offer(std::shared_ptr<const Cache> cache);
 

@@ -12,6 +12,7 @@ namespace rushlight::text {
 struct Job {
   /// The prompt, and then what was generated.
   Tokens sequence;
+  Sources sources;
   /// Without one, the job ends with the logits after its sequence.
   std::unique_ptr<Writer> writer;
   std::vector<float> logits;

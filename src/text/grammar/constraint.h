@@ -1,7 +1,7 @@
 #pragma once
 
 #include "text/grammar/grammar.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace rushlight::text {
 

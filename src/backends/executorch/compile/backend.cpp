@@ -12,7 +12,8 @@ class Runtime final : public compiler::Runtime {
   Runtime(const CompileOptions& options, List<compiler::Accelerator>& accelerators) {
     if (options.checks || options.intermediates || options.checksum == true)
       unsupported("checks, intermediates and a checksum are only for Rushlight's own runtime");
-    if (options.language) unsupported("a file for ExecuTorch's runtime cannot hold a tokenizer");
+    if (options.language || options.task)
+      unsupported("a file for ExecuTorch's runtime cannot hold a tokenizer or a task");
     for (const auto& [theirs, ours] : import::pte::kSharedBackends) delegates_.emplace(ours, theirs);
     for (compiler::Accelerator& accelerator : accelerators) {
       if (accelerator.backend->executorch_delegate().empty())

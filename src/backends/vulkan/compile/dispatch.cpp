@@ -1,5 +1,6 @@
 #include "backends/vulkan/compile/dispatch.h"
 
+#include "base/base64.h"
 #include "base/json_fields.h"
 #include "base/letter_case.h"
 #include "base/text.h"
@@ -10,28 +11,6 @@ namespace {
 
 using ir::List;
 using ir::TosaCustom;
-
-constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-
-std::string to_base64(std::string_view bytes) {
-  std::string text;
-  for (size_t bit = 0; bit < bytes.size() * 8; bit += 6) {
-    const auto byte = [&](size_t i) { return i < bytes.size() ? static_cast<uint8_t>(bytes[i]) : 0; };
-    text += kBase64[(byte(bit / 8) << 8 | byte(bit / 8 + 1)) >> (10 - bit % 8) & 63];
-  }
-  return text.append(-text.size() % 4, '=');
-}
-
-std::string from_base64(std::string_view text) {
-  std::string bytes;
-  for (size_t pending = 0, bits = 0; const char letter : text.substr(0, text.find('='))) {
-    if (kBase64.find(letter) == std::string_view::npos) fail(ErrorKind::kInput, "shader_code is not base64");
-    pending = pending << 6 | kBase64.find(letter);
-    bits += 6;
-    if (bits >= 8) bytes += static_cast<char>(pending >> (bits -= 8));
-  }
-  return bytes;
-}
 
 /// Some of Vulkan's enumerators, in the order of their numbers.
 struct Enumeration {
@@ -151,7 +130,7 @@ Dispatch read_dispatch(const ir::Node& node) {
     fail(ErrorKind::kInput, "the payload is no JSON object");
   if (field<std::string_view>(payload, "shader_language") != "SPIR-V")
     fail(ErrorKind::kInput, "the payload's shader_language must be SPIR-V; compile the shader with glslc");
-  Dispatch dispatch{from_base64(field<std::string_view>(payload, "shader_code")),
+  Dispatch dispatch{from_base64(field<std::string_view>(payload, "shader_code"), "shader_code"),
                     std::string(field<std::string_view>(payload, "entry_point"))};
   const auto groups = field<simdjson::dom::array>(payload, "workgroup_sizes");
   for (size_t axis = 0; axis < 3; ++axis) {

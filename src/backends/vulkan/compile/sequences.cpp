@@ -63,9 +63,8 @@ Values lower_kv_attention(const Node& node) {
   const Value keys = node.inputs[Step::kKeys];
   const Shape heads{keys.size(0), floor_div(query.size(1), keys.size(0))};
   const auto by_query = [&](int64_t input) { return along(node.inputs[input], 0, 3); };
-  const Value bias = node.optional(Step::kBias)
-                         ? reshape(node.inputs[Step::kBias], heads + Shape{node.inputs[Step::kBias].size(1)})
-                         : Value();
+  Value bias = node.optional(Step::kBias);
+  if (bias) bias = reshape(bias, bias.shape().replacing(-2, heads));
   const bool is_sink = bias && node.get(Step::kBiasIsSink);
   const Value result =
       attend({reshape(query, query.shape().replacing(1, heads)), unsqueeze(keys, 1),
@@ -102,18 +101,26 @@ List<Rule> sequence_lowering() {
 }
 
 void open_kv_caches(Graph& method, DType dtype) {
+  using enum steps::CacheWrite::Input;
   ValueMap<Value> replacements;
-  for (auto position = method.body.nodes.begin(); position != method.body.nodes.end(); ++position) {
-    if (!position->is(kKvWrite)) continue;
+  const auto opened = [&](Value cache) {
     if (!is_float(dtype)) unsupported("the GPU has no cache of bytes; choose float16 or float32");
-    using enum steps::CacheWrite::Input;
+    Value& plain = replacements[cache];
+    if (!plain)
+      plain = emit(kState, {}, {dtype, cache.shape()},
+                   {{Source::kName, cache.node().get(Source::kName) + " on the GPU"}});
+    return plain;
+  };
+  for (auto position = method.body.nodes.begin(); position != method.body.nodes.end(); ++position) {
     const Cursor cursor(method, method.body, position, position->origin);
-    const Value cache = position->inputs[kCache];
-    const Value plain = emit(kState, {}, {dtype, cache.shape()},
-                             {{Source::kName, cache.node().get(Source::kName) + " on the GPU"}});
-    replacements[cache] = plain;
-    replacements[{*position, 0}] =
-        put(plain, 1, position->inputs[kIndex], transpose(position->inputs[kX], 0, 1));
+    const Values& inputs = position->inputs;
+    if (position->is(kKvWrite)) {
+      const Value written = put(opened(inputs[kCache]), 1, inputs[kIndex], transpose(inputs[kX], 0, 1));
+      replacements[{*position, 0}] = written;
+    }
+    for (const auto cache : {steps::CachedAttention::kKeys, steps::CachedAttention::kValues}) {
+      if (position->is(kKvAttention) && inputs[cache].node().is(kState)) opened(inputs[cache]);
+    }
   }
   replace_uses(method, replacements, Merge::kWithinCalls);
 }

@@ -1,0 +1,74 @@
+"""Reads a model's task from its configuration."""
+
+from collections.abc import Callable
+
+import transformers
+from transformers.models.auto import modeling_auto as auto
+
+from rushlight._errors import InputError, UnsupportedError
+from rushlight.tasks import _encoders, _images, _seq2seq, _speech, _vision_language
+from rushlight.tasks._recipe import Recipe, Request
+
+Maker = Callable[[Request], Recipe]
+
+_BY_HEAD: dict[str, Maker] = {
+    "SequenceClassification": _encoders.text_classifier,
+    "TokenClassification": _encoders.token_classifier,
+    "ImageClassification": _images.classifier,
+    "ImageClassificationWithTeacher": _images.classifier,
+    "CTC": _speech.ctc,
+}
+# What is left of a model without such a head embeds.
+_HEADS_TO_DROP = ("", "MaskedLM", "PreTraining")
+
+
+def recipe_maker(name: str) -> Maker | None:
+    """None for a causal language model."""
+    try:
+        stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
+    except Exception as error:
+        raise InputError(
+            f"'{name}' is neither a folder with a config.json nor a model that the hub gives us: {error}"
+        ) from error
+    if not stored:
+        raise InputError(f"'{name}' has no config.json, so it is no model of transformers")
+    if "quantization_config" in stored:
+        raise UnsupportedError(f"the weights of '{name}' are quantized already; give the model in float")
+    kind, architecture = stored.get("model_type"), (stored.get("architectures") or [""])[0]
+    head = architecture.rpartition("For")[2] if "For" in architecture.replace("Former", "") else ""
+    if head in _BY_HEAD:
+        return _BY_HEAD[head]
+    if _has_sentence_modules(name):
+        return _encoders.embedder
+    if not architecture and kind in auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
+        return _images.classifier
+    generates = head in ("", "CausalLM", "ConditionalGeneration")
+    if generates and kind in auto.MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES and head != "CausalLM":
+        return _speech.decoder
+    if generates and kind in auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES and head != "CausalLM":
+        return _images.decoder if stored.get("is_encoder_decoder") else _vision_language.recipe
+    if (
+        generates
+        and stored.get("is_encoder_decoder")
+        and kind in auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+    ):
+        return _seq2seq.translator
+    if (
+        head in _HEADS_TO_DROP
+        and kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+        and not stored.get("is_decoder")
+    ):
+        return _encoders.embedder
+    if generates and kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+        return None
+    raise UnsupportedError(
+        f"'{name}' is a {architecture or kind}, which has none of the tasks: to embed, rank, classify, transcribe or "
+        "generate; load it with transformers, and give it to rushlight.compile with an example"
+    )
+
+
+def _has_sentence_modules(name: str) -> bool:
+    try:
+        return transformers.utils.cached_file(name, "modules.json") is not None
+    except OSError:
+        return False

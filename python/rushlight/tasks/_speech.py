@@ -1,0 +1,141 @@
+"""Models that turn speech into text."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+
+from rushlight import _export, _model
+from rushlight._errors import UnsupportedError
+from rushlight._program import Program
+from rushlight.llm._decoder import exporting
+from rushlight.tasks import _seq2seq
+from rushlight.tasks._recipe import IN_BLOCKS, Recipe, Request, loaded, loaded_model, loaded_tokenizer
+
+_CTC_SECONDS = 30
+# The first two formants of some vowels, in hertz.
+_VOWELS = ((730, 1090), (270, 2290), (570, 840), (530, 1840), (300, 870))
+
+
+def _babble(rate: int, seconds: int) -> Any:
+    """Syllables of a voice whose pitch wanders, to check a model on."""
+    random, syllables = np.random.default_rng(0), []
+    for _ in range(4 * seconds):
+        count, pitch = rate // 4, random.uniform(100, 180)
+        harmonics = pitch * np.arange(1, 20)[:, None]
+        gains = sum(
+            1 / (1 + ((harmonics - formant) / 90) ** 2) for formant in _VOWELS[random.integers(len(_VOWELS))]
+        )
+        voice = (gains * np.sin(2 * np.pi * harmonics * np.cumsum(np.linspace(1, 0.9, count)) / rate)).sum(0)
+        syllables.append(0.1 * voice * np.hanning(count) + random.normal(0, 0.003, count))
+    return torch.tensor(np.concatenate(syllables), dtype=torch.float32)
+
+
+class _LogMel(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, extractor: Any) -> None:
+        super().__init__()
+        self.hop = extractor.hop_length
+        self.register_buffer("window", torch.hann_window(extractor.n_fft))
+        self.register_buffer("filters", torch.tensor(extractor.mel_filters, dtype=torch.float32).contiguous())
+
+    def forward(self, samples: Any) -> Any:
+        spectra = torch.stft(samples, len(self.window), self.hop, window=self.window, return_complex=True).T[
+            :-1
+        ]
+        levels = ((spectra.real**2 + spectra.imag**2) @ self.filters).clamp(min=1e-10).log10()
+        # It keeps a range of 80 dB, and scales that to about -1 to 1.
+        return (torch.maximum(levels, levels.max() - 8) / 4 + 1).T[None]
+
+
+def decoder(request: Request) -> Recipe:
+    model, tokenizer = (
+        loaded_model(transformers.AutoModelForSpeechSeq2Seq, request.name),
+        loaded_tokenizer(request.name),
+    )
+    extractor, own = loaded(transformers.AutoFeatureExtractor, request.name), model.generation_config
+    if not all(hasattr(extractor, name) for name in ("mel_filters", "n_fft", "hop_length", "n_samples")):
+        raise UnsupportedError(
+            f"its {type(extractor).__name__} does not make a log-mel spectrogram of a fixed length, as Whisper's does"
+        )
+    if getattr(own, "no_timestamps_token_id", None) is None:
+        raise UnsupportedError(
+            "its generation_config.json has no no_timestamps_token_id; copy that file from the model that it was tuned from"
+        )
+    rate, window = extractor.sampling_rate, extractor.n_samples
+    samples = _babble(rate, 8)[:window]
+    features = extractor(samples.numpy(), sampling_rate=rate, return_tensors="pt")[model.main_input_name]
+    padded = torch.nn.functional.pad(samples, (0, window - len(samples)))
+    made = _seq2seq.recipe(
+        request, model, tokenizer, _LogMel(extractor), padded, features, begin_suppress_tokens=None
+    )
+    assert made.language is not None
+    is_multilingual = getattr(own, "is_multilingual", False)
+    settings = {
+        "kind": "speech_decoder",
+        "rate": rate,
+        "window": window,
+        "stop": made.language.stop_tokens[0],
+        "no_timestamps": own.no_timestamps_token_id,
+        "no_speech": own.no_timestamps_token_id - 1,
+        "before_prompt": getattr(own, "prev_sot_token_id", None) or own.no_timestamps_token_id - 2,
+        "timestamp_step": window // made.language.source_length,
+        "latest_start": getattr(own, "max_initial_timestamp_index", None) or made.language.source_length,
+        "banned_first": own.begin_suppress_tokens or [],
+        "languages": {name.strip("<|>"): token for name, token in own.lang_to_id.items()}
+        if is_multilingual
+        else {},
+        "names": getattr(sys.modules[type(tokenizer).__module__], "TO_LANGUAGE_CODE", {}),
+    } | (own.task_to_id if is_multilingual else {})
+    return dataclasses.replace(made, settings=settings, exact=("front",))
+
+
+class _Ctc(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, model: Any, normalizes: bool) -> None:
+        super().__init__()
+        self.model, self.normalizes = model, normalizes
+
+    def forward(self, samples: Any) -> Any:
+        if self.normalizes:
+            samples = (samples - samples.mean()) / (samples.var(correction=0) + 1e-7).sqrt()
+        return self.model(samples[None]).logits[0]
+
+
+def ctc(request: Request) -> Recipe:
+    # That weight only hides frames in training.
+    model = loaded_model(transformers.AutoModelForCTC, request.name, "masked_spec_embed")
+    extractor, tokenizer = (
+        loaded(transformers.AutoFeatureExtractor, request.name),
+        loaded_tokenizer(request.name),
+    )
+    if model.main_input_name != "input_values":
+        raise UnsupportedError(
+            f"this model takes {model.main_input_name}, and only CTC models that take samples are supported"
+        )
+    rate = extractor.sampling_rate
+    samples, least, window = _babble(rate, 4), rate // 4, _CTC_SECONDS * rate
+    wanted = model(**extractor(samples.numpy(), sampling_rate=rate, return_tensors="pt")).logits[0]
+    with exporting(model):
+        sizes = ({0: torch.export.Dim.DYNAMIC(min=least)},)
+        exported = _export.export(_Ctc(model, extractor.do_normalize).eval(), (samples,), None, sizes, True)
+
+    def spelling(token: int) -> str:
+        shown = "" if token == tokenizer.pad_token_id else tokenizer.convert_ids_to_tokens(token) or ""
+        return (
+            " "
+            if shown == getattr(tokenizer, "word_delimiter_token", None)
+            else shown.lower()
+            if lowers
+            else shown
+        )
+
+    def compare(program: Program) -> Iterator[tuple[Any, Any]]:
+        yield _model.load(program)(samples), wanted
+
+    lowers = getattr(tokenizer, "do_lower_case", False)
+    spellings = list(map(spelling, range(wanted.shape[1])))
+    settings = {"kind": "ctc", "rate": rate, "window": window, "least": least, "spellings": spellings}
+    return Recipe({"forward": exported}, settings, compare, (IN_BLOCKS,))
