@@ -107,12 +107,24 @@ bool is_steady(std::span<const float> samples, int64_t rate) {
   constexpr double kLeastRise = 2;
   // That is what one bit in 16 has.
   constexpr double kLeastPower = 2e-9;
+  // Frames overlap by half, so this is half a second.
+  constexpr size_t kReach = 10;
   const size_t frame = rate / 10;
   std::vector<double> powers;
   for (size_t at = 0; at + frame <= samples.size(); at += frame / 2)
     powers.push_back(power_of(samples.subspan(at, frame)));
-  std::ranges::sort(powers);
-  return powers.empty() || powers.back() < std::max(kLeastRise * powers[powers.size() / 10], kLeastPower);
+  for (size_t i = 0; i < powers.size(); ++i) {
+    const size_t first = i - std::min(i, kReach);
+    const size_t end = std::min(i + kReach + 1, powers.size());
+    const auto is_far_below = [&](double power) {
+      return powers[i] > std::max(kLeastRise * power, kLeastPower);
+    };
+    const bool rises = std::any_of(&powers[first], &powers[i], is_far_below);
+    const bool falls = std::any_of(&powers[i], powers.data() + end, is_far_below);
+    // A word may be cut off at either end.
+    if ((rises && (falls || end == powers.size())) || (falls && first == 0)) return false;
+  }
+  return true;
 }
 
 }  // namespace media

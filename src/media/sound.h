@@ -41,7 +41,8 @@ class SoundWindow {
 /// The mean square of the differences between neighbours, in which hum and rumble count for little.
 double power_of(std::span<const float> samples);
 
-/// Whether it is silence, a hiss or a hum. Speech rises and falls several times a second.
+/// Whether nothing in it rises and falls again within a second, as each syllable does. Silence, hiss and hum
+/// are steady.
 bool is_steady(std::span<const float> samples, int64_t rate);
 
 }  // namespace rushlight::media

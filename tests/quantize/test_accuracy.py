@@ -9,7 +9,8 @@ import transformers
 from checks import Function, decibels, steps_of
 from photos import views_of
 from simulation import converted, xnnpack_quantizer
-from speech import spoken
+
+from bench.tasks.voice import RATE, spoken
 
 
 @pytest.mark.parametrize("name", ["resnet18", pytest.param("resnet50", marks=pytest.mark.sweep)])
@@ -77,7 +78,8 @@ def test_wav2vec2_keeps_its_transcripts():
         "It is a long way to the next town.",
         "Many people have never seen the ocean.",
     ]
-    clips = [(x,) for x in spoken(sentences, seconds=3)]
+    padded = [torch.nn.functional.pad(x, (0, 3 * RATE - len(x))) for x in map(torch.tensor, spoken(sentences, is_lively=False))]
+    clips = [((x[None] - x.mean()) / x.std(),) for x in padded]
     net = in_int8(model, clips[:4])
     for sentence, args in zip(sentences[4:], clips[4:], strict=True):
         got, want = (tokenizer.decode(each(*args)["logits"][0].argmax(1)) for each in (net, model))

@@ -39,7 +39,7 @@ class _LogMel(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, extractor: Any) -> None:
         super().__init__()
         self.hop = extractor.hop_length
-        self.register_buffer("window", torch.hann_window(extractor.n_fft))
+        self.register_buffer("window", torch.hann_window(extractor.n_fft).clone())
         self.register_buffer("filters", torch.tensor(extractor.mel_filters, dtype=torch.float32).contiguous())
 
     def forward(self, samples: Any) -> Any:

@@ -67,6 +67,24 @@ Values drop_empty_mask(const Node& node) {
                                  : node.inputs.before(steps::Attention::kMask))};
 }
 
+/// The least element of a count upwards, if that is what `x` shows.
+std::optional<double> least_of_count(Value x) {
+  const Node& node = x.node();
+  if (node.is(kExpand) || node.is(kReshape)) return least_of_count(node.inputs[0]);
+  if (of_kind(kBinary, "add", x) != nullptr && literal_of(node.inputs[1]) == 0)
+    return least_of_count(node.inputs[0]);
+  if (!node.is(kIota) || node.size(steps::Iota::kStride).low() < 0) return std::nullopt;
+  return node.size(steps::Iota::kStart).low();
+}
+
+/// That is how transformers writes a mask which hides nothing.
+Values compare_with_count(const Node& node) {
+  const std::optional<double> bound = node.kind() == "less_equal" ? literal_of(node.inputs[0]) : std::nullopt;
+  if (!bound || node.inputs[1].dtype() != DType::kInt64 || !(least_of_count(node.inputs[1]) >= bound))
+    return {};
+  return {full(node.outputs[0].shape, true, DType::kBool)};
+}
+
 Values cancel_round_trip(const Node& node) {
   const Node* source = made_by(kDequantize, node.inputs[0]);
   if (source == nullptr || !quantized_result(node) || affine_of(node) != affine_of(*source)) return {};
@@ -198,6 +216,7 @@ List<Rule> simplifications() {
       {"expand last", nullptr, expand_last},
       {"recognise SiLU", &kBinary, recognise_silu},
       {"fold a scale or shift into its layer", &kBinary, fold_into_layer},
+      {"decide a comparison with a count", &kBinary, compare_with_count},
       {"drop a mask of zeros", &kAttention, drop_empty_mask},
       {"reshape before a matmul", &kReshape, reshape_before_matmul},
       {"fold padding into a convolution", &kConv, fold_padding},

@@ -67,7 +67,8 @@ void Transcript::State::hear() {
     return window.seconds_at(std::min<int64_t>(sample, std::ssize(samples)));
   };
   for (const tasks::Heard::Words& words : heard.segments) {
-    if (trimmed(words.text).empty()) continue;
+    const auto is_in_a_word = [](unsigned char byte) { return byte >= 0x80 || std::isalnum(byte) != 0; };
+    if (std::ranges::none_of(trimmed(words.text), is_in_a_word)) continue;
     text += words.text;
     segments.push_back(
         {seconds(words.start), seconds(std::max(words.start, words.end)), std::string(trimmed(words.text))});

@@ -1,0 +1,1 @@
+"""Speech, translation and embeddings, each beside the peers that have a product for it."""
