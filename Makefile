@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench bindings examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.java')
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder
 # All the code passed clang-tidy at this commit, so `make lint` looks only at what has changed since.
-TIDIED = 35188cf
+TIDIED = 1489de9
 JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
@@ -48,7 +48,7 @@ web: .venv/installed build/emscripten/installed build/sources/installed
 # The library for Windows, and the code that only Apple's systems have. It lints what no other build compiles.
 port-slices: web
 	echo windows macos | xargs -n 1 -P 2 cmake --log-level=WARNING --preset
-	cmake --build --preset windows --target c_driver rushlight_process
+	cmake --build --preset windows --target c_driver c_task_driver rushlight_process
 	cmake --build --preset macos --target rushlight_os rushlight_process
 	python -m tools.tidy build/windows src/*/windows/*.cpp
 	python -m tools.tidy build/macos src/os/apple/*.cpp

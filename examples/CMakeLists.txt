@@ -7,6 +7,11 @@ if(TARGET rushlight::text)
   target_link_libraries(chat_from_c PRIVATE rushlight::c)
 endif()
 
+if(TARGET rushlight::tasks)
+  add_executable(transcribe_from_cpp transcribe_from_cpp.cpp)
+  target_link_libraries(transcribe_from_cpp PRIVATE rushlight::tasks)
+endif()
+
 add_executable(camera_frames camera_frames.cpp)
 target_link_libraries(camera_frames PRIVATE rushlight::runtime)
 

@@ -1,13 +1,16 @@
 """Each example runs, and what it computes equals PyTorch. Those with real weights download them."""
 
+import re
 import runpy
 import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import rushlight
+import skimage.data
 import torch
 from checks import Function, assert_matches, steps_of
 from zoo.models import MODELS
@@ -43,12 +46,21 @@ def test_detect_objects(capsys, tmp_path, monkeypatch):
         assert_matches(example.net(corner), example.model(corner))
 
 
-def test_embed_sentences(capsys):
-    example = run("embed_sentences")
-    assert "Knead" in capsys.readouterr().out.splitlines()[1]
-    for sentences in (example.sentences, ["Yes."], ["a long one " * 60, "short"]):
-        tokens = example.tokenizer(sentences, padding=True, return_tensors="pt")
-        assert_matches(example.net(**tokens), example.model(**tokens))
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [
+        ("embed_sentences", "Knead"),
+        pytest.param("rank_passages", r".* About 3\.7", marks=pytest.mark.sweep),
+        pytest.param("find_names", "PER Marie Curie\nLOC Warsaw\n... Sorbonne", marks=pytest.mark.sweep),
+        pytest.param("translate", "Wie al", marks=pytest.mark.sweep),
+        pytest.param("label_image", ".* cat", marks=pytest.mark.sweep),
+        pytest.param("ask_about_image", ".* cat", marks=pytest.mark.sweep),
+    ],
+)
+def test_tasks(name, start, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, str(Path(skimage.data.__file__).with_name("chelsea.png"))])
+    run(name)
+    assert re.match(start, capsys.readouterr().out)
 
 
 @pytest.mark.sweep
@@ -59,11 +71,18 @@ def test_chat():
     assert example.reply.end == "stop_token"
 
 
-def test_transcribe_speech():
-    example = run("transcribe_speech")
-    tokens = example.model.generate(example.features, language="en", task="transcribe")
-    assert example.text == example.processor.decode(tokens[0], skip_special_tokens=True)
-    assert "speech recognition" in example.text
+def test_transcribe_speech(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path), monkeypatch.setattr(sys, "argv", ["", "talk.wav"])
+    sentence = "Hello, this is a test of speech recognition."
+    subprocess.run(["espeak-ng", "-w", "talk.wav", "-v", "en-us", "-s", "140", sentence], check=True)
+    run("transcribe_speech")
+    from_cpp = subprocess.check_output(
+        [ROOT / "build/develop/bin/transcribe_from_cpp", "speech.pte", "talk.wav"], text=True
+    )
+    assert all(
+        "speech recognition" in each
+        for each in (capsys.readouterr().out, Path("subtitles.srt").read_text(), from_cpp)
+    )
 
 
 def test_custom_operator(tmp_path, monkeypatch):

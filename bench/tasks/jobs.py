@@ -24,7 +24,9 @@ def transcription(name: str, bits: int, threads: int) -> Race:
         "faster-whisper": lambda: "".join(each.text for each in model.transcribe(samples, **settings)[0]),
     }
     for flash in (False, True):
-        entries[f"whisper.cpp, {flash}"] = partial(whisper_cpp.transcriber(name, bits, threads, flash), samples)
+        entries[f"whisper.cpp, {flash}"] = partial(
+            whisper_cpp.transcriber(name, bits, threads, flash), samples
+        )
     job = f"{name}, {len(samples) / voice.RATE:.0f} s of speech"
     return Race(job, entries, lambda text: voice.word_errors(text, voice.STORY), 0.1)
 
@@ -36,7 +38,9 @@ def translation(name: str, bits: int, threads: int, beams: int = 1) -> Race:
 
     count, prompts = 24, [f"translate English to German: {each}" for each in voice.sentences()[:12]]
     task, tokenizer = ours(name, bits, threads), transformers.AutoTokenizer.from_pretrained(name)
-    theirs = ctranslate2.Translator(for_ctranslate2(name), compute_type=FORMATS[bits][1], intra_threads=threads)
+    theirs = ctranslate2.Translator(
+        for_ctranslate2(name), compute_type=FORMATS[bits][1], intra_threads=threads
+    )
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(name)
     limits = {"num_beams": beams, "min_new_tokens": count, "max_new_tokens": count}
     made = (model.generate(**tokenizer(each, return_tensors="pt"), **limits)[0] for each in prompts)
@@ -44,11 +48,19 @@ def translation(name: str, bits: int, threads: int, beams: int = 1) -> Race:
 
     def by_ctranslate2(prompt: str) -> str:
         source = tokenizer.convert_ids_to_tokens(tokenizer.encode(prompt))
-        result = theirs.translate_batch([source], beam_size=beams, min_decoding_length=count, max_decoding_length=count)
-        return str(tokenizer.decode(tokenizer.convert_tokens_to_ids(result[0].hypotheses[0]), skip_special_tokens=True))
+        result = theirs.translate_batch(
+            [source], beam_size=beams, min_decoding_length=count, max_decoding_length=count
+        )
+        return str(
+            tokenizer.decode(
+                tokenizer.convert_tokens_to_ids(result[0].hypotheses[0]), skip_special_tokens=True
+            )
+        )
 
     entries = {
-        "Rushlight": lambda: " ".join(str(task.generate(each, num_beams=beams, min_tokens=count, max_tokens=count)) for each in prompts),
+        "Rushlight": lambda: " ".join(
+            str(task.generate(each, num_beams=beams, min_tokens=count, max_tokens=count)) for each in prompts
+        ),
         "CTranslate2": lambda: " ".join(map(by_ctranslate2, prompts)),
     }
     job = f"{name}, {len(prompts)} replies" + (f" of {beams} beams" if beams > 1 else "")
@@ -70,12 +82,24 @@ def _onnx_files(name: str, bits: int) -> list[Any]:
         model, names = transformers.AutoModel.from_pretrained(name).eval(), ["input_ids", "attention_mask"]
         example = {each: torch.ones(2, 9, dtype=torch.int64) for each in names}
         sizes = {each: {0: "batch", 1: "length"} for each in names}
-        torch.onnx.export(model, (), path("plain-32"), kwargs=example, dynamic_shapes=sizes, external_data=False, verbose=False)
+        torch.onnx.export(
+            model,
+            (),
+            path("plain-32"),
+            kwargs=example,
+            dynamic_shapes=sizes,
+            external_data=False,
+            verbose=False,
+        )
         heads, width = model.config.num_attention_heads, model.config.hidden_size
-        optimizer.optimize_model(str(path("plain-32")), "bert", heads, width).save_model_to_file(str(path("fused-32")))
+        optimizer.optimize_model(str(path("plain-32")), "bert", heads, width).save_model_to_file(
+            str(path("fused-32"))
+        )
         for kind in ("plain", "fused"):
             options = {"per_channel": True, "reduce_range": True, "extra_options": {"DefaultTensorType": 1}}
-            quantization.quantize_dynamic(path(f"{kind}-32"), path(f"{kind}-8"), ["MatMul", "Gemm", "Attention"], **options)
+            quantization.quantize_dynamic(
+                path(f"{kind}-32"), path(f"{kind}-8"), ["MatMul", "Gemm", "Attention"], **options
+            )
     return [path(f"{kind}-{bits}") for kind in ("plain", "fused")]
 
 
@@ -105,5 +129,7 @@ def embedding(name: str, bits: int, threads: int) -> Race:
     entries: dict[str, Any] = {"Rushlight": lambda: task.embed(texts)}
     for path in _onnx_files(name, bits):
         session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        entries |= {f"ONNX Runtime, {path.stem} {size}": partial(in_sorted_batches, session, size) for size in (8, 32)}
+        entries |= {
+            f"ONNX Runtime, {path.stem} {size}": partial(in_sorted_batches, session, size) for size in (8, 32)
+        }
     return Race(f"{name}, {len(texts)} sentences", entries, error_of, 1e-5 if bits == 32 else 0.01)

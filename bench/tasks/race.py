@@ -33,7 +33,9 @@ class Race:
                 run()
                 times[name].append(time.perf_counter() - start)
         if not errors["Rushlight"] <= self.most_error:
-            raise SystemExit(f"{self.job}: our error is {errors['Rushlight']}, and {self.most_error} is the most")
+            raise SystemExit(
+                f"{self.job}: our error is {errors['Rushlight']}, and {self.most_error} is the most"
+            )
         medians = {name: statistics.median(each) for name, each in times.items()}
         best: dict[str, str] = {}
         for name in sorted(medians, key=medians.__getitem__):
@@ -44,7 +46,12 @@ class Race:
             return f"{medians[name]:.2f} ({errors[name]:.2g})"
 
         peers = "; ".join(f"{engine} {shown(name)}" for engine, name in best.items())
-        return [self.job, shown(ours), peers, f"{min(medians[name] for name in best.values()) / medians[ours]:.2f}"]
+        return [
+            self.job,
+            shown(ours),
+            peers,
+            f"{min(medians[name] for name in best.values()) / medians[ours]:.2f}",
+        ]
 
 
 def ours(name: str, bits: int, threads: int) -> rushlight.tasks.Task:
@@ -56,5 +63,7 @@ def for_ctranslate2(name: str, *files: str) -> str:
 
     folder = FOLDER / f"{name.replace('/', '-')}-ctranslate2"
     if not (folder / "model.bin").exists():
-        ctranslate2.converters.TransformersConverter(name, copy_files=list(files)).convert(str(folder), force=True)
+        ctranslate2.converters.TransformersConverter(name, copy_files=list(files)).convert(
+            str(folder), force=True
+        )
     return str(folder)

@@ -36,7 +36,9 @@ def sentences() -> list[str]:
 
 
 def _voice(name: str) -> tuple[Any, Any]:
-    weights, settings = (hf_hub_download("rhasspy/piper-voices", f"en/{name}.onnx{end}") for end in ("", ".json"))
+    weights, settings = (
+        hf_hub_download("rhasspy/piper-voices", f"en/{name}.onnx{end}") for end in ("", ".json")
+    )
     # So that every run hears the same.
     onnxruntime.set_seed(0)
     return onnxruntime.InferenceSession(weights), json.loads(Path(settings).read_text())
@@ -47,8 +49,13 @@ def spoken(texts: list[str], voice: str = VOICES[0], is_lively: bool = True) -> 
     # The noise in its sound, its slowness, and the noise in its rhythm.
     scales = np.float32([0.5, 1.1, 0.8] if is_lively else [0, 1, 0])
     for text in texts:
-        sounds = subprocess.check_output(["espeak-ng", "-q", "--ipa", "-v", settings["espeak"]["voice"], text], text=True)
-        ids = [settings["phoneme_id_map"][each][0] for each in "_".join(f"^{', '.join(sounds.strip().splitlines())}.$")]
+        sounds = subprocess.check_output(
+            ["espeak-ng", "-q", "--ipa", "-v", settings["espeak"]["voice"], text], text=True
+        )
+        ids = [
+            settings["phoneme_id_map"][each][0]
+            for each in "_".join(f"^{', '.join(sounds.strip().splitlines())}.$")
+        ]
         clip = session.run(None, {"input": [ids], "input_lengths": [len(ids)], "scales": scales})[0].ravel()
         yield scipy.signal.resample_poly(clip, RATE, settings["audio"]["sample_rate"]).astype(np.float32)
 

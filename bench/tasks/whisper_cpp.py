@@ -43,7 +43,13 @@ def _tensor(name: str, values: Any, bits: int) -> bytes:
         name = re.sub(theirs, own, name)
     if "conv" in name and values.ndim == 1:
         values = values[:, None]
-    kind = _F32 if bits == 32 or values.ndim == 1 or not name.endswith("weight") else _F16 if "conv" in name else _Q8_0
+    kind = (
+        _F32
+        if bits == 32 or values.ndim == 1 or not name.endswith("weight")
+        else _F16
+        if "conv" in name
+        else _Q8_0
+    )
     content = gguf.quants.quantize(values, gguf.GGMLQuantizationType(kind))
     header = struct.pack(f"<{3 + values.ndim}i", values.ndim, len(name), kind, *values.shape[::-1])
     return header + name.encode() + bytes(content.tobytes())
@@ -54,21 +60,52 @@ def _write(name: str, bits: int, path: Path) -> None:
 
     model = transformers.WhisperModel.from_pretrained(name, dtype="float32")
     processor, config = transformers.AutoProcessor.from_pretrained(name), model.config
-    sizes = [config.vocab_size, config.max_source_positions, config.d_model, config.encoder_attention_heads, config.encoder_layers]
-    sizes += [config.max_target_positions, config.d_model, config.decoder_attention_heads, config.decoder_layers]
+    sizes = [
+        config.vocab_size,
+        config.max_source_positions,
+        config.d_model,
+        config.encoder_attention_heads,
+        config.encoder_layers,
+    ]
+    sizes += [
+        config.max_target_positions,
+        config.d_model,
+        config.decoder_attention_heads,
+        config.decoder_layers,
+    ]
     filters = np.float32(processor.feature_extractor.mel_filters.T)
     # Only English is spoken, so the tokens that are no whole characters do not matter.
     words = [processor.tokenizer.decode([token]).encode() for token in range(config.eos_token_id)]
-    parts = [b"lmgg", struct.pack("<13i", *sizes, config.num_mel_bins, _F32 if bits == 32 else _FILE_IN_Q8_0, *filters.shape)]
-    parts += [filters.tobytes(), struct.pack("<i", len(words)), *(struct.pack("<i", len(word)) + word for word in words)]
-    path.write_bytes(b"".join(parts + [_tensor(key, value.numpy(), bits) for key, value in model.state_dict().items()]))
+    parts = [
+        b"lmgg",
+        struct.pack(
+            "<13i", *sizes, config.num_mel_bins, _F32 if bits == 32 else _FILE_IN_Q8_0, *filters.shape
+        ),
+    ]
+    parts += [
+        filters.tobytes(),
+        struct.pack("<i", len(words)),
+        *(struct.pack("<i", len(word)) + word for word in words),
+    ]
+    path.write_bytes(
+        b"".join(parts + [_tensor(key, value.numpy(), bits) for key, value in model.state_dict().items()])
+    )
 
 
 def transcriber(name: str, bits: int, threads: int, flash: bool) -> Callable[[Any], str]:
     package, path = FOLDER / "whisper.cpp", FOLDER / f"{name.replace('/', '-')}-{bits}.bin"
     if not package.exists():
         # The wheel has no AVX-512.
-        install = ["pip", "install", "--quiet", "--no-deps", "--no-binary", "pywhispercpp", "--target", str(package)]
+        install = [
+            "pip",
+            "install",
+            "--quiet",
+            "--no-deps",
+            "--no-binary",
+            "pywhispercpp",
+            "--target",
+            str(package),
+        ]
         subprocess.run([sys.executable, "-m", *install, "pywhispercpp==1.5.1"], check=True)
     if not path.exists():
         _write(name, bits, path)
@@ -78,6 +115,14 @@ def transcriber(name: str, bits: int, threads: int, flash: bool) -> Callable[[An
     sys.path.insert(0, str(package))
     from pywhispercpp.model import Model
 
-    settings = {"n_threads": threads, "language": "en", "no_context": True, "temperature_inc": 0.0, "print_progress": False}
-    model = Model(str(path), redirect_whispercpp_logs_to=None, context_params={"flash_attn": flash}, **settings)
+    settings = {
+        "n_threads": threads,
+        "language": "en",
+        "no_context": True,
+        "temperature_inc": 0.0,
+        "print_progress": False,
+    }
+    model = Model(
+        str(path), redirect_whispercpp_logs_to=None, context_params={"flash_attn": flash}, **settings
+    )
     return lambda samples: " ".join(segment.text for segment in model.transcribe(samples))

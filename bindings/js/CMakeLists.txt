@@ -1,6 +1,6 @@
 # Leaves the npm package in `package`, in the build folder.
 set(package ${PROJECT_BINARY_DIR}/package)
-foreach(file README.md chat.js errors.js heap.js index.d.ts index.js language.js remote.js tensors.js worker.js)
+foreach(file README.md chat.js errors.js heap.js index.d.ts index.js language.js remote.js task.js task_worker.js tensors.js worker.js)
   configure_file(${file} ${package}/${file} COPYONLY)
 endforeach()
 configure_file(package.json ${package}/package.json @ONLY)
@@ -38,5 +38,5 @@ endfunction()
 
 add_modules(tensors rushlight::runtime wasmMemory c.h)
 if(TARGET rushlight_text)
-  add_modules(text rushlight::text wasmMemory,FS c.h c_text.h)
+  add_modules(text rushlight::tasks wasmMemory,FS c.h c_tasks.h c_text.h)
 endif()

@@ -7,7 +7,7 @@ import { copyOf, sendable, start } from "./remote.js";
  * @param {import("./remote.js").Remote} remote @param {object} request
  * @returns {import("./index.d.ts").Reply}
  */
-function replyTo(remote, request) {
+export function replyTo(remote, request) {
   const copy = structuredClone(request);
   let isCancelled = false;
   /** @type {import("./index.d.ts").Result} */

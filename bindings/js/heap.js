@@ -100,4 +100,21 @@ export class Heap {
     this.check(name, ...values, handle);
     return this.word(handle);
   }
+
+  /**
+   * The same, for one that fills a buffer.
+   * @template T @param {(data: number, count: number) => T} read @param {string} name @param {number[]} values
+   */
+  fill(read, name, ...values) {
+    const buffer = this.borrow(8);
+    this.check(name, ...values, buffer);
+    const result = read(this.word(buffer), this.word(buffer + 4));
+    this.call("buffer_free", buffer);
+    return result;
+  }
+
+  /** @param {string} name @param {number[]} values */
+  json(name, ...values) {
+    return this.fill((data) => JSON.parse(this.text(data)), name, ...values);
+  }
 }

@@ -95,6 +95,9 @@ export interface Message {
 /** They have the names that they have in Python. Any other name is an option of the chat template. */
 export interface Settings {
   max_tokens?: number;
+  min_tokens?: number;
+  num_beams?: number;
+  length_penalty?: number;
   temperature?: number;
   top_k?: number;
   top_p?: number;
@@ -164,6 +167,61 @@ export interface LanguageOptions extends LoadOptions {
 }
 
 export function loadLanguageModel(source: Source, options?: LanguageOptions): Promise<LanguageModel>;
+
+/** Rows of grey, grey and alpha, RGB or RGBA. An ImageData is one. */
+export interface Pixels {
+  data: Uint8Array | Uint8ClampedArray;
+  width: number;
+  height: number;
+}
+
+export interface Label {
+  label: string;
+  score: number;
+  /** These three come from a model that labels tokens. */
+  text?: string;
+  start?: number;
+  end?: number;
+}
+
+export interface Segment {
+  /** In seconds. */
+  start: number;
+  end: number;
+  text: string;
+}
+
+export interface Transcribed {
+  text: string;
+  language: string;
+  duration: number;
+  segments: Segment[];
+  srt: string;
+  vtt: string;
+}
+
+/** It is heard while it is read. Leaving the loop early ends it. */
+export interface Transcript extends AsyncIterable<Segment> {
+  /** From 0 to 1. */
+  readonly progress: number;
+  /** Hears the rest. */
+  finish(): Promise<Transcribed>;
+}
+
+export interface Task extends Loaded {
+  readonly abilities: ("embed" | "rank" | "classify" | "transcribe" | "generate")[];
+  /** `prompt` names one of the model's own, such as "query". */
+  embed(texts: readonly string[], options?: { prompt?: string }): Promise<Float32Array[]>;
+  /** The best is first. */
+  rank(query: string, texts: readonly string[]): Promise<{ text: string; score: number; position: number }[]>;
+  /** The likeliest is first. A model that labels tokens gives what it finds, in order. */
+  classify(input: string | Pixels): Promise<Label[]>;
+  /** The samples are one channel at the model's rate, which an AudioContext with that `sampleRate` decodes to. */
+  transcribe(samples: Float32Array, options?: { language?: string; translate?: boolean; prompt?: string; timestamps?: boolean }): Transcript;
+  generate(prompt: string, settings?: Settings & { images?: readonly Pixels[] }): Reply;
+}
+
+export function loadTask(source: Source, options?: LoadOptions): Promise<Task>;
 
 export type ErrorKind = "failure" | "unsupported" | "format" | "input";
 

@@ -3,6 +3,7 @@ import { copyOf, start } from "./remote.js";
 
 export { loadLanguageModel } from "./chat.js";
 export { RushlightError } from "./errors.js";
+export { loadTask } from "./task.js";
 
 /** @param {import("./index.d.ts").Tensor} tensor @param {number} index */
 function sendableTensor(tensor, index) {

@@ -16,7 +16,11 @@ const finite = (name, value) =>
  * @param {{draft: number, adapters: [string, Uint8Array][]}} request
  */
 export function serve(heap, program, options, { draft, adapters }) {
-  const model = heap.create("language_load_program", program, draft, options);
+  return serveModel(heap, heap.create("language_load_program", program, draft, options), adapters);
+}
+
+/** @param {import("./heap.js").Heap} heap @param {number} model @param {[string, Uint8Array][]} adapters */
+export function serveModel(heap, model, adapters) {
   // The C interface reads adapters and saved chats from files, which here are in memory.
   const { FS } = heap.module;
   const adapterFiles = new Map(adapters.map(([name], index) => [name, `/tmp/${index}.lora`]));
@@ -27,16 +31,6 @@ export function serve(heap, program, options, { draft, adapters }) {
   const chatOf = (/** @type {number} */ number) => chats.get(number) ?? refuse("the chat is closed");
   /** How many bytes of each reply's reasoning the page has. */
   const reasoned = new Map();
-
-  /** @template T @param {(data: number, count: number) => T} read @param {string} name @param {number[]} values */
-  function fill(read, name, ...values) {
-    const buffer = heap.borrow(8);
-    heap.check(name, ...values, buffer);
-    const result = read(heap.word(buffer), heap.word(buffer + 4));
-    heap.call("buffer_free", buffer);
-    return result;
-  }
-  const asJson = (/** @type {number} */ data) => JSON.parse(heap.text(data));
 
   /** @param {number[]} tokens */
   function listOf(tokens) {
@@ -60,9 +54,9 @@ export function serve(heap, program, options, { draft, adapters }) {
       const bytes = heap.encode(text);
       const read = (/** @type {number} */ data, /** @type {number} */ count) =>
         Array.from(new Int32Array(heap.view.buffer, data, count));
-      return fill(read, "encode", model, heap.borrow(bytes), bytes.length, special);
+      return heap.fill(read, "encode", model, heap.borrow(bytes), bytes.length, special);
     },
-    decode: ({ tokens }) => fill((data, count) => heap.text(data, count), "decode", model, ...listOf(tokens)),
+    decode: ({ tokens }) => heap.fill((data, count) => heap.text(data, count), "decode", model, ...listOf(tokens)),
 
     start({ way, chat, prompt, settings }) {
       const owner = chat ? chatOf(chat) : model;
@@ -89,7 +83,7 @@ export function serve(heap, program, options, { draft, adapters }) {
         const rates = heap.borrow(32);
         heap.call("reply_speed", rates, handle);
         const [promptTokensPerSecond, tokensPerSecond] = new Float64Array(heap.view.buffer, rates + 16, 2);
-        return { ...fill(asJson, "reply_json", handle), speed: { promptTokensPerSecond, tokensPerSecond } };
+        return { ...heap.json("reply_json", handle), speed: { promptTokensPerSecond, tokensPerSecond } };
       } finally {
         reasoned.delete(handle);
         heap.call("reply_free", handle);
@@ -100,7 +94,7 @@ export function serve(heap, program, options, { draft, adapters }) {
       chats.set(++lastChat, heap.create("chat_start", model, heap.string(system), dropOldest));
       return lastChat;
     },
-    history: ({ chat }) => fill(asJson, "chat_json", chatOf(chat)),
+    history: ({ chat }) => heap.json("chat_json", chatOf(chat)),
     save({ chat, cache }) {
       heap.check(cache ? "chat_save_with_cache" : "chat_save", chatOf(chat), heap.string(SAVED));
       const saved = FS.readFile(SAVED);
@@ -120,5 +114,5 @@ export function serve(heap, program, options, { draft, adapters }) {
       chats.delete(chat);
     },
   };
-  return { calls, facts: { context: heap.call("language_context", model) } };
+  return { calls, samplingOf, facts: { context: heap.call("language_context", model) } };
 }

@@ -1,6 +1,6 @@
 /* The sizes and offsets that the JavaScript counts on. */
 
-#include "rushlight/c_text.h"
+#include "rushlight/c_tasks.h"
 
 #define AT(type, field, offset) _Static_assert(offsetof(rushlight_##type, field) == (offset), #field)
 #define SIZE(type, bytes) _Static_assert(sizeof(rushlight_##type) == (bytes), #type)
@@ -25,3 +25,8 @@ SIZE(sampling, 96);
 AT(sampling, json, 48);
 SIZE(buffer, 8);
 SIZE(speed, 32);
+SIZE(image, 20);
+SIZE(audio, 24);
+AT(audio, samples, 8);
+SIZE(segment, 24);
+AT(segment, text, 16);

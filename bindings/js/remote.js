@@ -71,7 +71,7 @@ export class Remote {
 
 /**
  * Starts a worker with a file in it.
- * @param {"tensors" | "text"} kind @param {unknown} source @param {Record<string, any>} options
+ * @param {"tensors" | "text" | "task"} kind @param {unknown} source @param {Record<string, any>} options
  * @param {string[]} names of the options that only this kind has
  */
 export async function start(kind, source, { data = [], onProgress, signal, ...options }, names) {

@@ -25,6 +25,11 @@ const MODULES = {
     () => import("./wasm/text-relaxed.mjs"),
     () => import("./language.js"),
   ],
+  task: [
+    () => import("./wasm/text.mjs"),
+    () => import("./wasm/text-relaxed.mjs"),
+    () => import("./task_worker.js"),
+  ],
 };
 
 /** @type {Heap} */

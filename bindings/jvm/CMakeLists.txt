@@ -1,6 +1,6 @@
 # It has the runtime inside, so that a jar or an AAR needs one file for each system.
-add_library(rushlight_jni SHARED jni.cpp)
-target_link_libraries(rushlight_jni PRIVATE rushlight::text)
+add_library(rushlight_jni SHARED jni.cpp jni_tasks.cpp)
+target_link_libraries(rushlight_jni PRIVATE rushlight::tasks)
 rushlight_link_gpu(rushlight_jni)
 rushlight_link_shared(rushlight_jni)
 install(TARGETS rushlight_jni)

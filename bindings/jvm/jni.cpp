@@ -1,136 +1,15 @@
-// The methods of Native.java, each of which calls the C interface.
-
-#include <jni.h>
+// The methods of Native.java for programs, models and text.
 
 #include <bit>
-#include <memory>
-#include <optional>
-#include <string>
-#include <vector>
 
-#include "rushlight/c_text.h"
+#include "call.h"
+
+using namespace rushlight::jni;  // NOLINT(google-build-using-namespace)
 
 namespace {
 
-enum Kind : jint { kProgram, kModel, kLanguageModel, kChat, kReply };
+enum Kind : jint { kProgram, kModel, kLanguageModel, kChat, kReply, kTask, kTranscript };
 enum Way : jint { kGenerate, kGenerateMessages, kComplete, kSend, kSendMessages };
-
-/// An exception is pending in the JVM.
-struct Thrown {};
-
-/// A handle from Java, which becomes any of C's.
-struct Handle {
-  template <class T>
-  operator T*() const {                   // NOLINT(google-explicit-constructor)
-    return reinterpret_cast<T*>(number);  // NOLINT(performance-no-int-to-ptr)
-  }
-  jlong number;
-};
-
-/// It may be null.
-struct Text {
-  const char* c_str() const { return bytes ? bytes->c_str() : nullptr; }
-  std::optional<std::string> bytes;
-};
-
-struct Buffer : rushlight_buffer {
-  Buffer() : rushlight_buffer{} {}
-  Buffer(const Buffer&) = delete;
-  Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { rushlight_buffer_free(this); }
-};
-
-/// One call from Java.
-class Call {
- public:
-  explicit Call(JNIEnv* env) : env(env) {}
-
-  template <class T>
-  T* made(T* object) const {
-    if (env->ExceptionCheck() != 0) throw Thrown();
-    return object;
-  }
-
-  [[noreturn]] void fail(rushlight_status status, std::string_view message) const {
-    jclass type = made(env->FindClass("rushlight/RushlightException"));
-    jmethodID make = made(env->GetMethodID(type, "<init>", "(I[B)V"));
-    env->Throw(static_cast<jthrowable>(made(env->NewObject(type, make, status, array_of(message)))));
-    throw Thrown();
-  }
-
-  /// Calls a function of C's with a place for its error.
-  template <class... Parameters, class... Arguments>
-  void check(rushlight_status (*function)(Parameters...), Arguments&&... arguments) const {
-    rushlight_error error;
-    if (const rushlight_status status = function(std::forward<Arguments>(arguments)..., &error))
-      fail(status, error.message);
-  }
-
-  jbyteArray array_of(std::string_view bytes) const {
-    jbyteArray array = made(env->NewByteArray(static_cast<jsize>(bytes.size())));
-    env->SetByteArrayRegion(array, 0, static_cast<jsize>(bytes.size()),
-                            reinterpret_cast<const jbyte*>(bytes.data()));
-    return array;
-  }
-  jbyteArray array_of(const Buffer& text) const {
-    return array_of({static_cast<const char*>(text.data), text.count});
-  }
-
-  std::string bytes(jbyteArray array) const {
-    std::string all(env->GetArrayLength(array), 0);
-    env->GetByteArrayRegion(array, 0, static_cast<jsize>(all.size()), reinterpret_cast<jbyte*>(all.data()));
-    return all;
-  }
-
-  Text text(jobject array) const {
-    if (array == nullptr) return {};
-    Text text{bytes(static_cast<jbyteArray>(array))};
-    if (text.bytes->find('\0') != std::string::npos)
-      fail(RUSHLIGHT_INPUT_ERROR, "a text has the character 0, which only a message in JSON can have");
-    return text;
-  }
-
-  std::vector<int32_t> integers(jintArray array) const {
-    std::vector<int32_t> all(env->GetArrayLength(array));
-    env->GetIntArrayRegion(array, 0, static_cast<jsize>(all.size()), reinterpret_cast<jint*>(all.data()));
-    return all;
-  }
-
-  std::vector<int64_t> longs(jobject array) const {
-    std::vector<int64_t> all(env->GetArrayLength(static_cast<jarray>(array)));
-    env->GetLongArrayRegion(static_cast<jlongArray>(array), 0, static_cast<jsize>(all.size()),
-                            reinterpret_cast<jlong*>(all.data()));
-    return all;
-  }
-
-  /// A thread has room for only a few references at a time.
-  auto local(jobject object) const {
-    const auto forget = [env = env](jobject own) { env->DeleteLocalRef(own); };
-    return std::unique_ptr<_jobject, decltype(forget)>(made(object), forget);
-  }
-  auto item(jobjectArray array, jsize index) const { return local(env->GetObjectArrayElement(array, index)); }
-  void set_item(jobjectArray array, jsize index, jobject object) const {
-    env->SetObjectArrayElement(array, index, local(object).get());
-  }
-
-  JNIEnv* env;
-};
-
-/// No exception of C++ may reach the JVM.
-template <class Body>
-auto guarded(JNIEnv* env, Body body) noexcept {
-  using Result = decltype(body(Call(env)));
-  try {
-    return body(Call(env));
-  } catch (const std::bad_alloc&) {
-    env->ThrowNew(env->FindClass("java/lang/OutOfMemoryError"), "out of native memory");
-    return Result();
-  } catch (...) {
-    return Result();
-  }
-}
-
-jlong number_of(const void* handle) { return reinterpret_cast<jlong>(handle); }
 
 void give_result(const Call& call, const rushlight_tensor& result, jsize index, jobjectArray buffers,
                  jintArray types, jobjectArray shapes) {
@@ -146,11 +25,6 @@ void give_result(const Call& call, const rushlight_tensor& result, jsize index, 
 
 }  // namespace
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define NATIVE(Result, name, ...)                                   \
-  extern "C" JNIEXPORT Result JNICALL Java_rushlight_Native_##name( \
-      [[maybe_unused]] JNIEnv* env, jclass /*type*/ __VA_OPT__(, ) __VA_ARGS__)
-
 NATIVE(jbyteArray, version) {
   return guarded(env, [](Call call) { return call.array_of(rushlight_version()); });
 }
@@ -161,6 +35,8 @@ NATIVE(void, free, jint kind, jlong handle) {
     case kModel: return rushlight_free(Handle{handle});
     case kLanguageModel: return rushlight_language_free(Handle{handle});
     case kChat: return rushlight_chat_free(Handle{handle});
+    case kTask: return rushlight_task_free(Handle{handle});
+    case kTranscript: return rushlight_transcript_free(Handle{handle});
     default: return rushlight_reply_free(Handle{handle});
   }
 }
@@ -196,6 +72,11 @@ NATIVE(jlong, load, jint kind, jlong program, jlong draft, jint threads, jlong m
       rushlight_model* model = nullptr;
       call.check(rushlight_load_program, Handle{program}, &options, &model);
       return number_of(model);
+    }
+    if (kind == kTask) {
+      rushlight_task* task = nullptr;
+      call.check(rushlight_task_load_program, Handle{program}, &options, &task);
+      return number_of(task);
     }
     rushlight_language_model* model = nullptr;
     call.check(rushlight_language_load_program, Handle{program}, Handle{draft}, &options, &model);

@@ -16,7 +16,7 @@ for each in Darwin:macosx:13.3 iOS:iphoneos:16.3 iOS:iphonesimulator:16.3; do
   cmake -S . -B "$folder" -DCMAKE_SYSTEM_NAME="${each%%:*}" -DCMAKE_SYSTEM_PROCESSOR=arm64 -DCMAKE_OSX_ARCHITECTURES=arm64 \
     -DCMAKE_OSX_SYSROOT="$sdk" -DCMAKE_OSX_DEPLOYMENT_TARGET="${each##*:}" -DCMAKE_MACOSX_BUNDLE=OFF \
     -DCMAKE_DISABLE_FIND_PACKAGE_simdjson=ON -DRUSHLIGHT_TEXT=ON
-  cmake --build "$folder" --parallel 4 --target rushlight_text
+  cmake --build "$folder" --parallel 4 --target rushlight_tasks
   libtool -static -o "$folder/librushlight.a" "$folder"/src/librushlight_*.a
   set -- "$@" -library "$folder/librushlight.a" -headers "$headers"
 done

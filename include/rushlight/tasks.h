@@ -95,7 +95,8 @@ class Transcript {
 /// model has no ability for throws.
 class Task {
  public:
-  explicit Task(Program program, const ModelOptions& options = {});
+  /// A `draft` is as for a `LanguageModel`.
+  explicit Task(Program program, const ModelOptions& options = {}, std::optional<Program> draft = {});
 
   /// Some of "embed", "rank", "classify", "transcribe" and "generate".
   const std::vector<std::string>& abilities() const;

@@ -7,7 +7,7 @@
 #include "io/arrays/array.h"
 #include "rushlight/compiler.h"
 #include "rushlight/quantization.h"
-#include "rushlight/text.h"
+#include "rushlight/tasks.h"
 #include "serve/web/server.h"
 
 namespace rushlight::cli {
@@ -65,18 +65,29 @@ struct Request {
   /// More models, and adapters.
   std::vector<std::filesystem::path> others;
   serve::Options serving;
+  std::vector<std::filesystem::path> images;
+  /// What to embed, rank or classify, or the files of sound.
+  std::vector<std::string> texts;
+  std::string prompt_name;
+  std::string transcript_format;
+  Transcription transcription;
 };
 
 /// To the standard output. Throws if that fails.
 void print_result(std::string_view text);
 /// To the standard error.
 void print_error(std::string_view message);
+/// The next line of the standard input that is not empty, or nothing at its end.
+std::optional<std::string> read_line();
 
 io::Arrays run_on_device(const Request& request, const Program& program, const Signature& method,
                          const io::Arrays& inputs);
 /// What the runner on the device reports for `check`, `record`, `bench` or `bench-json`.
 Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
                          const io::Arrays& inputs);
+
+/// With the request's weights and options, and its draft model if `has_draft`.
+Task open_task(const std::filesystem::path& path, const Request& request, bool has_draft = false);
 
 // Each returns what to print.
 std::string compile_command(const Request& request);
@@ -87,6 +98,10 @@ std::string profile_command(const Request& request);
 std::string compare_command(const Request& request);
 /// It prints its text as it comes.
 std::string generate_command(const Request& given);
+std::string transcribe_command(const Request& request);
+std::string embed_command(const Request& request);
+std::string rank_command(const Request& request);
+std::string classify_command(const Request& request);
 /// It ends only by throwing.
 std::string serve_command(const Request& request);
 

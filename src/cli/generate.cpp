@@ -2,6 +2,7 @@
 #include <iostream>
 #include <utility>
 
+#include "base/base64.h"
 #include "base/letter_case.h"
 #include "base/text.h"
 #include "base/throw.h"
@@ -12,6 +13,8 @@
 
 namespace rushlight::cli {
 namespace {
+
+using Paths = std::vector<std::filesystem::path>;
 
 volatile std::sig_atomic_t is_stopped = 0;
 
@@ -101,27 +104,35 @@ void take_turn(Chat& chat, const Message& message, const Request& request) {
   });
 }
 
-/// Without the byte order mark and the carriage return that Windows' programs put around a line.
-std::string_view message_in(std::string_view line) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-  if (line.ends_with('\r')) line.remove_suffix(1);
-  return line;
+/// A chat keeps its pictures in its messages.
+void take_turn(Chat& chat, std::string_view text, const Paths& images, const Request& request) {
+  if (images.empty()) return take_turn(chat, text, request);
+  text::expect_utf8(text, "the message");
+  text::List parts;
+  for (const std::filesystem::path& path : images) {
+    // A fault in it is then told with its name.
+    Image::open(path);
+    parts.emplace_back(
+        text::Dict{{"type", "image"}, {"url", "data:;base64," + to_base64(os::map_file(path).text())}});
+  }
+  parts.emplace_back(text::Dict{{"type", "text"}, {"text", text}});
+  take_turn(chat, Messages::from_json(to_json(text::List{text::Dict{{"role", "user"}, {"content", parts}}})),
+            request);
 }
 
 void answer_lines(Chat& chat, const Request& request) {
   const bool is_interactive = os::is_terminal(os::Stream::kInput);
-  for (std::string line; std::cerr << (is_interactive ? "> " : ""), std::getline(std::cin, line);) {
+  bool is_first = true;
+  for (std::optional<std::string> line; std::cerr << (is_interactive ? "> " : ""), (line = read_line());) {
     try {
-      if (!message_in(line).empty()) take_turn(chat, message_in(line), request);
+      take_turn(chat, *line, is_first ? request.images : Paths(), request);
+      is_first = false;
     } catch (const Error& error) {
       // A person can mend a message, but not a failed write.
       if (!is_interactive || error.kind() != ErrorKind::kInput) throw;
       print_error(error.what());
     }
   }
-  if (std::ferror(stdin) != 0)
-    throw std::system_error(errno, std::generic_category(), "cannot read the standard input");
 }
 
 /// The text of a file, which is known to be JSON.
@@ -159,24 +170,29 @@ std::string generate_command(const Request& given) {
   std::vector<std::filesystem::path> inputs = request.data;
   inputs.insert(inputs.end(), {request.model, request.draft, request.adapter, request.schema, request.tools,
                                request.messages});
+  inputs.insert(inputs.end(), request.images.begin(), request.images.end());
   if (!request.prompt && request.messages.empty()) inputs.emplace_back("/dev/stdin");
   os::refuse_overwriting({request.chat_file}, inputs);
   // If the reader goes away, the turn is still to be saved.
   if (!request.chat_file.empty()) os::survive_closed_pipe();
-  const LanguageModel model(
-      Program(request.model, request.data), request.running,
-      request.draft.empty() ? std::nullopt : std::optional(Program(request.draft, request.data)));
+  const Task task = open_task(request.model, request, true);
+  const LanguageModel& model = task.language_model();
+  if (!request.images.empty() && !task.reads_images())
+    unsupported("this model reads only text, so it takes no --image");
   request.sampling.template_options = model.read_settings(options).template_options;
+  if (!model.has_chat_format() && !request.images.empty() && !request.prompt) request.prompt = "";
   if (request.prompt && !request.chat.system && request.chat_file.empty()) {
+    std::vector<Image> images;
+    for (const std::filesystem::path& path : request.images) images.push_back(Image::open(path));
     print(request.is_raw ? model.complete(*request.prompt, request.sampling)
-                         : model.generate(*request.prompt, request.sampling),
+                         : task.generate(*request.prompt, images, request.sampling),
           request);
     return {};
   }
   Chat chat(model, request.chat);
   read_chat(chat, request);
   if (request.prompt) {
-    take_turn(chat, *request.prompt, request);
+    take_turn(chat, *request.prompt, request.images, request);
   } else if (!request.messages.empty()) {
     take_turn(chat, Messages::from_json(read_json(request.messages)), request);
   } else {

@@ -1,4 +1,4 @@
-// Compiling and serving language models.
+// Compiling and serving the models of transformers.
 
 #include <algorithm>
 
@@ -34,7 +34,7 @@ void compile_language_model(std::vector<std::string> arguments) {
       "try: from rushlight.llm.__main__ import main\n"
       "except ImportError as error: sys.exit(f\"rushlight: {error}; run: {sys.executable} -m pip install "
       "'rushlight[llm]'\")\n"
-      "main('rushlight compile')";
+      "main('rushlight compile', True)";
   arguments.insert(arguments.begin(), {"-c", kStart});
   process::become({.name = process::kPython, .debian_package = "python3"}, arguments);
 }
@@ -51,18 +51,17 @@ std::string serve_command(const Request& request) {
     if (std::ranges::count(offers, name, &serve::Offer::name) > 0)
       fail(ErrorKind::kInput, "two files are named '{}', and clients choose by that name; rename one", name);
     if (ending_of(file) == ".lora" && !offers.empty()) {
-      offers.push_back({name, offers.back().model, file});
+      offers.push_back({name, offers.back().task, file});
       // One that does not fit is refused now.
-      offers.back().model.complete(std::array{0}, {.max_tokens = 0, .adapter = file});
+      offers.back().model().complete(std::array{0}, {.max_tokens = 0, .adapter = file});
     } else {
-      const bool has_draft = offers.empty() && !request.draft.empty();
-      offers.push_back({name, LanguageModel(Program(file, request.data), request.running,
-                                            has_draft ? std::optional(Program(request.draft, request.data))
-                                                      : std::nullopt)});
+      offers.push_back({name, open_task(file, request, offers.empty())});
     }
   }
-  serve::run_server(offers, options, [](const std::string& address) {
-    print_result(fmt::format("Chat at {0}/ or give clients the base URL {0}/v1\n", address));
+  serve::run_server(offers, options, [&](const std::string& address) {
+    const bool chats = std::ranges::any_of(offers, &serve::Offer::chats);
+    print_result(fmt::format("{} clients the base URL {}/v1\n",
+                             chats ? "Chat at " + address + "/ or give" : "Give", address));
   });
 }
 

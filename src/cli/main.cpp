@@ -123,6 +123,11 @@ void add_generation_options(CLI::App& generate, Request& request) {
       "prompt", request.prompt, "Without one, each line of the standard input is a message of a chat");
   generate.add_option("--max-tokens", sampling.max_tokens,
                       "By default the model's own limit, or until it stops");
+  generate.add_option("--min-tokens", sampling.min_tokens, "The model does not stop before so many");
+  generate.add_option("--num-beams", sampling.num_beams,
+                      "Follow so many replies at once, and give the likeliest");
+  generate.add_option("--length-penalty", sampling.length_penalty,
+                      "A beam's log-probability is divided by its length to this power");
   generate.add_option("--temperature", sampling.temperature,
                       "0 takes the likeliest token. This and the next three are by default the model's own");
   generate.add_option("--top-k", sampling.top_k, "Draw from so many of the likeliest tokens");
@@ -168,6 +173,8 @@ void add_generation_options(CLI::App& generate, Request& request) {
   CLI::Option* raw =
       generate.add_flag("--raw", request.is_raw, "Continue the prompt, in no chat format")->needs(prompt);
   for (CLI::Option* option : chat) raw->excludes(option);
+  add_repeated(generate, "--image", request.images, "A PNG or JPEG file that the first message holds")
+      ->excludes(raw, "--messages");
   generate
       .add_flag("--keep-cache", request.keeps_cache,
                 "Keep the KV cache in the chat's file, so that it need not be read again")
@@ -188,9 +195,42 @@ void add_serving_options(CLI::App& serve, Request& request) {
       ->capture_default_str();
 }
 
+void add_task_options(CLI::App& app, Request& request) {
+  constexpr const char* kTexts = "Without any, each line of the standard input is one";
+  CLI::App& transcribe = *app.get_subcommand("transcribe");
+  Transcription& options = request.transcription;
+  transcribe.add_option("sound", request.texts, "A WAV, FLAC, Ogg or MP3 file, or - for the standard input")
+      ->required()
+      ->expected(1);
+  transcribe.add_option("-o,--output", request.output, "A .txt, .json, .srt or .vtt file");
+  transcribe.add_option("--format", request.transcript_format,
+                        "text, json, srt or vtt; by default as the file's name ends");
+  transcribe.add_option("--language", options.language,
+                        "A code such as de, or an English name; by default it is detected");
+  transcribe.add_flag("--translate", options.translate, "Write English, whatever is spoken");
+  transcribe.add_option("--prompt", options.prompt,
+                        "Text in the style that is wanted, with names as they are to be spelled");
+  CLI::App& embed = *app.get_subcommand("embed");
+  embed.add_option("texts", request.texts, kTexts);
+  embed.add_option("-o,--output", request.output,
+                   "A .npy file with a row for each; by default each is a line of JSON");
+  embed.add_option("--prompt", request.prompt_name, "The name of one of the model's own, such as query");
+  CLI::App& rank = *app.get_subcommand("rank");
+  rank.add_option("query", request.prompt)->required();
+  rank.add_option("texts", request.texts, kTexts);
+  CLI::App& classify = *app.get_subcommand("classify");
+  classify.add_option("inputs", request.texts, std::string("Texts, or PNG and JPEG files. ") + kTexts);
+  for (CLI::App* any : {&rank, &classify})
+    any->add_flag("--json", request.json, "Print a line of JSON for each");
+  for (CLI::App* any : {&transcribe, &embed, &rank, &classify}) {
+    add_processors(*any, request.running);
+    add_limits(*any, request.running);
+  }
+}
+
 /// The Python package reads these from the command line itself.
 void add_language_options(CLI::App& compile, const Request& request) {
-  CLI::App* group = compile.add_option_group("Language models");
+  CLI::App* group = compile.add_option_group("Models of transformers");
   group->add_option("--context")
       ->description("Tokens of a prompt and its reply together; by default the model's limit")
       ->type_name("INT");
@@ -261,12 +301,14 @@ struct Command {
 };
 
 constexpr Command kCommands[] = {
-    {"compile", "Turn an exported program or a language model into a .pte file",
-     "A .pt2 file from torch.export.save, ExecuTorch's .pte, or the name or folder of a language model or a "
+    {"compile", "Turn an exported program or a model of transformers into a .pte file",
+     "A .pt2 file from torch.export.save, ExecuTorch's .pte, or the name or folder of a model of "
+     "transformers or a "
      "LoRA adapter",
      compile_command,
      "model.pt2 -o model.pte\n"
      "HuggingFaceTB/SmolLM2-135M-Instruct -o chat.pte\n"
+     "openai/whisper-tiny -o speech.pte\n"
      "model.pt2 --quantize int8 --calibration samples.npz --least-cosine 0.99\n"
      "model.pt2 --target qnn:SM8650 --check sample.npz --strip"},
     {"run", "Run a program once", "A .pte file", run_command,
@@ -286,9 +328,20 @@ constexpr Command kCommands[] = {
      "A .pte file from: rushlight compile NAME", generate_command,
      "model.pte 'Why is the sky blue?'\n"
      "model.pte 'Name a city.' --schema city.json\n"
+     "model.pte 'What is this?' --image photo.jpg\n"
      "model.pte --chat today.chat --temperature 0.7"},
-    {"serve", "Offer language models through OpenAI's API and a chat page",
-     "A .pte file from: rushlight compile NAME", serve_command,
+    {"transcribe", "Turn speech into text or subtitles", "A .pte file from: rushlight compile NAME",
+     transcribe_command,
+     "speech.pte talk.mp3\n"
+     "speech.pte talk.mp3 -o talk.srt --translate"},
+    {"embed", "Turn texts into vectors, for search", "A .pte file from: rushlight compile NAME",
+     embed_command, "model.pte 'Owls hunt at night.' 'Bread needs time.' -o vectors.npy"},
+    {"rank", "Sort texts by how well they answer a query", "A .pte file from: rushlight compile NAME",
+     rank_command, "model.pte 'When do owls hunt?' 'Bread needs time.' 'Owls hunt at night.'"},
+    {"classify", "Give the classes of texts or images, or the names in a text",
+     "A .pte file from: rushlight compile NAME", classify_command, "model.pte photo.jpg"},
+    {"serve", "Offer models through OpenAI's API and a chat page", "A .pte file from: rushlight compile NAME",
+     serve_command,
      "model.pte\n"
      "model.pte legal.lora other.pte --port 8000"}};
 
@@ -297,6 +350,7 @@ void add_options(CLI::App& app, Request& request) {
   add_compiling_options(command("compile"), request);
   add_generation_options(command("generate"), request);
   add_serving_options(command("serve"), request);
+  add_task_options(app, request);
   for (const char* name : {"generate", "serve"}) {
     add_processors(command(name), request.running);
     command(name).add_option("--draft", request.draft,
@@ -341,7 +395,7 @@ void expand_home(Request& request) {
         &request.values,        &request.chat_file,   &request.schema,     &request.tools,
         &request.messages,      &request.adapter,     &request.draft})
     *path = driver::with_home(*path);
-  for (auto* paths : {&request.inputs, &request.data, &request.others}) {
+  for (auto* paths : {&request.inputs, &request.data, &request.others, &request.images}) {
     for (std::filesystem::path& path : *paths) path = driver::with_home(to_utf8(path));
   }
 }

@@ -102,7 +102,7 @@ double power_of(std::span<const float> samples) {
   return total / static_cast<double>(samples.size());
 }
 
-bool is_steady(std::span<const float> samples, int64_t rate) {
+std::optional<int64_t> onset_of(std::span<const float> samples, int64_t rate) {
   // The tenths of a second of a hiss differ by up to about a third, and those of a narrow one by more.
   constexpr double kLeastRise = 2;
   // That is what one bit in 16 has.
@@ -122,9 +122,9 @@ bool is_steady(std::span<const float> samples, int64_t rate) {
     const bool rises = std::any_of(&powers[first], &powers[i], is_far_below);
     const bool falls = std::any_of(&powers[i], powers.data() + end, is_far_below);
     // A word may be cut off at either end.
-    if ((rises && (falls || end == powers.size())) || (falls && first == 0)) return false;
+    if ((rises && (falls || end == powers.size())) || (falls && first == 0)) return first * (frame / 2);
   }
-  return true;
+  return std::nullopt;
 }
 
 }  // namespace media

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <exception>
+#include <optional>
 
 #include "rushlight/media.h"
 
@@ -41,8 +42,8 @@ class SoundWindow {
 /// The mean square of the differences between neighbours, in which hum and rumble count for little.
 double power_of(std::span<const float> samples);
 
-/// Whether nothing in it rises and falls again within a second, as each syllable does. Silence, hiss and hum
-/// are steady.
-bool is_steady(std::span<const float> samples, int64_t rate);
+/// About where something first rises and falls again within a second, as each syllable does. Nothing does in
+/// silence, a hiss or a hum.
+std::optional<int64_t> onset_of(std::span<const float> samples, int64_t rate);
 
 }  // namespace rushlight::media

@@ -18,16 +18,29 @@ class Heap final : public runtime::Memory {
   std::byte* allocate(size_t bytes) override {
     // The system may promise more than it has, and then kill the process that uses it.
     if (bytes >= kHugePage && bytes > static_cast<uint64_t>(machine_memory())) return nullptr;
-    void* data = operator new(bytes, alignment(bytes), std::nothrow);
+    void* data = bytes < kLarge ? operator new(bytes, kUsual, std::nothrow) : allocate_large(bytes);
     if (data != nullptr && bytes >= kHugePage) prefer_huge_pages(data, bytes - bytes % kHugePage);
     return static_cast<std::byte*>(data);
   }
 
-  void release(std::byte* data, size_t bytes) override { operator delete(data, alignment(bytes)); }
+  void release(std::byte* data, size_t bytes) override {
+    bytes < kLarge ? operator delete(data, kUsual) : operator delete(reinterpret_cast<void**>(data)[-1]);
+  }
 
  private:
-  static std::align_val_t alignment(size_t bytes) {
-    return std::align_val_t{bytes >= kHugePage ? kHugePage : size_t{kAlignment}};
+  static constexpr size_t kLarge = 128 << 10;
+  static constexpr std::align_val_t kUsual{kAlignment};
+
+  /// A block that glibc has aligned is too small to serve the same request again, so a process that keeps
+  /// freeing and taking such blocks would grow. The start of the allocation stands before the data.
+  static void* allocate_large(size_t bytes) {
+    const size_t alignment = bytes >= kHugePage ? kHugePage : kAlignment;
+    void* start = bytes <= SIZE_MAX - alignment ? operator new(bytes + alignment, std::nothrow) : nullptr;
+    if (start == nullptr) return nullptr;
+    void* data =
+        static_cast<std::byte*>(start) + (alignment - reinterpret_cast<uintptr_t>(start) % alignment);
+    static_cast<void**>(data)[-1] = start;
+    return data;
   }
 };
 

@@ -87,14 +87,15 @@ void Loaded::expect(std::string_view ability) const {
 
 }  // namespace tasks
 
-Task::Task(Program program, const ModelOptions& options) : loaded_(std::make_shared<tasks::Loaded>()) {
+Task::Task(Program program, const ModelOptions& options, std::optional<Program> draft)
+    : loaded_(std::make_shared<tasks::Loaded>()) {
   const plan::Plan& plan = program.contents().container.plan(0);
   if (plan.language() == nullptr && plan.task() == nullptr)
-    fail(
-        ErrorKind::kInput,
-        "this program takes only tensors; make one with rushlight.tasks.compile, or: rushlight compile NAME");
+    fail(ErrorKind::kInput,
+         "this program has no tokenizer or task, and takes only tensors; make one that has with: rushlight "
+         "compile NAME");
   if (plan.language() != nullptr) {
-    loaded_->language.emplace(std::move(program), options);
+    loaded_->language.emplace(std::move(program), options, std::move(draft));
     loaded_->abilities = {"generate"};
   } else {
     loaded_->model = std::make_shared<Model>(std::move(program), options);

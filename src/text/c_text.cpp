@@ -2,8 +2,7 @@
 
 #include <utility>
 
-#include "host/c_interface.h"
-#include "rushlight/text.h"
+#include "text/c_handles.h"
 #include "text/value.h"
 
 using namespace rushlight;  // NOLINT(google-build-using-namespace)
@@ -11,24 +10,28 @@ using host::create;
 using host::given;
 using host::given_path;
 using host::guarded;
-
-/// Each keeps the delegates that its model uses.
-using Delegates = std::vector<std::shared_ptr<const Delegate>>;
-
-struct rushlight_language_model {
-  Delegates delegates;
-  LanguageModel model;
-};
+using text::fill;
+using text::from_c;
 
 struct rushlight_chat : rushlight_language_model {
   Chat chat;
 };
 
-struct rushlight_reply {
-  Delegates delegates;
-  Reply reply;
-  std::optional<std::string> piece;
-};
+Sampling text::from_c(const rushlight_sampling* wanted, const LanguageModel& model) {
+  if (wanted == nullptr) return {};
+  host::check_reserved(wanted->reserved);
+  Sampling sampling = wanted->json != nullptr ? model.read_settings(wanted->json) : Sampling();
+  const auto set = [](auto& field, auto value) {
+    if (value != 0) field = value;
+  };
+  set(sampling.temperature, wanted->temperature);
+  set(sampling.top_k, wanted->top_k);
+  set(sampling.top_p, wanted->top_p);
+  set(sampling.repetition_penalty, wanted->repetition_penalty);
+  set(sampling.seed, wanted->seed);
+  set(sampling.max_tokens, wanted->max_tokens);
+  return sampling;
+}
 
 namespace {
 
@@ -43,35 +46,6 @@ rushlight_status load(const rushlight_options* wanted, rushlight_language_model*
         options.delegates, LanguageModel(open(options.data), options.model,
                                          draft != nullptr ? std::optional(draft->program) : std::nullopt)};
   });
-}
-
-/// `make` returns a string or a vector.
-template <class Make>
-rushlight_status fill(rushlight_buffer* buffer, rushlight_error* error, Make make) {
-  return guarded(error, [&] {
-    *given(buffer, "place for the result") = {};
-    const auto items = make();
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(items));
-    auto* data = new std::byte[bytes.size() + 1]();
-    std::ranges::copy(bytes, data);
-    *buffer = {data, items.size()};
-  });
-}
-
-Sampling from_c(const rushlight_sampling* wanted, const LanguageModel& model) {
-  if (wanted == nullptr) return {};
-  host::check_reserved(wanted->reserved);
-  Sampling sampling = wanted->json != nullptr ? model.read_settings(wanted->json) : Sampling();
-  const auto set = [](auto& field, auto value) {
-    if (value != 0) field = value;
-  };
-  set(sampling.temperature, wanted->temperature);
-  set(sampling.top_k, wanted->top_k);
-  set(sampling.top_p, wanted->top_p);
-  set(sampling.repetition_penalty, wanted->repetition_penalty);
-  set(sampling.seed, wanted->seed);
-  set(sampling.max_tokens, wanted->max_tokens);
-  return sampling;
 }
 
 /// `make` takes the settings.

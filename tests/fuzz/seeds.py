@@ -1,15 +1,19 @@
 """Sound files of each kind that we parse, by fuzz target."""
 
+import base64
 import io
 import json
+import struct
 import tempfile
 import zipfile
 from pathlib import Path
 from random import Random
 
 import numpy as np
+import PIL.Image
 import rushlight
 import shader_ops
+import soundfile
 import tokenizers
 import torch
 from compatibility.models import cases, exported
@@ -17,6 +21,7 @@ from rushlight.llm._jinja import tree_of
 from text.test_templates import CONVERSATIONS, SOURCES, USER, VARIABLES, real_template
 from their_files import in_int8, lowered
 from tiny_models import WEATHER, byte_level, trained
+from tiny_tasks import FROZEN, babble, photo
 
 from bench.language.schemas import random_schema
 
@@ -107,7 +112,64 @@ def tokenizer_files():
     words = tokenizers.pre_tokenizers.Split(tokenizers.Regex(r"\p{L}+|\s+(?!\S)"), "isolated")
     pieces.pre_tokenizer = tokenizers.pre_tokenizers.Sequence([words, tokenizers.pre_tokenizers.Metaspace()])
     pieces.decoder = tokenizers.decoders.Metaspace()
-    return [each.to_str().encode() for each in (byte_level(270), trained(pieces, 130, ["<unk>", "<|end|>"]))]
+    unigram = tokenizers.Tokenizer(
+        tokenizers.models.Unigram([("?", 0), ("a", -1), ("▁Th", -2), ("e", -1)], 0)
+    )
+    words = tokenizers.Tokenizer(tokenizers.models.WordPiece({"[UNK]": 0, "Th": 1, "##e": 2}))
+    words.normalizer, words.pre_tokenizer = (
+        tokenizers.normalizers.Strip(),
+        tokenizers.pre_tokenizers.WhitespaceSplit(),
+    )
+    kinds = byte_level(270), trained(pieces, 130, ["<unk>", "<|end|>"]), unigram, words
+    return [each.to_str().encode() for each in kinds]
+
+
+def images():
+    image, exif = PIL.Image.fromarray(photo(9, 12)), PIL.Image.Exif()
+    exif[0x112] = 6
+    kinds = [("PNG", "RGBA"), ("PNG", "P"), ("JPEG", "L"), ("JPEG", "CMYK"), ("JPEG", "RGB")]
+    return [
+        written(image.convert(mode).save, kind, exif=exif, progressive=mode == "RGB") for kind, mode in kinds
+    ]
+
+
+def forms():
+    for kind, field in {
+        "WAV": "stream",
+        "FLAC": "language",
+        "OGG": "response_format",
+        "MP3": "model",
+    }.items():
+        sound = written(soundfile.write, babble(1)[:2400], 8000, format=kind)
+        parts = [
+            f'\r\nContent-Disposition: form-data; name="{name}"\r\n\r\n'.encode() for name in (field, "file")
+        ]
+        yield (
+            b"multipart/form-data; boundary=b\n=====--b"
+            + parts[0]
+            + b"srt\r\n--b"
+            + parts[1]
+            + sound
+            + b"\r\n--b--"
+        )
+
+
+def media_requests():
+    picture = {
+        "type": "image_url",
+        "image_url": {"url": "data:;base64," + base64.b64encode(images()[0]).decode()},
+    }
+    embedding = {
+        "input": ["a", "Größe"],
+        "dimensions": 3,
+        "encoding_format": "base64",
+        "prompt_name": "query",
+    }
+    chat = {
+        "messages": [{"role": "user", "content": [picture, {"type": "text", "text": "a"}]}],
+        "num_beams": 2,
+    }
+    return [json.dumps(each).encode() for each in (embedding, chat)]
 
 
 def shaders():
@@ -187,4 +249,10 @@ SEEDS = {
     "request": requests,
     "adapter": lambda: released("*.lora"),
     "chat": lambda: released("*.chat"),
+    "task": lambda: [path.read_bytes() for path in sorted(FROZEN.glob("*.pte"))],
+    "image": images,
+    "form": forms,
+    "media_request": media_requests,
+    # Its one rule turns the byte 1 into "a".
+    "charsmap": lambda: [struct.pack("<5I", 16, 0, 3 << 10 | 0x101, 1 << 31, 0) + b"a\0"],
 }

@@ -135,6 +135,7 @@ auto* chosen_target() {
                   {"data", fuzz_data}, {"arrays", fuzz_arrays},         {"spirv", fuzz_spirv},
                   {"gpu", fuzz_gpu}};
   targets.merge(text_targets());
+  targets.merge(task_targets());
   const char* name = std::getenv("FUZZ_TARGET");  // NOLINT(concurrency-mt-unsafe)
   return targets.at(name != nullptr ? name : "");
 }

@@ -23,5 +23,6 @@ void attempt(FunctionRef<void()> use);
 /// It does nothing with other programs.
 void use_language_model(const Program& program);
 Targets text_targets();
+Targets task_targets();
 
 }  // namespace rushlight

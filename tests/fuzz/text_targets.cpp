@@ -30,6 +30,8 @@ void use_tokenizer(const language::Language& language) {
   text::Tokens tokens;
   tokenizer.encode({" The <|end|>naïve  café's 12 世界\n", text::Mark::kSpecial}, true, tokens);
   tokenizer.decode(tokens);
+  std::vector<text::Span> spans;
+  tokenizer.encode("ª\u0301ﬁ İ한 e\u0301\u0323\r\n", spans);
   std::array logits{1.f, 3.f, 2.f};
   text::Sampler sampler({.seed = 0}, language.generation());
   sampler.adjust(logits, tokens);
@@ -80,7 +82,7 @@ void fuzz_schema(std::string_view content) {
 }
 
 void fuzz_request(std::string_view content) {
-  static const serve::Offer kOffer{"model", sound_model()};
+  static const serve::Offer kOffer{"model", Task(sound_program(), {.threads = 1})};
   const text::Value request = text::parse_json(content, "it").dict();
   const bool is_chat = !request["prompt"].is_defined();
   Reply reply = serve::start_reply(kOffer, request, is_chat);

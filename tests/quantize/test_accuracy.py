@@ -78,7 +78,10 @@ def test_wav2vec2_keeps_its_transcripts():
         "It is a long way to the next town.",
         "Many people have never seen the ocean.",
     ]
-    padded = [torch.nn.functional.pad(x, (0, 3 * RATE - len(x))) for x in map(torch.tensor, spoken(sentences, is_lively=False))]
+    padded = [
+        torch.nn.functional.pad(x, (0, 3 * RATE - len(x)))
+        for x in map(torch.tensor, spoken(sentences, is_lively=False))
+    ]
     clips = [((x[None] - x.mean()) / x.std(),) for x in padded]
     net = in_int8(model, clips[:4])
     for sentence, args in zip(sentences[4:], clips[4:], strict=True):

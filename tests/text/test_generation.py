@@ -129,7 +129,11 @@ def test_forbidden_tokens_are_those_of_transformers(configured):
 
 
 def test_settings_that_we_lack_are_refused(configured):
-    for settings in [{"num_beams": 4}, {"do_sample": True, "typical_p": 0.9}, {"min_new_tokens": 3}]:
+    for settings in [
+        {"do_sample": True, "num_beams": 4},
+        {"do_sample": True, "typical_p": 0.9},
+        {"min_length": 3},
+    ]:
         with pytest.raises(rushlight.UnsupportedError, match=f"sets {list(settings)[-1]} to"):
             configured(**settings)
     with pytest.raises(InputError, match=r"in generation_config\.json, top_k is -1"):

@@ -204,10 +204,10 @@ def test_bytes_that_are_no_characters_decode_as_in_the_library(tmp_path):
 @pytest.mark.parametrize(
     ("part", "replacement", "message"),
     [
-        ("model", models.WordPiece({"a": 0}), "model is WordPiece, and only BPE"),
+        ("model", models.WordLevel({"a": 0}), "model is WordLevel, and only BPE"),
         ("model", models.BPE({"a": 0}, [], end_of_word_suffix="</w>"), "end_of_word_suffix"),
-        ("normalizer", normalizers.Lowercase(), "normalizer Lowercase is not supported"),
-        ("pre_tokenizer", pre_tokenizers.Whitespace(), "pre-tokenizer Whitespace is not supported"),
+        ("normalizer", normalizers.Nmt(), "normalizer Nmt is not supported"),
+        ("pre_tokenizer", pre_tokenizers.UnicodeScripts(), "pre-tokenizer UnicodeScripts is not supported"),
         ("normalizer", normalizers.Replace(Regex("(" * 99 + "a" + ")" * 99), ""), "parse depth limit"),
         ("normalizer", normalizers.Replace(Regex(r"(a)\g<1>"), ""), "calls a group"),
         ("decoder", decoders.WordPiece(), "decoder .*WordPiece"),

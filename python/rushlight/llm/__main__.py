@@ -1,4 +1,4 @@
-"""Compiles a language model into one file for `rushlight generate`, or a LoRA adapter for it."""
+"""Compiles a model of transformers into one file, or a LoRA adapter for a language model."""
 
 import argparse
 import os
@@ -10,7 +10,7 @@ from rushlight.llm._adapter import is_adapter
 from rushlight.llm._sources import Sources
 
 
-def main(program_name: str = "python -m rushlight.llm") -> None:
+def main(program_name: str = "python -m rushlight.llm", takes_any_task: bool = False) -> None:
     parser = argparse.ArgumentParser(prog=program_name, description=__doc__)
     parser.add_argument(
         "model", help="a name on the Hugging Face hub, or a folder of transformers' or PEFT's"
@@ -25,6 +25,8 @@ def main(program_name: str = "python -m rushlight.llm") -> None:
     )
     parser.add_argument("--calibration", help="a file of text like the model will meet, for better weights")
     parser.add_argument("--target", default="cpu")
+    if takes_any_task:
+        parser.add_argument("--precision", default="fp32", help="of float layers: fp32, bf16 or fp16")
     parser.add_argument("--no-verify", action="store_true", help="skip the check against transformers")
     parser.add_argument("--report", action="store_true", help="print what was chosen and measured")
     given = parser.parse_args()
@@ -45,11 +47,15 @@ def main(program_name: str = "python -m rushlight.llm") -> None:
             rushlight.llm.compile_adapter(model).save(output)
         else:
             options = {
+                "context": given.context,
                 "target": given.target,
                 "calibration": given.calibration,
                 "verify": not given.no_verify,
             }
-            program = rushlight.llm.compile(model, quantize, given.context, **options)
+            if takes_any_task:
+                program = rushlight.tasks.compile(model, quantize, precision=given.precision, **options)
+            else:
+                program = rushlight.llm.compile(model, quantize, **options)
             program.save(output)
             report = program.report if given.report else ""
     except rushlight.Error as error:

@@ -153,7 +153,7 @@ def _clusters(charsmap: str) -> str:
     if not charsmap:
         return r"\r\n"
     normalizer, probe, kept = normalizers.Precompiled(base64.b64decode(charsmap)), "\xaa\u0301", "a\u0301"
-    after = _chosen([result.startswith(kept) for result in _results(normalizer, probe + "{}\u0301\n")])
+    after = _chosen([result.startswith(kept) for result in _results(normalizer, probe + "{}\u0302\n")])
     before = _chosen([result[:-1].endswith(kept) for result in _results(normalizer, "\n{}" + probe + "\n")])
     if not after or not before:
         return r"\r\n"

@@ -1,6 +1,8 @@
 import dataclasses
 import json
 import math
+import os
+import pathlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,14 +14,17 @@ from rushlight._errors import InputError, UnsupportedError
 from rushlight._model import checked_integer
 from rushlight._program import Path, Program, optional_path, path_text
 from rushlight._quantization import Quantization
+from rushlight.llm import _texts
 from rushlight.llm._compile import _Compiled
 from rushlight.llm._language import listed_classes
 from rushlight.llm._sources import Sources
 from rushlight.tasks._recipe import Recipe, Request
 
-# The decibels that a program must reach: in float32; for "auto" to keep a format, which is a cosine of 0.995;
-# and in a format that the user has named.
-_IN_FLOAT, _BY_DEFAULT, _AS_NAMED = 50, 20, 10
+# The decibels that a program must reach in float32, and in a format that the user has named.
+_IN_FLOAT, _AS_NAMED = 50, 10
+# Those at which "auto" keeps a format. The first is a cosine of 0.995. Most logits are of tokens that are never
+# chosen, so those need fewer.
+_BY_DEFAULT, _OF_LOGITS = 20, 15
 
 
 class _Description(NamedTuple):
@@ -37,7 +42,7 @@ def compile(
     precision: str = "fp32",
     target: str | targets.Target | Sequence[str | targets.Target] = "cpu",
     context: int | None = None,
-    calibration: Iterable[Any] | None = None,
+    calibration: Iterable[Any] | Path | None = None,
     verify: bool = True,
     dump: Path | None = None,
 ) -> Program:
@@ -49,7 +54,8 @@ def compile(
         quantize: "auto" takes the fastest format of 8 bits that agrees with the model. The others are those of
             `rushlight.compile`, and None or "float" for float32.
         context: The most tokens of a text, a prompt or a reply. By default it is the model's limit.
-        calibration: Texts or images like those that an encoder will meet. "int8" needs them.
+        calibration: Texts or images like those that an encoder will meet, which "int8" needs. A path is that of
+            a file with a text on each line, or of a folder of images.
         verify: Whether to refuse a program whose results differ from those of transformers.
         precision, target, dump: As in `rushlight.compile`. With a precision, "auto" quantizes nothing.
     """
@@ -84,7 +90,7 @@ def compile(
         program, notes = _first_that_agrees(
             recipe, tried, options, _samples(recipe, calibration), verify and is_for_cpu
         )
-    return _Compiled(program, notes, Sources(name, None))
+    return _Compiled(program, notes, Sources(name, calibration))
 
 
 def _formats(asked: Quantization | None, recipe: Recipe, may_quantize: bool) -> list[Quantization | None]:
@@ -107,7 +113,11 @@ def _samples(recipe: Recipe, calibration: Any) -> list[Any] | None:
         raise InputError(
             "only a model that embeds, ranks or classifies takes calibration; choose a format such as da8w8"
         )
-    if isinstance(calibration, str | bytes) or not isinstance(calibration, Iterable):
+    if isinstance(calibration, str | os.PathLike):
+        is_folder = os.path.isdir(calibration)
+        listed = sorted(pathlib.Path(calibration).glob("[!.]*")) if is_folder else None
+        calibration = listed or "\n".join(_texts.read(calibration) or ()).splitlines()
+    if isinstance(calibration, bytes) or not isinstance(calibration, Iterable):
         raise InputError(
             f"calibration must be a list of texts or images, and not a {type(calibration).__name__}"
         )
@@ -138,7 +148,15 @@ def _first_that_agrees(
         shown = each.format if each else options.precision
         ratio = _worst_ratio(recipe.compare, program)
         notes.append(f"in {shown}, it agrees with transformers to {ratio:.1f} dB at the worst place tried")
-        least = _IN_FLOAT if is_exact else _BY_DEFAULT if not is_last else _least_as_named(each)
+        least = (
+            _IN_FLOAT
+            if is_exact
+            else _least_as_named(each)
+            if is_last
+            else _OF_LOGITS
+            if recipe.language
+            else _BY_DEFAULT
+        )
         if ratio >= least:
             break
         if is_last:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from rushlight import _export, _native, _model
+from rushlight import _export, _model, _native
 from rushlight._errors import InputError, UnsupportedError
 from rushlight._program import Program
 from rushlight.llm._check import _PASSAGE

@@ -39,14 +39,17 @@ class _LogMel(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, extractor: Any) -> None:
         super().__init__()
         self.hop = extractor.hop_length
-        self.register_buffer("window", torch.hann_window(extractor.n_fft).clone())
+        # For frames this short, a product with the transform's matrix is faster than an FFT.
+        waves = torch.fft.rfft(torch.hann_window(extractor.n_fft, dtype=torch.float64).diag())
+        self.register_buffer("waves", torch.cat([waves.real, waves.imag], 1).float())
         self.register_buffer("filters", torch.tensor(extractor.mel_filters, dtype=torch.float32).contiguous())
 
     def forward(self, samples: Any) -> Any:
-        spectra = torch.stft(samples, len(self.window), self.hop, window=self.window, return_complex=True).T[
-            :-1
-        ]
-        levels = ((spectra.real**2 + spectra.imag**2) @ self.filters).clamp(min=1e-10).log10()
+        size = len(self.waves)
+        before, after = samples[1 : size // 2 + 1].flip(0), samples[-(size // 2) - 1 : -1].flip(0)
+        frames = torch.cat([before, samples, after]).unfold(0, size, self.hop)[:-1]
+        real, imaginary = (frames @ self.waves).chunk(2, 1)
+        levels = ((real * real + imaginary * imaginary) @ self.filters).clamp(min=1e-10).log10()
         # It keeps a range of 80 dB, and scales that to about -1 to 1.
         return (torch.maximum(levels, levels.max() - 8) / 4 + 1).T[None]
 
@@ -119,7 +122,7 @@ def ctc(request: Request) -> Recipe:
     samples, least, window = _babble(rate, 4), rate // 4, _CTC_SECONDS * rate
     wanted = model(**extractor(samples.numpy(), sampling_rate=rate, return_tensors="pt")).logits[0]
     with exporting(model):
-        sizes = ({0: torch.export.Dim.DYNAMIC(min=least)},)
+        sizes = ({0: torch.export.Dim.DYNAMIC(min=least, max=window)},)
         exported = _export.export(_Ctc(model, extractor.do_normalize).eval(), (samples,), None, sizes, True)
 
     def spelling(token: int) -> str:

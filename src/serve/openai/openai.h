@@ -1,8 +1,9 @@
 #pragma once
 
-// The requests and responses of OpenAI's chat completions and completions.
+// The requests and responses of OpenAI's completions, embeddings and transcriptions.
 
-#include "rushlight/text.h"
+#include "rushlight/tasks.h"
+#include "serve/openai/form.h"
 #include "text/value.h"
 
 namespace rushlight::serve {
@@ -10,8 +11,37 @@ namespace rushlight::serve {
 /// A model, or one with an adapter, under the name that clients give.
 struct Offer {
   std::string name;
-  LanguageModel model;
+  Task task;
   std::filesystem::path adapter;
+
+  /// Throws unless it generates.
+  const LanguageModel& model() const { return task.language_model(); }
+  bool chats() const { return task.can("generate") && model().has_chat_format(); }
+};
+
+std::string embeddings_for(const Offer& offer, const text::Value& request);
+
+/// A request for a transcription or a translation.
+class Hearing {
+ public:
+  /// Throws an input error if it is wrong, or asks for what we lack.
+  Hearing(const Offer& offer, const Form& form, bool translates);
+
+  bool streams() const { return streams_; }
+  /// Hears some more, and returns false at the end.
+  bool next();
+  /// The events of a stream that have come since the last call.
+  std::vector<std::string> new_events();
+  std::string_view content_type() const;
+  std::string whole() const;
+
+ private:
+  std::string format_;
+  bool streams_;
+  bool translates_;
+  Transcript transcript_;
+  bool has_ended_ = false;
+  size_t sent_bytes_ = 0;
 };
 
 /// Throws an input error if the request is wrong, or asks for what we lack.

@@ -16,9 +16,8 @@ using Kind = Value::Kind;
 /// Each would change the reply, so it is not passed over as other unknown fields are.
 void refuse_what_we_lack(const Value& request) {
   for (const std::string_view name :
-       {"logit_bias", "functions", "audio", "web_search_options", "echo", "suffix", "grammar", "min_tokens",
-        "ignore_eos", "continue_final_message", "guided_json", "guided_choice", "guided_regex",
-        "json_schema"}) {
+       {"logit_bias", "functions", "audio", "web_search_options", "echo", "suffix", "grammar", "ignore_eos",
+        "continue_final_message", "guided_json", "guided_choice", "guided_regex", "json_schema"}) {
     if (request[name].is_true()) unsupported("'{}' is not supported", name);
   }
   for (const std::string_view name : {"n", "best_of"}) {
@@ -43,8 +42,8 @@ Dict settings_of(const Value& request, bool is_chat) {
     if (value.is_given()) settings.set(ours, value);
   };
   for (const std::string_view name :
-       {"max_tokens", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty",
-        "frequency_penalty", "seed", "stop"})
+       {"max_tokens", "min_tokens", "num_beams", "length_penalty", "temperature", "top_k", "top_p", "min_p",
+        "repetition_penalty", "presence_penalty", "frequency_penalty", "seed", "stop"})
     pass(name, request[name]);
   if (request["top_p"] == 0) {
     settings.set("top_p", 1);
@@ -69,15 +68,18 @@ Dict settings_of(const Value& request, bool is_chat) {
   return settings;
 }
 
-Value text_of(const Value& content) {
+/// Templates for text alone take no parts.
+Value content_of(const Value& content) {
   if (!content.is(Kind::kList)) return content.is_given() ? content.text("a message's content") : "";
+  const bool has_pictures =
+      std::ranges::any_of(content.list(), [](const Value& part) { return part["type"] == "image_url"; });
   std::string all;
   for (const Value& part : content.list()) {
-    if (part["type"] != "text")
-      unsupported("a message has a part that is not text, and this model reads only text");
+    if (part["type"] == "image_url") continue;
+    if (part["type"] != "text") unsupported("a message has a part that is neither text nor an image_url");
     all += (all.empty() ? "" : "\n") + part["text"].text("a part's text");
   }
-  return all;
+  return has_pictures ? content : all;
 }
 
 /// Templates want a call's arguments as an object, and some want a result to have its tool's name.
@@ -88,7 +90,7 @@ Messages messages_of(const Value& request) {
     Dict message = given.dict("a message");
     if (given["role"] != "assistant" && !given["content"].is_given())
       given["content"].text("a message's content");
-    message.set("content", text_of(given["content"]));
+    message.set("content", content_of(given["content"]));
     if (given["role"] == "developer") message.set("role", "system");
     List calls;
     for (const Value& call :
@@ -117,19 +119,19 @@ Messages messages_of(const Value& request) {
 
 Reply start_reply(const Offer& offer, const Value& request, bool is_chat) {
   refuse_what_we_lack(request);
-  Sampling sampling = offer.model.read_settings(to_json(settings_of(request, is_chat)));
+  Sampling sampling = offer.model().read_settings(to_json(settings_of(request, is_chat)));
   sampling.adapter = offer.adapter;
-  if (is_chat) return offer.model.generate(messages_of(request), sampling);
+  if (is_chat) return offer.model().generate(messages_of(request), sampling);
   Value prompt = request["prompt"];
   if (prompt.is(Kind::kList) && prompt.is_true() && !prompt.list()[0].is_number()) {
     if (prompt.list().size() > 1) unsupported("there must be one prompt; send several requests at once");
     prompt = Value(prompt.list()[0]);
   }
-  if (!prompt.is(Kind::kList)) return offer.model.complete(prompt.text("prompt"), sampling);
+  if (!prompt.is(Kind::kList)) return offer.model().complete(prompt.text("prompt"), sampling);
   std::vector<int32_t> tokens;
   for (const Value& token : prompt.list())
     tokens.push_back(static_cast<int32_t>(std::clamp<int64_t>(token.integer("a token"), -1, INT32_MAX)));
-  return offer.model.complete(tokens, sampling);
+  return offer.model().complete(tokens, sampling);
 }
 
 }  // namespace rushlight::serve

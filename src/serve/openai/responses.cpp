@@ -76,7 +76,7 @@ Value Completion::new_logprobs(const Reply& reply) {
   const std::span<const Logprob> fresh =
       std::span(reply.logprobs()).subspan(std::exchange(logprobs_, reply.logprobs().size()));
   if (fresh.empty()) return nullptr;
-  const LanguageModel& model = offer_.model;
+  const LanguageModel& model = offer_.model();
   List tokens;
   List own;
   List tops;

@@ -22,7 +22,6 @@ using asio::ip::tcp;
 using Failure = boost::system::error_code;
 
 constexpr uint32_t kMostHeaderBytes = 16 << 10;
-constexpr uint64_t kMostBodyBytes = 4 << 20;
 /// Each takes four descriptors, of the 1024 that a process usually has.
 constexpr int kMostConnections = 200;
 /// For a request's header, for its body, and for each write.
@@ -34,6 +33,8 @@ std::string_view plain(beast::string_view text) { return {text.data(), text.size
 
 class Connection final : public Exchange {
  public:
+  explicit Connection(uint64_t most_body_bytes) : most_body_bytes_(most_body_bytes) {}
+
   tcp::socket& socket() { return stream_.socket(); }
 
   void serve(const std::function<void(Exchange&)>& handle,
@@ -108,9 +109,9 @@ class Connection final : public Exchange {
     return result;
   }
 
-  static void check(Failure failure) {
+  void check(Failure failure) const {
     if (failure == http::error::body_limit)
-      throw Refusal(413, fmt::format("the request's body has more than {} bytes", kMostBodyBytes));
+      throw Refusal(413, fmt::format("the request's body has more than {} bytes", most_body_bytes_));
     if (failure == http::error::header_limit || failure == http::error::buffer_overflow)
       throw Refusal(431, fmt::format("the request's header has more than {} bytes", kMostHeaderBytes));
     if (failure) throw Refusal(400, "the request is not valid HTTP: " + failure.message());
@@ -120,7 +121,7 @@ class Connection final : public Exchange {
   bool read_header() {
     parser_.emplace();
     parser_->header_limit(kMostHeaderBytes);
-    parser_->body_limit(kMostBodyBytes);
+    parser_->body_limit(most_body_bytes_);
     const Failure failure =
         await([&](auto done) { http::async_read_header(stream_, buffer_, *parser_, done); });
     if (failure && !parser_->got_some()) return false;
@@ -159,6 +160,7 @@ class Connection final : public Exchange {
                       end - std::chrono::steady_clock::now());
   }
 
+  uint64_t most_body_bytes_;
   asio::io_context context_{1};
   beast::tcp_stream stream_{context_};
   beast::flat_buffer buffer_{4 * size_t{kMostHeaderBytes}};
@@ -187,7 +189,8 @@ bool is_loopback(std::string_view host) {
   return name == "localhost" || (!failure && address.is_loopback());
 }
 
-void listen(const std::string& host, uint16_t port, const std::function<void(const std::string&)>& announce,
+void listen(const std::string& host, uint16_t port, uint64_t most_body_bytes,
+            const std::function<void(const std::string&)>& announce,
             const std::function<void(Exchange&)>& handle,
             const std::function<std::string(const Refusal&)>& describe) {
   asio::io_context context;
@@ -198,7 +201,7 @@ void listen(const std::string& host, uint16_t port, const std::function<void(con
   std::atomic<int> open = 0;
   while (true) {
     try {
-      auto connection = std::make_unique<Connection>();
+      auto connection = std::make_unique<Connection>(most_body_bytes);
       acceptor.accept(connection->socket());
       connection->socket().set_option(tcp::no_delay(true));
       if (open >= kMostConnections) {

@@ -38,8 +38,8 @@ class Exchange {
 bool is_loopback(std::string_view host);
 
 /// Tells `announce` the address that it listens at, and then serves until the process ends. A port of 0 is
-/// any that is free. `describe` gives the JSON for a refusal.
-[[noreturn]] void listen(const std::string& host, uint16_t port,
+/// any that is free. A body may have `most_body_bytes`. `describe` gives the JSON for a refusal.
+[[noreturn]] void listen(const std::string& host, uint16_t port, uint64_t most_body_bytes,
                          const std::function<void(const std::string&)>& announce,
                          const std::function<void(Exchange&)>& handle,
                          const std::function<std::string(const Refusal&)>& describe);

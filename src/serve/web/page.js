@@ -28,7 +28,8 @@ async function showingErrors(work) {
 
 async function listModels() {
   const { data } = await (await request("models")).json();
-  model.replaceChildren(...data.map(({ id }) => new Option(id)));
+  const writers = data.filter(({ abilities }) => abilities.includes("generate"));
+  model.replaceChildren(...writers.map(({ id }) => new Option(id)));
 }
 
 async function* eventsOf(response) {

@@ -18,6 +18,11 @@ using text::List;
 using text::Value;
 
 constexpr std::string_view kJson = "application/json";
+constexpr std::string_view kPosts[] = {"/v1/chat/completions", "/v1/completions", "/v1/embeddings",
+                                       "/v1/audio/transcriptions", "/v1/audio/translations"};
+constexpr uint64_t kMostBodyBytes = 4 << 20;
+/// With sound or pictures. OpenAI takes files of 25 MB.
+constexpr uint64_t kMostMediaBytes = 26 << 20;
 
 /// Lets requests generate in the order in which they came.
 class Queue {
@@ -78,18 +83,14 @@ class Server {
   void handle(Exchange& exchange) try {
     check_site(exchange);
     const std::string_view path = exchange.path();
-    const bool completes = path == "/v1/chat/completions" || path == "/v1/completions";
+    const bool posts = std::ranges::count(kPosts, path) > 0;
     const auto* file = std::ranges::find(kPageFiles, path, &PageFile::path);
     if (file == std::end(kPageFiles)) check_key(exchange);
-    if (file == std::end(kPageFiles) && !completes && path != "/v1/models" &&
-        !path.starts_with("/v1/models/"))
-      throw Refusal(
-          404,
-          fmt::format("there is no {:.200}; there are /v1/chat/completions, /v1/completions and /v1/models",
-                      path));
-    if (completes ? exchange.method() != "POST" : exchange.method() != "GET" && exchange.method() != "HEAD")
-      throw Refusal(405, fmt::format("{:.200} takes only {}", path, completes ? "POST" : "GET"));
-    if (completes) return complete(exchange, path == "/v1/chat/completions");
+    if (file == std::end(kPageFiles) && !posts && path != "/v1/models" && !path.starts_with("/v1/models/"))
+      throw Refusal(404, fmt::format("there is no {:.200}; there are {} and /v1/models", path, join(kPosts)));
+    if (posts ? exchange.method() != "POST" : exchange.method() != "GET" && exchange.method() != "HEAD")
+      throw Refusal(405, fmt::format("{:.200} takes only {}", path, posts ? "POST" : "GET"));
+    if (posts) return work_on(exchange, path);
     if (file != std::end(kPageFiles)) return exchange.respond(200, file->type, std::string(file->content));
     exchange.respond(200, kJson, to_json(models(path.substr(std::string_view("/v1/models").size()))));
   } catch (const Error& error) {
@@ -131,6 +132,15 @@ class Server {
     return *found;
   }
 
+  /// Apps that were written for one of OpenAI's models can use the only one here that does the job.
+  const Offer& choose(const Value& name, std::string_view ability) const {
+    const auto is_able = [&](const Offer& offer) { return offer.task.can(ability); };
+    const bool is_ours = std::ranges::any_of(offers_, [&](const Offer& offer) { return name == offer.name; });
+    const auto count = std::ranges::count_if(offers_, is_able);
+    if (count == 0) unsupported("no model of this server can {}", ability);
+    return count == 1 && !is_ours ? *std::ranges::find_if(offers_, is_able) : find(name.text("model"));
+  }
+
   /// `rest` is nothing, or a slash and a name.
   Value models(std::string_view rest) const {
     const auto entry = [](const Offer& offer) {
@@ -138,7 +148,8 @@ class Server {
                   {"object", "model"},
                   {"created", 0},
                   {"owned_by", "rushlight"},
-                  {"context", offer.model.context()}};
+                  {"context", offer.task.can("generate") ? Value(offer.model().context()) : nullptr},
+                  {"abilities", List(offer.task.abilities().begin(), offer.task.abilities().end())}};
     };
     if (rest.size() > 1) return entry(find(rest.substr(1)));
     List all;
@@ -146,25 +157,43 @@ class Server {
     return Dict{{"object", "list"}, {"data", all}};
   }
 
-  void complete(Exchange& exchange, bool is_chat) {
-    const std::string body = exchange.body();
+  void work_on(Exchange& exchange, std::string_view path) {
+    const Bytes body = Bytes::holding(exchange.body());
     queue_.run(exchange, [&] {
-      const Value request = text::parse_json(body, "the request's body").dict("the request's body");
-      // Apps that were written for one of OpenAI's models can use the only one here.
-      const Offer& offer = offers_.size() == 1 ? offers_[0] : find(request["model"].text("model"));
-      Reply reply = start_reply(offer, request, is_chat);
-      Completion completion(offer, request, is_chat);
-      const bool streams = request["stream"].is_true();
-      for (bool goes_on = true; goes_on;) {
-        if (!exchange.has_client()) return;
-        goes_on = advance(reply, offer.model);
-        if (const std::optional<Value> chunk = streams ? completion.next_chunk(reply) : std::nullopt)
-          exchange.send_event(to_json(*chunk));
-      }
-      if (!streams) return exchange.respond(200, kJson, to_json(completion.whole(reply)));
-      for (const Value& chunk : completion.last_chunks(reply)) exchange.send_event(to_json(chunk));
-      exchange.send_event("[DONE]");
+      if (path.starts_with("/v1/audio/"))
+        return transcribe(exchange, read_form(exchange.header("Content-Type"), body),
+                          path.ends_with("translations"));
+      const Value request = text::parse_json(body.text(), "the request's body").dict("the request's body");
+      if (path != "/v1/embeddings") return complete(exchange, request, path == "/v1/chat/completions");
+      exchange.respond(200, kJson, embeddings_for(choose(request["model"], "embed"), request));
     });
+  }
+
+  void transcribe(Exchange& exchange, const Form& form, bool translates) const {
+    Hearing hearing(choose(field_of(form, "model"), "transcribe"), form, translates);
+    for (bool goes_on = true; goes_on;) {
+      if (!exchange.has_client()) return;
+      goes_on = hearing.next();
+      if (!hearing.streams()) continue;
+      for (const std::string& event : hearing.new_events()) exchange.send_event(event);
+    }
+    if (!hearing.streams()) exchange.respond(200, hearing.content_type(), hearing.whole());
+  }
+
+  void complete(Exchange& exchange, const Value& request, bool is_chat) const {
+    const Offer& offer = choose(request["model"], "generate");
+    Reply reply = start_reply(offer, request, is_chat);
+    Completion completion(offer, request, is_chat);
+    const bool streams = request["stream"].is_true();
+    for (bool goes_on = true; goes_on;) {
+      if (!exchange.has_client()) return;
+      goes_on = advance(reply, offer.model());
+      if (const std::optional<Value> chunk = streams ? completion.next_chunk(reply) : std::nullopt)
+        exchange.send_event(to_json(*chunk));
+    }
+    if (!streams) return exchange.respond(200, kJson, to_json(completion.whole(reply)));
+    for (const Value& chunk : completion.last_chunks(reply)) exchange.send_event(to_json(chunk));
+    exchange.send_event("[DONE]");
   }
 
   /// To a client, a full context is a limit of length like any other.
@@ -192,8 +221,11 @@ void run_server(const std::vector<Offer>& offers, const Options& options,
                 const std::function<void(const std::string&)>& announce) {
   check_options(options);
   Server server(offers, options);
+  const bool has_media = std::ranges::any_of(
+      offers, [](const Offer& offer) { return offer.task.can("transcribe") || offer.task.reads_images(); });
   listen(
-      options.host, options.port, announce, [&](Exchange& exchange) { server.handle(exchange); }, describe);
+      options.host, options.port, has_media ? kMostMediaBytes : kMostBodyBytes, announce,
+      [&](Exchange& exchange) { server.handle(exchange); }, describe);
 }
 
 }  // namespace rushlight::serve

@@ -58,8 +58,8 @@ Encoding Framer::framed(const Encoding& first, const Encoding* second) const {
   const size_t room = room_in(frame);
   std::array kept{first.tokens.size(), second != nullptr ? second->tokens.size() : 0};
   if (kept[0] + kept[1] > room) {
-    // The shorter keeps up to half of the room. The library compares lengths that it has already cut.
-    const size_t shorter = std::min(kept[0], longest_) > std::min(kept[1], longest_) ? 1 : 0;
+    // The shorter keeps up to half of the room.
+    const size_t shorter = kept[0] > kept[1] ? 1 : 0;
     kept[shorter] = std::min(kept[shorter], room / 2);
     kept[1 - shorter] = room - kept[shorter];
   }

@@ -60,9 +60,12 @@ void Transcript::State::hear() {
   // Only timestamps tell where the next window is to start.
   options.timestamps |= !window.is_last();
   // A model would make up words for silence.
-  tasks::Heard heard = media::is_steady(samples, window.rate())
-                           ? tasks::Heard()
-                           : recogniser->hear(samples, window.is_last(), options);
+  const std::optional<int64_t> onset = media::onset_of(samples, window.rate());
+  tasks::Heard heard = onset ? recogniser->hear(samples, window.is_last(), options) : tasks::Heard();
+  // Whisper starts a window's first segment within a second, however long the silence before it is.
+  for (tasks::Heard::Words& words : heard.segments) {
+    if (onset && words.start + window.rate() < *onset && *onset < words.end) words.start = *onset;
+  }
   const auto seconds = [&](int64_t sample) {
     return window.seconds_at(std::min<int64_t>(sample, std::ssize(samples)));
   };

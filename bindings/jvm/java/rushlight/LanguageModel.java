@@ -10,6 +10,10 @@ import java.util.Objects;
 public final class LanguageModel implements AutoCloseable {
   private final Handle handle;
 
+  LanguageModel(Handle handle) {
+    this.handle = handle;
+  }
+
   public LanguageModel(Program program) {
     this(program, new Options());
   }

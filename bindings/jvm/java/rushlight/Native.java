@@ -10,7 +10,7 @@ final class Native {
   }
 
   // The kinds of handle, and the ways to start a reply. jni.cpp has the same numbers.
-  static final int PROGRAM = 0, MODEL = 1, LANGUAGE_MODEL = 2, CHAT = 3, REPLY = 4;
+  static final int PROGRAM = 0, MODEL = 1, LANGUAGE_MODEL = 2, CHAT = 3, REPLY = 4, TASK = 5, TRANSCRIPT = 6;
   static final int GENERATE = 0, GENERATE_MESSAGES = 1, COMPLETE = 2, SEND = 3, SEND_MESSAGES = 4;
 
   private Native() {}
@@ -65,4 +65,20 @@ final class Native {
   static native byte[] next(long reply);
   static native byte[] reasoning(long reply);
   static native int end(long reply);
+
+  static native boolean can(long task, byte[] ability);
+  static native float[] embed(long task, byte[][] texts, byte[] prompt);
+  static native float[] rank(long task, byte[] query, byte[][] texts);
+  static native byte[] classifyTexts(long task, byte[][] texts);
+  /** Each image has its height, width and channels among the sizes. */
+  static native byte[] classifyImage(long task, byte[][] contents, int[] sizes);
+  static native long generate(long task, byte[] prompt, byte[][] contents, int[] sizes, byte[] settings);
+  static native long languageModel(long task);
+  static native long transcribe(
+      long task, byte[] path, float[] samples, int rate, int channels, byte[] settings);
+  static native boolean hear(long transcript);
+  /** Returns its text, or null if there are not so many yet. */
+  static native byte[] segment(long transcript, int index, double[] times);
+  static native double progress(long transcript);
+  static native byte[] format(long transcript, byte[] name);
 }

@@ -1,0 +1,256 @@
+"""Transcripts equal those of transformers, from any file and at any length."""
+
+import io
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+import rushlight
+import scipy.signal
+import soundfile
+import tiny_tasks
+import torch
+import transformers
+from tiny_tasks import FROZEN, babble
+
+from bench.tasks import voice
+from bench.tasks.voice import RATE, word_errors
+
+TINY = "openai/whisper-tiny"
+NOISE = np.random.default_rng(0).normal(0, 1, 10 * RATE)
+
+
+@pytest.fixture(scope="module")
+def whisper(pretrained):
+    return rushlight.tasks.load(pretrained(TINY, "auto"))
+
+
+def in_german():
+    text = "Guten Morgen. Das Wetter ist heute sehr schön, und wir gehen in den Garten."
+    samples, rate = soundfile.read(
+        io.BytesIO(subprocess.check_output(["espeak-ng", "--stdout", "-v", "de", "-s", "130", text]))
+    )
+    return np.float32(scipy.signal.resample_poly(samples, RATE, rate))
+
+
+def file_of(samples, rate=RATE, **options):
+    soundfile.write(file := io.BytesIO(), samples, rate, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("name", [TINY, pytest.param("openai/whisper-base", marks=pytest.mark.sweep)])
+def test_whisper_in_float(name, pretrained, speech):
+    ours, processor = (
+        rushlight.tasks.load(pretrained(name, None)),
+        transformers.AutoProcessor.from_pretrained(name),
+    )
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
+
+    def theirs(samples, **settings):
+        whole = {"truncation": False, "padding": "longest"} if len(samples) > 30 * RATE else {}
+        inputs = processor(samples, sampling_rate=RATE, return_tensors="pt", **whole)
+        made = model.generate(**inputs, return_segments=True, **settings)["segments"][0]
+        return [
+            (
+                float(each["start"]),
+                float(each["end"]),
+                processor.decode(each["tokens"], skip_special_tokens=True).strip(),
+            )
+            for each in made
+        ]
+
+    got, wanted = ours.transcribe(speech), theirs(speech, return_timestamps=True)
+    assert got.language == "en" and [each.text for each in got] == [text for *_, text in wanted]
+    # transformers makes one spectrogram of all the sound, so a later window starts a little differently.
+    np.testing.assert_allclose([each[:2] for each in got], [each[:2] for each in wanted], atol=0.05)
+    short, german = speech[: 6 * RATE], in_german()
+    assert (
+        str(ours.transcribe(short, timestamps=False, language="English"))
+        == theirs(short, language="en")[0][2]
+    )
+    prompt = torch.tensor(processor.get_prompt_ids("The Keeper"))
+    assert (
+        str(ours.transcribe(short, timestamps=False, prompt="The Keeper"))
+        == theirs(short, prompt_ids=prompt)[0][2]
+    )
+    translated = ours.transcribe(german, translate=True, timestamps=False)
+    assert (translated.language, str(translated)) == ("de", theirs(german, task="translate")[0][2])
+
+
+@pytest.mark.sweep
+def test_wav2vec2_in_float(pretrained, speech):
+    name = "facebook/wav2vec2-base-960h"
+    ours, theirs = (
+        rushlight.tasks.load(pretrained(name, None)),
+        transformers.pipeline("automatic-speech-recognition", name),
+    )
+    assert str(ours.transcribe(speech[: 20 * RATE])) == theirs(speech[: 20 * RATE])["text"]
+    assert word_errors(str(ours.transcribe(speech)), theirs(speech)["text"]) < 0.03
+
+
+def test_a_tiny_ctc_model(tmp_path):
+    model, samples = tiny_tasks.ctc(tmp_path), babble(3)
+    processor = transformers.Wav2Vec2Processor.from_pretrained(tmp_path)
+    wanted = processor.decode(
+        model(**processor(samples, sampling_rate=RATE, return_tensors="pt")).logits[0].argmax(1)
+    )
+    ours = rushlight.tasks.load(rushlight.tasks.compile(tmp_path, None))
+    assert len(wanted) > 20 and str(ours.transcribe(samples)).split() == wanted.split()
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", [TINY, "openai/whisper-base", "facebook/wav2vec2-base-960h"])
+def test_the_default_format_changes_few_words(name, pretrained):
+    samples = voice.story()
+    got, wanted = (
+        str(rushlight.tasks.load(pretrained(name, each)).transcribe(samples)) for each in ("auto", None)
+    )
+    print(f"{name}: {word_errors(got, wanted):.1%} of the words differ")
+    assert word_errors(got, wanted) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("kind", "rate", "channels"),
+    [
+        ("WAV PCM_16", 8000, 1),
+        ("WAV FLOAT", 96000, 6),
+        ("FLAC PCM_24", 44100, 2),
+        ("OGG VORBIS", 22050, 2),
+        ("OGG OPUS", 48000, 1),
+        ("MP3 MPEG_LAYER_III", 44100, 2),
+    ],
+)
+def test_any_file(kind, rate, channels, whisper, speech, tmp_path):
+    """Only the last channel has the speech."""
+    clip, (container, coding) = speech[: 5 * RATE], kind.split()
+    samples = np.pad(scipy.signal.resample_poly(clip, rate, RATE)[:, None], ((0, 0), (channels - 1, 0)))
+    (path := tmp_path / "sound ü").write_bytes(file_of(samples, rate, format=container, subtype=coding))
+    got = whisper.transcribe(path)
+    assert word_errors(str(got), str(whisper.transcribe(clip))) < 0.2 and got.seconds == pytest.approx(
+        5, abs=0.06
+    )
+
+
+def test_samples_in_any_form(whisper, speech):
+    clip = speech[: 3 * RATE]
+    doubled = scipy.signal.resample_poly(clip, 2, 1)
+    wanted = str(whisper.transcribe(clip))
+    assert "keeper" in wanted.lower()
+    for given in [
+        (np.int16(clip * 32767),),
+        (torch.tensor(np.stack([doubled] * 2)), 2 * RATE),
+        (file_of(clip, format="WAV"),),
+    ]:
+        assert str(whisper.transcribe(*given)) == wanted
+
+
+def test_text_comes_before_the_end(whisper, speech):
+    transcript = whisper.transcribe(speech)
+    first = next(iter(transcript))
+    assert 0 < transcript.progress < 1 and transcript.segments[0] == first and transcript.progress == 1
+
+
+@pytest.mark.parametrize("name", ["whisper", "ctc"])
+def test_silence_gives_no_text(name, whisper, frozen):
+    task, time = whisper if name == "whisper" else frozen(name), np.arange(len(NOISE)) / RATE
+    hum, late_hiss = 0.2 * np.sin(100 * np.pi * time) + NOISE / 1e3, NOISE / 100 * (time > 3)
+    for samples in (
+        np.zeros(0),
+        np.ones(1),
+        np.zeros(70 * RATE),
+        NOISE / 1e5,
+        NOISE / 10,
+        hum,
+        late_hiss,
+        file_of(np.zeros(0), format="WAV"),
+    ):
+        transcript = task.transcribe(samples)
+        assert (str(transcript), transcript.segments, transcript.language, transcript.format("srt")) == (
+            "",
+            [],
+            None,
+            "",
+        )
+
+
+def test_speech_after_a_long_silence_has_its_time(whisper, speech):
+    (segment,) = whisper.transcribe(np.pad(speech[: 5 * RATE], (80 * RATE, 40 * RATE)))
+    assert "keeper" in segment.text.lower() and 79 < segment.start < 80.5
+
+
+@pytest.mark.parametrize("kind", ["WAV", "FLAC", "OGG", "MP3"])
+def test_a_file_that_is_cut_off_gives_its_start(kind, whisper, speech):
+    content, heard = file_of(speech[: 12 * RATE], format=kind), []
+    try:
+        heard += whisper.transcribe(content[: len(content) // 2])
+    except rushlight.InputError as error:
+        assert re.search(r"cut off after [4-7]\.\d seconds", str(error))
+    assert "keeper" in heard[0].text.lower()
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "message"),
+    [
+        (b"", {}, "is empty"),
+        (b"RIFF" + bytes(99), {}, "cannot be read as WAV, FLAC, Ogg or MP3"),
+        (np.float32([0, np.nan]), {}, "a sample of nan"),
+        (np.zeros(9), {"rate": 1}, "1 samples per second"),
+        (np.zeros((300, 300)), {}, "one axis, or another for channels"),
+        (np.arange(9), {}, "int64"),
+        (np.zeros(9), {"language": "Klingon"}, "no language 'klingon'; choose from af, am"),
+        (None, {}, "not a NoneType"),
+    ],
+)
+def test_wrong_sound(given, options, message, whisper):
+    with pytest.raises(rushlight.InputError, match=message):
+        str(whisper.transcribe(given, **options))
+
+
+def test_the_command_writes_each_format(pretrained, whisper, speech, tmp_path):
+    (tmp_path / "talk.flac").write_bytes(file_of(speech[: 12 * RATE], format="FLAC"))
+    segments = whisper.transcribe(tmp_path / "talk.flac").segments
+
+    def run(*words, **options):
+        return subprocess.run(
+            ["rushlight", "transcribe", pretrained(TINY, "auto"), *words],
+            cwd=tmp_path,
+            capture_output=True,
+            **options,
+        )
+
+    piped = run("-", input=file_of(speech[: 12 * RATE], format="WAV"))
+    assert piped.stdout.decode().splitlines() == [each.text for each in segments]
+    for name in ("a.JSON", "a.srt", "a.vtt"):
+        run("talk.flac", "-o", name, check=True)
+    assert [
+        tuple(each.values())[1:] for each in json.loads((tmp_path / "a.JSON").read_text())["segments"]
+    ] == segments
+    cues = [f"00:00:{each.start:06.3f} --> 00:00:{each.end:06.3f}" for each in segments]
+    numbered = (f"{i + 1}\n{cues[i].replace('.', ',')}\n{each.text}\n\n" for i, each in enumerate(segments))
+    assert (tmp_path / "a.srt").read_text() == "".join(numbered)
+    assert (tmp_path / "a.vtt").read_text() == "WEBVTT\n\n" + "".join(
+        f"{cue}\n{each.text}\n\n" for cue, each in zip(cues, segments, strict=True)
+    )
+    assert b"is also an input" in run("talk.flac", "-o", "talk.flac", "--format=srt").stderr
+    assert b"give --format" in run("talk.flac", "-o", "a.doc").stderr
+
+
+def peak_megabytes(model, clip, minutes, folder):
+    with soundfile.SoundFile(folder / "long.wav", "w", 22050, 2) as file:
+        while file.frames < minutes * 60 * 22050:
+            file.write(np.stack([scipy.signal.resample_poly(clip, 441, 320)] * 2, 1))
+    line = ["/usr/bin/time", "-f%M", "rushlight", "transcribe", model, folder / "long.wav"]
+    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    assert len(result.stdout) > 10 * minutes
+    # The text itself is kept, whole and in segments.
+    return int(result.stderr) / 1000 - 8 * len(result.stdout) / 1e6
+
+
+@pytest.mark.parametrize("name", ["ctc", "speech_decoder", pytest.param(TINY, marks=pytest.mark.sweep)])
+def test_an_hour_takes_no_more_memory_than_five_minutes(name, pretrained, speech, tmp_path):
+    model = pretrained(name, "auto") if name == TINY else FROZEN / f"{name}.pte"
+    short, long = (peak_megabytes(model, speech, minutes, tmp_path) for minutes in (5, 60))
+    print(f"{name}: {short:.1f} MB for five minutes, and {long:.1f} for an hour")
+    assert long < short + 1.5
