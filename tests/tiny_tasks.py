@@ -22,8 +22,8 @@ SEQ2SEQ = {"d_model": 32, "init_std": 0.3} | {
 }
 PICTURES = (
     "{% for m in messages %}<|start|>{{ m.role }}:{% if m.content is string %}{{ m.content }}{% else %}"
-    "{% for part in m.content %}{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}{% endif %}<|end|>"
-    "{% endfor %}{% if add_generation_prompt %}<|start|>assistant:{% endif %}"
+    "{% for part in m.content %}{{ part.text if part.type == 'text' else '<image>' }}{% endfor %}"
+    "{% endif %}<|end|>{% endfor %}{% if add_generation_prompt %}<|start|>assistant:{% endif %}"
 )
 
 

@@ -1,4 +1,4 @@
-"""Times transcription, translation and embedding beside their peers, whose files are kept in build/bench/tasks."""
+"""Times transcription, translation and embedding beside their peers, with files in build/bench/tasks."""
 
 import argparse
 from collections.abc import Callable

@@ -120,7 +120,7 @@ def embedding(name: str, bits: int, threads: int) -> Race:
         for batch in np.split(order, range(size, len(order), size)):
             ids = np.array([tokens[i] + [0] * (len(tokens[batch[-1]]) - len(tokens[i])) for i in batch])
             hidden = session.run(None, {"input_ids": ids, "attention_mask": np.int64(ids > 0)})[0]
-            rows[batch] = (np.float32(ids > 0)[:, None] @ hidden)[:, 0]
+            rows[batch] = ((ids > 0).astype(np.float32)[:, None] @ hidden)[:, 0]
         return rows
 
     def error_of(rows: Any) -> float:

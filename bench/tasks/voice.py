@@ -15,19 +15,20 @@ from huggingface_hub import hf_hub_download
 RATE = 16_000
 VOICES = ("en_US/ljspeech/medium/en_US-ljspeech-medium", "en_US/john/medium/en_US-john-medium")
 STORY = """
-The keeper climbed the stairs at dusk, as he had done for many years, and lit the lamp. Far out at sea, a small boat saw
-the light and turned towards the harbor. The captain said that they would be home before the storm. By midnight the wind
-had risen, and rain was beating against the windows of the tower. In the village below, the baker was already awake. She
-mixed flour, water and salt in a wooden bowl, and left the dough to rise beside the oven. Her son was reading a book about
-the history of bridges. He wanted to become an engineer, and he spent every summer building models out of paper and
-string. The next morning, the sky was clear again. Fishermen repaired their nets, while children searched the beach for
-shells. A woman from the city arrived on the early train, carrying a camera and a heavy suitcase. She asked the station
-master where she could find a room for the week. He told her to follow the river until she reached the old mill. The
-owner had turned it into a hotel, with a garden full of apple trees. On the third day she visited the lighthouse, and the
-keeper showed her how the great lens was cleaned. He explained that the work was simple, but that it could never be
-forgotten. When she left, she promised to send him the pictures. They came in the winter, in a large brown envelope, and
-he hung the best one above his desk. Nobody in the village had ever seen him smile so much. The mayor wanted a copy for
-the town hall, and the teacher asked for another to show to her class.
+The keeper climbed the stairs at dusk, as he had done for many years, and lit the lamp. Far out at sea, a
+small boat saw the light and turned towards the harbor. The captain said that they would be home before the
+storm. By midnight the wind had risen, and rain was beating against the windows of the tower. In the village
+below, the baker was already awake. She mixed flour, water and salt in a wooden bowl, and left the dough to
+rise beside the oven. Her son was reading a book about the history of bridges. He wanted to become an
+engineer, and he spent every summer building models out of paper and string. The next morning, the sky was
+clear again. Fishermen repaired their nets, while children searched the beach for shells. A woman from the
+city arrived on the early train, carrying a camera and a heavy suitcase. She asked the station master where
+she could find a room for the week. He told her to follow the river until she reached the old mill. The owner
+had turned it into a hotel, with a garden full of apple trees. On the third day she visited the lighthouse,
+and the keeper showed her how the great lens was cleaned. He explained that the work was simple, but that it
+could never be forgotten. When she left, she promised to send him the pictures. They came in the winter, in a
+large brown envelope, and he hung the best one above his desk. Nobody in the village had ever seen him smile
+so much. The mayor wanted a copy for the town hall, and the teacher asked for another to show to her class.
 """
 
 
@@ -47,7 +48,7 @@ def _voice(name: str) -> tuple[Any, Any]:
 def spoken(texts: list[str], voice: str = VOICES[0], is_lively: bool = True) -> Iterator[Any]:
     session, settings = _voice(voice)
     # The noise in its sound, its slowness, and the noise in its rhythm.
-    scales = np.float32([0.5, 1.1, 0.8] if is_lively else [0, 1, 0])
+    scales = np.array([0.5, 1.1, 0.8] if is_lively else [0, 1, 0], np.float32)
     for text in texts:
         sounds = subprocess.check_output(
             ["espeak-ng", "-q", "--ipa", "-v", settings["espeak"]["voice"], text], text=True

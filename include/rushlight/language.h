@@ -57,11 +57,8 @@ struct Generation {
 /// If tokens meet only through KV caches and recurrent state, and the logits are the last row of those of all
 /// tokens, the compiler lets one run serve several conversations.
 ///
-/// A second method is an encoder, with one input. The first then has a third input, with a row for each
-/// token:
-/// - An encoder-decoder's encoder writes the caches of cross-attention, and each row is the number of
-/// positions
-///   in those, as int64.
+/// A second method is an encoder, with one input. The first then has a third input, with a row per token:
+/// - An encoder-decoder's encoder writes the caches of cross-attention. Each row is their length, as int64.
 /// - Any other encoder gives float32 rows, which are the embeddings of the tokens that are -1.
 struct Language {
   /// The content of a `tokenizer.json`.

@@ -20,6 +20,7 @@ import torch
 from checks import Function
 from ports import NODE, install_package
 from tiny_models import scripted_program
+from tiny_tasks import FROZEN, babble, photo
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
@@ -110,6 +111,18 @@ def for_chats(folder, text):
     )
 
 
+def for_tasks(folder, text):
+    import PIL.Image
+    import soundfile
+
+    files = {"speech": "speech_decoder", "search": "embedder", "labels": "image_classifier"}
+    files |= {"names": "token_classifier", "translate": "translator", "vision": "vision_language"}
+    for name, kind in files.items():
+        shutil.copy(FROZEN / f"{kind}.pte", folder / f"{name}.pte")
+    soundfile.write(folder / "talk.mp3", babble(2), 16_000)
+    PIL.Image.fromarray(photo(30, 40)).save(folder / "photo.jpg")
+
+
 def in_shell(code, folder):
     settings = os.environ | {"RUSHLIGHT_TOOLS": f"{folder}:{ROOT}/build/develop/bin", "TMPDIR": str(folder)}
     subprocess.run(["sh", "-ec", code], cwd=folder, env=settings, stdin=subprocess.DEVNULL, check=True)
@@ -162,7 +175,7 @@ def test_its_code_runs(page, wanted, tmp_path, monkeypatch, request):
     names, text = what_readers_have(tmp_path), page.read_text()
     extras = {"shaders": for_shaders, "from-executorch": for_executorch, "devicesslow": for_devices}
     extras |= {"language-modelsslow": for_language_models, "generating": for_chats, "serving": for_chats}
-    extras |= {"devices": for_chats}
+    extras |= {"devices": for_chats, "tasks": for_tasks, "tasksslow": for_tasks}
     if prepare := (extras | {"debuggingslow": for_debugging}).get(page.stem + wanted):
         names |= prepare(tmp_path, text) or {}
     languages = {

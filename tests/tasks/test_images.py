@@ -203,7 +203,8 @@ def test_a_chat_keeps_its_pictures(frozen, tmp_path):
     chat.save(tmp_path / "saved.chat", cache=True)
     (other := frozen("vision_language").language_model.chat()).restore(tmp_path / "saved.chat")
     reply = chat.send("B?", max_tokens=4)
-    assert tokens_of(reply) == tokens_of(other.send("B?", max_tokens=4)) and reply.speed.prompt_tokens < len(task.language_model.prompt_of(first))
+    assert tokens_of(reply) == tokens_of(other.send("B?", max_tokens=4))
+    assert reply.speed.prompt_tokens < len(task.language_model.prompt_of(first))
 
     PIL.Image.fromarray(photo(30, 40)).save(tmp_path / "a.png")
     for more in ([], ["--chat", tmp_path / "command.chat"]):

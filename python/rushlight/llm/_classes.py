@@ -124,7 +124,7 @@ def _built_in(name: str) -> str:
         return normalizers.BertNormalizer(**{each: each == option for each in options})
 
     def lowercase() -> str:
-        pairs = zip(_characters(), _results(normalizers.Lowercase()), strict=True)
+        pairs = zip(_characters(), _results(normalizers.Lowercase()), strict=True)  # type: ignore[no-untyped-call]
         return "".join(f"{given}\0{got}\0" for given, got in pairs if given != got)
 
     return {
@@ -145,8 +145,8 @@ def _built_in(name: str) -> str:
 def _clusters(charsmap: str) -> str:
     """A pattern for the grapheme clusters that have several characters, as far as it matters to short ones.
 
-    Where a cluster has under six bytes, the library replaces all of it as it would its first character. So the
-    accent in the probes stays only if their cluster is longer.
+    Where a cluster has under six bytes, the library replaces all of it as it would its first character.
+    So the accent in the probes stays only if their cluster is longer.
     """
     from tokenizers import normalizers
 

@@ -99,7 +99,7 @@ class CacheLayer(CacheLayerMixin):  # type: ignore[misc]
         return self.decoder.context - self.positions.shape[0] if self.decoder.has_alibi else self.positions[0]
 
     def get_max_length(self) -> int:
-        return self.decoder.context
+        return int(self.decoder.context)
 
 
 class Decoder(torch.nn.Module):  # type: ignore[misc]

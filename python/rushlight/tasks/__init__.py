@@ -1,4 +1,4 @@
-"""Speech, search, translation and vision: from a name on the Hugging Face hub to one file, and from that to results."""
+"""Speech, search, translation and vision: from a model's name to one file, and from that to results."""
 
 from rushlight.tasks._compile import compile
 from rushlight.tasks._results import Encoding, Entity, Label, Ranked, Segment, Transcript

@@ -22,8 +22,8 @@ from rushlight.tasks._recipe import Recipe, Request
 
 # The decibels that a program must reach in float32, and in a format that the user has named.
 _IN_FLOAT, _AS_NAMED = 50, 10
-# Those at which "auto" keeps a format. The first is a cosine of 0.995. Most logits are of tokens that are never
-# chosen, so those need fewer.
+# Those at which "auto" keeps a format. The first is a cosine of 0.995. Most logits are of tokens that are
+# never chosen, so those need fewer.
 _BY_DEFAULT, _OF_LOGITS = 20, 15
 
 
@@ -51,11 +51,11 @@ def compile(
     Args:
         name_or_folder: A name on the Hugging Face hub, or a folder that `save_pretrained` wrote. Its
             configuration says what the task is.
-        quantize: "auto" takes the fastest format of 8 bits that agrees with the model. The others are those of
-            `rushlight.compile`, and None or "float" for float32.
+        quantize: "auto" takes the fastest format of 8 bits that agrees with the model. The others are
+            those of `rushlight.compile`, and None or "float" for float32.
         context: The most tokens of a text, a prompt or a reply. By default it is the model's limit.
-        calibration: Texts or images like those that an encoder will meet, which "int8" needs. A path is that of
-            a file with a text on each line, or of a folder of images.
+        calibration: Texts or images like those that an encoder will meet, which "int8" needs. A path is
+            that of a file with a text on each line, or of a folder of images.
         verify: Whether to refuse a program whose results differ from those of transformers.
         precision, target, dump: As in `rushlight.compile`. With a precision, "auto" quantizes nothing.
     """

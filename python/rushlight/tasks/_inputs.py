@@ -53,7 +53,8 @@ def audio_of(given: Any, rate: int | None) -> _native.Audio:
         samples = samples.astype(np.float32) / 2 ** (8 * samples.itemsize - 1) - (samples.dtype == np.uint8)
     if samples.ndim > 2 or (samples.ndim == 2 and min(samples.shape) > _MOST_CHANNELS):
         raise InputError(
-            f"the samples have the shape {list(samples.shape)}, and must have one axis, or another for channels"
+            f"the samples have the shape {list(samples.shape)}, "
+            "and must have one axis, or another for channels"
         )
     if samples.ndim == 1 or samples.size == 0:
         samples = samples.reshape(-1, 1)

@@ -81,7 +81,7 @@ class Transcript:
 
     @property
     def language(self) -> str | None:
-        """Its code, or None if the model tells none apart or hears no speech. It waits for the first segment."""
+        """Its code, after the first segment. None if the model tells none apart, or hears no speech."""
         next(iter(self), None)
         with self._turn:
             return self._native.language or None

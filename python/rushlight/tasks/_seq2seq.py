@@ -129,7 +129,7 @@ def _limit(request: Request, model: Any, otherwise: int) -> int:
 
 
 def _language(model: Any, tokenizer: Any, context: int, chosen: dict[str, Any]) -> Language:
-    """Its decoder starts with one token, so transformers' limits on the whole length are those of the reply."""
+    """Its decoder starts with one token, so transformers' limits on length are those of the reply."""
     own = model.generation_config
     plain = copy.deepcopy(own)
     vars(plain).update(min_length=None, forced_bos_token_id=None, **chosen)
@@ -153,7 +153,7 @@ def _language(model: Any, tokenizer: Any, context: int, chosen: dict[str, Any]) 
 def recipe(
     request: Request, model: Any, tokenizer: Any, front: Any, source: Any, features: Any, **chosen: Any
 ) -> Recipe:
-    """`front` turns a `source` into the model's input, which transformers' own processor has as `features`."""
+    """`front` turns a `source` into the model's input, which transformers' processor has as `features`."""
     context, is_text = _limit(request, model, _LONGEST_REPLY), model.main_input_name == "input_ids"
     language = _language(model, tokenizer, context, chosen)
     said = language.start + tokenizer.encode(_PASSAGE, add_special_tokens=False)
@@ -193,7 +193,7 @@ def recipe(
 def compare_logits(
     net: Any, tokens: Any, wanted: Any, chunk: int, rows: Callable[[int, int], Any]
 ) -> Iterator[tuple[Any, Any]]:
-    """After single tokens and after chunks. `rows` gives the third input for so many tokens from a position."""
+    """After single tokens and after chunks. `rows` gives the third input for tokens from a position."""
     got, ends = [], [0]
     while (done := ends[-1]) < tokens.shape[1]:
         count = min(1 if len(ends) % 3 else chunk, tokens.shape[1] - done)

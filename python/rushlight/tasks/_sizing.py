@@ -106,8 +106,8 @@ def sizing_of(processor: Any, normalization: Normalization) -> dict[str, Any]:
 
     for geometry, kind in itertools.product(_candidates(processor, *normalization.shape), _FILTERS):
         if all(is_same(geometry | {"filter": kind}, index) for index in range(len(pictures))):
-            return geometry | {"filter": kind}
+            return {**geometry, "filter": kind}
     raise UnsupportedError(
-        f"its {type(processor).__name__} prepares images in a way that is not supported; those that are resize to a "
-        "fixed size, or resize and cut out the middle, or split into square tiles"
+        f"its {type(processor).__name__} prepares images in a way that is not supported; those that are "
+        "resize to a fixed size, or resize and cut out the middle, or split into square tiles"
     )

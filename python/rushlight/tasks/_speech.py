@@ -62,11 +62,13 @@ def decoder(request: Request) -> Recipe:
     extractor, own = loaded(transformers.AutoFeatureExtractor, request.name), model.generation_config
     if not all(hasattr(extractor, name) for name in ("mel_filters", "n_fft", "hop_length", "n_samples")):
         raise UnsupportedError(
-            f"its {type(extractor).__name__} does not make a log-mel spectrogram of a fixed length, as Whisper's does"
+            f"its {type(extractor).__name__} does not make a log-mel spectrogram of a fixed length, "
+            "as Whisper's does"
         )
     if getattr(own, "no_timestamps_token_id", None) is None:
         raise UnsupportedError(
-            "its generation_config.json has no no_timestamps_token_id; copy that file from the model that it was tuned from"
+            "its generation_config.json has no no_timestamps_token_id; "
+            "copy that file from the model that it was tuned from"
         )
     rate, window = extractor.sampling_rate, extractor.n_samples
     samples = _babble(rate, 8)[:window]

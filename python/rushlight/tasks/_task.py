@@ -51,7 +51,7 @@ class Task:
         )
 
     def embed(self, texts: str | Iterable[str], *, prompt: str | None = None) -> NDArray[np.float32]:
-        """A row for each text, or a vector for one. `prompt` names one of the model's own, such as "query"."""
+        """A row for each text, or a vector for one. `prompt` names one of the model's, such as "query"."""
         numbers, width = self._native.embed(texts_of(texts), _text("the prompt's name", prompt or ""))
         return np.frombuffer(numbers, np.float32).reshape(-1 if isinstance(texts, str) else (-1, width))
 
@@ -78,7 +78,7 @@ class Task:
         return found[0] if isinstance(inputs, str) else found
 
     def generate(self, prompt: str | Messages = "", images: Any = (), **sampling: Any) -> Reply:
-        """As `LanguageModel.generate`. The images come before a text, or in the messages' parts of that type."""
+        """As `LanguageModel.generate`. The images go before a text, or in the messages' image parts."""
         settings = _settings(self._native.language_model(), sampling)
         listed = [] if images is None else [images] if is_one_image(images) else list(images)
         if isinstance(prompt, list | tuple | Mapping):

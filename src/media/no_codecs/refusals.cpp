@@ -5,7 +5,7 @@ namespace rushlight {
 namespace {
 
 [[noreturn]] void refuse(std::string_view job, std::string_view advice) {
-  unsupported("this build cannot {}; give it {}, or build with RUSHLIGHT_CODECS as docs/tasks.md says", job,
+  unsupported("this build cannot {}; give it {}, or build with the libraries that docs/tasks.md names", job,
               advice);
 }
 
