@@ -4,4 +4,4 @@ import rushlight
 
 task = rushlight.tasks.load(rushlight.tasks.compile("google/flan-t5-small"))
 
-print(task.generate("translate English to German: How old are you?", num_beams=4))
+print(task.generate("translate English to German: The house is wonderful.", num_beams=4))

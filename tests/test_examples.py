@@ -52,7 +52,7 @@ def test_detect_objects(capsys, tmp_path, monkeypatch):
         ("embed_sentences", "Knead"),
         pytest.param("rank_passages", r".* About 3\.7", marks=pytest.mark.sweep),
         pytest.param("find_names", "PER Marie Curie\nLOC Warsaw\n... Sorbonne", marks=pytest.mark.sweep),
-        pytest.param("translate", "Wie al", marks=pytest.mark.sweep),
+        pytest.param("translate", "Das Haus ist schön", marks=pytest.mark.sweep),
         pytest.param("label_image", ".* cat", marks=pytest.mark.sweep),
         pytest.param("ask_about_image", ".* cat", marks=pytest.mark.sweep),
     ],

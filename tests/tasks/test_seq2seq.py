@@ -24,7 +24,8 @@ KINDS = {
     "t5": {},
     "bart": {"generation": SUMMARIZING | {"length_penalty": 2.0, "early_stopping": True}},
 }
-OTHERS = {kind: {} for kind in ("mt5", "umt5", "marian", "mbart", "pegasus", "m2m_100", "blenderbot")}
+OTHERS = {kind: {} for kind in ("mt5", "umt5", "marian", "mbart", "pegasus")}
+OTHERS |= {"m2m_100": {"decoder_start_token_id": 2}, "blenderbot": {"encoder_no_repeat_ngram_size": 0}}
 
 
 def generated(model, tokenizer, prompt, **settings):

@@ -48,23 +48,25 @@ def test_whisper_in_float(name, pretrained, speech):
     )
     model = transformers.WhisperForConditionalGeneration.from_pretrained(name)
 
-    def theirs(samples, **settings):
-        whole = {"truncation": False, "padding": "longest"} if len(samples) > 30 * RATE else {}
-        inputs = processor(samples, sampling_rate=RATE, return_tensors="pt", **whole)
+    def theirs(samples, start=0, **settings):
+        """Of one window, since transformers pads the last of several in another way than it pads a clip."""
+        inputs = processor(samples[round(start * RATE) :], sampling_rate=RATE, return_tensors="pt")
         made = model.generate(**inputs, return_segments=True, **settings)["segments"][0]
         return [
             (
-                float(each["start"]),
-                float(each["end"]),
+                start + float(each["start"]),
+                start + float(each["end"]),
                 processor.decode(each["tokens"], skip_special_tokens=True).strip(),
             )
             for each in made
+            if each["result"] is made[0]["result"]
         ]
 
     got, wanted = ours.transcribe(speech), theirs(speech, return_timestamps=True)
+    wanted += theirs(speech, wanted[-1][1], return_timestamps=True, language="en")
     assert got.language == "en" and [each.text for each in got] == [text for *_, text in wanted]
-    # transformers makes one spectrogram of all the sound, so a later window starts a little differently.
-    np.testing.assert_allclose([each[:2] for each in got], [each[:2] for each in wanted], atol=0.05)
+    times = np.minimum([each[:2] for each in wanted], len(speech) / RATE)
+    np.testing.assert_allclose([each[:2] for each in got], times, atol=1e-4)
     short, german = speech[: 6 * RATE], in_german()
     assert (
         str(ours.transcribe(short, timestamps=False, language="English"))
