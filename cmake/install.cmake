@@ -15,6 +15,7 @@ if(TARGET rushlight_c_tasks)
   install(TARGETS rushlight_c_tasks EXPORT c INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 endif()
 
+# The build folder is a package too, for those who work from a checkout.
 # Users link rushlight::runtime or rushlight::compiler, and the layers follow.
 function(install_layers part)
   foreach(layer IN LISTS ARGN)
@@ -23,6 +24,9 @@ function(install_layers part)
             INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   endforeach()
   install(EXPORT ${part} NAMESPACE rushlight:: DESTINATION ${package_folder})
+  if(PROJECT_IS_TOP_LEVEL)
+    export(EXPORT ${part} NAMESPACE rushlight:: FILE ${package_folder}/${part}.cmake)
+  endif()
 endfunction()
 
 install_layers(c)
@@ -55,6 +59,8 @@ if(TARGET rushlight_text)
   set_target_properties(rushlight_tasks PROPERTIES EXPORT_NAME tasks)
 endif()
 if(RUSHLIGHT_COMPILER)
+  set_source_files_properties(src/cli/package.cpp TARGET_DIRECTORY rushlight_cli PROPERTIES
+                              COMPILE_DEFINITIONS RUSHLIGHT_CMAKE_FOLDER="${package_folder}")
   install(TARGETS rushlight_command rushlight-qnn DESTINATION ${programs})
   install_layers(compiler archives ir import compiler cpu tosa ethos_u vulkan vgf qnn executorch_writer driver)
   set_target_properties(rushlight_driver PROPERTIES EXPORT_NAME compiler)
@@ -65,9 +71,10 @@ if(RUSHLIGHT_COMPILER)
   target_include_directories(rushlight_driver INTERFACE $<INSTALL_INTERFACE:${internal}>)
 endif()
 
-configure_file(cmake/rushlight-config.cmake.in rushlight-config.cmake @ONLY)
-write_basic_package_version_file(rushlight-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES ${PROJECT_BINARY_DIR}/rushlight-config.cmake ${PROJECT_BINARY_DIR}/rushlight-config-version.cmake
+configure_file(cmake/rushlight-config.cmake.in ${package_folder}/rushlight-config.cmake @ONLY)
+write_basic_package_version_file(${package_folder}/rushlight-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/${package_folder}/rushlight-config.cmake
+              ${PROJECT_BINARY_DIR}/${package_folder}/rushlight-config-version.cmake
         DESTINATION ${package_folder})
 
 file(RELATIVE_PATH prefix_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})

@@ -86,6 +86,18 @@ def embedder(folder, pooling="mean", include_prompt=True, kind="bert", **changes
     return model
 
 
+def ranker(folder):
+    """Its tokenizer is a Unigram."""
+    words = sorted({f"▁{word}" for word in PROSE.split()[:100] if word.isalpha()})
+    pieces = [*"▁abcdefghijklmnopqrstuvwxyz.,", *words]
+    special = [(each, 0.0) for each in ("<s>", "<pad>", "</s>", "<unk>", "<mask>")]
+    vocabulary = special + [(piece, -5 - i / 100) for i, piece in enumerate(pieces)]
+    sizes = WIDTHS | {"vocab_size": len(vocabulary), "max_position_embeddings": 50, "initializer_range": 0.3}
+    config = transformers.AutoConfig.for_model("xlm-roberta", **sizes, num_labels=1)
+    tokenizer = transformers.XLMRobertaTokenizer(vocab=vocabulary, model_max_length=48)
+    return saved(folder, transformers.AutoModelForSequenceClassification, config, tokenizer)
+
+
 def token_classifier(folder):
     return encoder(
         folder, "ForTokenClassification", id2label=dict(enumerate(["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]))

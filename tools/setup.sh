@@ -5,7 +5,7 @@
 set -eu
 
 packages="ca-certificates ccache cmake flatbuffers-compiler g++ libboost1.81-dev libcli11-dev
-  libflatbuffers-dev libfmt-dev libonig-dev libprotozero-dev libsimdjson-dev libsndfile1-dev libsoxr-dev libspng-dev
+  libflatbuffers-dev libfmt-dev libmpg123-dev libonig-dev libprotozero-dev libsimdjson-dev libsndfile1-dev libsoxr-dev libspng-dev
   libturbojpeg0-dev libutf8proc-dev libvulkan-dev ninja-build pkg-config python3-dev python3-venv spirv-headers zlib1g-dev"
 python_packages="--group demo"
 if [ -z "${1-}" ]; then

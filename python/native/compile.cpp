@@ -40,13 +40,17 @@ Checks read_checks(nb::handle given) {
   return checks;
 }
 
-/// `given` is a `_compile.Options`.
-Program compile_methods(const std::vector<Source>& files, nb::handle given) {
+}  // namespace
+
+std::vector<MethodSource> read_sources(const nb::list& files) {
   std::vector<MethodSource> methods;
-  methods.reserve(files.size());
-  for (const auto& [name, path, state_names, calibration, examples] : files)
+  for (const auto& [name, path, state_names, calibration, examples] : nb::cast<std::vector<Source>>(files))
     methods.push_back(
         {name, path, state_names, read_calibration(calibration), read_calibration(examples).run_samples});
+  return methods;
+}
+
+CompileOptions read_options(nb::handle given) {
   CompileOptions options{.targets = read_targets(given.attr("targets"))};
   read(given, "runtime", options.runtime);
   read(given, "precision", options.precision);
@@ -70,6 +74,14 @@ Program compile_methods(const std::vector<Source>& files, nb::handle given) {
     read(task, "classes", own.classes);
   }
   if (!given.attr("checks").is_none()) options.checks = read_checks(given.attr("checks"));
+  return options;
+}
+
+namespace {
+
+Program compile_methods(const nb::list& files, nb::handle given) {
+  const std::vector<MethodSource> methods = read_sources(files);
+  const CompileOptions options = read_options(given);
   const ReleaseGil release;
   return compile(methods, options);
 }

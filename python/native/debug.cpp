@@ -1,4 +1,6 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -6,9 +8,11 @@
 #include "debug/compare.h"
 #include "debug/inspect.h"
 #include "debug/profile.h"
+#include "debug/tune.h"
 #include "driver/samples.h"
 #include "host/copies.h"
 #include "lock.h"
+#include "os/console.h"
 #include "os/files.h"
 #include "parts.h"
 
@@ -17,6 +21,10 @@ namespace {
 
 namespace nb = nanobind;
 using Path = std::filesystem::path;
+
+struct Step {
+  std::optional<os::Heading> heading;
+};
 
 compiler::Sampler read_samples(nb::handle given) {
   const Calibration samples = read_calibration(given);
@@ -53,14 +61,39 @@ debug::Metric read_metric(nb::handle name, nb::handle function) {
           }};
 }
 
+std::vector<debug::Metric> read_metrics(nb::handle labels, const nb::dict& functions) {
+  std::vector<debug::Metric> metrics;
+  if (!labels.is_none())
+    metrics = debug::accuracies(io::copy_array("", Borrowed(labels, "labels", false).tensor()));
+  for (const auto& [name, function] : functions) metrics.push_back(read_metric(name, function));
+  return metrics;
+}
+
+/// `given` is a `_tune._Options`.
+std::pair<Program, debug::Report> tune(const nb::list& files, nb::handle compiling, nb::handle inputs,
+                                       nb::handle given) {
+  const MethodSource source = read_sources(files).at(0);
+  const CompileOptions common = read_options(compiling);
+  const compiler::Sampler samples = read_samples(inputs);
+  debug::TuneOptions options{
+      .metrics = read_metrics(given.attr("labels"), nb::cast<nb::dict>(given.attr("metrics")))};
+  read(given, "formats", options.formats);
+  read(given, "least_cosine", options.least_cosine);
+  read(given, "most_drop", options.most_drop);
+  read(given, "device", options.device.name);
+  read(given, "runner", options.device.runner);
+  read(given, "threads", options.device.threads);
+  read(given, "seconds", options.device.seconds);
+  const ReleaseGil release;
+  debug::Tuned tuned = debug::tune(source, common, samples, options);
+  return {std::move(tuned.program), std::move(tuned.report)};
+}
+
 debug::Report compare(const Program& program, const Program& reference, nb::handle inputs,
                       const debug::Options& common, double least_db, nb::handle labels,
                       const nb::dict& metrics, const Path& values) {
   const compiler::Sampler samples = read_samples(inputs);
-  debug::CompareOptions options{common, least_db, {}, values};
-  if (!labels.is_none())
-    options.metrics = debug::accuracies(io::copy_array("", Borrowed(labels, "labels", false).tensor()));
-  for (const auto& [name, function] : metrics) options.metrics.push_back(read_metric(name, function));
+  const debug::CompareOptions options{common, least_db, read_metrics(labels, metrics), values};
   const ReleaseGil release;
   const os::Inputs ours(program.contents().inputs);
   const os::Inputs theirs(reference.contents().inputs);
@@ -97,6 +130,10 @@ void bind_debugging(nb::module_& module) {
       },
       WithoutGil());
   module.def("profile", profile, any, nb::arg().none(), any, any, any);
+  module.def("tune", tune);
+  nb::class_<Step>(module, "Heading")
+      .def("__init__", [](Step* step, const std::string& text) { (new (step) Step)->heading.emplace(text); })
+      .def("close", [](Step& step) { step.heading.reset(); });
   module.def("compare", compare, any, any, any, any, any, nb::arg().none(), any, any);
 }
 

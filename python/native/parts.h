@@ -22,6 +22,11 @@ void bind_annotation(nanobind::module_& module);
 /// Each is the text of a target, and a dict of more options.
 std::vector<Target> read_targets(const nanobind::list& targets);
 
+/// From a list of tuples: the method's name, its file, its state's names, and two samplers.
+std::vector<MethodSource> read_sources(const nanobind::list& files);
+/// From a `_compile.Options`.
+CompileOptions read_options(nanobind::handle given);
+
 /// From a `rushlight.Quantization`.
 Quantization read_quantization(nanobind::handle quantization);
 

@@ -9,6 +9,7 @@ from rushlight._program import Partition, PartitionPort, Port, Program, Signatur
 from rushlight._quantization import Quantization
 from rushlight._quantizer import quantizer
 from rushlight._shader import Shader
+from rushlight._tune import Tuning, tune
 
 __version__ = _native.version
 
@@ -28,6 +29,7 @@ __all__ = [
     "Report",
     "Shader",
     "Signature",
+    "Tuning",
     "UnsupportedError",
     "backends",
     "compare",
@@ -41,4 +43,5 @@ __all__ = [
     "runtime",
     "targets",
     "tasks",
+    "tune",
 ]

@@ -1,11 +1,11 @@
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
-from rushlight import _export, _graphs, _native, _quantization, _samples, _shader, targets
+from rushlight import _export, _graphs, _native, _progress, _quantization, _samples, _shader, targets
 from rushlight._errors import Error, InputError, UnsupportedError
 from rushlight._model import checked_number
 from rushlight._program import Path, Program, data_paths, optional_path, path_text
@@ -156,8 +156,9 @@ def compile_sources(
     calibration: Any,
     verify: bool,
     decompositions: _export.Decompositions,
+    then: Callable[[list[Any], Program], Program] = lambda _, program: program,
 ) -> Program:
-    """`sources` are the models by the names of their methods."""
+    """`sources` are the models by the names of their methods. `then` also gets the compiler's input files."""
     capabilities = _native.capabilities(options.targets, options.runtime)
     custom = [*options.custom_ops, *options.shaders]
     if isinstance(calibration, Iterator) and len(sources) > 1:
@@ -225,8 +226,10 @@ def compile_sources(
                 except Error as failure:
                     raise error from failure
                 continue
-        if check is None or check.accepts(compiled):
-            return compiled
+            with _progress.step("checking against the module") if check else nullcontext():
+                is_right = check is None or check.accepts(compiled)
+            if is_right:
+                return then(files, compiled)
 
 
 def _first_missing(programs: Mapping[str, Any], custom: Collection[str]) -> set[str]:
@@ -278,7 +281,8 @@ def _as_program(source: Any, is_alone: bool) -> Any:
     if isinstance(source, str | os.PathLike):
         return path_text(source, "the model")
     if isinstance(source, Method):
-        return _export.export(source.module, source.args, source.kwargs, source.dynamic_shapes, is_alone)
+        with _progress.step("exporting"):
+            return _export.export(source.module, source.args, source.kwargs, source.dynamic_shapes, is_alone)
     return _export.expect_program(source)
 
 

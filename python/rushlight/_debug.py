@@ -16,7 +16,7 @@ from rushlight._program import Path, Program, data_paths, optional_path, path_te
 from rushlight._tensors import as_array, as_result, is_torch
 
 _Content = bytes | bytearray | memoryview
-_Metric = Callable[..., float]
+Metric = Callable[..., float]
 
 
 class Report(Mapping[str, Any]):
@@ -106,7 +106,7 @@ def compare(
     inputs: Iterable[Any] | Path,
     *,
     labels: Any = None,
-    metric: _Metric | Mapping[str, _Metric] | None = None,
+    metric: Metric | Mapping[str, Metric] | None = None,
     least_db: float = 20.0,
     values: Path | None = None,
     method: str = "",
@@ -128,21 +128,12 @@ def compare(
         values: A `.npz` file for both programs' values on the first sample.
     """
     _refuse_overwriting([html, graph, values], [program, reference, inputs, *data_paths(data)])
-    if isinstance(labels, str | os.PathLike):
-        raise InputError("labels must be an array or a list; read the file with numpy.load")
-    samples: Any = [inputs] if isinstance(inputs, tuple) else inputs
-    if hasattr(reference, "named_modules") and _samples.sampler(samples, "comparison") is not None:
-        rest = iter([] if isinstance(samples, str | os.PathLike) else samples)
-        if (first := next(rest, None)) is None:
-            raise InputError("a module needs a first sample to be exported with; or give a rushlight.Method")
-        args, kwargs = _samples.arguments_of(first)
-        reference, samples = Method(reference, args, kwargs=kwargs), itertools.chain([first], rest)
+    reference, samples = with_example(reference, inputs, "comparison")
     if not isinstance(reference, Program | str | os.PathLike | _Content):
         reference = compile(reference, intermediates=True)
     if (sampler := _samples.sampler(samples, "comparison")) is None:
         raise InputError("compare needs inputs")
     theirs = _open(reference, data, intermediates=True)
-    metrics = metric if isinstance(metric, Mapping) else {getattr(metric, "__name__", "metric"): metric}
     return Report(
         _native.compare(
             _open(program, data, intermediates=True),
@@ -150,15 +141,34 @@ def compare(
             sampler,
             _options(program, method, html, graph, threads),
             checked_number("least_db", least_db),
-            None if labels is None or metric else _flat(labels),
-            {
-                str(name): _on_results(each, theirs, method, labels)
-                for name, each in metrics.items()
-                if metric
-            },
+            *scoring(labels, metric, theirs, method),
             optional_path(values, "values"),
         )
     )
+
+
+def with_example(model: Any, inputs: Any, role: str) -> tuple[Any, Any]:
+    """A module becomes a `Method` with the first sample. Also returns all the samples."""
+    samples: Any = [inputs] if isinstance(inputs, tuple) else inputs
+    if not hasattr(model, "named_modules") or _samples.sampler(samples, role) is None:
+        return model, samples
+    rest = iter([] if isinstance(samples, str | os.PathLike) else samples)
+    if (first := next(rest, None)) is None:
+        raise InputError("a module needs a first sample to be exported with; or give a rushlight.Method")
+    args, kwargs = _samples.arguments_of(first)
+    return Method(model, args, kwargs=kwargs), itertools.chain([first], rest)
+
+
+def scoring(
+    labels: Any, metric: Metric | Mapping[str, Metric] | None, program: _native.Program, method: str
+) -> tuple[Any, dict[str, Callable[[Any], float]]]:
+    """The labels for top-1 and top-5, and the user's metrics, as the native module takes them."""
+    if isinstance(labels, str | os.PathLike):
+        raise InputError("labels must be an array or a list; read the file with numpy.load")
+    if not metric:
+        return None if labels is None else _flat(labels), {}
+    metrics = metric if isinstance(metric, Mapping) else {getattr(metric, "__name__", "metric"): metric}
+    return None, {str(name): _on_results(each, program, method, labels) for name, each in metrics.items()}
 
 
 def _refuse_overwriting(*sides: list[Any]) -> None:

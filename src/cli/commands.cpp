@@ -9,12 +9,14 @@
 #include "debug/compare.h"
 #include "debug/inspect.h"
 #include "debug/profile.h"
+#include "debug/tune.h"
 #include "debug/value_keeper.h"
 #include "driver/samples.h"
 #include "host/partitions.h"
 #include "io/archives/npz.h"
 #include "kernels/strided_span.h"
 #include "measure/timing.h"
+#include "os/console.h"
 #include "os/files.h"
 
 namespace rushlight::cli {
@@ -60,6 +62,27 @@ debug::Options options_of(const Request& request) {
           request.graph};
 }
 
+debug::Device device_of(const Request& request) {
+  return {request.device, request.runner,          request.data,
+          request.method, request.running.threads, request.seconds};
+}
+
+std::string output_of(const Request& request) {
+  std::filesystem::path beside = request.model;
+  beside.replace_extension(ending_of(beside) == ".pte" ? ".rushlight.pte" : ".pte");
+  const std::string output = request.output.empty() ? to_utf8(beside) : request.output;
+  refuse_overwriting(request, output);
+  return output;
+}
+
+std::vector<debug::Metric> metrics_of(const Request& request) {
+  if (request.labels.empty()) return {};
+  const io::Arrays labels = io::read_arrays(request.labels);
+  if (labels.size() != 1)
+    fail(ErrorKind::kInput, "{} has {} arrays, but labels are one", request.labels, labels.size());
+  return debug::accuracies(labels[0]);
+}
+
 std::string text_of(const debug::Report& report, const Request& request) {
   return request.json ? report.json.text() + "\n" : report.text();
 }
@@ -79,10 +102,7 @@ std::string describe(const Array& array) {
 }  // namespace
 
 std::string compile_command(const Request& request) {
-  std::filesystem::path beside = request.model;
-  beside.replace_extension(ending_of(beside) == ".pte" ? ".rushlight.pte" : ".pte");
-  const std::string output = request.output.empty() ? to_utf8(beside) : request.output;
-  refuse_overwriting(request, output);
+  const std::string output = output_of(request);
   CompileOptions options = request.compiling;
   options.custom_ops = {request.custom_ops.begin(), request.custom_ops.end()};
   options.dump = request.dump;
@@ -119,14 +139,14 @@ std::string run_command(const Request& request) {
   if (request.checks)
     return printable(request.device.empty()
                          ? Model(program, options).check()
-                         : std::string(report_from_device("check", request, program, {}).text()),
+                         : std::string(device_of(request).report("check", program, {}).text()),
                      true);
   const Signature& signature = method_of(request, program);
   const io::Arrays inputs = read_inputs(request, signature);
   std::optional<Model> model;
   io::Arrays outputs;
   if (!request.device.empty()) {
-    outputs = run_on_device(request, program, signature, inputs);
+    outputs = device_of(request).run(program, inputs);
   } else {
     for (const Tensor& result :
          model.emplace(program, options).method(request.method).run(io::tensors_of(inputs)))
@@ -144,7 +164,9 @@ std::string bench_command(const Request& request) {
   const io::Arrays inputs = inputs_to_time(request, method_of(request, program));
   if (!request.device.empty())
     return std::string(
-        report_from_device(request.json ? "bench-json" : "bench", request, program, inputs).text());
+        device_of(request).report(request.json ? "bench-json" : "bench", program, inputs).text());
+  os::Progress progress;
+  progress.show("timing");
   const measure::Stopwatch loading;
   Model model(program, request.running);
   const double loaded = opened + loading.milliseconds();
@@ -165,7 +187,7 @@ std::string profile_command(const Request& request) {
   const io::Arrays inputs =
       request.recording.empty() ? inputs_to_time(request, signature) : read_inputs(request, signature);
   if (!request.recording.empty()) options.recording = os::map_file(request.recording);
-  if (!request.device.empty()) options.recording = report_from_device("record", request, program, inputs);
+  if (!request.device.empty()) options.recording = device_of(request).report("record", program, inputs);
   return text_of(debug::profile(program, inputs, options), request);
 }
 
@@ -174,15 +196,26 @@ std::string compare_command(const Request& request) {
   debug::CompareOptions options{options_of(request)};
   options.least_db = request.least_db.value_or(options.least_db);
   options.values = request.values;
-  if (!request.labels.empty()) {
-    const io::Arrays labels = io::read_arrays(request.labels);
-    if (labels.size() != 1)
-      fail(ErrorKind::kInput, "{} has {} arrays, but labels are one", request.labels, labels.size());
-    options.metrics = debug::accuracies(labels[0]);
-  }
+  options.metrics = metrics_of(request);
   const Program program = debug::open_any(request.model, request.data, true);
   const Program reference = debug::open_any(request.reference, request.data, true);
   return text_of(debug::compare(program, reference, driver::open_samples(request.inputs), options), request);
+}
+
+std::string tune_command(const Request& request) {
+  const std::string output = output_of(request);
+  CompileOptions compiling{.data = request.data};
+  std::ranges::transform(request.targets, std::back_inserter(compiling.targets), Target::parse);
+  debug::TuneOptions options{request.formats, request.least_cosine, metrics_of(request), device_of(request),
+                             request.running.gpu};
+  options.most_drop = request.most_drop.value_or(options.most_drop);
+  // The weights are in each file that is tried.
+  options.device.data.clear();
+  debug::Tuned tuned =
+      debug::tune({"", request.model}, compiling, driver::open_samples(request.inputs), options);
+  tuned.program.save(output);
+  tuned.report.summary += fmt::format("wrote {}\n", output);
+  return text_of(tuned.report, request);
 }
 
 }  // namespace rushlight::cli

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "io/arrays/array.h"
 #include "rushlight/compiler.h"
 #include "rushlight/quantization.h"
 #include "rushlight/tasks.h"
@@ -48,6 +47,8 @@ struct Request {
   std::string trace;
   std::string recording;
   std::string labels;
+  std::vector<std::string> formats;
+  std::optional<double> most_drop;
   std::string values;
   std::optional<std::string> prompt;
   Sampling sampling;
@@ -77,14 +78,8 @@ struct Request {
 void print_result(std::string_view text);
 /// To the standard error.
 void print_error(std::string_view message);
-/// The next line of the standard input that is not empty, or nothing at its end.
+/// The next line of the standard input, or nothing at its end.
 std::optional<std::string> read_line();
-
-io::Arrays run_on_device(const Request& request, const Program& program, const Signature& method,
-                         const io::Arrays& inputs);
-/// What the runner on the device reports for `check`, `record`, `bench` or `bench-json`.
-Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
-                         const io::Arrays& inputs);
 
 /// With the request's weights and options, and its draft model if `has_draft`.
 Task open_task(const std::filesystem::path& path, const Request& request, bool has_draft = false);
@@ -96,6 +91,7 @@ std::string bench_command(const Request& request);
 std::string inspect_command(const Request& request);
 std::string profile_command(const Request& request);
 std::string compare_command(const Request& request);
+std::string tune_command(const Request& request);
 /// It prints its text as it comes.
 std::string generate_command(const Request& given);
 std::string transcribe_command(const Request& request);
@@ -109,5 +105,9 @@ std::string serve_command(const Request& request);
 bool is_language_source(const std::string& model);
 /// This process becomes the Python package's compiler, which gets these arguments.
 [[noreturn]] void compile_language_model(std::vector<std::string> arguments);
+/// This process becomes Python.
+[[noreturn]] void run_python(const std::string& code, std::vector<std::string> arguments);
+/// Prints the folder of the CMake package that came with this program.
+void print_cmake_folder();
 
 }  // namespace rushlight::cli

@@ -124,6 +124,7 @@ void answer_lines(Chat& chat, const Request& request) {
   const bool is_interactive = os::is_terminal(os::Stream::kInput);
   bool is_first = true;
   for (std::optional<std::string> line; std::cerr << (is_interactive ? "> " : ""), (line = read_line());) {
+    if (line->empty()) continue;
     try {
       take_turn(chat, *line, is_first ? request.images : Paths(), request);
       is_first = false;

@@ -8,7 +8,6 @@
 #include "base/throw.h"
 #include "cli/commands.h"
 #include "os/platform.h"
-#include "process/tools.h"
 
 namespace rushlight::cli {
 
@@ -28,15 +27,12 @@ bool is_language_source(const std::string& model) {
 }
 
 void compile_language_model(std::vector<std::string> arguments) {
-  // The current folder is taken off the path, so that nothing in it can pass for a package.
   constexpr const char* kStart =
-      "import sys\nsys.path[:] = filter(None, sys.path)\n"
       "try: from rushlight.llm.__main__ import main\n"
       "except ImportError as error: sys.exit(f\"rushlight: {error}; run: {sys.executable} -m pip install "
       "'rushlight[llm]'\")\n"
       "main('rushlight compile', True)";
-  arguments.insert(arguments.begin(), {"-c", kStart});
-  process::become({.name = process::kPython, .debian_package = "python3"}, arguments);
+  run_python(kStart, std::move(arguments));
 }
 
 std::string serve_command(const Request& request) {

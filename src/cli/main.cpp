@@ -2,8 +2,10 @@
 #include <iostream>
 #include <sstream>
 
+#include "base/nearest.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "base/throw.h"
 #include "cli/commands.h"
 #include "driver/spelling.h"
 #include "os/console.h"
@@ -291,6 +293,21 @@ void add_debugging_options(CLI::App& inspect, CLI::App& profile, CLI::App& compa
   }
 }
 
+void add_tuning_options(CLI::App& tune, Request& request) {
+  tune.add_option("samples", request.inputs, ".npy or .npz files of real inputs, or a folder of them")
+      ->required();
+  tune.add_option("-o,--output", request.output, "The .pte file to write, by default beside the model");
+  tune.add_option("--least-cosine", request.least_cosine,
+                  "Of each output with the float model's; by default 0.995, unless there are labels");
+  CLI::Option* labels =
+      tune.add_option("--labels", request.labels, "A .npy file of each sample's class, for top-1 and top-5");
+  tune.add_option("--most-drop", request.most_drop, "How far those may fall; by default 0.01")->needs(labels);
+  add_repeated(tune, "--formats", request.formats, "Those to try, such as bf16,int8,da8w8; by default eight")
+      ->delimiter(',');
+  add_repeated(tune, "--target", request.targets, "As for compile");
+  add_processors(tune, request.running);
+}
+
 struct Command {
   const char* name;
   const char* summary;
@@ -324,6 +341,10 @@ constexpr Command kCommands[] = {
     {"compare", "Show where a program's numbers leave those of another", "A .pte file", compare_command,
      "model.pte model.pt2 x.npy\n"
      "model.pte model.pt2 images.npy --labels labels.npy --html report.html"},
+    {"tune", "Find the fastest format that is accurate enough, and write that file",
+     "A .pt2 file from torch.export.save, or ExecuTorch's .pte", tune_command,
+     "model.pt2 samples.npy -o model.pte\n"
+     "model.pt2 images.npy --labels labels.npy --most-drop 0.005 --device ssh:board"},
     {"generate", "Answer a prompt, or chat, with a language model",
      "A .pte file from: rushlight compile NAME", generate_command,
      "model.pte 'Why is the sky blue?'\n"
@@ -360,13 +381,14 @@ void add_options(CLI::App& app, Request& request) {
       .add_option("reference", request.reference, "Its float source, a .pt2 file; or another .pte file")
       ->required();
   for (const char* name : {"run", "bench", "profile", "compare"}) add_running_options(command(name), request);
-  for (const char* name : {"run", "bench", "profile"}) add_device_options(command(name), request);
+  add_tuning_options(command("tune"), request);
+  for (const char* name : {"run", "bench", "profile", "tune"}) add_device_options(command(name), request);
   for (const char* name : {"run", "bench", "generate", "serve"}) add_limits(command(name), request.running);
   command("run")
       .add_option("--seed", request.running.seed, "For a model that draws random numbers, to repeat a run")
       ->check(CLI::NonNegativeNumber)
       ->excludes("--device");
-  for (const char* name : {"bench", "profile"})
+  for (const char* name : {"bench", "profile", "tune"})
     command(name)
         .add_option("--seconds", request.seconds, "How long to keep running")
         ->check(CLI::Range(0.0, 86400.0))
@@ -379,7 +401,7 @@ void add_options(CLI::App& app, Request& request) {
   run.add_flag("--check", request.checks, "Run the samples that the file holds, and fail unless all pass")
       ->excludes("inputs", "--output", "--intermediates", "--method");
   add_debugging_options(command("inspect"), command("profile"), command("compare"), request);
-  for (const char* name : {"bench", "inspect", "profile", "compare"})
+  for (const char* name : {"bench", "inspect", "profile", "compare", "tune"})
     command(name).add_flag("--json", request.json, "Print JSON");
   for (const Command& any : kCommands)
     add_repeated(command(any.name), "--data", request.data, "A .ptd file with the program's weights");
@@ -398,6 +420,30 @@ void expand_home(Request& request) {
   for (auto* paths : {&request.inputs, &request.data, &request.others, &request.images}) {
     for (std::filesystem::path& path : *paths) path = driver::with_home(to_utf8(path));
   }
+}
+
+/// It names the first word that was not understood, which often explains any other error.
+std::string usage_message(const CLI::App* app, const CLI::Error& error) {
+  const std::vector<CLI::App*> given = app->get_subcommands();
+  std::vector<std::string> known = names_in(kCommands, &Command::name);
+  if (!given.empty()) known.clear();
+  const CLI::App* inner = given.empty() ? app : given[0];
+  std::vector<const CLI::App*> groups =
+      inner->get_subcommands([](const CLI::App* each) { return each->get_name().empty(); });
+  groups.push_back(inner);
+  for (const CLI::App* group : groups) {
+    for (const CLI::Option* option : group->get_options()) {
+      for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+    }
+  }
+  for (const std::string& extra : app->remaining(true)) {
+    const std::string word = extra.substr(0, extra.find('='));
+    const bool is_option = word.starts_with('-');
+    if (const std::string guess = did_you_mean(word, known); !guess.empty() && (is_option || given.empty()))
+      return printable(fmt::format("There is no {} '{}'{}\n", is_option ? "option" : "command", word, guess),
+                       true);
+  }
+  return printable(CLI::FailureMessage::simple(app, error), true);
 }
 
 int run(int argc, char** argv) {
@@ -419,9 +465,14 @@ int run(int argc, char** argv) {
         ->required();
   }
   app.footer(first_examples);
-  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
-    return printable(CLI::FailureMessage::simple(failed, error), true);
-  });
+  app.add_flag_callback(
+      "--cmake-dir",
+      [] {
+        print_cmake_folder();
+        throw CLI::Success();
+      },
+      "Print the folder to give CMake as rushlight_DIR");
+  app.failure_message(usage_message);
   add_options(app, request);
   // Vendors' libraries print to the standard output, where only results belong.
   os::reserve_standard_output();

@@ -11,6 +11,7 @@
 #include "os/console.h"
 #include "os/files.h"
 #include "tasks/json.h"
+#include "text/unicode.h"
 
 namespace rushlight::cli {
 namespace {
@@ -23,8 +24,10 @@ void refuse_overwriting(const Request& request, const std::filesystem::path& inp
 
 std::vector<std::string> texts_of(const Request& request) {
   std::vector<std::string> texts = request.texts;
-  while (const std::optional<std::string> line = request.texts.empty() ? read_line() : std::nullopt)
+  while (const std::optional<std::string> line = request.texts.empty() ? read_line() : std::nullopt) {
+    text::expect_utf8(*line, fmt::format("line {} of the input", texts.size() + 1));
     texts.push_back(*line);
+  }
   return texts;
 }
 
@@ -66,10 +69,10 @@ std::string lines_of(std::span<const Label> labels, std::string_view text) {
 std::optional<std::string> read_line() {
   // Windows' programs put these two around a line.
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  for (std::string line; std::getline(std::cin, line);) {
+  if (std::string line; std::getline(std::cin, line)) {
     if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
     if (line.ends_with('\r')) line.pop_back();
-    if (!line.empty()) return line;
+    return line;
   }
   if (std::ferror(stdin) != 0)
     throw std::system_error(errno, std::generic_category(), "cannot read the standard input");

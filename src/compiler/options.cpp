@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "base/nearest.h"
 #include "base/text.h"
 
 namespace rushlight::compiler {
@@ -41,8 +42,8 @@ std::map<std::string, std::string> Options::with_prefix(const std::string& prefi
 void Options::refuse_others() const {
   for (const auto& [name, value] : given_) {
     if (!known_.contains(name))
-      fail(ErrorKind::kInput, "{} has no option '{}'; it has {}", target_, name,
-           known_.empty() ? "none" : join(known_));
+      fail(ErrorKind::kInput, "{} has no option '{}'; it has {}{}", target_, name,
+           known_.empty() ? "none" : join(known_), did_you_mean(name, known_));
   }
 }
 
@@ -50,14 +51,14 @@ DType precision_type(std::string_view name) {
   if (name == "float32" || name == "fp32") return DType::kFloat32;
   if (name == "float16" || name == "fp16") return DType::kFloat16;
   if (name == "bfloat16" || name == "bf16") return DType::kBfloat16;
-  fail(ErrorKind::kInput, "there is no precision '{}'; choose from fp32, fp16, bf16", name);
+  fail(ErrorKind::kInput, "{}", no_such("precision", name, {"fp32", "fp16", "bf16"}));
 }
 
 DType cache_type(std::string_view name) {
   if (name == "float32" || name == "fp32") return DType::kFloat32;
   if (name == "float16" || name == "fp16") return DType::kFloat16;
   if (name == "int8") return DType::kUint8;
-  fail(ErrorKind::kInput, "there is no cache '{}'; choose from float32, float16, int8", name);
+  fail(ErrorKind::kInput, "{}", no_such("cache", name, {"float32", "float16", "int8"}));
 }
 
 }  // namespace rushlight::compiler

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "base/text.h"
+#include "base/nearest.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -41,19 +41,6 @@ List<std::string> names_of(const ir::Origin& origin, Kind kind) {
   return names;
 }
 
-int64_t edit_distance(std::string_view a, std::string_view b) {
-  ir::Ints costs = ir::range(0, std::ssize(b) + 1);
-  for (const char letter : a) {
-    int64_t diagonal = costs[0]++;
-    for (int64_t i = 1; i < costs.size(); ++i) {
-      const int64_t replaced = diagonal + (letter == b[i - 1] ? 0 : 1);
-      diagonal = costs[i];
-      costs[i] = std::min({replaced, costs[i] + 1, costs[i - 1] + 1});
-    }
-  }
-  return costs[-1];
-}
-
 }  // namespace
 
 Origins origins_of(const std::list<ir::Graph>& methods) {
@@ -62,14 +49,6 @@ Origins origins_of(const std::list<ir::Graph>& methods) {
     for_each_node(graph.body, [&](const ir::Node& node) { origins.insert(node.origin.get()); });
   origins.erase(nullptr);
   return {origins.begin(), origins.end()};
-}
-
-std::string nearest_names(std::string_view wanted, const List<std::string>& names) {
-  std::set<std::pair<int64_t, std::string>> ranked;
-  for (const std::string& name : std::set(names.begin(), names.end()))
-    ranked.emplace(edit_distance(wanted, name), name);
-  const List<std::pair<int64_t, std::string>> best(ranked.begin(), ranked.end());
-  return join(best.before(3), ", ", [](const auto& entry) { return "'" + entry.second + "'"; });
 }
 
 Selector::Selector(std::string_view name, const Origins& origins, std::string_view role) {

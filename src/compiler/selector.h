@@ -25,7 +25,4 @@ class Selector {
   std::string name_;
 };
 
-/// Up to three of the names, quoted, with those most like `wanted` first.
-std::string nearest_names(std::string_view wanted, const ir::List<std::string>& names);
-
 }  // namespace rushlight::compiler

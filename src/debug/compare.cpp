@@ -43,6 +43,48 @@ struct Layer {
   }
 };
 
+/// The layers that lose most, if that shows in an output.
+std::vector<Finding> judge_errors(std::vector<Layer> layers, double worst_output) {
+  constexpr double kGoodOutput = 30;
+  constexpr double kLeastDrop = 3;
+  if (worst_output >= kGoodOutput) return {};
+  std::erase_if(layers, [](const Layer& layer) { return !(layer.drop() >= kLeastDrop); });
+  std::ranges::stable_sort(layers, std::greater(), &Layer::drop);
+  std::vector<Finding> findings;
+  for (const Layer& layer : std::span(layers).first(std::min(layers.size(), kMostFindings))) {
+    const std::string module = layer.origin->module_path()->str();
+    findings.push_back(
+        {std::isfinite(layer.drop()) ? fmt::format("{:.0f} dB of accuracy", layer.drop()) : "all accuracy",
+         layer.text(),
+         fmt::format("Keep it wider with `--override {} float`, or calibrate on inputs more like these.",
+                     shell_word(module.empty() ? layer.origin->node()->str() : module))});
+  }
+  if (findings.empty())
+    findings.push_back(
+        {host::decibels_phrase(worst_output) + " in an output",
+         "no layer that can be seen loses much by itself",
+         "Ask for more accuracy with `--least-cosine 0.999`, or see more layers with `--intermediates`."});
+  return findings;
+}
+
+Chart chart_errors(const std::vector<Layer>& layers, double least_db) {
+  constexpr double kHighest = 60;
+  Chart chart{"Error by layer",
+              fmt::format("The signal-to-noise ratio after each layer, up to {} dB. Higher is better, and "
+                          "under the line a layer has diverged.",
+                          kHighest),
+              {},
+              "dB",
+              least_db};
+  for (const Layer& layer : layers) {
+    const std::string module = layer.origin->module_path()->str();
+    chart.items.push_back({module.empty() ? layer.name : module,
+                           layer.decibels() > 0 ? std::min(layer.decibels(), kHighest) : 0,
+                           host::decibels_phrase(layer.decibels())});
+  }
+  return chart;
+}
+
 /// One of the two programs, as it runs.
 struct Side {
   Side(const Program& program, std::string_view name, const Options& options)
@@ -144,6 +186,11 @@ class Comparison {
                                 {"layers", add_layer_table(report)}});
     add_verdict(report);
     report.summary.insert(0, mismatch_);
+    double worst = HUGE_VAL;
+    for (const host::Deviation& output : outputs_) worst = std::min(worst, output.decibels());
+    report.figures = {{"Worst output", host::decibels_phrase(worst)}};
+    report.charts = {chart_errors(layers_, options_.least_db)};
+    report.set_findings(judge_errors(layers_, worst));
     if (!options_.values.empty()) io::write_arrays(options_.values, first_values_);
     return report;
   }

@@ -95,9 +95,12 @@ Json add_spending(Report& report, Spending spending, std::string rest, size_t wh
   std::erase_if(spending, [](const auto& each) { return each.second <= 0; });
   std::ranges::stable_sort(spending, std::greater(), &Spending::value_type::second);
   Table& table = report.add_table({"Where the bytes go", {"size", "share", "for"}, 2});
-  for (const auto& [use, bytes] : spending)
+  Chart& chart = report.charts.emplace_back(Chart{"Bytes by kind", "What the file holds."});
+  for (const auto& [use, bytes] : spending) {
     table.rows.push_back(
         {host::bytes_text(bytes), percent(static_cast<double>(bytes), static_cast<double>(whole)), use});
+    chart.items.push_back({use, static_cast<double>(bytes), host::bytes_text(bytes)});
+  }
   return Json::map(spending);
 }
 

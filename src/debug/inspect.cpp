@@ -13,11 +13,15 @@
 namespace rushlight::debug {
 namespace {
 
+constexpr const char* kNames = "names and source lines";
+constexpr const char* kSamples = "samples for checks";
+
 /// A piece of the file's weights, and the first step that reads it.
 struct Constant {
   int64_t bytes;
   bool is_payload;
   StepName step;
+  bool is_float32;
 };
 
 /// By offset.
@@ -33,7 +37,11 @@ void find_constants(const plan::Plan& plan, std::map<int64_t, Constant>& constan
       const int64_t bytes = std::clamp<int64_t>(sizes[buffer.bytes()].value_or(0), 0, int64_t{1} << 40);
       const bool is_payload =
           i == steps::Delegation::kPayload && kernel->name()->str() == steps::Delegation::kStep.name;
-      constants.try_emplace(buffer.offset(), Constant{bytes, is_payload, {plan, step}});
+      constants.try_emplace(
+          buffer.offset(), Constant{bytes,
+                                    is_payload,
+                                    {plan, step},
+                                    static_cast<DType>(plan.views()->Get(view)->dtype()) == DType::kFloat32});
     }
   }
 }
@@ -72,12 +80,43 @@ Json add_largest(Report& report, const std::map<int64_t, Constant>& constants) {
   std::ranges::stable_sort(sorted, std::greater(), &Constant::bytes);
   const auto largest = std::span(sorted).first(std::min(sorted.size(), kShown));
   Table& table = report.add_table({"Largest weights", {"size", "kernel", "for"}, 1});
-  for (const auto& [bytes, is_payload, step] : largest)
+  for (const auto& [bytes, is_payload, step, is_float32] : largest)
     table.rows.push_back(
         {host::bytes_text(bytes), step.kernel, step.origin != nullptr ? describe(*step.origin) : ""});
   return Json::list(largest, [](const Constant& each) {
     return each.step.json().with({{"kernel", each.step.kernel}, {"bytes", each.bytes}});
   });
+}
+
+std::vector<Finding> judge_file(const Program& program, const std::map<int64_t, Constant>& constants,
+                                const std::map<std::string, int64_t>& spending) {
+  constexpr double kLeastShare = 0.1;
+  std::vector<Finding> findings;
+  for (const Signature& method : program.methods()) {
+    if (method.partitions.size() > 1)
+      findings.push_back(
+          {fmt::format("{} partitions", method.partitions.size()),
+           fmt::format("{} goes back and forth between the CPU and its delegates", method.name),
+           "Each hand-over copies tensors. The summary says why each call stays on the CPU: change those "
+           "calls, or keep a short partition on the CPU with `--keep-on-cpu`."});
+  }
+  int64_t floats = 0;
+  for (const auto& [offset, constant] : constants) floats += constant.is_float32 ? constant.bytes : 0;
+  const std::multimap<int64_t, std::pair<const char*, const char*>, std::greater<>> uses{
+      {spending.contains("weights") ? floats : 0,
+       {"weights in float32",
+        "16 bits halve them, and 8 leave a quarter. `rushlight tune` shows what each format costs in "
+        "accuracy."}},
+      {spending.at(kNames),
+       {kNames, "`--strip` leaves them out. Keep a file that has them, to read profiles against."}},
+      {spending.at(kSamples), {kSamples, "Give `--check` fewer, or none in the file that you ship."}}};
+  const auto whole = static_cast<double>(program.bytes().size());
+  for (const auto& [bytes, use] : uses) {
+    if (const auto part = static_cast<double>(bytes); part >= kLeastShare * whole)
+      findings.push_back({percent(part, whole) + " of the file",
+                          fmt::format("{} of {}", host::bytes_text(bytes), use.first), use.second});
+  }
+  return findings;
 }
 
 std::vector<Payload> payloads_of(const Program& program) {
@@ -146,8 +185,8 @@ Report summarize(const Program& program) {
   for (size_t method = 0; method < program.methods().size(); ++method) {
     const plan::Plan& plan = contents.container.plan(method);
     find_constants(plan, constants);
-    spending["names and source lines"] += bytes_of_names(plan);
-    spending["samples for checks"] += bytes_of_samples(plan);
+    spending[kNames] += bytes_of_names(plan);
+    spending[kSamples] += bytes_of_samples(plan);
     spending["the tokenizer"] += format::length_of(plan.language()) + format::length_of(plan.task());
   }
   if (contents.container.plan(0).weights_id() == 0) {
@@ -161,6 +200,12 @@ Report summarize(const Program& program) {
        {"bytes", add_spending(report, {spending.begin(), spending.end()}, "steps, tables and padding",
                               program.bytes().size())},
        {"largest_weights", add_largest(report, constants)}});
+  int64_t arena = 0;
+  for (size_t method = 0; method < program.methods().size(); ++method)
+    arena = std::max<int64_t>(arena, contents.container.plan(method).arena_bytes());
+  report.figures = {{"File", host::bytes_text(static_cast<int64_t>(program.bytes().size()))},
+                    {"Arena", host::bytes_text(arena)}};
+  report.set_findings(judge_file(program, constants, spending));
   return report;
 }
 

@@ -31,6 +31,32 @@ std::map<uint32_t, LiveRange> live_ranges(const plan::Plan& plan) {
 
 }  // namespace
 
+Chart chart_memory(const plan::Plan& plan) {
+  const host::Sizes sizes = host::Sizes::at_most(plan);
+  std::vector<double> changes(plan.steps()->size() + 1);
+  for (const auto& [index, live] : live_ranges(plan)) {
+    const auto bytes = static_cast<double>(sizes[plan.buffers()->Get(index)->bytes()].value_or(0));
+    changes[live.first] += bytes;
+    changes[live.last + 1] -= bytes;
+  }
+  const bool is_large = plan.arena_bytes() >= 1'000'000;
+  Chart chart{"Memory over the run",
+              "The tensors that are alive at each step, without weights and scratch memory.",
+              {},
+              is_large ? "MB" : "kB"};
+  double alive = 0;
+  for (uint32_t step = 0; step < plan.steps()->size(); ++step) {
+    alive += changes[step];
+    if (plan.steps()->Get(step)->action_as_Kernel() != nullptr)
+      chart.items.push_back({StepName(plan, step).place(), alive / (is_large ? 1e6 : 1e3),
+                             host::bytes_text(static_cast<int64_t>(std::min(alive, 1e18)))});
+  }
+  if (const auto peak = std::ranges::max_element(chart.items, {}, &Chart::Item::value);
+      peak != chart.items.end())
+    chart.caption += fmt::format(" The peak is {}, in {}.", peak->text, peak->label);
+  return chart;
+}
+
 std::string draw_arena(const plan::Plan& plan) {
   if (plan.arena_bytes() == 0) return {};
   const host::Sizes sizes = host::Sizes::at_most(plan);

@@ -12,12 +12,41 @@ namespace {
 bool is_stripped(const plan::Plan& plan) { return plan.origins()->size() == 0 && plan.steps()->size() > 0; }
 
 std::string html_of(const Report& report) {
-  return fmt::format("<pre>{}</pre>{}", markup(report.summary),
+  return fmt::format("{}<details><summary>All the figures</summary><pre>{}</pre>{}</details>",
+                     join(report.charts, "", [](const Chart& chart) { return chart.html(); }),
+                     markup(report.summary),
                      join(report.tables, "", [](const Table& table) { return table.html(); }));
 }
 
+/// Markup, in which what stands between backticks is code.
+std::string with_code(const std::string& text) {
+  std::string html;
+  bool is_code = false;
+  for (const char letter : markup(text)) {
+    is_code ^= letter == '`';
+    html += letter != '`' ? std::string(1, letter) : is_code ? "<code>" : "</code>";
+  }
+  return html + (is_code ? "</code>" : "");
+}
+
+/// The reports come in the order of their urgency.
+std::string verdict_of(const std::vector<const Report*>& reports) {
+  std::string figures;
+  std::vector<std::string> findings;
+  for (const Report* report : reports) {
+    for (const auto& [name, value] : report->figures)
+      figures += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", markup(name), markup(value));
+    for (const Finding& each : report->findings)
+      findings.push_back(fmt::format("<li><b>{}</b><p>{}</p><p class=\"advice\">{}</p></li>\n",
+                                     markup(each.cost), markup(each.cause), with_code(each.advice)));
+  }
+  findings.resize(std::min(findings.size(), kMostFindings));
+  return fmt::format("<dl>{}</dl>\n", figures) +
+         (findings.empty() ? "<p>Nothing stands out.</p>" : "<ol>" + join(findings, "") + "</ol>");
+}
+
 std::string page_of(const Program& program, size_t method, const std::string& name,
-                    const std::vector<const Report*>& reports) {
+                    std::vector<const Report*> reports) {
   const plan::Plan& plan = program.contents().container.plan(method);
   std::string links;
   std::string sections;
@@ -25,17 +54,21 @@ std::string page_of(const Program& program, size_t method, const std::string& na
     links += fmt::format(R"(<a href="#{0}">{0}</a>)", title);
     sections += fmt::format("<section id=\"{0}\"><h2>{0}</h2>\n{1}</section>\n", title, content);
   };
-  add("Summary", html_of(summarize(program)));
+  const Report summary = summarize(program);
+  reports.push_back(&summary);
+  add("Verdict", verdict_of(reports));
   for (const Report* report : reports) add(report->title, html_of(*report));
+  const std::string arena = draw_arena(plan);
+  add("Memory", arena.empty()
+                    ? "<p>The method needs no arena.</p>"
+                    : chart_memory(plan).html() +
+                          "<details><summary>Each buffer</summary><p>Each box is a buffer in the arena, from "
+                          "the step that first writes it to the last that reads it.</p>" +
+                          arena + "</details>");
   add("Graph", is_stripped(plan)
                    ? "<p>The file was stripped of its graph.</p>"
                    : fmt::format(R"(<div id="tools"></div><div id="view" tabindex="0">{}</div>)",
                                  as_svg(Sketch(program, method, reports))));
-  const std::string arena = draw_arena(plan);
-  add("Memory", arena.empty() ? "<p>The method needs no arena.</p>"
-                              : "<p>Each box is a buffer in the arena, from the step that first writes it to "
-                                "the last that reads it.</p>" +
-                                    arena);
   const std::string title = markup(fmt::format("{}: {}", name, program.methods()[method].name));
   return fmt::format(
       R"(<!doctype html><html lang="en"><head><meta charset="utf-8"><title>{0}</title>)"

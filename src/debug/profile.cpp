@@ -14,39 +14,19 @@
 namespace rushlight::debug {
 namespace {
 
-/// Of a step or of several, in one run.
-struct Cost {
-  double milliseconds = 0;
-  double calls = 0;
-  /// The roofline's least time, and the measured time of the steps that have a roofline.
-  double least = 0;
-  double measured = 0;
+std::vector<std::string> cells(const Cost& cost, double whole, std::initializer_list<std::string> more) {
+  std::vector<std::string> all{fmt::format("{:.3f}", cost.milliseconds), percent(cost.milliseconds, whole),
+                               percent(cost.least, cost.measured)};
+  all.insert(all.end(), more);
+  return all;
+}
 
-  void operator+=(const Cost& other) {
-    *this = {milliseconds + other.milliseconds, calls + other.calls, least + other.least,
-             measured + other.measured};
-  }
-
-  std::vector<std::string> cells(double whole, std::initializer_list<std::string> more) const {
-    std::vector<std::string> all{fmt::format("{:.3f}", milliseconds), percent(milliseconds, whole),
-                                 percent(least, measured)};
-    all.insert(all.end(), more);
-    return all;
-  }
-
-  Json json(Json fields) const {
-    return std::move(fields).with({{"ms", milliseconds},
-                                   {"calls", calls},
-                                   {"share_of_limit", measured > 0 ? least / measured : Json()}});
-  }
-};
-
-struct Step : StepName {
-  uint32_t index;
-  Cost cost;
-  Roofline roofline;
-  std::string shapes;
-};
+Json json_of(const Cost& cost, Json fields) {
+  return std::move(fields).with(
+      {{"ms", cost.milliseconds},
+       {"calls", cost.calls},
+       {"share_of_limit", cost.measured > 0 ? cost.least / cost.measured : Json()}});
+}
 
 std::string shapes_of(const plan::Plan& plan, const plan::Kernel& kernel, const host::Sizes& sizes) {
   std::vector<std::string> taken;
@@ -59,7 +39,8 @@ std::string shapes_of(const plan::Plan& plan, const plan::Kernel& kernel, const 
 }
 
 /// The slowest first.
-std::vector<Step> steps_in(const Timeline& timeline, const host::Sizes& sizes, double& run_milliseconds) {
+std::vector<TimedStep> steps_in(const Timeline& timeline, const host::Sizes& sizes,
+                                double& run_milliseconds) {
   const plan::Plan& plan = timeline.plan;
   const std::vector<const Timeline::Run*> runs = timeline.faster_half();
   const auto count = static_cast<double>(runs.size());
@@ -72,7 +53,7 @@ std::vector<Step> steps_in(const Timeline& timeline, const host::Sizes& sizes, d
     }
   }
   run_milliseconds = sums.extract(format::Span::kWholeRun).mapped().milliseconds / count;
-  std::vector<Step> steps;
+  std::vector<TimedStep> steps;
   for (const auto& [index, sum] : sums) {
     const plan::Kernel& kernel = *plan.steps()->Get(index)->action_as_Kernel();
     const Roofline roofline =
@@ -81,28 +62,29 @@ std::vector<Step> steps_in(const Timeline& timeline, const host::Sizes& sizes, d
                     roofline.bound.empty() ? 0 : sum.milliseconds / count};
     steps.push_back({{plan, index}, index, cost, roofline, shapes_of(plan, kernel, sizes)});
   }
-  std::ranges::stable_sort(steps, std::greater(), [](const Step& step) { return step.cost.milliseconds; });
+  std::ranges::stable_sort(steps, std::greater(),
+                           [](const TimedStep& step) { return step.cost.milliseconds; });
   return steps;
 }
 
-Json add_steps(Report& report, const std::vector<Step>& steps, double whole) {
+Json add_steps(Report& report, const std::vector<TimedStep>& steps, double whole) {
   Table& table = report.add_table(
       {"By step", {"ms", "share", "of limit", "limit", "kernel", "shapes", "node", "module"}, 3});
-  for (const Step& step : steps) {
+  for (const TimedStep& step : steps) {
     const std::string node = step.origin != nullptr ? step.origin->node()->str() : "";
-    table.rows.push_back(
-        step.cost.cells(whole, {std::string(step.roofline.bound), step.kernel, step.shapes, node,
+    table.rows.push_back(cells(step.cost, whole,
+                               {std::string(step.roofline.bound), step.kernel, step.shapes, node,
                                 step.origin != nullptr ? step.origin->module_path()->str() : ""}));
     report.milliseconds[step.node()] += step.cost.milliseconds;
   }
-  return Json::list(steps, [](const Step& step) {
-    return step.cost.json(
-        step.json().with({{"step", step.index},
-                          {"kernel", step.kernel},
-                          {"multiply_adds", step.roofline.multiply_adds},
-                          {"bytes", step.roofline.bytes},
-                          {"shapes", step.shapes},
-                          {"limit", step.roofline.bound.empty() ? Json() : step.roofline.bound}}));
+  return Json::list(steps, [](const TimedStep& step) {
+    return json_of(step.cost,
+                   step.json().with({{"step", step.index},
+                                     {"kernel", step.kernel},
+                                     {"multiply_adds", step.roofline.multiply_adds},
+                                     {"bytes", step.roofline.bytes},
+                                     {"shapes", step.shapes},
+                                     {"limit", step.roofline.bound.empty() ? Json() : step.roofline.bound}}));
   });
 }
 
@@ -112,9 +94,9 @@ Json add_groups(Report& report, const std::string& kind, const std::map<std::str
   std::ranges::stable_sort(sorted, std::greater(), [](const auto& each) { return each.second.milliseconds; });
   Table& table = report.add_table({"By " + kind, {"ms", "share", "of limit", "steps", kind}, 4});
   for (const auto& [name, cost] : sorted)
-    table.rows.push_back(cost.cells(whole, {fmt::format("{:g}", cost.calls), name}));
+    table.rows.push_back(cells(cost, whole, {fmt::format("{:g}", cost.calls), name}));
   return Json::list(sorted, [](const auto& each) {
-    return each.second.json(Json::object({{"name", each.first}}));
+    return json_of(each.second, Json::object({{"name", each.first}}));
   });
 }
 
@@ -156,7 +138,7 @@ Json add_events(Report& report, const Program& program, size_t method, const io:
   return Json::list(events);
 }
 
-std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps, const Cost& all,
+std::string summary_of(const Timeline& timeline, const std::vector<TimedStep>& steps, const Cost& all,
                        double whole) {
   std::string text = fmt::format(
       "{} takes {:.3f} ms, of which its steps take {}; threads: {}; the mean of the faster half of {} runs\n",
@@ -167,7 +149,8 @@ std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps,
         "operations, {:.1f} GB from memory and {:.1f} GB within the cache\n",
         percent(all.least, all.measured), limits.float_operations / 1e9, limits.integer_operations / 1e9,
         limits.memory_bytes / 1e9, limits.cache_bytes / 1e9);
-  if (std::ranges::any_of(steps, [](const Step& step) { return step.cost.least > step.cost.milliseconds; }))
+  if (std::ranges::any_of(steps,
+                          [](const TimedStep& step) { return step.cost.least > step.cost.milliseconds; }))
     text +=
         "a step passes 100% if it needs fewer products than its definition, or its weights stay in the "
         "cache\n";
@@ -178,13 +161,21 @@ std::string summary_of(const Timeline& timeline, const std::vector<Step>& steps,
   return text;
 }
 
-Timeline timeline_of(const Program& program, size_t method, std::span<const Tensor> inputs,
-                     const ProfileOptions& options) {
-  if (options.recording) return {options.recording->text(), program, method};
+measure::Recorded record(const Program& program, size_t method, std::span<const Tensor> inputs,
+                         const ProfileOptions& options) {
+  if (options.recording) return {std::string(options.recording->text()), 1};
   os::Progress progress;
   progress.show("profiling");
   const ModelOptions model{.threads = options.threads, .delegates = builtin_delegates(), .gpu = options.gpu};
-  return {measure::record_runs(program, model, method, inputs, options.seconds), program, method};
+  return measure::record_runs(program, model, method, inputs, options.seconds);
+}
+
+std::string disturbance_of(const Timeline& timeline, double cpu_share) {
+  measure::Times times{{}, cpu_share};
+  for (const Timeline::Run& run : timeline.runs)
+    times.milliseconds.push_back(timeline.milliseconds(run.back()));
+  std::ranges::sort(times.milliseconds);
+  return times.disturbance();
 }
 
 }  // namespace
@@ -204,26 +195,35 @@ io::Arrays invent_inputs(const Signature& signature) {
 Report profile(const Program& program, const io::Arrays& inputs, const ProfileOptions& options) {
   const size_t method = host::find_method(program, options.method);
   const std::vector<Tensor> tensors = io::tensors_of(inputs);
-  const Timeline timeline = timeline_of(program, method, tensors, options);
+  const measure::Recorded recorded = record(program, method, tensors, options);
+  const Timeline timeline(recorded.recording, program, method);
   double whole = 0;
-  const std::vector<Step> steps = steps_in(timeline, host::Sizes::for_inputs(timeline.plan, tensors), whole);
+  const std::vector<TimedStep> steps =
+      steps_in(timeline, host::Sizes::for_inputs(timeline.plan, tensors), whole);
   Cost all;
   std::map<std::string, Cost> operators;
   std::map<std::string, Cost> modules;
-  for (const Step& step : steps) {
+  for (const TimedStep& step : steps) {
     all += step.cost;
-    operators[step.origin != nullptr ? step.origin->op()->str() : step.kernel] += step.cost;
+    operators[step.op()] += step.cost;
     const std::string path = step.origin != nullptr ? step.origin->module_path()->str() + "." : "";
     for (size_t end = 0; (end = path.find('.', end + 1)) != std::string::npos;)
       modules[path.substr(0, end)] += step.cost;
   }
-  Report report{"Profile", summary_of(timeline, steps, all, whole)};
+  const std::string disturbance = disturbance_of(timeline, recorded.cpu_share);
+  Report report{"Profile", summary_of(timeline, steps, all, whole) + disturbance};
+  report.figures = {
+      {disturbance.empty() ? "Time" : "Time, disturbed by other load", milliseconds_text(whole)}};
+  if (all.measured > 0)
+    report.figures.emplace_back("Of the machine's limit", percent(all.least, all.measured));
+  report.charts = {chart_times(steps, whole)};
   const format::MachineLimits& limits = timeline.header.limits;
   report.json = Json::object({{"method", timeline.name},
                               {"run_ms", whole},
                               {"steps_ms", all.milliseconds},
                               {"runs", timeline.runs.size()},
                               {"threads", timeline.header.threads},
+                              {"is_disturbed", !disturbance.empty()},
                               {"limits", Json::object({{"float_operations", limits.float_operations},
                                                        {"integer_operations", limits.integer_operations},
                                                        {"memory_bytes", limits.memory_bytes},
@@ -232,6 +232,7 @@ Report profile(const Program& program, const io::Arrays& inputs, const ProfileOp
                               {"operators", add_groups(report, "operator", operators, whole)},
                               {"modules", add_groups(report, "module", modules, whole)},
                               {"events", add_events(report, program, method, inputs, options)}});
+  report.set_findings(judge_times(steps, whole));
   if (!options.trace.empty()) os::write_file(options.trace, timeline.chrome_trace());
   write_pictures(program, options, {&report});
   return report;

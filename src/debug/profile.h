@@ -15,7 +15,36 @@ struct Roofline {
   /// What the step has to do.
   double multiply_adds = 0;
   double bytes = 0;
+  bool is_in_integers = false;
 };
+
+/// Of a step or of several, in one run.
+struct Cost {
+  double milliseconds = 0;
+  double calls = 0;
+  /// The roofline's least time, and the measured time of the steps that have a roofline.
+  double least = 0;
+  double measured = 0;
+
+  void operator+=(const Cost& other) {
+    *this = {milliseconds + other.milliseconds, calls + other.calls, least + other.least,
+             measured + other.measured};
+  }
+};
+
+struct TimedStep : StepName {
+  uint32_t index;
+  Cost cost;
+  Roofline roofline;
+  std::string shapes;
+
+  /// The operator, or else the kernel.
+  std::string op() const { return origin != nullptr ? origin->op()->str() : kernel; }
+};
+
+/// These two take the slowest step first, and the time of the whole run.
+std::vector<Finding> judge_times(const std::vector<TimedStep>& steps, double whole);
+Chart chart_times(const std::vector<TimedStep>& steps, double whole);
 
 /// `extent` is that of `steps::Shapes`.
 Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const host::Sizes& sizes,

@@ -7,8 +7,21 @@
 
 namespace rushlight::debug {
 
+void Report::set_findings(std::vector<Finding> all) {
+  findings = std::move(all);
+  findings.resize(std::min(findings.size(), kMostFindings));
+  const auto json_of = [](const Finding& each) {
+    return Json::object({{"cost", each.cost}, {"cause", each.cause}, {"advice", each.advice}});
+  };
+  json = std::move(json).with({{"findings", Json::list(findings, json_of)}});
+}
+
 std::string Report::text() const {
-  return printable(summary, true) + join(tables, "", [](const Table& table) { return table.text(); });
+  const std::string verdict = join(findings, "", [](const Finding& each) {
+    return fmt::format("  {}: {}\n    {}\n", each.cost, printable(each.cause), printable(each.advice));
+  });
+  return printable(summary, true) + (verdict.empty() ? "" : "\nWhat costs most\n" + verdict) +
+         join(tables, "", [](const Table& table) { return table.text(); });
 }
 
 std::string describe(const plan::Origin& origin) {
@@ -22,7 +35,8 @@ std::string describe(const plan::Origin& origin) {
 StepName::StepName(const plan::Plan& plan, uint32_t step) {
   const plan::Step& found = *plan.steps()->Get(step);
   kernel = found.action_as_Kernel()->name()->str();
-  if (kernel != steps::Delegation::kStep.name) {
+  is_partition = kernel == steps::Delegation::kStep.name;
+  if (!is_partition) {
     if (found.origin() >= 0) origin = plan.origins()->Get(found.origin());
     return;
   }
@@ -35,6 +49,14 @@ StepName::StepName(const plan::Plan& plan, uint32_t step) {
 }
 
 Json StepName::json() const { return origin != nullptr ? host::json_of(*origin) : Json::object(); }
+
+std::string milliseconds_text(double milliseconds) {
+  return fmt::format("{:.{}f} ms", milliseconds,
+                     milliseconds < 1     ? 3
+                     : milliseconds < 10  ? 2
+                     : milliseconds < 100 ? 1
+                                          : 0);
+}
 
 std::string percent(double part, double whole) {
   return whole > 0 ? fmt::format("{:.1f}%", 100 * part / whole) : "";

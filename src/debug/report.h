@@ -25,12 +25,48 @@ struct Table {
   std::string html() const;
 };
 
-/// What `inspect`, `profile` or `compare` found.
+/// Something that costs much time, accuracy or space.
+struct Finding {
+  /// Such as "62% of the time".
+  std::string cost;
+  std::string cause;
+  std::string advice;
+};
+
+struct Chart {
+  struct Item {
+    std::string label;
+    double value;
+    /// The value, as it is to be read.
+    std::string text;
+    /// The part of a bar that is drawn solid, if not all.
+    std::optional<double> part;
+  };
+
+  std::string title;
+  std::string caption;
+  std::vector<Item> items;
+  /// If there is one, the items are columns in their order, on an axis of this unit. Else they are bars.
+  std::string unit;
+  /// A line across the columns. Those under it are marked.
+  std::optional<double> floor;
+
+  /// Empty if there is no item.
+  std::string html() const;
+};
+
+/// What `inspect`, `profile`, `compare` or `tune` found.
 struct Report {
   std::string title;
   std::string summary;
   std::vector<Table> tables;
   Json json;
+
+  /// The worst is first.
+  std::vector<Finding> findings;
+  /// For the page: numbers with their names, and charts.
+  std::vector<std::pair<std::string, std::string>> figures;
+  std::vector<Chart> charts;
 
   /// For drawings, by node.
   std::map<std::string, double> milliseconds;
@@ -39,10 +75,14 @@ struct Report {
 
   /// The reference lasts until the next table is added.
   Table& add_table(Table table) { return tables.emplace_back(std::move(table)); }
+  /// Keeps the first three, in the JSON too.
+  void set_findings(std::vector<Finding> all);
   std::string text() const;
 };
 
-/// What those three have in common.
+constexpr size_t kMostFindings = 3;
+
+/// What the first three have in common.
 struct Options {
   /// Of the program, for the page's title.
   std::string name;
@@ -66,14 +106,22 @@ struct StepName {
 
   /// The exported node's name, or else the kernel's.
   std::string node() const { return origin != nullptr ? origin->node()->str() : kernel; }
+  /// The module's path, or else that.
+  std::string place() const {
+    return origin != nullptr && origin->module_path()->size() > 0 ? origin->module_path()->str() : node();
+  }
   /// The origin's fields, if there is one.
   Json json() const;
 
   /// The kernel, or which partition it is.
   std::string kernel;
+  bool is_partition = false;
   /// Null for a partition, and in a stripped plan.
   const plan::Origin* origin = nullptr;
 };
+
+/// With three digits or so, such as "12.3 ms".
+std::string milliseconds_text(double milliseconds);
 
 /// Such as "12.3%".
 std::string percent(double part, double whole);

@@ -44,7 +44,8 @@ Roofline roofline_of(const plan::Plan& plan, const plan::Kernel& step, const hos
     bytes += read;
     if (format::buffer_of(plan, view).region() == plan::Region::Constant) constant_bytes += read;
   }
-  Roofline roofline{.multiply_adds = cost.multiply_adds, .bytes = bytes};
+  Roofline roofline{
+      .multiply_adds = cost.multiply_adds, .bytes = bytes, .is_in_integers = cost.is_in_integers};
   if (limits.float_operations <= 0) return roofline;
   const double peak = cost.is_in_integers ? limits.integer_operations : limits.float_operations;
   const std::pair<double, std::string_view> bounds[] = {

@@ -59,5 +59,7 @@ std::string as_dot(const Sketch& sketch);
 /// The arena as SVG: steps go across and addresses up, and each buffer is a box. It is empty if there is
 /// none.
 std::string draw_arena(const plan::Plan& plan);
+/// How much of the arena is in use at each step.
+Chart chart_memory(const plan::Plan& plan);
 
 }  // namespace rushlight::debug

@@ -8,6 +8,7 @@
 #include "backends/vgf/compile/backend.h"
 #include "backends/vulkan/compile/backend.h"
 #include "base/letter_case.h"
+#include "base/nearest.h"
 #include "base/text.h"
 
 namespace rushlight {
@@ -27,10 +28,10 @@ std::shared_ptr<const compiler::Backend> open_backend(const Target& target, comp
     if (!target.name.starts_with(family->prefix)) continue;
     if (auto backend = family->open(target.name, options)) return backend;
   }
-  unsupported(
-      "there is no target '{}'; choose 'cpu', 'cpu:aarch64', 'vgf', 'vulkan', or one such as 'qnn:SM8650', "
-      "'tosa:TOSA-1.0+INT' or 'ethos-u55-128'",
-      target.name);
+  constexpr std::string_view kExamples[] = {"cpu",        "cpu:aarch64",       "vgf",          "vulkan",
+                                            "qnn:SM8650", "tosa:TOSA-1.0+INT", "ethos-u55-128"};
+  unsupported("there is no target '{}'; choose one such as {}{}", target.name, join(kExamples),
+              did_you_mean(target.name, kExamples));
 }
 
 /// Such as "1x16+4x16".
@@ -77,8 +78,9 @@ std::unique_ptr<compiler::Runtime> driver::open_runtime(const CompileOptions& op
   for (const auto& [name, open] : kRuntimes) {
     if (name == options.runtime) return open(options, accelerators);
   }
-  fail(ErrorKind::kInput, "there is no runtime '{}'; choose from {}", options.runtime,
-       join(kRuntimes, ", ", [](const auto& entry) { return std::string(entry.first); }));
+  fail(ErrorKind::kInput, "{}",
+       no_such("runtime", options.runtime,
+               names_in(kRuntimes, [](const auto& entry) { return entry.first; })));
 }
 
 ir::List<compiler::Accelerator> driver::open_targets(const std::vector<Target>& targets) {

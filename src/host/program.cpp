@@ -1,6 +1,7 @@
 #include "host/program.h"
 
 #include "base/letter_case.h"
+#include "base/nearest.h"
 #include "base/paths.h"
 #include "base/size_op.h"
 #include "base/text.h"
@@ -128,8 +129,9 @@ size_t host::find_method(const Program& program, std::string_view name) {
   const std::string_view wanted = name.empty() ? "forward" : name;
   const auto found = std::ranges::find(methods, wanted, &Signature::name);
   if (found == methods.end()) {
-    fail(ErrorKind::kInput, "there is no method '{}'; choose from {}", wanted,
-         join(methods, ", ", [](const Signature& method) { return "'" + method.name + "'"; }));
+    fail(ErrorKind::kInput, "there is no method '{}'; choose from {}{}", wanted,
+         join(methods, ", ", [](const Signature& method) { return "'" + method.name + "'"; }),
+         did_you_mean(wanted, names_in(methods, &Signature::name)));
   }
   return found - methods.begin();
 }

@@ -39,4 +39,17 @@ class Progress {
   bool is_shown_ = false;
 };
 
+/// While it lives, this thread's progress is shown after this text.
+class Heading {
+ public:
+  explicit Heading(const std::string& text);
+  Heading(const Heading&) = delete;
+  Heading& operator=(const Heading&) = delete;
+  ~Heading();
+
+ private:
+  size_t outer_size_;
+  Progress progress_;
+};
+
 }  // namespace rushlight::os

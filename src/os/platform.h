@@ -35,6 +35,9 @@ int64_t machine_memory();
 /// In nanoseconds, the time that a file gets if it changes now. It moves in ticks of some milliseconds.
 int64_t file_clock();
 
+/// How long this thread has had a CPU.
+double thread_milliseconds();
+
 /// Now, by a format of `strftime`.
 std::string local_time(const std::string& format);
 

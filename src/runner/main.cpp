@@ -30,7 +30,8 @@ void run(std::string_view action, std::string_view name, int threads, double sec
   const Program program("model.pte", numbered("data", ".ptd"));
   if (action == "record")
     return os::write_file("report", measure::record_runs(program, {.threads = threads},
-                                                         host::find_method(program, name), inputs, seconds));
+                                                         host::find_method(program, name), inputs, seconds)
+                                        .recording);
   Model model(program, {.threads = threads});
   if (action == "check") return os::write_file("report", model.check());
   Method& method = model.method(name);

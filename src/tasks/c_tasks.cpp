@@ -1,5 +1,6 @@
 #include "rushlight/c_tasks.h"
 
+#include "base/nearest.h"
 #include "tasks/json.h"
 #include "text/c_handles.h"
 #include "text/value.h"
@@ -63,8 +64,8 @@ Transcription transcription_of(const char* json) {
       if (value.is_given())
         (name == "translate" ? options.translate : options.timestamps) = value.integer(name) != 0;
     } else {
-      fail(ErrorKind::kInput,
-           "there is no setting '{:.80}'; choose from language, translate, prompt, timestamps", name);
+      fail(ErrorKind::kInput, "{}",
+           no_such("setting", name, {"language", "translate", "prompt", "timestamps"}));
     }
   }
   return options;

@@ -13,7 +13,9 @@ Loaded::Loaded(Program program, const ModelOptions& options, std::optional<Progr
       chat(ChatTemplate::of(language, tokenizer)) {}
 
 const ChatTemplate& Loaded::chat_template() const {
-  if (!chat) unsupported("this model has no chat format, so it can only continue a prompt");
+  if (!chat)
+    unsupported(
+        "this model has no chat format, so it can only continue a prompt; give it one text at a time");
   return *chat;
 }
 

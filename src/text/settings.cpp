@@ -1,5 +1,6 @@
 // The one reader of settings, for Python, C and the server.
 
+#include "base/nearest.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
@@ -94,8 +95,9 @@ Sampling LanguageModel::read_settings(std::string_view json) const {
         name == "enable_thinking" || (loaded_->chat && loaded_->chat->reads(name) && name != "messages");
     if (setting == std::end(kSettings) && !is_variable)
       fail(ErrorKind::kInput,
-           "there is no setting '{:.80}'; choose from {}, or a variable of the chat template", name,
-           join(kSettings, ", ", [](const Setting& each) { return each.name; }));
+           "there is no setting '{:.80}'; choose from {}, or a variable of the chat template{}", name,
+           join(kSettings, ", ", [](const Setting& each) { return each.name; }),
+           did_you_mean(name, names_in(kSettings, &Setting::name)));
     if (!value.is_given()) continue;
     if (setting != std::end(kSettings)) {
       setting->read(sampling, value, name);

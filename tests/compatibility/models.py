@@ -152,6 +152,13 @@ def cases():
         "detection": Case(Function(detection), (randn(1, 2, 8, 8), torch.rand(5, 2) * 4, torch.rand(5))),
         "shipped": Case(small_transformer(), words, {"checks": [words], "strip": True, "checksum": True}),
         "tosa": Case(small_cnn(), photo, {"target": "tosa:TOSA-1.0+FP"}),
+        "gpu_cnn": Case(small_cnn(), photo, {"target": "vulkan"}),
+        "gpu_transformer": Case(
+            small_transformer(),
+            words,
+            {"target": "vulkan", "quantize": "da8w8"},
+            ({1: Dim("length", max=9)},),
+        ),
         "vgf": Case(nn.Linear(4, 3).eval(), (randn(2, 4),), {"target": "vgf"}),
         "fused": Case(small_fused(), photo),
         "fused_int8": Case(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import json
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import rushlight
 
 ROOT = Path(__file__).parents[2]
+INTERNAL = ("contents", "experimental")
 
 
 def parameters_of(name, function):
@@ -53,6 +55,37 @@ def c_names():
                 yield f"{header.name}: {' '.join(declaration.split())}"
 
 
+def declared_in(node, scope):
+    is_public = node.get("tagUsed") != "class"
+    for each in node.get("inner", []):
+        is_public = each["access"] == "public" if each["kind"] == "AccessSpecDecl" else is_public
+        name = each.get("name", "")
+        is_named = (
+            name
+            and not each.get("isImplicit")
+            and each["kind"] not in ("TemplateTypeParmDecl", "ParmVarDecl")
+        )
+        if not (is_public and is_named) or name in INTERNAL:
+            continue
+        if each["kind"] == "NamespaceDecl" or each.get("completeDefinition") or each["kind"] == "EnumDecl":
+            yield from declared_in(each, f"{scope}::{name}")
+        elif each["kind"] != "CXXRecordDecl":
+            yield f"{scope}::{name}"
+
+
+def cpp_names():
+    """As Clang reads them."""
+    headers = [each for each in (ROOT / "include/rushlight").glob("*.h") if each.stem != "experimental"]
+    line = ["clang++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/include", "-xc++", "-"]
+    line += ["-Xclang", "-ast-dump=json", "-Xclang", "-ast-dump-filter=rushlight"]
+    trees = subprocess.check_output(
+        line, input="".join(f'#include "{each}"\n' for each in headers), text=True
+    )
+    for tree in json.loads("[" + trees.replace("\n}\n{", "\n},{") + "]"):
+        if tree["kind"] == "NamespaceDecl":
+            yield from declared_in(tree, "c++ rushlight")
+
+
 def java_names():
     jar = ROOT / "build/develop/bindings/jvm/rushlight.jar"
     classes = [
@@ -91,6 +124,7 @@ def public_names():
             *python_names("rushlight", rushlight),
             *(f"sampling({each}, optional)" for each in settings),
             *c_names(),
+            *cpp_names(),
             *java_names(),
             *javascript_names(),
             *command_names(),

@@ -1,5 +1,6 @@
 """Every file that a release wrote still opens, and gives its results. The files are never rewritten."""
 
+import json
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from checks import decibels
 from their_files import flat
 from tiny_models import ASSISTANT, WEATHER, chat_tokenizer
 
+from compatibility import write_npus
 from compatibility.models import cases, exported
 
 HERE = Path(__file__).parent
@@ -31,6 +33,21 @@ def test_a_program_gives_its_results(path, isa, monkeypatch):
     results = flat(rushlight.load(path, data=data_of(path))(*inputs))
     for got, want, least in zip(results, outputs, arrays["least_db"], strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape) and decibels(got, want) >= least
+
+
+@pytest.mark.qnn
+def test_a_program_for_qualcomm_gives_its_results(monkeypatch):
+    test_a_program_gives_its_results(write_npus.FOLDER / "qnn.pte", "", monkeypatch)
+
+
+def test_a_program_for_ethos_u_gives_its_driver_the_same():
+    wanted = json.loads((write_npus.FOLDER / "ethos_u.json").read_text())
+    assert write_npus.traffic_of(write_npus.FOLDER / "ethos_u.pte") == wanted and wanted["input at"] >= 0
+
+
+def test_a_recording_is_read():
+    report = rushlight.profile(HERE / "version_1/cnn.pte", recording=HERE / "version_1/cnn.recording")
+    assert report["run_ms"] > 0 and "stem" in {each["name"] for each in report["modules"]}
 
 
 def test_they_have_every_kind_of_step():

@@ -4,6 +4,8 @@ It changes none that is there. Each program has a `.npz` file with its inputs, e
 how near this release comes to them.
 """
 
+import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -78,6 +80,16 @@ def write_adapter(path, model):
     np.save(path.with_suffix(".npy"), tuned(torch.tensor([[5, 300]])).logits[0, -1].detach())
 
 
+def write_recording(path):
+    """As a device's runner makes it."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(path.with_suffix(".pte"), f"{folder}/model.pte")
+        np.save(f"{folder}/input0.npy", np.load(path.with_suffix(".npz"))["input0"])
+        (runner,) = Path(__file__).parents[2].glob("build/develop/bin/rushlight-runner*")
+        subprocess.run([runner, "record", "", "1", "0"], cwd=folder, check=True)
+        shutil.copy(f"{folder}/report", path)
+
+
 def main():
     version = rushlight.inspect(rushlight.compile(Function(torch.sin), (torch.ones(1),)))["format_version"]
     folder = Path(__file__).parent / f"version_{version}"
@@ -91,6 +103,8 @@ def main():
     ).items():
         if not (path := folder / f"{name}.pte").exists():
             write_case(path, case)
+    if not (path := folder / "cnn.recording").exists():
+        write_recording(path)
     for name, quantize in {
         "llama": "da8w4",
         "llama_da8w8": rushlight.Quantization("da8w8", block_size=32, cache="int8"),

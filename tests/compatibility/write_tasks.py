@@ -16,6 +16,7 @@ from tiny_tasks import FROZEN, PROSE, babble, photo
 
 USES = {
     "embedder": lambda task: task.embed(PROSE[:90] + " Größe", prompt="query").tolist(),
+    "ranker": lambda task: [each.score for each in task.rank(PROSE[:30], [PROSE[30:90], "Größe"])],
     "token_classifier": lambda task: [field for each in task.classify(PROSE[:300]) for field in each],
     "translator": lambda task: tokens_of(task.generate(PROSE[:90], num_beams=2, max_tokens=9)),
     "speech_decoder": lambda task: [field for each in task.transcribe(babble(3)) for field in each],

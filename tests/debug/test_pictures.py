@@ -23,6 +23,8 @@ const press = (id) => document.getElementById(id).click();
 const edges = () => all(".edge").map((edge) => edge.getAttribute("d")).join();
 const seen = { elements: all("img, iframe, link, [src]").length, scripts: all("script").length,
                sections: all("h2").map((each) => each.textContent),
+               charts: all("figure h3").map((each) => each.textContent), findings: all("li").length,
+               overflows: document.documentElement.scrollWidth > innerWidth,
                text: document.body.textContent.slice(0, 99999) };
 press("fold");
 seen.folded = boxes().length;
@@ -49,6 +51,7 @@ def in_chromium(page):
     probed.write_text(page.read_text().replace("</body>", PROBE + "</body>"))
     # No name resolves, so neither the page nor the browser can reach a network.
     flags = ["--headless", "--no-sandbox", "--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    flags.append("--window-size=500,900")
     line = ["chromium", *flags, f"--user-data-dir={page.parent}/browser", "--dump-dom", probed.as_uri()]
     shown = subprocess.run(line, capture_output=True, text=True, check=True, timeout=300).stdout
     return json.loads(html.unescape(re.search("<title>(.*?)</title>", shown, re.DOTALL)[1]))
@@ -102,7 +105,9 @@ def test_the_page(model, tmp_path):
     partitioned(model).save(path)
     report = rushlight.compare(path, model, (torch.randn(2, 8),), html=tmp_path / "page.html")
     seen = in_chromium(tmp_path / "page.html")
-    assert seen["sections"] == ["Summary", "Errors", "Profile", "Graph", "Memory"]
+    assert seen["sections"] == ["Verdict", "Errors", "Profile", "Summary", "Memory", "Graph"]
+    assert seen["charts"] == ["Error by layer", "Time by module", "Bytes by kind", "Memory over the run"]
+    assert 1 <= seen["findings"] <= 3 and not seen["overflows"]
     assert (seen["elements"], seen["scripts"]) == (0, 2)
     assert HOSTILE in seen["text"] and path.name in seen["text"] and HOSTILE in report["layers"][-2]["module"]
     assert (seen["folded"], seen["clicked"], seen["unfolded"], seen["overlaps"]) == (4, 6, 12, 0)

@@ -38,6 +38,19 @@ def installed(tmp_path_factory):
     return (folder / "first").rename(folder / "moved")
 
 
+def test_the_command_knows_where_its_package_is(installed, linear, tmp_path):
+    assert printed(installed / "bin/rushlight", "--cmake-dir") == f"{installed}/lib/cmake/rushlight\n"
+    lists = """project(app C CXX)
+    find_package(rushlight REQUIRED)
+    add_executable(app run_from_c.c)
+    target_link_libraries(app rushlight::c)
+    add_executable(speech transcribe_from_cpp.cpp)
+    target_link_libraries(speech rushlight::tasks)"""
+    folder = printed("rushlight", "--cmake-dir").strip()
+    out = build(tmp_path, lists, ["run_from_c.c", "transcribe_from_cpp.cpp"], f"-Drushlight_DIR={folder}")
+    assert printed(out / "app", linear[0])
+
+
 def test_a_c_project(installed, linear, tmp_path):
     lists = """project(app C)
     find_package(rushlight 0.1 REQUIRED)

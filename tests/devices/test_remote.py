@@ -96,6 +96,17 @@ def test_profile_and_check(tools, tmp_path):
     assert json.loads(report)["modules"][0]["name"] == "0"
 
 
+def test_tune(tools, tmp_path):
+    module, x = torch.nn.Linear(64, 32).eval(), torch.randn(8, 64)
+    torch.export.save(torch.export.export(module, (x[:1],)), tmp_path / "model.pt2")
+    np.save(tmp_path / "x.npy", x)
+    line = ["tune", tmp_path / "model.pt2", tmp_path / "x.npy", "--formats=int8", "--seconds=0", "--json"]
+    assert all(
+        each["ms"] > 0 for each in json.loads(command(tools, *line, "--device=adb:board").stdout)["tried"]
+    )
+    assert "device 'other' not found" in command(tools, *line, "--device=adb:other").stderr
+
+
 def test_names_stay_text_and_weights_may_be_apart(tools, tmp_path):
     name, module, x = "it's $(exit 1); *", torch.nn.Linear(3, 2).eval(), torch.randn(1, 3)
     rushlight.compile({name: rushlight.Method(module, (x,))}).save(

@@ -57,8 +57,9 @@ def test_it_installs_and_does_the_main_job(source, built, tmp_path):
     run(tmp_path, sys.executable, "-c", EXPORT)
     run(tmp_path, programs / "rushlight", "compile", "model.pt2")
     run(tmp_path, programs / "rushlight", "run", "model.pte", "x.npy", "-o", "by_command.npy")
-    use = "np.save('by_python', rushlight.load('model.pte')(np.load('x.npy'))); print(*rushlight.__path__)"
-    package = run(tmp_path, programs / "python", "-c", f"import numpy as np, rushlight; {use}").strip()
+    use = "np.save('by_python', rushlight.load('model.pte')(np.load('x.npy')))"
+    run(tmp_path, programs / "python", "-c", f"import numpy as np, rushlight; {use}")
+    package = run(tmp_path, programs / "rushlight", "--cmake-dir").strip()
     for name in ("by_command.npy", "by_python.npy"):
         assert_matches(np.load(tmp_path / name), np.load(tmp_path / "y.npy"))
 
@@ -69,7 +70,7 @@ def test_it_installs_and_does_the_main_job(source, built, tmp_path):
     target_link_libraries(from_c rushlight::c)
     add_executable(from_cpp {ROOT}/examples/own_backend.cpp)
     target_link_libraries(from_cpp rushlight::compiler)""")
-    run(tmp_path, "cmake", "-B", "out", f"-DCMAKE_PREFIX_PATH={package}")
+    run(tmp_path, "cmake", "-B", "out", f"-Drushlight_DIR={package}")
     run(tmp_path, "cmake", "--build", "out")
     rushlight.compile(torch.nn.Linear(12, 5).eval(), (torch.ones(2, 12),)).save(tmp_path / "linear.pte")
     assert len(run(tmp_path, "out/from_c", "linear.pte").split()) == 10

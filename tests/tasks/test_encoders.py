@@ -1,7 +1,9 @@
 """Embeddings, rankings and classes equal those of sentence-transformers and transformers."""
 
+import json
 import pydoc_data.topics
 import re
+import subprocess
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import rushlight
 import sentence_transformers
 import tiny_tasks
 import transformers
-from tiny_tasks import PROSE
+from tiny_tasks import FROZEN, PROSE
 
 from bench.tasks.voice import sentences
 
@@ -193,3 +195,14 @@ def test_pretrained_entities(pretrained):
     assert [each.text for each in task.classify("Nobody was at home. They had gone to Paris. " * 200)] == [
         "Paris"
     ] * 200
+
+
+def test_each_line_of_the_input_has_its_row(frozen):
+    def embed(content):
+        return subprocess.run(
+            ["rushlight", "embed", FROZEN / "embedder.pte"], input=content, capture_output=True
+        )
+
+    rows = list(map(json.loads, embed(b"\xef\xbb\xbfa\r\n\r\nb").stdout.splitlines()))
+    np.testing.assert_allclose(rows, frozen("embedder").embed(["a", "", "b"]), atol=1e-6)
+    assert b"line 2 of the input is not UTF-8" in embed("a\nKöln".encode("latin-1")).stderr

@@ -135,12 +135,15 @@ def claiming(width, height):
         (file_of(CAT, "GIF"), "neither PNG nor JPEG"),
         (file_of(CAT)[:900], "PNG is damaged or cut off"),
         (file_of(CAT, "JPEG")[:800], "JPEG is damaged or cut off"),
+        (file_of(CAT, "JPEG")[:800] + b"\xff\xd9", "JPEG is damaged or cut off"),
+        (file_of(CAT, "JPEG")[:800].replace(b"\xff\xdb", b"ab\xff\xdb", 1), "JPEG is damaged or cut off"),
+        (PIL.Image.new("F", (9, 9)), "no fixed range"),
         (claiming(60_000, 60_000), "60000 by 60000 pixels"),
         (np.zeros((0, 5, 3), np.uint8), "5 by 0 pixels"),
         (np.zeros((5, 5, 3)), "float64, and must be uint8"),
         ("https://example.com/cat.png", "no address is fetched"),
     ],
-    ids=range(8),
+    ids=range(11),
 )
 def test_wrong_images(given, message, frozen):
     with pytest.raises(rushlight.InputError, match=message):

@@ -129,23 +129,23 @@ def test_any_file(kind, rate, channels, whisper, speech, tmp_path):
     clip, (container, coding) = speech[: 5 * RATE], kind.split()
     samples = np.pad(scipy.signal.resample_poly(clip, rate, RATE)[:, None], ((0, 0), (channels - 1, 0)))
     (path := tmp_path / "sound ü").write_bytes(file_of(samples, rate, format=container, subtype=coding))
-    got = whisper.transcribe(path)
-    assert word_errors(str(got), str(whisper.transcribe(clip))) < 0.2 and got.seconds == pytest.approx(
-        5, abs=0.06
-    )
+    got, wanted = whisper.transcribe(path), whisper.transcribe(*soundfile.read(path, dtype="float32"))
+    assert str(got) == str(wanted) and "for many years" in str(got)
+    assert got.seconds == pytest.approx(5, abs=0.06)
 
 
 def test_samples_in_any_form(whisper, speech):
-    clip = speech[: 3 * RATE]
+    clip = speech[: 5 * RATE] / np.abs(speech[: 5 * RATE]).max()
     doubled = scipy.signal.resample_poly(clip, 2, 1)
     wanted = str(whisper.transcribe(clip))
     assert "keeper" in wanted.lower()
     for given in [
         (np.int16(clip * 32767),),
+        (clip * 32767,),
         (torch.tensor(np.stack([doubled] * 2)), 2 * RATE),
         (file_of(clip, format="WAV"),),
     ]:
-        assert str(whisper.transcribe(*given)) == wanted
+        assert word_errors(str(whisper.transcribe(*given)), wanted) == 0
 
 
 def test_text_comes_before_the_end(whisper, speech):
@@ -177,9 +177,35 @@ def test_silence_gives_no_text(name, whisper, frozen):
         )
 
 
-def test_speech_after_a_long_silence_has_its_time(whisper, speech):
-    (segment,) = whisper.transcribe(np.pad(speech[: 5 * RATE], (80 * RATE, 40 * RATE)))
-    assert "keeper" in segment.text.lower() and 79 < segment.start < 80.5
+@pytest.mark.parametrize("seconds", [28.75, 29.25, 29.95, 80])
+def test_speech_after_a_long_silence_is_whole_and_has_its_time(seconds, whisper, speech):
+    (segment,) = whisper.transcribe(np.pad(speech[: 5 * RATE], (int(seconds * RATE), 40 * RATE)))
+    assert segment.text.lower().startswith("the keeper climb") and -1 < segment.start - seconds < 0.5
+
+
+def test_files_whose_headers_count_too_few_samples(frozen, speech, tmp_path):
+    clip = speech[: 5 * RATE]
+    mp3, wav = (
+        file_of(clip, format="MP3", bitrate_mode="VARIABLE", compression_level=0),
+        file_of(clip, format="WAV"),
+    )
+    files = {
+        "without the frame that counts": (mp3[mp3.index(mp3[:2], mp3.index(b"Xing")) :], 5),
+        "joined": (mp3 + file_of(clip, 2 * RATE, format="MP3") + mp3, 12.5),
+        "never closed": (wav[:4] + bytes(4) + wav[8:40] + bytes(4) + wav[44:], 5),
+    }
+    for name, (content, seconds) in files.items():
+        (tmp_path / name).write_bytes(content)
+        for given in (content, tmp_path / name):
+            transcript = frozen("ctc").transcribe(given)
+            assert (bool(transcript.text), transcript.seconds) == (True, pytest.approx(seconds, abs=0.4)), (
+                name
+            )
+    for name in ("joined", "never closed"):
+        piped = subprocess.run(
+            ["rushlight", "transcribe", FROZEN / "ctc.pte", "-"], input=files[name][0], capture_output=True
+        )
+        assert b"try it as a file" in piped.stderr
 
 
 @pytest.mark.parametrize("kind", ["WAV", "FLAC", "OGG", "MP3"])

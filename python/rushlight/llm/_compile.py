@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from rushlight import _export, _native, _quantization, targets
+from rushlight import _export, _native, _progress, _quantization, targets
 from rushlight._compile import Options
 from rushlight._errors import InputError
 from rushlight._model import checked_integer
@@ -139,11 +139,14 @@ class _Job:
         is_fixed = _has_fixed_sizes(targets._in_plain_form(self.target))
         language = _describe(model, tokenizer, context, most_exported, is_fixed)
         texts = None if self.texts is None else _texts.encoded(self.texts, tokenizer, language)
-        exported, is_recurrent = _decoder.export(model, language.context, language.chunk, is_for_cpu)
+        with _progress.step("exporting"):
+            exported, is_recurrent = _decoder.export(model, language.context, language.chunk, is_for_cpu)
         language = dataclasses.replace(language, is_recurrent=is_recurrent)
-        check = _check.Check(model, tokenizer, language) if self.verify else None
-        if check:
-            check.exported(exported, model)
+        check = None
+        if self.verify:
+            with _progress.step("checking the export against transformers"):
+                check = _check.Check(model, tokenizer, language)
+                check.exported(exported, model)
         with tempfile.TemporaryDirectory(prefix="rushlight-") as folder:
             path = os.path.join(folder, "model.pt2")
             _export.save(exported, path, {}, False)
@@ -151,7 +154,10 @@ class _Job:
             notes: list[str] = []
             quantization = self.asked
             if quantization and quantization.format == "auto":
-                quantization, texts = _by_harm(quantization, model, tokenizer, path, language, texts, notes)
+                with _progress.step("choosing each layer's bits"):
+                    quantization, texts = _by_harm(
+                        quantization, model, tokenizer, path, language, texts, notes
+                    )
             elif quantization and is_fixed and texts is None:
                 texts = _own_texts(model, tokenizer, path, language, _measured_tokens(model))
             quantization = None if quantization is None else _for_language(quantization, model)
@@ -163,7 +169,8 @@ class _Job:
                 samples = texts and _texts.samples(texts, language)
                 program = compile_exported(path, language, self.target, formats, samples, self.dump)
                 if check:
-                    notes.append(check.compiled(program, self.asked, lambda: self.source()[0]))
+                    with _progress.step("checking against transformers"):
+                        notes.append(check.compiled(program, self.asked, lambda: self.source()[0]))
                 return program, notes, language.longest_context
 
             try:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rushlight import _native, _quantization, llm, targets
+from rushlight import _native, _progress, _quantization, llm, targets
 from rushlight._compile import Options, compile_sources
 from rushlight._errors import InputError, UnsupportedError
 from rushlight._model import checked_integer
@@ -85,7 +85,8 @@ def compile(
             name, quantize, context, target=target, calibration=calibration, verify=verify, dump=dump
         )
     with torch.no_grad():
-        recipe = make(Request(name, context, is_for_cpu))
+        with _progress.step("loading and exporting"):
+            recipe = make(Request(name, context, is_for_cpu))
         tried = _formats(asked, recipe, is_for_cpu and options.precision == "fp32")
         program, notes = _first_that_agrees(
             recipe, tried, options, _samples(recipe, calibration), verify and is_for_cpu
@@ -140,23 +141,18 @@ def _first_that_agrees(
         is_exact, is_last = each is None and options.precision == "fp32", count == len(tried)
         chosen = None if is_exact else _sparing(each or Quantization("float"), recipe.exact)
         given = dataclasses.replace(options, quantize=chosen, language=recipe.language, task=task)
-        program = compile_sources(
-            recipe.methods, given, None if is_exact and count > 1 else samples, False, {}
-        )
+        shown = each.format if each else options.precision
+        with _progress.step(f"compiling in {shown}"):
+            program = compile_sources(
+                recipe.methods, given, None if is_exact and count > 1 else samples, False, {}
+            )
         if is_last and not verify:
             break
-        shown = each.format if each else options.precision
-        ratio = _worst_ratio(recipe.compare, program)
+        with _progress.step("checking against transformers"):
+            ratio = _worst_ratio(recipe.compare, program)
         notes.append(f"in {shown}, it agrees with transformers to {ratio:.1f} dB at the worst place tried")
-        least = (
-            _IN_FLOAT
-            if is_exact
-            else _least_as_named(each)
-            if is_last
-            else _OF_LOGITS
-            if recipe.language
-            else _BY_DEFAULT
-        )
+        by_default = _OF_LOGITS if recipe.language else _BY_DEFAULT
+        least = _IN_FLOAT if is_exact else _least_as_named(each) if is_last else by_default
         if ratio >= least:
             break
         if is_last:

@@ -103,6 +103,8 @@ def _pixels_of_pillow(image: Any) -> Any:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I;16"):
         return (np.asarray(image) >> 8).astype(np.uint8)
+    if image.mode in ("I", "F"):
+        raise InputError(f"an image of the mode {image.mode} has no fixed range; scale it to bytes")
     return image.convert("RGBA" if image.has_transparency_data else "RGB")
 
 

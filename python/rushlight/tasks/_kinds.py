@@ -62,8 +62,9 @@ def recipe_maker(name: str) -> Maker | None:
     if generates and kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
         return None
     raise UnsupportedError(
-        f"'{name}' is a {architecture or kind}, which has none of the tasks: to embed, rank, classify, "
-        "transcribe or generate; load it with transformers, and give it to rushlight.compile with an example"
+        f"'{name}' is a {architecture or kind}, which has none of the tasks: to embed or rank text, "
+        "classify, transcribe or generate; "
+        "load it with transformers, and give it to rushlight.compile with an example"
     )
 
 

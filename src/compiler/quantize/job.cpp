@@ -1,5 +1,6 @@
 #include "compiler/quantize/job.h"
 
+#include "base/nearest.h"
 #include "compiler/evaluate.h"
 #include "compiler/quantize/equalize.h"
 #include "ir/ops.h"

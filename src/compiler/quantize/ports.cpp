@@ -1,3 +1,4 @@
+#include "base/nearest.h"
 #include "compiler/quantize/quantize.h"
 #include "compiler/selector.h"
 #include "ir/ops.h"

@@ -1,5 +1,6 @@
 #include "compiler/quantize/rules.h"
 
+#include "base/nearest.h"
 #include "base/text.h"
 #include "steps/packing.h"
 
@@ -37,7 +38,7 @@ Encoding activation_encoding(const TargetRules& rules, int bits, bool is_signed,
   const std::string observer(named ? *named : name_of(bits > 8 ? ObserverKind::kMinMax : rules.observer));
   const auto* kind = std::ranges::find(kObservers, observer);
   if (kind == std::end(kObservers))
-    fail(ErrorKind::kInput, "there is no observer '{}'; choose from {}", observer, join(kObservers));
+    fail(ErrorKind::kInput, "{}", no_such("observer", observer, names_in(kObservers, std::identity())));
   if (!is_signed && !rules.has_unsigned) unsupported("{} has no unsigned activations", rules.name);
   const bool symmetric = is_signed && bits > 8;
   const DType unsigned_type = bits > 8 ? DType::kUint16 : DType::kUint8;
@@ -84,8 +85,7 @@ std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const Num
   if (wanted.format == "float" || wanted.format == "fp16") return std::nullopt;
   const Preset* preset = std::ranges::find(kPresets, wanted.format, &Preset::name);
   if (preset == std::end(kPresets))
-    fail(ErrorKind::kInput, "there is no format '{}'; choose from {}", wanted.format,
-         join(kPresets, ", ", [](const Preset& each) { return each.name; }));
+    fail(ErrorKind::kInput, "{}", no_such("format", wanted.format, names_in(kPresets, &Preset::name)));
   if (!formats.contains(preset->name))
     unsupported("{} has no format '{}'; it has {}", name, preset->name,
                 formats.empty() ? "only float" : join(formats));
@@ -101,7 +101,7 @@ std::optional<Format> TargetRules::resolve(const NumberFormat& wanted, const Num
                       preset->activation_bits == 8 && preset->weight_bits == 8;
   const std::string method = wanted.rounding.value_or(model.rounding.value_or(std::string(rounding)));
   if (method != "nearest" && method != "balanced")
-    fail(ErrorKind::kInput, "there is no rounding '{}'; choose from nearest, balanced", method);
+    fail(ErrorKind::kInput, "{}", no_such("rounding", method, {"nearest", "balanced"}));
   const int64_t block_size = blocks.value_or(per_channel ? preset->block_size : 0);
   return Format{preset->name,
                 preset->is_dynamic,

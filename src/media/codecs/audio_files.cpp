@@ -1,89 +1,126 @@
 #include <sndfile.h>
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 
-#include "media/codecs.h"
-#include "os/descriptor.h"
+#include "media/codecs/sound_file.h"
 
 namespace rushlight {
 namespace {
 
-/// It keeps what the library reads from.
-struct OpenFile {
-  std::string name;
-  std::optional<os::Descriptor> descriptor;
-  Bytes bytes;
-  sf_count_t position = 0;
-  SF_INFO facts{};
-  std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> handle{nullptr, sf_close};
-  int64_t frames_read = 0;
+using media::SoundFile;
+
+/// libsndfile, on what a file has from `start` on.
+class Reader {
+ public:
+  /// With `raw`, those bytes are bare samples of that format.
+  explicit Reader(std::shared_ptr<const SoundFile> file, int64_t start = 0, SF_INFO raw = {})
+      : file_(std::move(file)), start_(start), facts_(raw) {
+    // The library has one place for all errors of opening.
+    static std::mutex opening;
+    const std::lock_guard lock(opening);
+    SF_VIRTUAL_IO access{[](void* own) { return self(own).size(); }, seek, read_bytes, nullptr,
+                         [](void* own) { return self(own).position_; }};
+    handle_.reset(
+        is_pipe() ? sf_open_fd(os::duplicate(file_->descriptor.value().number), SFM_READ, &facts_, SF_TRUE)
+                  : sf_open_virtual(&access, SFM_READ, &facts_, this));
+    if (!handle_)
+      fail(ErrorKind::kInput, "{} cannot be read as WAV, FLAC, Ogg or MP3: {}{}", file_->name,
+           sf_strerror(nullptr),
+           is_pipe() ? " Not all of those can come through a pipe, so try it as a file." : "");
+  }
+
+  const SF_INFO& facts() const { return facts_; }
+  bool is_pipe() const { return file_->size < 0; }
+  bool is(int format) const { return (facts_.format & SF_FORMAT_TYPEMASK) == format; }
+  int64_t position() const { return position_; }
 
   size_t read(std::span<float> samples) {
     // The library forgets an error at the next call.
-    if (sf_error(handle.get()) == SF_ERR_NO_ERROR) {
+    if (sf_error(handle_.get()) == SF_ERR_NO_ERROR) {
       const sf_count_t frames =
-          sf_readf_float(handle.get(), samples.data(), std::ssize(samples) / facts.channels);
-      frames_read += frames;
-      if (frames > 0 || sf_error(handle.get()) == SF_ERR_NO_ERROR) return frames * facts.channels;
+          sf_readf_float(handle_.get(), samples.data(), std::ssize(samples) / facts_.channels);
+      frames_read_ += frames;
+      if (frames == 0 && is_pipe() && (frames_read_ == 0 || is(SF_FORMAT_MPEG))) expect_end();
+      if (frames > 0 || sf_error(handle_.get()) == SF_ERR_NO_ERROR) return frames * facts_.channels;
     }
-    fail(ErrorKind::kInput, "{} is damaged or cut off after {:.1f} seconds: {}", name,
-         static_cast<double>(frames_read) / facts.samplerate, sf_strerror(handle.get()));
+    file_->fail_after(seconds(), sf_strerror(handle_.get()));
   }
+
+ private:
+  static Reader& self(void* pointer) { return *static_cast<Reader*>(pointer); }
+
+  static sf_count_t seek(sf_count_t offset, int whence, void* pointer) {
+    Reader& own = self(pointer);
+    const sf_count_t from = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? own.position_ : own.size();
+    return own.position_ = from + std::clamp(offset, -from, own.size() - from);
+  }
+
+  static sf_count_t read_bytes(void* out, sf_count_t count, void* pointer) {
+    Reader& own = self(pointer);
+    count = own.file_->read_at(
+        own.start_ + own.position_,
+        {static_cast<std::byte*>(out), static_cast<size_t>(std::max<sf_count_t>(count, 0))});
+    own.position_ += count;
+    return count;
+  }
+
+  sf_count_t size() const { return file_->size - start_; }
+  double seconds() const { return static_cast<double>(frames_read_) / facts_.samplerate; }
+
+  /// Only tags may be left.
+  void expect_end() const {
+    constexpr int64_t kMostLeft = 16384;
+    std::array<char, 4096> piece;
+    for (int64_t left = 0, count = 0; (count = os::read_some(file_->descriptor.value().number, piece)) > 0;) {
+      if ((left += count) > kMostLeft)
+        file_->fail_after(seconds(), "more comes than its header says, so try it as a file");
+    }
+  }
+
+  std::shared_ptr<const SoundFile> file_;
+  int64_t start_;
+  sf_count_t position_ = 0;
+  SF_INFO facts_;
+  std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> handle_{nullptr, sf_close};
+  int64_t frames_read_ = 0;
 };
 
-OpenFile& file_of(void* pointer) { return *static_cast<OpenFile*>(pointer); }
-
-sf_count_t size_of_bytes(void* file) { return static_cast<sf_count_t>(file_of(file).bytes.size()); }
-
-sf_count_t seek_in_bytes(sf_count_t offset, int whence, void* file) {
-  sf_count_t& position = file_of(file).position;
-  const sf_count_t from = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? position : size_of_bytes(file);
-  return position = from + std::clamp(offset, -from, size_of_bytes(file) - from);
-}
-
-sf_count_t read_bytes(void* out, sf_count_t count, void* file) {
-  const sf_count_t start = file_of(file).position;
-  count = seek_in_bytes(std::max<sf_count_t>(count, 0), SEEK_CUR, file) - start;
-  std::copy_n(file_of(file).bytes.data() + start, count, static_cast<std::byte*>(out));
-  return count;
-}
-
-Audio audio_of(const std::shared_ptr<OpenFile>& file) {
-  // The library has one place for all errors of opening.
-  static std::mutex opening;
-  const std::lock_guard lock(opening);
-  SF_VIRTUAL_IO in_memory{size_of_bytes, seek_in_bytes, read_bytes, nullptr,
-                          [](void* own) { return file_of(own).position; }};
-  file->handle.reset(
-      file->descriptor ? sf_open_fd(os::duplicate(file->descriptor->number), SFM_READ, &file->facts, SF_TRUE)
-                       : sf_open_virtual(&in_memory, SFM_READ, &file->facts, file.get()));
-  if (!file->handle)
-    fail(ErrorKind::kInput, "{} cannot be read as WAV, FLAC, Ogg or MP3: {}", file->name,
-         sf_strerror(nullptr));
-  const bool has_length = file->facts.seekable != 0 && file->facts.frames != SF_COUNT_MAX;
-  return {[file](std::span<float> samples) { return file->read(samples); }, file->facts.samplerate,
-          file->facts.channels, has_length ? file->facts.frames : 0};
+Audio audio_of(const std::shared_ptr<const SoundFile>& file) {
+  auto reader = std::make_shared<Reader>(file);
+  // A recorder that is cut off leaves a header which counts no samples.
+  if (SF_INFO raw = reader->facts();
+      raw.frames == 0 && !reader->is_pipe() && (reader->is(SF_FORMAT_WAV) || reader->is(SF_FORMAT_WAVEX))) {
+    raw.format = SF_FORMAT_RAW | SF_ENDIAN_LITTLE | (raw.format & SF_FORMAT_SUBMASK);
+    if (reader->position() < file->size) reader = std::make_shared<Reader>(file, reader->position(), raw);
+  }
+  const SF_INFO& facts = reader->facts();
+  Audio audio{[reader](std::span<float> samples) { return reader->read(samples); }, facts.samplerate,
+              facts.channels, facts.seekable != 0 && facts.frames != SF_COUNT_MAX ? facts.frames : 0};
+  if (reader->is(SF_FORMAT_MPEG) && !reader->is_pipe()) return media::read_mp3(file, std::move(audio));
+  return audio;
 }
 
 }  // namespace
 
 Audio Audio::open(const std::filesystem::path& path) {
-  const auto file = std::make_shared<OpenFile>();
+  const auto file = std::make_shared<SoundFile>();
   file->name = to_utf8(path);
   const int number = file->descriptor.emplace(path, os::Access::kRead).number;
   const std::optional<os::FileFacts> facts = number < 0 ? std::nullopt : os::facts_of(number);
   if (!facts) os::fail_to("open", path);
   if (facts->type == std::filesystem::file_type::directory) os::fail_to("open", path, EISDIR);
-  if (facts->type == std::filesystem::file_type::regular && facts->bytes == 0)
-    fail(ErrorKind::kInput, "{} is empty", file->name);
+  if (facts->type == std::filesystem::file_type::regular) file->size = facts->bytes;
+  if (file->size == 0) fail(ErrorKind::kInput, "{} is empty", file->name);
   return audio_of(file);
 }
 
 Audio Audio::decode(Bytes file) {
   if (file.size() == 0) fail(ErrorKind::kInput, "the file of sound is empty");
-  const auto open = std::make_shared<OpenFile>();
+  const auto open = std::make_shared<SoundFile>();
   open->name = "the file of sound";
+  open->size = static_cast<int64_t>(file.size());
   open->bytes = std::move(file);
   return audio_of(open);
 }

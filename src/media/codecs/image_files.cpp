@@ -8,10 +8,13 @@ namespace rushlight::media {
 
 Image decode_jpeg(std::string_view file) {
   const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
-  // Browsers show a file with stray bytes between its parts, of which the library only warns.
+  // Browsers show a file with stray bytes between its parts, of which the library only warns. It
+  // tells only its first warning, so the last scan is also seen to end.
+  const bool has_end = file.find("\xff\xd9", file.rfind("\xff\xda")) != std::string_view::npos;
   const auto check = [&](int result) {
     const std::string_view why = result == 0 ? "" : tjGetErrorStr2(decoder.get());
-    if (result != 0 && (tjGetErrorCode(decoder.get()) == TJERR_FATAL || why.starts_with("Premature end")))
+    if (result != 0 && (tjGetErrorCode(decoder.get()) == TJERR_FATAL ||
+                        why.find("remature end") != std::string_view::npos || !has_end))
       fail(ErrorKind::kInput, "the JPEG is damaged or cut off: {}", why);
   };
   const auto* bytes = reinterpret_cast<const uint8_t*>(file.data());

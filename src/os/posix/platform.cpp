@@ -16,6 +16,12 @@ std::string local_time(const std::string& format) {
   return {text.data(), std::strftime(text.data(), text.size(), format.c_str(), &parts)};
 }
 
+double thread_milliseconds() {
+  timespec used{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return 1e3 * static_cast<double>(used.tv_sec) + 1e-6 * static_cast<double>(used.tv_nsec);
+}
+
 int fork_count() {
   static int forks = 0;
   [[maybe_unused]] static const int kRegistered = pthread_atfork(nullptr, nullptr, [] { ++forks; });

@@ -48,6 +48,15 @@ int64_t file_clock() {
   return nanoseconds(uint64_t{now.dwHighDateTime} << 32 | now.dwLowDateTime);
 }
 
+double thread_milliseconds() {
+  FILETIME unused;
+  FILETIME kernel{};
+  FILETIME user{};
+  GetThreadTimes(GetCurrentThread(), &unused, &unused, &kernel, &user);
+  const auto ticks = [](FILETIME time) { return uint64_t{time.dwHighDateTime} << 32 | time.dwLowDateTime; };
+  return 1e-4 * static_cast<double>(ticks(kernel) + ticks(user));
+}
+
 std::string local_time(const std::string& format) {
   const std::time_t now = std::time(nullptr);
   std::tm parts{};

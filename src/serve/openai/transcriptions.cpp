@@ -24,6 +24,7 @@ std::string format_of(const Form& form) {
   for (const auto& [name, value] : form) {
     if (name.starts_with("timestamp_granularities") && value.text() != "segment")
       unsupported("timestamp_granularities can only be segment");
+    if (name.starts_with("include")) unsupported("a transcript cannot include logprobs");
   }
   return std::string(format.empty() ? kFormats[0] : format);
 }

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "base/letter_case.h"
+#include "base/nearest.h"
 #include "base/text.h"
 #include "base/throw.h"
 #include "serve/web/http.h"
@@ -126,9 +127,7 @@ class Server {
 
   const Offer& find(std::string_view name) const {
     const auto found = std::ranges::find(offers_, name, &Offer::name);
-    if (found == offers_.end())
-      throw Refusal(404, fmt::format("there is no model '{:.200}'; choose from {}", name,
-                                     join(offers_, ", ", [](const Offer& each) { return each.name; })));
+    if (found == offers_.end()) throw Refusal(404, no_such("model", name, names_in(offers_, &Offer::name)));
     return *found;
   }
 

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/json.h"
+#include "base/nearest.h"
 #include "tasks/speech/recogniser.h"
 
 namespace rushlight {
@@ -19,6 +20,16 @@ struct Transcript::State {
 namespace {
 
 std::string_view trimmed(std::string_view text) { return text::trim_front(text::trim_back(text)); }
+
+/// Some programs keep floats on the scale of their integers.
+std::vector<float> at_usual_level(std::span<const float> samples) {
+  constexpr float kLoudest = 4;
+  float peak = 0;
+  for (const float sample : samples) peak = std::max(peak, std::abs(sample));
+  std::vector<float> scaled(samples.begin(), samples.end());
+  for (float& sample : scaled) sample /= peak > kLoudest ? peak : 1;
+  return scaled;
+}
 
 std::string clock_time(double seconds, char point) {
   const int64_t all = std::llround(1000 * seconds);
@@ -57,15 +68,13 @@ void Transcript::State::hear() {
   throw_if_interrupted();
   const std::span<const float> samples = window.samples();
   has_ended = samples.empty();
+  // A model would make up words for silence, and lose those that start late in a window of it.
+  const std::optional<int64_t> onset = media::onset_of(samples, window.rate());
+  if (!onset) return window.advance(std::ssize(samples) - (window.is_last() ? 0 : window.rate() / 2));
+  if (*onset > window.rate()) return window.advance(*onset);
   // Only timestamps tell where the next window is to start.
   options.timestamps |= !window.is_last();
-  // A model would make up words for silence.
-  const std::optional<int64_t> onset = media::onset_of(samples, window.rate());
-  tasks::Heard heard = onset ? recogniser->hear(samples, window.is_last(), options) : tasks::Heard();
-  // Whisper starts a window's first segment within a second, however long the silence before it is.
-  for (tasks::Heard::Words& words : heard.segments) {
-    if (onset && words.start + window.rate() < *onset && *onset < words.end) words.start = *onset;
-  }
+  const tasks::Heard heard = recogniser->hear(at_usual_level(samples), window.is_last(), options);
   const auto seconds = [&](int64_t sample) {
     return window.seconds_at(std::min<int64_t>(sample, std::ssize(samples)));
   };
@@ -104,8 +113,7 @@ double Transcript::progress() const {
 std::string Transcript::format(std::string_view name) const {
   if (name == "text") return segments().empty() ? "" : text() + "\n";
   if (name == "srt" || name == "vtt") return subtitles(segments(), name == "vtt");
-  if (name != "json")
-    fail(ErrorKind::kInput, "there is no format '{:.80}'; choose from text, json, srt, vtt", name);
+  if (name != "json") fail(ErrorKind::kInput, "{}", no_such("format", name, {"text", "json", "srt", "vtt"}));
   const Json all = Json::list(segments(), [&](const Segment& segment) {
     return Json::object({{"id", &segment - segments().data()},
                          {"start", segment.start},

@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "backends/tosa/compile/backend.h"
+#include "base/nearest.h"
 #include "base/paths.h"
 #include "base/text.h"
 
@@ -30,7 +31,7 @@ const Npu& find_npu(std::string_view name) {
       if (names.emplace_back(fmt::format("{}-{}", npu.name, macs)) == name) return npu;
     }
   }
-  unsupported("there is no target '{}'; choose from {}", name, join(names));
+  unsupported("{}", no_such("target", name, names));
 }
 
 class Backend final : public tosa::Backend {

@@ -4,6 +4,7 @@
 #include "backends/qnn/compile/prepare.h"
 #include "backends/qnn/compile/soc.h"
 #include "base/letter_case.h"
+#include "base/nearest.h"
 #include "base/text.h"
 #include "os/files.h"
 #include "process/tools.h"
@@ -17,9 +18,7 @@ constexpr process::Tool kCompiler{"rushlight-qnn"};
 
 const Soc& find_soc(std::string_view name) {
   const Soc* found = std::ranges::find(kSocs, name, &Soc::name);
-  if (found == std::end(kSocs))
-    unsupported("there is no SoC '{}'; choose from {}", name,
-                join(kSocs, ", ", [](const Soc& soc) { return soc.name; }));
+  if (found == std::end(kSocs)) unsupported("{}", no_such("SoC", name, names_in(kSocs, &Soc::name)));
   return *found;
 }
 

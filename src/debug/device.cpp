@@ -1,4 +1,4 @@
-// Runs a program on another machine, by copying `rushlight-runner` and the files there.
+#include "debug/device.h"
 
 #include <random>
 
@@ -6,12 +6,12 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "base/throw.h"
-#include "cli/commands.h"
+#include "host/program.h"
 #include "io/arrays/npy.h"
 #include "os/files.h"
 #include "process/tools.h"
 
-namespace rushlight::cli {
+namespace rushlight::debug {
 namespace {
 
 namespace fs = std::filesystem;
@@ -104,11 +104,10 @@ class RemoteFolder {
   process::Workspace here_;
 };
 
-fs::path find_runner(const Request& request, const std::string& machine) {
-  if (!request.runner.empty()) {
-    if (!fs::is_regular_file(request.runner))
-      fail(ErrorKind::kInput, "there is no runner {}", request.runner);
-    return request.runner;
+fs::path find_runner(const Device& device, const std::string& machine) {
+  if (!device.runner.empty()) {
+    if (!fs::is_regular_file(device.runner)) fail(ErrorKind::kInput, "there is no runner {}", device.runner);
+    return device.runner;
   }
   const std::string name = "rushlight-runner-" + to_utf8(fs::path(machine).filename());
   try {
@@ -119,36 +118,35 @@ fs::path find_runner(const Request& request, const std::string& machine) {
   }
 }
 
-void start(const RemoteFolder& remote, std::string_view action, const Request& request,
-           const Program& program, const io::Arrays& inputs) {
-  remote.send(find_runner(request, remote.machine()), "runner");
+void start(const RemoteFolder& remote, std::string_view action, const Device& device, const Program& program,
+           const io::Arrays& inputs) {
+  remote.send(find_runner(device, remote.machine()), "runner");
   remote.send_content(program.bytes(), "model.pte");
-  for (size_t i = 0; i < request.data.size(); ++i) remote.send(request.data[i], fmt::format("data{}.ptd", i));
+  for (size_t i = 0; i < device.data.size(); ++i) remote.send(device.data[i], fmt::format("data{}.ptd", i));
   for (size_t i = 0; i < inputs.size(); ++i)
     remote.send_content(Bytes::holding(io::write_npy(inputs[i].tensor)), fmt::format("input{}.npy", i));
-  remote.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, shell_word(request.method),
-                               request.running.threads, request.seconds));
+  remote.run_there(fmt::format("chmod 700 runner && ./runner {} {} {} {}", action, shell_word(device.method),
+                               device.threads, device.seconds));
 }
 
 }  // namespace
 
-io::Arrays run_on_device(const Request& request, const Program& program, const Signature& method,
-                         const io::Arrays& inputs) {
-  const RemoteFolder remote(request.device);
-  start(remote, "run", request, program, inputs);
+io::Arrays Device::run(const Program& program, const io::Arrays& inputs) const {
+  const RemoteFolder remote(name);
+  start(remote, "run", *this, program, inputs);
+  const std::vector<Port>& ports = program.methods()[host::find_method(program, method)].outputs;
   io::Arrays outputs;
-  outputs.reserve(method.outputs.size());
-  for (const Port& port : method.outputs)
+  outputs.reserve(ports.size());
+  for (const Port& port : ports)
     outputs.push_back(
         io::read_npy(port.name, remote.fetch(fmt::format("output{}.npy", outputs.size())).text()));
   return outputs;
 }
 
-Bytes report_from_device(std::string_view action, const Request& request, const Program& program,
-                         const io::Arrays& inputs) {
-  const RemoteFolder remote(request.device);
-  start(remote, action, request, program, inputs);
+Bytes Device::report(std::string_view action, const Program& program, const io::Arrays& inputs) const {
+  const RemoteFolder remote(name);
+  start(remote, action, *this, program, inputs);
   return remote.fetch("report");
 }
 
-}  // namespace rushlight::cli
+}  // namespace rushlight::debug
