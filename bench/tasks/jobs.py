@@ -2,6 +2,7 @@
 
 import pydoc_data.topics
 import re
+import shutil
 from functools import partial
 from typing import Any
 
@@ -69,9 +70,9 @@ def translation(name: str, bits: int, threads: int, beams: int = 1) -> Race:
 
 
 def _onnx_files(name: str, bits: int) -> list[Any]:
-    """As it is exported, and with ONNX Runtime's own fusions for transformers."""
-    import torch
+    """As the hub has it, and with ONNX Runtime's fusions, which miss the attention of a newer export."""
     import transformers
+    from huggingface_hub import hf_hub_download
     from onnxruntime import quantization
     from onnxruntime.transformers import optimizer
 
@@ -79,22 +80,14 @@ def _onnx_files(name: str, bits: int) -> list[Any]:
         return FOLDER / f"{name.replace('/', '-')}-{kind}.onnx"
 
     if not path("fused-8").exists():
-        model, names = transformers.AutoModel.from_pretrained(name).eval(), ["input_ids", "attention_mask"]
-        example = {each: torch.ones(2, 9, dtype=torch.int64) for each in names}
-        sizes = {each: {0: "batch", 1: "length"} for each in names}
-        torch.onnx.export(
-            model,
-            (),
-            path("plain-32"),
-            kwargs=example,
-            dynamic_shapes=sizes,
-            external_data=False,
-            verbose=False,
+        shutil.copy(hf_hub_download(f"Xenova/{name.partition('/')[2]}", "onnx/model.onnx"), path("plain-32"))
+        config = transformers.AutoConfig.from_pretrained(name)
+        fused = optimizer.optimize_model(
+            str(path("plain-32")), "bert", config.num_attention_heads, config.hidden_size
         )
-        heads, width = model.config.num_attention_heads, model.config.hidden_size
-        optimizer.optimize_model(str(path("plain-32")), "bert", heads, width).save_model_to_file(
-            str(path("fused-32"))
-        )
+        if fused.get_fused_operator_statistics()["Attention"] != config.num_hidden_layers:
+            raise SystemExit("ONNX Runtime did not fuse the attention, so it would not be at its best")
+        fused.save_model_to_file(str(path("fused-32")))
         for kind in ("plain", "fused"):
             options = {"per_channel": True, "reduce_range": True, "extra_options": {"DefaultTensorType": 1}}
             quantization.quantize_dynamic(
@@ -119,7 +112,9 @@ def embedding(name: str, bits: int, threads: int) -> Race:
         order, rows = np.argsort(list(map(len, tokens))), np.empty_like(wanted)
         for batch in np.split(order, range(size, len(order), size)):
             ids = np.array([tokens[i] + [0] * (len(tokens[batch[-1]]) - len(tokens[i])) for i in batch])
-            hidden = session.run(None, {"input_ids": ids, "attention_mask": np.int64(ids > 0)})[0]
+            hidden = session.run(
+                None, {"input_ids": ids, "attention_mask": np.int64(ids > 0), "token_type_ids": 0 * ids}
+            )[0]
             rows[batch] = ((ids > 0).astype(np.float32)[:, None] @ hidden)[:, 0]
         return rows
 

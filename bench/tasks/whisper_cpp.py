@@ -43,13 +43,10 @@ def _tensor(name: str, values: Any, bits: int) -> bytes:
         name = re.sub(theirs, own, name)
     if "conv" in name and values.ndim == 1:
         values = values[:, None]
-    kind = (
-        _F32
-        if bits == 32 or values.ndim == 1 or not name.endswith("weight")
-        else _F16
-        if "conv" in name
-        else _Q8_0
-    )
+    # It aborts on a file in float32, so its widest is float16.
+    kind = _F16 if bits == 32 or "conv" in name else _Q8_0
+    if values.ndim == 1 or not name.endswith("weight"):
+        kind = _F32
     content = gguf.quants.quantize(values, gguf.GGMLQuantizationType(kind))
     header = struct.pack(f"<{3 + values.ndim}i", values.ndim, len(name), kind, *values.shape[::-1])
     return header + name.encode() + bytes(content.tobytes())
@@ -79,7 +76,7 @@ def _write(name: str, bits: int, path: Path) -> None:
     parts = [
         b"lmgg",
         struct.pack(
-            "<13i", *sizes, config.num_mel_bins, _F32 if bits == 32 else _FILE_IN_Q8_0, *filters.shape
+            "<13i", *sizes, config.num_mel_bins, _F16 if bits == 32 else _FILE_IN_Q8_0, *filters.shape
         ),
     ]
     parts += [

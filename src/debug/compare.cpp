@@ -52,7 +52,9 @@ std::vector<Finding> judge_errors(std::vector<Layer> layers, double worst_output
   std::ranges::stable_sort(layers, std::greater(), &Layer::drop);
   std::vector<Finding> findings;
   for (const Layer& layer : std::span(layers).first(std::min(layers.size(), kMostFindings))) {
-    const std::string module = layer.origin->module_path()->str();
+    // What is seen is often only the activation after a layer.
+    const std::string module =
+        layer.given.covers.empty() ? layer.origin->module_path()->str() : layer.given.covers.back();
     findings.push_back(
         {std::isfinite(layer.drop()) ? fmt::format("{:.0f} dB of accuracy", layer.drop()) : "all accuracy",
          layer.text(),
