@@ -24,7 +24,11 @@ class Heap final : public runtime::Memory {
   }
 
   void release(std::byte* data, size_t bytes) override {
-    bytes < kLarge ? operator delete(data, kUsual) : operator delete(reinterpret_cast<void**>(data)[-1]);
+    if (bytes < kLarge) {
+      operator delete(data, kUsual);
+    } else {
+      operator delete(reinterpret_cast<void**>(data)[-1]);
+    }
   }
 
  private:

@@ -206,3 +206,9 @@ def test_each_line_of_the_input_has_its_row(frozen):
     rows = list(map(json.loads, embed(b"\xef\xbb\xbfa\r\n\r\nb").stdout.splitlines()))
     np.testing.assert_allclose(rows, frozen("embedder").embed(["a", "", "b"]), atol=1e-6)
     assert b"line 2 of the input is not UTF-8" in embed("a\nKöln".encode("latin-1")).stderr
+
+
+def test_a_classifier_with_a_decoder_is_refused(tmp_path):
+    transformers.BartConfig(architectures=["BartForSequenceClassification"]).save_pretrained(tmp_path)
+    with pytest.raises(rushlight.UnsupportedError, match="only encoders can"):
+        rushlight.tasks.compile(tmp_path)

@@ -124,10 +124,10 @@ def _built_in(name: str) -> str:
         return normalizers.BertNormalizer(**{each: each == option for each in options})
 
     def lowercase() -> str:
-        pairs = zip(_characters(), _results(normalizers.Lowercase()), strict=True)  # type: ignore[no-untyped-call]
+        pairs = zip(_characters(), _results(normalizers.Lowercase()), strict=True)
         return "".join(f"{given}\0{got}\0" for given, got in pairs if given != got)
 
-    return {
+    makers: dict[str, Callable[[], str]] = {
         "Accents": lambda: _changed(bert("strip_accents"), lambda result: not result),
         "Chinese": lambda: _changed(bert("handle_chinese_chars"), lambda result: len(result) > 1),
         "Controls": lambda: _changed(bert("clean_text"), lambda result: not result),
@@ -138,7 +138,8 @@ def _built_in(name: str) -> str:
         "Normalized": lambda: _normalized() + "+",
         "Punctuation": lambda: _chosen(~_joining(pre_tokenizers.Punctuation(), "a")),
         "Word": lambda: _chosen(_joining(pre_tokenizers.Whitespace(), "a")),
-    }[name]()
+    }
+    return makers[name]()
 
 
 @cache

@@ -13,8 +13,7 @@ from rushlight._errors import InputError, UnsupportedError
 _CROSS_ATTENTION = re.compile(r"\.(encoder_attn|cross_?att(n|ention))$")
 
 
-def load(name: str, tokenizer: Any = None) -> tuple[Any, Any]:
-    """The model, with its weights in their saved type, and its tokenizer unless one is given."""
+def stored_config(name: str) -> Any:
     try:
         stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
     except Exception as error:
@@ -23,6 +22,12 @@ def load(name: str, tokenizer: Any = None) -> tuple[Any, Any]:
         ) from error
     if not stored:
         raise InputError(f"'{name}' has no config.json, so it is no model of transformers")
+    return stored
+
+
+def load(name: str, tokenizer: Any = None) -> tuple[Any, Any]:
+    """The model, with its weights in their saved type, and its tokenizer unless one is given."""
+    stored = stored_config(name)
     kind = stored.get("model_type")
     if stored.get("is_encoder_decoder"):
         raise _half(name, kind)

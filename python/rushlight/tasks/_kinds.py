@@ -5,7 +5,8 @@ from collections.abc import Callable
 import transformers
 from transformers.models.auto import modeling_auto as auto
 
-from rushlight._errors import InputError, UnsupportedError
+from rushlight._errors import UnsupportedError
+from rushlight.llm._load import stored_config
 from rushlight.tasks import _encoders, _images, _seq2seq, _speech, _vision_language
 from rushlight.tasks._recipe import Recipe, Request
 
@@ -24,18 +25,13 @@ _HEADS_TO_DROP = ("", "MaskedLM", "PreTraining")
 
 def recipe_maker(name: str) -> Maker | None:
     """None for a causal language model."""
-    try:
-        stored, _ = transformers.PreTrainedConfig.get_config_dict(name)
-    except Exception as error:
-        raise InputError(
-            f"'{name}' is neither a folder with a config.json nor a model that the hub gives us: {error}"
-        ) from error
-    if not stored:
-        raise InputError(f"'{name}' has no config.json, so it is no model of transformers")
+    stored = stored_config(name)
     if "quantization_config" in stored:
         raise UnsupportedError(f"the weights of '{name}' are quantized already; give the model in float")
     kind, architecture = stored.get("model_type"), (stored.get("architectures") or [""])[0]
     head = architecture.rpartition("For")[2] if "For" in architecture.replace("Former", "") else ""
+    if head == "SequenceClassification" and stored.get("is_encoder_decoder"):
+        raise UnsupportedError(f"'{name}' classifies with an encoder-decoder, and only encoders can")
     if head in _BY_HEAD:
         return _BY_HEAD[head]
     if _has_sentence_modules(name):
