@@ -217,7 +217,10 @@ export interface Task extends Loaded {
   /** The likeliest is first. A model that labels tokens gives what it finds, in order. */
   classify(input: string | Pixels): Promise<Label[]>;
   /** The samples are one channel at the model's rate, which an AudioContext with that `sampleRate` decodes to. */
-  transcribe(samples: Float32Array, options?: { language?: string; translate?: boolean; prompt?: string; timestamps?: boolean }): Transcript;
+  transcribe(
+    samples: Float32Array,
+    options?: { language?: string; translate?: boolean; prompt?: string; timestamps?: boolean },
+  ): Transcript;
   generate(prompt: string, settings?: Settings & { images?: readonly Pixels[] }): Reply;
 }
 

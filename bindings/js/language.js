@@ -56,7 +56,8 @@ export function serveModel(heap, model, adapters) {
         Array.from(new Int32Array(heap.view.buffer, data, count));
       return heap.fill(read, "encode", model, heap.borrow(bytes), bytes.length, special);
     },
-    decode: ({ tokens }) => heap.fill((data, count) => heap.text(data, count), "decode", model, ...listOf(tokens)),
+    decode: ({ tokens }) =>
+      heap.fill((data, count) => heap.text(data, count), "decode", model, ...listOf(tokens)),
 
     start({ way, chat, prompt, settings }) {
       const owner = chat ? chatOf(chat) : model;

@@ -5,7 +5,8 @@ import { refuse } from "./errors.js";
 import { copyOf, start } from "./remote.js";
 
 /** @param {readonly string[]} texts */
-const listOf = (texts) => (Array.isArray(texts) ? texts : refuse(`a list of texts is needed, and not ${texts}`));
+const listOf = (texts) =>
+  Array.isArray(texts) ? texts : refuse(`a list of texts is needed, and not ${texts}`);
 
 /** @param {import("./index.d.ts").Pixels} image */
 function sendableImage(image) {
@@ -78,7 +79,9 @@ export async function loadTask(source, options = {}) {
     },
     async rank(query, texts) {
       const scores = await remote.call("rank", { query, texts: listOf(texts) });
-      return texts.map((text, position) => ({ text, score: scores[position], position })).sort((a, b) => b.score - a.score);
+      return texts
+        .map((text, position) => ({ text, score: scores[position], position }))
+        .sort((a, b) => b.score - a.score);
     },
     async classify(input) {
       if (typeof input !== "string") return remote.call("classifyImage", { image: sendableImage(input) });
@@ -88,6 +91,7 @@ export async function loadTask(source, options = {}) {
       if (!(samples instanceof Float32Array)) refuse("the samples must be a Float32Array");
       return transcriptOf(remote, { ...settings, samples: copyOf(samples) });
     },
-    generate: (prompt, { images = [], ...settings } = {}) => replyTo(remote, { prompt, images: images.map(sendableImage), settings }),
+    generate: (prompt, { images = [], ...settings } = {}) =>
+      replyTo(remote, { prompt, images: images.map(sendableImage), settings }),
   };
 }

@@ -9,10 +9,14 @@ const ABILITIES = ["embed", "rank", "classify", "transcribe", "generate"];
 export function serve(heap, program, options) {
   const task = heap.create("task_load_program", program, options);
   const abilities = ABILITIES.filter((name) => heap.call("task_can", task, heap.string(name)));
-  const language = abilities.includes("generate") ? serveModel(heap, heap.create("task_language", task), []) : undefined;
+  const language = abilities.includes("generate")
+    ? serveModel(heap, heap.create("task_language", task), [])
+    : undefined;
 
-  const words = (/** @type {number[]} */ numbers) => heap.borrow(new Uint8Array(Uint32Array.from(numbers).buffer));
-  const floats = (/** @type {number} */ data, /** @type {number} */ count) => new Float32Array(heap.view.buffer, data, count).slice();
+  const words = (/** @type {number[]} */ numbers) =>
+    heap.borrow(new Uint8Array(Uint32Array.from(numbers).buffer));
+  const floats = (/** @type {number} */ data, /** @type {number} */ count) =>
+    new Float32Array(heap.view.buffer, data, count).slice();
   /** @param {string[]} texts */
   const listOf = (texts) => [words(texts.map((text) => heap.string(text))), texts.length];
   /** @param {{data: Uint8Array, width: number, height: number}[]} images */
@@ -35,7 +39,14 @@ export function serve(heap, program, options) {
     classifyImage: ({ image }) => heap.json("classify_image", task, imagesOf([image])),
     start({ prompt, images, settings }) {
       const sampling = language?.samplingOf(settings) ?? 0;
-      return heap.create("task_generate", task, heap.string(prompt), imagesOf(images), images.length, sampling);
+      return heap.create(
+        "task_generate",
+        task,
+        heap.string(prompt),
+        imagesOf(images),
+        images.length,
+        sampling,
+      );
     },
 
     transcribe({ samples, rate = 0, ...settings }) {
@@ -43,7 +54,8 @@ export function serve(heap, program, options) {
       return heap.create("transcribe", task, audio, heap.string(JSON.stringify(settings)));
     },
     hear({ handle, known }) {
-      const [goesOn, place, segments] = [heap.borrow(4), heap.borrow(24), []];
+      const [goesOn, place] = [heap.borrow(4), heap.borrow(24)];
+      const segments = [];
       heap.check("transcript_next", handle, goesOn);
       for (let index = known; ; ++index) {
         heap.call("transcript_segment", place, handle, index);
@@ -51,10 +63,15 @@ export function serve(heap, program, options) {
         const [start, end] = new Float64Array(heap.view.buffer, place, 2);
         segments.push({ start, end, text: heap.text(heap.word(place + 16)) });
       }
-      return { segments, goesOn: heap.word(goesOn) !== 0, progress: heap.module._rushlight_transcript_progress(handle) };
+      return {
+        segments,
+        goesOn: heap.word(goesOn) !== 0,
+        progress: heap.module._rushlight_transcript_progress(handle),
+      };
     },
     endTranscript({ handle }) {
-      const as = (/** @type {string} */ name) => heap.fill((data) => heap.text(data), "transcript_format", handle, heap.string(name));
+      const as = (/** @type {string} */ name) =>
+        heap.fill((data) => heap.text(data), "transcript_format", handle, heap.string(name));
       const result = { ...JSON.parse(as("json")), srt: as("srt"), vtt: as("vtt") };
       heap.call("transcript_free", handle);
       return result;
