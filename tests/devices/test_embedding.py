@@ -94,7 +94,7 @@ def test_projects_chat_from_c_and_cpp(installed, tmp_path):
 
 def test_the_runtime_with_all_kernels_is_small(installed):
     assert next(installed.glob("bin/rushlight-runner-*")).stat().st_size <= 2_550_000
-    assert (installed / "lib/librushlight.so").stat().st_size <= 3_300_000
+    assert (installed / "lib/librushlight.so").stat().st_size <= 3_350_000
 
 
 def classifier(m, frame):

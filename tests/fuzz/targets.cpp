@@ -162,6 +162,11 @@ extern "C" [[gnu::visibility("default")]] const char* __asan_default_options() {
 }
 // NOLINTEND(misc-new-delete-overloads)
 
+/// libsndfile 1.2.0 does not free these if an Ogg file's header is damaged.
+extern "C" [[gnu::visibility("default")]] const char* __lsan_default_suppressions() {  // NOLINT
+  return "leak:libvorbis.so";
+}
+
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   static auto* const kTarget = rushlight::chosen_target();
   rushlight::attempt([&] { kTarget({data, size}); });

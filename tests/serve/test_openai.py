@@ -109,7 +109,14 @@ def test_a_schema(client):
         ({"logit_bias": {"5": 1}}, "'logit_bias' is not supported"),
         ({"temperature": "hot"}, "temperature must be a number"),
         ({"messages": [{"role": "user", "content": "word " * 999}]}, "the context holds 1024"),
-        ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "reads only text"),
+        (
+            {
+                "messages": [
+                    {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}
+                ]
+            },
+            "reads only text",
+        ),
         (
             {"response_format": {"type": "json_schema", "json_schema": {"schema": {"not": {}}}}},
             "keyword 'not'",

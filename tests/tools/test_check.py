@@ -7,7 +7,10 @@ import pytest
 
 from tools import check
 
-ALWAYS = ["tests/test_layers.py", "tests/compatibility/test_files.py", "tests/compatibility/test_names.py"]
+ALWAYS = [
+    "tests/test_layers.py",
+    *(f"tests/compatibility/test_{each}.py" for each in ("files", "names", "tasks")),
+]
 
 
 def chosen(*changed):
