@@ -184,6 +184,7 @@ std::string generate_command(const Request& given) {
   if (!model.has_chat_format() && !request.images.empty() && !request.prompt) request.prompt = "";
   if (request.prompt && !request.chat.system && request.chat_file.empty()) {
     std::vector<Image> images;
+    images.reserve(request.images.size());
     for (const std::filesystem::path& path : request.images) images.push_back(Image::open(path));
     print(request.is_raw ? model.complete(*request.prompt, request.sampling)
                          : task.generate(*request.prompt, images, request.sampling),

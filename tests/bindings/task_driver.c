@@ -8,10 +8,13 @@ static rushlight_error error;
 static rushlight_task* task;
 static rushlight_buffer result;
 
+static _Noreturn void fail(const char* message) {
+  puts(message);
+  exit(1); /* NOLINT(concurrency-mt-unsafe): it has one thread. */
+}
+
 static void check(rushlight_status status) {
-  if (status == RUSHLIGHT_OK) return;
-  puts(error.message);
-  exit(1);
+  if (status != RUSHLIGHT_OK) fail(error.message);
 }
 
 static void load(const char* path) {
@@ -35,9 +38,9 @@ static void print_floats(rushlight_status status) {
 
 static size_t read_file(const char* path, void* items, size_t size, size_t most) {
   FILE* file = fopen(path, "rb");
-  if (file == NULL) exit(1);
+  if (file == NULL) fail(path);
   const size_t count = fread(items, size, most, file);
-  if (fclose(file) != 0) exit(1);
+  if (fclose(file) != 0) fail(path);
   return count;
 }
 

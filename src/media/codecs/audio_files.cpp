@@ -74,7 +74,8 @@ class Reader {
     constexpr int64_t kMostLeft = 16384;
     std::array<char, 4096> piece;
     for (int64_t left = 0, count = 0; (count = os::read_some(file_->descriptor.value().number, piece)) > 0;) {
-      if ((left += count) > kMostLeft)
+      left += count;
+      if (left > kMostLeft)
         file_->fail_after(seconds(), "more comes than its header says, so try it as a file");
     }
   }

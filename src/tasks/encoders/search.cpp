@@ -1,5 +1,7 @@
 #include "tasks/encoders/search.h"
 
+#include "base/nearest.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -18,8 +20,7 @@ Prompts::Prompts(const Value& settings)
 std::string_view Prompts::named(std::string_view name) const {
   const auto found = by_name_.find(name);
   if (found != by_name_.end()) return found->second;
-  std::vector<std::string> names;
-  for (const auto& entry : by_name_) names.push_back(entry.first);
+  const std::vector<std::string> names = names_in(by_name_, [](const auto& entry) { return entry.first; });
   fail(ErrorKind::kInput, "this model has no prompt named '{:.80}'; {}put your own before each text", name,
        names.size() > 1 ? "choose from " + join(std::span(names).subspan(1)) + ", or " : "");
 }
