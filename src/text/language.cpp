@@ -18,7 +18,8 @@ int64_t logit_count(const Program& program) {
   const std::vector<Signature>& methods = program.methods();
   const Signature& method = methods[0];
   const auto is = [](const Port& port, DType dtype, size_t rank) {
-    return port.dtype == dtype && port.shape.size() == rank;
+    // Larger sizes would overflow a count of bytes.
+    return port.dtype == dtype && port.shape.size() == rank && std::ranges::max(port.shape) <= INT32_MAX;
   };
   if (methods.size() > 2 || method.inputs.size() != 1 + methods.size() || method.outputs.size() != 1 ||
       !is(method.inputs[0], DType::kInt64, 2) || !is(method.inputs[1], DType::kInt64, 1) ||
