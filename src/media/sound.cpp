@@ -24,12 +24,20 @@ Audio in_one_channel(Audio audio) {
     constexpr float kLoudest = 0x1p32;
     all.resize(std::min(samples.size(), kMostFrames) * channels);
     const size_t count = std::min(from(all), all.size()) / channels;
+    double mixed_power = 0;
+    double first_power = 0;
     for (size_t i = 0; i < count; ++i) {
       samples[i] = std::accumulate(&all[i * channels], &all[i * channels] + channels, 0.F) /
                    static_cast<float>(channels);
       if (!(std::abs(samples[i]) <= kLoudest))
         fail(ErrorKind::kInput, "the sound has a sample of {}, and they should lie from -1 to 1", samples[i]);
+      mixed_power += std::pow(samples[i] * static_cast<float>(channels), 2);
+      first_power += std::pow(all[i * channels], 2);
     }
+    // A channel that was wired the wrong way round cancels the other.
+    constexpr double kCancelled = 0.01;
+    for (size_t i = 0; mixed_power < kCancelled * first_power && i < count; ++i)
+      samples[i] = all[i * channels];
     return count;
   };
   return {read, audio.rate};

@@ -142,6 +142,7 @@ def test_samples_in_any_form(whisper, speech):
     for given in [
         (np.int16(clip * 32767),),
         (clip * 32767,),
+        (np.stack([clip, -clip]),),
         (torch.tensor(np.stack([doubled] * 2)), 2 * RATE),
         (file_of(clip, format="WAV"),),
     ]:
