@@ -1,5 +1,6 @@
 """Transcripts equal those of transformers, from any file and at any length."""
 
+import ctypes
 import io
 import json
 import re
@@ -178,6 +179,35 @@ def test_silence_gives_no_text(name, whisper, frozen):
         )
 
 
+def test_knocks_and_music_give_no_text_and_hide_no_speech(whisper, speech):
+    time = np.arange(RATE * 2 // 5) / RATE
+    notes = 220 * 2 ** (np.random.default_rng(0).choice([0, 2, 4, 5, 7, 9, 11, 12], 24) / 12)
+    tune = np.concatenate(
+        [sum(np.sin(2 * np.pi * k * note * time) / k for k in range(1, 6)) for note in notes]
+    )
+    tune *= np.tile(0.2 * np.exp(-4 * time), 24)
+    knocks = np.tile(np.exp(-40 * time) * (np.sin(600 * np.pi * time) + NOISE[: len(time)] / 2) / 3, 20)
+    beeps = np.tile(0.3 * np.sin(2000 * np.pi * time) * (time < 0.2), 8)
+    for noise in (tune, knocks, beeps):
+        transcript = whisper.transcribe(noise)
+        assert (str(transcript), transcript.language) == ("", None)
+    assert "stairs at dusk" in str(whisper.transcribe(np.concatenate([tune, knocks, speech[: 5 * RATE]])))
+
+
+@pytest.mark.parametrize("coding", ["VORBIS", "OPUS"])
+def test_joined_ogg_files_are_whole_and_a_lost_page_is_told(coding, frozen, speech):
+    long, short = (file_of(speech[: n * RATE], format="OGG", subtype=coding) for n in (12, 1))
+    for content, seconds in ((long + short, 13), (short + long + long, 25), (long + bytes(9000), 12)):
+        transcript = frozen("ctc").transcribe(content)
+        assert (bool(transcript.text), transcript.seconds) == (True, pytest.approx(seconds))
+    for content, message in (
+        (long[:20000] + long[20100:], "a part within it is lost"),
+        (short + file_of(np.zeros((RATE, 2)), format="OGG", subtype=coding), "differ in rate or channels"),
+    ):
+        with pytest.raises(rushlight.InputError, match=message):
+            str(frozen("ctc").transcribe(content))
+
+
 @pytest.mark.parametrize("seconds", [28.75, 29.25, 29.95, 80])
 def test_speech_after_a_long_silence_is_whole_and_has_its_time(seconds, whisper, speech):
     (segment,) = whisper.transcribe(np.pad(speech[: 5 * RATE], (int(seconds * RATE), 40 * RATE)))
@@ -271,7 +301,11 @@ def peak_megabytes(model, clip, minutes, folder):
         while file.frames < minutes * 60 * 22050:
             file.write(np.stack([scipy.signal.resample_poly(clip, 441, 320)] * 2, 1))
     line = ["/usr/bin/time", "-f%M", "rushlight", "transcribe", model, folder / "long.wav"]
-    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    # Whether the system has a huge page to give is chance, and each adds up to 2 MB.
+    prctl, no_huge_pages = ctypes.CDLL(None).prctl, (41, 1, 0, 0, 0)
+    result = subprocess.run(
+        line, capture_output=True, text=True, check=True, preexec_fn=lambda: prctl(*no_huge_pages)
+    )
     assert len(result.stdout) > 10 * minutes
     # The text itself is kept, whole and in segments.
     return int(result.stderr) / 1000 - 8 * len(result.stdout) / 1e6

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <utility>
 
 #include "media/codecs/sound_file.h"
 
@@ -11,12 +12,12 @@ namespace {
 
 using media::SoundFile;
 
-/// libsndfile, on what a file has from `start` on.
+/// libsndfile, on what a file has from `start` to `end`.
 class Reader {
  public:
   /// With `raw`, those bytes are bare samples of that format.
-  explicit Reader(std::shared_ptr<const SoundFile> file, int64_t start = 0, SF_INFO raw = {})
-      : file_(std::move(file)), start_(start), facts_(raw) {
+  Reader(std::shared_ptr<const SoundFile> file, int64_t start, int64_t end, SF_INFO raw = {})
+      : file_(std::move(file)), start_(start), end_(end), facts_(raw) {
     // The library has one place for all errors of opening.
     static std::mutex opening;
     const std::lock_guard lock(opening);
@@ -42,8 +43,11 @@ class Reader {
       const sf_count_t frames =
           sf_readf_float(handle_.get(), samples.data(), std::ssize(samples) / facts_.channels);
       frames_read_ += frames;
-      if (frames == 0 && is_pipe() && (frames_read_ == 0 || is(SF_FORMAT_MPEG))) expect_end();
-      if (frames > 0 || sf_error(handle_.get()) == SF_ERR_NO_ERROR) return frames * facts_.channels;
+      if (frames > 0) return frames * facts_.channels;
+      if (sf_error(handle_.get()) == SF_ERR_NO_ERROR) {
+        expect_all_read();
+        return 0;
+      }
     }
     file_->fail_after(seconds(), sf_strerror(handle_.get()));
   }
@@ -59,42 +63,88 @@ class Reader {
 
   static sf_count_t read_bytes(void* out, sf_count_t count, void* pointer) {
     Reader& own = self(pointer);
-    count = own.file_->read_at(
-        own.start_ + own.position_,
-        {static_cast<std::byte*>(out), static_cast<size_t>(std::max<sf_count_t>(count, 0))});
+    count = std::clamp<sf_count_t>(count, 0, own.size() - own.position_);
+    count = own.file_->read_at(own.start_ + own.position_,
+                               {static_cast<std::byte*>(out), static_cast<size_t>(count)});
     own.position_ += count;
     return count;
   }
 
-  sf_count_t size() const { return file_->size - start_; }
+  sf_count_t size() const { return end_ - start_; }
   double seconds() const { return static_cast<double>(frames_read_) / facts_.samplerate; }
 
-  /// Only tags may be left.
-  void expect_end() const {
-    constexpr int64_t kMostLeft = 16384;
+  void expect_all_read() const {
+    constexpr int64_t kRoomForTags = 16384;
+    // The library passes over the lost pages of an Ogg file, and only logs that.
+    std::string log(1 << 14, '\0');
+    sf_command(handle_.get(), SFC_GET_LOG_INFO, log.data(), static_cast<int>(log.size()));
+    if (is(SF_FORMAT_OGG) && log.find("reports a hole") != std::string::npos)
+      fail(ErrorKind::kInput,
+           "{} is damaged: a part within it is lost, so the times after that are too early", file_->name);
+    if (is_pipe() && (frames_read_ == 0 || is(SF_FORMAT_MPEG) || is(SF_FORMAT_OGG)))
+      expect_end(is(SF_FORMAT_OGG) ? 0 : kRoomForTags);
+  }
+
+  void expect_end(int64_t most_left) const {
     std::array<char, 4096> piece;
     for (int64_t left = 0, count = 0; (count = os::read_some(file_->descriptor.value().number, piece)) > 0;) {
       left += count;
-      if (left > kMostLeft)
+      if (left > most_left)
         file_->fail_after(seconds(), "more comes than its header says, so try it as a file");
     }
   }
 
   std::shared_ptr<const SoundFile> file_;
   int64_t start_;
+  int64_t end_;
   sf_count_t position_ = 0;
   SF_INFO facts_;
   std::unique_ptr<SNDFILE, int (*)(SNDFILE*)> handle_{nullptr, sf_close};
   int64_t frames_read_ = 0;
 };
 
+/// Where the next stream of an Ogg file begins, or the file ends.
+int64_t end_of_stream(const SoundFile& file, int64_t start) {
+  constexpr std::string_view kFirstPage("OggS\0\2", 6);
+  std::array<char, 4096> piece;
+  for (int64_t at = start + 1; at < file.size; at += std::ssize(piece) - std::ssize(kFirstPage)) {
+    const size_t count = file.read_at(at, std::as_writable_bytes(std::span(piece)));
+    const size_t found = std::string_view(piece.data(), count).find(kFirstPage);
+    if (found != std::string_view::npos) return at + static_cast<int64_t>(found);
+  }
+  return file.size;
+}
+
+/// Joined files and recordings of the radio have one stream after another. The library would read only the
+/// first.
+Audio read_ogg(const std::shared_ptr<const SoundFile>& file) {
+  int64_t end = end_of_stream(*file, 0);
+  auto reader = std::make_shared<Reader>(file, 0, end);
+  const SF_INFO first = reader->facts();
+  const auto read = [file, reader, first, end](std::span<float> samples) mutable {
+    size_t count = 0;
+    while ((count = reader->read(samples)) == 0 && end < file->size) {
+      const int64_t start = std::exchange(end, end_of_stream(*file, end));
+      reader = std::make_shared<Reader>(file, start, end);
+      if (reader->facts().samplerate != first.samplerate || reader->facts().channels != first.channels)
+        fail(ErrorKind::kInput, "{} joins recordings that differ in rate or channels; give them one by one",
+             file->name);
+    }
+    return count;
+  };
+  return {read, first.samplerate, first.channels,
+          end == file->size && first.frames != SF_COUNT_MAX ? first.frames : 0};
+}
+
 Audio audio_of(const std::shared_ptr<const SoundFile>& file) {
-  auto reader = std::make_shared<Reader>(file);
+  auto reader = std::make_shared<Reader>(file, 0, file->size);
+  if (reader->is(SF_FORMAT_OGG) && !reader->is_pipe()) return read_ogg(file);
   // A recorder that is cut off leaves a header which counts no samples.
   if (SF_INFO raw = reader->facts();
       raw.frames == 0 && !reader->is_pipe() && (reader->is(SF_FORMAT_WAV) || reader->is(SF_FORMAT_WAVEX))) {
     raw.format = SF_FORMAT_RAW | SF_ENDIAN_LITTLE | (raw.format & SF_FORMAT_SUBMASK);
-    if (reader->position() < file->size) reader = std::make_shared<Reader>(file, reader->position(), raw);
+    if (reader->position() < file->size)
+      reader = std::make_shared<Reader>(file, reader->position(), file->size, raw);
   }
   const SF_INFO& facts = reader->facts();
   Audio audio{[reader](std::span<float> samples) { return reader->read(samples); }, facts.samplerate,

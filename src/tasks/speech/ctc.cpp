@@ -29,10 +29,11 @@ class CtcRecogniser final : public Recogniser {
 
   Heard hear(std::span<const float> samples, bool is_last, Transcription& options) const override {
     if (!is_last) samples = samples.first(quietest_place(samples));
-    std::vector<float> padded(samples.begin(), samples.end());
-    padded.resize(std::max(padded.size(), least_));
+    std::vector<float> longer(samples.size() < least_ ? least_ : 0);
+    if (!longer.empty()) std::ranges::copy(samples, longer.begin());
+    const std::span<const float> padded = longer.empty() ? samples : longer;
     io::Array logits;
-    model_->method().run(std::array{Tensor::contiguous(padded.data(), DType::kFloat32,
+    model_->method().run(std::array{Tensor::contiguous(const_cast<float*>(padded.data()), DType::kFloat32,
                                                        std::array<int64_t, 1>{std::ssize(padded)})},
                          [&](size_t /*index*/, const Tensor& wanted) {
                            return (logits = io::new_array("", wanted.dtype, wanted.shape())).tensor;

@@ -33,6 +33,45 @@ bool goes_in_circles(std::span<const int32_t> tokens) {
   return pairs.size() < tokens.size() / 6;
 }
 
+struct Attempt {
+  struct Choice {
+    double logprob;
+    /// Whether the model would rather have opened a bracket, as it does for "[Music]", which is banned.
+    bool hears_noise;
+  };
+
+  Tokens tokens;
+  std::vector<Choice> choices;
+  double logprob = 0;
+  bool has_stopped = false;
+};
+
+/// Whisper makes up words for a noise that it may not name, and is unsure of them. Those become `blank`,
+/// which ends the tokens that are text.
+Tokens without_made_up_words(const Attempt& made, int32_t blank) {
+  Tokens tokens = made.tokens;
+  // A model grows sure of whatever it repeats, so only the first use of a token counts.
+  std::set<int32_t> seen;
+  bool follows_made_up = false;
+  for (size_t begin = 0, end = 0; begin < tokens.size(); begin = end + 1) {
+    double logprob = 0;
+    size_t fresh = 0;
+    for (end = begin; end < tokens.size() && tokens[end] < blank; ++end) {
+      if (!seen.insert(tokens[end]).second) continue;
+      logprob += made.choices[end].logprob;
+      ++fresh;
+    }
+    if (end == begin) continue;
+    const bool is_unsure = logprob < kLeastLogprob * static_cast<double>(fresh) || 3 * fresh <= end - begin;
+    follows_made_up = is_unsure && (follows_made_up || made.choices[begin].hears_noise);
+    if (follows_made_up)
+      std::fill_n(&tokens[begin], end - begin, blank);
+    else
+      seen.clear();
+  }
+  return tokens;
+}
+
 class DecodingRecogniser final : public Recogniser {
  public:
   DecodingRecogniser(const Value& settings, std::shared_ptr<text::Loaded> model)
@@ -82,12 +121,6 @@ class DecodingRecogniser final : public Recogniser {
   }
 
  private:
-  struct Attempt {
-    Tokens tokens;
-    double logprob = 0;
-    bool has_stopped = false;
-  };
-
   int32_t token(std::string_view name) const { return token_in(settings_[name], count_); }
 
   Tokens opening(const std::string& prompt) const {
@@ -123,8 +156,16 @@ class DecodingRecogniser final : public Recogniser {
     // Greedy decoding can get caught in a loop, which chance breaks.
     for (int fifths = 1; fifths <= 5 && !best.has_stopped && goes_in_circles(best.tokens); ++fifths)
       best = attempt(prompt, fifths / 5.0, options.timestamps, cache, decoder);
-    options.language = language;
-    return best.tokens;
+    Tokens kept = without_made_up_words(best, timestamps_.stop);
+    if (std::ranges::any_of(kept, [&](int32_t each) { return each < timestamps_.stop; }))
+      options.language = language;
+    return kept;
+  }
+
+  bool is_bracket(int64_t token) const {
+    if (token >= timestamps_.stop) return false;
+    const std::string spelling(model_->tokenizer.bytes_of(static_cast<int32_t>(token), false));
+    return text::trim_front(spelling) == "[" || text::trim_front(spelling) == "(";
   }
 
   Attempt attempt(Tokens sequence, double temperature, bool has_timestamps, Cache& cache,
@@ -134,11 +175,16 @@ class DecodingRecogniser final : public Recogniser {
     Attempt made;
     while (!made.has_stopped && std::ssize(sequence) < model_->language.context()) {
       const std::span<float> logits = logits_after(sequence, cache, decoder);
+      const bool opens = made.tokens.empty() || timestamps_.has(made.tokens.back());
+      const bool hears_noise = opens && is_bracket(text::likeliest_of(logits));
+      const double free_total = hears_noise ? text::log_sum_exp(logits) : 0;
       sampler.adjust(logits, sequence);
       for (const int32_t banned : made.tokens.empty() ? banned_first_ : Tokens()) logits[banned] = -HUGE_VALF;
       if (has_timestamps) timestamps_.constrain(logits, made.tokens);
       const int32_t chosen = sampler.choose(logits);
-      made.logprob += logits[chosen] - text::log_sum_exp(logits);
+      const double logprob = logits[chosen] - text::log_sum_exp(logits);
+      made.logprob += logprob;
+      made.choices.push_back({hears_noise ? logits[chosen] - free_total : logprob, hears_noise});
       made.has_stopped = chosen == timestamps_.stop;
       if (!made.has_stopped) made.tokens.push_back(chosen);
       sequence.push_back(chosen);

@@ -21,13 +21,13 @@ namespace {
 
 std::string_view trimmed(std::string_view text) { return text::trim_front(text::trim_back(text)); }
 
-/// Some programs keep floats on the scale of their integers.
-std::vector<float> at_usual_level(std::span<const float> samples) {
+/// Some programs keep floats on the scale of their integers. Only those are copied, into `scaled`.
+std::span<const float> at_usual_level(std::span<const float> samples, std::vector<float>& scaled) {
   constexpr float kLoudest = 4;
   float peak = 0;
   for (const float sample : samples) peak = std::max(peak, std::abs(sample));
-  std::vector<float> scaled(samples.begin(), samples.end());
-  for (float& sample : scaled) sample /= peak > kLoudest ? peak : 1;
+  if (peak <= kLoudest) return samples;
+  for (const float sample : samples) scaled.push_back(sample / peak);
   return scaled;
 }
 
@@ -74,7 +74,8 @@ void Transcript::State::hear() {
   if (*onset > window.rate()) return window.advance(*onset);
   // Only timestamps tell where the next window is to start.
   options.timestamps |= !window.is_last();
-  const tasks::Heard heard = recogniser->hear(at_usual_level(samples), window.is_last(), options);
+  std::vector<float> scaled;
+  const tasks::Heard heard = recogniser->hear(at_usual_level(samples, scaled), window.is_last(), options);
   const auto seconds = [&](int64_t sample) {
     return window.seconds_at(std::min<int64_t>(sample, std::ssize(samples)));
   };
