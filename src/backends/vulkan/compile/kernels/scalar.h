@@ -4,6 +4,7 @@
 
 #include <spirv/unified1/GLSL.std.450.h>
 
+#include <cmath>
 #include <optional>
 
 #include "backends/vulkan/compile/kernels/module.h"
