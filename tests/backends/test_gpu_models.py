@@ -49,6 +49,18 @@ def test_whole_results_are_whole():
     on_gpu(model, torch.arange(1.0, 200), torch.arange(-30.0, 60), tolerance=0)
 
 
+def test_whole_means_are_whole():
+    x = torch.arange(1.0, 9)[:, None].repeat(1, 41)  # 41 times its rounded inverse is below 1.
+    on_gpu(lambda x: (x.mean(1), F.avg_pool1d(x.repeat(1, 2), 41, 1)), x, tolerance=0)
+
+
+def test_adaptive_pools_whose_sizes_multiply_beyond_32_bits():
+    def model(x):
+        return F.adaptive_max_pool1d(x, 44_100), F.adaptive_avg_pool1d(x, 100_000)
+
+    on_gpu(model, randn(1, 160_000))
+
+
 def test_empty_tensors():
     later = [(randn(0, 4),), (randn(3, 4),)]
     model = Function(lambda m, x: (m.layer(x).relu(), x.sum(0)), layer=nn.Linear(4, 4))

@@ -201,7 +201,7 @@ void write_reduce(Kernel& kernel) {
   };
   const Scalars first = Scalars{identity_of(function, of_floats)} + Scalars(has_positions ? 1 : 0, INT32_MAX);
   rows.store_once(-1, rows.fold(first, terms, join, among).map([&](const Scalars& found) {
-    return kind == "mean" ? to_float(found[0]) / rows.length() : found[-1];
+    return kind == "mean" ? quotient(to_float(found[0]), to_float(rows.length())) : found[-1];
   }));
 }
 

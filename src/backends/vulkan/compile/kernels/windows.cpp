@@ -53,9 +53,13 @@ struct Span {
 Span span_of(Kernel& kernel, int64_t axis, const Size& in, const Size& out, Scalar position) {
   const auto get = [&](steps::Integers key) { return kernel.step.attributes.sizes(key)[axis - 2]; };
   if (!kernel.has(steps::Pooling::kSize)) {
-    const Scalar first = position * in / out;
-    const Scalar end = (position * in + (in + out - 1)) / out;
-    return {first, 1, min(in, floor_div(in, max(out, 1)) + 2), end, end - first};
+    // `position * in` could overflow. Making a scalar of the largest dividend refuses sizes where this could.
+    const Size whole = floor_div(in, max(out, 1));
+    const Size rest = floor_mod(in, max(out, 1));
+    std::ignore = Scalar((rest + 1) * out);
+    const Scalar first = position * whole + position * rest / out;
+    const Scalar end = (position + 1) * whole + ((position + 1) * rest + out - 1) / out;
+    return {first, 1, min(in, whole + 2), end, end - first};
   }
   const Scalar first = position * get(W::kStride) - get(W::kPadBefore);
   const Size taps = get(steps::Pooling::kSize);
@@ -118,7 +122,8 @@ void write_pool(Kernel& kernel) {
         divisor = divisor * (kernel.get(steps::Pooling::kCountPadding) ? greatest(span.count_with_padding, 0)
                                                                        : Scalar(1));
       const int64_t given = kernel.get(steps::Pooling::kDivisor);
-      for (Scalar& sum : results) sum = sum / (given != 0 ? Scalar(given) : greatest(divisor, 1));
+      divisor = to_float(given != 0 ? Scalar(given) : greatest(divisor, 1));
+      for (Scalar& sum : results) sum = quotient(sum, divisor);
     }
     out.store(pixel.base(out), 1, pixel.channel, results);
     if (has_indices)
