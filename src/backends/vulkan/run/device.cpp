@@ -247,11 +247,13 @@ VkDeviceMemory Objects::allocate(const VkMemoryRequirements& needs, Memory use) 
       use != Memory::kDevice ? VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT : 0;
   const VkMemoryPropertyFlags liked =
       use == Memory::kHost ? VK_MEMORY_PROPERTY_HOST_CACHED_BIT : VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT;
+  // AMD's drivers list such memory, which needs a feature that we do not enable.
+  constexpr VkMemoryPropertyFlags kBarred = VK_MEMORY_PROPERTY_DEVICE_COHERENT_BIT_AMD;
   bool is_too_large = false;
   for (const VkMemoryPropertyFlags flags : {needed | liked, needed}) {
     for (uint32_t type = 0; type < device.memory.memoryTypeCount; ++type) {
       if ((needs.memoryTypeBits >> type & 1) == 0 ||
-          (device.memory.memoryTypes[type].propertyFlags & flags) != flags)
+          (device.memory.memoryTypes[type].propertyFlags & (flags | kBarred)) != flags)
         continue;
       is_too_large = needs.size > device.memory.memoryHeaps[device.memory.memoryTypes[type].heapIndex].size;
       if (is_too_large) continue;

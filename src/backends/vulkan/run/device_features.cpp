@@ -224,14 +224,16 @@ Features::Features(const Instance& instance, VkPhysicalDevice physical, bool wit
   // Among them is robust access, so a shader that strays past a buffer harms nothing else.
   ask_for(kFeatures.type);
   get_features(physical, reinterpret_cast<VkPhysicalDeviceFeatures2*>(&chain_.front()));
-  if (capabilities_.contains(kCapabilityCooperativeMatrix)) find_matrices(instance, physical);
+  if (version_ >= VK_API_VERSION_1_3 && capabilities_.contains(kCapabilityCooperativeMatrix))
+    find_matrices(instance, physical);
 }
 
 void Features::find_matrices(const Instance& instance, VkPhysicalDevice physical) {
-  VkPhysicalDeviceSubgroupProperties subgroups{RL_TYPE(SUBGROUP_PROPERTIES)};
+  // For SPIR-V 1.6 a driver may choose any of its sizes, and a work group must fill the largest.
+  VkPhysicalDeviceSubgroupSizeControlProperties subgroups{RL_TYPE(SUBGROUP_SIZE_CONTROL_PROPERTIES)};
   VkPhysicalDeviceProperties2 properties{RL_TYPE(PROPERTIES_2), &subgroups};
   RL_VK(instance, vkGetPhysicalDeviceProperties2)(physical, &properties);
-  subgroup_size_ = subgroups.subgroupSize;
+  subgroup_size_ = subgroups.maxSubgroupSize;
   const auto list = RL_VK(instance, vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR);
   uint32_t count = 0;
   if (list == nullptr || list(physical, &count, nullptr) != VK_SUCCESS) return;

@@ -35,7 +35,8 @@ class Features {
   uint32_t spirv_version() const;
   /// Throws, naming the feature that is missing, unless a shader may declare this capability of SPIR-V's.
   void require(uint32_t capability) const;
-  /// Whether subgroups of this size multiply square matrices of this side, from float16 into float32.
+  /// Whether its largest subgroups have this size, and multiply square matrices of this side from float16
+  /// into float32.
   bool has_matrices(int64_t side, int64_t subgroup_size) const {
     return subgroup_size == subgroup_size_ && matrix_sides_.contains(side);
   }
