@@ -8,6 +8,8 @@ from pathlib import Path
 
 BUILD = Path(__file__).parents[1] / "build"
 VALIDATION = {"VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation"}
+# Lavapipe's new memory would hold zeros, and a real GPU's need not.
+POISON = {"LVP_POISON_MEMORY": "1"}
 IS_VALIDATED = 'assert "libVkLayer_khronos_validation" in open("/proc/self/maps").read()'
 
 
@@ -36,7 +38,11 @@ def environment_of(gpu, folder):
 def run_on(gpu, code, folder, check=True):
     """The code finds `rushlight` and `np` imported. The layer must stay silent."""
     environment = (
-        os.environ | VALIDATION | {"RUSHLIGHT_CACHE": str(folder / "cache")} | environment_of(gpu, folder)
+        os.environ
+        | VALIDATION
+        | POISON
+        | {"RUSHLIGHT_CACHE": str(folder / "cache")}
+        | environment_of(gpu, folder)
     )
     line = [sys.executable, "-c", f"import numpy as np, rushlight\n{code}"]
     result = subprocess.run(line, cwd=folder, env=environment, capture_output=True, text=True)
