@@ -4,7 +4,7 @@
 
 namespace rushlight::vulkan {
 
-/// It takes only shaders, and its payload is that of `format/shaders.fbs`.
+/// Its payload is that of `run/steps.h`, or with `only_shaders` that of `format/shaders.fbs`.
 extern const compiler::TargetFamily kTargets;
 
 }  // namespace rushlight::vulkan

@@ -30,7 +30,7 @@ struct Dispatch {
 /// cannot serve for it. `role` is such as "input 0".
 const Format& format_for(const Slot& slot, const ir::Type& type, const std::string& role);
 
-/// The number of one of Vulkan's enumerators, by its name in capitals or not, with or without the prefix.
+/// The number of one of Vulkan's enumerators, by a name such as "linear" or "VK_FILTER_LINEAR".
 VkFilter filter_named(std::string_view name);
 VkSamplerAddressMode address_mode_named(std::string_view name);
 VkBorderColor border_color_named(std::string_view name, bool of_integers);

@@ -84,7 +84,7 @@ struct Workload {
 /// For numbers from a file: a negative one is beyond what Vulkan's enumerations can hold.
 void check_codes(int32_t descriptor_type, int32_t format);
 
-/// The payloads of the target "vulkan", which have no graphs.
+/// A payload of `format/shaders.fbs`, which has no graphs.
 Workload read_shaders(std::span<const std::byte> payload);
 
 }  // namespace rushlight::vulkan

@@ -42,9 +42,8 @@ struct LayerStep {
   static constexpr int64_t kWidestDepthwise = 64;
 };
 
-/// Attention that stores no scores. For each query [..., D] it has keys [..., L, D], values [..., L, V] and a
-/// mask
-/// [..., L]. Its other inputs are [...], and mean what those of `steps::CachedAttention` do.
+/// Attention that stores no scores. Each query [..., D] has keys [..., L, D], values [..., L, V] and a
+/// mask [..., L]. Its other inputs are [...], and mean what those of `steps::CachedAttention` do.
 struct AttentionStep {
   enum Input : uint8_t { kQuery, kKeys, kValues, kMask, kBegin, kEnd, kSink };
   static constexpr steps::Flag kHasHalfCache{"has_half_cache"};

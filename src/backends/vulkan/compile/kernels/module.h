@@ -44,7 +44,7 @@ class Module {
   Id buffer(uint32_t binding, uint32_t lanes, bool is_written);
   /// One word of the built-in variable, which has so many.
   Id built_in(spv::BuiltIn which, uint32_t lanes);
-  /// A word that the host gives. The first is the number of the first work group.
+  /// These three are words that the host gives.
   Id push_constant(const ir::Size& size);
   Id first_group() { return pushed(0); }
   Id task_number();
