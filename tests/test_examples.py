@@ -152,6 +152,15 @@ def test_executorch_app_shares_state_between_methods(tmp_path, is_apart):
     assert_matches(printed, [add(x), scale(x), add(x), scale(x)])
 
 
+def test_executorch_app_cannot_feed_back_a_result_that_grows(tmp_path):
+    module, x = Function(lambda x: torch.cat([x, x]) + 1), torch.ones(64)
+    shapes = (({0: torch.export.Dim("length", max=1000)},),)
+    rushlight.compile(module, (x,), dynamic_shapes=shapes).save(tmp_path / "model.pte")
+    app = ROOT / "build" / "develop" / "bin" / "feeding_app"
+    fed_back, copied = subprocess.check_output([app, tmp_path / "model.pte"], text=True).split()
+    assert fed_back == "refused" and float(copied) == module(module(x))[0]
+
+
 def test_user_pass():
     example = run("user_pass")
     hidden = example.model[0](example.x)

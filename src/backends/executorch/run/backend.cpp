@@ -123,6 +123,8 @@ class Instance {
                                           std::span(shape).first(given.dim()));
     }
     host::throw_if_failed(executor_.set_inputs(inputs_), executor_);
+    // An app may feed a result straight back. This comes before any block grows, which would free it.
+    for (const runtime::Block& block : outputs_) refuse_inputs_in(block.data(), block.bytes());
     for (size_t index = 0; index < outputs_.size(); ++index) {
       if (executor_.wants_memory(index))
         executor_.set_output(index, place_output(index, arguments[inputs_.size() + index]->toTensor()));
@@ -137,6 +139,14 @@ class Instance {
   }
 
  private:
+  void refuse_inputs_in(void* memory, int64_t bytes) const {
+    const Tensor output = Tensor::contiguous(memory, DType::kUint8, std::array{bytes});
+    for (const Tensor& input : inputs_) {
+      if (bytes > 0 && input.element_count() > 0 && runtime::overlap(input, output))
+        refuse("an input lies in an output's memory, which this run overwrites; pass a copy");
+    }
+  }
+
   /// The memory is ours, unless the app has set its own.
   std::byte* place_output(size_t index, executorch::aten::Tensor& tensor) {
     const Tensor& wanted = executor_.output(index);
@@ -151,11 +161,8 @@ class Instance {
     if (tensor.const_data_ptr() == nullptr || tensor.const_data_ptr() == ours.data()) {
       throw_if_failed(ours.reserve(os::heap(), static_cast<int64_t>(wanted.byte_count())));
       tensor.unsafeGetTensorImpl()->set_data(ours.data());
-    }
-    // An app may feed a result straight back.
-    for (const Tensor& input : inputs_) {
-      if (input.data == tensor.const_data_ptr() && input.element_count() > 0 && wanted.element_count() > 0)
-        refuse("an input is the last run's output, which this run overwrites; pass a copy");
+    } else {
+      refuse_inputs_in(tensor.mutable_data_ptr(), static_cast<int64_t>(tensor.nbytes()));
     }
     return tensor.mutable_data_ptr<std::byte>();
   }
