@@ -151,6 +151,20 @@ def test_a_mask_from_integers_splits_no_partition(hidden):
 
 
 @NEEDS_QNN
+def test_a_query_whose_keys_are_all_masked():
+    def forward(x, seen, given):
+        masks = given, torch.where(seen, 0, LEAST), torch.where(seen, 0, -torch.inf)
+        return [F.scaled_dot_product_attention(x, x, x + 1, mask) for mask in masks]
+
+    seen = torch.ones(4, 4, dtype=torch.bool).tril(-1)
+    given = torch.tensor([[LEAST], [-1e9], [-torch.inf], [0]]).repeat(1, 4)
+    args = randn(1, 4, 8), seen, given
+    program = compiled(forward, *args, target=TARGET)
+    assert "softmax" not in steps_of(program), program.report
+    assert_each_element_is_right(program, forward, args)
+
+
+@NEEDS_QNN
 @pytest.mark.parametrize(("overrides", "is_held"), [({}, False), ({"mul": "fp16"}, True)])
 def test_a_large_constant_in_a_quantized_model(overrides, is_held):
     model, x = Function(lambda m, x: m.layer(x) * 1e6, layer=nn.Linear(8, 8)), randn(16, 8)

@@ -78,6 +78,12 @@ Value mask_condition(const Node& node) {
   return is_mask ? node.inputs[kCondition] : Value();
 }
 
+/// The same, only where the number is minus infinity itself.
+Value infinite_mask_condition(const Node& node) {
+  const Value condition = mask_condition(node);
+  return condition && literal_of(node.inputs[steps::Select::kB]) == -kInfinity ? condition : Value();
+}
+
 bool always(Value condition) { return condition.node().is_static && compiler::holds_everywhere(condition); }
 
 /// No infinity appears, since neither integers nor the HTP's floats have one.
@@ -87,9 +93,12 @@ Value attention_without_infinities(const Node& node) {
       matmul(node.inputs[kQuery] * node.get(steps::Attention::kScale), transpose(node.inputs[kKey]));
   const Value mask = node.optional(kMask) ? unexpanded(node.inputs[kMask]) : Value();
   Value seen = mask ? through_views(mask, mask_condition) : Value();
+  // A query gives zeros only if minus infinity hides all its keys. A finite mask then weighs them equally.
+  Value has_keys = mask ? through_views(mask, infinite_mask_condition) : Value();
   if (mask && !seen) {
     std::optional<OnCpu> on_cpu("a mask may hold infinities");
     seen = mask > kMaskedOut;
+    has_keys = reduce("max", mask > -kInfinity, {-1}, true);
     const Value bias = where(seen, mask, 0);
     on_cpu.reset();
     if (!always(equal(bias, 0))) scores = scores + bias;
@@ -97,11 +106,13 @@ Value attention_without_infinities(const Node& node) {
   if (node.get(steps::Attention::kCausal)) {
     const Value is_past = iota(scores.size(-1)) <= unsqueeze(iota(scores.size(-2)), 1);
     seen = seen ? seen & is_past : is_past;
+    has_keys = seen;
   }
   if (!seen || always(seen)) return matmul(softmax(scores, -1), node.inputs[kValue]);
   const Value result = matmul(softmax(where(seen, scores, reduce("min", scores, {-1}, true) - kMargin), -1),
                               node.inputs[kValue]);
-  const Value sees_any = reduce("max", seen, {-1}, true);
+  if (!has_keys) return result;
+  const Value sees_any = reduce("max", has_keys, {-1}, true);
   return always(sees_any) ? result : where(sees_any, result, 0);
 }
 
