@@ -1,9 +1,9 @@
-#include "base/paths.h"
 #include "driver/sources.h"
 
 #include "base/arithmetic.h"
 #include "base/json_fields.h"
 #include "base/letter_case.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "driver/targets.h"
 #include "host/partitions.h"
@@ -60,6 +60,9 @@ List<Port> read_ports(JsonElement part, std::string_view key) {
                         field<int64_t>(port, "zero_point", 0)};
     if (affine.scale < 0 || (affine.scale > 0 && category_of(*type) != Category::kInteger))
       malformed("'{}' cannot have the scale {}", name, affine.scale);
+    if (affine.scale > 0 && (affine.zero_point < least_of(*type) || affine.zero_point > greatest_of(*type)))
+      malformed("'{}' is {}, so it cannot have the zero point {}; that is the integer which stands for 0",
+                name, name_of(*type), affine.zero_point);
     const int64_t limit =
         part["index_limits"].is_object() ? field<int64_t>(part["index_limits"].value(), name, 0) : 0;
     if (limit < 0 || (limit > 0 && (affine.scale > 0 || category_of(*type) != Category::kInteger)))
@@ -88,7 +91,7 @@ void read_parts(const fs::path& path, bool may_list, List<Part>& parts) try {
   for (const JsonElement part : field<simdjson::dom::array>(root, "parts")) {
     const fs::path payload =
         path.parent_path() /
-        (part.is_string() ? std::string_view(part) : field<std::string_view>(part, "payload"));
+        to_path(part.is_string() ? std::string_view(part) : field<std::string_view>(part, "payload"));
     if (part.is_string()) {
       read_parts(fs::path(payload) += ".json", false, parts);
     } else {

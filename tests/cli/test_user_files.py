@@ -1,5 +1,6 @@
 """Files and names as people and other programs write them, and outputs that must not replace inputs."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -174,6 +175,13 @@ def test_a_misspelt_field_of_a_port_is_refused():
     ports = Path("bare.tosa.json")
     ports.write_text(ports.read_text().replace("zero_point", "zeroPoint"), "utf-8-sig")
     assert_refused("compile bare.tosa -o again.pte", "a port has no field 'zeroPoint'")
+
+
+def test_a_zero_point_must_fit_its_port():
+    """Qualcomm's tools give an offset, which is minus the zero point."""
+    port = {"name": "x", "dtype": "uint8", "shape": [4], "scale": 0.1, "zero_point": -128}
+    Path("parts.json").write_text(json.dumps({"target": "qnn:SM8650", "inputs": [port], "outputs": [port]}))
+    assert_refused("compile parts.json -o parts.pte", "'x' is uint8, so it cannot have the zero point -128")
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
