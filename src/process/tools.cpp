@@ -27,7 +27,8 @@ std::string advice_for(const Tool& tool) {
 fs::path find_in(std::string_view folders, const Tool& tool) {
   for (const std::string_view folder : split(folders, kPathSeparator)) {
     const fs::path file = to_path(folder) / fmt::format("{}{}", tool.name, kProgramEnding);
-    if (is_program(file)) return fs::absolute(file);
+    std::error_code absent;
+    if (fs::is_regular_file(file, absent) && is_program(file)) return fs::absolute(file);
   }
   unsupported("the program '{}' is not installed, or not on the PATH{}", tool.name, advice_for(tool));
 }

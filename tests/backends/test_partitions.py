@@ -271,6 +271,7 @@ def test_bad_options(options, error, message):
 def test_a_missing_tool_comes_with_its_install_command(monkeypatch, tmp_path):
     assert rushlight.backends()["tosa"] is None
     monkeypatch.setenv("RUSHLIGHT_TOOLS", str(tmp_path))
+    (tmp_path / "vela").mkdir()  # A folder is no program.
     program = compiled(torch.tanh, x := randn(3), target=FLOATS)
     with pytest.raises(UnsupportedError, match=r"pip install 'rushlight\[tosa\]'"):
         rushlight.load(program)
