@@ -77,7 +77,7 @@ void dump(const ir::Graph& graph, std::string_view ending, std::string_view cont
   std::filesystem::create_directories(options.dump, reported_by_the_write);
   std::string name = fmt::format("{}.{}", graph.name, ending);
   std::ranges::replace(name, '/', '_');
-  os::write_file(options.dump / name, content);
+  os::write_file(options.dump / to_path(name), content);
 }
 
 void run_passes(std::string_view stage, ir::Graph& graph, const CompileOptions& options) {

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/backend.h"
 #include "backends/vulkan/compile/backend.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "compiler/options.h"
 #include "driver/targets.h"
@@ -24,7 +25,7 @@ const ir::Node* find_custom(const ir::Graph& method) {
 Shader Shader::parse(std::string_view text) {
   const Target parts = Target::parse(text);
   compiler::Options options("the shader " + parts.name, parts.options);
-  Shader shader{.path = parts.name};
+  Shader shader{.path = to_path(parts.name)};
   shader.entry_point = options.text("entry_point").value_or(shader.entry_point);
   for (const auto& [name, list] :
        {std::pair("filter", &shader.filter), std::pair("address_mode", &shader.address_mode),

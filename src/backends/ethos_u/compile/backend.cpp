@@ -68,8 +68,8 @@ std::shared_ptr<const compiler::Backend> open(const std::string& name, compiler:
     fail(ErrorKind::kInput, "the option optimise of {} is '{}', but must be Performance or Size", name, goal);
   std::vector<std::string> arguments{
       "--accelerator-config=" + name,
-      "--config=" +
-          (config && !config->empty() ? to_utf8(std::filesystem::absolute(*config)) : "Arm/vela.ini"),
+      "--config=" + (config && !config->empty() ? to_utf8(std::filesystem::absolute(to_path(*config)))
+                                                : "Arm/vela.ini"),
       "--system-config=" + options.text("system_config").value_or(std::string(npu.system_config)),
       "--memory-mode=" + options.text("memory_mode").value_or(std::string(npu.memory_mode)),
       "--optimise=" + goal};
