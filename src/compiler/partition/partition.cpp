@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "base/function_ref.h"
 #include "base/text.h"
 #include "compiler/partition/groups.h"
 #include "compiler/partition/region.h"
@@ -308,20 +307,24 @@ void drop_repeats(List<Item>& items, Key key_of) {
 
 }  // namespace
 
+void hold_calls(Graph& method, FunctionRef<std::string(const Node&)> reason_for) {
+  std::unordered_map<std::shared_ptr<const Origin>, std::shared_ptr<Origin>> held;
+  for_each_node(method.body, [&](const Node& node) {
+    std::string reason = node.origin ? reason_for(node) : "";
+    if (!reason.empty()) held[node.origin] = held_on_cpu(*node.origin, std::move(reason));
+  });
+  for_each_node(method.body, [&](Node& node) {
+    if (held.contains(node.origin)) node.origin = held.at(node.origin);
+  });
+}
+
 void hold_on_cpu(std::list<Graph>& methods, const std::vector<std::string>& names) {
-  const Origins origins = origins_of(methods);
-  std::unordered_map<const Origin*, std::shared_ptr<Origin>> held;
   for (const std::string& name : names) {
-    const Selector selector(name, origins, "keep_on_cpu's");
-    for (const Origin* origin : origins) {
-      if (selector.strength(*origin) == 0) continue;
-      held[origin] = held_on_cpu(*origin, fmt::format("keep_on_cpu names '{}'", name));
-    }
-  }
-  for (Graph& method : methods) {
-    for_each_node(method.body, [&](Node& node) {
-      if (held.contains(node.origin.get())) node.origin = held.at(node.origin.get());
-    });
+    const Selector selector(name, origins_of(methods), "keep_on_cpu's");
+    const auto reason_for = [&](const Node& node) {
+      return selector.strength(*node.origin) > 0 ? fmt::format("keep_on_cpu names '{}'", name) : "";
+    };
+    for (Graph& method : methods) hold_calls(method, reason_for);
   }
 }
 

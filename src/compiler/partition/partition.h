@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/function_ref.h"
 #include "compiler/backend.h"
 
 namespace rushlight::compiler {
@@ -17,7 +18,11 @@ struct Accelerator {
   std::function<void(ir::Graph&)> after_cut = [](ir::Graph&) {};
 };
 
-/// Sets `held_because` in the origins that `keep_on_cpu` names. Throws if a name matches none.
+/// Keeps a whole call on the CPU if `reason_for` gives a reason for any of its nodes. That is asked in the
+/// graph's order, of each node that has an origin.
+void hold_calls(ir::Graph& method, FunctionRef<std::string(const ir::Node&)> reason_for);
+
+/// Holds the calls that `keep_on_cpu` names. Throws if a name matches none.
 void hold_on_cpu(std::list<ir::Graph>& methods, const std::vector<std::string>& names);
 
 /// Gives each group to the first accelerator that takes it, and replaces the groups by `delegate` nodes. The
