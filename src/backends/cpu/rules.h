@@ -57,7 +57,7 @@ Rule depthwise_conversion();
 /// Moves biases and gated linear units into `block_matmul`s.
 List<Rule> block_fusions();
 
-/// QKV fusion: makes one of the `block_matmul`s that have the same input.
+/// QKV fusion: joins the `block_matmul`s that have the same input.
 void merge_projections(Graph& graph);
 
 /// Splits an axis of the weights into panels of this width, whose columns become the last axis.
