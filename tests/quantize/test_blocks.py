@@ -50,6 +50,20 @@ def test_calibration_makes_errors_cancel():
     assert ratio(Quantization("da8w4", rounding="nearest"), samples) == ratio("da8w4", None)
 
 
+@pytest.mark.parametrize("depth", [32, 96])
+def test_a_layer_in_blocks_leaves_the_calibration_of_the_next_alone(depth):
+    model = Function(lambda m, x, y: (m.a(x), m.b(y)), a=nn.Linear(depth, 64), b=nn.Linear(96, 64))
+    mixing = randn(96, 96) * 0.9 ** torch.arange(96)[:, None]
+    first, *samples = [(randn(500, depth), randn(500, 96) @ mixing) for _ in range(4)]
+
+    def ratio(other):
+        quantize = Quantization("da8w8", overrides={"a": other}, least_cosine=0)
+        net = rushlight.load(compiled(model, *first, quantize=quantize, calibration=samples))
+        return decibels(net(*first)[1], model(*first)[1])
+
+    assert ratio("da8w4") == pytest.approx(ratio("float"), abs=0.1)
+
+
 def test_an_embedding():
     table, index = nn.Embedding(70, 64), torch.randint(70, (3, 9))
     program = compiled(table, index, quantize="da8w4")

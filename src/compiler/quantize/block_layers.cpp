@@ -37,9 +37,8 @@ struct BlockLayer {
 };
 
 /// The embeddings come first, since a layer that is tied to one takes its weights.
-List<BlockLayer> find_block_layers(const Job& job) {
+List<BlockLayer> find_block_layers(const Job& job, const HessianTaps& taps) {
   List<BlockLayer> layers;
-  const std::map<const Node*, int64_t> taps = hessian_taps(job);
   for (int64_t call = 0; call < job.calls.nodes.size(); ++call) {
     const std::optional<Format>& format = job.annotations.calls[call].format;
     for (Node* node : job.calls.nodes[call]) {
@@ -187,8 +186,8 @@ void use_weights(Node& node, const Shape& shape, const Rounded& rounded) {
 
 }  // namespace
 
-std::map<const Node*, int64_t> hessian_taps(const Job& job) {
-  std::map<const Node*, int64_t> found;
+HessianTaps hessian_taps(const Job& job) {
+  HessianTaps found;
   ValueMap<int64_t> taps;
   for (int64_t call = 0; call < job.calls.nodes.size(); ++call) {
     const std::optional<Format>& format = job.annotations.calls[call].format;
@@ -209,7 +208,7 @@ std::map<const Node*, int64_t> hessian_taps(const Job& job) {
 }
 
 void add_hessian_taps(const Job& job, Taps& taps) {
-  const std::map<const Node*, int64_t> wanted = hessian_taps(job);
+  const HessianTaps wanted = hessian_taps(job);
   std::vector<const Node*> layers;
   for_each_node(job.graph.body, [&](const Node& node) {
     if (wanted.contains(&node)) layers.push_back(&node);
@@ -227,8 +226,8 @@ void add_hessian_taps(const Job& job, Taps& taps) {
   }
 }
 
-void quantize_block_layers(Job& job, const TapSums& sums) {
-  List<BlockLayer> layers = find_block_layers(job);
+void quantize_block_layers(Job& job, const HessianTaps& taps, const TapSums& sums) {
+  List<BlockLayer> layers = find_block_layers(job, taps);
   if (layers.empty()) return;
   double total = 0;
   // The inputs that each matrix is rounded to suit. An embedding has those of the layer that is tied to it,

@@ -13,13 +13,13 @@ constexpr int64_t kNoCall = -1;
 /// A tensor is quantized once for each group that it is in, and dequantized once for each call that reads it.
 class Inserter {
  public:
-  Inserter(Job& job, const List<Affine>& affines, const TapSums& sums)
+  Inserter(Job& job, const List<Affine>& affines, const HessianTaps& hessians, const TapSums& sums)
       : job_(job),
         calls_(job.calls),
         annotations_(job.annotations),
         affines_(affines),
         sums_(sums),
-        hessians_(hessian_taps(job)) {}
+        hessians_(hessians) {}
 
   void run() {
     for (const CallGraph::Call& call : calls_.outline.calls) tied_layers_.insert(call.tied_layer);
@@ -207,7 +207,7 @@ class Inserter {
   const Annotations& annotations_;
   const List<Affine>& affines_;
   const TapSums& sums_;
-  std::map<const Node*, int64_t> hessians_;
+  const HessianTaps& hessians_;
   /// By tensor, group, and the block that may use it if that is not the tensor's own.
   std::map<std::tuple<int64_t, int64_t, const Block*>, Value> integers_;
   /// The same for tensors that are made in float, and then get their gains.
@@ -221,8 +221,8 @@ class Inserter {
 
 }  // namespace
 
-void insert_qdq(Job& job, const List<Affine>& affines, const TapSums& sums) {
-  Inserter(job, affines, sums).run();
+void insert_qdq(Job& job, const List<Affine>& affines, const HessianTaps& taps, const TapSums& sums) {
+  Inserter(job, affines, taps, sums).run();
 }
 
 }  // namespace rushlight::compiler

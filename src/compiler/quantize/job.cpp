@@ -153,8 +153,9 @@ void Job::insert(const Observations& seen) {
         std::ranges::any_of(calls.nodes[index], computes))
       graph.float_calls.push_back({call.origin, annotations.calls[index].why_float});
   }
-  quantize_block_layers(*this, seen.sums);
-  insert_qdq(*this, affines, seen.sums);
+  const HessianTaps taps = hessian_taps(*this);
+  quantize_block_layers(*this, taps, seen.sums);
+  insert_qdq(*this, affines, taps, seen.sums);
 }
 
 std::optional<int64_t> Job::result_of(int64_t call) const {

@@ -97,16 +97,18 @@ void mark_hazards(Job& job, const Statistics& statistics, const Policy& policy);
 
 /// For each linear layer that GPTQ can round, the tap of its input's X^T X. The next tap has the count of
 /// rows.
-std::map<const ir::Node*, int64_t> hessian_taps(const Job& job);
-/// Adds those, for calibration to sum.
+using HessianTaps = std::map<const ir::Node*, int64_t>;
+/// The taps are numbered by the float layers, so this comes before any is quantized.
+HessianTaps hessian_taps(const Job& job);
+/// Adds those taps, for calibration to sum.
 void add_hessian_taps(const Job& job, Taps& taps);
 
 /// Turns the linear layers and embeddings whose format has block kernels into those kernels' nodes, in place.
 /// Without sums, each block is rounded by itself.
-void quantize_block_layers(Job& job, const TapSums& sums);
+void quantize_block_layers(Job& job, const HessianTaps& taps, const TapSums& sums);
 
 /// Adds the `quantize` and `dequantize` nodes, with a scale for each group, and quantizes the other layers.
-void insert_qdq(Job& job, const List<Affine>& affines, const TapSums& sums);
+void insert_qdq(Job& job, const List<Affine>& affines, const HessianTaps& taps, const TapSums& sums);
 
 /// Gives an embedding, or a layer that `has_weights`, integer constants, and the nodes that dequantize them.
 /// Given the scale of the layer's input, a constant bias becomes int32.
