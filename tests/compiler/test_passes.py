@@ -145,6 +145,11 @@ def test_constants_are_computed_once_and_equal_work_is_shared():
     assert checked_steps(model, randn(4, 4)) == {"elementwise_run": 1}
 
 
+def test_a_computed_constant_joins_a_size_that_varies():
+    model = Function(lambda m, x: torch.cat([m.first * 2, x]), first=randn(2, 4))
+    check(model, randn(3, 4), shapes=[{0: torch.export.Dim.DYNAMIC}], then=[(randn(5, 4),)])
+
+
 def test_a_large_constant_from_small_parts_stays_out_of_the_file():
     def masked(x):
         return (x * (torch.arange(2000)[:, None] - torch.arange(2000.0))).sum(0)
@@ -162,6 +167,20 @@ def test_elementwise_steps_work_in_place_and_dead_buffers_are_reused():
 def test_a_cache_is_updated_in_place():
     model = Function(lambda m, i, x: m.cache.index_copy_(0, i, x).sum(0), cache=torch.zeros(1000, 4))
     assert checked_steps(model, torch.tensor([3]), randn(1, 4)) == {"scatter": 1, "reduce": 1}
+
+
+def test_an_inner_loop_starts_from_the_same_state_each_time():
+    def repeat(times, step, start):
+        return torch.while_loop(
+            lambda i, _: i < times, lambda i, x: (i + 1, step(x)), (torch.tensor(0), start)
+        )[1]
+
+    def forward(m, x):
+        total = repeat(3, lambda total: total + repeat(2, lambda h: h * 2 + x, m.state), torch.zeros(4))
+        m.state.copy_(total)
+        return total
+
+    check(Function(forward, state=randn(4)), randn(4), then=[(randn(4),)])
 
 
 def test_the_same_model_gives_the_same_bytes(tmp_path):

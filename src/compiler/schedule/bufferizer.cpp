@@ -297,10 +297,11 @@ void Bufferizer::add_branch(const Node& node) {
 }
 
 void Bufferizer::add_loop(const Node& node) {
-  const List<View> carried = node.inputs.map([this](Value x) {
-    // State that only the loop reads is carried where it lies.
-    const bool stays =
-        x.node().is(kState) && facts_.at(&x.node()).users == 1 && uses_[operand(x).buffer].takes_updates;
+  const List<View> carried = node.inputs.map([&](Value x) {
+    // State that only the loop reads is carried where it lies, unless a loop around this one reads it again.
+    const NodeFacts& source = facts_.at(&x.node());
+    const bool stays = x.node().is(kState) && source.users == 1 &&
+                       source.last_use == facts_.at(&node).position && uses_[operand(x).buffer].takes_updates;
     return stays ? operand(x) : allocate(x.type());
   });
   move(node.inputs.map([this](Value x) { return operand(x); }), carried);

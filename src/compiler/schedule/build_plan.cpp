@@ -111,7 +111,11 @@ void strip(Schedule& schedule) {
 
 Schedule schedule_weights(const Graph& graph, const List<Weight>& weights, List<const Node*>& sources) {
   Facts facts = analyse(graph);
-  for (auto& [node, fact] : facts) fact.is_folded = false;
+  for (auto& [node, fact] : facts) {
+    fact.is_folded = false;
+    // Those concatenations are the method's own, and their sizes may vary.
+    fact.concatenation = nullptr;
+  }
   std::multimap<const Node*, int64_t> wanted;
   for (int64_t i = 0; i < weights.size(); ++i) wanted.emplace(&weights[i].value.node(), i);
 
