@@ -168,6 +168,20 @@ def test_a_half_model_is_quantized(dtype, format):
     assert got.dtype == dtype and decibels(got, model(*samples[0])) > 25
 
 
+def test_an_element_of_a_half_model_equals_itself_after_it_has_moved():
+    def count_equal(m, x):
+        y, groups = m.layer(x), torch.arange(4).repeat(2)[:, None].expand(8, 16)
+        copied = torch.zeros_like(y)
+        copied[:4] = y[:4]
+        largest = y.new_zeros(4, 16).scatter_reduce(0, groups, y, "amax", include_self=False)
+        return [(y.float() == z.float()).sum() for z in (copied, y.cummax(1)[0], largest.gather(0, groups))]
+
+    model, x = Function(count_equal, layer=nn.Linear(16, 16)).half(), randn(8, 16).half()
+    got = rushlight.load(compiled(model, x))(x)
+    # Rounding makes a few more ties.
+    assert list(map(int, got)) == pytest.approx(list(map(int, model(x))), abs=2)
+
+
 def test_roundings_that_a_float32_model_asks_for_are_kept():
     layer, x = layers(1), randn(4, 64)
     got = rushlight.load(compiled(Function(lambda m, x: m.layer(x).bfloat16().float(), layer=layer), x))(x)

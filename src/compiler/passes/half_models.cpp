@@ -66,11 +66,21 @@ Values drop_rounding(const Node& node) {
   return {widened(node.inputs[0])};
 }
 
-/// Past whatever only moves or picks elements, as all arithmetic does that the importer left in 16 bits.
+bool changes_a_part(const Node& node) { return node.is(kUpdate) || node.is(kScatter); }
+
+/// Whether `x` is state, an input or a weight, perhaps with parts changed. All of that is too much to widen.
+bool is_stored(Value x) {
+  while (x.node().primitive->role == Role::kView || changes_a_part(x.node())) x = x.node().inputs[0];
+  return x.node().primitive->role == Role::kSource;
+}
+
+/// Past whatever only moves or picks elements, as all arithmetic does that the importer left in 16 bits. An
+/// element that was rounded on its way would no longer equal the one that it came from.
 Values round_later(const Node& node) {
   const bool moves = (node.primitive->role == Role::kView && !node.is(kBitcast)) || node.is(kConcat) ||
                      node.is(kPad) || node.is(kGather) || node.is(kUnary) || node.is(kBinary) ||
-                     node.is(kSelect) || node.is(kReduce) || node.is(kPool);
+                     node.is(kSelect) || node.is(kReduce) || node.is(kPool) || node.is(kCumulate) ||
+                     (changes_a_part(node) && !is_stored(node.inputs[0]));
   if (!moves || node.is_static || node.outputs.size() != 1 || !has_half_result(node) || !is_marked(node))
     return {};
   const bool is_table = is_layer(node) && node.inputs[0].node().is_static;
