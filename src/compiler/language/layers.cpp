@@ -24,8 +24,8 @@ Values recognise_experts(const Node& node) {
     const Value stack = taken->inputs[steps::Gather::kX];
     const Value expert = unexpanded(taken->inputs[1]);
     const Size& rows = matrices.size(0);
-    if (!stack.node().is_static || expert.count() != rows || expert.size(0) != rows ||
-        x.size(side == 0 ? 2 : 1) != 1 ||
+    if (!stack.node().is_static || expert.rank() != stack.rank() || expert.count() != rows ||
+        expert.size(0) != rows || x.size(side == 0 ? 2 : 1) != 1 ||
         stack.count() != stack.size(0) * matrices.size(1) * matrices.size(2))
       continue;
     const Value stored = reshape(stack, matrices.shape().with(0, stack.size(0)));

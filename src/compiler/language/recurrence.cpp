@@ -31,17 +31,23 @@ bool reads_any(const Node& node, const Nodes& nodes) {
   return std::ranges::any_of(all_inputs(node), [&](Value x) { return nodes.contains(&x.node()); });
 }
 
+[[noreturn]] void refuse(Value state) {
+  unsupported("the state '{}' is not updated for each token by itself", state.node().get(Source::kName));
+}
+
 class Recurrence {
  public:
-  /// `last` has the new state of each row.
-  Recurrence(Graph& method, Value state, Value last)
+  /// `last` has the new state of each row, and `stored` is its last row.
+  Recurrence(Graph& method, Value state, Value last, Value stored)
       : method_(method), rows_(method.input_types[0].shape[1]), state_(state), last_(last) {
     for (Node& node : method.body.nodes) {
       for (const Value x : all_inputs(node)) users_[&x.node()].push_back(&node);
       if (node.is(kExpand) && varies(node.outputs[0].shape) && unreshaped(node.inputs[0]) == state)
         first_ = {node, 0};
     }
-    if (!first_ || first_.count() != last.count()) refuse();
+    if (!first_ || first_.count() != last.count()) refuse(state);
+    for (Value x = stored; x != last && users_[&x.node()].size() == 1; x = x.node().inputs[0])
+      storing_.insert(&x.node());
     find_cycle();
     add_later_nodes();
     add_earlier_nodes();
@@ -69,10 +75,6 @@ class Recurrence {
   }
 
  private:
-  [[noreturn]] void refuse() const {
-    unsupported("the state '{}' is not updated for each token by itself", state_.node().get(Source::kName));
-  }
-
   void find_cycle() {
     Nodes ancestors{&last_.node()};
     for (const Node& node : reversed(method_.body.nodes)) {
@@ -82,10 +84,10 @@ class Recurrence {
     members_ = {&first_.node()};
     for (const Node& node : method_.body.nodes) {
       if (!ancestors.contains(&node) || !reads_any(node, members_)) continue;
-      if (!keeps_rows_apart(node, rows_)) refuse();
+      if (!keeps_rows_apart(node, rows_)) refuse(state_);
       members_.insert(&node);
     }
-    if (!members_.contains(&last_.node())) refuse();
+    if (!members_.contains(&last_.node())) refuse(state_);
   }
 
   /// What is as large as the state stays in the loop, where it is in the cache, and is not kept for all rows.
@@ -135,11 +137,10 @@ class Recurrence {
         if (x && varies(x.shape()) && !members_.contains(&x.node()) && !inputs.contains(x))
           inputs.push_back(x);
       }
-      // Only the new state is taken from the last row.
-      const auto reads_all = [&](const Node* user) {
-        return !members_.contains(user) && !(user->is(kSlice) && !varies(user->outputs[0].shape));
+      const auto is_outside = [&](const Node* user) {
+        return !members_.contains(user) && !storing_.contains(user);
       };
-      if (std::ranges::any_of(users_[node], reads_all)) outputs.emplace_back(*node, 0);
+      if (std::ranges::any_of(users_[node], is_outside)) outputs.emplace_back(*node, 0);
     }
     const auto axis_of = [&](Value x) { return row_axis(x.shape(), rows_); };
     const Values scanned =
@@ -188,6 +189,8 @@ class Recurrence {
   Nodes members_;
   /// Those outside the loop that need its results.
   Nodes later_;
+  /// Those that only take the last row to the state. The loop gives that by itself.
+  Nodes storing_;
 };
 
 }  // namespace
@@ -197,11 +200,14 @@ void scan_recurrent_state(Graph& method) {
   if (rows.symbol() == nullptr) return;
   for (int64_t i = method.output_count; i < method.body.results().size(); i += 2) {
     const Value state = method.body.results()[i];
-    const Value last = before_last_row(method.body.results()[i + 1], rows);
+    const Value stored = method.body.results()[i + 1];
+    const Value last = before_last_row(stored, rows);
     if (!last) continue;
-    const Value updated = Recurrence(method, state, last).make_loop();
+    const Value updated = Recurrence(method, state, last, stored).make_loop();
     method.body.nodes.back().inputs[i + 1] = updated;
     rewrite(method, {}, Merge::kWithinCalls);
+    // Any reader but the loop and the `yield` would show all tokens the state from before the first.
+    if (const Value kept = method.body.results()[i]; kept.node().uses != 2) refuse(kept);
   }
 }
 

@@ -41,8 +41,11 @@ bool keeps_rows_apart(const Node& node, const Size& rows) {
   if (node.is(kPad)) return first[axis] == shape[axis] && node.sizes(kPaddingBefore)[axis] == 0;
   if (node.is(kUpdate))
     return node.inputs[1].size(axis) == shape[axis] && node.sizes(Slicing::kStart)[axis] == 0;
-  if (is_any_of(node, {&kGather, &kScatter, &kConcat}))
-    return node.axis() != before && (before >= 0 || node.is(kGather));
+  if (node.is(kConcat)) return node.axis() != axis;
+  // The rows look things up in one table, or else each row of the index addresses its own.
+  if (node.is(kGather) && node.axis() == axis) return !varies(first);
+  if (node.is(kGather) || node.is(kScatter))
+    return node.axis() != axis && first[axis] == node.inputs[1].size(axis);
   if (node.is(kConv)) return axis == 0 && node.inputs[steps::Layer::kWeight].node().is_static;
   if (is_any_of(node, {&kNorm, &kSoftmax, &kSort, &kCumulate, &kMatmul, &kBlockMatmul}))
     return first[-1].is_constant();

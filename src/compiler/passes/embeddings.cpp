@@ -6,12 +6,23 @@ namespace rushlight::compiler {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
+namespace {
+
+bool transposes(const Node& node) {
+  const int64_t rank = node.outputs[0].shape.size();
+  return node.is(kPermute) && node.get(kPermutation) == range(0, rank - 2) + Ints{rank - 1, rank - 2};
+}
+
+bool widens(const Node& node) {
+  return node.is(kConvert) && is_half(node.inputs[0].dtype()) && node.outputs[0].dtype == DType::kFloat32;
+}
+
+}  // namespace
+
 StoredMatrix::StoredMatrix(Value matrix) : source(matrix) {
-  for (const Node* node = &source.node();
-       node->is(kIdentity) || node->is(kPermute) || (node->is(kConvert) && is_half(node->inputs[0].dtype()));
-       node = &source.node()) {
-    is_transposed ^= node->is(kPermute) && node->get(kPermutation)[-1] != source.rank() - 1;
-    source = node->inputs[0];
+  while (source.node().is(kIdentity) || transposes(source.node()) || widens(source.node())) {
+    is_transposed ^= transposes(source.node());
+    source = source.node().inputs[0];
   }
 }
 

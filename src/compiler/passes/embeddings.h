@@ -16,7 +16,7 @@ bool is_embedding(const ir::Node& node);
 using TiedLayers = std::map<const ir::Node*, const ir::Node*>;
 TiedLayers find_tied_layers(const ir::Graph& graph);
 
-/// A constant matrix as the model holds it, before it is widened or transposed.
+/// A constant matrix, or a stack of them, as the model holds it, before it is widened or transposed.
 struct StoredMatrix {
   /// Equal for tied weights.
   using Key = std::tuple<const void*, std::string, bool>;

@@ -133,6 +133,15 @@ struct CacheReader : MaskedAttention {
   Form value_form;
 };
 
+/// Whether each bias and the sink are one for all heads, or one for each. The heads include the batch.
+bool has_terms_by_head(const MaskedAttention& found) {
+  const auto fits = [&](Value x) {
+    const Size heads = x ? product(x.shape().before(-2)) : Size(1);
+    return heads == 1 || heads == product(found.queries().shape().before(-2));
+  };
+  return fits(found.sink) && std::ranges::all_of(found.biases, fits, &MaskedAttention::Bias::value);
+}
+
 /// Nothing, unless the node is attention over two caches.
 std::optional<CacheReader> attention_over_caches(const Node& node, bool is_language_model) {
   if (!node.is(kAttention) && !node.is(kMatmul)) return std::nullopt;
@@ -142,7 +151,8 @@ std::optional<CacheReader> attention_over_caches(const Node& node, bool is_langu
       values ? read_attention(node, is_language_model) : std::nullopt;
   const std::optional<Form> keys =
       found ? form_shown_by(found->keys(), found->has_transposed_keys()) : std::nullopt;
-  if (!found || !keys || !values || keys->shape()[0] != values->shape()[0]) return std::nullopt;
+  if (!found || !keys || !values || keys->shape()[0] != values->shape()[0] || !has_terms_by_head(*found))
+    return std::nullopt;
   return CacheReader{*found, *keys, *values};
 }
 
