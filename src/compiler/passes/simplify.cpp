@@ -1,4 +1,3 @@
-
 #include "compiler/evaluate.h"
 #include "compiler/passes/passes.h"
 #include "ir/ops.h"

@@ -21,8 +21,7 @@ void find_state(std::list<ir::Graph>& methods) {
       if (node.outputs != first->second->outputs || node.data.text() != first->second->data.text()) {
         unsupported(
             "methods share state by its name, but '{}' starts with other values in method '{}'; export all "
-            "methods "
-            "from one module with no call in between, or rename the buffer",
+            "methods from one module with no call in between, or rename the buffer",
             first->first, method.name);
       }
       node.primitive = &ir::kState;
