@@ -1,5 +1,7 @@
 """A LoRA adapter gives what PEFT gives."""
 
+import json
+import shutil
 import subprocess
 
 import peft
@@ -125,3 +127,14 @@ def test_what_does_not_fit_is_refused(folder, tmp_path):
             model.generate("Hi", adapter=path)
     with pytest.raises(UnsupportedError, match=r"use_dora.*merge_and_unload"):
         adapted(saved_model(tmp_path, "llama"), tmp_path / "dora.lora", use_dora=True)
+
+
+def test_an_adapter_that_changed_its_base_is_refused(folder, tmp_path):
+    """PEFT's `astra_init` subtracts the adapter's first product from the layer's weight."""
+    shutil.copytree(folder / "one", tmp_path, dirs_exist_ok=True)
+    for _ in range(2):
+        rushlight.llm.compile_adapter(tmp_path).save(tmp_path / "beside.lora")
+    config = tmp_path / "adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"init_lora_weights": "astra"}))
+    with pytest.raises(UnsupportedError, match="astra took out of its base"):
+        rushlight.llm.compile_adapter(tmp_path)

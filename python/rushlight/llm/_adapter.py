@@ -17,12 +17,14 @@ _MATRIX = re.compile(r"(?:base_model\.model\.)?(.+)\.lora_([AB])\.weight")
 _LACKED = (
     "use_dora",
     "use_qalora",
+    "use_bdlora",
     "alora_invocation_tokens",
     "layer_replication",
     "target_parameters",
     "arrow_config",
 )
-_CHANGING_BASE = re.compile("pissa|olora|corda|loftq|lora_ga")
+# Other ways to start, such as PiSSA, take the adapter's first weights out of the base model's.
+_KEEPING_BASE = ("true", "false", "none", "gaussian", "orthogonal", "eva", "mica", "nora")
 
 
 class Adapter:
@@ -89,8 +91,8 @@ def _check(name: str, config: dict[str, Any]) -> None:
     for setting in _LACKED:
         if config.get(setting):
             raise _must_merge(name, setting)
-    if _CHANGING_BASE.match(str(config.get("init_lora_weights")).lower()):
-        raise _must_merge(name, f"weights that {config['init_lora_weights']} took out of its base model")
+    if (start := str(config.get("init_lora_weights")).lower()) not in _KEEPING_BASE:
+        raise _must_merge(name, f"weights that {start} took out of its base model")
 
 
 def _must_merge(name: str, what: str) -> UnsupportedError:

@@ -9,7 +9,7 @@ from rushlight._errors import InputError
 class Sources:
     def __init__(self, name_or_folder: str | Path | None, calibration: object) -> None:
         files = [] if name_or_folder is None else Path(name_or_folder).absolute().glob("*")
-        self._files = [each for each in files if each.suffix.lower() not in (".pte", ".ptd")]
+        self._files = [each for each in files if each.suffix.lower() not in (".pte", ".ptd", ".lora")]
         if isinstance(calibration, str | os.PathLike):
             self._files.append(Path(calibration).expanduser().absolute())
 
