@@ -133,6 +133,8 @@ def test_settings_that_we_lack_are_refused(configured):
         {"do_sample": True, "num_beams": 4},
         {"do_sample": True, "typical_p": 0.9},
         {"min_length": 3},
+        {"num_beams": 4, "diversity_penalty": 1.0, "num_beam_groups": 2},
+        {"num_beams": 4, "renormalize_logits": True},
     ]:
         with pytest.raises(rushlight.UnsupportedError, match=f"sets {list(settings)[-1]} to"):
             configured(**settings)

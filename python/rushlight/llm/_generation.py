@@ -25,6 +25,7 @@ _LACKED = {
     "watermarking_config": None,
 }
 _LACKED_IN_DRAWS = {"num_beams": 1, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None}
+_LACKED_IN_BEAMS = {"num_beam_groups": 1, "renormalize_logits": False}
 _THEIR_TOP_K = 50
 
 
@@ -54,7 +55,8 @@ def generation_of(config: Any, stops: list[int]) -> Generation:
         return otherwise if value is None else value
 
     draws = setting("do_sample", False)
-    for name, idle in (_LACKED | (_LACKED_IN_DRAWS if draws else {})).items():
+    lacked = _LACKED_IN_DRAWS if draws else _LACKED_IN_BEAMS if setting("num_beams", 1) > 1 else {}
+    for name, idle in (_LACKED | lacked).items():
         if setting(name, idle) != idle:
             raise UnsupportedError(
                 f"generation_config.json sets {name} to {getattr(config, name)!r:.80}, which is not "
