@@ -42,6 +42,10 @@ def exporting(model: Any) -> Iterator[None]:
         ) from error
 
 
+def cache_keyword(model: Any) -> str:
+    return "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+
+
 def longest_context(model: Any) -> tuple[int | None, str | None]:
     """The model's own limit; and the kind of rotary embedding that sets it, by changing beyond it."""
     config = model.config.get_text_config()
@@ -113,7 +117,7 @@ class Decoder(torch.nn.Module):  # type: ignore[misc]
         self.has_alibi = getattr(config, "alibi", False) or any(
             "alibi" in name for name in dir(model.base_model)
         )
-        self.cache_keyword = "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
+        self.cache_keyword = cache_keyword(model)
         others = set(getattr(config, "layer_types", None) or ()) - _CACHED_LAYERS
         is_unusual = bool(others) or getattr(model, "_is_stateful", False)
         self.recurrences = Recurrences(model, self.cache_keyword, is_unusual)

@@ -22,7 +22,15 @@ def stored_config(name: str) -> Any:
         ) from error
     if not stored:
         raise InputError(f"'{name}' has no config.json, so it is no model of transformers")
+    if "quantization_config" in stored:
+        raise UnsupportedError(f"the weights of '{name}' are quantized already; give the model in float")
     return stored
+
+
+def expect_tokenizer(name: str, tokenizer: Any) -> None:
+    """For a folder without one, transformers makes one of special tokens alone."""
+    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+        raise InputError(f"'{name}' has no tokenizer; save one beside the model")
 
 
 def load(name: str, tokenizer: Any = None) -> tuple[Any, Any]:
@@ -35,8 +43,6 @@ def load(name: str, tokenizer: Any = None) -> tuple[Any, Any]:
         raise UnsupportedError(
             f"the architecture of '{name}' is {kind}, which transformers has no causal model for"
         )
-    if "quantization_config" in stored:
-        raise UnsupportedError(f"the weights of '{name}' are quantized already; give the model in float")
     try:
         if tokenizer is None:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
@@ -45,16 +51,19 @@ def load(name: str, tokenizer: Any = None) -> tuple[Any, Any]:
         )
     except Exception as error:
         raise InputError(f"transformers cannot load '{name}': {error}") from error
-    if any(_CROSS_ATTENTION.search(path) for path, _ in model.named_modules()):
+    if _has_cross_attention(model):
         raise _half(name, kind)
     if found["missing_keys"]:
         raise InputError(
             f"'{name}' lacks weights that its causal model needs, such as {min(found['missing_keys'])}"
         )
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise InputError(f"'{name}' has no tokenizer; save one beside the model")
+    expect_tokenizer(name, tokenizer)
     _set_attention(model)
     return model.eval(), tokenizer
+
+
+def _has_cross_attention(model: Any) -> bool:
+    return any(_CROSS_ATTENTION.search(path) for path, _ in model.named_modules())
 
 
 def _set_attention(model: Any) -> None:
@@ -69,9 +78,7 @@ def _check_loaded(model: Any, tokenizer: Any) -> None:
     if not isinstance(model, transformers.PreTrainedModel):
         advice = "; merge its adapter with merge_and_unload()" if hasattr(model, "peft_config") else ""
         raise InputError(f"give a name, a folder or a causal model of transformers, and not a {name}{advice}")
-    if model.config.is_encoder_decoder or any(
-        _CROSS_ATTENTION.search(path) for path, _ in model.named_modules()
-    ):
+    if model.config.is_encoder_decoder or _has_cross_attention(model):
         raise _half(name, model.config.model_type)
     if not model.can_generate():
         raise InputError(f"a {name} gives no logits; load the model with AutoModelForCausalLM")

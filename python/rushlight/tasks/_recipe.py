@@ -60,9 +60,10 @@ def loaded_model(kind: Any, name: str, *unused: str) -> Any:
 def loaded_tokenizer(name: str) -> Any:
     import transformers
 
+    from rushlight.llm._load import expect_tokenizer
+
     tokenizer = loaded(transformers.AutoTokenizer, name)
-    if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
-        raise InputError(f"'{name}' has no tokenizer; save one beside the model")
+    expect_tokenizer(name, tokenizer)
     return tokenizer
 
 

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator
-from inspect import signature
 from typing import Any
 
 import torch
@@ -15,7 +14,7 @@ from rushlight import _export, _model
 from rushlight._errors import InputError, UnsupportedError
 from rushlight._program import Program
 from rushlight.llm._check import _PASSAGE
-from rushlight.llm._decoder import CacheLayer, export_by_token, exporting
+from rushlight.llm._decoder import CacheLayer, cache_keyword, export_by_token, exporting
 from rushlight.llm._language import Language, describe
 from rushlight.tasks._recipe import IN_BLOCKS, Recipe, Request, loaded_model, loaded_tokenizer
 
@@ -62,7 +61,7 @@ class _Half(torch.nn.Module):  # type: ignore[misc]
         cache = EncoderDecoderCache(
             own_cache, Cache(layers=[_SourceLayer(self, i, writes) for i in range(self.layer_count)])
         )
-        return self.model(**inputs, **{_cache_keyword(self.model): cache}, use_cache=True).logits
+        return self.model(**inputs, **{cache_keyword(self.model): cache}, use_cache=True).logits
 
 
 class _Encoder(_Half):
@@ -116,10 +115,6 @@ class _Decoder(_Half):
         return self.run(cache, False, decoder_input_ids=tokens, encoder_outputs=encoded, **masks)[:, -1]
 
 
-def _cache_keyword(model: Any) -> str:
-    return "cache" if "cache" in signature(model.forward).parameters else "past_key_values"
-
-
 def _limit(request: Request, model: Any, otherwise: int) -> int:
     config = model.get_decoder().config
     limit = getattr(config, "max_target_positions", None) or getattr(config, "max_position_embeddings", None)
@@ -164,7 +159,7 @@ def recipe(
         length = _limit(request, model, _LONGEST_SOURCE) if is_text else encoded.shape[1]
         buffers = {
             f"source_{part}_{i}": torch.zeros(*tensor.shape[:2], length, tensor.shape[3])
-            for i, layer in enumerate(results[_cache_keyword(model)].cross_attention_cache.layers)
+            for i, layer in enumerate(results[cache_keyword(model)].cross_attention_cache.layers)
             for part, tensor in (("keys", layer.keys), ("values", layer.values))
         }
         decoder = _Decoder(model, buffers, context, (1, length, encoded.shape[2])).eval()
