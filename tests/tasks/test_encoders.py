@@ -11,6 +11,7 @@ import rushlight
 import sentence_transformers
 import tiny_tasks
 import transformers
+from sentence_transformers.sentence_transformer import modules
 from tiny_tasks import FROZEN, PROSE
 
 from bench.tasks.voice import sentences
@@ -212,3 +213,33 @@ def test_a_classifier_with_a_decoder_is_refused(tmp_path):
     transformers.BartConfig(architectures=["BartForSequenceClassification"]).save_pretrained(tmp_path)
     with pytest.raises(rushlight.UnsupportedError, match="only encoders can"):
         rushlight.tasks.compile(tmp_path)
+
+
+def test_other_kinds_of_sentence_transformers_are_refused(tmp_path):
+    tiny_tasks.encoder(tmp_path, "ForMaskedLM")
+    sentence_transformers.SparseEncoder(str(tmp_path)).save(str(tmp_path), create_model_card=False)
+    with pytest.raises(rushlight.UnsupportedError, match="is a SparseEncoder"):
+        rushlight.tasks.compile(tmp_path)
+
+
+def test_a_ranker_with_a_prompt_is_refused(tmp_path):
+    tiny_tasks.encoder(tmp_path, "ForSequenceClassification", num_labels=1)
+    model = sentence_transformers.CrossEncoder(
+        str(tmp_path), prompts={"query": "the name: "}, default_prompt_name="query"
+    )
+    model.save(str(tmp_path), create_model_card=False)
+    with pytest.raises(rushlight.UnsupportedError, match="other tokens than its tokenizer"):
+        rushlight.tasks.compile(tmp_path)
+
+
+@pytest.mark.parametrize("message", ["limit for queries", "Router"])
+def test_an_embedder_that_treats_queries_apart_is_refused(message, tmp_path):
+    model = tiny_tasks.embedder(tmp_path)
+    if message == "Router":
+        model.append(modules.Router.for_query_document([modules.Dense(16, 16)], [modules.Dense(16, 16)]))
+    else:
+        model[0].query_length = 8
+    assert np.abs(model.encode_query(PROSE, prompt="") - model.encode(PROSE)).max() > 0.01
+    model.save(str(tmp_path), create_model_card=False)
+    with pytest.raises(rushlight.UnsupportedError, match=message):
+        rushlight.tasks.compile(tmp_path, None)

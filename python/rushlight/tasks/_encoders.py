@@ -35,7 +35,7 @@ TEXTS = (
     "def add(a, b): return a + b",
     "Owls",
 )
-# For a model that states no limit.
+# Without `context`, a text is cut here at the latest.
 _LONGEST = 8192
 
 
@@ -71,7 +71,11 @@ def embedder(request: Request) -> Recipe:
         raise UnsupportedError(
             f"'{request.name}' starts with a {type(first).__name__}, and not with a transformer for text"
         )
+    if any(type(module).__name__ == "Router" for module in others):
+        raise UnsupportedError(f"'{request.name}' has a Router, so queries and documents take other layers")
     model.max_seq_length = _longest(request, model.max_seq_length)
+    for task in (None, "query", "document"):
+        _expect_plain_reading(request.name, model, task=task)
 
     def finish(inputs: Any, pooled: Any) -> Any:
         features = first(inputs) | {"attention_mask": pooled}
@@ -100,20 +104,43 @@ def embedder(request: Request) -> Recipe:
 
 def text_classifier(request: Request) -> Recipe:
     model = loaded_model(transformers.AutoModelForSequenceClassification, request.name)
+    tokenizer = loaded_tokenizer(request.name)
     if model.config.num_labels > 1:
-        return _classifier(request, model, "text_classifier", activation_of(model.config))
-    # Its makers may have chosen what becomes of the score.
-    activation = loaded(_sentence_transformers().CrossEncoder, request.name, device="cpu").activation_fn
-    return _classifier(request, model, "ranker", lambda logits: activation(logits))
+        return _classifier(request, model, tokenizer, "text_classifier", activation_of(model.config))
+    # Its makers may have chosen how a pair is read, and what becomes of the score.
+    ranker = loaded(_sentence_transformers().CrossEncoder, request.name, device="cpu")
+    prompt = ranker.prompts.get(ranker.default_prompt_name)
+    ranker.max_seq_length = _longest(request, ranker.max_seq_length)
+    _expect_plain_reading(request.name, ranker, TEXTS[1], prompt=prompt)
+    tokenizer, activation = ranker.tokenizer, ranker.activation_fn
+    del ranker
+    return _classifier(request, model, tokenizer, "ranker", lambda logits: activation(logits))
 
 
 def token_classifier(request: Request) -> Recipe:
     model = loaded_model(transformers.AutoModelForTokenClassification, request.name)
-    return _classifier(request, model, "token_classifier", lambda logits: logits.softmax(-1))
-
-
-def _classifier(request: Request, model: Any, kind: str, activation: Callable[[Any], Any]) -> Recipe:
     tokenizer = loaded_tokenizer(request.name)
+    return _classifier(request, model, tokenizer, "token_classifier", lambda logits: logits.softmax(-1))
+
+
+def _expect_plain_reading(name: str, model: Any, *before: str, **options: Any) -> None:
+    """Of a model of sentence-transformers. Rounding could hide a few other tokens in the results."""
+    for text in (TEXTS[2], " ".join([_PASSAGE] * (model.max_seq_length // 50 + 1))):
+        plain = model.tokenizer(*before, text, truncation=True, max_length=model.max_seq_length)["input_ids"]
+        try:
+            read = model.preprocess([(*before, text) if before else text], **options)["input_ids"]
+        except Exception as error:
+            raise InputError(f"sentence-transformers cannot give '{name}' a text: {error}") from error
+        if read[0].tolist() != plain:
+            raise UnsupportedError(
+                f"sentence-transformers gives '{name}' other tokens than its tokenizer does, as with a chat "
+                "template, a prompt for pairs, or a limit for queries alone; that is not supported"
+            )
+
+
+def _classifier(
+    request: Request, model: Any, tokenizer: Any, kind: str, activation: Callable[[Any], Any]
+) -> Recipe:
     # Some number their positions from after the padding token.
     skipped = [
         each.padding_idx + 1

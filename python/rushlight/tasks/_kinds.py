@@ -1,11 +1,13 @@
 """Reads a model's task from its configuration."""
 
+import json
 from collections.abc import Callable
+from pathlib import Path
 
 import transformers
 from transformers.models.auto import modeling_auto as auto
 
-from rushlight._errors import UnsupportedError
+from rushlight._errors import InputError, UnsupportedError
 from rushlight.llm._load import stored_config
 from rushlight.tasks import _encoders, _images, _seq2seq, _speech, _vision_language
 from rushlight.tasks._recipe import Recipe, Request
@@ -26,15 +28,14 @@ _HEADS_TO_DROP = ("", "MaskedLM", "PreTraining")
 def recipe_maker(name: str) -> Maker | None:
     """None for a causal language model."""
     stored = stored_config(name)
-    if "quantization_config" in stored:
-        raise UnsupportedError(f"the weights of '{name}' are quantized already; give the model in float")
     kind, architecture = stored.get("model_type"), (stored.get("architectures") or [""])[0]
     head = architecture.rpartition("For")[2] if "For" in architecture.replace("Former", "") else ""
     if head == "SequenceClassification" and stored.get("is_encoder_decoder"):
         raise UnsupportedError(f"'{name}' classifies with an encoder-decoder, and only encoders can")
     if head in _BY_HEAD:
         return _BY_HEAD[head]
-    if _has_sentence_modules(name):
+    if _file_of(name, "modules.json"):
+        _expect_embedder(name)
         return _encoders.embedder
     if not architecture and kind in auto.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING_NAMES:
         return _images.classifier
@@ -64,8 +65,23 @@ def recipe_maker(name: str) -> Maker | None:
     )
 
 
-def _has_sentence_modules(name: str) -> bool:
+def _expect_embedder(name: str) -> None:
+    """sentence-transformers would drop the modules of its other kinds, and pool what is left."""
+    path = _file_of(name, "config_sentence_transformers.json")
     try:
-        return transformers.utils.cached_file(name, "modules.json") is not None
+        kind = dict(json.loads(Path(path).read_bytes())).get("model_type") if path else None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+    if kind not in (None, "SentenceTransformer"):
+        raise UnsupportedError(
+            f"'{name}' is a {kind} of sentence-transformers with modules of its own; those that are "
+            "supported give one dense vector for a text, or are a sequence classifier of transformers"
+        )
+
+
+def _file_of(name: str, file: str) -> str | None:
+    try:
+        path: str | None = transformers.utils.cached_file(name, file)
     except OSError:
-        return False
+        return None
+    return path
