@@ -103,6 +103,34 @@ def test_a_tiny_ctc_model(tmp_path):
     assert len(wanted) > 20 and str(ours.transcribe(samples)).split() == wanted.split()
 
 
+def test_a_ctc_model_that_writes_phonemes_apart_is_refused(tmp_path):
+    tiny_tasks.ctc(tmp_path)
+    phonemes = transformers.Wav2Vec2PhonemeCTCTokenizer(tmp_path / "vocab.json", do_phonemize=False)
+    phonemes.save_pretrained(tmp_path)
+    assert phonemes.decode([2, 3]) == "A B"
+    with pytest.raises(rushlight.UnsupportedError, match="more than join letters"):
+        rushlight.tasks.compile(tmp_path, None)
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"language": "<|en|>", "task": "translate"},
+        pytest.param({"forced_decoder_ids": [[1, 282], [2, 284]]}, marks=pytest.mark.sweep),
+    ],
+)
+def test_a_tuned_whisper_keeps_to_its_language_and_task(named, tmp_path):
+    model, samples = tiny_tasks.speech_decoder(tmp_path), babble(1)
+    vars(model.generation_config).update(named, max_length=24, suppress_tokens=list(range(281, 390)))
+    model.generation_config.save_pretrained(tmp_path)
+    inputs = transformers.AutoFeatureExtractor.from_pretrained(tmp_path)(
+        samples, sampling_rate=RATE, return_tensors="pt"
+    )
+    wanted = transformers.AutoTokenizer.from_pretrained(tmp_path).decode(model.generate(**inputs)[0])
+    got = rushlight.tasks.load(rushlight.tasks.compile(tmp_path, None)).transcribe(samples, timestamps=False)
+    assert (got.language, str(got)) == ("en", wanted.strip())
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", [TINY, "openai/whisper-base", "facebook/wav2vec2-base-960h"])
 def test_the_default_format_changes_few_words(name, pretrained):

@@ -78,7 +78,7 @@ def decoder(request: Request) -> Recipe:
         request, model, tokenizer, _LogMel(extractor), padded, features, begin_suppress_tokens=None
     )
     assert made.language is not None
-    is_multilingual = getattr(own, "is_multilingual", False)
+    names = getattr(sys.modules[type(tokenizer).__module__], "TO_LANGUAGE_CODE", {})
     settings = {
         "kind": "speech_decoder",
         "rate": rate,
@@ -90,12 +90,28 @@ def decoder(request: Request) -> Recipe:
         "timestamp_step": window // made.language.source_length,
         "latest_start": getattr(own, "max_initial_timestamp_index", None) or made.language.source_length,
         "banned_first": own.begin_suppress_tokens or [],
-        "languages": {name.strip("<|>"): token for name, token in own.lang_to_id.items()}
-        if is_multilingual
-        else {},
-        "names": getattr(sys.modules[type(tokenizer).__module__], "TO_LANGUAGE_CODE", {}),
-    } | (own.task_to_id if is_multilingual else {})
+        "languages": {},
+        "names": names,
+    } | (_languages_and_tasks(own, names) if getattr(own, "is_multilingual", False) else {})
     return dataclasses.replace(made, settings=settings, exact=("front",))
+
+
+def _languages_and_tasks(config: Any, names: dict[str, str]) -> dict[str, Any]:
+    """A tuned model may name the only ones that it was trained with, and cannot be left to detect them."""
+    languages = {name.strip("<|>"): token for name, token in config.lang_to_id.items()}
+    language, task = getattr(config, "language", None), getattr(config, "task", None)
+    # This is the older way to name them.
+    forced = {} if language or task else dict(getattr(config, "forced_decoder_ids", None) or ())
+    if language or forced.get(1):
+        name = str(language).lower().strip("<|>")
+        only = forced.get(1) or languages.get(names.get(name, name))
+        languages = {code: token for code, token in languages.items() if token == only}
+        if not languages:
+            raise UnsupportedError("its generation_config.json names a language that is not in lang_to_id")
+    tasks = dict(config.task_to_id)
+    if task == "translate" or forced.get(2) == tasks["translate"]:
+        tasks["transcribe"] = tasks["translate"]
+    return {"languages": languages} | tasks
 
 
 class _Ctc(torch.nn.Module):  # type: ignore[misc]
@@ -107,6 +123,22 @@ class _Ctc(torch.nn.Module):  # type: ignore[misc]
         if self.normalizes:
             samples = (samples - samples.mean()) / (samples.var(correction=0) + 1e-7).sqrt()
         return self.model(samples[None]).logits[0]
+
+
+def _spellings(tokenizer: Any, count: int) -> list[str]:
+    """A transcript is these with nothing between them."""
+    blank, spellings = tokenizer.pad_token_id, []
+    for token in range(count):
+        shown = "" if token == blank else tokenizer.convert_ids_to_tokens(token) or ""
+        shown = " " if shown == getattr(tokenizer, "word_delimiter_token", None) else shown
+        spellings.append(shown.lower() if getattr(tokenizer, "do_lower_case", False) else shown)
+    apart = [each for token in range(count) for each in (token, blank) if each is not None]
+    theirs = tokenizer.decode(apart, clean_up_tokenization_spaces=False)
+    if "".join(spellings).casefold().split() != theirs.casefold().split():
+        raise UnsupportedError(
+            f"its {type(tokenizer).__name__} does more than join letters into words, which is not supported"
+        )
+    return spellings
 
 
 def ctc(request: Request) -> Recipe:
@@ -123,24 +155,13 @@ def ctc(request: Request) -> Recipe:
     rate = extractor.sampling_rate
     samples, least, window = _babble(rate, 4), rate // 4, _CTC_SECONDS * rate
     wanted = model(**extractor(samples.numpy(), sampling_rate=rate, return_tensors="pt")).logits[0]
+    spellings = _spellings(tokenizer, wanted.shape[1])
     with exporting(model):
         sizes = ({0: torch.export.Dim.DYNAMIC(min=least, max=window)},)
         exported = _export.export(_Ctc(model, extractor.do_normalize).eval(), (samples,), None, sizes, True)
 
-    def spelling(token: int) -> str:
-        shown = "" if token == tokenizer.pad_token_id else tokenizer.convert_ids_to_tokens(token) or ""
-        return (
-            " "
-            if shown == getattr(tokenizer, "word_delimiter_token", None)
-            else shown.lower()
-            if lowers
-            else shown
-        )
-
     def compare(program: Program) -> Iterator[tuple[Any, Any]]:
         yield _model.load(program)(samples), wanted
 
-    lowers = getattr(tokenizer, "do_lower_case", False)
-    spellings = list(map(spelling, range(wanted.shape[1])))
     settings = {"kind": "ctc", "rate": rate, "window": window, "least": least, "spellings": spellings}
     return Recipe({"forward": exported}, settings, compare, (IN_BLOCKS,))
