@@ -36,3 +36,9 @@ def test_there_is_no_import_circle():
 def test_importing_the_package_leaves_pytorch_alone():
     code = "import sys, rushlight; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_the_command_tells_a_language_model_without_the_libraries_for_tasks():
+    absent = "dict.fromkeys(['PIL', 'sentence_transformers', 'torchvision'])"
+    code = f"import sys; sys.modules.update({absent}); import rushlight.tasks._kinds"
+    subprocess.run([sys.executable, "-c", code], check=True)

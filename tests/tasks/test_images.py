@@ -18,7 +18,7 @@ import torch
 import transformers
 from rushlight.tasks import _sizing
 from rushlight.tasks._inputs import image_of
-from tiny_models import tokens_of
+from tiny_models import byte_level, tokens_of
 from tiny_tasks import FROZEN, photo
 
 CAT = PIL.Image.fromarray(skimage.data.chelsea()).resize((45, 30))
@@ -189,6 +189,30 @@ def test_messages_with_pictures(tmp_path):
         assert tokens_of(ours.generate("What?", images, max_tokens=8)) == answer_of(
             model, processor, images, "What?", 8
         )
+
+
+def test_attention_that_goes_both_ways_in_a_picture_is_refused(tmp_path):
+    backend = byte_level(280)
+    names = {"image_token": "<soft>", "boi_token": "<image>", "eoi_token": "</image>"}
+    backend.add_special_tokens(list(names.values()))
+    processor = transformers.Gemma3Processor(
+        transformers.Gemma3ImageProcessor(size={"height": 16, "width": 16}),
+        transformers.PreTrainedTokenizerFast(tokenizer_object=backend, extra_special_tokens=names),
+        chat_template=tiny_tasks.PICTURES,
+        image_seq_length=4,
+    )
+    text = {"vocab_size": 290, "max_position_embeddings": 200, "head_dim": 16, "num_key_value_heads": 1}
+    config = transformers.Gemma3Config(
+        text_config=tiny_tasks.WIDTHS | text,
+        vision_config=tiny_tasks.WIDTHS | {"image_size": 16, "patch_size": 4},
+        mm_tokens_per_image=4,
+        image_token_index=280,
+    )
+    model = tiny_tasks.saved(tmp_path, transformers.AutoModelForImageTextToText, config, processor)
+    model.model.multi_modal_projector.mm_input_projection_weight.normal_(0, 0.02)
+    model.save_pretrained(tmp_path)
+    with pytest.raises(rushlight.UnsupportedError, match="reads a picture otherwise"):
+        rushlight.tasks.compile(tmp_path)
 
 
 def test_a_chat_keeps_its_pictures(frozen, tmp_path):

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import PIL.Image
 import torch
 
 from rushlight import _native
@@ -15,6 +14,15 @@ from rushlight._errors import UnsupportedError
 # Pillow and PyTorch round differently, by so many levels at the most and on average.
 _MOST_DIFFERENCE, _MOST_MEAN_DIFFERENCE = 3, 0.2
 _FILTERS = range(3)
+# Pillow's numbers for them.
+_NEAREST, _BICUBIC = 0, 3
+
+
+def in_pillow(pixels: Any) -> Any:
+    # The command compiles language models too, which need no Pillow.
+    import PIL.Image
+
+    return PIL.Image.fromarray(pixels)
 
 
 def picture(height: int, width: int) -> Any:
@@ -22,11 +30,9 @@ def picture(height: int, width: int) -> Any:
     random = np.random.default_rng(height)
     layers = (
         np.asarray(
-            PIL.Image.fromarray(random.integers(0, 256, (count, count, 3), np.uint8)).resize(
-                (width, height), mode
-            )
+            in_pillow(random.integers(0, 256, (count, count, 3), np.uint8)).resize((width, height), mode)
         )
-        for count, mode in ((3, PIL.Image.BICUBIC), (7, PIL.Image.NEAREST), (40, PIL.Image.NEAREST))
+        for count, mode in ((3, _BICUBIC), (7, _NEAREST), (40, _NEAREST))
     )
     return np.average(list(layers), 0, [3, 2, 1]).astype(np.uint8)
 
@@ -55,7 +61,7 @@ class Normalization(torch.nn.Module):  # type: ignore[misc]
 
 
 def processed(processor: Any, pixels: Any) -> Any:
-    return processor(images=PIL.Image.fromarray(pixels), return_tensors="pt")["pixel_values"]
+    return processor(images=in_pillow(pixels), return_tensors="pt")["pixel_values"]
 
 
 def tiles_of(image: _native.Image, settings: dict[str, Any]) -> tuple[Any, int, int]:

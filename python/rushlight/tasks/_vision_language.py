@@ -6,7 +6,6 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-import PIL.Image
 import torch
 import transformers
 
@@ -17,9 +16,11 @@ from rushlight.llm import _compile, _decoder
 from rushlight.tasks import _task
 from rushlight.tasks._recipe import IN_BLOCKS, Recipe, Request, loaded, loaded_model
 from rushlight.tasks._seq2seq import compare_logits
-from rushlight.tasks._sizing import Normalization, picture, sizing_of, tiles_of
+from rushlight.tasks._sizing import Normalization, in_pillow, picture, sizing_of, tiles_of
 
 _QUESTION = "What is in this picture? Describe its colours and its shapes."
+# Of the logits. It is the 50 dB that a program must reach in float32.
+_MOST_ERROR = 3e-3
 
 
 class _NoPadding(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -58,9 +59,7 @@ def _layouts(processor: Any, sizing: dict[str, Any]) -> list[dict[str, Any]]:
     }:
         pixels = picture(*size)
         _, rows, columns = tiles_of(_native.Image.of(pixels), sizing)
-        made = processor(
-            text=[processor.image_token], images=[[PIL.Image.fromarray(pixels)]], add_special_tokens=False
-        )
+        made = processor(text=[processor.image_token], images=[[in_pillow(pixels)]], add_special_tokens=False)
         layouts[rows, columns] = {
             "rows": rows,
             "columns": columns,
@@ -70,9 +69,20 @@ def _layouts(processor: Any, sizing: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _messages(pixels: Any) -> list[Any]:
-    PIL.Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    in_pillow(pixels).save(file := io.BytesIO(), "PNG")
     image = {"type": "image", "url": f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"}
     return [{"role": "user", "content": [image, {"type": "text", "text": _QUESTION}]}]
+
+
+def _expect_plain_rows(model: Any, tokens: Any, is_picture: Any, rows: Any, wanted: Any) -> None:
+    """A picture's rows are read as tokens are. Rounding would hide it if the model did more with them."""
+    embeddings = model.get_input_embeddings()(tokens.masked_fill(is_picture, 0))
+    embeddings[is_picture] = rows
+    if not torch.dist(model(inputs_embeds=embeddings).logits[0], wanted) <= _MOST_ERROR * wanted.norm():
+        raise UnsupportedError(
+            f"the architecture {model.config.model_type} reads a picture otherwise than it reads tokens, "
+            "such as by letting its parts see the later ones, which is not supported"
+        )
 
 
 def recipe(request: Request) -> Recipe:
@@ -119,6 +129,7 @@ def _recipe(request: Request) -> Recipe:
         )
         inputs["pixel_values"] = torch.cat(list(map(front, tiles)), -4)
         wanted, tokens = model(**inputs).logits[0], inputs["input_ids"]
+        _expect_plain_rows(model, tokens, tokens == filler, torch.cat(list(map(encoder, tiles))), wanted)
         rows = torch.zeros(2, model.get_input_embeddings().embedding_dim)
         decoder, is_recurrent = _decoder.export(
             model, language.context, language.chunk, request.is_for_cpu, rows
