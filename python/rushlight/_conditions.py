@@ -71,8 +71,8 @@ def _outcome_that_goes_on(frame: FrameType) -> bool | None:
             if name.startswith(("RETURN", "YIELD", "RERAISE")) or place <= start:
                 return False
             seen.add(place)
-            waiting += [places[code[place].argval]] if code[place].opcode in dis.hasjrel else []
-            waiting += [] if re.fullmatch("JUMP_(FORWARD|BACKWARD.*)", name) else [place + 1]
+            waiting += [places[code[place].argval]] if code[place].opcode in dis.hasjrel + dis.hasjabs else []
+            waiting += [] if re.fullmatch("JUMP_(ABSOLUTE|FORWARD|BACKWARD.*)", name) else [place + 1]
         return True
 
     jumps_if = code[start].opname.endswith("TRUE")

@@ -36,7 +36,7 @@ _MOST_DRAWS = 8
 _DRAWS_BUDGET = 10_000_000
 # A running peak moves, and a clamp acts, only on inputs of another size than the example's.
 _SCALES = (1, 1e4, 1e-4, 1)
-_LAYOUT_GUARD = "strides as exported: "  # As in src/import/pt2/layouts.h.
+_LAYOUT_GUARD = "strides as exported: "  # As in src/import/pt2/structure.h.
 
 
 class Check:

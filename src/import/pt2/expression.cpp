@@ -1,4 +1,3 @@
-
 #include "base/text.h"
 #include "import/pt2/symbols.h"
 #include "import/read_real.h"
