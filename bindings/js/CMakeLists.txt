@@ -27,10 +27,11 @@ function(add_modules name library methods)
     add_executable(${module} layout.c)
     target_link_libraries(${module} PRIVATE ${library})
     set_target_properties(${module} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${package}/wasm SUFFIX .mjs)
+    # Waiting for a thread beyond the pool would hang a browser, so starting one fails.
     target_link_options(
       ${module} PRIVATE --no-entry -sEXPORTED_FUNCTIONS=${exports} -sEXPORTED_RUNTIME_METHODS=${methods}
       -sENVIRONMENT=web,worker,node -sALLOW_MEMORY_GROWTH -sMAXIMUM_MEMORY=4GB -sSTACK_SIZE=8MB
-      -sDEFAULT_PTHREAD_STACK_SIZE=1MB -sPTHREAD_POOL_SIZE=Module.workers -sPTHREAD_POOL_SIZE_STRICT=0
+      -sDEFAULT_PTHREAD_STACK_SIZE=1MB -sPTHREAD_POOL_SIZE=Module.workers -sPTHREAD_POOL_SIZE_STRICT=2
       -sFILESYSTEM=$<STREQUAL:${name},text> -Wno-pthreads-mem-growth -Wno-version-check)
   endforeach()
   target_link_libraries(${name}-relaxed PRIVATE rushlight_relaxed)

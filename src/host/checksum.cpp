@@ -6,11 +6,21 @@
 #include "host/thread_pool.h"
 
 namespace rushlight::host {
+namespace {
+
+// A browser starts a thread only once its parent has returned to the event loop.
+#ifdef __EMSCRIPTEN__
+constexpr bool kCanWaitForNewThreads = false;
+#else
+constexpr bool kCanWaitForNewThreads = true;
+#endif
+
+}  // namespace
 
 uint64_t checksum_of(std::span<const std::byte> bytes) {
   // So much takes several times as long as starting a thread does.
   constexpr size_t kLeastShare = 4 << 20;
-  if (bytes.size() < 2 * kLeastShare) return format::checksum_of(bytes);
+  if (!kCanWaitForNewThreads || bytes.size() < 2 * kLeastShare) return format::checksum_of(bytes);
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     uint64_t sum = 0;

@@ -132,6 +132,16 @@ export function tasks({ load, loadLanguageModel }, read, options) {
         yield await outcomeOf(work);
     },
 
+    async *large() {
+      for (const threads of [1, 2]) {
+        const net = await load("large.pte", { threads });
+        const [y] = await net.run([{ data: new Float32Array(1500).fill(1), shape: [1500] }]);
+        yield JSON.stringify([...y.data]);
+        await net.close();
+      }
+      yield await outcomeOf(() => load("large.pte", { memoryLimit: 1 }));
+    },
+
     async *closing() {
       const net = await load("loop.pte", { loopBudget: 2 ** 50 });
       const run = outcomeOf(() => net.run([one()]));

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import pytest
 import rushlight
+import torch
 from bindings.files import SETTINGS, check_faults
+from checks import compiled, decibels
 from ports import BUILD, NODE, chromium, install_package, served
 from tiny_models import tokens_of
 
@@ -129,6 +131,15 @@ def test_a_fault_is_an_error_with_our_message(driven):
         ("RushlightError input", "the model is closed"),
     ]
     check_faults(driven("faults"), wanted)
+
+
+def test_a_large_file_waits_for_no_new_thread(in_a_page, folder):
+    """Elsewhere, threads share the checksum of 8 MiB or more."""
+    layer, x = torch.nn.Linear(1500, 1500).requires_grad_(False), torch.ones(1500)
+    compiled(layer, x).save(folder / "large.pte")
+    *results, refusal = in_a_page("large")
+    assert [decibels(torch.tensor(json.loads(y)), layer(x)) > 100 for y in results] == [True, True]
+    assert "out of memory" in refusal
 
 
 def test_closing_ends_work_in_progress(driven):
