@@ -57,11 +57,9 @@ void run_custom(const void* state, kernels::Call& call) {
   const auto& bound = *static_cast<const Bound*>(state);
   // The core is built without exceptions, so none may pass through it.
   try {
-    bound.entry->function()(UsersCall(call, bound.attributes));
-  } catch (const Error& error) {
-    call.fail(failure(error.kind(), "{}", std::string_view(error.what())));
-  } catch (const std::exception& error) {
-    call.fail(failure(ErrorKind::kFailure, "{}", std::string_view(error.what())));
+    const Status status =
+        without_throwing([&] { bound.entry->function()(UsersCall(call, bound.attributes)); });
+    if (!status.ok()) call.fail(status);
   } catch (...) {
     call.fail(failure(ErrorKind::kFailure, "a custom kernel threw something that is no std::exception"));
   }
