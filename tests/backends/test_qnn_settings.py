@@ -157,7 +157,7 @@ def test_a_query_whose_keys_are_all_masked():
         return [F.scaled_dot_product_attention(x, x, x + 1, mask) for mask in masks]
 
     seen = torch.ones(4, 4, dtype=torch.bool).tril(-1)
-    given = torch.tensor([[LEAST], [-1e9], [-torch.inf], [0]]).repeat(1, 4)
+    given = torch.tensor([[LEAST], [-1e9], [-torch.inf], [-1e4]]).repeat(1, 4)
     args = randn(1, 4, 8), seen, given
     program = compiled(forward, *args, target=TARGET)
     assert "softmax" not in steps_of(program), program.report

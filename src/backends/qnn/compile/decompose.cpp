@@ -14,6 +14,8 @@ using namespace ir;  // NOLINT(google-build-using-namespace)
 
 /// A key is masked out where the mask is less than this.
 constexpr double kMaskedOut = -1e4;
+/// In float32, a score that is added to a mask below this is lost.
+constexpr double kSwallowsScores = -1e7;
 /// A score this far below its row's minimum has a softmax weight of 0 in 16 bits.
 constexpr double kMargin = 20;
 
@@ -74,7 +76,7 @@ Value scatter_by_int32(const Node& node) {
 Value mask_condition(const Node& node) {
   using enum steps::Select::Input;
   const bool is_mask = node.is(kSelect) && literal_of(node.inputs[kA]) == 0 &&
-                       literal_of(node.inputs[kB]).value_or(0) < kMaskedOut;
+                       literal_of(node.inputs[kB]).value_or(0) < kSwallowsScores;
   return is_mask ? node.inputs[kCondition] : Value();
 }
 
@@ -97,9 +99,12 @@ Value attention_without_infinities(const Node& node) {
   Value has_keys = mask ? through_views(mask, infinite_mask_condition) : Value();
   if (mask && !seen) {
     std::optional<OnCpu> on_cpu("a mask may hold infinities");
-    seen = mask > kMaskedOut;
-    has_keys = reduce("max", mask > -kInfinity, {-1}, true);
-    const Value bias = where(seen, mask, 0);
+    // What all keys of a query have in common hides none of them.
+    const Value highest = reduce("max", mask, {-1}, true);
+    const Value shifted = mask - where((highest < kMaskedOut / 2) & (highest > kSwallowsScores), highest, 0);
+    seen = shifted > kMaskedOut;
+    has_keys = highest > -kInfinity;
+    const Value bias = where(seen, shifted, 0);
     on_cpu.reset();
     if (!always(equal(bias, 0))) scores = scores + bias;
   }

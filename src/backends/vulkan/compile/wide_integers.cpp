@@ -5,6 +5,7 @@
 
 #include "backends/vulkan/compile/lower.h"
 #include "compiler/evaluate.h"
+#include "compiler/partition/partition.h"
 #include "ir/ops.h"
 
 namespace rushlight::vulkan {
@@ -26,19 +27,15 @@ bool exceeds(Value constant, int64_t most) {
 
 void hold_wide_integers(Graph& method) {
   std::unordered_set<const Node*> wide;
-  std::unordered_map<std::shared_ptr<const Origin>, std::shared_ptr<Origin>> held;
-  for_each_node(method.body, [&](Node& node) {
+  compiler::hold_calls(method, [&](const Node& node) {
     const int64_t most = node.is(kBinary) && node.kind() == "mul" ? kLargestFactor : INT32_MAX;
     const auto is_wide = [&](Value x) {
       return x && x.dtype() == DType::kInt64 &&
              (x.node().is_static ? exceeds(x, most) : wide.contains(&x.node()));
     };
-    if (node.is_static || !node.origin || !std::ranges::any_of(node.inputs, is_wide)) return;
+    if (node.is_static || !std::ranges::any_of(node.inputs, is_wide)) return "";
     wide.insert(&node);
-    held[node.origin] = held_on_cpu(*node.origin, "its int64 may not fit the GPU's 32 bits");
-  });
-  for_each_node(method.body, [&](Node& node) {
-    if (held.contains(node.origin)) node.origin = held.at(node.origin);
+    return "its int64 may not fit the GPU's 32 bits";
   });
 }
 
