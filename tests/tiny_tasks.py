@@ -212,7 +212,7 @@ def image_classifier(folder, processor=None):
     )
 
 
-def vision_language(folder):
+def vision_language(folder, template=PICTURES):
     backend = byte_level(280)
     backend.add_special_tokens(
         ["<image>"] + [f"<row_{row}_col_{column}>" for row in (1, 2) for column in (1, 2)]
@@ -223,7 +223,7 @@ def vision_language(folder):
     images = transformers.Idefics3ImageProcessor(
         size={"longest_edge": 32}, max_image_size={"longest_edge": 16}
     )
-    processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=PICTURES)
+    processor = transformers.Idefics3Processor(images, tokenizer, image_seq_len=4, chat_template=template)
     sizes = WIDTHS | {"initializer_range": 0.3}
     text = sizes | {
         "model_type": "llama",

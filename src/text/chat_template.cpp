@@ -103,10 +103,13 @@ Value with_arguments_as_text(const Value& calls) {
 
 }  // namespace
 
-std::optional<ChatTemplate> ChatTemplate::of(const language::Language& language,
-                                             const Tokenizer& tokenizer) try {
-  if (language.chat_template() != nullptr)
-    return ChatTemplate(parse_json(view_of(language.chat_template()), "it", Mark::kSpecial), tokenizer);
+std::optional<ChatTemplate> ChatTemplate::of(const language::Language& language, const Tokenizer& tokenizer,
+                                             bool reads_pictures) try {
+  if (language.chat_template() != nullptr) {
+    ChatTemplate own(parse_json(view_of(language.chat_template()), "it", Mark::kSpecial), tokenizer);
+    own.needs_parts_ = reads_pictures && !own.shows_text_of("user");
+    return own;
+  }
   if (language.chat() != nullptr) return ChatTemplate(template_of(*language.chat()), tokenizer);
   return std::nullopt;
 } catch (const Error& error) {
@@ -136,6 +139,8 @@ Value ChatTemplate::prepared(const Value& message) const {
     List parts = message["content"].list();
     std::ranges::replace_if(parts, is_picture, Value(Dict{{"type", "image"}}));
     fields.set("content", parts);
+  } else if (needs_parts_ && message["content"].is(Kind::kText)) {
+    fields.set("content", List{Dict{{"type", "text"}, {"text", message["content"]}}});
   }
   if (reasoning.is_defined()) fields.set("reasoning_content", reasoning);
   if (const std::string& role = message["role"].text(); std::ranges::count(kRoles, role) > 0)
@@ -180,15 +185,17 @@ Expectation ChatTemplate::expectation(const MarkedText& prompt) const {
           true};
 }
 
-void ChatTemplate::expect_system_prompt() const {
-  constexpr std::string_view kProbe = "System7a3c9e";
+bool ChatTemplate::shows_text_of(std::string_view role) const {
+  constexpr std::string_view kProbe = "Probe7a3c9e";
+  List messages{Dict{{"role", role}, {"content", kProbe}}};
+  if (role != "user") messages.emplace_back(Dict{{"role", "user"}, {"content", "Hi"}});
   std::string shown;
-  std::ignore = without_throwing([&] {
-    shown =
-        render({Dict{{"role", "system"}, {"content", kProbe}}, Dict{{"role", "user"}, {"content", "Hi"}}}, {})
-            .text;
-  });
-  if (shown.find(kProbe) == std::string::npos)
+  std::ignore = without_throwing([&] { shown = render(messages, {}).text; });
+  return shown.find(kProbe) != std::string::npos;
+}
+
+void ChatTemplate::expect_system_prompt() const {
+  if (!shows_text_of("system"))
     unsupported("this model's chat format has no system prompt; put it in the first message");
 }
 

@@ -9,7 +9,8 @@ namespace rushlight::text {
 class ChatTemplate {
  public:
   /// Nothing if the model has neither a template nor a fixed format. Throws if it has what we lack.
-  static std::optional<ChatTemplate> of(const language::Language& language, const Tokenizer& tokenizer);
+  static std::optional<ChatTemplate> of(const language::Language& language, const Tokenizer& tokenizer,
+                                        bool reads_pictures);
   /// `stored` is the JSON that docs/format.md describes.
   ChatTemplate(const Value& stored, const Tokenizer& tokenizer);
 
@@ -23,12 +24,16 @@ class ChatTemplate {
 
  private:
   Value prepared(const Value& message) const;
+  /// Whether the text of a first message in this role gets into the prompt.
+  bool shows_text_of(std::string_view role) const;
 
   Value stored_;
   Template usual_;
   /// Some models have another for a prompt with tools.
   std::optional<Template> for_tools_;
   ReplyFormat format_;
+  /// Some templates for pictures read only lists of parts, and would leave a plain text out.
+  bool needs_parts_ = false;
 };
 
 /// Whether a part of a message is one, as transformers or OpenAI writes it.

@@ -10,7 +10,7 @@ Loaded::Loaded(Program program, const ModelOptions& options, std::optional<Progr
     : engine(std::move(program), options, std::move(draft)),
       language(engine.decoder().language()),
       tokenizer(*language.tokenizer()),
-      chat(ChatTemplate::of(language, tokenizer)) {}
+      chat(ChatTemplate::of(language, tokenizer, engine.decoder().source_port() != nullptr)) {}
 
 const ChatTemplate& Loaded::chat_template() const {
   if (!chat)
