@@ -29,6 +29,10 @@ def file_of(image, kind="PNG", **options):
     return file.getvalue()
 
 
+def with_stray_bytes(jpeg):
+    return jpeg.replace(b"\xff\xdb", b"ab\xff\xdb", 1)
+
+
 def url_of(pixels):
     return "data:image/png;base64," + base64.b64encode(file_of(PIL.Image.fromarray(pixels))).decode()
 
@@ -61,6 +65,12 @@ def test_files_are_read_as_in_pillow(kind, orientation):
     )[..., :3]
     for given in (content, PIL.Image.open(io.BytesIO(content))):
         assert np.abs(pixels_of(given, *wanted.shape[:2]) - wanted).max() <= (mode in ("LA", "RGBA", "CMYK"))
+
+
+def test_a_jpeg_with_stray_bytes_and_a_rare_subsampling():
+    # Blocks of 2 by 2 become 1 by 4, of which this size has as many.
+    content = file_of(CAT.resize((32, 32)), "JPEG").replace(b"\3\1\x22", b"\3\1\x14", 1)
+    assert (pixels_of(with_stray_bytes(content), 32, 32) == PIL.Image.open(io.BytesIO(content))).all()
 
 
 def test_sixteen_bits_and_arrays_in_either_order():
@@ -136,14 +146,15 @@ def claiming(width, height):
         (file_of(CAT)[:900], "PNG is damaged or cut off"),
         (file_of(CAT, "JPEG")[:800], "JPEG is damaged or cut off"),
         (file_of(CAT, "JPEG")[:800] + b"\xff\xd9", "JPEG is damaged or cut off"),
-        (file_of(CAT, "JPEG")[:800].replace(b"\xff\xdb", b"ab\xff\xdb", 1), "JPEG is damaged or cut off"),
+        (with_stray_bytes(file_of(CAT, "JPEG")[:800]), "JPEG is damaged or cut off"),
+        (with_stray_bytes(file_of(CAT, "JPEG").replace(b"\3\x11\1", b"\3\x11\3", 1)), "was not defined"),
         (PIL.Image.new("F", (9, 9)), "no fixed range"),
         (claiming(60_000, 60_000), "60000 by 60000 pixels"),
         (np.zeros((0, 5, 3), np.uint8), "5 by 0 pixels"),
         (np.zeros((5, 5, 3)), "float64, and must be uint8"),
         ("https://example.com/cat.png", "no address is fetched"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_wrong_images(given, message, frozen):
     with pytest.raises(rushlight.InputError, match=message):
@@ -173,10 +184,9 @@ def answer_of(model, processor, images, question, count):
 
 
 def test_messages_with_pictures(tmp_path):
-    model, processor = (
-        tiny_tasks.vision_language(tmp_path),
-        transformers.AutoProcessor.from_pretrained(tmp_path),
-    )
+    # Like those of Idefics and LLaVA, this template reads only lists of parts.
+    model = tiny_tasks.vision_language(tmp_path, tiny_tasks.PICTURES.replace("{{ m.content }}", ""))
+    processor = transformers.AutoProcessor.from_pretrained(tmp_path)
     ours = rushlight.tasks.load(rushlight.tasks.compile(tmp_path, None))
     # Some differ only in their pixels, or share a start. The last is longer than a chunk.
     for images in [
@@ -189,6 +199,11 @@ def test_messages_with_pictures(tmp_path):
         assert tokens_of(ours.generate("What?", images, max_tokens=8)) == answer_of(
             model, processor, images, "What?", 8
         )
+    turns = [("system", "Be brief."), ("user", "A?"), ("assistant", "B."), ("user", "C?")]
+    parts = [{"role": role, "content": [{"type": "text", "text": text}]} for role, text in turns]
+    assert ours.language_model.prompt_of(
+        [{"role": role, "content": text} for role, text in turns]
+    ) == processor.tokenizer.encode(processor.apply_chat_template(parts, add_generation_prompt=True))
 
 
 def test_attention_that_goes_both_ways_in_a_picture_is_refused(tmp_path):

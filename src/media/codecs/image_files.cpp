@@ -1,10 +1,24 @@
 #include <spng.h>
 #include <turbojpeg.h>
 
+#include <algorithm>
+
 #include "base/throw.h"
 #include "media/codecs.h"
 
 namespace rushlight::media {
+namespace {
+
+/// Whether TurboJPEG has read the whole picture in spite of this message. Its error code does not tell, since
+/// that stays at a warning if an error follows.
+bool is_only_a_warning(std::string_view message) {
+  constexpr std::string_view kStarts[] = {"Corrupt JPEG data", "Inconsistent progression",
+                                          "Invalid SOS parameters", "Unknown Adobe", "Warning"};
+  return std::ranges::any_of(kStarts, [&](std::string_view start) { return message.starts_with(start); }) &&
+         message.find("premature end") == std::string_view::npos;
+}
+
+}  // namespace
 
 Image decode_jpeg(std::string_view file) {
   const std::unique_ptr<void, int (*)(tjhandle)> decoder(tjInitDecompress(), tjDestroy);
@@ -13,8 +27,7 @@ Image decode_jpeg(std::string_view file) {
   const bool has_end = file.find("\xff\xd9", file.rfind("\xff\xda")) != std::string_view::npos;
   const auto check = [&](int result) {
     const std::string_view why = result == 0 ? "" : tjGetErrorStr2(decoder.get());
-    if (result != 0 && (tjGetErrorCode(decoder.get()) == TJERR_FATAL ||
-                        why.find("remature end") != std::string_view::npos || !has_end))
+    if (result != 0 && !(is_only_a_warning(why) && has_end))
       fail(ErrorKind::kInput, "the JPEG is damaged or cut off: {}", why);
   };
   const auto* bytes = reinterpret_cast<const uint8_t*>(file.data());
@@ -22,7 +35,10 @@ Image decode_jpeg(std::string_view file) {
   int height = 0;
   int sampling = 0;
   int colours = 0;
-  check(tjDecompressHeader3(decoder.get(), bytes, file.size(), &width, &height, &sampling, &colours));
+  // It also fails for a subsampling that it has no name for, such as 4:4:1, but decodes that all the same.
+  const int header =
+      tjDecompressHeader3(decoder.get(), bytes, file.size(), &width, &height, &sampling, &colours);
+  if (width < 1) check(header);
   check_image_size(height, width);
   const bool has_inks = colours == TJCS_CMYK || colours == TJCS_YCCK;
   const int64_t channels = has_inks ? 4 : 3;
