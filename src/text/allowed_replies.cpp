@@ -55,6 +55,14 @@ Id any_arguments(Grammar& grammar, const CallFormat& format, const Value& requir
   return grammar.sequence(parts);
 }
 
+/// A tool whose schema describes none takes none.
+bool describes_arguments(const Value& parameters) {
+  constexpr std::string_view kKeywords[] = {"properties", "required", "$ref", "allOf", "anyOf", "oneOf"};
+  return parameters["additionalProperties"].is_defined() ||
+         std::ranges::any_of(kKeywords,
+                             [&](std::string_view keyword) { return parameters[keyword].is_true(); });
+}
+
 Id call_of(Grammar& grammar, const CallFormat& format, const std::string& name, const Value& parameters) {
   const auto literal = [&](const std::string& text) { return grammar.literal(text); };
   if (!format.is_json)
@@ -62,8 +70,7 @@ Id call_of(Grammar& grammar, const CallFormat& format, const std::string& name, 
                         any_arguments(grammar, format, parameters["required"]));
   Dict schema = parameters.is_given() ? parameters.dict("a tool's parameters") : Dict();
   schema.set("type", "object");
-  if (!parameters["properties"].is_true() && !parameters["additionalProperties"].is_defined())
-    schema.set("additionalProperties", false);
+  if (!describes_arguments(parameters)) schema.set("additionalProperties", false);
   const Id arguments = json_schema(grammar, schema);
   if (format.name_key.empty())
     return grammar.sequence({literal(format.first + name + format.middle), arguments, literal(format.end)});

@@ -83,11 +83,19 @@ def test_a_stop_string_is_never_streamed(scripted, stop, pieces):
         assert (streamed, reply.end) == (pieces, "stop_string")
 
 
-def test_a_call_that_is_required_fits_its_schema(model):
+PLACE = WEATHER["function"]["parameters"]
+
+
+# Pydantic writes the second for a class that holds itself.
+@pytest.mark.parametrize(
+    "schema", [PLACE, {"$ref": "#/$defs/Place", "$defs": {"Place": PLACE}}, {"anyOf": [PLACE]}]
+)
+def test_a_call_that_is_required_fits_its_schema(model, schema):
+    tool = WEATHER | {"function": WEATHER["function"] | {"parameters": schema}}
     for seed in range(10):
         settings = {"tool_choice": ("required", "weather")[seed % 2], "enable_thinking": False}
-        (call,) = model.generate("Hi", tools=[WEATHER], temperature=1, seed=seed, **settings).tool_calls
-        jsonschema.validate(call["function"]["arguments"], WEATHER["function"]["parameters"])
+        (call,) = model.generate("Hi", tools=[tool], temperature=1, seed=seed, **settings).tool_calls
+        jsonschema.validate(call["function"]["arguments"], schema)
 
 
 def test_penalties_and_log_probabilities(model, folder):
