@@ -80,10 +80,11 @@ std::pair<Program, debug::Report> tune(const nb::list& files, nb::handle compili
   read(given, "formats", options.formats);
   read(given, "least_cosine", options.least_cosine);
   read(given, "most_drop", options.most_drop);
-  read(given, "device", options.device.name);
-  read(given, "runner", options.device.runner);
-  read(given, "threads", options.device.threads);
-  read(given, "seconds", options.device.seconds);
+  read(given, "device", options.device);
+  read(given, "runner", options.runner);
+  read(given, "threads", options.threads);
+  read(given, "seconds", options.seconds);
+  read(given, "in_float", options.in_float);
   const ReleaseGil release;
   debug::Tuned tuned = debug::tune(source, common, samples, options);
   return {std::move(tuned.program), std::move(tuned.report)};

@@ -29,6 +29,7 @@ class _Options(NamedTuple):
     seconds: float
     labels: Any = None
     metrics: Any = None
+    in_float: _native.Program | None = None
 
 
 def tune(
@@ -81,9 +82,8 @@ def tune(
 
     def search(files: list[Any], in_float: Program) -> Program:
         flat_labels, metrics = scoring(labels, metric, in_float._native, "")
-        program, report = _native.tune(
-            files, compiling, sampler, options._replace(labels=flat_labels, metrics=metrics)
-        )
+        filled = options._replace(labels=flat_labels, metrics=metrics, in_float=in_float._native)
+        program, report = _native.tune(files, compiling, sampler, filled)
         reports.append(report)
         return Program(program)
 

@@ -7,6 +7,7 @@
 #include "base/paths.h"
 #include "base/throw.h"
 #include "debug/compare.h"
+#include "debug/device.h"
 #include "debug/inspect.h"
 #include "debug/profile.h"
 #include "debug/tune.h"
@@ -206,11 +207,15 @@ std::string tune_command(const Request& request) {
   const std::string output = output_of(request);
   CompileOptions compiling{.data = request.data};
   std::ranges::transform(request.targets, std::back_inserter(compiling.targets), Target::parse);
-  debug::TuneOptions options{request.formats, request.least_cosine, metrics_of(request), device_of(request),
-                             request.running.gpu};
+  debug::TuneOptions options{.formats = request.formats,
+                             .least_cosine = request.least_cosine,
+                             .metrics = metrics_of(request),
+                             .device = request.device,
+                             .runner = request.runner,
+                             .threads = request.running.threads,
+                             .gpu = request.running.gpu,
+                             .seconds = request.seconds};
   options.most_drop = request.most_drop.value_or(options.most_drop);
-  // The weights are in each file that is tried.
-  options.device.data.clear();
   debug::Tuned tuned =
       debug::tune({"", request.model}, compiling, driver::open_samples(request.inputs), options);
   tuned.program.save(output);

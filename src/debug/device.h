@@ -8,7 +8,7 @@
 namespace rushlight::debug {
 
 struct Device {
-  /// Such as "ssh:HOST" or "adb:SERIAL". It is empty for this machine.
+  /// Such as "ssh:HOST" or "adb:SERIAL".
   std::string name;
   /// By default rushlight-runner-MACHINE on the PATH.
   std::string runner;

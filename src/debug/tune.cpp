@@ -2,6 +2,9 @@
 
 #include "base/nearest.h"
 #include "base/throw.h"
+#include "compiler/quantize/quantize.h"
+#include "compiler/quantize/rules.h"
+#include "debug/device.h"
 #include "host/copies.h"
 #include "host/deviation.h"
 #include "host/report.h"
@@ -12,11 +15,9 @@
 namespace rushlight::debug {
 namespace {
 
-/// Each tends to be less accurate than those before it.
+/// Those that may be the fastest. Each tends to be less accurate than those before it.
 constexpr std::string_view kUsual[] = {"fp16",  "bf16", "da8w8-b32", "da8w8",
                                        "a16w8", "int8", "da8w6",     "da8w4"};
-constexpr std::string_view kOthers[] = {"a16w16", "a16w4", "a8w4"};
-constexpr double kUsualCosine = 0.995;
 /// Calibration leaves out one sample of so many, to measure on.
 constexpr int64_t kHeldOut = 4;
 /// A file must be this much faster than one before it, so that noise does not choose the less accurate.
@@ -38,7 +39,10 @@ struct Candidate {
 std::vector<std::string> names_to_try(const TuneOptions& options) {
   std::vector<std::string> known(std::begin(kUsual), std::end(kUsual));
   if (options.formats.empty()) return known;
-  known.insert(known.end(), std::begin(kOthers), std::end(kOthers));
+  const compiler::TargetRules rules = compiler::TargetRules::of_cpu();
+  for (const std::string_view format : rules.formats) {
+    if (std::ranges::count(kUsual, format) == 0) known.emplace_back(format);
+  }
   const std::vector<std::string> given = names_in(options.formats, lower_case);
   for (const std::string& name : given) {
     if (std::ranges::count(known, name) == 0 && name != "fp32")
@@ -56,7 +60,7 @@ class Tuner {
         compiling_(compiling),
         samples_(samples),
         options_(options),
-        least_cosine_(options.least_cosine.value_or(options.metrics.empty() ? kUsualCosine : 0)) {
+        least_cosine_(options.least_cosine.value_or(options.metrics.empty() ? compiler::kDefaultCosine : 0)) {
     if (!(least_cosine_ >= 0 && least_cosine_ < 1))
       fail(ErrorKind::kInput, "least_cosine is {}, and must be from 0 to under 1", least_cosine_);
     if (!(options.most_drop >= 0))
@@ -64,16 +68,18 @@ class Tuner {
   }
 
   Tuned run() {
-    std::vector<std::string> names = names_to_try(options_);
-    names.insert(names.begin(), "fp32");
+    const std::vector<std::string> names = names_to_try(options_);
     progress_.show("tuning: the float model");
-    wanted_ = outputs_of(compile({source_}, {.data = compiling_.data}));
+    const Program in_float =
+        options_.in_float ? *options_.in_float : compile({source_}, {.data = compiling_.data});
+    wanted_ = outputs_of(in_float);
     for (const Metric& metric : options_.metrics) wanted_scores_.push_back(metric.measure(wanted_));
+    all_.push_back(is_for_this_cpu() ? judged("fp32", in_float, wanted_) : attempt("fp32"));
+    // A device that cannot be reached is better found now.
+    if (all_[0].program && is_remote()) time(all_[0]);
     for (const std::string& name : names) {
-      const os::Heading heading(fmt::format("{} ({} of {})", name, all_.size() + 1, names.size()));
+      const os::Heading heading(fmt::format("{} ({} of {})", name, all_.size(), names.size()));
       all_.push_back(attempt(name));
-      // A device that cannot be reached is better found now.
-      if (all_.size() == 1 && all_[0].program && is_remote()) time(all_[0]);
     }
     for (int round = 0; round < (is_remote() ? 1 : kRounds); ++round) {
       for (Candidate& each : all_) {
@@ -85,13 +91,17 @@ class Tuner {
   }
 
  private:
-  bool is_remote() const { return !options_.device.name.empty(); }
+  bool is_remote() const { return !options_.device.empty(); }
+  bool is_for_this_cpu() const {
+    return std::ranges::all_of(compiling_.targets, [](const Target& target) {
+      return target.name == "cpu" && target.options.empty();
+    });
+  }
 
   Model load(const Program& program) const {
-    return Model(program, {.threads = options_.device.threads,
-                           .delegates = builtin_delegates(),
-                           .seed = 0,
-                           .gpu = options_.gpu});
+    return Model(
+        program,
+        {.threads = options_.threads, .delegates = builtin_delegates(), .seed = 0, .gpu = options_.gpu});
   }
 
   std::vector<io::Arrays> outputs_of(const Program& program) {
@@ -150,16 +160,22 @@ class Tuner {
   }
 
   Candidate attempt(const std::string& name) {
-    Candidate made{name};
+    std::optional<Program> program;
     std::vector<io::Arrays> outputs;
     try {
-      outputs = outputs_of(made.program.emplace(compile_as(name)));
+      outputs = outputs_of(program.emplace(compile_as(name)));
     } catch (const Error& error) {
       throw_if_interrupted();
       if (error.kind() == ErrorKind::kFailure) throw;
       return {name, {}, error.what()};
     }
-    made.cosine = cosine_of(*made.program, outputs);
+    return judged(name, *program, outputs);
+  }
+
+  Candidate judged(const std::string& name, const Program& program,
+                   const std::vector<io::Arrays>& outputs) const {
+    Candidate made{name, program};
+    made.cosine = cosine_of(program, outputs);
     if (made.cosine < least_cosine_) made.objection = fmt::format("its cosine is under {}", least_cosine_);
     for (const Metric& metric : options_.metrics) {
       const double least = wanted_scores_[made.scores.size()] - options_.most_drop;
@@ -176,13 +192,17 @@ class Tuner {
     const io::Arrays inputs = host::as_inputs_of(program.methods()[0], first_inputs_);
     measure::Times times;
     if (is_remote()) {
-      const text::Value told = text::parse_json(options_.device.report("bench-json", program, inputs).text(),
-                                                "the device's report");
+      const Device device{.name = options_.device,
+                          .runner = options_.runner,
+                          .threads = options_.threads,
+                          .seconds = options_.seconds};
+      const text::Value told =
+          text::parse_json(device.report("bench-json", program, inputs).text(), "the device's report");
       times.milliseconds = {told["fastest_ms"].real("the time"), told["median_ms"].real("the time")};
     } else {
       Model model = load(program);
       model.method().run(io::tensors_of(inputs));
-      times = measure::repeat(model.method(), io::tensors_of(inputs), options_.device.seconds / kRounds);
+      times = measure::repeat(model.method(), io::tensors_of(inputs), options_.seconds / kRounds);
     }
     if (!candidate.times || times.median() < candidate.times->median()) candidate.times = std::move(times);
   }

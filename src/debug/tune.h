@@ -1,7 +1,6 @@
 #pragma once
 
 #include "debug/compare.h"
-#include "debug/device.h"
 #include "rushlight/compiler.h"
 
 namespace rushlight::debug {
@@ -12,11 +11,17 @@ struct TuneOptions {
   /// By default that of the accuracy guard, and none if there are metrics.
   std::optional<double> least_cosine;
   std::vector<Metric> metrics;
-  /// Where to time. Accuracy is always measured here.
-  Device device;
-  std::string gpu;
   /// How far each metric may fall under float32's.
   double most_drop = 0.01;
+  /// Where to time, as in `Device`; by default here. Accuracy is always measured here.
+  std::string device;
+  std::string runner;
+  int threads = 0;
+  std::string gpu;
+  /// How long each is timed.
+  double seconds = 1;
+  /// The model in float32 for this CPU, if the caller has compiled that already.
+  std::optional<Program> in_float;
 };
 
 struct Tuned {
@@ -24,7 +29,8 @@ struct Tuned {
   Report report;
 };
 
-/// Gives the fastest program that is accurate enough. The samples are taken many times.
+/// Gives the fastest program that is accurate enough. `compiling` has only the targets and the data. The
+/// samples are taken many times.
 Tuned tune(const MethodSource& source, const CompileOptions& compiling, const compiler::Sampler& samples,
            const TuneOptions& options);
 

@@ -9,9 +9,7 @@ namespace {
 
 using namespace ir;  // NOLINT(google-build-using-namespace)
 
-/// That is 20 dB. docs/quantization.md has the models that it was settled on.
-constexpr double kDefaultCosine = 0.995;
-/// And that is 30 dB, since 16 bits promise more than 8.
+/// That is 30 dB, since 16 bits promise more than 8.
 constexpr double kDefaultHalfCosine = 0.9995;
 /// By default one sample may be 6 dB under the floor.
 constexpr double kSlack = 4;

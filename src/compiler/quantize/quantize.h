@@ -10,6 +10,9 @@
 
 namespace rushlight::compiler {
 
+/// The accuracy guard's floor, which is 20 dB. docs/quantization.md has the models that it was settled on.
+inline constexpr double kDefaultCosine = 0.995;
+
 /// The inputs and outputs of one method that are to be integers, by position.
 struct IntegerPorts {
   ir::Ints inputs;
