@@ -180,7 +180,8 @@ void Dict::set(const Value& key, Value value) {
 Value parse_json(std::string_view json, std::string_view role, Mark mark) {
   simdjson::dom::parser parser;
   simdjson::dom::element root;
-  simdjson::error_code error = parser.allocate(json.size(), Value::kMostDepth);
+  // The parser refuses the depth that it is given.
+  simdjson::error_code error = parser.allocate(json.size(), Value::kMostDepth + 1);
   if (error == simdjson::SUCCESS) error = parser.parse(simdjson::padded_string(json)).get(root);
   if (error == simdjson::NUMBER_ERROR)
     fail(ErrorKind::kInput, "{} has a number that is no JSON, or that takes more than 64 bits", role);

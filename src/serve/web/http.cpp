@@ -103,7 +103,10 @@ class Connection final : public Exchange {
   Failure await(Start start, std::chrono::steady_clock::duration patience = kPatience) {
     Failure result;
     stream_.expires_after(patience);
-    start([&](Failure failure, size_t /*bytes*/) { result = failure; });
+    start([&](Failure failure, size_t bytes) {
+      result = failure;
+      last_bytes_ = bytes;
+    });
     context_.restart();
     context_.run();
     return result;
@@ -125,7 +128,8 @@ class Connection final : public Exchange {
     const Failure failure =
         await([&](auto done) { http::async_read_header(stream_, buffer_, *parser_, done); });
     if (failure && !parser_->got_some()) return false;
-    check(failure);
+    // Beast's limit holds for what it has not parsed yet, and not for the whole.
+    check(!failure && last_bytes_ > kMostHeaderBytes ? Failure(http::error::header_limit) : failure);
     return true;
   }
 
@@ -165,6 +169,8 @@ class Connection final : public Exchange {
   beast::tcp_stream stream_{context_};
   beast::flat_buffer buffer_{4 * size_t{kMostHeaderBytes}};
   std::optional<http::request_parser<http::string_body>> parser_;
+  /// How many the last operation has read or written.
+  size_t last_bytes_ = 0;
   bool is_streaming_ = false;
   bool is_broken_ = false;
 };
