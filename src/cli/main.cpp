@@ -255,8 +255,7 @@ void add_compiling_options(CLI::App& compile, Request& request) {
       "The .pte file to write, by default beside the model; or a bare .tosa, .vgf or .bin file");
   add_repeated(compile, "--target", request.targets,
                "cpu, vgf, vulkan, or one such as qnn:SM8650, tosa:TOSA-1.0+INT or "
-               "ethos-u55-128,shards=2; repeat it in order "
-               "of preference");
+               "ethos-u55-128,shards=2; repeat it in order of preference");
   add_repeated(compile, "--keep-on-cpu", request.compiling.keep_on_cpu,
                "A module, node, operator or module type that no delegate may take");
   compile.add_option("--runtime", request.compiling.runtime,
@@ -320,8 +319,7 @@ struct Command {
 constexpr Command kCommands[] = {
     {"compile", "Turn an exported program or a model of transformers into a .pte file",
      "A .pt2 file from torch.export.save, ExecuTorch's .pte, or the name or folder of a model of "
-     "transformers or a "
-     "LoRA adapter",
+     "transformers or a LoRA adapter",
      compile_command,
      "model.pt2 -o model.pte\n"
      "HuggingFaceTB/SmolLM2-135M-Instruct -o chat.pte\n"

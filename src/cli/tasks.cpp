@@ -43,13 +43,14 @@ std::string format_of(const Request& request) {
 
 /// `show` is told of each new segment, while no progress is on the terminal.
 void hear_all(Transcript& transcript, FunctionRef<void(const Transcript::Segment&)> show) {
-  for (size_t shown = 0, goes_on = 1; goes_on != 0;) {
+  size_t shown = 0;
+  for (bool goes_on = true; goes_on;) {
     {
       os::Progress progress;
       const auto seconds = static_cast<int64_t>(transcript.seconds());
       progress.show_bar(fmt::format("transcribing at {}:{:02}", seconds / 60, seconds % 60),
                         transcript.progress());
-      goes_on = transcript.next() ? 1 : 0;
+      goes_on = transcript.next();
     }
     while (shown < transcript.segments().size()) show(transcript.segments()[shown++]);
   }

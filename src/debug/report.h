@@ -82,7 +82,7 @@ struct Report {
 
 constexpr size_t kMostFindings = 3;
 
-/// What the first three have in common.
+/// What `inspect`, `profile` and `compare` have in common.
 struct Options {
   /// Of the program, for the page's title.
   std::string name;

@@ -74,7 +74,7 @@ class Completion {
   size_t text_bytes_ = 0;
   size_t reasoning_bytes_ = 0;
   size_t logprobs_ = 0;
-  int64_t characters_ = 0;
+  size_t characters_ = 0;
 };
 
 }  // namespace rushlight::serve

@@ -4,7 +4,6 @@
 
 #include "base/throw.h"
 #include "serve/openai/openai.h"
-#include "text/template/builtins.h"
 #include "text/unicode.h"
 
 namespace rushlight::serve {
@@ -94,8 +93,8 @@ Value Completion::new_logprobs(const Reply& reply) {
     tokens.push_back(is_chat_ ? Value(odds) : Value(spelling_of(model, each.token)));
     own.emplace_back(finite(each.logprob));
     tops.emplace_back(named);
-    offsets.emplace_back(
-        std::exchange(characters_, characters_ + text::length_of(spelling_of(model, each.token))));
+    offsets.emplace_back(characters_);
+    characters_ += text::character_count(spelling_of(model, each.token));
   }
   if (is_chat_) return Dict{{"content", tokens}, {"refusal", nullptr}};
   return Dict{{"tokens", tokens}, {"token_logprobs", own}, {"top_logprobs", tops}, {"text_offset", offsets}};

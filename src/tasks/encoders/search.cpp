@@ -1,11 +1,10 @@
 #include "tasks/encoders/search.h"
 
-#include "base/nearest.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
+#include "base/nearest.h"
 #include "base/text.h"
 
 namespace rushlight::tasks {

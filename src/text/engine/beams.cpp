@@ -24,8 +24,7 @@ std::unique_ptr<BeamSearch> BeamSearch::of(const Sampling& sampling, const langu
   if (!suits)
     fail(ErrorKind::kInput,
          "a beam search takes a temperature of 0, and no logprobs, schema, choices, tools, presence_penalty "
-         "or "
-         "frequency_penalty");
+         "or frequency_penalty");
   return std::make_unique<BeamSearch>(job, width, penalty, own != nullptr ? own->early_stopping() : 0);
 }
 

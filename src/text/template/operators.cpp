@@ -212,8 +212,7 @@ List items_of(const Value& value) {
 }
 
 int64_t length_of(const Value& value) {
-  if (value.is(Kind::kText))
-    return std::ranges::count_if(value.text(), [](char byte) { return (byte & 0xc0) != 0x80; });
+  if (value.is(Kind::kText)) return static_cast<int64_t>(character_count(value.text()));
   if (value.is(Kind::kDict)) return static_cast<int64_t>(value.dict().size());
   return value.is_defined() ? std::ssize(value.list("what has a length")) : 0;
 }
