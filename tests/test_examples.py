@@ -46,10 +46,17 @@ def test_detect_objects(capsys, tmp_path, monkeypatch):
         assert_matches(example.net(corner), example.model(corner))
 
 
+def test_searching_a_folder(tmp_path, capsys, monkeypatch):
+    (tmp_path / "birds.txt").write_text("Owls hunt at night.")
+    (tmp_path / "food.MD").write_bytes(b"# Food\r\n\r\nKnead the dough, and put it in a hot oven.")
+    monkeypatch.setattr(sys, "argv", ["search_folder", str(tmp_path), "How do I bake bread?"])
+    run("search_folder")
+    assert re.match(r"food.MD .*\nKnead", capsys.readouterr().out)
+
+
 @pytest.mark.parametrize(
     ("name", "start"),
     [
-        ("embed_sentences", "Knead"),
         pytest.param("rank_passages", r".* About 3\.7", marks=pytest.mark.sweep),
         pytest.param("find_names", "PER Marie Curie\nLOC Warsaw\n... Sorbonne", marks=pytest.mark.sweep),
         pytest.param("translate", "Das Haus ist schön", marks=pytest.mark.sweep),

@@ -213,7 +213,7 @@ COMMANDS = {
     "rounds": (lambda n: running("loop.pte", np.float32(n)), 10**7, 10**7 + 1, "budget of 10000000"),
     "archive": (archive, None, 2**32 - 2, "archive is damaged"),
     "vocabulary": (lambda n: with_tokenizer(last_token=n - 1), 2**24, 2**24 + 1, "a token numbered"),
-    "tokenizer": (lambda n: with_tokenizer(steps=n), 64, 65, "tokenizer is damaged"),
+    "tokenizer": (lambda n: with_tokenizer(steps=n), 64, 65, "65 steps, and may have 64"),
     "threads": (lambda n: running("sum.pte", ONE, f"--threads={n}"), 1024, 1025, "from 1 to 1024"),
     "json": (messages, 200, 201, "deep"),
     # The loop takes some steps too, and every schema has some states.

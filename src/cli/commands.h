@@ -80,6 +80,8 @@ void print_result(std::string_view text);
 void print_error(std::string_view message);
 /// The next line of the standard input, or nothing at its end.
 std::optional<std::string> read_line();
+/// The text of a file, which is known to be JSON. An empty path gives an empty text.
+std::string read_json(const std::string& path);
 
 /// With the request's weights and options, and its draft model if `has_draft`.
 Task open_task(const std::filesystem::path& path, const Request& request, bool has_draft = false);

@@ -67,6 +67,11 @@ void print(Reply reply, const Request& request) {
   std::cerr << fmt::format("[prompt: {} tokens, {:.0f} per second; reply: {} tokens, {:.1f} per second]\n",
                            speed.prompt_tokens, speed.prompt_tokens_per_second, reply.tokens().size(),
                            speed.tokens_per_second);
+  // With --json, the reply tells how it ended.
+  if (!request.schema.empty() && !request.json && reply.end() == Reply::End::kMaxTokens)
+    fail(ErrorKind::kInput,
+         "the reply was cut off after {} tokens, so its JSON may be unfinished; raise --max-tokens",
+         reply.tokens().size());
 }
 
 void read_chat(Chat& chat, const Request& request) {
@@ -124,7 +129,7 @@ void answer_lines(Chat& chat, const Request& request) {
   const bool is_interactive = os::is_terminal(os::Stream::kInput);
   bool is_first = true;
   for (std::optional<std::string> line; std::cerr << (is_interactive ? "> " : ""), (line = read_line());) {
-    if (line->empty()) continue;
+    if (text::trim_front(*line).empty()) continue;
     try {
       take_turn(chat, *line, is_first ? request.images : Paths(), request);
       is_first = false;
@@ -136,12 +141,11 @@ void answer_lines(Chat& chat, const Request& request) {
   }
 }
 
-/// The text of a file, which is known to be JSON.
-std::string read_json(const std::string& path) {
-  if (path.empty()) return path;
-  std::string json = os::read_text(path);
-  text::parse_json(json, path);
-  return json;
+std::string whole_input() {
+  std::string all;
+  while (const std::optional<std::string> line = read_line()) all += *line + "\n";
+  text::expect_utf8(all, "the standard input");
+  return std::string(text::trim_back(all));
 }
 
 /// A value is JSON if it can be read so, and else text.
@@ -172,8 +176,9 @@ std::string generate_command(const Request& given) {
   inputs.insert(inputs.end(), {request.model, request.draft, request.adapter, request.schema, request.tools,
                                request.messages});
   inputs.insert(inputs.end(), request.images.begin(), request.images.end());
-  if (!request.prompt && request.messages.empty()) inputs.emplace_back("/dev/stdin");
+  if (request.prompt.value_or("-") == "-" && request.messages.empty()) inputs.emplace_back("/dev/stdin");
   os::refuse_overwriting({request.chat_file}, inputs);
+  if (request.prompt == "-") request.prompt = whole_input();
   // If the reader goes away, the turn is still to be saved.
   if (!request.chat_file.empty()) os::survive_closed_pipe();
   const Task task = open_task(request.model, request, true);

@@ -122,7 +122,8 @@ void add_limits(CLI::App& runs, ModelOptions& options) {
 void add_generation_options(CLI::App& generate, Request& request) {
   Sampling& sampling = request.sampling;
   CLI::Option* prompt = generate.add_option(
-      "prompt", request.prompt, "Without one, each line of the standard input is a message of a chat");
+      "prompt", request.prompt,
+      "A message, or - for all of the standard input. Without one, each line there is a message of a chat");
   generate.add_option("--max-tokens", sampling.max_tokens,
                       "By default the model's own limit, or until it stops");
   generate.add_option("--min-tokens", sampling.min_tokens, "The model does not stop before so many");

@@ -1,7 +1,5 @@
 // The commands that transcribe, embed, rank and classify.
 
-#include <iostream>
-
 #include "base/letter_case.h"
 #include "base/paths.h"
 #include "base/throw.h"
@@ -29,6 +27,19 @@ std::vector<std::string> texts_of(const Request& request) {
     texts.push_back(*line);
   }
   return texts;
+}
+
+/// The names of files would give results that look right.
+void refuse_paths(const Request& request) {
+  const auto is_path = [](const std::string& text) {
+    std::error_code absent;
+    return text.find_first_of("./") != std::string::npos && text != "." && text != ".." &&
+           std::filesystem::exists(text, absent);
+  };
+  if (!request.texts.empty() && std::ranges::all_of(request.texts, is_path))
+    fail(ErrorKind::kInput,
+         "'{}' is a path, but this model takes the texts themselves; give a file's lines with `< FILE`",
+         request.texts[0]);
 }
 
 std::string format_of(const Request& request) {
@@ -66,19 +77,6 @@ std::string lines_of(std::span<const Label> labels, std::string_view text) {
 }
 
 }  // namespace
-
-std::optional<std::string> read_line() {
-  // Windows' programs put these two around a line.
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  if (std::string line; std::getline(std::cin, line)) {
-    if (line.starts_with(kByteOrderMark)) line.erase(0, kByteOrderMark.size());
-    if (line.ends_with('\r')) line.pop_back();
-    return line;
-  }
-  if (std::ferror(stdin) != 0)
-    throw std::system_error(errno, std::generic_category(), "cannot read the standard input");
-  return std::nullopt;
-}
 
 Task open_task(const std::filesystem::path& path, const Request& request, bool has_draft) {
   return Task(Program(path, request.data), request.running,
@@ -121,6 +119,7 @@ std::string embed_command(const Request& request) {
   refuse_overwriting(request, request.texts.empty() ? "/dev/stdin" : "");
   if (!request.output.empty() && ending_of(request.output) != ".npy")
     fail(ErrorKind::kInput, "{} does not end in .npy, which is what embed writes", request.output);
+  refuse_paths(request);
   const Task task = open_task(request.model, request);
   const std::vector<std::string> texts = texts_of(request);
   Embeddings all = task.embed(texts, request.prompt_name);
@@ -134,9 +133,11 @@ std::string embed_command(const Request& request) {
 }
 
 std::string rank_command(const Request& request) {
+  refuse_paths(request);
   const Task task = open_task(request.model, request);
   const std::vector<std::string> texts = texts_of(request);
   return join(task.rank(request.prompt.value_or(""), texts), "", [&](const Ranked& each) {
+    if (text::trim_front(texts[each.index]).empty()) return std::string();
     return request.json
                ? Json::object({{"position", each.index}, {"score", each.score}, {"text", texts[each.index]}})
                          .text() +
@@ -147,6 +148,7 @@ std::string rank_command(const Request& request) {
 
 std::string classify_command(const Request& request) {
   const Task task = open_task(request.model, request);
+  if (!task.reads_images()) refuse_paths(request);
   const std::vector<std::string> inputs = texts_of(request);
   const auto all = task.reads_images() ? std::vector<std::vector<Label>>() : task.classify(inputs);
   for (size_t i = 0; i < inputs.size(); ++i) {

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "base/arithmetic.h"
 #include "base/throw.h"
 #include "debug/profile.h"
 #include "debug/value_keeper.h"
@@ -23,6 +24,8 @@ struct Flow {
   double decibels = std::numeric_limits<double>::infinity();
   /// The calls with weights since those values, whose own results were not seen.
   std::vector<std::string> covers;
+  /// The last of those that is not folded into the one before it.
+  std::string main_call;
 };
 
 struct Layer {
@@ -30,6 +33,8 @@ struct Layer {
   const plan::Origin* origin;
   host::Deviation deviation;
   Flow given;
+  /// The reference's largest value, as a multiple of the largest that our integers stand for; or 0.
+  double reach = 0;
 
   double decibels() const { return deviation.decibels(); }
   /// Rounding to 8 bits leaves about 40 dB, so losing what is above that is no news.
@@ -43,6 +48,19 @@ struct Layer {
   }
 };
 
+std::string advice_for(const Layer& layer) {
+  constexpr double kClipped = 1.5;
+  if (layer.reach > kClipped)
+    return fmt::format(
+        "Its values reach {:.1f} times the range that it was calibrated for. Calibrate on inputs like these.",
+        layer.reach);
+  // What is seen is often only the activation after a layer.
+  const std::string module =
+      layer.given.main_call.empty() ? layer.origin->module_path()->str() : layer.given.main_call;
+  return fmt::format("Keep it wider with `--override {} float`.",
+                     shell_word(module.empty() ? layer.origin->node()->str() : module));
+}
+
 /// The layers that lose most, if that shows in an output.
 std::vector<Finding> judge_errors(std::vector<Layer> layers, double worst_output) {
   constexpr double kGoodOutput = 30;
@@ -52,14 +70,9 @@ std::vector<Finding> judge_errors(std::vector<Layer> layers, double worst_output
   std::ranges::stable_sort(layers, std::greater(), &Layer::drop);
   std::vector<Finding> findings;
   for (const Layer& layer : std::span(layers).first(std::min(layers.size(), kMostFindings))) {
-    // What is seen is often only the activation after a layer.
-    const std::string module =
-        layer.given.covers.empty() ? layer.origin->module_path()->str() : layer.given.covers.back();
     findings.push_back(
         {std::isfinite(layer.drop()) ? fmt::format("{:.0f} dB of accuracy", layer.drop()) : "all accuracy",
-         layer.text(),
-         fmt::format("Keep it wider with `--override {} float`, or calibrate on inputs more like these.",
-                     shell_word(module.empty() ? layer.origin->node()->str() : module))});
+         layer.text(), advice_for(layer)});
   }
   if (findings.empty())
     findings.push_back(
@@ -87,6 +100,14 @@ Chart chart_errors(const std::vector<Layer>& layers, double least_db) {
   return chart;
 }
 
+/// The largest magnitude that its integers stand for.
+double range_of(const plan::Label& label) {
+  const auto type = static_cast<DType>(label.view()->dtype());
+  const auto zero = static_cast<double>(label.zero_point());
+  return label.scale() *
+         std::max(static_cast<double>(greatest_of(type)) - zero, zero - static_cast<double>(least_of(type)));
+}
+
 /// One of the two programs, as it runs.
 struct Side {
   Side(const Program& program, std::string_view name, const Options& options)
@@ -98,8 +119,10 @@ struct Side {
                         .seed = 0,
                         .gpu = options.gpu}),
         method(model.method(program.methods()[index].name)) {
-    for (const plan::Label* label : *plan.labels())
+    for (const plan::Label* label : *plan.labels()) {
       labels.emplace(label->name()->str(), plan.origins()->Get(label->origin()));
+      if (label->scale() != 0) ranges.emplace(label->name()->str(), range_of(*label));
+    }
   }
 
   const plan::Origin& origin_of(const plan::Call& call) const { return *plan.origins()->Get(call.origin()); }
@@ -110,8 +133,13 @@ struct Side {
   Model model;
   Method& method;
   std::map<std::string, const plan::Origin*> labels;
+  std::map<std::string, double> ranges;
   std::vector<io::Arrays> outputs;
 };
+
+bool is_batch_norm(const plan::Origin& origin) {
+  return origin.op()->str().find("batch_norm") != std::string::npos;
+}
 
 /// For each of our labels, the reference's. PyTorch folds a batch norm before it quantizes, and the layer
 /// before it then gives the batch norm's result under its own name.
@@ -127,8 +155,8 @@ std::map<std::string, std::string> pair_labels(const Side& ours, const Side& the
   const uint32_t input_count = theirs.plan.inputs()->size();
   for (const plan::Call* call : *theirs.plan.outline()) {
     const plan::Origin& origin = theirs.origin_of(*call);
-    if (origin.op()->str().find("batch_norm") == std::string::npos || known.contains(origin.node()->str()) ||
-        call->inputs()->size() != 1 || call->inputs()->Get(0) < input_count)
+    if (!is_batch_norm(origin) || known.contains(origin.node()->str()) || call->inputs()->size() != 1 ||
+        call->inputs()->Get(0) < input_count)
       continue;
     const plan::Call& before = *theirs.plan.outline()->Get(call->inputs()->Get(0) - input_count);
     if (const auto pair = pairs.find(theirs.origin_of(before).node()->str()); pair != pairs.end())
@@ -216,7 +244,9 @@ class Comparison {
       if (other == wanted.end()) continue;
       const auto [place, is_new] = places_.try_emplace(name, layers_.size());
       if (is_new) layers_.push_back({name, ours_.labels.at(name)});
-      layers_[place->second].deviation.add(value.tensor, *other->second);
+      Layer& layer = layers_[place->second];
+      layer.deviation.add(value.tensor, *other->second);
+      if (ours_.ranges.contains(name)) layer.reach = layer.deviation.largest_wanted() / ours_.ranges.at(name);
     }
   }
 
@@ -246,14 +276,18 @@ class Comparison {
       Flow flow = call->inputs()->size() == 0 && !flows.empty() ? flows.back() : Flow();
       for (const uint32_t input : *call->inputs()) {
         flow.decibels = std::min(flow.decibels, flows[input].decibels);
+        if (!flows[input].main_call.empty()) flow.main_call = flows[input].main_call;
         for (const std::string& name : flows[input].covers) {
           if (std::ranges::count(flow.covers, name) == 0) flow.covers.push_back(name);
         }
       }
       const plan::Origin& origin = theirs_.origin_of(*call);
-      if (!place(unplaced, &origin, flow) && call->weights()->size() > 0 && flow.covers.size() < kMostCovered)
+      if (!place(unplaced, &origin, flow) && call->weights()->size() > 0 &&
+          flow.covers.size() < kMostCovered) {
         flow.covers.push_back(
             (origin.module_path()->size() > 0 ? origin.module_path() : origin.node())->str());
+        if (!is_batch_norm(origin)) flow.main_call = flow.covers.back();
+      }
       flows.push_back(std::move(flow));
     }
     for (auto& [origin, layer] : unplaced) layers_.push_back(std::move(layer));

@@ -6,6 +6,9 @@ namespace rushlight::debug {
 namespace {
 
 constexpr double kLeastShare = 0.05;
+constexpr std::string_view kForTinySteps =
+    "These steps are so small that starting them costs most. If you have many inputs, export the model for a "
+    "larger batch.";
 
 std::string_view advice_for(const TimedStep& step) {
   constexpr double kFarFromLimit = 0.3;
@@ -15,8 +18,7 @@ std::string_view advice_for(const TimedStep& step) {
   if (step.is_partition)
     return "A delegate does this. Fewer partitions mean fewer copies; `rushlight inspect` says what splits "
            "them.";
-  if (step.cost.milliseconds < kTinyMilliseconds * step.cost.calls)
-    return "These steps are so small that starting them costs most. Give each call a larger batch.";
+  if (step.cost.milliseconds < kTinyMilliseconds * step.cost.calls) return kForTinySteps;
   if (limit.bound.empty())
     return "Its limit is not known here. `rushlight tune` shows whether another format is faster.";
   if (limit.multiply_adds == 0)
@@ -58,7 +60,8 @@ std::vector<Finding> judge_times(const std::vector<TimedStep>& steps, double who
   std::map<std::pair<std::string, std::string_view>, Group> by_cause;
   for (const TimedStep& step : steps) {
     const std::string_view advice = advice_for(step);
-    Group& group = by_cause.try_emplace({step.op(), advice}, Group{&step, advice}).first->second;
+    const std::string kind = advice == kForTinySteps ? "" : step.op();
+    Group& group = by_cause.try_emplace({kind, advice}, Group{&step, advice}).first->second;
     group.cost += step.cost;
     ++group.count;
   }

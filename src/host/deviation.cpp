@@ -35,6 +35,7 @@ void Deviation::add(const Tensor& got, const Tensor& wanted) {
           product_ += a[i] * b[i];
           noise_ += error * error;
           largest_ = std::max(largest_, error);
+          largest_wanted_ = std::max(largest_wanted_, std::abs(b[i]));
         } else if (a[i] != b[i] && !(std::isnan(a[i]) && std::isnan(b[i]))) {
           noise_ = largest_ = HUGE_VAL;
         }

@@ -17,6 +17,7 @@ class Deviation {
   double cosine() const;
   double equal_share() const { return count_ > 0 ? equal_ / count_ : 1; }
   double largest() const { return largest_; }
+  double largest_wanted() const { return largest_wanted_; }
 
  private:
   double wanted_power_ = 0;
@@ -24,6 +25,7 @@ class Deviation {
   double product_ = 0;
   double noise_ = 0;
   double largest_ = 0;
+  double largest_wanted_ = 0;
   double count_ = 0;
   double equal_ = 0;
 };

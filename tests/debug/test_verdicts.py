@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -42,6 +43,15 @@ def test_accuracy_and_the_advice_mends_it():
         return rushlight.compare(compiled(model, x, quantize=quantize), model, (x,))["findings"]
 
     assert "--override 'spiky' float" in findings()[0]["advice"] and findings(spiky=None) == []
+
+
+def test_inputs_beyond_the_calibrated_range_are_named_as_the_cause():
+    model = nn.Sequential(nn.Conv2d(1, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 4, 3)).eval()
+    x = torch.randn(1, 1, 16, 16)
+    program = compiled(model, x, quantize="int8", calibration=[(x,)])
+    reach = float(model[:3](6 * x).max() / model[:3](x).max())
+    advice = rushlight.compare(program, model, (6 * x,))["findings"][0]["advice"]
+    assert float(re.search(r"reach (\S+) times the range", advice)[1]) == pytest.approx(reach, abs=0.2)
 
 
 def test_size_and_partitions():

@@ -209,6 +209,15 @@ def test_each_line_of_the_input_has_its_row(frozen):
     assert b"line 2 of the input is not UTF-8" in embed("a\nKöln".encode("latin-1")).stderr
 
 
+def test_the_command_ranks_no_blank_line_and_no_files_name():
+    def rank(*words, **options):
+        line = ["rushlight", "rank", FROZEN / "embedder.pte", "a", "--json", *words]
+        return subprocess.run(line, capture_output=True, text=True, **options)
+
+    assert {json.loads(line)["position"] for line in rank(input="a\n \nb\n\n").stdout.splitlines()} == {0, 2}
+    assert "is a path" in rank(__file__).stderr and rank(__file__, "b").returncode == 0
+
+
 def test_a_classifier_with_a_decoder_is_refused(tmp_path):
     transformers.BartConfig(architectures=["BartForSequenceClassification"]).save_pretrained(tmp_path)
     with pytest.raises(rushlight.UnsupportedError, match="only encoders can"):

@@ -162,3 +162,21 @@ def test_the_command(model, folder, tmp_path):
     wanted = model.generate("Hi", schema=schema, enable_thinking=False)
     assert generate("model.pte", "Hi", "--schema=schema", "--set", "enable_thinking=false") == f"{wanted}\n"
     assert generate("model.pte", "Hi", "--raw", "--choice=yes", "--choice=no") in ("yes\n", "no\n")
+
+
+def test_the_commands_input_and_its_complaints(folder, model, tmp_path):
+    def generate(*words, **options):
+        line = ["rushlight", "generate", folder / "model.pte", *words, "--max-tokens=3", "--temperature=0"]
+        return subprocess.run(line, cwd=tmp_path, capture_output=True, text=True, **options)
+
+    whole = json.loads(generate("-", "--json", input="One\r\n\r\nTwo\r\n").stdout)
+    assert whole["message"] == model.generate("One\n\nTwo", max_tokens=3, temperature=0).message
+    (tmp_path / "long").write_text('{"type": "string", "minLength": 500}')
+    (tmp_path / "broken").write_text('{\n"type": "object",\n"required": ["a" "b"]\n}')
+    for schema, message in (
+        ("long", "cut off after 3"),
+        ("broken", "near line 3"),
+        ('{"a": 1}', "in a file"),
+    ):
+        result = generate("Hi", "--schema", schema)
+        assert result.returncode == 1 and message in result.stderr

@@ -1,6 +1,7 @@
 """Compiles a model of transformers into one file, or a LoRA adapter for a language model."""
 
 import argparse
+import logging
 import os
 import sys
 from pathlib import Path
@@ -30,6 +31,8 @@ def main(program_name: str = "python -m rushlight.llm", takes_any_task: bool = F
     parser.add_argument("--no-verify", action="store_true", help="skip the check against transformers")
     parser.add_argument("--report", action="store_true", help="print what was chosen and measured")
     given = parser.parse_args()
+    # Libraries that transformers imports set off notices of PyTorch's, which are for their makers.
+    logging.getLogger("torch.utils._pytree").addFilter(lambda record: record.levelno > logging.WARNING)
     model = Path(given.model).expanduser()
     is_lora = is_adapter(model) or (given.output or "").lower().endswith(".lora")
     output = Path(given.output or f"{model.resolve().name}.{'lora' if is_lora else 'pte'}").expanduser()

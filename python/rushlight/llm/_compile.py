@@ -257,7 +257,8 @@ def _by_harm(
     is_calibrated = given is not None or model.num_parameters() <= _MOST_CALIBRATED
     count = _CALIBRATED_TOKENS if is_calibrated else _measured_tokens(model)
     texts = given or _own_texts(model, tokenizer, path, language, count)
-    choice = _bits.choose(model, _texts.spread(texts, _measured_tokens(model)), is_calibrated)
+    with _progress.step("measuring what rounding does"):
+        choice = _bits.choose(model, _texts.spread(texts, _measured_tokens(model)), is_calibrated)
     total = choice.weights.total()
     shares = ", ".join(f"{size / total:.0%} in {bits}" for bits, size in sorted(choice.weights.items()))
     notes.append(
@@ -286,7 +287,8 @@ def _own_texts(
     formats = Quantization(f"da8w{bits}", block_size=_BLOCK, cache="float32")
     draft = compile_exported(path, language, "cpu", formats)
     vocabulary = min(len(tokenizer), model.config.get_text_config().vocab_size)
-    return _texts.written_by(_generate.load(draft), language, vocabulary, tokens // _texts.OWN_LENGTH)
+    with _progress.step("writing text to calibrate on"):
+        return _texts.written_by(_generate.load(draft), language, vocabulary, tokens // _texts.OWN_LENGTH)
 
 
 def _for_language(quantization: Quantization, model: Any) -> Quantization:

@@ -117,7 +117,11 @@ def _samples(recipe: Recipe, calibration: Any) -> list[Any] | None:
     if isinstance(calibration, str | os.PathLike):
         is_folder = os.path.isdir(calibration)
         listed = sorted(pathlib.Path(calibration).glob("[!.]*")) if is_folder else None
-        calibration = listed or "\n".join(_texts.read(calibration) or ()).splitlines()
+        if listed and recipe.tokenizer:
+            raise InputError(
+                f"{calibration} is a folder, but this model needs a file with a text on each line"
+            )
+        calibration = listed or filter(str.strip, "\n".join(_texts.read(calibration) or ()).splitlines())
     if isinstance(calibration, bytes) or not isinstance(calibration, Iterable):
         raise InputError(
             f"calibration must be a list of texts or images, and not a {type(calibration).__name__}"

@@ -15,7 +15,8 @@ bool are_special(std::string_view marks) {
 
 std::vector<TokenizerStep> read_steps(
     const flatbuffers::Vector<flatbuffers::Offset<language::Step>>& stored) {
-  expect_sound_tokenizer(stored.size() <= kMostSteps);
+  if (stored.size() > kMostSteps)
+    unsupported("its tokenizer has {} steps, and may have {}", stored.size(), kMostSteps);
   std::vector<TokenizerStep> steps;
   for (const language::Step* step : stored) steps.emplace_back(*step);
   return steps;
