@@ -45,5 +45,13 @@ function(rushlight_add_runtime name)
   get_property(flags GLOBAL PROPERTY rushlight_kernel_flags)
   target_compile_options(${name} PRIVATE ${flags} -fno-exceptions -fno-rtti -ffunction-sections -fdata-sections
                                          -Wno-psabi)
+  # cortex_m.h gives the reason. Of two -mcpu options, the last counts.
+  get_directory_property(options COMPILE_OPTIONS)
+  string(REGEX MATCH "-mcpu=cortex-m(52|55|85)[+.a-z]*" core "${CMAKE_CXX_FLAGS} ${options}")
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND core AND NOT "${core}+" MATCHES "\\+no(mve|dsp)\\+")
+    target_compile_options(${name} PRIVATE ${core}+nomve)
+    target_compile_definitions(${name} PRIVATE RUSHLIGHT_HELIUM)
+    set_source_files_properties(${root}/src/kernels/simd/helium.cpp PROPERTIES COMPILE_OPTIONS "${core};-fno-lto")
+  endif()
   target_link_options(${name} INTERFACE LINKER:--gc-sections)
 endfunction()

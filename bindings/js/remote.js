@@ -4,6 +4,9 @@ import { RushlightError, refuse } from "./errors.js";
 
 const node = /** @type {any} */ (globalThis).process?.getBuiltinModule;
 
+const NOT_STARTED =
+  "its script cannot be fetched; serve the package from this page's origin, with the same Cross-Origin headers as the page";
+
 /** A view would be sent with all of its buffer. @param {ArrayBufferView} view */
 export function copyOf(view) {
   return new Uint8Array(view.buffer, view.byteOffset, view.byteLength).slice();
@@ -38,7 +41,7 @@ export class Remote {
       if (this.#waiting.length === 0) this.#worker.unref?.();
       return error ? call?.reject(new RushlightError(error.kind, error.message)) : call?.resolve(result);
     };
-    const fail = (/** @type {any} */ { message = "its script cannot be fetched from this page's origin" }) =>
+    const fail = (/** @type {any} */ { message = NOT_STARTED }) =>
       this.close(new RushlightError("failure", `the model's worker failed: ${message}`));
     if (node) {
       const { Worker: Thread } = node("node:worker_threads");

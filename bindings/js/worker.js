@@ -97,6 +97,25 @@ function programOf(files) {
   return heap.create("open", sources, sources + 32, files.length - 1);
 }
 
+/** @param {keyof MODULES} kind @param {boolean} relaxedSimd @param {number} threads */
+async function startModule(kind, relaxedSimd, threads) {
+  const [plain, relaxed, server] = /** @type {(() => Promise<any>)[]} */ (MODULES[kind]);
+  try {
+    const [{ default: instantiate }, { serve }] = await Promise.all([
+      relaxedSimd ? relaxed() : plain(),
+      server(),
+    ]);
+    heap = new Heap(await instantiate({ workers: threads - 1 }));
+    return serve;
+  } catch (error) {
+    throw new RushlightError(
+      "failure",
+      `cannot start the WebAssembly in ${new URL("wasm/", import.meta.url.toString())}. Serve its .wasm files, ` +
+        `serve .mjs as JavaScript, and allow 'wasm-unsafe-eval' in any security policy. (${Object(error).message})`,
+    );
+  }
+}
+
 /** @param {any} request */
 async function load(request) {
   const { threads: wanted = 0, memoryLimit = 0, loopBudget = 0 } = request;
@@ -111,14 +130,7 @@ async function load(request) {
       : 1;
   const threads = Math.min(wanted || MOST_THREADS_BY_DEFAULT, cores);
   const relaxedSimd = request.relaxedSimd !== false && WebAssembly.validate(Uint8Array.from(RELAXED_PROBE));
-  const [plain, relaxed, server] = /** @type {(() => Promise<any>)[]} */ (
-    MODULES[/** @type {keyof MODULES} */ (request.kind)]
-  );
-  const [{ default: instantiate }, { serve }] = await Promise.all([
-    relaxedSimd ? relaxed() : plain(),
-    server(),
-  ]);
-  heap = new Heap(await instantiate({ workers: threads - 1 }));
+  const serve = await startModule(request.kind, relaxedSimd, threads);
 
   const files = [];
   for (const source of [request.file, ...request.data]) files.push(await read(source));

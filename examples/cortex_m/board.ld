@@ -9,9 +9,9 @@ SECTIONS {
   .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) } > FLASH
   .ARM.exidx : { *(.ARM.exidx*) } > FLASH
   .files : { *(.files) } > FLASH
+  /* It comes first, so that an overflow leaves the RAM and faults, and spoils no data. */
+  .stack (NOLOAD) : { . += 32K; stack_top = .; } > RAM
   .data : { data_start = .; *(.data*) data_end = .; } > RAM AT > FLASH
   data_in_flash = LOADADDR(.data);
   .bss : { zeros_start = .; *(.bss*) *(COMMON) zeros_end = .; } > RAM
-  stack_top = ORIGIN(RAM) + LENGTH(RAM);
-  ASSERT(stack_top - zeros_end >= 16K, "too little is left for the stack")
 }

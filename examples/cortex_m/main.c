@@ -36,8 +36,10 @@ int main(void) {
       rushlight_input(model, NULL, 0, &in, &error) || rushlight_output(model, NULL, 0, &out, &error))
     return fail(error.message);
   const size_t count = bytes_of(&out.tensor);
-  if (bytes_of(&in.tensor) != (size_t)(features_end - features) || count == 0 || count > sizeof results)
-    return fail("the ports must be bytes or float32, and fit the input and `results`");
+  if (count == 0 || count > sizeof results)
+    return fail("the output must be bytes or float32, and fit `results`");
+  if (bytes_of(&in.tensor) != (size_t)(features_end - features))
+    return fail("INPUT must hold just the input's bytes or float32, without a header such as a .npy file's");
 
   in.tensor.data = (void*)features;
   out.tensor.data = results;

@@ -4,9 +4,12 @@ import re
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import rushlight
 import torch
+import torch.nn.functional as F
+from checks import Function
 from torch import nn
 
 ROOT = Path(__file__).parents[2]
@@ -49,7 +52,8 @@ def configure(core, name, program, x, **more):
     return folder
 
 
-def run_firmware(core, name, program, x):
+def run_firmware(core, name, program, x, wanted=None):
+    """Without floats that are `wanted`, it must give the host's bytes."""
     folder = configure(core, name, program, x)
     subprocess.run(["cmake", "--build", folder], check=True)
     board = ["-M", BOARDS[core], "-nographic", "-semihosting", "-nic", "none", "-kernel", folder / "firmware"]
@@ -57,7 +61,11 @@ def run_firmware(core, name, program, x):
         ["qemu-system-arm", *board], stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=60
     )
     assert result.returncode == 0, result.stderr
-    assert result.stderr.split()[-1] == rushlight.load(program)(x).numpy().tobytes().hex()
+    got = bytes.fromhex(result.stderr.split()[-1])
+    if wanted is None:
+        assert got == rushlight.load(program)(x).numpy().tobytes()
+    else:
+        np.testing.assert_allclose(np.frombuffer(got, np.float32), wanted.detach().flatten(), 1e-4, 1e-5)
     return folder
 
 
@@ -120,3 +128,26 @@ def test_odd_sizes_and_more_kernels(core):
         nn.Sequential(*layers).eval(), samples[0], quantize="int8", calibration=samples
     )
     run_firmware(core, "odd", program, samples[0][0])
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("core", BOARDS)
+def test_floats_that_are_compared(core):
+    def forward(x):
+        pooled = F.max_pool2d(x, 2).flatten()
+        a, b = x.flatten()[:16], x.flatten()[16:32]
+        return torch.cat(
+            [pooled, a.maximum(b), a.minimum(b), a.abs().log(), b.exp().log1p(), (50 * a).softmax(0)]
+        )
+
+    torch.manual_seed(0)
+    x = torch.randn(1, 8, 4, 4)
+    run_firmware(core, "floats", rushlight.compile(Function(forward), (x,)), x, forward(x))
+
+
+@pytest.mark.sweep
+def test_scales_that_are_chosen_on_helium():
+    torch.manual_seed(0)
+    x = torch.randn(1, 32)
+    program = rushlight.compile(nn.Linear(32, 8).eval(), (x,), quantize="da8w8")
+    run_firmware("cortex-m55", "dynamic", program, x, rushlight.load(program)(x))

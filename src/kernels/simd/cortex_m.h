@@ -4,39 +4,27 @@
 //
 // `add_column` adds to each row's sum its products by one column of a panel, whose quads are a line apart.
 
-#ifdef __ARM_FEATURE_MVE
-#include <arm_mve.h>
-#else
 #include <arm_acle.h>
-#endif
 
-#include <cstdint>
+#include "kernels/simd/helium.h"
+
+// With Helium, GCC 12 computes only the first lane of some comparisons of floats. `rushlight_add_runtime`
+// turns it off, for all but helium.cpp, if it can see the -mcpu.
+#if defined(__ARM_FEATURE_MVE) && !defined(__clang__)
+#error \
+    "GCC miscompiles vectors of floats for Helium. Name the core in CMAKE_CXX_FLAGS, as in -mcpu=cortex-m55."
+#endif
 
 namespace rushlight::kernels {
 namespace {
 
-inline constexpr int kQuadLineBytes = 64;
-
-#ifdef __ARM_FEATURE_MVE
-inline constexpr uint8_t kInputShift = 128;
+#if defined(__ARM_FEATURE_MVE) || defined(RUSHLIGHT_HELIUM)
+inline constexpr uint8_t kInputShift = kHeliumShift;
 
 template <int kRows>
-[[gnu::noinline]] void add_column(uint32_t (&sums)[kRows], const uint8_t* const (&rows)[kRows],
-                                  const int8_t* weights, int quads) {
-  const uint32x4_t lines = {0, kQuadLineBytes, 2 * kQuadLineBytes, 3 * kQuadLineBytes};
-  const uint8x16_t shift = vdupq_n_u8(kInputShift);
-  int32_t own[kRows]{};
-  for (int k = 0; quads > 0; quads -= 4, k += 16, weights += 4 * kQuadLineBytes) {
-    const mve_pred16_t present = vctp32q(quads);
-    const int8x16_t column = vreinterpretq_s8_s32(
-        vldrwq_gather_offset_z_s32(reinterpret_cast<const int32_t*>(weights), lines, present));
-#pragma GCC unroll 4
-    for (int r = 0; r < kRows; ++r)
-      own[r] = vmladavaq_s8(own[r], vreinterpretq_s8_u8(veorq_u8(vldrbq_z_u8(rows[r] + k, present), shift)),
-                            column);
-  }
-#pragma GCC unroll 4
-  for (int r = 0; r < kRows; ++r) sums[r] += own[r];
+void add_column(uint32_t (&sums)[kRows], const uint8_t* const (&rows)[kRows], const int8_t* weights,
+                int quads) {
+  add_helium_column(sums, rows, weights, quads);
 }
 #else
 inline constexpr uint8_t kInputShift = 0;
