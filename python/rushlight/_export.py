@@ -45,7 +45,9 @@ def export(
         failing = failing_as("torch.export cannot export the model")
         with failing, torch.no_grad(), snapshot.undone(), kept_real(module), adjusted():
             inputs = _without_repeats((tuple(args), dict(kwargs or {})), set(snapshot.tensors))
-            with mode.inside_forward() if mode else nullcontext():
+            with mode.inside_forward() if mode else nullcontext(), warnings.catch_warnings():
+                # PyTorch says so of its own recurrent layers.
+                warnings.filterwarnings("ignore", r"The tensor attributes? \S*_flat_weights")
                 return torch.export.export(module, *inputs, dynamic_shapes=dynamic_shapes)
 
     refuse_caches((args, kwargs))

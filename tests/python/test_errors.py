@@ -37,6 +37,20 @@ def test_all_unsupported_operators_are_listed_with_their_lines():
     assert caught.match(rf"hash_tensor.*test_errors.py:{line + 2}\n.*ldl_factor.*test_errors.py:{line + 1}")
 
 
+def test_a_recurrent_layer_has_the_users_line_and_no_warning(recwarn):
+    class Listener(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.GRU(4, 4)
+
+        def forward(self, x):
+            return self.layer(x)[0]
+
+    content = bytes(rushlight.compile(Listener().eval(), (randn(3, 1, 4),)))
+    assert b"test_errors.py:" in content and b"_recurrence.py" not in content
+    assert not [each for each in recwarn if "_flat_weights" in str(each.message)]
+
+
 @pytest.mark.parametrize(
     "layer", [nn.BatchNorm1d(3), nn.Dropout(), nn.TransformerEncoderLayer(4, 1, batch_first=True)]
 )

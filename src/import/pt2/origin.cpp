@@ -21,11 +21,13 @@ std::string source_line(std::string_view stack_trace) {
     std::string path(line.substr(kStart.size(), middle - kStart.size()));
     if (path.starts_with("<eval_with_key>")) continue;
     std::ranges::replace(path, '\\', '/');
+    // Our own package stands in for some of PyTorch's functions.
+    const bool is_ours = after_last(path, "/rushlight/").starts_with('_');
     const std::string_view file =
         after_last(path, path.find("-packages/") != std::string::npos ? "-packages/" : "/");
     const std::string_view number = line.substr(middle + kMiddle.size());
     innermost = fmt::format("{}:{}", file, number.substr(0, number.find(',')));
-    if (!file.starts_with("torch/")) innermost_outside = innermost;
+    if (!file.starts_with("torch/") && !is_ours) innermost_outside = innermost;
   }
   return innermost_outside.empty() ? innermost : innermost_outside;
 }
