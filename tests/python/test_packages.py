@@ -1,6 +1,7 @@
 """Each way to install, in an environment outside the checkout that has NumPy alone."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -74,6 +75,29 @@ def test_it_installs_and_does_the_main_job(source, built, tmp_path):
     run(tmp_path, "cmake", "--build", "out")
     rushlight.compile(torch.nn.Linear(12, 5).eval(), (torch.ones(2, 12),)).save(tmp_path / "linear.pte")
     assert len(run(tmp_path, "out/from_c", "linear.pte").split()) == 10
+    if source != "gz":
+        run_the_readme(programs, tmp_path)
+
+
+def run_the_readme(programs, folder):
+    """The environment borrows PyTorch and transformers from ours. That brings no second Rushlight."""
+    (packages,) = programs.parent.glob("lib/*/site-packages")
+    (packages / "borrowed.pth").write_text(str(Path(torch.__file__).parents[1]))
+    assert str(packages) in run(
+        folder, programs / "python", "-c", "import rushlight; print(rushlight.__file__)"
+    )
+    blocks = re.findall(
+        r"^```(python|sh)\n(?!make )(.*?)^```$", (ROOT / "README.md").read_text(), re.S | re.M
+    )
+    assert len(blocks) == 3
+    for language, code in blocks:
+        line = (
+            ("sh", "-ec", f"PATH={programs}:$PATH\n{code}")
+            if language == "sh"
+            else (programs / "python", "-c", code)
+        )
+        printed = run(folder, *line)
+    assert "blue" in printed
 
 
 @pytest.mark.parametrize("wanted", ["torch==2.13.*", "torch"], ids=["oldest", "newest"])
