@@ -162,7 +162,7 @@ def messages(depth):
 
 
 def schema(content):
-    return generating("a", "--schema", written("schema.json", content))
+    return generating("a", "--json", "--schema", written("schema.json", content))
 
 
 def holding(*schemas):

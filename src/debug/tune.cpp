@@ -5,6 +5,7 @@
 #include "compiler/quantize/quantize.h"
 #include "compiler/quantize/rules.h"
 #include "debug/device.h"
+#include "driver/targets.h"
 #include "host/copies.h"
 #include "host/deviation.h"
 #include "host/report.h"
@@ -92,11 +93,7 @@ class Tuner {
 
  private:
   bool is_remote() const { return !options_.device.empty(); }
-  bool is_for_this_cpu() const {
-    return std::ranges::all_of(compiling_.targets, [](const Target& target) {
-      return target.name == "cpu" && target.options.empty();
-    });
-  }
+  bool is_for_this_cpu() const { return driver::open_targets(compiling_.targets).empty(); }
 
   Model load(const Program& program) const {
     return Model(
