@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+import sys
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -24,6 +26,18 @@ class Fields(dict[Any, Any]):
         if name not in self:
             raise AttributeError(f"the result has no '{name}', but only {list(self)}")
         return self[name]
+
+
+@cache
+def _teach_pytorch(torch: Any) -> None:
+    """Its `tree_map` and `tree_leaves` go by the exact type, and would take `Fields` for one leaf."""
+    # Another thread may have been first.
+    with suppress(ValueError):
+        torch.utils._pytree.register_pytree_node(
+            Fields,
+            lambda fields: (list(fields.values()), list(fields)),
+            lambda values, keys: Fields(zip(keys, values, strict=True)),
+        )
 
 
 def bind(parameters: list[Tree], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
@@ -78,6 +92,8 @@ def rebuild(tree: Tree, outputs: Sequence[Any]) -> Any:
         return content if kind == "fixed" else float(content)
     items = [rebuild(child, outputs) for child in content]
     if kind == "dict":
+        if torch := sys.modules.get("torch"):
+            _teach_pytorch(torch)
         return Fields(zip(tree["keys"], items, strict=True))
     if "keys" in tree:
         return _named_tuple(tuple(tree["keys"]))(*items)

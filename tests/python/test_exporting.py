@@ -182,6 +182,13 @@ def test_powers_and_roots_of_complex_numbers():
     check(lambda z: (z**0.3, z**0, z.sqrt()), z * (torch.arange(20) > 3))
 
 
+def test_pytorch_sees_into_a_result_that_is_a_dict():
+    model, x = Function(lambda x: {"a": x + 1, "b": [x * 2]}), torch.randn(3)
+    got = rushlight.load(rushlight.compile(model, (x,)))(x)
+    assert_matches(torch.utils._pytree.tree_leaves(got), torch.utils._pytree.tree_leaves(model(x)))
+    assert_matches(torch.utils._pytree.tree_map(torch.neg, got).a, -(x + 1))
+
+
 def test_the_fields_of_a_result_are_attributes_too():
     x = randn(3)
     result = rushlight.load(compiled(lambda x: BaseModelOutput(last_hidden_state=x + 1), x))(x)

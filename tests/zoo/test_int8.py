@@ -24,7 +24,9 @@ def test_int8(name):
     module, args = MODELS[name]()
     simulated = converted(module, rushlight.quantizer("cpu", "int8"), [args])
     same_graph = rushlight.compile(simulated, args)
-    our_own = rushlight.compile(module, args, quantize="int8", calibration=[args])
+    # The simulation keeps no layer wider either.
+    unguarded = rushlight.Quantization("int8", least_cosine=0)
+    our_own = rushlight.compile(module, args, quantize=unguarded, calibration=[args])
     # Which way the roundings fall moves one input's noise by a decibel, so it is taken over several.
     nearby = [args] + [[x * (1 + 1e-3 * torch.randn_like(x)) for x in args] for _ in range(DRAWS - 1)]
 
