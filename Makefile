@@ -102,7 +102,7 @@ gpu-bundle: build .venv/peers-installed
 
 # auditwheel copies in the libraries that a machine without Debian's packages lacks.
 wheel: .venv/installed
-	UV_SYSTEM_CERTS=1 uv build --quiet --clear --python .venv/bin/python --out-dir build/wheel
+	UV_SYSTEM_CERTS=1 uv build --clear --python .venv/bin/python --out-dir build/wheel
 	auditwheel repair --wheel-dir dist build/wheel/*.whl
 	cp build/wheel/*.tar.gz dist
 

@@ -1,6 +1,6 @@
 # The presets for testing include this after `project`. Parsing headers takes about half of the time that a source
-# takes, so layers that are compiled alike share a precompiled header. The sweep's build with Clang 14 has none, and
-# so finds a missing include.
+# takes, so layers that are compiled alike share a precompiled header. That hides a missing include, so tidy.py
+# compiles each changed file without it.
 function(rushlight_precompile name options)
   if(TARGET ${name})
     return()

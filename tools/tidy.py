@@ -1,5 +1,6 @@
 """Runs clang-tidy on each file of a build that has changed, headers included, since it last passed.
 
+Each must also compile without the precompiled header.
 Given sources, or a commit, it looks only at those, or at what has changed since.
 """
 
@@ -70,16 +71,23 @@ def precompile(entry: dict[str, str]) -> None:
     subprocess.run([CLANG, *words, "-fpch-instantiate-templates"], cwd=entry["directory"], check=True)
 
 
+def without_precompiled_header(entry: dict[str, str]) -> list[str]:
+    """Users' builds have none, and it hides a missing include."""
+    line = re.sub(r" -Winvalid-pch| -include \S+cmake_pch\S+| -o \S+", "", entry["command"])
+    return [*shlex.split(line), "-fsyntax-only"]
+
+
 def passes(build: Path, entry: dict[str, str], included: dict[str, list[Path]]) -> bool:
     stamp = build / "tidy" / fingerprint(entry, included)
     if not stamp.exists():
         words = [word for word in words_for_clang(entry) if word != entry["file"]]
-        result = subprocess.run(
-            [TIDY, "--quiet", entry["file"], "--", *words], capture_output=True, text=True
-        )
-        if result.returncode != 0:
-            print(result.stdout or result.stderr, flush=True)
-            return False
+        lines = [[TIDY, "--quiet", entry["file"], "--", *words]]
+        lines += [without_precompiled_header(entry)] if " -Winvalid-pch -include " in entry["command"] else []
+        for line in lines:
+            result = subprocess.run(line, capture_output=True, text=True)
+            if result.returncode != 0:
+                print(result.stdout or result.stderr, flush=True)
+                return False
         stamp.parent.mkdir(exist_ok=True)
         stamp.touch()
     return True

@@ -7,6 +7,7 @@
 
 #include "base/function_ref.h"
 #include "format/container.h"
+#include "format/plan.h"
 #include "io/arrays/array.h"
 #include "os/heap.h"
 #include "text/tokenizer/tokenizer.h"
