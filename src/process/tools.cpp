@@ -14,8 +14,12 @@ namespace {
 namespace fs = std::filesystem;
 
 std::string usual_folders() {
-  return fmt::format("{}{}{}", to_utf8(os::program_path().parent_path()), kPathSeparator,
-                     os::environment_variable("PATH").value_or(""));
+  const fs::path own = os::program_path().parent_path();
+  std::vector<std::string> folders{to_utf8(own)};
+  // auditwheel moves a wheel's programs from the environment's bin to lib/pythonX/site-packages/NAME.scripts.
+  if (own.extension() == ".scripts") folders.push_back(to_utf8((own / "../../../../bin").lexically_normal()));
+  folders.push_back(os::environment_variable("PATH").value_or(""));
+  return join(folders, kPathSeparator);
 }
 
 std::string advice_for(const Tool& tool) {
