@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 CXX_FILES = $(shell find bench bindings examples include python src tests -name '*.h' -o -name '*.c' -o -name '*.cpp' -o -name '*.java')
 PYTEST = OMP_NUM_THREADS=1 pytest -n 2 --dist loadfile --no-loadscope-reorder
 # All the code passed clang-tidy at this commit, so `make lint` looks only at what has changed since.
-TIDIED = 1489de9
+TIDIED = 7b628ba
 JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
