@@ -2,6 +2,7 @@
 
 import ctypes
 import io
+import itertools
 import json
 import re
 import subprocess
@@ -234,6 +235,21 @@ def test_joined_ogg_files_are_whole_and_a_lost_page_is_told(coding, frozen, spee
     ):
         with pytest.raises(rushlight.InputError, match=message):
             str(frozen("ctc").transcribe(content))
+
+
+@pytest.mark.parametrize(("mode", "rate", "level"), [("VARIABLE", 16000, 0.9), ("CONSTANT", 32000, 0)])
+def test_tags_within_an_mp3_file_pass_and_a_lost_part_is_told(mode, rate, level, frozen, speech):
+    counted = file_of(speech[: 5 * rate], rate, format="MP3", bitrate_mode=mode, compression_level=level)
+    bare = counted[counted.index(counted[:2], 50) :]
+    picture = b"ID3\3\0\0\0\1\0\0" + bytes(1 << 14)
+    for first, tag in itertools.product((counted, bare), (b"", b"TAG" + bytes(125), picture)):
+        content = picture + first + tag + counted + bytes(9000)
+        transcript = frozen("ctc").transcribe(content)
+        assert (bool(transcript.text), transcript.seconds) == (True, pytest.approx(10, abs=0.4))
+    for whole in (counted, bare):
+        middle = len(whole) // 3
+        with pytest.raises(rushlight.InputError, match=r"after 1\.\d seconds: a part is lost"):
+            str(frozen("ctc").transcribe(whole[:middle] + bytes(6000) + whole[middle + 6000 :]))
 
 
 @pytest.mark.parametrize("seconds", [28.75, 29.25, 29.95, 80])

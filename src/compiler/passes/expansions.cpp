@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "compiler/evaluate.h"
+#include "kernels/integer/levels.h"
 
 namespace rushlight::compiler {
 namespace {
@@ -60,6 +61,15 @@ Value as_products(Value base, std::optional<double> power) {
     return *power > 0 ? result : 1 / result;
   }
   return {};
+}
+
+Levels as_levels(const Node& clamp, const Affine& affine, const Levels& levels) {
+  const kernels::Levels all{static_cast<int32_t>(levels.low), static_cast<int32_t>(levels.high)};
+  const auto level = [&](steps::Real bound) {
+    return all.nearest(static_cast<float>(clamp.get(bound)) * (1 / affine.scale),
+                       static_cast<int32_t>(affine.zero_point));
+  };
+  return {levels.dtype, level(steps::Unary::kAlpha), level(steps::Unary::kBeta)};
 }
 
 Value index_vector(const Node& gather) {

@@ -13,6 +13,8 @@ ir::Value as_arithmetic(const ir::Node& node);
 ir::Value as_floats(const ir::Node& node);
 /// A small, whole power.
 ir::Value as_products(ir::Value base, std::optional<double> power);
+/// Those of `levels` that the result of a clamp can round to. Quantizing to them does the clamp's work.
+ir::Levels as_levels(const ir::Node& clamp, const Affine& affine, const ir::Levels& levels);
 
 /// The index of a `gather` as a vector, if it varies only along the axis.
 ir::Value index_vector(const ir::Node& gather);

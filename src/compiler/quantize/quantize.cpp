@@ -1,5 +1,6 @@
 #include "compiler/quantize/quantize.h"
 
+#include "compiler/partition/partition.h"
 #include "compiler/passes/passes.h"
 #include "compiler/quantize/guard.h"
 #include "ir/ops.h"
@@ -30,17 +31,13 @@ void open_recurrent_layers(Graph& method, const Policy& policy) {
 }
 
 void prepare(Graph& method, const Policy& policy) {
-  std::map<std::shared_ptr<const Origin>, std::shared_ptr<Origin>> held;
-  for_each_node(method.body, [&](Node& node) {
-    if (!node.origin || !policy.rules().has_fp16) return;
-    const Policy::Choice choice = policy.choose(*node.origin);
-    if (!choice.is_for_cpu) return;
-    std::shared_ptr<Origin>& copy = held[node.origin];
-    if (!copy)
-      copy = held_on_cpu(*node.origin,
-                         fmt::format("the override for '{}' is float, and not fp16", choice.override));
-    node.origin = copy;
-  });
+  if (policy.rules().has_fp16) {
+    hold_calls(method, [&](const Node& node) {
+      const Policy::Choice choice = policy.choose(*node.origin);
+      return choice.is_for_cpu ? fmt::format("the override for '{}' is float, and not fp16", choice.override)
+                               : "";
+    });
+  }
   rewrite(method,
           {norm_folding([&](const Origin& norm, const Origin& layer) { return policy.folds(norm, layer); })},
           Merge::kWithinCalls);

@@ -73,12 +73,16 @@ class Reader {
   sf_count_t size() const { return end_ - start_; }
   double seconds() const { return static_cast<double>(frames_read_) / facts_.samplerate; }
 
+  std::string log() const {
+    std::string text(1 << 14, '\0');
+    sf_command(handle_.get(), SFC_GET_LOG_INFO, text.data(), static_cast<int>(text.size()));
+    return text;
+  }
+
   void expect_all_read() const {
     constexpr int64_t kRoomForTags = 16384;
     // The library passes over the lost pages of an Ogg file, and only logs that.
-    std::string log(1 << 14, '\0');
-    sf_command(handle_.get(), SFC_GET_LOG_INFO, log.data(), static_cast<int>(log.size()));
-    if (is(SF_FORMAT_OGG) && log.find("reports a hole") != std::string::npos)
+    if (is(SF_FORMAT_OGG) && log().find("reports a hole") != std::string::npos)
       fail(ErrorKind::kInput,
            "{} is damaged: a part within it is lost, so the times after that are too early", file_->name);
     if (is_pipe() && (frames_read_ == 0 || is(SF_FORMAT_MPEG) || is(SF_FORMAT_OGG)))

@@ -1,6 +1,6 @@
 #include "backends/cpu/integer/integer.h"
 
-#include "kernels/integer/levels.h"
+#include "compiler/passes/expansions.h"
 
 namespace rushlight::cpu {
 namespace {
@@ -63,14 +63,7 @@ Values absorb_clamp(const Node& node) {
   const Node* clamp = made_by(kUnary, node.inputs[0]);
   const std::optional<Affine> affine = quantized_result(node);
   if (clamp == nullptr || clamp->kind() != "clamp" || !affine) return {};
-  const Levels given = Levels::of(node);
-  const auto level = [&](steps::Real bound) {
-    return kernels::Levels{static_cast<int32_t>(given.low), static_cast<int32_t>(given.high)}.nearest(
-        static_cast<float>(clamp->get(bound)) * (1 / affine->scale),
-        static_cast<int32_t>(affine->zero_point));
-  };
-  return {quantize(clamp->inputs[0], *affine,
-                   {given.dtype, level(steps::Unary::kAlpha), level(steps::Unary::kBeta)})};
+  return {quantize(clamp->inputs[0], *affine, compiler::as_levels(*clamp, *affine, Levels::of(node)))};
 }
 
 }  // namespace

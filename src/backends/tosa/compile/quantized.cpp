@@ -3,7 +3,6 @@
 #include "compiler/evaluate.h"
 #include "compiler/passes/expansions.h"
 #include "ir/rewrite.h"
-#include "kernels/integer/levels.h"
 
 namespace rushlight::tosa {
 namespace {
@@ -74,16 +73,8 @@ Tensor Lowering::quantized(Value x, const Grid& grid) {
   // This only checks that TOSA has such a grid.
   Number::of(Builder::scalar(0, type), grid.affine.scale, grid.affine.zero_point);
   if (node.is_static) return Builder::constant(quantize(x, grid.affine, grid.levels));
-  if (node.is(kUnary) && node.kind() == "clamp") {
-    const kernels::Levels given{static_cast<int32_t>(grid.levels.low),
-                                static_cast<int32_t>(grid.levels.high)};
-    const auto level = [&](steps::Real bound) {
-      return given.nearest(static_cast<float>(node.get(bound)) * (1 / grid.affine.scale),
-                           static_cast<int32_t>(grid.affine.zero_point));
-    };
-    const Levels narrower{grid.levels.dtype, level(steps::Unary::kAlpha), level(steps::Unary::kBeta)};
-    return quantized(node.inputs[0], {grid.affine, narrower});
-  }
+  if (node.is(kUnary) && node.kind() == "clamp")
+    return quantized(node.inputs[0], {grid.affine, compiler::as_levels(node, grid.affine, grid.levels)});
   if (const Node* source = node.is(kDequantize) ? nullptr : compiler::sole_source(x)) {
     if (source->inputs[0].dtype() == DType::kInt8 || !is_arithmetic(x)) return from_table(x, *source, grid);
   }
