@@ -8,7 +8,7 @@ TIDIED = 7b628ba
 JAVASCRIPT = micromamba run --prefix $(CURDIR)/build/javascript
 CONFORMANCE = OMP_NUM_THREADS=1 PYTHONPATH=tests python -m conformance
 
-.PHONY: aarch64 web port-slices ports architectures build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench gpu-bundle operators wheel
+.PHONY: aarch64 web port-slices ports architectures build demo check test test-all test-cpp test-python conformance verdicts zoo fuzz lint format bench figures gpu-bundle operators wheel
 .NOTPARALLEL:
 
 build: .venv/installed
@@ -96,6 +96,9 @@ format: .venv/installed build/javascript/installed
 
 bench: build build/bench/litert-torch/installed
 	python -m bench
+
+figures: build build/bench/litert-torch/installed ports $(if $(filter 1,$(QNN)),.venv/qnn-installed)
+	bench/figures.sh
 
 gpu-bundle: build .venv/peers-installed
 	PYTHONPATH=$(CURDIR):$(CURDIR)/tests python -m gpu_bundle

@@ -17,9 +17,9 @@ from bench.workload import Workload
 
 T = TypeVar("T")
 
-TURNS_PER_ROUND = 7
+TURNS_PER_ROUND = 5
 # A peer that takes so many times as long as another gets no second turn, since its calls may take minutes.
-HOPELESS_RATIO = 3
+HOPELESS_RATIO = 2
 
 
 @dataclass(frozen=True)

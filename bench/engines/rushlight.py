@@ -40,13 +40,13 @@ class Rushlight(Engine):
 
 
 class InFloat32(Rushlight):
-    """No model should be slower in bfloat16 than this."""
+    """No model should be slower in 16 bits than this."""
 
     name = "rushlight in float32"
     setting = "float32"
 
     def suits(self, workload: Workload) -> bool:
-        return workload.form == BF16
+        return workload.form in (BF16, FP16)
 
     def arguments(self, workload: Workload) -> list[str]:
         return [str(workload.pt2)]

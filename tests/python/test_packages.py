@@ -17,6 +17,12 @@ pytestmark = pytest.mark.sweep
 ROOT = Path(__file__).parents[2]
 SETTINGS = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 SETTINGS |= {"UV_SYSTEM_CERTS": "1", "PATH": "/usr/bin:/bin"}
+# The three builds are of the same source in different folders, so they can share their objects.
+SETTINGS |= {
+    "CMAKE_CXX_COMPILER_LAUNCHER": "ccache",
+    "CCACHE_BASEDIR": "/",
+    "SKBUILD_BUILD_DIR": "build/package",
+}
 
 EXPORT = """
 import numpy, torch

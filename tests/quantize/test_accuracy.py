@@ -1,4 +1,4 @@
-"""Real weights on real data. The weights are downloaded."""
+"""Real weights on real data. The weights are downloaded, and `pytest -rP` prints the figures."""
 
 import pytest
 import rushlight
@@ -25,6 +25,7 @@ def test_int8_is_as_close_to_float_as_with_xnnpacks_quantizer(name):
     for photos in (samples, unseen):
         want, *got = (torch.cat([net(*args) for args in photos]) for net in (model, ours, theirs))
         assert decibels(got[0], want) >= decibels(got[1], want)
+    print(f"{decibels(got[0], want):.1f} dB, against {decibels(got[1], want):.1f}")
 
 
 def test_minilm_keeps_its_embeddings_in_da8w8():
@@ -46,7 +47,8 @@ def test_minilm_keeps_its_embeddings_in_da8w8():
         (net(**tokens)["last_hidden_state"] * tokens["attention_mask"][..., None]).sum(1)
         for net in (rushlight.load(program), model)
     )
-    assert torch.cosine_similarity(got, want).min() >= 0.99
+    print(least := torch.cosine_similarity(got, want).min())
+    assert least >= 0.99
 
 
 def in_int8(model, samples):
@@ -57,12 +59,19 @@ def in_int8(model, samples):
 def test_dinov2_keeps_its_features():
     model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval().requires_grad_(False)
     like = timm.create_model("resnet18")
-    net = in_int8(model, views_of(["astronaut", "coffee"], like))
-    for args in views_of(["chelsea", "rocket"], like):
-        got, want = net(*args), model(*args)
-        assert all(
-            torch.cosine_similarity(got[key].flatten(), want[key].flatten(), 0) >= 0.99 for key in want
-        )
+    samples = views_of(["astronaut", "coffee"], like)
+    unseen = [(args, model(*args)) for args in views_of(["chelsea", "rocket"], like)]
+
+    def least_cosine(quantize):
+        net = rushlight.load(rushlight.compile(model, samples[0], quantize=quantize, calibration=samples))
+        pairs = [
+            pair for args, want in unseen for pair in zip(net(*args).values(), want.values(), strict=True)
+        ]
+        return min(float(torch.cosine_similarity(got.flatten(), want.flatten(), 0)) for got, want in pairs)
+
+    guarded, plain = least_cosine("int8"), least_cosine(rushlight.Quantization("int8", least_cosine=0))
+    print(f"{guarded:.3f}, and without the guard {plain:.3f}")
+    assert guarded >= 0.99 > plain
 
 
 @pytest.mark.sweep

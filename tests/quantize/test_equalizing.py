@@ -4,8 +4,10 @@ import json
 
 import pytest
 import rushlight
+import timm
 import torch
 from checks import Function, compiled, decibels, steps_of
+from photos import views_of
 from rushlight import InputError, Quantization
 from torch import nn, randn
 
@@ -75,6 +77,27 @@ def test_gains_lower_the_error_on_fresh_inputs(make, format, tmp_path):
     assert decibels(rushlight.load(program)(x), model(x)) > decibels(rushlight.load(without)(x), model(x)) + 8
     if make is depthwise_block:
         assert steps_of(program) == steps_of(without)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    "name", ["efficientnet_b0.ra_in1k", "mobilenetv3_small_100.lamb_in1k", "mobilenetv2_100.ra_in1k"]
+)
+def test_gains_help_pretrained_models(name, tmp_path):
+    model = timm.create_model(name, pretrained=True).eval().requires_grad_(False)
+    samples = views_of(["astronaut", "coffee"], model)
+    program = compiled(model, *samples[0], quantize=PLAIN, calibration=samples)
+    statistics = statistics_of(program, tmp_path)
+    for entry in with_gains(statistics):
+        del entry["gains"]
+    nets = (
+        model,
+        rushlight.load(program),
+        rushlight.load(from_statistics(model, *samples[0], statistics, tmp_path)),
+    )
+    want, *got = (torch.cat([net(x) for (x,) in views_of(["chelsea", "rocket"], model)]) for net in nets)
+    print(f"{decibels(got[0], want):.1f} dB, and without gains {decibels(got[1], want):.1f}")
+    assert decibels(got[0], want) > decibels(got[1], want)
 
 
 def test_the_guard_then_has_nothing_to_widen():
