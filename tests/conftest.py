@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,17 @@ import torch
 
 # They start first, so that no worker is left alone with one at the end.
 LONGEST = {"test_emulated.py", "test_examples.py", "test_microcontrollers.py", "test_pretrained.py"}
+
+# By default, a fifth of the time goes to searching the libraries' millions of objects for garbage.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """A child process to call functions in, so that a crash or a hang is a finding and not the end."""
 
+import gc
 import logging
 import multiprocessing
 import queue
@@ -73,6 +74,7 @@ def map_on_workers(function, items, jobs=2):
 
 
 def _serve(pipe):
+    gc.set_threshold(50_000)  # The default spends a fifth of the time on searching for garbage.
     # PyTorch is loud about deprecated operators and about samples that it cannot export.
     warnings.simplefilter("ignore")
     logging.disable()

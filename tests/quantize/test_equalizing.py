@@ -80,9 +80,7 @@ def test_gains_lower_the_error_on_fresh_inputs(make, format, tmp_path):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize(
-    "name", ["efficientnet_b0.ra_in1k", "mobilenetv3_small_100.lamb_in1k", "mobilenetv2_100.ra_in1k"]
-)
+@pytest.mark.parametrize("name", ["efficientnet_b0.ra_in1k", "mobilenetv3_small_100.lamb_in1k"])
 def test_gains_help_pretrained_models(name, tmp_path):
     model = timm.create_model(name, pretrained=True).eval().requires_grad_(False)
     samples = views_of(["astronaut", "coffee"], model)

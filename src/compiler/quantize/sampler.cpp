@@ -1,5 +1,6 @@
 #include "compiler/quantize/sampler.h"
 
+#include <array>
 #include <random>
 
 #include "host/copies.h"
@@ -68,13 +69,14 @@ void take_samples(const Sampler& sampler, const Signature& signature, std::strin
 void fill_with_noise(const io::Arrays& arrays) {
   std::mt19937 random;  // NOLINT(bugprone-random-generator-seed): every run should see the same inputs.
   std::normal_distribution<float> normal;
+  std::array<float, 1024> block;
   for (const Tensor& x : io::tensors_of(arrays)) {
     std::fill_n(x.as<char>(), x.byte_count(), 0);
-    if (is_float(x.dtype)) {
-      for (int64_t i = 0; i < x.element_count(); ++i) {
-        const float number = normal(random);
-        kernels::copy_span({&number, DType::kFloat32}, kernels::StridedSpan(x, 1).at(i), 1);
-      }
+    const int64_t floats = is_float(x.dtype) ? x.element_count() : 0;
+    for (int64_t start = 0; start < floats; start += std::ssize(block)) {
+      const int64_t count = std::min<int64_t>(std::ssize(block), floats - start);
+      std::generate_n(block.begin(), count, [&] { return normal(random); });
+      kernels::copy_span({block.data(), DType::kFloat32}, kernels::StridedSpan(x, 1).at(start), count);
     }
   }
 }
