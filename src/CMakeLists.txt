@@ -182,6 +182,7 @@ if(RUSHLIGHT_COMPILER)
   layer(serve COLD FOLDER serve/web USES openai LINKS $<$<PLATFORM_ID:Windows>:ws2_32$<SEMICOLON>mswsock>)
   layer(cli USES debug serve)
   rushlight_borrow_headers(rushlight_serve boost/beast.hpp)
+  rushlight_borrow_headers(rushlight_vulkan boost/unordered/unordered_flat_map.hpp)
   rushlight_borrow_headers(rushlight_cli CLI/CLI.hpp)
   add_library(rushlight::compiler ALIAS rushlight_driver)
 

@@ -37,14 +37,19 @@ void Module::require(uint32_t capability, std::string_view extension) {
   if (!extension.empty()) extensions_.insert(extension);
 }
 
+Module::Key Module::key_of(Key start, const Words& operands) {
+  start.insert(start.end(), operands.begin(), operands.end());
+  return start;
+}
+
 Id Module::type(uint32_t op, const Words& operands) {
-  Id& id = declared_[Words{op} + operands];
+  Id& id = declared_[key_of({op}, operands)];
   if (id == 0) append(declarations_, op, Words{id = new_id()} + operands);
   return id;
 }
 
 Id Module::constant(Id type, uint32_t op, const Words& operands) {
-  Id& id = declared_[Words{op, type} + operands];
+  Id& id = declared_[key_of({op, type}, operands)];
   if (id == 0) append(declarations_, op, Words{type, id = new_id()} + operands);
   return id;
 }
@@ -73,7 +78,7 @@ Id Module::block_of(Id element, uint32_t stride, Id length, bool is_written) {
 }
 
 Id Module::buffer(uint32_t binding, uint32_t lanes, bool is_written) {
-  const Words key{spv::OpVariable, spv::DecorationBinding, binding, lanes};
+  const Key key{spv::OpVariable, spv::DecorationBinding, binding, lanes};
   if (declared_.contains(key)) return declared_.at(key);
   const Id id = variable(block_of(vector_of(word_type(), lanes), lanes * sizeof(uint32_t), 0, is_written),
                          spv::StorageClassStorageBuffer);
@@ -83,7 +88,7 @@ Id Module::buffer(uint32_t binding, uint32_t lanes, bool is_written) {
 }
 
 Id Module::built_in(spv::BuiltIn which, uint32_t lanes) {
-  const Words key{spv::OpVariable, spv::DecorationBuiltIn, which};
+  const Key key{spv::OpVariable, spv::DecorationBuiltIn, which};
   const Id whole = vector_of(word_type(), lanes);
   if (!declared_.contains(key)) {
     declared_[key] = variable(whole, spv::StorageClassInput);
@@ -115,7 +120,7 @@ Id Module::pushed(uint32_t index) {
 }
 
 Id Module::pure(uint32_t op, Id type, const Words& operands) {
-  const Words key = Words{op, type} + operands;
+  const Key key = key_of({op, type}, operands);
   for (const Scope& scope : scopes_) {
     if (const auto found = scope.known.find(key); found != scope.known.end()) return found->second;
   }

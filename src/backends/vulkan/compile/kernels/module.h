@@ -3,6 +3,8 @@
 // Kernels are C++ functions that write SPIR-V as they run. So a C++ loop unrolls, a C++ condition
 // specializes, and neither compiling nor running a model needs a shader compiler.
 
+#include <boost/container/small_vector.hpp>
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <map>
 #include <set>
 #include <spirv/unified1/spirv.hpp>
@@ -72,13 +74,18 @@ class Module {
   std::string finish(uint32_t local_size);
 
  private:
+  /// A kernel has thousands of these. With an allocation for each, most of compiling would go to the heap.
+  using Key = boost::container::small_vector<uint32_t, 8>;
+  using Known = boost::unordered_flat_map<Key, Id>;
+
   struct Scope {
-    std::map<Words, Id> known;
+    Known known;
     int64_t instructions = 0;
     ir::Size work;
     ir::Size trips;
   };
 
+  static Key key_of(Key start, const Words& operands);
   Id block_of(Id element, uint32_t stride, Id length, bool is_written);
   Id pushed(uint32_t index);
 
@@ -88,7 +95,7 @@ class Module {
   Id push_block_ = 0;
   std::set<uint32_t> capabilities_{spv::CapabilityShader};
   std::set<std::string_view> extensions_;
-  std::map<Words, Id> declared_;
+  Known declared_;
   std::map<Id, spv::StorageClass> globals_;
   std::set<Id> exact_;
   Words decorations_;
