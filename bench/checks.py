@@ -18,8 +18,8 @@ def seconds(workload: Workload, is_checked: bool) -> float:
     module, args = workload.build()
     options: dict[str, Any] = {"verify": is_checked}
     if workload.is_quantized:
-        floor = {} if is_checked else {"least_cosine": 0}
-        options["quantize"] = rushlight.Quantization(workload.form[1:], **floor)
+        floor = None if is_checked else 0
+        options["quantize"] = rushlight.Quantization(workload.form[1:], least_cosine=floor)
     if workload.is_int8:
         options["calibration"] = [tuple(map(torch.from_numpy, sample)) for sample in workload.samples()]
     start = time.perf_counter()
