@@ -37,6 +37,7 @@ def test_classify_image(capsys, tmp_path):
         assert np.load(tmp_path / "out.npy").tobytes() == example.logits.numpy().tobytes()
 
 
+@pytest.mark.sweep
 def test_detect_objects(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = run("detect_objects")
@@ -46,6 +47,7 @@ def test_detect_objects(capsys, tmp_path, monkeypatch):
         assert_matches(example.net(corner), example.model(corner))
 
 
+@pytest.mark.sweep
 def test_searching_a_folder(tmp_path, capsys, monkeypatch):
     (tmp_path / "birds.txt").write_text("Owls hunt at night.")
     (tmp_path / "food.MD").write_bytes(b"# Food\r\n\r\nKnead the dough, and put it in a hot oven.")

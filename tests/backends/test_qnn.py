@@ -289,7 +289,7 @@ torch.save((args, model(*args)), "case.pt")"""
     assert_matches(rushlight.load(tmp_path / "model.pte")(*args), wanted, 0.01)
 
 
-@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("shards", [pytest.param(1, marks=pytest.mark.sweep), 2])
 def test_a_language_model_follows_the_cpu(shards, tmp_path):
     saved_model(tmp_path, "llama")
     program = rushlight.llm.compile(tmp_path, "a16w4", 64, target=Qnn(shards=shards), calibration=[TEXT])

@@ -54,7 +54,13 @@ def whole(model, *args, **options):
 
 
 @pytest.mark.parametrize(
-    ("make", "format"), [(small_cnn, "int8"), (small_cnn, "a16w8"), (small_cnn, "a8w4"), (mobilenet, "int8")]
+    ("make", "format"),
+    [
+        (small_cnn, "int8"),
+        (small_cnn, "a16w8"),
+        (small_cnn, "a8w4"),
+        pytest.param(mobilenet, "int8", marks=pytest.mark.sweep),
+    ],
 )
 def test_integers_equal_the_reference_model(make, format):
     model, x = make()
@@ -179,7 +185,7 @@ def test_arms_scenario_runner(make, tmp_path):
         assert np.load(tmp_path / port["dst"]).tobytes() == y.numpy().tobytes()
 
 
-@pytest.mark.parametrize("make", [in_integers, shaded])
+@pytest.mark.parametrize("make", [in_integers, pytest.param(shaded, marks=pytest.mark.sweep)])
 def test_executorch_runs_our_file(make, tmp_path):
     (model, *args), options = make()
     compiled(model, *args, target="vgf", runtime="executorch", **options).save(tmp_path / "model.pte")
