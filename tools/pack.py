@@ -14,8 +14,19 @@ BUILD, DIST = ROOT / "build", ROOT / "dist"
 NAME = "rushlight-" + tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
 # Each folder of an archive, and the built files in it.
 ARCHIVES = {
-    "windows-x86_64": {"bin": ["bin/rushlight.exe", "bin/rushlight.dll"], "lib": ["src/rushlight.lib"]},
-    "macos-arm64": {"bin": ["bin/rushlight"], "lib": ["src/librushlight.dylib", "src/librushlight.1.dylib"]},
+    "windows-x86_64": {
+        "bin": ["bin/rushlight.exe", "bin/rushlight.dll", "bin/rushlight-tasks.dll"],
+        "lib": ["src/rushlight.lib", "src/rushlight-tasks.lib"],
+    },
+    "macos-arm64": {
+        "bin": ["bin/rushlight"],
+        "lib": [
+            "src/librushlight.dylib",
+            "src/librushlight.1.dylib",
+            "src/librushlight-tasks.dylib",
+            "src/librushlight-tasks.1.dylib",
+        ],
+    },
 }
 # By the names that `Loader` makes from the JVM's properties.
 NATIVE = {
@@ -41,7 +52,7 @@ def pack_archive(system: str, folders: dict[str, list[str]]) -> None:
             for file in files:
                 shutil.copy(BUILD / port / file, top / folder, follow_symlinks=False)
         (top / "include/rushlight").mkdir(parents=True)
-        for header in ("c.h", "c_extensions.h", "c_text.h"):
+        for header in ("c.h", "c_extensions.h", "c_tasks.h", "c_text.h"):
             shutil.copy(ROOT / "include/rushlight" / header, top / "include/rushlight")
         if port == "macos":
             shutil.copy(ROOT / "bindings/swift/module.modulemap", top / "include")
