@@ -86,14 +86,19 @@ def _take_turns(engines: list[Engine], workload: Workload, threads: int, rounds:
     trials: dict[Engine, list[Trial]] = {}
     for _ in range(rounds):
         with ExitStack() as stack:
-            field = {}
+            field = {
+                each: stack.enter_context(closing(Contestant(each, workload, threads))) for each in engines
+            }
+            for contestant in field.values():
+                contestant.wait_for_imports()
             for engine in engines:
                 try:
-                    field[engine] = stack.enter_context(closing(Contestant(engine, workload, threads)))
+                    field[engine].load()
                 except EngineFailedError:
                     if isinstance(engine, Rushlight):
                         raise
                     print(f"{workload.name}: {engine.name} ({engine.setting}) cannot run it", file=sys.stderr)
+                    del field[engine]
             engines = _contenders({engine: contestant.take_turn() for engine, contestant in field.items()})
             for engine in engines * (TURNS_PER_ROUND - 1):
                 field[engine].take_turn()

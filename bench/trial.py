@@ -43,7 +43,12 @@ class Contestant:
         self._process: Any = context.Process(target=_serve, args=(theirs, engine, workload, threads))
         self._process.start()
         theirs.close()
+
+    def wait_for_imports(self) -> None:
         self._wait()
+
+    def load(self) -> None:
+        self._ask(True)
 
     def take_turn(self) -> float:
         """Returns the seconds of a call."""
@@ -74,8 +79,10 @@ def _serve(pipe: Connection, engine: Engine, workload: Workload, threads: int) -
     importlib.import_module(engine.runtime_module)
     file = engine.file(workload)
     calls = [[engine.convert(array) for array in call] for call in workload.calls()]
-    _bring_into_page_cache(file)
+    pipe.send(None)
 
+    pipe.recv()
+    _bring_into_page_cache(file)
     resident_before = _memory_bytes("VmRSS")
     start = time.perf_counter()
     model = engine.load(file, threads)
