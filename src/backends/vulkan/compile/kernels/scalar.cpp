@@ -7,7 +7,8 @@
 namespace rushlight::vulkan {
 namespace {
 
-using enum Scalar::Kind;
+// Clang 14 crashes on `using enum` here.
+constexpr auto kBool = Scalar::kBool, kInt = Scalar::kInt, kFloat = Scalar::kFloat, kHalf = Scalar::kHalf;
 
 Module& code() { return Module::current(); }
 
