@@ -14,7 +14,7 @@ take() {
 }
 
 take wide python -m bench wide --json build/figures/wide.json --chart docs/speed.svg
-take well-known python -m bench --json build/figures/well-known.json
+take well-known python -m bench --rounds 2 --json build/figures/well-known.json
 take halves python -m bench bf16 fp16 --threads 2 --rounds 1 --json build/figures/halves.json
 take da8w8 python -m bench da8w8
 take checks python -m bench.checks
