@@ -31,8 +31,7 @@ std::string_view Lexicon::spelling(int32_t token) const {
 Lexicon::Candidates Lexicon::starting_with(std::string_view start, Candidates among) const {
   // Clang 14 cannot compile the subrange that equal_range returns.
   const auto head = [&](int32_t token) { return spelling(token).substr(0, start.size()); };
-  return {std::ranges::lower_bound(among, start, {}, head),
-          std::ranges::upper_bound(among, start, {}, head)};
+  return {std::ranges::lower_bound(among, start, {}, head), std::ranges::upper_bound(among, start, {}, head)};
 }
 
 int32_t Lexicon::find(std::string_view wanted) const {
