@@ -80,6 +80,7 @@ def test_chat():
     assert example.reply.end == "stop_token"
 
 
+@pytest.mark.sweep
 def test_transcribe_speech(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path), monkeypatch.setattr(sys, "argv", ["", "talk.wav"])
     sentence = "Hello, this is a test of speech recognition."

@@ -7,10 +7,11 @@ import rushlight
 import torch
 import torch.nn.functional as F
 from checks import Function, assert_matches, steps_of
+from slices import sliced
 from torch import nn, randn
 
 INTEGERS = "tosa:TOSA-1.0+INT+int16+int4"
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(1, 9))]
+SEEDS = sliced(range(9), 0)
 between = random.randint
 
 

@@ -14,6 +14,7 @@ import torch
 from checks import Function, assert_matches, compiled, decibels, steps_of
 from rushlight import Method, Quantization
 from rushlight.targets import Qnn
+from slices import sliced
 from tiny_models import saved_model
 from torch import nn, randn
 from torch.export import Dim
@@ -253,7 +254,7 @@ def with_executorch(code, folder):
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
 
 
-@pytest.mark.parametrize("quantize", [None, "int8"])
+@pytest.mark.parametrize("quantize", sliced([None, "int8"], "int8"))
 def test_executorch_runs_our_file(quantize, tmp_path):
     model = Function(lambda m, a, b, c: (m.layers(c) - a, b.sigmoid(), m.layers(b).atan() * 2), layers=mlp())
     args = tuple(randn(3, 3, 64))
@@ -271,6 +272,7 @@ torch.save(tuple(y.clone() for y in program.load_method("forward").execute(torch
     assert_matches(rushlight.load(tmp_path / "model.pte")(*args), wanted, 0.01)
 
 
+@pytest.mark.sweep
 def test_we_run_executorchs_file(tmp_path):
     code = """import torch
 from executorch.backends.qualcomm.serialization.qc_schema import QcomChipset

@@ -13,6 +13,7 @@ import shader_ops as ops
 import torch
 import torchvision
 from checks import Function, assert_matches, compiled, steps_of
+from slices import sliced
 from torch import nn, randn
 
 REFERENCE = "tosa:TOSA-1.0+FP+INT+int16+int4"
@@ -57,7 +58,7 @@ def whole(model, *args, **options):
     ("make", "format"),
     [
         (small_cnn, "int8"),
-        (small_cnn, "a16w8"),
+        pytest.param(small_cnn, "a16w8", marks=pytest.mark.sweep),
         (small_cnn, "a8w4"),
         pytest.param(mobilenet, "int8", marks=pytest.mark.sweep),
     ],
@@ -156,7 +157,7 @@ def shaded():
     return with_shaders(), {"custom_ops": ops.SHADERS}
 
 
-@pytest.mark.parametrize("make", [in_integers, shaded])
+@pytest.mark.parametrize("make", sliced([in_integers, shaded], shaded))
 def test_arms_scenario_runner(make, tmp_path):
     (model, *args), options = make()
     program = whole(model, *args, **options)
@@ -202,6 +203,7 @@ torch.save([y.clone() for y in program.load_method("forward").execute(torch.load
     assert_matches(torch.utils._pytree.tree_leaves(rushlight.load(tmp_path / "model.pte")(*args)), wanted, 0)
 
 
+@pytest.mark.sweep
 def test_we_run_executorchs_file():
     from executorch.backends.arm.vgf import VgfCompileSpec, VgfPartitioner
     from executorch.exir import to_edge_transform_and_lower

@@ -8,6 +8,7 @@ import rushlight
 import torch
 from checks import Function, assert_matches, check, compiled
 from rushlight._adjustments import _TABLE, _find, adjusted
+from slices import sliced
 from torch import nn, rand, randn
 from torch.export import Dim
 from torchvision import ops
@@ -187,7 +188,7 @@ def with_distinct_scores(model):
     return model.eval().requires_grad_(False)
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", sliced(DETECTORS, "fcos", "mask_rcnn"))
 def test_a_detector(name):
     model = with_distinct_scores(DETECTORS[name]())
     eager = copy.deepcopy(model)
@@ -198,7 +199,7 @@ def test_a_detector(name):
     assert_matches(net(images), want)
 
 
-@pytest.mark.parametrize("name", DETECTORS)
+@pytest.mark.parametrize("name", sliced(DETECTORS, "ssd", "retinanet", "keypoint_rcnn"))
 def test_a_detector_takes_images_of_any_size(name):
     model = with_distinct_scores(DETECTORS[name]())
     eager, example = copy.deepcopy(model), [rand(3, 40, 52)]

@@ -8,6 +8,7 @@ import rushlight
 import torch
 import torch.nn.functional as F
 from checks import Function, assert_matches, decibels, steps_of
+from slices import sliced
 from their_files import flat, in_int8, lowered, their_method
 from torch import nn, randn
 from torch.export import Dim, export
@@ -54,7 +55,7 @@ def test_layers(xnnpack):
     check(lowered(export(module, args), xnnpack).buffer, args)
 
 
-@pytest.mark.parametrize("options", [{}, {"is_per_channel": True}])
+@pytest.mark.parametrize("options", sliced([{}, {"is_per_channel": True}], {"is_per_channel": True}))
 def test_int8_partitions_run_in_integers(options, tmp_path):
     args = (randn(1, 3, 16, 16),)
     content = lowered(in_int8(small_cnn(), args, **options), xnnpack=True).buffer

@@ -7,6 +7,7 @@ import rushlight
 import torch
 import torch.nn.functional as F
 from checks import Function, assert_matches
+from slices import sliced
 
 STEPS = 30
 
@@ -86,9 +87,7 @@ def random_program(seed):
     return Function(program, state=torch.randn(4, 3, 2))
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(16), *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(16, 300))]
-)
+@pytest.mark.parametrize("seed", sliced(range(300), *range(8)))
 def test_random_program(seed):
     def inputs():
         return torch.randn(3, 4, 5), torch.randn(6, 2)

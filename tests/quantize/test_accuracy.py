@@ -28,6 +28,7 @@ def test_int8_is_as_close_to_float_as_with_xnnpacks_quantizer(name):
     print(f"{decibels(got[0], want):.1f} dB, against {decibels(got[1], want):.1f}")
 
 
+@pytest.mark.sweep
 def test_minilm_keeps_its_embeddings_in_da8w8():
     name = "sentence-transformers/all-MiniLM-L6-v2"
     model = transformers.AutoModel.from_pretrained(name).eval().requires_grad_(False)

@@ -8,6 +8,7 @@ import torch
 from checks import Function, compiled, decibels, steps_of
 from random_models import RandomModel
 from rushlight import InputError, Quantization, UnsupportedError
+from slices import sliced
 from torch import nn, randn
 
 FLOOR_DB = 20
@@ -251,9 +252,7 @@ def test_statistics_keep_what_the_guard_chose(tmp_path):
         compiled(model, x, target=ONLY_8_BITS, quantize="int8", calibration=path)
 
 
-@pytest.mark.parametrize(
-    "seed", [seed if seed < 12 else pytest.param(seed, marks=pytest.mark.sweep) for seed in range(300)]
-)
+@pytest.mark.parametrize("seed", sliced(range(300), *range(12)))
 def test_a_random_model_is_right_on_fresh_inputs(seed):
     model = RandomModel(seed)
     samples, fresh = ([model.sample() for _ in range(8)] for _ in range(2))

@@ -11,11 +11,12 @@ import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
 import torchao  # noqa: F401  It defines the operators for weights in blocks.
 from checks import Function, assert_matches, steps_of
+from slices import sliced
 
 ops = torch.ops.quantized_decomposed
 ISAS = ["generic", "portable", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512bf16"]
 CASES_PER_TEST = 12
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.sweep) for seed in range(1, 12))]
+SEEDS = sliced(range(12), 0)
 ACTIVATIONS = [torch.int8, torch.uint8, torch.int16, torch.uint16]
 
 

@@ -6,6 +6,7 @@ import torch
 import torchvision
 from checks import Function, assert_matches, decibels, steps_of
 from simulation import converted, xnnpack_quantizer
+from slices import sliced
 from torch import nn, randn
 from torchao import quantization
 from torchao.quantization.granularity import PerAxis, PerGroup
@@ -38,7 +39,7 @@ def perceptron():
 
 
 @pytest.mark.parametrize("per_channel", [False, True])
-@pytest.mark.parametrize("decomposed", [False, True])
+@pytest.mark.parametrize("decomposed", sliced([False, True], False))
 def test_static(per_channel, decomposed):
     module, args = small_cnn()
     simulated = converted(module, xnnpack_quantizer(is_per_channel=per_channel), [args])

@@ -90,6 +90,7 @@ def test_sampling_choices_and_limits(pair):
         ours.generate("a", num_beams=2, temperature=1)
 
 
+@pytest.mark.sweep
 def test_on_the_gpu_and_with_a_cache_of_bytes(tmp_path):
     model = tiny_tasks.translator(tmp_path, initializer_factor=1.5)
     on_gpu = rushlight.tasks.compile(tmp_path, target="vulkan", context=128)

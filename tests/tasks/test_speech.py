@@ -15,6 +15,7 @@ import soundfile
 import tiny_tasks
 import torch
 import transformers
+from slices import sliced
 from tiny_tasks import FROZEN, babble
 
 from bench.tasks import voice
@@ -355,7 +356,7 @@ def peak_megabytes(model, clip, minutes, folder):
     return int(result.stderr) / 1000 - 8 * len(result.stdout) / 1e6
 
 
-@pytest.mark.parametrize("name", ["ctc", "speech_decoder", pytest.param(TINY, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("name", sliced(["ctc", "speech_decoder", TINY], "ctc"))
 def test_an_hour_takes_no_more_memory_than_five_minutes(name, pretrained, speech, tmp_path):
     model = pretrained(name, "auto") if name == TINY else FROZEN / f"{name}.pte"
     short, long = (peak_megabytes(model, speech, minutes, tmp_path) for minutes in (5, 60))

@@ -6,6 +6,7 @@ import torch
 import transformers
 from checks import assert_matches, decibels, steps_of
 from rushlight import Quantization
+from slices import sliced
 from tiny_models import chat_tokenizer, saved_model
 
 LLAMA3 = {
@@ -93,7 +94,7 @@ def both_logits(program, reference):
     return torch.stack([torch.tensor(model.logits(TOKENS[:length])) for length in LENGTHS]), wanted
 
 
-@pytest.mark.parametrize("kind", FAMILIES)
+@pytest.mark.parametrize("kind", sliced(FAMILIES, "llama", "gemma3_text", "qwen3"))
 def test_logits_in_float(kind, tmp_path):
     reference = saved_model(tmp_path, kind, **FAMILIES[kind])
     program = rushlight.llm.compile(tmp_path, None, CONTEXT)

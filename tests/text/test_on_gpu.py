@@ -3,6 +3,7 @@
 import pytest
 import rushlight
 from checks import assert_matches, decibels, is_whole
+from slices import sliced
 from text.test_architectures import CONTEXT, FAMILIES, HYBRIDS, MIXTURES, OTHERS, both_logits
 from tiny_models import saved_model, tokens_of
 
@@ -10,12 +11,9 @@ from bench.language import ours
 from bench.language.models import SMOLLM2
 
 KINDS = FAMILIES | OTHERS | HYBRIDS | MIXTURES
-QUICK = ["gemma3_text"]
 
 
-@pytest.mark.parametrize(
-    "kind", [pytest.param(kind, marks=[] if kind in QUICK else pytest.mark.sweep) for kind in KINDS]
-)
+@pytest.mark.parametrize("kind", sliced(KINDS, "gemma3_text"))
 def test_logits_in_float(kind, tmp_path):
     reference = saved_model(tmp_path, kind, **KINDS[kind])
     program = rushlight.llm.compile(tmp_path, None, CONTEXT, target="vulkan")

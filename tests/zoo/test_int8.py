@@ -5,10 +5,10 @@ import rushlight
 import torch
 from checks import decibels, steps_of
 from simulation import converted
+from slices import sliced
 
 from zoo.models import CNNS, IMAGE_MODELS, MODELS
 
-QUICK = ("mobilenet_v3", "squeezenet", "edsr")
 PLAIN = (*CNNS, "inception_v4", "regnet", "fbnet")
 DRAWS = 12
 
@@ -17,9 +17,7 @@ def flat(results):
     return torch.cat([each.flatten() for each in torch.utils._pytree.tree_leaves(results)])
 
 
-@pytest.mark.parametrize(
-    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.sweep) for name in IMAGE_MODELS]
-)
+@pytest.mark.parametrize("name", sliced(IMAGE_MODELS, "mobilenet_v3", "squeezenet"))
 def test_int8(name):
     module, args = MODELS[name]()
     simulated = converted(module, rushlight.quantizer("cpu", "int8"), [args])

@@ -7,6 +7,7 @@ import timm
 import torch
 from PIL import Image
 from rushlight.targets import Qnn
+from slices import sliced
 from tiny_models import saved_model
 
 from zoo.models import MODELS
@@ -14,9 +15,8 @@ from zoo.on_htp import TARGET, measure
 
 pytestmark = pytest.mark.qnn
 
-QUICK = ["mobilenet_v3"]
 WHOLE = [
-    *QUICK,
+    "mobilenet_v3",
     "mobilenet_v2",
     "inception_v3",
     "inception_v4",
@@ -27,9 +27,7 @@ WHOLE = [
 ]
 
 
-@pytest.mark.parametrize(
-    "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.sweep) for name in MODELS]
-)
+@pytest.mark.parametrize("name", sliced(MODELS, "mobilenet_v3"))
 def test_zoo(name):
     halves, in_fp16, integers, in_int8, cost = measure(name)
     assert name not in WHOLE or (halves, integers) == (1, 1)

@@ -25,6 +25,7 @@ def test_vits_speaks_texts_of_any_length():
         assert_matches([got.waveform, got.sequence_lengths], [want.waveform, want.sequence_lengths])
 
 
+@pytest.mark.sweep
 def test_a_diffusion_models_whole_loop():
     blocks = {
         "down_block_types": ("DownBlock2D", "AttnDownBlock2D"),

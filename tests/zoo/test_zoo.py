@@ -4,21 +4,21 @@ import pytest
 import rushlight
 import torch
 from checks import assert_matches
+from slices import sliced
 
 from zoo.models import CNNS, LLAMA_CONTEXT, MODELS, tokens
 
 QUICK = ("diffusion_text_encoder", "edsr", "lstm", "mixture_of_experts", "sam_mask_decoder")
-SLOW = [pytest.param(name, marks=pytest.mark.sweep) for name in MODELS if name not in CNNS + QUICK]
 
 
-@pytest.mark.parametrize("name", [*QUICK, *SLOW])
+@pytest.mark.parametrize("name", sliced([name for name in MODELS if name not in CNNS], *QUICK))
 def test_as_exported(name):
     module, args = MODELS[name]()
     net = rushlight.load(rushlight.compile(module, args), threads=2)
     assert_matches(net(*args), module(*args))
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize("name", sliced(QUICK, "diffusion_text_encoder", "mixture_of_experts"))
 def test_after_decomposition(name):
     module, args = MODELS[name]()
     decomposed = torch.export.export(module, args).run_decompositions()
