@@ -27,5 +27,6 @@ take vulkan python -m bench --target vulkan --rounds 1
 take imported python -m bench.imported --rounds 1
 take npu python -m bench.npu
 take accuracy pytest -m '' -rP tests/quantize/test_accuracy.py tests/quantize/test_equalizing.py tests/tasks
+take sizes pytest -rP -k 'is_small or keyword_spotting or near_the_peak' tests/devices tests/bindings
 take htp env PYTHONPATH=tests python -m zoo.on_htp
 exit $status

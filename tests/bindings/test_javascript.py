@@ -157,4 +157,6 @@ def test_loads_and_runs_leak_nothing(folder, loads):
 def test_the_module_for_tensors_is_small():
     package = BUILD / "web/package"
     parts = [*package.glob("*.js"), *package.glob("wasm/tensors.*")]
-    assert len(parts) > 5 and sum(len(gzip.compress(part.read_bytes())) for part in parts) < 600_000
+    size = sum(len(gzip.compress(part.read_bytes())) for part in parts)
+    print(f"npm package {size}")
+    assert len(parts) > 5 and size < 600_000

@@ -93,8 +93,10 @@ def test_projects_chat_from_c_and_cpp(installed, tmp_path):
 
 
 def test_the_runtime_with_all_kernels_is_small(installed):
-    assert next(installed.glob("bin/rushlight-runner-*")).stat().st_size <= 2_550_000
-    assert (installed / "lib/librushlight.so").stat().st_size <= 3_350_000
+    runner = next(installed.glob("bin/rushlight-runner-*")).stat().st_size
+    library = (installed / "lib/librushlight.so").stat().st_size
+    print(f"runner {runner}, library {library}")
+    assert runner <= 2_550_000 and library <= 3_350_000
 
 
 def classifier(m, frame):
