@@ -30,6 +30,12 @@ std::string describe(const Port& port) {
       port.mutated ? ", written to" : "");
 }
 
+std::string first_few(std::span<const std::string> names) {
+  constexpr size_t kMost = 8;
+  if (names.size() <= kMost) return join(names);
+  return fmt::format("{} and {} more, which --json lists", join(names.first(kMost)), names.size() - kMost);
+}
+
 /// The nodes of one operator that have one reason share a line.
 std::string describe_float_calls(const plan::Plan& plan) {
   std::map<std::pair<std::string, std::string>, std::vector<std::string>> nodes;
@@ -39,7 +45,7 @@ std::string describe_float_calls(const plan::Plan& plan) {
   }
   return join(nodes, "", [](const auto& entry) {
     return fmt::format("  float   {}, because {}: {}\n", entry.first.first, entry.first.second,
-                       join(entry.second));
+                       first_few(entry.second));
   });
 }
 

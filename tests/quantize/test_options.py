@@ -171,6 +171,14 @@ def test_the_report_says_why_a_call_is_in_float(net):
     assert "aten.tanh.default, because its result is wanted in float: tanh" in program.report
 
 
+def test_the_report_cuts_a_long_list_of_calls_and_the_json_has_it_whole():
+    model = nn.Sequential(*(each for _ in range(20) for each in (nn.Linear(32, 32), nn.Tanh())))
+    program = compiled(model, randn(4, 32), quantize=Quantization("da8w8", least_cosine=0))
+    assert "tanh_6, tanh_7 and 12 more" in program.report
+    calls = rushlight.inspect(program)["methods"][0]["float_calls"]
+    assert [each["op"] for each in calls] == ["aten.tanh.default"] * 20
+
+
 @pytest.mark.parametrize(
     ("quantization", "options", "error", "message"),
     [
