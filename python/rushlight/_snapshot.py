@@ -37,10 +37,27 @@ class Change:
     assign: Callable[[Any], None] | None = None
 
 
-class Snapshot:
-    """All that can be reached from some objects, by name, and the global generators of random numbers."""
+@dataclass(frozen=True)
+class Variable:
+    """A global, or a variable of a closure."""
 
-    def __init__(self, roots: dict[str, Any]) -> None:
+    name: str
+    holder: dict[str, Any] | types.CellType
+
+    def get(self) -> Any:
+        return self.holder.get(self.name) if isinstance(self.holder, dict) else self.holder.cell_contents
+
+    def put(self, value: Any) -> None:
+        if isinstance(self.holder, dict):
+            self.holder[self.name] = value
+        else:
+            self.holder.cell_contents = value
+
+
+class Snapshot:
+    """All that can be reached from some named objects and variables, and the global random generators."""
+
+    def __init__(self, roots: dict[str, Any], variables: Iterable[Variable] = ()) -> None:
         self.tensors: dict[int, tuple[str, Any, Any]] = {}
         """By id, each with its name and its `.data`."""
         self.is_written = False
@@ -50,16 +67,19 @@ class Snapshot:
         self._holders: list[tuple[str, Any, list[Any], list[Any]]] = []
         self._values: list[tuple[str, Callable[[], Any], Callable[[Any], Any], Any]] = []
         self._backups: dict[int, tuple[Any, Any]] = {}
+        self._variables = [(each, each.get()) for each in variables]
         self._keep("Python's random numbers", random.getstate, random.setstate)
         self._keep("NumPy's random numbers", np.random.get_state, np.random.set_state)
         self._keep(_TORCHS_NUMBERS, torch.get_rng_state, torch.set_rng_state)
         seen: set[int] = set()
-        waiting = deque(roots.items())
-        while waiting:
-            name, item = waiting.popleft()
-            if id(item) not in seen:
-                seen.add(id(item))
-                waiting.extend(self._visit(name, item))
+        # What both lead to is named by its place in the module.
+        for start in (roots.items(), [(each.name, value) for each, value in self._variables]):
+            waiting = deque(start)
+            while waiting:
+                name, item = waiting.popleft()
+                if id(item) not in seen:
+                    seen.add(id(item))
+                    waiting.extend(self._visit(name, item))
         self._storages = {storage_of(data) for _, _, data in self.tensors.values()}
 
     def back_up_all_but(self, tensors: Iterable[Any]) -> None:
@@ -82,6 +102,7 @@ class Snapshot:
                 for key in before | after
                 if before.get(key, self) is not after.get(key, self)
             ]
+        found += [Change(each.name, old, each.get(), each.put) for each, old in self._assigned_variables()]
         for name, tensor, data in self._moved_tensors():
             found.append(Change(f"{name}.data", data, tensor.data, partial(setattr, tensor, "data")))
         # Export records draws, and an assignment to a buffer.
@@ -107,6 +128,8 @@ class Snapshot:
         finally:
             for _, holder, keys, values in self._changed_holders():
                 _refill(holder, keys, values)
+            for variable, value in self._assigned_variables():
+                variable.put(value)
             for _, tensor, data in self._moved_tensors():
                 tensor.data = data
             for storage, backup in self._backups.values():
@@ -129,6 +152,9 @@ class Snapshot:
             return len(values) == len(values_now) and all(map(is_, values, values_now)) and keys == keys_now
 
         return [entry for entry in self._holders if not is_same(*entry[1:])]
+
+    def _assigned_variables(self) -> list[tuple[Variable, Any]]:
+        return [(each, old) for each, old in self._variables if each.get() is not old]
 
     def _moved_tensors(self) -> list[tuple[str, Any, Any]]:
         return [entry for entry in self.tensors.values() if not entry[1].is_set_to(entry[2])]
@@ -243,8 +269,10 @@ def _limited(condition: Callable[..., Any]) -> Callable[..., Any]:
     return counted
 
 
-def is_users(class_or_function: Any) -> bool:
-    return str(class_or_function.__module__).partition(".")[0] not in _LIBRARIES
+def is_users(code: Any) -> bool:
+    """Of a class, a function or a Python module."""
+    home = code.__name__ if isinstance(code, types.ModuleType) else code.__module__
+    return str(home).partition(".")[0] not in _LIBRARIES
 
 
 def _join(name: str, key: Any) -> str:

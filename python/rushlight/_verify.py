@@ -23,6 +23,7 @@ from rushlight._model import load
 from rushlight._probes import Probes, Sizes
 from rushlight._program import Program
 from rushlight._snapshot import Snapshot, storage_of
+from rushlight._variables import variables_used_by
 
 # Of the cost of compiling, for the calls that are not essential.
 _SHARE = 0.15
@@ -387,7 +388,8 @@ class Check:
     def _take_snapshot(self) -> Snapshot:
         modules = {type(each.module).__name__: each.module for each in self._methods.values()}
         others = [(each.module, self._exported[name].constants) for name, each in self._methods.items()]
-        return Snapshot(modules | {"methods": tuple(others)})
+        variables = variables_used_by(each.module for each in self._methods.values())
+        return Snapshot(modules | {"methods": tuple(others)}, variables)
 
 
 class _Spoiled(Exception):

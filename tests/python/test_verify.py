@@ -5,7 +5,7 @@ import functools
 import itertools
 import random
 from collections import deque
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -30,6 +30,12 @@ class Holding(nn.Module):
 
     def forward(self, *args):
         return self.function(self, *args)
+
+
+def spy():
+    """A list and its `append`. The check would undo what a function adds to a list that it names."""
+    seen = []
+    return seen, seen.append
 
 
 def counting(result, **attributes):
@@ -84,6 +90,50 @@ class CountsInItsClass(nn.Module):
         return x * (self.calls < 500)
 
 
+CALLS = 0
+TALLY = {"calls": 0}
+settings = ModuleType("settings")
+settings.calls = 0
+
+
+def counts_in_a_global(x):
+    global CALLS
+    CALLS += 1
+    return x + (CALLS > 500)
+
+
+def counts_in_a_global_dict(x):
+    TALLY["calls"] += 1
+    return x + (TALLY["calls"] > 500)
+
+
+def counts_in_another_file(x):
+    settings.calls += 1
+    return x + (settings.calls > 500)
+
+
+def counting_in_a_closure():
+    calls = 0
+
+    def forward(x):
+        nonlocal calls
+        calls += 1
+        return x + (calls > 500)
+
+    return forward
+
+
+class Helper:
+    def apply(self, x):
+        return counts_in_a_global(x)
+
+
+def counting_in_a_hook():
+    model = nn.ReLU()
+    model.register_forward_hook(lambda _module, _inputs, y: counts_in_a_global(y))
+    return model
+
+
 UNRECORDED = {
     "calls": lambda: counting(lambda m, x: x + 1e-9 * m.calls + m.calls // 3),
     "after a threshold": lambda: counting(lambda m, x: x * 2 if m.calls > m.warm_up else x, warm_up=5000),
@@ -97,6 +147,13 @@ UNRECORDED = {
     "numpy scalar": lambda: Holding(counts_in_a_numpy_scalar, calls=np.int64(0)),
     "peak": lambda: Holding(divides_by_its_peak, peak=torch.tensor(50.0)),
     "class": CountsInItsClass,
+    "global": lambda: counts_in_a_global,
+    "global dict": lambda: counts_in_a_global_dict,
+    "another file": lambda: counts_in_another_file,
+    "closure": counting_in_a_closure,
+    "helper object": lambda: Holding(lambda m, x: m.helper.apply(x), helper=Helper()),
+    "partial": lambda: Holding(functools.partial(lambda _, m, x: counts_in_a_global(x), 0)),
+    "hook": counting_in_a_hook,
     "iterator": lambda: Holding(lambda m, x: x * (next(m.numbers) < 30), numbers=itertools.count()),
     "small part": lambda: counting(lambda m, x: torch.cat([x + 1e4, x + (m.calls > 1) / 10])),
     "random": lambda: Holding(lambda m, x: -x if random.random() < 0.2 else x),
@@ -193,6 +250,19 @@ def test_caches_outside_the_module_pass_and_keep_no_fake_tensors():
     assert_matches([rushlight.load(compiled(forward, x))(x), forward(x)], [wanted, wanted])
 
 
+def test_a_harmless_counter_in_a_closure_passes_and_counts_only_the_export():
+    calls = 0
+
+    def forward(x):
+        nonlocal calls
+        calls += 1
+        return x * 2
+
+    x = randn(3)
+    assert_matches(rushlight.load(compiled(forward, x))(x), x * 2)
+    assert calls == 1 and type(calls) is int
+
+
 def test_a_cache_that_cannot_be_found_stops_no_compile():
     cached, x = functools.cache(lambda: torch.ones(3)), randn(3)
     hidden = SimpleNamespace(get=cached)
@@ -274,10 +344,10 @@ def test_another_way_to_the_same_result_at_a_size_of_one():
 def test_floats_that_give_a_size_are_not_made_larger():
     def stretched(durations):
         frames = torch.arange(3).repeat_interleave(durations.abs().long())
-        lengths.append(frames.shape[0])
+        note(frames.shape[0])
         return frames
 
-    lengths = []
+    lengths, note = spy()
     check(stretched, torch.tensor([1.0, 2, 3]))
     assert max(each for each in lengths if isinstance(each, int)) == 6
 
@@ -353,10 +423,10 @@ def test_an_exported_program_keeps_to_its_range():
 
 
 def test_sizes_that_the_module_rejects_or_that_are_dear_are_skipped():
-    lengths = []
+    lengths, note = spy()
 
     def pairs(x):
-        lengths.append(x.shape[0])
+        note(x.shape[0])
         return (x @ x.T).max(0).values
 
     check(pairs, randn(4, 2), shapes=[{0: Dim("n", max=20_000)}])
@@ -367,10 +437,10 @@ def test_sizes_that_the_module_rejects_or_that_are_dear_are_skipped():
 
 def test_an_example_that_eager_pytorch_has_no_memory_for_is_not_run():
     def table(x):
-        is_real.append(type(x) is torch.Tensor)
+        note(type(x) is torch.Tensor)
         return x[:, None].expand(-1, 1 << 20).amax(1)
 
-    is_real = []
+    is_real, note = spy()
     compiled(table, randn(1 << 10))
     assert is_real == [False]
 
